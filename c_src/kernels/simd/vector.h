@@ -1,0 +1,109 @@
+/* Portable vectors. Every file in this folder is compiled once per instruction set, with NXS_ISA
+ * naming the set; the few operations that vector extensions lack are spelled out here. */
+#ifndef NXS_SIMD_VECTOR_H
+#define NXS_SIMD_VECTOR_H
+
+#include <stdint.h>
+#include <string.h>
+
+#if defined(__AVX2__) && defined(__FMA__)
+#include <immintrin.h>
+#define NXS_VECTOR_BYTES 32
+#define NXS_HAS_FMA 1
+#define NXS_X86(name) _mm256_##name
+#elif defined(__SSE2__)
+#include <emmintrin.h>
+#define NXS_VECTOR_BYTES 16
+#define NXS_HAS_FMA 0
+#define NXS_X86(name) _mm_##name
+#else
+#define NXS_VECTOR_BYTES 16
+#define NXS_HAS_FMA 0
+#endif
+
+#define NXS_INLINE static inline __attribute__((always_inline))
+
+#define NXS_PASTE_(a, b) a##_##b
+#define NXS_PASTE(a, b) NXS_PASTE_(a, b)
+/* The name that an exported symbol has in this instruction set's build. */
+#define NXS_FOR_ISA(name) NXS_PASTE(name, NXS_ISA)
+
+typedef float vf32 __attribute__((vector_size(NXS_VECTOR_BYTES)));
+typedef double vf64 __attribute__((vector_size(NXS_VECTOR_BYTES)));
+typedef int32_t vs32 __attribute__((vector_size(NXS_VECTOR_BYTES)));
+typedef uint32_t vu32 __attribute__((vector_size(NXS_VECTOR_BYTES)));
+typedef int64_t vs64 __attribute__((vector_size(NXS_VECTOR_BYTES)));
+typedef uint64_t vu64 __attribute__((vector_size(NXS_VECTOR_BYTES)));
+
+/* load_T and store_T take any alignment. select_T takes a comparison's result as its mask. */
+#define NXS_VECTOR_BASICS(T, scalar, mask)                                                         \
+  NXS_INLINE v##T load_##T(const void *from) {                                                     \
+    v##T value;                                                                                    \
+    memcpy(&value, from, sizeof value);                                                            \
+    return value;                                                                                  \
+  }                                                                                                \
+  NXS_INLINE void store_##T(void *to, v##T value) {                                                \
+    memcpy(to, &value, sizeof value);                                                              \
+  }                                                                                                \
+  NXS_INLINE v##T splat_##T(scalar value) {                                                        \
+    return value - (v##T){0};                                                                      \
+  }                                                                                                \
+  NXS_INLINE v##T select_##T(mask where, v##T yes, v##T no) {                                      \
+    return (v##T)((where & (mask)yes) | (~where & (mask)no));                                      \
+  }
+
+NXS_VECTOR_BASICS(f32, float, vs32)
+NXS_VECTOR_BASICS(f64, double, vs64)
+NXS_VECTOR_BASICS(s32, int32_t, vs32)
+NXS_VECTOR_BASICS(u32, uint32_t, vs32)
+NXS_VECTOR_BASICS(s64, int64_t, vs64)
+NXS_VECTOR_BASICS(u64, uint64_t, vs64)
+
+/* larger_T and smaller_T return `b` when either side is NaN. */
+#ifdef NXS_X86
+#define NXS_FLOAT_BASICS(T, suffix, root)                                                          \
+  NXS_INLINE v##T larger_##T(v##T a, v##T b) {                                                     \
+    return NXS_X86(max_##suffix)(a, b);                                                            \
+  }                                                                                                \
+  NXS_INLINE v##T smaller_##T(v##T a, v##T b) {                                                    \
+    return NXS_X86(min_##suffix)(a, b);                                                            \
+  }                                                                                                \
+  NXS_INLINE v##T sqrt_##T(v##T a) {                                                               \
+    return NXS_X86(sqrt_##suffix)(a);                                                              \
+  }
+#else
+#define NXS_FLOAT_BASICS(T, suffix, root)                                                          \
+  NXS_INLINE v##T larger_##T(v##T a, v##T b) {                                                     \
+    return select_##T(a > b, a, b);                                                                \
+  }                                                                                                \
+  NXS_INLINE v##T smaller_##T(v##T a, v##T b) {                                                    \
+    return select_##T(a < b, a, b);                                                                \
+  }                                                                                                \
+  NXS_INLINE v##T sqrt_##T(v##T a) {                                                               \
+    for (size_t i = 0; i < sizeof a / sizeof a[0]; i++)                                            \
+      a[i] = root(a[i]);                                                                           \
+    return a;                                                                                      \
+  }
+#endif
+
+NXS_FLOAT_BASICS(f32, ps, __builtin_sqrtf)
+NXS_FLOAT_BASICS(f64, pd, __builtin_sqrt)
+
+/* a * b + c, rounded once where NXS_HAS_FMA. The build forbids implicit contraction. */
+NXS_INLINE vf32 mul_add_f32(vf32 a, vf32 b, vf32 c) {
+#if NXS_HAS_FMA
+  return NXS_X86(fmadd_ps)(a, b, c);
+#else
+  return a * b + c;
+#endif
+}
+
+NXS_INLINE vf64 mul_add_f64(vf64 a, vf64 b, vf64 c) {
+#if NXS_HAS_FMA
+  return NXS_X86(fmadd_pd)(a, b, c);
+#else
+  return a * b + c;
+#endif
+}
+
+#endif
