@@ -1,0 +1,80 @@
+# The project's commands. docs/building.md describes each target and variable.
+
+export NX_SHARD_CACHE ?= $(or $(XDG_CACHE_HOME),$(HOME)/.cache)/nx_shard
+
+JOBS ?= $(shell getconf _NPROCESSORS_ONLN)
+VARIANT = plain asan tsan
+WERROR = yes
+
+WITH_ELIXIR = sh scripts/toolchain.sh exec
+MIX = $(WITH_ELIXIR) mix
+NATIVE = --no-print-directory -f scripts/native.mk -j$(JOBS)
+C_FILES = $(shell find c_src test/c -name '*.[ch]')
+
+# Mix and the timed targets want the machine to themselves; native.mk runs in parallel.
+.NOTPARALLEL:
+$(V).SILENT:
+.PHONY: compile nif setup demo iex doctor bench test test-c test-elixir accuracy \
+        lint lint-c lint-elixir format clean blas needs-nx
+
+compile: setup
+	$(MIX) compile
+
+# What `mix compile` calls. It installs nothing.
+nif:
+	$(MAKE) $(NATIVE) VARIANT=nif nif
+
+blas:
+	sh scripts/toolchain.sh ensure-blas
+
+setup: blas
+	$(WITH_ELIXIR) sh scripts/fetch_nx.sh
+
+needs-nx: setup
+	$(MIX) nx.require
+
+demo: needs-nx
+	$(MIX) run examples/digits/train.exs
+
+iex: setup
+	$(WITH_ELIXIR) iex -S mix
+
+doctor: setup
+	$(WITH_ELIXIR) sh scripts/doctor.sh
+
+bench: needs-nx
+	sh scripts/peers.sh "$(NX_SHARD_CACHE)/peers"
+	$(MIX) run bench/run.exs --python "$(NX_SHARD_CACHE)/peers/bin/python" $(ARGS) $(ONLY)
+
+test: test-c test-elixir
+
+test-c: blas
+	for variant in $(VARIANT); do $(MAKE) $(NATIVE) VARIANT=$$variant test || exit; done
+
+test-elixir: setup
+	MIX_ENV=test $(MIX) compile $(if $(WERROR),--warnings-as-errors)
+	$(MIX) test $(if $(WERROR),--warnings-as-errors) $(ARGS)
+
+accuracy: blas
+	$(MAKE) $(NATIVE) VARIANT=plain accuracy
+
+lint: lint-c lint-elixir
+
+lint-c: setup
+	sh scripts/toolchain.sh need clang-format clang-tidy
+	clang-format --dry-run --Werror $(C_FILES)
+	$(MAKE) $(NATIVE) --keep-going VARIANT=plain lint
+
+lint-elixir: setup
+	$(MIX) format --check-formatted
+	MIX_ENV=test $(MIX) compile --warnings-as-errors
+	MIX_ENV=dev $(MIX) compile --warnings-as-errors
+	MIX_ENV=dev $(MIX) run --no-start scripts/lint.exs
+
+format:
+	sh scripts/toolchain.sh need clang-format
+	clang-format -i $(C_FILES)
+	$(MIX) format
+
+clean:
+	rm -rf _build

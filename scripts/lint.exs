@@ -1,0 +1,92 @@
+# The Elixir checks that Mix lacks: warnings in the scripts, and Dialyzer on lib/.
+
+defmodule Lint do
+  @moduledoc false
+
+  @doc "Compiles the scripts without running them, and returns whether they are free of warnings."
+  @spec scripts([Path.t()]) :: boolean()
+  def scripts(paths) do
+    folder = Path.join(Mix.Project.build_path(), "lint")
+
+    copies =
+      for path <- paths do
+        copy = Path.join(folder, path)
+        File.mkdir_p!(Path.dirname(copy))
+        File.write!(copy, inert(path))
+        copy
+      end
+
+    case Kernel.ParallelCompiler.compile(copies, return_diagnostics: true) do
+      {:ok, _modules, %{compile_warnings: [], runtime_warnings: []}} -> true
+      _ -> false
+    end
+  end
+
+  # Keeps a script's modules, and moves its other statements into a function that nobody calls.
+  defp inert(path) do
+    forms =
+      case Code.string_to_quoted!(File.read!(path), file: path) do
+        {:__block__, _meta, forms} -> forms
+        form -> [form]
+      end
+
+    {modules, statements} = Enum.split_with(forms, &match?({:defmodule, _, _}, &1))
+
+    Macro.to_string(
+      quote do
+        unquote_splicing(modules)
+
+        defmodule unquote(:"script #{path}") do
+          def run, do: (unquote_splicing(statements))
+        end
+      end
+    )
+  end
+
+  @doc "Runs Dialyzer on the compiled project, and returns whether it found nothing."
+  @spec dialyzer(Path.t()) :: boolean()
+  def dialyzer(cache) do
+    ebins = for app <- Enum.uniq([:erts | dependencies(:nx_shard)]), do: ebin(app)
+
+    # One table per set of libraries, so that builds with and without Nx do not evict each other.
+    plt = Path.join(cache, "dialyzer-#{:erlang.phash2({System.version(), ebins})}.plt")
+
+    if not File.exists?(plt) do
+      IO.puts("Building Dialyzer's table in #{plt}; this takes a few minutes, once")
+      File.mkdir_p!(cache)
+      # The status also reports warnings about the libraries, which are not ours to fix.
+      run_dialyzer(["--build_plt", "--output_plt", plt | ebins], "")
+    end
+
+    checks = ~w(-Werror_handling -Wunknown --fullpath)
+    run_dialyzer(["--plt", plt | checks] ++ [Mix.Project.compile_path()], IO.stream())
+  end
+
+  defp dependencies(app) do
+    _ = Application.load(app)
+    Enum.flat_map(Application.spec(app, :applications), &(dependencies(&1) ++ [&1]))
+  end
+
+  defp ebin(:erts),
+    do: Path.join([:code.lib_dir(), "erts-#{:erlang.system_info(:version)}", "ebin"])
+
+  defp ebin(app), do: Path.expand(Application.app_dir(app, "ebin"))
+
+  defp run_dialyzer(args, into) do
+    # Dialyzer reads Elixir's debug information through Elixir's own modules.
+    {_output, status} = System.cmd("dialyzer", ["-pa", ebin(:elixir) | args], into: into)
+    status == 0
+  end
+end
+
+scripts? =
+  if Mix.Project.config()[:nx_source] == :none do
+    IO.puts("Without Nx, only the core is compiled and analysed.")
+    true
+  else
+    Lint.scripts(Path.wildcard("{bench,examples}/**/*.{ex,exs}"))
+  end
+
+dialyzer? = Lint.dialyzer(System.fetch_env!("NX_SHARD_CACHE"))
+
+if not (scripts? and dialyzer?), do: exit({:shutdown, 1})

@@ -1,0 +1,156 @@
+# Builds the C code in one variant: nif, plain, asan or tsan. The Makefile calls this.
+
+BUILD = _build/c
+MIX_APP_PATH ?= _build/$(or $(MIX_ENV),dev)/lib/nx_shard
+OUT = $(BUILD)/$(VARIANT)
+NIF = $(MIX_APP_PATH)/priv/nx_shard.so
+
+# Asked at most once, and only for c_src/nif: the rest builds without a VM.
+ERTS_INCLUDE_DIR ?= $(eval ERTS_INCLUDE_DIR := \
+  $(shell sh scripts/toolchain.sh erts-include))$(ERTS_INCLUDE_DIR)
+
+# Flags
+
+# The compiler's target decides, not this machine, so that cross builds work.
+TARGET := $(shell $(CC) $(CFLAGS) -dM -E -x c /dev/null 2>/dev/null)
+
+ifneq ($(filter __APPLE__,$(TARGET)),)
+  PLATFORM = -D_DARWIN_C_SOURCE
+  SHARED = -dynamiclib -undefined dynamic_lookup
+else
+  PLATFORM = -D_GNU_SOURCE
+  # Our threads and OpenBLAS's may outlive the module, so the code must stay mapped.
+  SHARED = -shared -Wl,-z,nodelete
+endif
+
+ISAS = baseline $(if $(filter __x86_64__,$(TARGET)),avx2)
+isa.avx2 = -mavx2 -mfma
+# The macros that this CPU must define to run an instruction set's tests.
+needs.avx2 = __AVX2__ __FMA__
+
+WERROR = yes
+TESTING = $(if $(WERROR),-Werror) -fno-omit-frame-pointer
+variant.nif = -fPIC
+variant.plain = $(TESTING) -g
+variant.asan = $(TESTING) -g1 -fsanitize=address,undefined,float-cast-overflow \
+               -fno-sanitize-recover=all
+variant.tsan = $(TESTING) -g1 -fsanitize=thread
+$(if $(variant.$(VARIANT)),,$(error VARIANT must be plain, asan or tsan, got: $(VARIANT)))
+
+LANGUAGE = -std=c11 $(PLATFORM) -Ic_src -Wall -Wextra
+# Results depend on these, so they follow the user's CFLAGS.
+SEMANTICS = -ffp-contract=off -fno-math-errno -fno-strict-aliasing -fvisibility=hidden -pthread
+COMPILE = $(CC) $(LANGUAGE) -O2 $(CPPFLAGS) $(CFLAGS) $(SEMANTICS) $(variant.$(VARIANT))
+LINK = $(CC) $(CFLAGS) $(variant.$(VARIANT)) -pthread $(LDFLAGS)
+LIBS = $(shell cat $(OUT)/blas.stamp) -lm
+
+# Files
+
+SOURCES := $(sort $(shell find c_src -name '*.c'))
+TEST_SOURCES := $(wildcard test/c/*_test.c test/c/simd/*_test.c)
+PER_ISA = c_src/kernels/simd/%.c test/c/simd/%.c
+
+# $(call objects,SOURCES,ISAS): a file in a simd folder has one object per instruction set.
+objects = $(patsubst %.c,$(OUT)/%.o,$(filter-out $(PER_ISA),$1)) \
+          $(foreach isa,$2,$(patsubst %.c,$(OUT)/%.$(isa).o,$(filter $(PER_ISA),$1)))
+programs = $(basename $(call objects,$1,$2))
+
+CORE_OBJECTS = $(call objects,$(filter-out c_src/nif/%,$(SOURCES)),$(ISAS))
+NIF_OBJECTS = $(call objects,$(filter c_src/nif/%,$(SOURCES)))
+OBJECTS = $(call objects,$(SOURCES) $(TEST_SOURCES),$(ISAS))
+
+$(V).SILENT:
+.SUFFIXES:
+.DELETE_ON_ERROR:
+.PHONY: nif test accuracy lint compiler
+
+# Stamps: a stamp's file changes only when its text does, which rebuilds what depends on it.
+
+stamp.compile = $(COMPILE) $(shell $(CC) --version | head -n 1)
+stamp.erts = $(ERTS_INCLUDE_DIR)
+stamp.link = $(LINK) $(SOURCES)
+stamp.blas = $(or $(shell CC=$(call quote,$(CC)) sh scripts/toolchain.sh blas-flags), \
+                  $(error OpenBLAS is missing))
+
+quote = '$(subst ','\'',$1)'
+
+$(patsubst %,$(OUT)/%.stamp,compile erts link blas): $(OUT)/%.stamp: compiler
+	mkdir -p $(@D)
+	text=$(call quote,$(stamp.$*)); \
+	  [ "$$text" = "$$(cat $@ 2>/dev/null)" ] || printf '%s\n' "$$text" >$@
+
+compiler:
+	sh scripts/toolchain.sh need $(firstword $(CC))
+
+# Compiling and linking
+
+define compile
+echo "  CC    $(@:$(BUILD)/%=%)"
+mkdir -p $(@D)
+$(COMPILE) $(FILE_FLAGS) -MMD -MP -c $< -o $@
+endef
+
+# clang-tidy's verdict on a file stands for as long as its object does.
+define tidy
+echo "  TIDY  $(@:$(OUT)/%.tidy=%)"
+clang-tidy --quiet $< -- $(LANGUAGE) $(SEMANTICS) $(FILE_FLAGS) >$@ 2>&1 || { cat $@; exit 1; }
+endef
+
+COMPILE_INPUTS = $(OUT)/compile.stamp scripts/native.mk
+
+# $(call rules,INFIX,FLAGS)
+define rules
+$(OUT)/%$1.o $(OUT)/%$1.tidy: FILE_FLAGS = $2
+$(OUT)/%$1.o: %.c $(COMPILE_INPUTS) | $(OUT)/blas.stamp
+	$$(compile)
+$(OUT)/%$1.tidy: %.c $(OUT)/%$1.o .clang-tidy
+	$$(tidy)
+endef
+
+$(eval $(call rules,,))
+$(foreach isa,$(ISAS),$(eval $(call rules,.$(isa),-O3 -DNXS_ISA=$(isa) $(isa.$(isa)))))
+
+$(NIF_OBJECTS) $(NIF_OBJECTS:.o=.tidy): FILE_FLAGS = -isystem "$(ERTS_INCLUDE_DIR)"
+$(NIF_OBJECTS): $(OUT)/erts.stamp
+
+LINK_INPUTS = $(CORE_OBJECTS) $(OUT)/link.stamp $(OUT)/blas.stamp
+
+nif: $(NIF)
+
+$(NIF): $(NIF_OBJECTS) $(LINK_INPUTS)
+	echo "  LINK  $@"
+	mkdir -p $(@D)
+	$(LINK) $(SHARED) $(filter %.o,$^) $(LIBS) -o $@
+
+$(call programs,$(TEST_SOURCES),$(ISAS)): %: %.o $(LINK_INPUTS)
+	$(LINK) $(filter %.o,$^) $(LIBS) -o $@
+
+-include $(OBJECTS:.o=.d)
+
+# Checks
+
+ifneq ($(VARIANT),nif)
+  THIS_CPU := $(shell $(CC) -march=native -dM -E -x c /dev/null 2>/dev/null)
+endif
+RUNNABLE = $(foreach isa,$(ISAS),$(if $(filter-out $(THIS_CPU),$(needs.$(isa))),,$(isa)))
+CHOSEN = $(if $(ONLY),$(filter $(ONLY:%=\%/%_test.c),$(TEST_SOURCES)),$(TEST_SOURCES))
+
+# Older sanitizer runtimes crash at start under the address randomisation of newer kernels.
+RUN = $(if $(filter-out plain,$(VARIANT)),$(shell setarch -R true 2>/dev/null && echo setarch -R))
+export ASAN_OPTIONS ?= allocator_may_return_null=1
+export TSAN_OPTIONS ?= allocator_may_return_null=1:halt_on_error=1
+export UBSAN_OPTIONS ?= print_stacktrace=1
+
+# $(call run,ARGUMENTS): runs every prerequisite in turn, and fails if any did.
+run = status=0; for program in $^; do \
+        echo "  RUN   $${program\#$(BUILD)/}"; $(RUN) $$program $1 || status=1; \
+      done; exit $$status
+
+test: $(call programs,$(CHOSEN),$(RUNNABLE))
+	$(if $^,,$(error No C test matches ONLY="$(ONLY)"))
+	$(call run)
+
+accuracy: $(call programs,test/c/simd/math_test.c,$(RUNNABLE))
+	$(call run,--exhaustive)
+
+lint: $(OBJECTS) $(OBJECTS:.o=.tidy)
