@@ -1,0 +1,291 @@
+"""The benchmark's inputs, and its workloads on XLA:CPU (through JAX) and PyTorch.
+
+run.exs starts `python peers.py xla DEVICES` or `python peers.py torch`, and sends commands, one a
+line: a method of `Peer` and its argument. Each gets one line in reply.
+
+Inputs are f32 and already on the device; a run ends when its result is ready.
+"""
+
+import ctypes
+import os
+import statistics
+import sys
+import time
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+Array = Any
+Workloads = dict[str, Callable[..., Any]]
+
+MLP = [(784, 1024), (1024,), (1024, 1024), (1024,), (1024, 10), (10,)]
+D = 768
+HEADS = 12
+
+SHAPES: dict[str, list[tuple[int, ...]]] = {
+    "matmul": [(2048, 2048), (2048, 2048)],
+    "matmul_skinny": [(8, 4096), (4096, 4096)],
+    "softmax": [(4096, 1024)],
+    "layer_norm": [(4096, 1024), (1024,), (1024,)],
+    "gelu": [(4096, 1024)],
+    "adam": [(4096, 1024)] * 4,
+    "column_sum": [(4096, 4096)],
+    "transpose": [(4096, 2048)],
+    "conv": [(16, 64, 56, 56), (64, 64, 3, 3)],
+    "stencil": [(1024, 1024)],
+    "kmeans": [(100_000, 32), (64, 32)],
+    "sort": [(1024, 1024)],
+    "scalar_loop": [()],
+    "tiny_call": [(8,), (8,)],
+    "block": [(4, 256, D), (D, 3 * D), (D, D), (D, 4 * D), (4 * D, D)],
+    "train": [(256, 784), (256, 10), *MLP],
+    "megatron": [(256, 1024), (1024, 4096), (4096, 1024)],
+}
+
+# Which dimension of each input is split over a mesh; None is replicated.
+SPLIT: dict[str, list[int | None]] = {
+    "matmul": [0, None],
+    "train": [0, 0, *[None] * len(MLP)],
+    "megatron": [None, 1, 0],
+    "stencil": [0],
+}
+
+
+def inputs(name: str) -> list[np.ndarray]:
+    """Seeded afresh, so that every process gets the same bytes."""
+    rng = np.random.default_rng(0)
+    return [np.asarray(rng.uniform(0.0, 0.1, shape), np.float32) for shape in SHAPES[name]]
+
+
+def xla_workloads() -> Workloads:
+    import jax
+    import jax.numpy as jnp
+
+    def softmax(x: Array) -> Array:
+        e = jnp.exp(x - x.max(-1, keepdims=True))
+        return e / e.sum(-1, keepdims=True)
+
+    def norm(x: Array) -> Array:
+        c = x - x.mean(-1, keepdims=True)
+        return c * jax.lax.rsqrt((c * c).mean(-1, keepdims=True) + 1e-5)
+
+    def gelu(x: Array) -> Array:
+        return 0.5 * x * (1 + jnp.tanh(0.7978846 * (x + 0.044715 * x * x * x)))
+
+    def adam(p: Array, g: Array, m: Array, v: Array) -> tuple[Array, ...]:
+        m = 0.9 * m + 0.1 * g
+        v = 0.999 * v + 0.001 * g * g
+        return p - 0.001 * m / (jnp.sqrt(v) + 1e-8), m, v
+
+    def stencil(u: Array) -> Array:
+        def step(_: Array, u: Array) -> Array:
+            p = jnp.pad(u, 1)
+            return 0.25 * (p[:-2, 1:-1] + p[2:, 1:-1] + p[1:-1, :-2] + p[1:-1, 2:])
+
+        return jax.lax.fori_loop(0, 100, step, u)
+
+    def kmeans(x: Array, c: Array) -> Array:
+        nearest = ((c * c).sum(1) - 2 * x @ c.T).argmin(1)
+        member = (nearest[:, None] == jnp.arange(len(c))).astype(jnp.float32)
+        return member.T @ x / jnp.maximum(member.sum(0), 1)[:, None]
+
+    def block(x: Array, qkv: Array, out: Array, up: Array, down: Array) -> Array:
+        q, k, v = (t.reshape(*x.shape[:2], HEADS, -1) for t in jnp.split(norm(x) @ qkv, 3, -1))
+        weights = softmax(jnp.einsum("bqhd,bkhd->bhqk", q, k) / 8)
+        x = x + jnp.einsum("bhqk,bkhd->bqhd", weights, v).reshape(x.shape) @ out
+        return x + gelu(norm(x) @ up) @ down
+
+    def train(x: Array, y: Array, *params: Array) -> list[Array]:
+        def loss(p: tuple[Array, ...]) -> Array:
+            h = jnp.maximum(jnp.maximum(x @ p[0] + p[1], 0) @ p[2] + p[3], 0)
+            return ((h @ p[4] + p[5] - y) ** 2).mean()
+
+        return [p - 0.01 * g for p, g in zip(params, jax.grad(loss)(params))]
+
+    return {
+        "matmul": jnp.matmul,
+        "matmul_skinny": jnp.matmul,
+        "softmax": softmax,
+        "layer_norm": lambda x, g, b: norm(x) * g + b,
+        "gelu": gelu,
+        "adam": adam,
+        "column_sum": lambda x: x.sum(0),
+        "transpose": lambda x: x.T,
+        "conv": lambda x, k: jax.lax.conv(x, k, (1, 1), "SAME"),
+        "stencil": stencil,
+        "kmeans": kmeans,
+        "sort": lambda x: jnp.sort(x, -1),
+        "scalar_loop": lambda x: jax.lax.fori_loop(0, 100_000, lambda _, a: jnp.sin(a) + 0.5, x),
+        "tiny_call": jnp.add,
+        "block": block,
+        "train": train,
+        "megatron": lambda x, up, down: gelu(x @ up) @ down,
+    }
+
+
+def torch_workloads() -> Workloads:
+    import torch
+    import torch.nn.functional as f
+
+    def adam(p: Array, g: Array, m: Array, v: Array) -> tuple[Array, ...]:
+        m = 0.9 * m + 0.1 * g
+        v = 0.999 * v + 0.001 * g * g
+        return p - 0.001 * m / (v.sqrt() + 1e-8), m, v
+
+    def stencil(u: Array) -> Array:
+        for _ in range(100):
+            p = f.pad(u, (1, 1, 1, 1))
+            u = 0.25 * (p[:-2, 1:-1] + p[2:, 1:-1] + p[1:-1, :-2] + p[1:-1, 2:])
+        return u
+
+    def kmeans(x: Array, c: Array) -> Array:
+        nearest = ((c * c).sum(1) - 2 * x @ c.T).argmin(1)
+        member = (nearest[:, None] == torch.arange(len(c))).float()
+        return member.T @ x / member.sum(0).clamp(min=1)[:, None]
+
+    def block(x: Array, qkv: Array, out: Array, up: Array, down: Array) -> Array:
+        parts = (f.layer_norm(x, (D,)) @ qkv).split(D, -1)
+        q, k, v = (t.reshape(*x.shape[:2], HEADS, -1).transpose(1, 2) for t in parts)
+        x = x + f.scaled_dot_product_attention(q, k, v).transpose(1, 2).reshape(x.shape) @ out
+        return x + f.gelu(f.layer_norm(x, (D,)) @ up, approximate="tanh") @ down
+
+    def train(x: Array, y: Array, *params: Array) -> list[Array]:
+        p = [t.detach().requires_grad_() for t in params]
+        h = ((x @ p[0] + p[1]).relu() @ p[2] + p[3]).relu()
+        grads = torch.autograd.grad(((h @ p[4] + p[5] - y) ** 2).mean(), p)
+        return [t - 0.01 * g for t, g in zip(params, grads)]
+
+    return {
+        "matmul": torch.matmul,
+        "matmul_skinny": torch.matmul,
+        "softmax": lambda x: x.softmax(-1),
+        "layer_norm": lambda x, g, b: f.layer_norm(x, g.shape, g, b),
+        "gelu": lambda x: f.gelu(x, approximate="tanh"),
+        "adam": adam,
+        "column_sum": lambda x: x.sum(0),
+        "transpose": lambda x: x.T.contiguous(),
+        "conv": lambda x, k: f.conv2d(x, k, padding=1),
+        "stencil": stencil,
+        "kmeans": kmeans,
+        "sort": lambda x: x.sort(-1).values,
+        "tiny_call": torch.add,
+        "block": block,
+        "train": train,
+        "megatron": lambda x, up, down: f.gelu(x @ up, approximate="tanh") @ down,
+    }
+
+
+class Peer:
+    """Holds one loaded workload at a time."""
+
+    name: str
+    run: Callable[[], Any]
+
+    def version(self) -> str:
+        raise NotImplementedError
+
+    def load(self, name: str) -> str:
+        """Replies with the compile time in ms, or `absent` if this peer lacks the workload."""
+        raise NotImplementedError
+
+    def time(self, seconds: str) -> str:
+        """Replies with the median in ms. Bench.Runner times NxShard in the same way."""
+        self.run()
+        self.run()
+        times: list[float] = []
+        deadline = time.perf_counter() + float(seconds)
+        while len(times) < 5 or time.perf_counter() < deadline:
+            start = time.perf_counter()
+            self.run()
+            times.append(time.perf_counter() - start)
+        return f"{1000 * statistics.median(times):f}"
+
+    def export(self, folder: str) -> str:
+        """Writes the inputs to 0.npy, 1.npy and so on, and replies with each one's split."""
+        arrays = inputs(self.name)
+        for index, array in enumerate(arrays):
+            np.save(Path(folder, f"{index}.npy"), array)
+        return " ".join(map(str, SPLIT.get(self.name, [None] * len(arrays))))
+
+    def check(self, path: str) -> str:
+        """Replies `ok` if the file holds this peer's results, one after another."""
+        results = self.run()
+        expected = results if isinstance(results, (list, tuple)) else [results]
+        expected = [np.asarray(result).ravel() for result in expected]
+        ends = np.cumsum([result.size for result in expected])
+        actual = np.fromfile(path, np.float32)
+        if actual.size != ends[-1]:
+            return f"{actual.size} elements instead of {ends[-1]}"
+        pairs = zip(np.split(actual, ends[:-1]), expected)
+        error = np.max([np.abs(a - e).max() / np.abs(e).max() for a, e in pairs])
+        # Rounding may move a point that lies between two clusters.
+        tolerance = 1e-2 if self.name == "kmeans" else 1e-4
+        return "ok" if error <= tolerance else f"relative error {error:.1e}"
+
+
+class Xla(Peer):
+    def __init__(self, devices: str) -> None:
+        # XLA fixes its device count once per process.
+        os.environ.update(JAX_NUM_CPU_DEVICES=devices, JAX_PLATFORMS="cpu")
+
+    def version(self) -> str:
+        import jax
+
+        return f"JAX {jax.__version__}"
+
+    def load(self, name: str) -> str:
+        import jax
+        from jax.sharding import Mesh, NamedSharding, PartitionSpec
+
+        places: list[Any] = [None] * len(SHAPES[name])
+        if jax.device_count() > 1:
+            mesh = Mesh(np.array(jax.devices()), ("x",))
+            specs = [() if dim is None else (*[None] * dim, "x") for dim in SPLIT[name]]
+            places = [NamedSharding(mesh, PartitionSpec(*spec)) for spec in specs]
+        args = [jax.device_put(array, place) for array, place in zip(inputs(name), places)]
+        lowered = jax.jit(xla_workloads()[name]).lower(*args)
+        start = time.perf_counter()
+        compiled = lowered.compile()
+        compile_ms = 1000 * (time.perf_counter() - start)
+        self.name, self.run = name, lambda: jax.block_until_ready(compiled(*args))
+        return f"{compile_ms:f}"
+
+
+class Torch(Peer):
+    def version(self) -> str:
+        import torch
+
+        return f"PyTorch {torch.__version__} ({torch.get_num_threads()} threads)"
+
+    def load(self, name: str) -> str:
+        import torch
+
+        workload = torch_workloads().get(name)
+        if workload is None:
+            return "absent"
+        # A copy has PyTorch's own alignment.
+        args = [torch.tensor(array) for array in inputs(name)]
+        self.name, self.run = name, lambda: workload(*args)
+        return "0.0"
+
+
+def keep_freed_memory() -> None:
+    """Stop glibc returning pages between runs, which slows a peer up to tenfold at random."""
+    if sys.platform == "linux":
+        trim_threshold, mmap_max, arena_max = -1, -4, -8
+        for option, value in ((trim_threshold, 2**31 - 1), (mmap_max, 0), (arena_max, 1)):
+            ctypes.CDLL(None).mallopt(option, value)
+
+
+def main(kind: str, *options: str) -> None:
+    keep_freed_memory()
+    peer = {"xla": Xla, "torch": Torch}[kind](*options)
+    for line in sys.stdin:
+        command, *arguments = line.rstrip("\n").split(" ", 1)
+        print(getattr(peer, command)(*arguments), flush=True)
+
+
+if __name__ == "__main__":
+    main(*sys.argv[1:])

@@ -1,0 +1,149 @@
+defmodule Bench.Runner do
+  @moduledoc "Checks one workload against XLA's result, and times its contenders in turns."
+
+  alias Bench.{Peer, Workloads}
+
+  @typedoc "`xla` has a process for each device count; `folder` carries tensors to and from them."
+  @type config :: %{
+          xla: %{pos_integer() => port()},
+          torch: port(),
+          folder: Path.t(),
+          rounds: pos_integer(),
+          seconds: float()
+        }
+
+  @typedoc "`ms` holds each contender's median in every round."
+  @type result :: %{
+          status: :ok | {:wrong | :unsupported, String.t()},
+          ms: %{atom() => [float()]},
+          compile_ms: %{atom() => float()}
+        }
+
+  # Long enough for the last contender's threads to stop spinning.
+  @settle_ms 50
+
+  @doc "Runs a workload beside the peers: on a mesh of `devices`, or with no mesh if that is nil."
+  @spec compare(String.t(), pos_integer() | nil, config()) :: result()
+  def compare(name, devices, config) do
+    xla = config.xla[devices || 1]
+    xla_compile_ms = xla |> Peer.ask("load #{name}") |> String.to_float()
+    torch? = devices == nil and Peer.ask(config.torch, "load #{name}") != "absent"
+
+    peers =
+      for {key, peer} <- [xla: xla, torch: torch? && config.torch], peer do
+        {key, fn -> peer |> Peer.ask("time #{config.seconds}") |> String.to_float() end}
+      end
+
+    case prepare(name, devices, xla, config) do
+      {:ok, timer, compile_ms} ->
+        ms = alternate([{:ours, timer} | peers], config.rounds)
+        %{status: :ok, ms: ms, compile_ms: %{ours: compile_ms, xla: xla_compile_ms}}
+
+      failure ->
+        %{
+          status: failure,
+          ms: alternate(peers, config.rounds),
+          compile_ms: %{xla: xla_compile_ms}
+        }
+    end
+  end
+
+  @doc "Runs a workload on one device against two."
+  @spec scaling(String.t(), config()) :: result()
+  def scaling(name, %{xla: %{1 => xla}} = config) do
+    Peer.ask(xla, "load #{name}")
+
+    with {:ok, one, _compile_ms} <- prepare(name, 1, xla, config),
+         {:ok, two, _compile_ms} <- prepare(name, 2, xla, config) do
+      %{status: :ok, ms: alternate([one: one, two: two], config.rounds), compile_ms: %{}}
+    else
+      failure -> %{status: failure, ms: %{}, compile_ms: %{}}
+    end
+  end
+
+  @spec median([number()]) :: float()
+  def median(numbers) do
+    sorted = Enum.sort(numbers)
+    count = length(sorted)
+    (Enum.at(sorted, div(count - 1, 2)) + Enum.at(sorted, div(count, 2))) / 2
+  end
+
+  defp prepare(name, devices, xla, config) do
+    {^name, fun} = List.keyfind(Workloads.all(), name, 0)
+    {tensors, specs} = inputs(xla, config.folder)
+    {args, options} = place(tensors, specs, devices)
+
+    templates = Enum.map(tensors, &Nx.to_template/1)
+    {compile_us, _compiled} = :timer.tc(fn -> NxShard.compile(fun, templates, options) end)
+    jitted = NxShard.jit(fun, options)
+    run = fn -> apply(jitted, args) end
+
+    case check(run.(), xla, config.folder) do
+      "ok" -> {:ok, fn -> time(run, config.seconds) end, compile_us / 1000}
+      difference -> {:wrong, difference}
+    end
+  rescue
+    error in ArgumentError -> {:unsupported, error.message |> String.split("\n") |> hd()}
+  end
+
+  defp inputs(xla, folder) do
+    splits = xla |> Peer.ask("export #{folder}") |> String.split()
+
+    for {split, index} <- Enum.with_index(splits) do
+      tensor = folder |> Path.join("#{index}.npy") |> File.read!() |> Nx.load_numpy!()
+      {tensor, if(split == "None", do: :replicated, else: %{String.to_integer(split) => [:x]})}
+    end
+    |> Enum.unzip()
+  end
+
+  defp place(tensors, _specs, nil) do
+    {Enum.map(tensors, &Nx.backend_transfer(&1, NxShard.Backend)), []}
+  end
+
+  defp place(tensors, specs, devices) do
+    mesh = Nx.Defn.Mesh.new(x: devices)
+    args = Enum.zip_with(tensors, specs, &NxShard.shard(&1, mesh, &2))
+    {args, [mesh: mesh, input_shardings: specs]}
+  end
+
+  defp check(result, xla, folder) do
+    path = Path.join(folder, "result")
+    File.write!(path, [result] |> Nx.Defn.Composite.flatten_list() |> Enum.map(&Nx.to_binary/1))
+    Peer.ask(xla, "check #{path}")
+  end
+
+  # Each round starts with another contender, so that none always follows the same one.
+  defp alternate(timers, rounds) do
+    for round <- 1..rounds,
+        {later, first} = Enum.split(timers, rem(round, length(timers))),
+        {key, timer} <- first ++ later do
+      Process.sleep(@settle_ms)
+      {key, timer.()}
+    end
+    |> Enum.group_by(&elem(&1, 0), &elem(&1, 1))
+  end
+
+  # As Peer.time in peers.py, and in a process of its own, whose heap holds only this workload.
+  defp time(run, seconds) do
+    fn ->
+      run.()
+      run.()
+      median(sample(run, now_ms() + 1000 * seconds, 0, []))
+    end
+    |> Task.async()
+    |> Task.await(:infinity)
+  end
+
+  defp sample(run, deadline, count, times) do
+    start = now_ms()
+
+    if count >= 5 and start >= deadline do
+      times
+    else
+      run.()
+      sample(run, deadline, count + 1, [now_ms() - start | times])
+    end
+  end
+
+  defp now_ms, do: System.monotonic_time(:nanosecond) / 1.0e6
+end
