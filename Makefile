@@ -11,7 +11,7 @@ MIX = $(WITH_ELIXIR) mix
 NATIVE = --no-print-directory -f scripts/native.mk -j$(JOBS)
 C_FILES = $(shell find c_src test/c -name '*.[ch]')
 
-# Mix and the timed targets want the machine to themselves; native.mk runs in parallel.
+# Steps share the cache and Mix's build folder, so only native.mk runs in parallel.
 .NOTPARALLEL:
 $(V).SILENT:
 .PHONY: compile nif setup demo iex doctor bench test test-c test-elixir accuracy \
@@ -20,7 +20,7 @@ $(V).SILENT:
 compile: setup
 	$(MIX) compile
 
-# What `mix compile` calls. It installs nothing.
+# What `mix compile` calls, in other people's projects too, so it skips the set-up.
 nif:
 	$(MAKE) $(NATIVE) VARIANT=nif nif
 

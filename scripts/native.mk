@@ -21,6 +21,9 @@ else
   PLATFORM = -D_GNU_SOURCE
   # Our threads and OpenBLAS's may outlive the module, so the code must stay mapped.
   SHARED = -shared -Wl,-z,nodelete
+  # Without a RUNPATH of its own the NIF inherits the VM's RPATH, and under conda's Erlang
+  # would load conda's OpenBLAS in place of the one that it was linked against.
+  SHARED += -Wl,--enable-new-dtags,-rpath,'$$ORIGIN'
 endif
 
 ISAS = baseline $(if $(filter __x86_64__,$(TARGET)),avx2)
