@@ -9,8 +9,7 @@ defmodule Mix.Tasks.Compile.NxShardNif do
     System.find_executable(make) ||
       Mix.raise("NxShard needs GNU make and a C compiler, and #{make} is not on PATH")
 
-    # Make cannot name a file with a space in its path, and the common parent may have one.
-    app_path = Path.relative_to_cwd(Mix.Project.app_path(), force: true)
+    app_path = path_for_make(Mix.Project.app_path())
 
     # A checkout's environments share their objects; a dependency writes only to the build path.
     build = if NxShard.MixProject.root?(), do: [], else: ["BUILD=#{app_path}/obj"]
@@ -27,6 +26,20 @@ defmodule Mix.Tasks.Compile.NxShardNif do
     case System.cmd(make, args, env: env, into: IO.stream(), stderr_to_stdout: true) do
       {_output, 0} -> {:noop, []}
       {_output, _status} -> Mix.raise("Could not build NxShard's NIF; the reason is above")
+    end
+  end
+
+  # Make cannot name a path with a space or the like in it, so such a folder gets a link.
+  defp path_for_make(folder) do
+    relative = Path.relative_to_cwd(folder, force: true)
+
+    if relative =~ ~r{^[\w./+-]+$} do
+      relative
+    else
+      link = "_build/link-#{:erlang.phash2(folder)}"
+      Enum.each([folder, "_build"], &File.mkdir_p!/1)
+      if not File.exists?(link), do: File.ln_s!(folder, link)
+      link
     end
   end
 
@@ -75,8 +88,8 @@ defmodule NxShard.MixProject do
     if System.get_env("NX_SHARD_NX") == "none" do
       "NX_SHARD_NX is none"
     else
-      "Nx #{@nx_requirement} is neither installed as an OTP application nor fetched " <>
-        "(`mix deps.get` fetches it, where Hex can be reached)"
+      "Nx #{@nx_requirement} is not installed as an OTP application, and has not been " <>
+        "fetched (`mix deps.get` needs to reach Hex)"
     end
   end
 
@@ -142,7 +155,7 @@ defmodule NxShard.MixProject do
 
   defp require_nx(_args) do
     if Mix.Project.config()[:nx_source] == :none do
-      Mix.raise("This needs Nx, but #{why_no_nx()}")
+      Mix.raise("This cannot run without Nx. #{why_no_nx()}")
     end
   end
 end
