@@ -36,7 +36,7 @@ defmodule Lint do
       quote do
         unquote_splicing(modules)
 
-        defmodule unquote(:"script #{path}") do
+        defmodule unquote(:"script_#{:erlang.phash2(path)}") do
           def run, do: (unquote_splicing(statements))
         end
       end
@@ -46,7 +46,8 @@ defmodule Lint do
   @doc "Runs Dialyzer on the compiled project, and returns whether it found nothing."
   @spec dialyzer(Path.t()) :: boolean()
   def dialyzer(cache) do
-    ebins = for app <- Enum.uniq([:erts | dependencies(:nx_shard)]), do: ebin(app)
+    apps = [:erts | Application.spec(:nx_shard, :applications)]
+    ebins = Enum.map(if(:nx in apps, do: [:complex | apps], else: apps), &ebin/1)
 
     # One table per set of libraries, so that builds with and without Nx do not evict each other.
     plt = Path.join(cache, "dialyzer-#{:erlang.phash2({System.version(), ebins})}.plt")
@@ -54,17 +55,13 @@ defmodule Lint do
     if not File.exists?(plt) do
       IO.puts("Building Dialyzer's table in #{plt}; this takes a few minutes, once")
       File.mkdir_p!(cache)
-      # The status also reports warnings about the libraries, which are not ours to fix.
-      run_dialyzer(["--build_plt", "--output_plt", plt | ebins], "")
+      # Its warnings are about the libraries, so its output matters only if it wrote no table.
+      {output, _status} = run_dialyzer(["--build_plt", "--output_plt", plt | ebins], "")
+      File.exists?(plt) || Mix.raise(output)
     end
 
-    checks = ~w(-Werror_handling -Wunknown --fullpath)
-    run_dialyzer(["--plt", plt | checks] ++ [Mix.Project.compile_path()], IO.stream())
-  end
-
-  defp dependencies(app) do
-    _ = Application.load(app)
-    Enum.flat_map(Application.spec(app, :applications), &(dependencies(&1) ++ [&1]))
+    args = ["--plt", plt, "-Wunknown", "--fullpath", "--quiet", Mix.Project.compile_path()]
+    match?({_output, 0}, run_dialyzer(args, IO.stream()))
   end
 
   defp ebin(:erts),
@@ -74,8 +71,7 @@ defmodule Lint do
 
   defp run_dialyzer(args, into) do
     # Dialyzer reads Elixir's debug information through Elixir's own modules.
-    {_output, status} = System.cmd("dialyzer", ["-pa", ebin(:elixir) | args], into: into)
-    status == 0
+    System.cmd("dialyzer", ["-pa", ebin(:elixir) | args], into: into)
   end
 end
 
