@@ -23,6 +23,14 @@
 
 #define NXS_INLINE static inline __attribute__((always_inline))
 
+/* Precedes a short loop whose count is constant once inlined. Clang unrolls those unasked, and
+ * given the pragma it would do so before inlining and leave a remainder loop. */
+#ifdef __clang__
+#define NXS_UNROLL
+#else
+#define NXS_UNROLL _Pragma("GCC unroll 16")
+#endif
+
 #define NXS_PASTE_(a, b) a##_##b
 #define NXS_PASTE(a, b) NXS_PASTE_(a, b)
 /* The name that an exported symbol has in this instruction set's build. */
