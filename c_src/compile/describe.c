@@ -1,0 +1,44 @@
+#include <inttypes.h>
+
+#include "compile/executable.h"
+
+#define NAME(constant, name) name,
+static const char *const step_names[] = {NXS_STEP_KINDS(NAME)};
+static const char *const home_names[] = {"shared", "private",  "tile",   "input",
+                                         "output", "constant", "counter"};
+
+static void describe_accesses(const nxs_schedule *schedule, const nxs_step *step, bool writes,
+                              FILE *to) {
+  for (const nxs_access *access = step->access; access < step->access + step->access_count;
+       access++)
+    if (access->writes == writes)
+      (void)fprintf(to, " %s%d", home_names[nxs_accessed(schedule, access)->home], access->storage);
+}
+
+static void describe_step(const nxs_schedule *schedule, const nxs_step *step, FILE *to) {
+  if (step->barrier) (void)fputs("barrier\n", to);
+  if (step->band.length) (void)fprintf(to, "band of %d\n", step->band.length);
+  (void)fputs(step_names[step->kind], to);
+
+  for (int i = 0; i < step->rank; i++) {
+    (void)fprintf(to, "%s%" PRId64, i ? "x" : " ", step->loop[i].extent);
+    int parts = nxs_split_parts(&schedule->mesh, step->loop[i].split) *
+                (i == step->divided ? nxs_split_parts(&schedule->mesh, step->replicas) : 1);
+    if (parts > 1) (void)fprintf(to, "/%d", parts);
+  }
+  for (int t = 0; t < step->term_count; t++)
+    if (step->term[t].kind == NXS_APPLY)
+      (void)fprintf(to, " %s", nxs_functions[step->term[t].function].name);
+  if (step->access_count) {
+    (void)fputs(":", to);
+    describe_accesses(schedule, step, false, to);
+    (void)fputs(" ->", to);
+    describe_accesses(schedule, step, true, to);
+  }
+  (void)fputs("\n", to);
+}
+
+void nxs_describe(const nxs_executable *executable, FILE *to) {
+  for (int i = 0; i < executable->schedule.steps.count; i++)
+    describe_step(&executable->schedule, executable->schedule.steps.at[i], to);
+}

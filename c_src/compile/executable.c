@@ -1,0 +1,127 @@
+#include "compile/executable.h"
+
+#include <stdlib.h>
+#include <string.h>
+
+#include "compile/passes.h"
+#include "kernels/dot.h"
+
+/* In the units of a step's work: about 50 microseconds, and the cost of starting a kernel. */
+#define BRIEF_WORK 400000.0
+#define STEP_WORK 1500.0
+
+static nxs_status schedule_program(nxs_bytes text, size_t constant_bytes, nxs_schedule *schedule,
+                                   nxs_heap *heap, nxs_error *error) {
+  nxs_program program;
+  NXS_TRY(nxs_parse(text.bytes, text.length, heap, &program, error));
+  NXS_TRY(nxs_verify(&program, constant_bytes, heap, error));
+  schedule->mesh = program.mesh;
+  NXS_TRY(nxs_lower(&program, schedule, heap, error));
+  NXS_TRY(nxs_fuse(schedule, heap));
+  NXS_TRY(nxs_elide_copies(schedule, heap));
+  nxs_link(schedule);
+  nxs_arrange(schedule);
+  NXS_TRY(nxs_choose_homes(schedule, heap));
+  NXS_TRY(nxs_place_barriers(schedule, heap));
+  return nxs_plan_memory(schedule, heap, error);
+}
+
+/* Copies the array that `*pointer` points to into `heap`, and points it there. */
+static nxs_status move_array(nxs_heap *heap, void *pointer, size_t count, size_t size) {
+  void *old, *moved = nxs_heap_alloc(heap, count, size);
+  if (!moved) return NXS_NO_MEMORY;
+  memcpy(&old, pointer, sizeof old);
+  if (count) memcpy(moved, old, count * size);
+  memcpy(pointer, &moved, sizeof moved);
+  return NXS_OK;
+}
+
+// NOLINTNEXTLINE(bugprone-sizeof-expression): some arrays do hold pointers
+#define KEEP(heap, array, count)                                                                   \
+  NXS_TRY(move_array(heap, &(array), (size_t)(count), sizeof *(array)))
+
+/* Moves what a run needs out of the passes' heap, most of which is garbage by now. */
+static nxs_status keep_schedule(nxs_schedule *schedule, nxs_heap *heap) {
+  KEEP(heap, schedule->buffers.at, schedule->buffers.count);
+  KEEP(heap, schedule->results.at, schedule->results.count);
+  KEEP(heap, schedule->storages.at, schedule->storages.count);
+  for (int s = 0; s < schedule->storages.count; s++) {
+    nxs_storage *storage = &schedule->storages.at[s];
+    storage->shape = NULL;
+    if (storage->origin) KEEP(heap, storage->origin, schedule->mesh.devices);
+  }
+  KEEP(heap, schedule->steps.at, schedule->steps.count);
+  for (int i = 0; i < schedule->steps.count; i++) {
+    KEEP(heap, schedule->steps.at[i], 1);
+    nxs_step *step = schedule->steps.at[i];
+    KEEP(heap, step->access, step->access_count);
+    KEEP(heap, step->term, step->term_count);
+  }
+  return NXS_OK;
+}
+
+static int64_t scratch_of(const nxs_schedule *schedule, const nxs_step *step) {
+  if (nxs_is_fused(step)) return nxs_loop_scratch(&step->kernel, schedule->isa, step->access_count);
+  if (step->kind != NXS_STEP_DOT) return 0;
+  return nxs_dot_scratch(nxs_step_volume(step, 0), nxs_accessed(schedule, step->access)->type);
+}
+
+/* A brief run may execute on any thread, so it must not loop or wait for BLAS. */
+static bool is_brief(const nxs_schedule *schedule) {
+  double work = 0;
+  for (int i = 0; i < schedule->steps.count; i++) {
+    const nxs_step *step = schedule->steps.at[i];
+    if (step->kind == NXS_STEP_LOOP) return false;
+    if (step->kind == NXS_STEP_DOT && nxs_step_volume(step, 0) > NXS_SMALL_PRODUCT) return false;
+    work += step->work * (step->repeated ? nxs_split_parts(&schedule->mesh, step->replicas) : 1) +
+            STEP_WORK * schedule->mesh.devices;
+  }
+  return work <= BRIEF_WORK;
+}
+
+static nxs_status finish(nxs_executable *executable, nxs_bytes constants, nxs_error *error) {
+  nxs_schedule *schedule = &executable->schedule;
+  NXS_TRY(keep_schedule(schedule, &executable->heap));
+  for (int i = 0; i < schedule->steps.count; i++) {
+    nxs_step *step = schedule->steps.at[i];
+    if (nxs_is_fused(step)) NXS_TRY(nxs_select_stages(schedule, step, &executable->heap, error));
+    schedule->scratch_bytes = nxs_max(schedule->scratch_bytes, scratch_of(schedule, step));
+  }
+  executable->brief = is_brief(schedule);
+  executable->constants = (char *)constants.bytes;
+  KEEP(&executable->heap, executable->constants, constants.length);
+  return NXS_OK;
+}
+
+nxs_status nxs_compile(nxs_bytes text, nxs_bytes constants, const nxs_isa *isa,
+                       nxs_executable **out, nxs_error *error) {
+  *out = NULL;
+  nxs_executable *executable = calloc(1, sizeof *executable);
+  if (!executable) return NXS_NO_MEMORY;
+  executable->schedule.isa = isa;
+
+  nxs_heap passes = {0};
+  nxs_status status =
+      schedule_program(text, constants.length, &executable->schedule, &passes, error);
+  if (status == NXS_OK) status = finish(executable, constants, error);
+  nxs_heap_free(&passes);
+
+  if (status == NXS_OK) {
+    *out = executable;
+  } else {
+    nxs_executable_free(executable);
+  }
+  return status;
+}
+
+void nxs_executable_free(nxs_executable *executable) {
+  if (!executable) return;
+  nxs_heap_free(&executable->heap);
+  free(executable);
+}
+
+int64_t nxs_arena_bytes(const nxs_executable *executable) {
+  const nxs_schedule *schedule = &executable->schedule;
+  return schedule->shared_bytes +
+         schedule->mesh.devices * (schedule->private_bytes + schedule->scratch_bytes);
+}

@@ -1,0 +1,37 @@
+/* A compiled program. It is immutable, so any number of runs may share it. */
+#ifndef NXS_EXECUTABLE_H
+#define NXS_EXECUTABLE_H
+
+#include <stdio.h>
+
+#include "base/status.h"
+#include "compile/schedule.h"
+
+typedef struct {
+  nxs_schedule schedule;
+  char *constants;
+  /* Whether a run takes less time than handing it to other threads would. */
+  bool brief;
+  nxs_heap heap;
+} nxs_executable;
+
+typedef struct {
+  const char *bytes;
+  size_t length;
+} nxs_bytes;
+
+/* Borrows `text` and `constants`, which may hold anything, for this call only.
+ * On NXS_OK the caller owns `*out`. On failure `*out` is NULL and nothing stays allocated. */
+nxs_status nxs_compile(nxs_bytes text, nxs_bytes constants, const nxs_isa *isa,
+                       nxs_executable **out, nxs_error *error);
+
+/* Consumes `executable`, which no run may still use. Accepts NULL. Never waits. */
+void nxs_executable_free(nxs_executable *executable);
+
+/* The bytes that a run needs for its intermediates, on all devices together. */
+int64_t nxs_arena_bytes(const nxs_executable *executable);
+
+/* Prints a line for each step. */
+void nxs_describe(const nxs_executable *executable, FILE *to);
+
+#endif

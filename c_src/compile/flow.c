@@ -1,0 +1,34 @@
+/* Facts about the order of steps. */
+#include "compile/passes.h"
+
+void nxs_find_uses(nxs_schedule *schedule) {
+  for (int s = 0; s < schedule->storages.count; s++)
+    schedule->storages.at[s].first = schedule->storages.at[s].last = -1;
+  for (int i = 0; i < schedule->steps.count; i++) {
+    const nxs_step *step = schedule->steps.at[i];
+    for (int a = 0; a < step->access_count; a++) {
+      nxs_storage *storage = nxs_accessed(schedule, &step->access[a]);
+      if (storage->first < 0) storage->first = i;
+      storage->last = i;
+    }
+  }
+}
+
+/* A loop step never jumps. Its target is the step after its end, which is where its breaks go. */
+void nxs_link(nxs_schedule *schedule) {
+  nxs_step **steps = schedule->steps.at;
+  int open[NXS_MAX_NESTING] = {0}, depth = 0;
+  for (int i = 0; i < schedule->steps.count; i++) {
+    nxs_step *step = steps[i];
+    if (step->kind == NXS_STEP_BREAK) step->target = open[depth - 1];
+    if (step->kind == NXS_STEP_ELSE || step->kind == NXS_STEP_END) {
+      int opener = open[--depth];
+      steps[opener]->target = i + 1;
+      step->target = steps[opener]->kind == NXS_STEP_LOOP ? opener + 1 : i + 1;
+    }
+    if (step->kind == NXS_STEP_LOOP || step->kind == NXS_STEP_IF || step->kind == NXS_STEP_ELSE)
+      open[depth++] = i;
+  }
+  for (int i = 0; i < schedule->steps.count; i++)
+    if (steps[i]->kind == NXS_STEP_BREAK) steps[i]->target = steps[steps[i]->target]->target;
+}

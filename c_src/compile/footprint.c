@@ -1,0 +1,62 @@
+#include "compile/passes.h"
+
+/* Adds `times` the storage coordinates of the element at `offset` to the ends of `box`. */
+static void extend(const nxs_storage *storage, int64_t offset, int64_t times, nxs_range *box) {
+  for (int d = storage->rank - 1; d > 0 && offset; d--) {
+    box[d].end += offset % storage->shape[d] * times;
+    offset /= storage->shape[d];
+  }
+  box[0].end += offset * times;
+}
+
+bool nxs_footprint(const nxs_schedule *schedule, const nxs_step *step, const nxs_access *access,
+                   int position, nxs_range *footprint) {
+  const nxs_storage *storage = nxs_accessed(schedule, access);
+  for (int d = 0; d < storage->rank; d++)
+    footprint[d] = (nxs_range){0, 0};
+  nxs_range box[NXS_MAX_LOOPS];
+  if (!nxs_step_box(&schedule->mesh, step, position, box)) return true;
+
+  /* When a reduction is empty, its result is still written. */
+  bool is_total = access == step->access;
+  int64_t lowest = access->offset;
+  double touched = 1;
+  for (int i = 0; i < step->rank; i++) {
+    int64_t stride = access->stride[i], length = box[i].end - box[i].start;
+    if (length == 0 && !is_total) return true;
+    lowest += stride * (stride < 0 ? box[i].end - 1 : box[i].start);
+    if (stride) touched *= (double)length;
+  }
+
+  extend(storage, lowest, 1, footprint);
+  for (int d = 0; d < storage->rank; d++)
+    footprint[d].start = footprint[d].end;
+  for (int i = 0; i < step->rank; i++)
+    extend(storage, nxs_abs(access->stride[i]), box[i].end - box[i].start - 1, footprint);
+
+  /* A dimension that overflows wraps round, so all of it counts, and it carries into the next. */
+  double volume = 1;
+  for (int d = storage->rank - 1; d >= 0; d--) {
+    int64_t size = storage->shape[d], carry = footprint[d].end / size;
+    if (carry && d > 0) {
+      footprint[d - 1].end += carry;
+      footprint[d].start = 0;
+    }
+    footprint[d].end = carry ? size : footprint[d].end + 1;
+    volume *= (double)(footprint[d].end - footprint[d].start);
+  }
+  return step->kind != NXS_STEP_SCATTER && touched == volume;
+}
+
+static bool boxes_meet(const nxs_range *a, const nxs_range *b, int rank) {
+  for (int d = 0; d < rank; d++)
+    if (nxs_max(a[d].start, b[d].start) >= nxs_min(a[d].end, b[d].end)) return false;
+  return true;
+}
+
+bool nxs_devices_meet(const nxs_range *a, const nxs_range *b, int devices, int rank) {
+  for (int64_t i = 0; i < devices; i++)
+    for (int64_t j = 0; j < devices; j++)
+      if (i != j && boxes_meet(a + i * rank, b + j * rank, rank)) return true;
+  return false;
+}

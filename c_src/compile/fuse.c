@@ -1,0 +1,175 @@
+/* Goes from the last step to the first, and sinks each map into the earliest loop that uses it, if
+ * that loop reads it element for element. The map is also stored if anything later needs it, so
+ * nothing is computed twice and a loop may have several results. */
+#include "compile/passes.h"
+
+typedef struct {
+  int writers;
+  /* The step that last wrote it. */
+  int producer;
+  /* The earliest loop that reads it, or -1, and whether that one reads it only element for element.
+   */
+  int first_reader;
+  bool aligned;
+  bool read_later;
+  /* The term that holds it in the loop being built. */
+  int term;
+} usage;
+
+typedef struct {
+  /* The step whose loop this one is in, or -1 if nothing uses it. */
+  int root;
+  /* The members of a loop form a list, in program order, that ends in its root. */
+  int head, next, size;
+  /* Nothing sinks past an assignment or a control step, so each of those starts an epoch. */
+  int epoch;
+} node;
+
+typedef struct {
+  nxs_schedule *schedule;
+  nxs_step **steps;
+  usage *usage;
+  node *node;
+} fuser;
+
+static bool same_loops(const nxs_step *producer, const nxs_step *consumer) {
+  if (producer->rank != consumer->rank - consumer->partial) return false;
+  for (int i = 0; i < producer->rank; i++)
+    if (producer->loop[i].extent != consumer->loop[i].extent ||
+        producer->loop[i].split != consumer->loop[i].split)
+      return false;
+  return true;
+}
+
+static void note_reads(fuser *f, int index) {
+  const nxs_step *step = f->steps[index];
+  int root = f->node[index].root;
+  for (int i = 0; i < step->access_count; i++) {
+    const nxs_access *access = &step->access[i];
+    usage *u = &f->usage[access->storage];
+    if (access->writes || u->writers == 0) continue;
+
+    const nxs_step *producer = f->steps[u->producer];
+    bool aligned = nxs_is_fused(step) && same_loops(producer, step) &&
+                   nxs_same_walk(producer->access, access, producer->rank);
+    u->read_later |= u->first_reader >= 0 && u->first_reader != root;
+    if (u->first_reader == root) {
+      u->aligned &= aligned;
+    } else if (u->first_reader < 0 || root < u->first_reader) {
+      u->first_reader = root;
+      u->aligned = aligned;
+    }
+  }
+}
+
+static int choose_root(const fuser *f, int index) {
+  const nxs_step *step = f->steps[index];
+  if (step->kind != NXS_STEP_MAP) return index;
+  const usage *u = &f->usage[step->access->storage];
+  if (u->first_reader < 0)
+    return u->writers > 1 || nxs_accessed(f->schedule, step->access)->home == NXS_OUTPUT ? index
+                                                                                         : -1;
+
+  const node *reader = &f->node[u->first_reader];
+  bool sinks = u->writers == 1 && u->aligned && reader->epoch == f->node[index].epoch &&
+               reader->size < NXS_MAX_FUSED_OPS;
+  return sinks ? u->first_reader : index;
+}
+
+static void group_steps(fuser *f) {
+  int count = f->schedule->steps.count;
+  for (int s = 0; s < f->schedule->storages.count; s++)
+    f->usage[s].first_reader = -1;
+  for (int i = 0, epoch = 0; i < count; i++) {
+    const nxs_step *step = f->steps[i];
+    epoch += step->kind == NXS_STEP_COPY || nxs_is_control(step);
+    f->node[i] = (node){.head = -1, .epoch = epoch};
+    for (int a = 0; a < step->access_count; a++)
+      if (step->access[a].writes) {
+        f->usage[step->access[a].storage].writers++;
+        f->usage[step->access[a].storage].producer = i;
+      }
+  }
+
+  for (int i = count - 1; i >= 0; i--) {
+    int root = f->node[i].root = choose_root(f, i);
+    if (root < 0) continue;
+    f->node[i].next = f->node[root].head;
+    f->node[root].head = i;
+    f->node[root].size++;
+    note_reads(f, i);
+  }
+}
+
+static int add_term(nxs_step *loop, nxs_term term) {
+  loop->term[loop->term_count] = term;
+  return loop->term_count++;
+}
+
+static int read_term(const fuser *f, nxs_step *loop, int root, const nxs_access *access) {
+  const usage *u = &f->usage[access->storage];
+  if (u->writers == 1 && u->producer != root && f->node[u->producer].root == root) return u->term;
+
+  for (int t = 0; t < loop->term_count; t++) {
+    const nxs_access *known = &loop->access[loop->term[t].access];
+    if (loop->term[t].kind == NXS_READ && known->storage == access->storage &&
+        nxs_same_walk(known, access, loop->rank))
+      return t;
+  }
+  loop->access[loop->access_count] = *access;
+  return add_term(loop, (nxs_term){.kind = NXS_READ,
+                                   .type = nxs_accessed(f->schedule, access)->type,
+                                   .access = loop->access_count++});
+}
+
+static void add_member(const fuser *f, nxs_step *loop, int root, const nxs_step *member,
+                       bool is_root) {
+  const nxs_storage *result = nxs_accessed(f->schedule, member->access);
+  nxs_term term = {NXS_APPLY, result->type, member->function, 0, member->access_count - 1, {0}};
+  for (int i = 0; i < term.argument_count; i++)
+    term.argument[i] = read_term(f, loop, root, &member->access[1 + i]);
+
+  usage *u = &f->usage[member->access->storage];
+  bool computes = member->kind == NXS_STEP_MAP && member->function != NXS_COPY;
+  u->term = computes ? add_term(loop, term) : term.argument[0];
+  if (!is_root && !u->read_later && result->home != NXS_OUTPUT) return;
+
+  int access = is_root ? 0 : loop->access_count++;
+  loop->access[access] = *member->access;
+  add_term(loop, (nxs_term){NXS_WRITE, result->type, NXS_COPY, access, 1, {u->term}});
+}
+
+static nxs_status build_loop(const fuser *f, int root, nxs_heap *heap) {
+  nxs_step loop = *f->steps[root];
+  int most_accesses = 0;
+  for (int i = f->node[root].head; i >= 0; i = f->node[i].next)
+    most_accesses += f->steps[i]->access_count;
+  loop.access = NXS_NEW(heap, nxs_access, most_accesses);
+  loop.term = NXS_NEW(heap, nxs_term, most_accesses + f->node[root].size);
+  if (!loop.access || !loop.term) return NXS_NO_MEMORY;
+
+  loop.access_count = 1;
+  for (int i = f->node[root].head; i >= 0; i = f->node[i].next)
+    add_member(f, &loop, root, f->steps[i], i == root);
+  if (loop.kind == NXS_STEP_MAP && loop.term_count == 2 &&
+      nxs_accessed(f->schedule, &loop.access[1])->home != NXS_COUNTER)
+    loop.kind = NXS_STEP_COPY;
+  *f->steps[root] = loop;
+  return NXS_OK;
+}
+
+nxs_status nxs_fuse(nxs_schedule *schedule, nxs_heap *heap) {
+  fuser f = {schedule, schedule->steps.at, NXS_NEW(heap, usage, schedule->storages.count),
+             NXS_NEW(heap, node, schedule->steps.count)};
+  if (!f.usage || !f.node) return NXS_NO_MEMORY;
+  group_steps(&f);
+
+  for (int i = 0; i < schedule->steps.count; i++)
+    if (f.node[i].root == i && nxs_is_fused(f.steps[i])) NXS_TRY(build_loop(&f, i, heap));
+
+  int kept = 0;
+  for (int i = 0; i < schedule->steps.count; i++)
+    if (f.node[i].root == i) f.steps[kept++] = f.steps[i];
+  schedule->steps.count = kept;
+  return NXS_OK;
+}

@@ -1,0 +1,121 @@
+/* Replays the steps against a best-fit allocator, once for each arena. */
+#include <string.h>
+
+#include "compile/passes.h"
+
+#define MAX_ARENA_BYTES (INT64_C(1) << 52)
+
+typedef struct {
+  /* In order of address, and never adjacent. */
+  nxs_range *holes;
+  int hole_count;
+  int64_t bytes;
+} arena;
+
+static int64_t footprint_of(const nxs_storage *storage) {
+  return nxs_round_up(nxs_max(1, nxs_storage_bytes(storage)), NXS_ALIGNMENT);
+}
+
+static void remove_hole(arena *a, int i) {
+  memmove(&a->holes[i], &a->holes[i + 1], (size_t)(--a->hole_count - i) * sizeof *a->holes);
+}
+
+static int64_t take(arena *a, int64_t bytes) {
+  int best = -1;
+  int64_t best_room = INT64_MAX;
+  for (int i = 0; i < a->hole_count; i++) {
+    int64_t room = a->holes[i].end - a->holes[i].start;
+    if (room >= bytes && room < best_room) {
+      best = i;
+      best_room = room;
+    }
+  }
+
+  if (best >= 0) {
+    int64_t start = a->holes[best].start;
+    a->holes[best].start += bytes;
+    if (best_room == bytes) remove_hole(a, best);
+    return start;
+  }
+  /* The arena grows, from the hole at its end if it has one. */
+  if (a->hole_count && a->holes[a->hole_count - 1].end == a->bytes)
+    a->bytes = a->holes[--a->hole_count].start;
+  a->bytes += bytes;
+  return a->bytes - bytes;
+}
+
+static void give_back(arena *a, nxs_range freed) {
+  int i = 0;
+  while (i < a->hole_count && a->holes[i].end < freed.start)
+    i++;
+  while (i < a->hole_count && a->holes[i].start <= freed.end) {
+    freed =
+        (nxs_range){nxs_min(freed.start, a->holes[i].start), nxs_max(freed.end, a->holes[i].end)};
+    remove_hole(a, i);
+  }
+  memmove(&a->holes[i + 1], &a->holes[i], (size_t)(a->hole_count++ - i) * sizeof *a->holes);
+  a->holes[i] = freed;
+}
+
+/* Lists of storages, linked through `next`. Entries count from 1, and 0 ends a list. */
+typedef struct {
+  int *head, *next;
+} calendar;
+
+static bool make_calendar(calendar *c, const nxs_schedule *schedule, nxs_heap *heap) {
+  c->head = NXS_NEW(heap, int, schedule->steps.count + 1);
+  c->next = NXS_NEW(heap, int, schedule->storages.count + 1);
+  return c->head && c->next;
+}
+
+static void enter(const calendar *c, int step, int storage) {
+  c->next[storage + 1] = c->head[step];
+  c->head[step] = storage + 1;
+}
+
+/* `free_at[i]` is the first step that may reuse what step `i` used last. */
+static nxs_status plan_arena(nxs_schedule *schedule, bool shared, const int *free_at,
+                             nxs_heap *heap, int64_t *bytes) {
+  nxs_storage *storages = schedule->storages.at;
+  arena a = {NXS_NEW(heap, nxs_range, schedule->storages.count + 1), 0, 0};
+  calendar births, deaths;
+  if (!a.holes || !make_calendar(&births, schedule, heap) ||
+      !make_calendar(&deaths, schedule, heap))
+    return NXS_NO_MEMORY;
+
+  for (int s = 0; s < schedule->storages.count; s++) {
+    nxs_home home = storages[s].home;
+    bool belongs = shared ? home == NXS_SHARED : home == NXS_PRIVATE || home == NXS_TILE;
+    if (!belongs || storages[s].first < 0) continue;
+    enter(&births, storages[s].first, s);
+    enter(&deaths, shared ? free_at[storages[s].last] : storages[s].last + 1, s);
+  }
+
+  for (int i = 0; i < schedule->steps.count && a.bytes <= MAX_ARENA_BYTES; i++) {
+    for (int entry = deaths.head[i]; entry; entry = deaths.next[entry]) {
+      const nxs_storage *dead = &storages[entry - 1];
+      give_back(&a, (nxs_range){dead->place, dead->place + footprint_of(dead)});
+    }
+    for (int entry = births.head[i]; entry && a.bytes <= MAX_ARENA_BYTES;
+         entry = births.next[entry])
+      storages[entry - 1].place = take(&a, footprint_of(&storages[entry - 1]));
+  }
+  *bytes = a.bytes;
+  return NXS_OK;
+}
+
+nxs_status nxs_plan_memory(nxs_schedule *schedule, nxs_heap *heap, nxs_error *error) {
+  int count = schedule->steps.count;
+  int *next_barrier = NXS_NEW(heap, int, count);
+  if (!next_barrier) return NXS_NO_MEMORY;
+  for (int i = count - 1, next = count; i >= 0; i--) {
+    next_barrier[i] = next;
+    if (schedule->steps.at[i]->barrier) next = i;
+  }
+
+  NXS_TRY(plan_arena(schedule, true, next_barrier, heap, &schedule->shared_bytes));
+  NXS_TRY(plan_arena(schedule, false, next_barrier, heap, &schedule->private_bytes));
+  if (nxs_max(schedule->shared_bytes, schedule->private_bytes) > MAX_ARENA_BYTES)
+    return NXS_FAIL(error, "the program needs more than 2^52 bytes of memory");
+  return NXS_OK;
+}

@@ -1,0 +1,52 @@
+/* The passes from a verified program to a schedule, in the order that they run. Each allocates only
+ * in `heap`, and fails only for lack of memory unless it takes an `error`. */
+#ifndef NXS_PASSES_H
+#define NXS_PASSES_H
+
+#include "compile/program.h"
+#include "compile/schedule.h"
+
+/* Turns views and collectives that move no data into strides, and every other op into steps. */
+nxs_status nxs_lower(const nxs_program *program, nxs_schedule *schedule, nxs_heap *heap,
+                     nxs_error *error);
+
+/* Merges maps into the loops that use them, and drops those that nothing uses. */
+nxs_status nxs_fuse(nxs_schedule *schedule, nxs_heap *heap);
+
+/* Removes copies whose two sides can be one storage, which makes updates in place. */
+nxs_status nxs_elide_copies(nxs_schedule *schedule, nxs_heap *heap);
+
+/* Sets the target of each control step. */
+void nxs_link(nxs_schedule *schedule);
+
+/* Decides how replicas share each step, and groups steps into bands. */
+void nxs_arrange(nxs_schedule *schedule);
+
+/* Finds each storage's lifetime, and moves those that no other device needs out of shared memory.
+ */
+nxs_status nxs_choose_homes(nxs_schedule *schedule, nxs_heap *heap);
+
+/* Puts a barrier wherever a device would touch what another has just written, or the reverse. */
+nxs_status nxs_place_barriers(nxs_schedule *schedule, nxs_heap *heap);
+
+/* Gives every intermediate an offset in an arena. */
+nxs_status nxs_plan_memory(nxs_schedule *schedule, nxs_heap *heap, nxs_error *error);
+
+/* Turns the terms of a map or reduce into stages, which live in `heap`. */
+nxs_status nxs_select_stages(const nxs_schedule *schedule, nxs_step *step, nxs_heap *heap,
+                             nxs_error *error);
+
+/* Sets each storage's `first` and `last` to the first and last step that touches it. */
+void nxs_find_uses(nxs_schedule *schedule);
+
+/* Writes a range for each dimension of the accessed storage, which together hold all that the
+ * device touches. The first is empty if it touches nothing. Returns whether it touches all of them.
+ */
+bool nxs_footprint(const nxs_schedule *schedule, const nxs_step *step, const nxs_access *access,
+                   int position, nxs_range *footprint);
+
+/* Whether the box of one device in `a` meets that of another in `b`. Each holds a box per device.
+ */
+bool nxs_devices_meet(const nxs_range *a, const nxs_range *b, int devices, int rank);
+
+#endif

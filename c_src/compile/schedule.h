@@ -1,0 +1,167 @@
+/* What a program becomes: steps that every device goes through in order. A step is a nest of loops
+ * with strided accesses to storages, and a device runs one box of the nest. */
+#ifndef NXS_SCHEDULE_H
+#define NXS_SCHEDULE_H
+
+#include "base/heap.h"
+#include "base/mesh.h"
+#include "kernels/loop.h"
+
+typedef enum {
+  /* In the part of the arena that all devices see. Intermediates start here. */
+  NXS_SHARED,
+  /* Each device has its own box of it, which starts at that device's origin. */
+  NXS_PRIVATE,
+  /* Private, and only the rows that a band is working on exist. */
+  NXS_TILE,
+  NXS_INPUT,
+  NXS_OUTPUT,
+  NXS_CONSTANT,
+  /* Takes no memory: each element is its own offset. */
+  NXS_COUNTER,
+} nxs_home;
+
+/* A dense, row-major array. A partial value has a leading dimension with an entry for each part. */
+typedef struct {
+  nxs_home home;
+  nxs_type type;
+  /* At least 1, and without dimensions of size 1 otherwise. */
+  int rank;
+  int64_t *shape;
+  int64_t elements;
+  /* The elements that exist at a time, which is fewer for NXS_PRIVATE and NXS_TILE. */
+  int64_t held;
+  /* For NXS_PRIVATE, the offset of the first element that each device holds. */
+  int64_t *origin;
+  /* An index into the run's buffers, or a byte offset into an arena or the constants. */
+  int64_t place;
+  /* The steps between which it is needed. `first` is -1 if no step uses it. */
+  int first, last;
+} nxs_storage;
+
+typedef struct {
+  int storage;
+  bool writes;
+  int64_t offset;
+  int64_t stride[NXS_MAX_LOOPS];
+} nxs_access;
+
+typedef struct {
+  int64_t extent;
+  nxs_split split;
+  nxs_role role;
+} nxs_loop;
+
+typedef enum { NXS_READ, NXS_WRITE, NXS_APPLY } nxs_term_kind;
+
+/* One line of a fused loop's body. Arguments are earlier terms. */
+typedef struct {
+  nxs_term_kind kind;
+  nxs_type type;
+  nxs_function function;
+  int access;
+  int argument_count, argument[3];
+} nxs_term;
+
+#define NXS_STEP_KINDS(X)                                                                          \
+  X(MAP, "map")                                                                                    \
+  X(REDUCE, "reduce")                                                                              \
+  X(COPY, "copy")                                                                                  \
+  X(DOT, "dot")                                                                                    \
+  X(GATHER, "gather")                                                                              \
+  X(SCATTER, "scatter")                                                                            \
+  X(TEST, "test")                                                                                  \
+  X(LOOP, "loop")                                                                                  \
+  X(BREAK, "break")                                                                                \
+  X(IF, "if")                                                                                      \
+  X(ELSE, "else")                                                                                  \
+  X(END, "end")
+
+#define NXS_STEP_CONSTANT(constant, name) NXS_STEP_##constant,
+/* A test reads a predicate, and the break or if after it acts on that. */
+typedef enum { NXS_STEP_KINDS(NXS_STEP_CONSTANT) } nxs_step_kind;
+
+/* Consecutive steps that run together a few rows at a time, while the rows are in cache. */
+typedef struct {
+  /* In steps, counting the one that holds this. 0 if it starts no band. */
+  int length;
+  /* The outer loops that the steps have in common. */
+  int rank;
+  /* A tile is one iteration of the loops before `loop`, and `rows` of that one. */
+  int loop;
+  int64_t rows;
+} nxs_band;
+
+typedef struct {
+  nxs_step_kind kind;
+  /* The line of the program that it came from. */
+  int line;
+  /* What a reduce or scatter combines with, and what a map applies until it is fused. */
+  nxs_function function;
+  int rank;
+  nxs_loop loop[NXS_MAX_LOOPS];
+  /* Whether the last loop only picks the device's part of a partial result. */
+  bool partial;
+  /* The main result comes first. */
+  int access_count;
+  nxs_access *access;
+  /* Over all devices, where adding two f32s counts 1. */
+  double work;
+
+  int term_count;
+  nxs_term *term;
+  nxs_loop_kernel kernel;
+
+  /* Devices that differ only in these axes have the same box. They divide the loop `divided`. If
+   * that is -1, they all run the box when `repeated`, and otherwise only the first does. */
+  nxs_split replicas;
+  int divided;
+  bool repeated;
+
+  nxs_band band;
+  /* Whether the devices wait for each other before it. */
+  bool barrier;
+  /* The step that comes next when a control step jumps. */
+  int target;
+} nxs_step;
+
+typedef struct {
+  nxs_mesh mesh;
+  const nxs_isa *isa;
+  NXS_LIST(nxs_storage) storages;
+  NXS_LIST(nxs_step *) steps;
+  /* The storage behind each of a run's buffers: the inputs, then the outputs that it allocates. */
+  NXS_LIST(int) buffers;
+  int input_count;
+  /* The buffer that each result is. */
+  NXS_LIST(int) results;
+  /* The arena is the shared part, then a private part and kernel scratch for each device. */
+  int64_t shared_bytes, private_bytes, scratch_bytes;
+} nxs_schedule;
+
+static inline bool nxs_is_control(const nxs_step *step) {
+  return step->kind >= NXS_STEP_LOOP;
+}
+
+static inline bool nxs_is_fused(const nxs_step *step) {
+  return step->kind == NXS_STEP_MAP || step->kind == NXS_STEP_REDUCE;
+}
+
+static inline int64_t nxs_storage_bytes(const nxs_storage *storage) {
+  return storage->held * nxs_width(storage->type);
+}
+
+static inline nxs_storage *nxs_accessed(const nxs_schedule *schedule, const nxs_access *access) {
+  return &schedule->storages.at[access->storage];
+}
+
+/* The iterations of the loops from `first` on, without the fixed ones. */
+double nxs_step_volume(const nxs_step *step, int first);
+
+/* Whether two accesses reach the same elements on every iteration of the first `rank` loops. */
+bool nxs_same_walk(const nxs_access *a, const nxs_access *b, int rank);
+
+/* Fills in a range for each loop. Returns false if the device has nothing to do. */
+bool nxs_step_box(const nxs_mesh *mesh, const nxs_step *step, int position, nxs_range *box);
+
+#endif

@@ -1,0 +1,81 @@
+/* The rules that span ops: nesting, scopes, and where partial values may go. */
+#include "compile/program.h"
+
+typedef struct {
+  nxs_opcode opener;
+  /* The values from here on were defined inside. */
+  int first_value;
+} region;
+
+typedef struct {
+  region open[NXS_MAX_NESTING];
+  int depth;
+  /* A stack of the values in scope, and a flag for each value. */
+  int *scope;
+  int scope_count;
+  bool *visible;
+} verifier;
+
+static void close_scope(verifier *v) {
+  while (v->scope_count > v->open[v->depth - 1].first_value)
+    v->visible[v->scope[--v->scope_count]] = false;
+}
+
+static const char *check_nesting(verifier *v, const nxs_instruction *op, bool last) {
+  nxs_opcode inside = v->depth ? v->open[v->depth - 1].opener : NXS_OP_RETURN;
+  if (last != (op->opcode == NXS_OP_RETURN)) return "a program ends in its only return";
+
+  switch (op->opcode) {
+  case NXS_OP_LOOP:
+  case NXS_OP_IF:
+    if (v->depth == NXS_MAX_NESTING) return "regions nest at most 64 deep";
+    v->open[v->depth++] = (region){op->opcode, v->scope_count};
+    return NULL;
+  case NXS_OP_BREAK_UNLESS: return inside == NXS_OP_LOOP ? NULL : "must be directly in a loop";
+  case NXS_OP_ELSE:
+    if (inside != NXS_OP_IF) return "must follow an if";
+    close_scope(v);
+    v->open[v->depth - 1].opener = NXS_OP_ELSE;
+    return NULL;
+  case NXS_OP_END:
+    if (!v->depth) return "has no region to close";
+    close_scope(v);
+    v->depth--;
+    return NULL;
+  case NXS_OP_INPUT:
+  case NXS_OP_RETURN: return v->depth ? "must be outside every region" : NULL;
+  default: return NULL;
+  }
+}
+
+static const char *check_values(verifier *v, const nxs_instruction *op) {
+  bool combines = op->opcode == NXS_OP_ALL_REDUCE || op->opcode == NXS_OP_REDUCE_SCATTER;
+  for (int i = 0; i < op->operands.count; i++) {
+    if (!v->visible[op->operands.at[i]->id]) return "an operand belongs to a closed region";
+    if (op->operands.at[i]->partial && !combines) return "a partial operand must be reduced first";
+  }
+  if (!op->result) return NULL;
+
+  v->scope[v->scope_count++] = op->result->id;
+  v->visible[op->result->id] = true;
+  bool reduces = op->opcode == NXS_OP_REDUCE || op->opcode == NXS_OP_DOT;
+  return op->result->partial && !reduces ? "only a reduction has a partial result" : NULL;
+}
+
+nxs_status nxs_verify(const nxs_program *program, size_t data_bytes, nxs_heap *heap,
+                      nxs_error *error) {
+  verifier v = {.scope = NXS_NEW(heap, int, program->values.count),
+                .visible = NXS_NEW(heap, bool, program->values.count)};
+  if (!v.scope || !v.visible) return NXS_NO_MEMORY;
+  if (program->instructions.count == 0) return NXS_FAIL(error, "the program is empty");
+
+  for (int i = 0; i < program->instructions.count; i++) {
+    const nxs_instruction *op = program->instructions.at[i];
+    const char *fault = check_values(&v, op);
+    if (!fault) fault = check_nesting(&v, op, i == program->instructions.count - 1);
+    if (!fault) fault = nxs_check_op(&program->mesh, op, data_bytes);
+    if (fault)
+      return NXS_FAIL(error, "line %d: %s: %s", op->line, nxs_opcodes[op->opcode].name, fault);
+  }
+  return NXS_OK;
+}

@@ -1,0 +1,117 @@
+#include "kernels/blas.h"
+
+#include <pthread.h>
+#include <stdlib.h>
+#include <string.h>
+
+#include "kernels/elements.h"
+
+/* Declared here because distributions disagree on where cblas.h is, and on whose it is. */
+enum { ROW_MAJOR = 101, AS_IS = 111, TRANSPOSED = 112 };
+#define GEMM(name, Scalar)                                                                         \
+  void name(int order, int a_form, int b_form, int m, int n, int k, Scalar alpha, const void *a,   \
+            int lda, const void *b, int ldb, Scalar beta, void *c, int ldc)
+GEMM(cblas_sgemm, f32);
+GEMM(cblas_dgemm, f64);
+GEMM(cblas_cgemm, const c64 *);
+GEMM(cblas_zgemm, const c128 *);
+void openblas_set_num_threads(int count);
+int openblas_get_parallel(void);
+char *openblas_get_config(void);
+char *openblas_get_corename(void);
+
+enum { SERIAL_BUILD = 0, OPENMP_BUILD = 2 };
+
+static pthread_once_t once = PTHREAD_ONCE_INIT;
+static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
+static pthread_cond_t vacancy = PTHREAD_COND_INITIALIZER;
+static long room;
+static char build[256];
+
+/* OpenBLAS keeps a fixed table of work buffers, and ends the process when that overflows. A serial
+ * build may have no locks at all. */
+static void start(void) {
+  openblas_set_num_threads(1);
+  strncpy(build, openblas_get_config(), sizeof build - 1);
+  const char *setting = strstr(build, "MAX_THREADS=");
+  room = setting ? strtol(strchr(setting, '=') + 1, NULL, 10) : 1;
+  if (room < 1 || openblas_get_parallel() == SERIAL_BUILD) room = 1;
+}
+
+void nxs_blas_prepare_thread(void) {
+  pthread_once(&once, start);
+  /* OpenMP keeps its thread count per thread. */
+  if (openblas_get_parallel() != OPENMP_BUILD) return;
+  pthread_mutex_lock(&lock);
+  openblas_set_num_threads(1);
+  pthread_mutex_unlock(&lock);
+}
+
+const char *nxs_blas_build(void) {
+  pthread_once(&once, start);
+  return build;
+}
+
+const char *nxs_blas_kernel(void) {
+  return openblas_get_corename();
+}
+
+void nxs_blas_enter(void) {
+  pthread_mutex_lock(&lock);
+  while (room == 0)
+    pthread_cond_wait(&vacancy, &lock);
+  room--;
+  pthread_mutex_unlock(&lock);
+}
+
+void nxs_blas_leave(void) {
+  pthread_mutex_lock(&lock);
+  room++;
+  pthread_cond_signal(&vacancy);
+  pthread_mutex_unlock(&lock);
+}
+
+static nxs_plane transposed(nxs_plane plane) {
+  return (nxs_plane){plane.data, plane.column, plane.row};
+}
+
+/* Returns the distance between rows if the matrix is row-major, or else 0. */
+static int leading(nxs_plane plane, int64_t rows, int64_t columns) {
+  int64_t distance = rows == 1 ? columns : plane.row;
+  bool dense_rows = columns == 1 || plane.column == 1;
+  return dense_rows && distance >= columns && distance <= NXS_BLAS_LIMIT ? (int)distance : 0;
+}
+
+bool nxs_blas_accepts(nxs_plane plane, int64_t rows, int64_t columns) {
+  return rows <= NXS_BLAS_LIMIT && columns <= NXS_BLAS_LIMIT &&
+         (leading(plane, rows, columns) || leading(transposed(plane), columns, rows));
+}
+
+static int form_of(nxs_plane plane, int64_t rows, int64_t columns, int *distance) {
+  *distance = leading(plane, rows, columns);
+  if (*distance) return AS_IS;
+  *distance = leading(transposed(plane), columns, rows);
+  return TRANSPOSED;
+}
+
+void nxs_blas_multiply(const nxs_product *product, nxs_type type) {
+  nxs_product p = *product;
+  if (!leading(p.c, p.m, p.n))
+    p = (nxs_product){transposed(p.b), transposed(p.a), transposed(p.c), p.n, p.m, p.k,
+                      p.accumulate};
+
+  int lda, ldb, ldc = leading(p.c, p.m, p.n);
+  int a_form = form_of(p.a, p.m, p.k, &lda), b_form = form_of(p.b, p.k, p.n, &ldb);
+#define CALL(gemm, one, beta)                                                                      \
+  gemm(ROW_MAJOR, a_form, b_form, (int)p.m, (int)p.n, (int)p.k, one, p.a.data, lda, p.b.data, ldb, \
+       beta, p.c.data, ldc)
+
+  nxs_blas_enter();
+  switch (type) {
+  case NXS_F32: CALL(cblas_sgemm, 1, p.accumulate); break;
+  case NXS_F64: CALL(cblas_dgemm, 1, p.accumulate); break;
+  case NXS_C64: CALL(cblas_cgemm, &(c64){1}, &(c64){p.accumulate}); break;
+  default: CALL(cblas_zgemm, &(c128){1}, &(c128){p.accumulate}); break;
+  }
+  nxs_blas_leave();
+}

@@ -1,0 +1,50 @@
+#include "kernels/call.h"
+
+static void move_loop(nxs_call *call, int to, int from) {
+  call->extent[to] = call->extent[from];
+  call->role[to] = call->role[from];
+  for (int i = 0; i < call->operand_count; i++)
+    call->operand[i].stride[to] = call->operand[i].stride[from];
+}
+
+static bool continues(const nxs_call *call, int outer, int inner) {
+  nxs_role role = call->role[outer];
+  if (role != call->role[inner] || (role != NXS_PARALLEL && role != NXS_REDUCED)) return false;
+  if (call->extent[outer] < 2 || call->extent[inner] < 2) return false;
+  for (int i = 0; i < call->operand_count; i++) {
+    const int64_t *stride = call->operand[i].stride;
+    if (stride[outer] != stride[inner] * call->extent[inner]) return false;
+  }
+  return true;
+}
+
+void nxs_call_simplify(nxs_call *call) {
+  for (int inner = call->rank - 1; inner > 0; inner--)
+    for (int outer = inner - 1; outer >= 0; outer--)
+      if (continues(call, outer, inner)) {
+        call->extent[inner] *= call->extent[outer];
+        call->extent[outer] = 1;
+      }
+
+  int kept = 0;
+  for (int loop = 0; loop < call->rank; loop++) {
+    if (call->extent[loop] == 1 && call->role[loop] != NXS_FIXED) continue;
+    if (kept != loop) move_loop(call, kept, loop);
+    kept++;
+  }
+  call->rank = kept;
+}
+
+void nxs_call_widen(nxs_call *call, int rank) {
+  int missing = rank - call->rank;
+  if (missing <= 0) return;
+  for (int loop = rank - 1; loop >= missing; loop--)
+    move_loop(call, loop, loop - missing);
+  for (int loop = 0; loop < missing; loop++) {
+    call->extent[loop] = 1;
+    call->role[loop] = NXS_PARALLEL;
+    for (int i = 0; i < call->operand_count; i++)
+      call->operand[i].stride[loop] = 0;
+  }
+  call->rank = rank;
+}

@@ -1,0 +1,90 @@
+/* One device's share of a step: a nest of loops, and operands that move with them. Kernels borrow a
+ * call, may rearrange it, allocate nothing and cannot fail. */
+#ifndef NXS_CALL_H
+#define NXS_CALL_H
+
+#include <stdbool.h>
+
+#include "base/limits.h"
+#include "kernels/isa.h"
+
+typedef enum {
+  /* Iterations are independent, so they may be divided and reordered. */
+  NXS_PARALLEL,
+  /* Iterations are combined into one result. A device's share of them may be empty. */
+  NXS_REDUCED,
+  /* Iterations run in order. */
+  NXS_SERIAL,
+  /* The kernel gives the loop a meaning of its own, so it is never dropped, merged or divided. */
+  NXS_FIXED,
+} nxs_role;
+
+typedef struct {
+  /* NULL for a counter, whose elements are their own offsets. */
+  char *base;
+  int64_t offset;
+  nxs_type type;
+  bool writes;
+  int64_t stride[NXS_MAX_LOOPS];
+} nxs_operand;
+
+typedef struct {
+  int rank;
+  int64_t extent[NXS_MAX_LOOPS];
+  nxs_role role[NXS_MAX_LOOPS];
+  /* The main result comes first. */
+  int operand_count;
+  nxs_operand *operand;
+  const nxs_isa *isa;
+  /* As many bytes as the kernel asked for, aligned to NXS_ALIGNMENT. */
+  char *scratch;
+} nxs_call;
+
+/* Drops loops that run once, and merges loops that every operand walks as one. */
+void nxs_call_simplify(nxs_call *call);
+
+/* Puts loops that run once in front, until there are at least `rank`. */
+void nxs_call_widen(nxs_call *call, int rank);
+
+/* Counts through some of a call's loops, the last added fastest. `index` is by loop. */
+typedef struct {
+  int count;
+  int loop[NXS_MAX_LOOPS];
+  int64_t step[NXS_MAX_LOOPS];
+} nxs_odometer;
+
+static inline void nxs_odometer_add(nxs_odometer *odometer, int loop, int64_t step) {
+  odometer->loop[odometer->count] = loop;
+  odometer->step[odometer->count++] = step;
+}
+
+/* Returns false when it has come back round to zero. */
+static inline bool nxs_odometer_next(const nxs_odometer *odometer, const int64_t *extent,
+                                     int64_t *index) {
+  for (int i = odometer->count - 1; i >= 0; i--) {
+    int loop = odometer->loop[i];
+    index[loop] += odometer->step[i];
+    if (index[loop] < extent[loop]) return true;
+    index[loop] = 0;
+  }
+  return false;
+}
+
+static inline int64_t nxs_offset_at(const nxs_call *call, const nxs_operand *operand,
+                                    const int64_t *index) {
+  int64_t offset = operand->offset;
+  for (int loop = 0; loop < call->rank; loop++)
+    offset += index[loop] * operand->stride[loop];
+  return offset;
+}
+
+static inline char *nxs_address(const nxs_operand *operand, int64_t offset) {
+  return operand->base + offset * nxs_width(operand->type);
+}
+
+static inline char *nxs_address_at(const nxs_call *call, const nxs_operand *operand,
+                                   const int64_t *index) {
+  return nxs_address(operand, nxs_offset_at(call, operand, index));
+}
+
+#endif

@@ -1,0 +1,16 @@
+/* The kernel for sums of products, over any loops and strides. */
+#ifndef NXS_DOT_H
+#define NXS_DOT_H
+
+#include "kernels/call.h"
+
+/* Products of up to this many multiplications never reach BLAS. */
+enum { NXS_SMALL_PRODUCT = 1024 };
+
+/* Returns the scratch for a step of `volume` multiplications. It is bounded. */
+int64_t nxs_dot_scratch(double volume, nxs_type type);
+
+/* Sums operand 1 times operand 2 over the reduced loops, into operand 0. */
+void nxs_run_dot(nxs_call *call);
+
+#endif

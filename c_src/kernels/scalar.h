@@ -1,0 +1,13 @@
+/* The elementwise functions that have no vector stage, one lane at a time. */
+#ifndef NXS_SCALAR_H
+#define NXS_SCALAR_H
+
+#include "kernels/isa.h"
+
+/* Returns `function` on operands of the compute type `type`, or NULL. */
+nxs_array_fn *nxs_scalar_function(nxs_function function, nxs_type type);
+
+/* Returns the conversion between a complex type and its parts' type or the other complex type. */
+nxs_array_fn *nxs_complex_conversion(nxs_type from, nxs_type to);
+
+#endif

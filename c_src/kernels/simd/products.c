@@ -1,0 +1,59 @@
+/* Matrix products for what BLAS lacks or does badly: integers, tiny matrices and inner products. */
+#include "kernels/elements.h"
+#include "kernels/isa.h"
+#include "kernels/simd/vector.h"
+
+enum { STRIP = 64 };
+
+#define PRODUCT(T, Total)                                                                          \
+  static Total inner_##T(const T *a, int64_t a_step, const T *b, int64_t b_step, int64_t count) {  \
+    Total total = 0;                                                                               \
+    if (a_step == 1 && b_step == 1) {                                                              \
+      for (int64_t k = 0; k < count; k++)                                                          \
+        total += (Total)a[k] * b[k];                                                               \
+    } else {                                                                                       \
+      for (int64_t k = 0; k < count; k++)                                                          \
+        total += (Total)a[k * a_step] * b[k * b_step];                                             \
+    }                                                                                              \
+    return total;                                                                                  \
+  }                                                                                                \
+  static void strip_##T(const nxs_product *p, const T *a, const T *b, T *c, int64_t count) {       \
+    Total totals[STRIP];                                                                           \
+    for (int64_t j = 0; j < count; j++)                                                            \
+      totals[j] = p->accumulate ? c[j * p->c.column] : 0;                                          \
+    if (p->b.column == 1 && count >= 4) {                                                          \
+      for (int64_t k = 0; k < p->k; k++)                                                           \
+        for (int64_t j = 0; j < count; j++)                                                        \
+          totals[j] += (Total)a[k * p->a.column] * b[k * p->b.row + j];                            \
+    } else {                                                                                       \
+      for (int64_t j = 0; j < count; j++)                                                          \
+        totals[j] += inner_##T(a, p->a.column, b + j * p->b.column, p->b.row, p->k);               \
+    }                                                                                              \
+    for (int64_t j = 0; j < count; j++)                                                            \
+      c[j * p->c.column] = (T)totals[j];                                                           \
+  }                                                                                                \
+  static void multiply_##T(const nxs_product *p) {                                                 \
+    for (int64_t j = 0; j < p->n; j += STRIP)                                                      \
+      for (int64_t i = 0; i < p->m; i++)                                                           \
+        strip_##T(p, (const T *)p->a.data + i * p->a.row, (const T *)p->b.data + j * p->b.column,  \
+                  (T *)p->c.data + i * p->c.row + j * p->c.column,                                 \
+                  p->n - j < STRIP ? p->n - j : STRIP);                                            \
+  }
+
+PRODUCT(f32, f64)
+PRODUCT(f64, f64)
+PRODUCT(u32, u32)
+PRODUCT(u64, u64)
+PRODUCT(c64, c128)
+PRODUCT(c128, c128)
+
+const nxs_product_kernels NXS_FOR_ISA(nxs_products) = {{
+    [NXS_F32] = multiply_f32,
+    [NXS_F64] = multiply_f64,
+    [NXS_S32] = multiply_u32,
+    [NXS_S64] = multiply_u64,
+    [NXS_U32] = multiply_u32,
+    [NXS_U64] = multiply_u64,
+    [NXS_C64] = multiply_c64,
+    [NXS_C128] = multiply_c128,
+}};

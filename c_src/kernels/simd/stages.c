@@ -1,0 +1,233 @@
+/* The stages of fused loops. Each ends in a call to the next that the compiler turns into a jump,
+ * so the block stays in registers. Chains are short, so a build that keeps the calls is only
+ * slower. */
+#include "kernels/isa.h"
+#include "kernels/simd/math_f32.h"
+#include "kernels/simd/math_f64.h"
+#include "kernels/simd/vector.h"
+
+#define PARAMETERS                                                                                 \
+  const nxs_stage *stage NXS_UNUSED, const nxs_port *ports NXS_UNUSED, size_t at NXS_UNUSED,       \
+      size_t lanes NXS_UNUSED, vu32 r0 NXS_UNUSED, vu32 r1 NXS_UNUSED, vu32 r2 NXS_UNUSED,         \
+      vu32 r3 NXS_UNUSED, vu32 r4 NXS_UNUSED, vu32 r5 NXS_UNUSED, vu32 r6 NXS_UNUSED,              \
+      vu32 r7 NXS_UNUSED
+
+typedef void stage_fn(PARAMETERS);
+
+#define NEXT()                                                                                     \
+  ((stage_fn *)stage[1].run)(stage + 1, ports, at, lanes, r0, r1, r2, r3, r4, r5, r6, r7)
+#define PORT(n) (ports[stage->port[n]].data + at * ports[stage->port[n]].step)
+#define VECTOR(address, i) ((address) + (i) * sizeof(vu32))
+#define EACH(X, ...)                                                                               \
+  X(0, __VA_ARGS__)                                                                                \
+  X(1, __VA_ARGS__) X(2, __VA_ARGS__) X(3, __VA_ARGS__) X(4, __VA_ARGS__) X(5, __VA_ARGS__)        \
+      X(6, __VA_ARGS__) X(7, __VA_ARGS__)
+
+#define LOAD(i, from) r##i = load_u32(VECTOR(from, i));
+#define STORE(i, to) store_u32(VECTOR(to, i), r##i);
+
+static void load(PARAMETERS) {
+  const char *from = PORT(0);
+  EACH(LOAD, from)
+  NEXT();
+}
+
+static void store(PARAMETERS) {
+  char *to = PORT(0);
+  EACH(STORE, to)
+  NEXT();
+}
+
+static void array(PARAMETERS) {
+  char *result = PORT(0);
+  stage->array(result, PORT(1), PORT(2), PORT(3), lanes, stage->type);
+  EACH(LOAD, result)
+  NEXT();
+}
+
+static void stop(PARAMETERS) {}
+
+static void run(const nxs_stage *chain, const nxs_port *ports, size_t count, size_t lanes) {
+  const vu32 zero = {0};
+  for (size_t at = 0; at < count; at += lanes)
+    ((stage_fn *)chain->run)(chain, ports, at, count - at < lanes ? count - at : lanes, zero, zero,
+                             zero, zero, zero, zero, zero, zero);
+}
+
+/* In the expressions below, `a` is a vector of the accumulator, and `b` and `c` come from ports. */
+#define APPLY1(i, T, expression)                                                                   \
+  {                                                                                                \
+    v##T a = (v##T)r##i;                                                                           \
+    r##i = (vu32)(expression);                                                                     \
+  }
+#define APPLY2(i, T, expression)                                                                   \
+  {                                                                                                \
+    v##T b = load_##T(VECTOR(second, i));                                                          \
+    APPLY1(i, T, expression)                                                                       \
+  }
+#define APPLY3(i, T, expression)                                                                   \
+  {                                                                                                \
+    v##T c = load_##T(VECTOR(third, i));                                                           \
+    APPLY2(i, T, expression)                                                                       \
+  }
+
+#define UNARY(name, T, expression)                                                                 \
+  static void name##_##T##_stage(PARAMETERS) {                                                     \
+    EACH(APPLY1, T, expression)                                                                    \
+    NEXT();                                                                                        \
+  }
+#define BINARY(name, T, expression)                                                                \
+  static void name##_##T##_stage(PARAMETERS) {                                                     \
+    const char *second = PORT(0);                                                                  \
+    EACH(APPLY2, T, expression)                                                                    \
+    NEXT();                                                                                        \
+  }
+#define TERNARY(name, T, expression)                                                               \
+  static void name##_##T##_stage(PARAMETERS) {                                                     \
+    const char *second = PORT(0), *third = PORT(1);                                                \
+    EACH(APPLY3, T, expression)                                                                    \
+    NEXT();                                                                                        \
+  }
+
+#define ARITHMETIC(T)                                                                              \
+  BINARY(add, T, a + b)                                                                            \
+  BINARY(subtract, T, a - b)                                                                       \
+  BINARY(subtract_from, T, b - a)                                                                  \
+  BINARY(multiply, T, (a) * (b))                                                                   \
+  BINARY(equal, T, -(a == b))                                                                      \
+  BINARY(not_equal, T, -(a != b))                                                                  \
+  UNARY(negate, T, -a)
+
+#define ORDER(T)                                                                                   \
+  BINARY(less, T, -(a < b))                                                                        \
+  BINARY(less_equal, T, -(a <= b))                                                                 \
+  BINARY(greater, T, -(a > b))                                                                     \
+  BINARY(greater_equal, T, -(a >= b))
+
+/* `big` is the power of two from which on every number is whole. Adding and subtracting it rounds.
+ */
+#define FLOAT_STAGES(T, U, sign_bit, big)                                                          \
+  NXS_INLINE v##T magnitude_##T(v##T a) {                                                          \
+    return (v##T)((v##U)a & ~(sign_bit));                                                          \
+  }                                                                                                \
+  NXS_INLINE v##T with_sign_of_##T(v##T sign, v##T value) {                                        \
+    return (v##T)((v##U)value | ((v##U)sign & (sign_bit)));                                        \
+  }                                                                                                \
+  NXS_INLINE v##T floor_##T(v##T a) {                                                              \
+    v##T size = magnitude_##T(a);                                                                  \
+    v##T nearest = with_sign_of_##T(a, select_##T(size < (big), size + (big) - (big), size));      \
+    return select_##T(nearest > a, nearest - 1, nearest);                                          \
+  }                                                                                                \
+  NXS_INLINE v##T round_##T(v##T a) {                                                              \
+    v##T size = magnitude_##T(a), whole = floor_##T(size);                                         \
+    return with_sign_of_##T(a, select_##T(size - whole >= 0.5F, whole + 1, whole));                \
+  }                                                                                                \
+  ARITHMETIC(T)                                                                                    \
+  ORDER(T)                                                                                         \
+  BINARY(divide, T, a / b)                                                                         \
+  BINARY(divide_into, T, b / a)                                                                    \
+  BINARY(max, T, select_##T(a != a, a, larger_##T(a, b)))                                          \
+  BINARY(min, T, select_##T(a != a, a, smaller_##T(a, b)))                                         \
+  UNARY(abs, T, magnitude_##T(a))                                                                  \
+  UNARY(sign, T, select_##T((a < 0) | (a > 0), with_sign_of_##T(a, splat_##T(1)), a))              \
+  UNARY(floor, T, floor_##T(a))                                                                    \
+  UNARY(ceil, T, -floor_##T(-a))                                                                   \
+  UNARY(round, T, round_##T(a))                                                                    \
+  UNARY(sqrt, T, sqrt_##T(a))                                                                      \
+  UNARY(rsqrt, T, 1 / sqrt_##T(a))                                                                 \
+  UNARY(exp, T, exp_##T(a))                                                                        \
+  UNARY(log, T, log_##T(a))                                                                        \
+  UNARY(tanh, T, tanh_##T(a))                                                                      \
+  UNARY(erf, T, erf_##T(a))                                                                        \
+  UNARY(sigmoid, T, sigmoid_##T(a))
+
+/* Signed types borrow the unsigned stages wherever the bits agree, so nothing overflows. A shift by
+ * the width or more, or by a negative amount, shifts every bit out. */
+#define INTEGER_STAGES(S, U, bits)                                                                 \
+  ARITHMETIC(U)                                                                                    \
+  ORDER(S)                                                                                         \
+  ORDER(U)                                                                                         \
+  BINARY(max, S, select_##S(a > b, a, b))                                                          \
+  BINARY(max, U, select_##U(a > b, a, b))                                                          \
+  BINARY(min, S, select_##S(a < b, a, b))                                                          \
+  BINARY(min, U, select_##U(a < b, a, b))                                                          \
+  BINARY(left_shift, U, (a << (b & ((bits)-1))) & (v##U)(b < (bits)))                              \
+  BINARY(right_shift, U, (a >> (b & ((bits)-1))) & (v##U)(b < (bits)))                             \
+  BINARY(right_shift, S, a >> select_##S((v##U)b < (bits), b, splat_##S((bits)-1)))                \
+  UNARY(abs, S, select_##U(a < 0, -(v##U)a, (v##U)a))                                              \
+  UNARY(sign, S, (a < 0) - (a > 0))                                                                \
+  UNARY(sign, U, -(a != 0))                                                                        \
+  TERNARY(select, U, select_##U(a == 0, c, b))
+
+FLOAT_STAGES(f32, u32, UINT32_C(1) << 31, 0x1p23F)
+FLOAT_STAGES(f64, u64, UINT64_C(1) << 63, 0x1p52)
+INTEGER_STAGES(s32, u32, 32)
+INTEGER_STAGES(s64, u64, 64)
+BINARY(and, u32, (a) & (b))
+BINARY(or, u32, a | b)
+BINARY(xor, u32, a ^ b)
+
+#define STAGE(name, T) (nxs_stage_fn *)name##_##T##_stage
+#define FLOATS(name) [NXS_F32] = STAGE(name, f32), [NXS_F64] = STAGE(name, f64)
+#define SIGNED(name) [NXS_S32] = STAGE(name, s32), [NXS_S64] = STAGE(name, s64)
+#define UNSIGNED(name) [NXS_U32] = STAGE(name, u32), [NXS_U64] = STAGE(name, u64)
+#define SIGNLESS(name) [NXS_S32] = STAGE(name, u32), [NXS_S64] = STAGE(name, u64), UNSIGNED(name)
+#define BITS(name)                                                                                 \
+  [NXS_S32] = STAGE(name, u32), [NXS_S64] = STAGE(name, u32), [NXS_U32] = STAGE(name, u32),        \
+  [NXS_U64] = STAGE(name, u32)
+#define RING(name) FLOATS(name), SIGNLESS(name)
+#define ORDERED(name) FLOATS(name), SIGNED(name), UNSIGNED(name)
+#define PAIRWISE(name) [NXS_C64] = STAGE(name, f32), [NXS_C128] = STAGE(name, f64)
+
+#define COMMUTATIVE                                                                                \
+  [NXS_ADD] = {RING(add), PAIRWISE(add)}, [NXS_MULTIPLY] = {RING(multiply)},                       \
+  [NXS_EQUAL] = {RING(equal)}, [NXS_NOT_EQUAL] = {RING(not_equal)},                                \
+  [NXS_BITWISE_AND] = {BITS(and)}, [NXS_BITWISE_OR] = {BITS(or)}, [NXS_BITWISE_XOR] = {BITS(xor)}
+
+const nxs_stage_kernels NXS_FOR_ISA(nxs_stages) = {
+    .block_bytes = 8 * NXS_VECTOR_BYTES,
+    .run = run,
+    .load = (nxs_stage_fn *)load,
+    .store = (nxs_stage_fn *)store,
+    .stop = (nxs_stage_fn *)stop,
+    .array = (nxs_stage_fn *)array,
+    .apply =
+        {
+            COMMUTATIVE,
+            /* Not flipped: which zero wins a tie must not depend on what was fused. */
+            [NXS_MAX] = {ORDERED(max)},
+            [NXS_MIN] = {ORDERED(min)},
+            [NXS_SUBTRACT] = {RING(subtract), PAIRWISE(subtract)},
+            [NXS_DIVIDE] = {FLOATS(divide)},
+            [NXS_LESS] = {ORDERED(less)},
+            [NXS_LESS_EQUAL] = {ORDERED(less_equal)},
+            [NXS_GREATER] = {ORDERED(greater)},
+            [NXS_GREATER_EQUAL] = {ORDERED(greater_equal)},
+            [NXS_LEFT_SHIFT] = {SIGNLESS(left_shift)},
+            [NXS_RIGHT_SHIFT] = {SIGNED(right_shift), UNSIGNED(right_shift)},
+            [NXS_SELECT] = {UNSIGNED(select)},
+            [NXS_NEGATE] = {RING(negate), PAIRWISE(negate)},
+            [NXS_ABS] = {FLOATS(abs), SIGNED(abs)},
+            [NXS_SIGN] = {ORDERED(sign)},
+            [NXS_FLOOR] = {FLOATS(floor)},
+            [NXS_CEIL] = {FLOATS(ceil)},
+            [NXS_ROUND] = {FLOATS(round)},
+            [NXS_SQRT] = {FLOATS(sqrt)},
+            [NXS_RSQRT] = {FLOATS(rsqrt)},
+            [NXS_EXP] = {FLOATS(exp)},
+            [NXS_LOG] = {FLOATS(log)},
+            [NXS_TANH] = {FLOATS(tanh)},
+            [NXS_ERF] = {FLOATS(erf)},
+            [NXS_SIGMOID] = {FLOATS(sigmoid)},
+        },
+    .flipped =
+        {
+            COMMUTATIVE,
+            [NXS_SUBTRACT] = {RING(subtract_from), PAIRWISE(subtract_from)},
+            [NXS_DIVIDE] = {FLOATS(divide_into)},
+            [NXS_LESS] = {ORDERED(greater)},
+            [NXS_LESS_EQUAL] = {ORDERED(greater_equal)},
+            [NXS_GREATER] = {ORDERED(less)},
+            [NXS_GREATER_EQUAL] = {ORDERED(less_equal)},
+        },
+};

@@ -1,0 +1,48 @@
+/* What the NIF files share. NxShard.Runtime.NIF documents the functions from the Elixir side. */
+#ifndef NXS_NIF_H
+#define NXS_NIF_H
+
+#include <erl_nif.h>
+
+#include "runtime/run.h"
+
+#define NXS_NIF(name)                                                                              \
+  ERL_NIF_TERM name(ErlNifEnv *env, int argc NXS_UNUSED, const ERL_NIF_TERM argv[] NXS_UNUSED)
+
+typedef struct {
+  ERL_NIF_TERM ok, error, started;
+} nxs_atom_table;
+
+extern nxs_atom_table nxs_atoms;
+
+/* Returns `{:error, reason}`, with a message for NXS_INVALID and an atom otherwise. */
+ERL_NIF_TERM nxs_error_term(ErlNifEnv *env, nxs_status status, const nxs_error *error);
+
+ERL_NIF_TERM nxs_string_term(ErlNifEnv *env, const char *text, size_t length);
+
+static inline ERL_NIF_TERM nxs_ok_term(ErlNifEnv *env, ERL_NIF_TERM value) {
+  return enif_make_tuple2(env, nxs_atoms.ok, value);
+}
+
+/* Opens a resource type, or takes it over from the module's previous version. */
+ErlNifResourceType *nxs_open_resource(ErlNifEnv *env, const char *name,
+                                      ErlNifResourceTypeInit callbacks);
+
+bool nxs_load_buffers(ErlNifEnv *env);
+bool nxs_load_runs(ErlNifEnv *env);
+
+/* Makes a handle that has a reference of its own. */
+ERL_NIF_TERM nxs_buffer_term(ErlNifEnv *env, nxs_buffer *buffer);
+
+/* Returns a new reference, or NULL if `term` is not a handle or has been deallocated. */
+nxs_buffer *nxs_retain_term(ErlNifEnv *env, ERL_NIF_TERM term);
+
+NXS_NIF(nxs_nif_from_binary);
+NXS_NIF(nxs_nif_to_binary);
+NXS_NIF(nxs_nif_share);
+NXS_NIF(nxs_nif_deallocate);
+NXS_NIF(nxs_nif_compile);
+NXS_NIF(nxs_nif_describe);
+NXS_NIF(nxs_nif_run);
+
+#endif

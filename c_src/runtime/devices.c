@@ -1,0 +1,234 @@
+#include "runtime/devices.h"
+
+#include <pthread.h>
+#include <sched.h>
+#include <signal.h>
+#include <time.h>
+#include <unistd.h>
+
+#include "kernels/blas.h"
+
+enum {
+  /* LAPACK keeps large arrays on the stack. */
+  STACK_BYTES = 16 << 20,
+  /* How long a task may keep a device from others. */
+  TURN_NS = 2000000,
+  /* Waking a thread takes tens of microseconds, so a shorter wait than this is spun. */
+  SPIN_NS = 100000,
+};
+
+typedef struct {
+  alignas(2 * NXS_ALIGNMENT) pthread_mutex_t lock;
+  pthread_cond_t changed;
+  /* These three are under `lock`. */
+  nxs_task *head, *tail;
+  atomic_bool has_queue;
+  atomic_bool stopping;
+  /* These two are under `lifecycle`. */
+  bool started;
+  pthread_t thread;
+  atomic_uint_fast64_t runs, busy_ns;
+} device;
+
+static device devices[NXS_MAX_DEVICES];
+static pthread_once_t once = PTHREAD_ONCE_INIT;
+static pthread_mutex_t lifecycle = PTHREAD_MUTEX_INITIALIZER;
+static long cores;
+
+static void initialise(void) {
+  for (int i = 0; i < NXS_MAX_DEVICES; i++) {
+    pthread_mutex_init(&devices[i].lock, NULL);
+    pthread_cond_init(&devices[i].changed, NULL);
+  }
+  cores = sysconf(_SC_NPROCESSORS_ONLN);
+#ifdef __linux__
+  cpu_set_t allowed;
+  if (sched_getaffinity(0, sizeof allowed, &allowed) == 0) cores = CPU_COUNT(&allowed);
+#endif
+}
+
+static uint64_t now_ns(void) {
+  struct timespec now;
+  clock_gettime(CLOCK_MONOTONIC, &now);
+  return (uint64_t)now.tv_sec * 1000000000 + (uint64_t)now.tv_nsec;
+}
+
+static int task_count(const nxs_run *run) {
+  return run->executable->schedule.mesh.devices;
+}
+
+/* Taking the lock means that the device either has yet to look at its queue, or is asleep. */
+static void wake(device *d) {
+  pthread_mutex_lock(&d->lock);
+  pthread_mutex_unlock(&d->lock);
+  pthread_cond_signal(&d->changed);
+}
+
+static void wake_all(const nxs_run *run) {
+  for (int i = 0; i < task_count(run); i++)
+    wake(&devices[run->tasks[i].device]);
+}
+
+static void enqueue(device *d, nxs_task *task) {
+  pthread_mutex_lock(&d->lock);
+  task->next = NULL;
+  *(d->tail ? &d->tail->next : &d->head) = task;
+  d->tail = task;
+  atomic_store(&d->has_queue, true);
+  pthread_mutex_unlock(&d->lock);
+}
+
+static nxs_task *remove_ready(device *d) {
+  nxs_task *before = NULL, *task = d->head;
+  while (task && !nxs_task_ready(task) && !atomic_load(&d->stopping)) {
+    before = task;
+    task = task->next;
+  }
+  if (!task) return NULL;
+  *(before ? &before->next : &d->head) = task->next;
+  if (d->tail == task) d->tail = before;
+  atomic_store(&d->has_queue, d->head != NULL);
+  return task;
+}
+
+/* Sleeps until a task is ready. Returns NULL when the device is to stop. */
+static nxs_task *next_task(device *d) {
+  nxs_task *task;
+  pthread_mutex_lock(&d->lock);
+  while (!(task = remove_ready(d)) && !atomic_load(&d->stopping))
+    pthread_cond_wait(&d->changed, &d->lock);
+  pthread_mutex_unlock(&d->lock);
+  return task;
+}
+
+/* Yielding lets a peer that shares this core get to the barrier. */
+static bool spin_until_ready(const device *d, const nxs_task *task) {
+  if (task_count(task->run) > cores) return false;
+  for (uint64_t start = now_ns(); !nxs_task_ready(task); sched_yield())
+    if (atomic_load(&d->has_queue) || now_ns() - start > SPIN_NS) return false;
+  return true;
+}
+
+/* Advances the task until it ends, has to wait, or has had its turn. */
+static nxs_progress take_turn(device *d, nxs_task *task) {
+  uint64_t start = now_ns();
+  nxs_progress progress;
+  do {
+    if (atomic_load(&d->stopping)) nxs_devices_cancel(task->run);
+    progress = nxs_task_advance(task);
+    if (progress == NXS_OPENED) wake_all(task->run);
+  } while (progress != NXS_BLOCKED && progress != NXS_ENDED &&
+           (!atomic_load(&d->has_queue) || now_ns() - start < TURN_NS));
+  atomic_fetch_add(&d->busy_ns, now_ns() - start);
+  return progress;
+}
+
+static void end_task(device *d, nxs_run *run) {
+  atomic_fetch_add(&d->runs, 1);
+  if (atomic_fetch_sub(&run->unfinished, 1) == 1)
+    run->on_finish(run->context, atomic_load(&run->cancelled) ? NXS_CANCELLED : NXS_OK);
+}
+
+static void *serve(void *argument) {
+  device *d = argument;
+  nxs_blas_prepare_thread();
+  for (nxs_task *task; (task = next_task(d));) {
+    nxs_progress progress;
+    do {
+      progress = take_turn(d, task);
+    } while (progress == NXS_BLOCKED && spin_until_ready(d, task));
+
+    if (progress == NXS_ENDED) {
+      end_task(d, task->run);
+    } else {
+      enqueue(d, task);
+    }
+  }
+  return NULL;
+}
+
+/* The thread blocks all signals, which are for the host to handle. */
+static bool start(device *d) {
+  pthread_attr_t attributes;
+  if (pthread_attr_init(&attributes) != 0) return false;
+  sigset_t all, previous;
+  sigfillset(&all);
+  pthread_sigmask(SIG_SETMASK, &all, &previous);
+  d->started = pthread_attr_setstacksize(&attributes, STACK_BYTES) == 0 &&
+               pthread_create(&d->thread, &attributes, serve, d) == 0;
+  pthread_sigmask(SIG_SETMASK, &previous, NULL);
+  pthread_attr_destroy(&attributes);
+#ifdef __linux__
+  if (d->started) pthread_setname_np(d->thread, "nx_shard");
+#endif
+  return d->started;
+}
+
+nxs_status nxs_devices_submit(nxs_run *run, void (*on_finish)(void *, nxs_status), void *context) {
+  pthread_once(&once, initialise);
+  run->on_finish = on_finish;
+  run->context = context;
+
+  /* The run may be gone as soon as its last task is queued. */
+  int count = task_count(run);
+  device *chosen[NXS_MAX_DEVICES];
+  bool started = true;
+  pthread_mutex_lock(&lifecycle);
+  for (int i = 0; i < count && started; i++) {
+    chosen[i] = &devices[run->tasks[i].device];
+    started = chosen[i]->started || start(chosen[i]);
+  }
+  for (int i = 0; i < count && started; i++)
+    enqueue(chosen[i], &run->tasks[i]);
+  pthread_mutex_unlock(&lifecycle);
+
+  for (int i = 0; i < count && started; i++)
+    pthread_cond_signal(&chosen[i]->changed);
+  return started ? NXS_OK : NXS_NO_THREAD;
+}
+
+void nxs_devices_run_here(nxs_run *run) {
+  uint64_t start = now_ns();
+  int count = task_count(run);
+  /* Each pass takes every task to the next barrier, or to the end. */
+  for (int ended = 0; ended < count;) {
+    ended = 0;
+    for (int i = 0; i < count; i++) {
+      nxs_progress progress;
+      do {
+        progress = nxs_task_advance(&run->tasks[i]);
+      } while (progress == NXS_ADVANCED);
+      ended += progress == NXS_ENDED;
+    }
+  }
+
+  uint64_t share = (now_ns() - start) / (uint64_t)count;
+  for (int i = 0; i < count; i++) {
+    atomic_fetch_add(&devices[run->tasks[i].device].runs, 1);
+    atomic_fetch_add(&devices[run->tasks[i].device].busy_ns, share);
+  }
+}
+
+void nxs_devices_cancel(nxs_run *run) {
+  pthread_once(&once, initialise);
+  if (!atomic_exchange(&run->cancelled, true)) wake_all(run);
+}
+
+nxs_device_usage nxs_devices_usage(int id) {
+  return (nxs_device_usage){atomic_load(&devices[id].runs), atomic_load(&devices[id].busy_ns)};
+}
+
+void nxs_devices_stop(void) {
+  pthread_once(&once, initialise);
+  pthread_mutex_lock(&lifecycle);
+  for (device *d = devices; d < devices + NXS_MAX_DEVICES; d++) {
+    atomic_store(&d->stopping, true);
+    wake(d);
+  }
+  for (device *d = devices; d < devices + NXS_MAX_DEVICES; d++) {
+    if (d->started) pthread_join(d->thread, NULL);
+    d->started = false;
+    atomic_store(&d->stopping, false);
+  }
+  pthread_mutex_unlock(&lifecycle);
+}

@@ -1,0 +1,28 @@
+/* The devices: a thread each, started on first use, with a queue of tasks. A device never waits on
+ * a task that is held at a barrier while another could run, so runs on overlapping meshes cannot
+ * deadlock, and a long one gives way to others in turns. Thread-safe. */
+#ifndef NXS_DEVICES_H
+#define NXS_DEVICES_H
+
+#include "runtime/run.h"
+
+/* Hands a new run to its devices and returns at once. On NXS_OK, `on_finish` is called exactly
+ * once, on a device's thread, and the run must live until then. */
+nxs_status nxs_devices_submit(nxs_run *run, void (*on_finish)(void *, nxs_status), void *context);
+
+/* Does all of a new, brief run on the calling thread, and credits it to its devices. */
+void nxs_devices_run_here(nxs_run *run);
+
+/* Makes a run end after the steps that are under way. Harmless at any time before it is freed. */
+void nxs_devices_cancel(nxs_run *run);
+
+typedef struct {
+  uint64_t runs, busy_ns;
+} nxs_device_usage;
+
+nxs_device_usage nxs_devices_usage(int device);
+
+/* Cancels every run and joins every thread. A later run starts them again. */
+void nxs_devices_stop(void);
+
+#endif

@@ -1,0 +1,23 @@
+/* Memory for tensors and arenas. Writing to fresh pages is several times slower than writing to
+ * used ones, so large blocks are kept for reuse, up to a limit. Thread-safe. */
+#ifndef NXS_POOL_H
+#define NXS_POOL_H
+
+#include <stddef.h>
+
+typedef struct {
+  size_t live, pooled, peak;
+} nxs_memory;
+
+/* Returns uninitialised memory aligned to NXS_ALIGNMENT, or NULL. */
+void *nxs_pool_take(size_t bytes);
+
+/* `bytes` is what was asked for. Accepts NULL. */
+void nxs_pool_give(void *block, size_t bytes);
+
+/* Returns kept blocks to the system, oldest first, until at most `bytes` remain. */
+void nxs_pool_trim(size_t bytes);
+
+nxs_memory nxs_pool_usage(void);
+
+#endif

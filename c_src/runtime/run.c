@@ -1,0 +1,99 @@
+#include "runtime/run.h"
+
+#include <inttypes.h>
+#include <stdlib.h>
+#include <string.h>
+
+#include "runtime/pool.h"
+
+static const nxs_storage *buffer_storage(const nxs_schedule *schedule, int index) {
+  return &schedule->storages.at[schedule->buffers.at[index]];
+}
+
+static nxs_status check_inputs(const nxs_schedule *schedule, nxs_buffer *const *inputs, int count,
+                               nxs_error *error) {
+  if (count != schedule->input_count)
+    return NXS_FAIL(error, "expected %d inputs, got %d", schedule->input_count, count);
+  for (int i = 0; i < count; i++) {
+    const nxs_storage *storage = buffer_storage(schedule, i);
+    if (inputs[i]->bytes != (size_t)nxs_storage_bytes(storage))
+      return NXS_FAIL(error, "expected input %d to have %" PRId64 " bytes, got %zu", i,
+                      nxs_storage_bytes(storage), inputs[i]->bytes);
+    if ((uintptr_t)inputs[i]->data % (uintptr_t)nxs_min(8, nxs_width(storage->type)) != 0)
+      return NXS_FAIL(error, "input %d is not aligned to its elements", i);
+  }
+  return NXS_OK;
+}
+
+static nxs_status check_devices(const nxs_mesh *mesh, const int *devices, int count,
+                                nxs_error *error) {
+  if (count != mesh->devices)
+    return NXS_FAIL(error, "expected %d device ids, got %d", mesh->devices, count);
+  bool taken[NXS_MAX_DEVICES] = {false};
+  for (int i = 0; i < count; i++) {
+    if (devices[i] < 0 || devices[i] >= NXS_MAX_DEVICES || taken[devices[i]])
+      return NXS_FAIL(error, "device id %d is repeated or not below %d", devices[i],
+                      NXS_MAX_DEVICES);
+    taken[devices[i]] = true;
+  }
+  return NXS_OK;
+}
+
+static bool acquire_memory(nxs_run *run, nxs_buffer *const *inputs) {
+  const nxs_schedule *schedule = &run->executable->schedule;
+  for (int i = 0; i < schedule->buffers.count; i++) {
+    run->buffers[i] =
+        i < schedule->input_count
+            ? nxs_buffer_retain(inputs[i])
+            : nxs_buffer_create((size_t)nxs_storage_bytes(buffer_storage(schedule, i)));
+    if (!run->buffers[i]) return false;
+  }
+  run->arena = nxs_pool_take((size_t)nxs_arena_bytes(run->executable));
+  return run->arena != NULL;
+}
+
+nxs_status nxs_run_create(const nxs_executable *executable, nxs_buffer *const *inputs,
+                          int input_count, const int *devices, int device_count, nxs_run **out,
+                          nxs_error *error) {
+  const nxs_schedule *schedule = &executable->schedule;
+  *out = NULL;
+  NXS_TRY(check_inputs(schedule, inputs, input_count, error));
+  NXS_TRY(check_devices(&schedule->mesh, devices, device_count, error));
+
+  void *memory;
+  size_t bytes = sizeof(nxs_run) + (size_t)device_count * sizeof(nxs_task) +
+                 (size_t)schedule->buffers.count * sizeof(void *);
+  if (posix_memalign(&memory, NXS_ALIGNMENT, bytes) != 0) return NXS_NO_MEMORY;
+  nxs_run *run = memset(memory, 0, bytes);
+  run->executable = executable;
+  run->buffers = (nxs_buffer **)(run->tasks + device_count);
+  atomic_init(&run->unfinished, device_count);
+  for (int i = 0; i < device_count; i++)
+    run->tasks[i] = (nxs_task){.run = run, .position = i, .device = devices[i]};
+
+  if (!acquire_memory(run, inputs)) {
+    nxs_run_free(run);
+    return NXS_NO_MEMORY;
+  }
+  *out = run;
+  return NXS_OK;
+}
+
+nxs_buffer *nxs_run_result(const nxs_run *run, int index) {
+  return run->buffers[run->executable->schedule.results.at[index]];
+}
+
+void nxs_run_release_memory(nxs_run *run) {
+  for (int i = 0; i < run->executable->schedule.buffers.count; i++) {
+    nxs_buffer_release(run->buffers[i]);
+    run->buffers[i] = NULL;
+  }
+  nxs_pool_give(run->arena, (size_t)nxs_arena_bytes(run->executable));
+  run->arena = NULL;
+}
+
+void nxs_run_free(nxs_run *run) {
+  if (!run) return;
+  nxs_run_release_memory(run);
+  free(run);
+}

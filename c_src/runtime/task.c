@@ -1,0 +1,142 @@
+/* The interpreter: turns a device's box of each step into a call to a kernel. */
+#include "kernels/copy.h"
+#include "kernels/dot.h"
+#include "runtime/run.h"
+
+static const nxs_schedule *schedule_of(const nxs_task *task) {
+  return &task->run->executable->schedule;
+}
+
+static char *private_arena(const nxs_task *task) {
+  const nxs_schedule *schedule = schedule_of(task);
+  return task->run->arena + schedule->shared_bytes +
+         task->position * (schedule->private_bytes + schedule->scratch_bytes);
+}
+
+static char *base_of(const nxs_task *task, const nxs_storage *storage) {
+  switch (storage->home) {
+  case NXS_SHARED: return task->run->arena + storage->place;
+  case NXS_PRIVATE:
+  case NXS_TILE: return private_arena(task) + storage->place;
+  case NXS_INPUT:
+  case NXS_OUTPUT: return task->run->buffers[storage->place]->data;
+  case NXS_CONSTANT: return task->run->executable->constants + storage->place;
+  default: return NULL;
+  }
+}
+
+/* A tile's origin moves with the first `tiled` loops, so those add nothing to its offset. */
+static void bind(const nxs_task *task, const nxs_step *step, const nxs_access *access,
+                 const nxs_range *box, int tiled, nxs_operand *operand) {
+  const nxs_storage *storage = nxs_accessed(schedule_of(task), access);
+  operand->base = base_of(task, storage);
+  operand->type = storage->type;
+  operand->writes = access->writes;
+  operand->offset = access->offset - (storage->origin ? storage->origin[task->position] : 0);
+  for (int i = 0; i < step->rank; i++) {
+    operand->stride[i] = access->stride[i];
+    if (i >= tiled || storage->home != NXS_TILE)
+      operand->offset += box[i].start * access->stride[i];
+  }
+}
+
+static void launch(nxs_task *task, const nxs_step *step, const nxs_range *box, int tiled) {
+  nxs_operand operands[NXS_MAX_OPERANDS];
+  nxs_call call;
+  call.rank = step->rank;
+  call.operand_count = step->access_count;
+  call.operand = operands;
+  call.isa = schedule_of(task)->isa;
+  call.scratch = private_arena(task) + schedule_of(task)->private_bytes;
+  for (int i = 0; i < step->rank; i++) {
+    call.extent[i] = box[i].end - box[i].start;
+    call.role[i] = step->loop[i].role;
+  }
+  for (int a = 0; a < step->access_count; a++)
+    bind(task, step, &step->access[a], box, tiled, &operands[a]);
+
+  switch (step->kind) {
+  case NXS_STEP_COPY: nxs_run_copy(&call); break;
+  case NXS_STEP_DOT: nxs_run_dot(&call); break;
+  case NXS_STEP_GATHER: nxs_run_gather(&call); break;
+  case NXS_STEP_SCATTER: nxs_run_scatter(&call, step->function); break;
+  default: nxs_run_loop(&call, &step->kernel); break;
+  }
+}
+
+static void run_band(nxs_task *task, nxs_step *const *steps, const nxs_range *box) {
+  const nxs_band *band = &steps[0]->band;
+  nxs_odometer tiles = {0};
+  int64_t extent[NXS_MAX_LOOPS], index[NXS_MAX_LOOPS] = {0};
+  nxs_range tile[NXS_MAX_LOOPS];
+  for (int i = 0; i < band->rank; i++) {
+    tile[i] = box[i];
+    extent[i] = box[i].end - box[i].start;
+    if (i <= band->loop) nxs_odometer_add(&tiles, i, i == band->loop ? band->rows : 1);
+  }
+
+  do {
+    for (int i = 0; i < tiles.count; i++) {
+      tile[i].start = box[i].start + index[i];
+      tile[i].end = nxs_min(box[i].end, tile[i].start + tiles.step[i]);
+    }
+    for (int member = 0; member < band->length; member++) {
+      for (int i = band->rank; i < steps[member]->rank; i++)
+        tile[i] = (nxs_range){0, steps[member]->loop[i].extent};
+      launch(task, steps[member], tile, tiles.count);
+    }
+  } while (nxs_odometer_next(&tiles, extent, index));
+}
+
+/* Returns the step that comes next. */
+static int run_step(nxs_task *task, nxs_step *const *steps) {
+  const nxs_step *step = steps[0];
+  switch (step->kind) {
+  case NXS_STEP_TEST: {
+    nxs_operand predicate;
+    bind(task, step, step->access, NULL, 0, &predicate);
+    task->predicate = *nxs_address(&predicate, predicate.offset) != 0;
+    return task->step + 1;
+  }
+  case NXS_STEP_LOOP: return task->step + 1;
+  case NXS_STEP_BREAK:
+  case NXS_STEP_IF: return task->predicate ? task->step + 1 : step->target;
+  case NXS_STEP_ELSE:
+  case NXS_STEP_END: return step->target;
+  default: break;
+  }
+
+  nxs_range box[NXS_MAX_LOOPS];
+  if (nxs_step_box(&schedule_of(task)->mesh, step, task->position, box)) {
+    if (step->band.length) {
+      run_band(task, steps, box);
+    } else {
+      launch(task, step, box, 0);
+    }
+  }
+  return task->step + (int)nxs_max(1, step->band.length);
+}
+
+bool nxs_task_ready(const nxs_task *task) {
+  return !task->waiting || nxs_barrier_passed(&task->run->barrier, task->ticket) ||
+         atomic_load(&task->run->cancelled);
+}
+
+nxs_progress nxs_task_advance(nxs_task *task) {
+  const nxs_schedule *schedule = schedule_of(task);
+  nxs_barrier *barrier = &task->run->barrier;
+  if (task->step == schedule->steps.count || atomic_load(&task->run->cancelled)) return NXS_ENDED;
+
+  nxs_step *const *steps = schedule->steps.at + task->step;
+  if (steps[0]->barrier && !task->waiting) {
+    task->waiting = true;
+    if (!nxs_barrier_arrive(barrier, schedule->mesh.devices, &task->ticket)) return NXS_BLOCKED;
+    nxs_barrier_open(barrier);
+    return NXS_OPENED;
+  }
+  if (task->waiting && !nxs_barrier_passed(barrier, task->ticket)) return NXS_BLOCKED;
+
+  task->waiting = false;
+  task->step = run_step(task, steps);
+  return NXS_ADVANCED;
+}
