@@ -1,0 +1,159 @@
+defmodule Nx.Defn.Mesh do
+  @moduledoc """
+  A grid of devices with named axes.
+
+      iex> mesh = Nx.Defn.Mesh.new(data: 2, model: 3)
+      iex> {mesh.shape, mesh.axis_names, mesh.device_ids}
+      {{2, 3}, [:data, :model], [0, 1, 2, 3, 4, 5]}
+
+  A device id names one thread of the runtime, which starts on first use. `device_ids` lists them
+  in row-major order. Wherever a mesh is expected, a literal with only `name` and `shape` works
+  too, and so does `%Nx.Mesh{}`. Their axes are addressed by index.
+  """
+
+  defstruct [:name, :shape, :axis_names, :device_ids, :nodes]
+
+  @type axis_name :: atom() | String.t()
+  @type axis :: axis_name() | non_neg_integer()
+
+  @type t :: %__MODULE__{
+          name: String.t() | nil,
+          shape: tuple(),
+          axis_names: [axis_name()] | nil,
+          device_ids: [non_neg_integer()] | nil,
+          nodes: nil
+        }
+
+  @typedoc "A mesh of this module, or an `%Nx.Mesh{}`."
+  @type like :: t() | %{__struct__: atom(), name: String.t(), shape: tuple()}
+
+  @max_devices 256
+  @max_axes 8
+  @reserved [:open, :auto, :replicated, nil]
+
+  @doc """
+  Builds a mesh from named sizes, such as `[data: 2, model: 4]`, or from a shape tuple.
+
+  A mesh has at most #{@max_axes} axes and #{@max_devices} devices.
+
+  ## Options
+
+    * `:name` - defaults to `"mesh"`
+    * `:device_ids` - distinct ids below #{@max_devices}, one for each position. Defaults to
+      counting from 0
+  """
+  @spec new([{axis_name(), pos_integer()}] | tuple(), keyword()) :: t()
+  def new(axes, opts \\ []) do
+    opts = Keyword.validate!(opts, [:device_ids, name: "mesh"])
+    {names, shape} = split_axes(axes)
+    normalize!(struct!(__MODULE__, [shape: shape, axis_names: names] ++ opts))
+  end
+
+  defp split_axes(shape) when is_tuple(shape), do: {nil, shape}
+
+  defp split_axes(axes) do
+    if not (is_list(axes) and Enum.all?(axes, &match?({_name, _size}, &1))) do
+      raise ArgumentError,
+            "expected mesh axes like [data: 2, model: 4] or a shape like {2, 4}, " <>
+              "got: #{inspect(axes)}"
+    end
+
+    {names, sizes} = Enum.unzip(axes)
+    {names, List.to_tuple(sizes)}
+  end
+
+  @doc "Returns the number of devices."
+  @spec size(like()) :: pos_integer()
+  def size(%{shape: shape}), do: Tuple.product(shape)
+
+  @doc false
+  @spec normalize!(term()) :: t()
+  def normalize!(%{__struct__: Nx.Mesh, name: name, shape: shape}) do
+    normalize!(%__MODULE__{name: name, shape: shape})
+  end
+
+  def normalize!(%__MODULE__{} = mesh) do
+    check_shape!(mesh.shape)
+    check_names!(mesh.axis_names, mesh.shape)
+
+    if mesh.nodes != nil do
+      raise ArgumentError,
+            "a mesh lies on one node, so its :nodes must be nil, got: #{inspect(mesh.nodes)}"
+    end
+
+    %{mesh | device_ids: device_ids!(mesh.device_ids, size(mesh))}
+  end
+
+  def normalize!(other) do
+    raise ArgumentError,
+          "expected :mesh to be a mesh, such as Nx.Defn.Mesh.new(data: 2), got: #{inspect(other)}"
+  end
+
+  defp check_shape!(shape) do
+    cond do
+      not (is_tuple(shape) and Enum.all?(Tuple.to_list(shape), &(is_integer(&1) and &1 > 0))) ->
+        raise ArgumentError,
+              "expected the mesh's shape to be a tuple of positive integers, " <>
+                "got: #{inspect(shape)}"
+
+      tuple_size(shape) > @max_axes or Tuple.product(shape) > @max_devices ->
+        raise ArgumentError,
+              "a mesh has at most #{@max_axes} axes and #{@max_devices} devices, " <>
+                "got the shape #{inspect(shape)}"
+
+      true ->
+        :ok
+    end
+  end
+
+  defp check_names!(nil, _shape), do: :ok
+
+  defp check_names!(names, shape) do
+    cond do
+      not (is_list(names) and length(names) == tuple_size(shape)) ->
+        raise ArgumentError,
+              "expected the mesh's axis_names to be a list of #{tuple_size(shape)} names, " <>
+                "one for each axis of #{inspect(shape)}, got: #{inspect(names)}"
+
+      Enum.any?(names, &(&1 in @reserved or not (is_atom(&1) or is_binary(&1)))) ->
+        raise ArgumentError,
+              "expected each mesh axis name to be a string, or an atom other than " <>
+                ":open, :auto, :replicated and nil, got: #{inspect(names)}"
+
+      Enum.uniq(names) != names ->
+        raise ArgumentError, "expected distinct mesh axis names, got: #{inspect(names)}"
+
+      true ->
+        :ok
+    end
+  end
+
+  defp device_ids!(nil, count), do: Enum.to_list(0..(count - 1))
+  defp device_ids!(%Range{} = ids, count), do: device_ids!(Enum.to_list(ids), count)
+
+  defp device_ids!(ids, count) do
+    if not (is_list(ids) and length(ids) == count and Enum.uniq(ids) == ids and
+              Enum.all?(ids, &(&1 in 0..(@max_devices - 1)))) do
+      raise ArgumentError,
+            "expected the mesh's device_ids to be #{count} distinct integers from 0 to " <>
+              "#{@max_devices - 1}, got: #{inspect(ids, charlists: :as_lists)}"
+    end
+
+    ids
+  end
+
+  @doc false
+  @spec axes(t()) :: [axis()]
+  def axes(%__MODULE__{axis_names: nil, shape: shape}),
+    do: Enum.to_list(0..(tuple_size(shape) - 1)//1)
+
+  def axes(%__MODULE__{axis_names: names}), do: names
+
+  @doc false
+  @spec axis_index(t(), term()) :: non_neg_integer() | nil
+  def axis_index(%__MODULE__{shape: shape}, index) when index in 0..(tuple_size(shape) - 1)//1,
+    do: index
+
+  def axis_index(%__MODULE__{axis_names: names}, name),
+    do: Enum.find_index(names || [], &(&1 === name))
+end

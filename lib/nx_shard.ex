@@ -1,0 +1,154 @@
+defmodule NxShard do
+  @moduledoc """
+  An Nx compiler that shards `defn` programs over a mesh of CPU threads.
+
+      iex> mesh = Nx.Defn.Mesh.new(data: 2, model: 2)
+      iex> specs = [%{0 => [:data]}, %{1 => [:model]}]
+      iex> product = Nx.Defn.jit(&Nx.dot/2, compiler: NxShard, mesh: mesh, input_shardings: specs)
+      iex> y = product.(Nx.iota({2, 3}), Nx.iota({3, 2}))
+      iex> Nx.to_list(y)
+      [[10, 13], [28, 40]]
+      iex> NxShard.sharding(y).dims
+      [[:data], [:model]]
+
+  ## Options
+
+    * `:mesh` - an `Nx.Defn.Mesh` or `Nx.Mesh`. Without it, arguments that were placed on a mesh
+      supply theirs. With no mesh at all, a large program uses a device for each online scheduler.
+
+    * `:input_shardings` - a list with a `t:spec/0` for each argument, not counting lists and
+      functions. An argument with no spec, or `nil`, keeps the sharding that it arrives with, or
+      else is `:auto`.
+
+    * `:output_shardings` - a `t:spec/0` for the result.
+  """
+
+  @behaviour Nx.Defn.Compiler
+
+  alias Nx.Defn.{Composite, Mesh}
+  alias NxShard.{Backend, Plan, Runtime, Sharding}
+  alias NxShard.Defn.{Compiler, Specs}
+  alias NxShard.Runtime.Buffer
+  alias NxShard.Sharding.{Layout, Spec}
+
+  @typedoc """
+  How to split a tensor: a map from dimensions to mesh axes, such as `%{0 => [:data]}`.
+
+  A dimension is an index, a negative index or a name. An axis is an index or a name, and a single
+  one needs no list. Dimensions that are left out stay whole, and `:open` leaves one to the
+  compiler. `:replicated` and `:auto` do the same for a whole tensor or container.
+
+  A container also takes a matching container of specs, or a function that gets each tensor's path
+  and template and returns its spec.
+  """
+  @type spec ::
+          %{optional(integer() | atom()) => [Mesh.axis()] | Mesh.axis()}
+          | :replicated
+          | :auto
+          | ([term()], Nx.Tensor.t() -> spec())
+          | tuple()
+          | map()
+          | nil
+
+  @doc "`Nx.Defn.jit/2` with this compiler."
+  @spec jit(function(), keyword()) :: function()
+  def jit(fun, opts \\ []), do: Nx.Defn.jit(fun, with_compiler(opts))
+
+  @doc "`Nx.Defn.jit_apply/3` with this compiler."
+  @spec jit_apply(function(), [term()], keyword()) :: term()
+  def jit_apply(fun, args, opts \\ []), do: Nx.Defn.jit_apply(fun, args, with_compiler(opts))
+
+  @doc """
+  `Nx.Defn.compile/3` with this compiler.
+
+  It compiles for the declared specs at once. Arguments that arrive with other shardings add a
+  compilation, but are never traced again.
+  """
+  @spec compile(function(), [term()], keyword()) :: function()
+  def compile(fun, templates, opts \\ []),
+    do: Nx.Defn.compile(fun, templates, with_compiler(opts))
+
+  @doc """
+  Returns the `NxShard.Plan` for a call, without running it. The arguments may be templates.
+
+      iex> mesh = Nx.Defn.Mesh.new(data: 2)
+      iex> opts = [mesh: mesh, input_shardings: [%{0 => :data}]]
+      iex> NxShard.explain(&Nx.sum/1, [Nx.template({8}, :f32)], opts).collectives
+      [%{kind: :all_reduce, axes: [:data], bytes: 4}]
+  """
+  @spec explain(function(), [term()], keyword()) :: Plan.t()
+  def explain(fun, args, opts \\ []), do: jit_apply(fun, args, [nx_shard_explain: true] ++ opts)
+
+  defp with_compiler(opts), do: Keyword.put(opts, :compiler, __MODULE__)
+
+  @doc """
+  Places a tensor or container on `mesh`, or redistributes it. No data is copied.
+
+  With nothing to propagate from, `:auto` and `:open` keep dimensions whole.
+
+      iex> mesh = Nx.Defn.Mesh.new(data: 2)
+      iex> x = NxShard.shard(Nx.iota({4, 3}), mesh, %{0 => :data})
+      iex> NxShard.sharding(Nx.add(x, 1)).dims
+      [[:data], []]
+  """
+  @spec shard(Nx.Container.t(), Mesh.like(), spec()) :: Nx.Container.t()
+  def shard(tensor_or_container, mesh, spec) do
+    mesh = Mesh.normalize!(mesh)
+    container = Composite.traverse(tensor_or_container, &Nx.to_tensor/1)
+    annotations = Specs.for_container(spec, container, mesh, "spec given to NxShard.shard/3")
+
+    {placed, []} =
+      Composite.traverse(container, annotations, fn tensor, [annotation | rest] ->
+        layout = Spec.close(annotation || whole(tensor))
+        buffer = Buffer.share(Backend.buffer(tensor))
+
+        data = %Backend{
+          buffer: buffer,
+          sharding: Sharding.from_layout(layout, mesh),
+          placed?: true
+        }
+
+        {%{tensor | data: data}, rest}
+      end)
+
+    placed
+  end
+
+  @doc "Returns how a tensor of `NxShard.Backend` is laid out. One never placed is on one device."
+  @spec sharding(Nx.Tensor.t()) :: Sharding.t()
+  def sharding(%Nx.Tensor{data: %Backend{sharding: sharding}} = tensor) do
+    sharding || Sharding.from_layout(whole(tensor), Mesh.new(cores: 1))
+  end
+
+  def sharding(other) do
+    raise ArgumentError,
+          "expected a tensor on NxShard.Backend, such as NxShard.shard/3 returns, " <>
+            "got: #{inspect(other, limit: 8)}"
+  end
+
+  defp whole(tensor), do: Layout.replicated(Nx.devectorize(tensor).shape)
+
+  @doc """
+  Lists the devices that have been used, with their runs and the time that they have worked.
+
+  A run too small to repay a thread hop executes in the caller, and still counts for its devices.
+  """
+  @spec devices() :: [%{id: non_neg_integer(), runs: pos_integer(), busy_us: non_neg_integer()}]
+  defdelegate devices, to: Runtime
+
+  @doc "Returns the bytes that tensors and runs hold, those kept for reuse, and the peak of the first."
+  @spec memory() :: %{live: non_neg_integer(), pooled: non_neg_integer(), peak: non_neg_integer()}
+  defdelegate memory, to: Runtime
+
+  @impl true
+  defdelegate __jit__(key, vars, fun, args_list, opts), to: Compiler, as: :jit
+
+  @impl true
+  defdelegate __compile__(key, vars, fun, opts), to: Compiler, as: :compile
+
+  @impl true
+  def __partitions_options__(opts), do: [opts]
+
+  @impl true
+  def __to_backend__(_opts), do: {Backend, []}
+end

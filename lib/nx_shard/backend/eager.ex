@@ -1,0 +1,44 @@
+defmodule NxShard.Backend.Eager do
+  @moduledoc false
+  # Runs one operation as a program of its own, so eager calls share the compiler's kernels,
+  # sharding rules and cache.
+
+  alias NxShard.Cache
+  alias NxShard.Defn.{Call, Placement, Trace}
+
+  @doc "Calls the backend callback `op`. Tensors may be among `args`, or in lists there."
+  @spec run(atom(), Nx.Tensor.t(), [term()]) :: Nx.Tensor.t()
+  def run(op, out, args) do
+    out = %{out | data: nil}
+    {pattern, tensors} = Enum.map_reduce(args, [], &extract/2)
+    trace = Cache.fetch({:eager, op, out, pattern}, fn -> trace(op, out, pattern) end)
+    inputs = tensors |> Enum.reverse() |> Trace.take_used(trace)
+    Call.run(trace, Placement.new(trace, [], inputs, []), inputs)
+  end
+
+  defp extract(%Nx.Tensor{} = tensor, tensors), do: {%{tensor | data: nil}, [tensor | tensors]}
+  defp extract(list, tensors) when is_list(list), do: Enum.map_reduce(list, tensors, &extract/2)
+  defp extract(static, tensors), do: {static, tensors}
+
+  defp trace(op, out, pattern) do
+    {args, vars} = Enum.map_reduce(pattern, [], &parameterize/2)
+    Trace.new(Enum.reverse(vars), fn _vars -> apply(Nx.Defn.Expr, op, [out | args]) end)
+  end
+
+  defp parameterize(%Nx.Tensor{} = template, vars) do
+    var = Nx.Defn.Expr.parameter(template, :root, length(vars))
+    {var, [var | vars]}
+  end
+
+  defp parameterize(list, vars) when is_list(list),
+    do: Enum.map_reduce(list, vars, &parameterize/2)
+
+  defp parameterize(static, vars), do: {static, vars}
+
+  @doc "Compiles a function of `tensors` that calls Nx."
+  @spec jit(([Nx.Tensor.t()] -> result), [Nx.Tensor.t()]) :: result when result: term()
+  def jit(fun, tensors) do
+    opts = [mesh: nil, input_shardings: nil, output_shardings: nil, on_conflict: :force]
+    NxShard.jit_apply(&fun.(Tuple.to_list(&1)), [List.to_tuple(tensors)], opts)
+  end
+end

@@ -1,0 +1,101 @@
+defmodule NxShard.Defn.Lower do
+  @moduledoc false
+  # Walks a traced expression and builds IR nodes. This module handles the syntax of `defn`, and
+  # `NxShard.Defn.Ops` the operations.
+
+  alias Nx.Tensor
+  alias NxShard.Defn.Ops
+  alias NxShard.IR.{Elementwise, Expr, Type}
+
+  @typedoc "A tuple in the expression becomes a list."
+  @type lowered :: Expr.t() | [lowered()]
+
+  @doc """
+  Lowers the body of a function, loop or block, whose parameters count from 0.
+
+  Each has its own memo, because Nx reuses ids between scopes.
+  """
+  @spec scope(Tensor.t() | tuple() | [Tensor.t()], [Expr.t()]) :: lowered()
+  def scope(body, params) do
+    {lowered, _scope} = lower(body, %{params: List.to_tuple(params), memo: %{}})
+    lowered
+  end
+
+  defp lower(%Tensor{data: %Nx.Defn.Expr{id: id, op: op, args: args}} = tensor, scope) do
+    case scope.memo do
+      %{^id => lowered} ->
+        {lowered, scope}
+
+      %{} ->
+        {lowered, scope} = node(op, args, Nx.devectorize(tensor), scope)
+        {lowered, if(op == :constant, do: scope, else: put_in(scope.memo[id], lowered))}
+    end
+  end
+
+  defp lower(tuple, scope) when is_tuple(tuple), do: lower(Tuple.to_list(tuple), scope)
+  defp lower(list, scope) when is_list(list), do: Enum.map_reduce(list, scope, &lower/2)
+
+  defp node(:parameter, [position], _out, scope), do: {elem(scope.params, position), scope}
+  defp node(:metadata, [inner, _metadata], _out, scope), do: lower(inner, scope)
+  defp node(:tensor, [tensor], out, scope), do: {literal(tensor, out.shape), scope}
+
+  defp node(:constant, [number], out, scope) do
+    element = Nx.BinaryBackend.constant(%{out | shape: {}, names: []}, number, [])
+    {Expr.broadcast(literal(element, {}), out.shape), scope}
+  end
+
+  defp node(:elem, [tuple, index], _out, scope) do
+    {elements, scope} = lower(tuple, scope)
+    {Enum.at(elements, index), scope}
+  end
+
+  defp node(:block, [_block, args, default, _callback], _out, scope) do
+    {args, scope} = args |> Enum.reject(&is_list/1) |> lower(scope)
+    {scope(default, args), scope}
+  end
+
+  defp node(:while, [initial, _params, condition, body], _out, scope) do
+    {state, scope} = lower(initial, scope)
+    test = &Elementwise.predicate(scope(condition, &1))
+    step = &(body |> scope(&1) |> List.wrap() |> conform(&1))
+    {state |> List.wrap() |> Expr.while(test, step) |> shaped_like(initial), scope}
+  end
+
+  defp node(:cond, [clauses, otherwise], _out, scope) do
+    {results, scope} = branches(clauses, otherwise, scope)
+    {shaped_like(results, otherwise), scope}
+  end
+
+  defp node(op, args, out, scope) do
+    Ops.supported!(op)
+    {args, scope} = Enum.map_reduce(args, scope, &argument/2)
+    {Ops.lower(op, args, out), scope}
+  end
+
+  defp argument(%Tensor{} = tensor, scope), do: lower(tensor, scope)
+  defp argument(list, scope) when is_list(list), do: Enum.map_reduce(list, scope, &argument/2)
+  defp argument(static, scope), do: {static, scope}
+
+  defp branches([], otherwise, scope) do
+    {results, scope} = lower(otherwise, scope)
+    {List.wrap(results), scope}
+  end
+
+  defp branches([{predicate, value} | clauses], otherwise, scope) do
+    {predicate, scope} = lower(predicate, scope)
+    predicate = Elementwise.predicate(predicate)
+    since = Expr.next_id()
+    {yes, scope} = branches([], value, scope)
+    {no, scope} = branches(clauses, otherwise, scope)
+    {Expr.branch(predicate, since, yes, conform(no, yes)), scope}
+  end
+
+  defp conform(values, models), do: Enum.zip_with(values, models, &Expr.convert(&1, &2.type))
+
+  defp shaped_like([result], %Tensor{}), do: result
+  defp shaped_like(results, _tuple), do: results
+
+  defp literal(tensor, shape) do
+    tensor |> Nx.to_binary() |> Type.unpack(tensor.type) |> Expr.constant(tensor.type, shape)
+  end
+end

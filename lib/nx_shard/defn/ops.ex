@@ -1,0 +1,149 @@
+defmodule NxShard.Defn.Ops do
+  @moduledoc false
+  # Nx's operations as IR nodes. Operands arrive lowered, but neither cast nor broadcast.
+
+  alias NxShard.IR.{Elementwise, Expr, Indexing, Reductions}
+
+  @arithmetic ~w(exp expm1 log log1p sigmoid sin cos tan sinh cosh tanh asin acos atan asinh acosh
+                 atanh sqrt rsqrt cbrt erf erfc erf_inv negate sign floor ceil round conjugate
+                 add subtract multiply divide pow remainder quotient atan2 min max
+                 bitwise_and bitwise_or bitwise_xor left_shift right_shift)a
+
+  @comparisons ~w(equal not_equal less less_equal greater greater_equal)a
+  @logic %{logical_and: :bitwise_and, logical_or: :bitwise_or, logical_xor: :bitwise_xor}
+  @reductions %{sum: :sum, product: :product, reduce_max: :max, reduce_min: :min}
+
+  @unsupported ~w(sort argsort fft ifft window_sum window_product window_max window_min
+                  window_scatter_max window_scatter_min reduce window_reduce conv triangular_solve
+                  io_call runtime_call)a
+
+  @spec supported!(atom()) :: :ok
+  def supported!(op) when op in @unsupported do
+    raise ArgumentError, "NxShard does not support the operation #{op}"
+  end
+
+  def supported!(_op), do: :ok
+
+  @spec lower(atom(), [term()], Nx.Tensor.t()) :: Expr.t()
+  def lower(op, args, out) when op in @arithmetic, do: Elementwise.compute(op, args, out.type)
+
+  def lower(op, [a, b], _out) when op in @comparisons do
+    compared = Elementwise.compute(op, [a, b], Nx.Type.merge(a.type, b.type))
+
+    # No type holds both a u64 and a signed integer, but a u64 that looks negative is the larger.
+    case {a.type, b.type} do
+      {{:u, 64}, {:s, _}} ->
+        unless_huge(a, op in [:not_equal, :greater, :greater_equal], compared)
+
+      {{:s, _}, {:u, 64}} ->
+        unless_huge(b, op in [:not_equal, :less, :less_equal], compared)
+
+      _types ->
+        compared
+    end
+  end
+
+  def lower(op, args, _out) when is_map_key(@logic, op) do
+    Elementwise.compute(@logic[op], Enum.map(args, &Elementwise.truth/1), {:u, 8})
+  end
+
+  def lower(op, [x], _out) when op in [:population_count, :count_leading_zeros] do
+    Elementwise.count_bits(op, x)
+  end
+
+  def lower(:abs, [x], out), do: Expr.convert(Elementwise.compute(:abs, [x], x.type), out.type)
+  def lower(:bitwise_not, [x], out), do: Elementwise.compute(:bitwise_xor, [x, -1], out.type)
+  def lower(:real, [x], out), do: Expr.convert(Elementwise.real(x), out.type)
+  def lower(:imag, [x], out), do: Expr.convert(Elementwise.imag(x), out.type)
+  def lower(:is_nan, [x], _out), do: Elementwise.nan?(x)
+  def lower(:is_infinity, [x], _out), do: Elementwise.infinite?(x)
+  def lower(:as_type, [x], out), do: Expr.convert(x, out.type)
+  def lower(:bitcast, [x], out), do: Expr.map(:bitcast, [x], out.type)
+
+  def lower(:select, [predicate, yes, no], out),
+    do: Elementwise.select(predicate, yes, no, out.type)
+
+  # Comparing, rather than taking maxima, sends NaN to the lower bound as Nx does.
+  def lower(:clip, [x, low, high], %{type: type}) do
+    x = Elementwise.select(Elementwise.compute(:greater, [x, low], type), x, low, type)
+    Elementwise.select(Elementwise.compute(:less, [x, high], type), x, high, type)
+  end
+
+  def lower(:iota, [axis], out) do
+    Expr.convert(Expr.iota(out.shape, if(axis, do: [axis], else: Nx.axes(out))), out.type)
+  end
+
+  def lower(:eye, [], out) do
+    indices = for axis <- Enum.take(Nx.axes(out), -2), do: Expr.iota(out.shape, [axis])
+    Expr.convert(Expr.map(:equal, indices), out.type)
+  end
+
+  def lower(op, [x | _axes], out) when op in [:reshape, :squeeze], do: Expr.reshape(x, out.shape)
+  def lower(:broadcast, [x, _shape, axes], out), do: Expr.broadcast(x, out.shape, axes)
+  def lower(:transpose, [x, axes], _out), do: Expr.transpose(x, axes)
+
+  def lower(:reverse, [x, axes], _out) do
+    Expr.slice_axes(x, Map.new(axes, &{&1, {elem(x.shape, &1) - 1, elem(x.shape, &1), -1}}))
+  end
+
+  def lower(:pad, [x, fill, config], %{type: type}) do
+    Expr.pad(Expr.convert(x, type), Expr.convert(fill, type), config)
+  end
+
+  def lower(:concatenate, [parts, axis], out) do
+    parts |> Enum.map(&Expr.convert(&1, out.type)) |> Expr.concatenate(axis)
+  end
+
+  def lower(:stack, [parts, axis], out) do
+    lower(
+      :concatenate,
+      [Enum.map(parts, &Expr.reshape(&1, put_elem(out.shape, axis, 1))), axis],
+      out
+    )
+  end
+
+  def lower(:slice, [x, starts, lengths, strides], out) do
+    ranges = Enum.zip_with(Tuple.to_list(out.shape), strides, &{0, &1, &2})
+    x |> Indexing.slice(starts, lengths) |> Expr.slice(ranges)
+  end
+
+  def lower(:put_slice, [x, starts, update], %{type: type}) do
+    Indexing.put_slice(Expr.convert(x, type), starts, Expr.convert(update, type))
+  end
+
+  def lower(:gather, [x, indices, opts], out) do
+    x |> Indexing.gather(indices, opts[:axes]) |> Expr.reshape(out.shape)
+  end
+
+  def lower(op, [x, indices, updates, opts], out) when op in [:indexed_add, :indexed_put] do
+    function = if op == :indexed_add, do: :add, else: :copy
+    Indexing.scatter(function, Expr.convert(x, out.type), indices, updates, opts[:axes])
+  end
+
+  def lower(op, [x, opts], out) when is_map_key(@reductions, op) do
+    @reductions[op]
+    |> Reductions.reduce(x, opts[:axes] || Expr.axes(x), out.type)
+    |> Expr.reshape(out.shape)
+  end
+
+  def lower(:all, [x, opts], out), do: lower(:reduce_min, [Elementwise.truth(x), opts], out)
+  def lower(:any, [x, opts], out), do: lower(:reduce_max, [Elementwise.truth(x), opts], out)
+
+  def lower(op, [x, opts], out) when op in [:argmax, :argmin] do
+    x = if opts[:axis], do: x, else: Expr.reshape(x, {Tuple.product(x.shape)})
+
+    if(op == :argmax, do: :max, else: :min)
+    |> Reductions.position(x, opts[:axis] || 0, opts[:tie_break])
+    |> Expr.convert(out.type)
+    |> Expr.reshape(out.shape)
+  end
+
+  def lower(:dot, [a, a_contracted, a_batch, b, b_contracted, b_batch], out) do
+    Reductions.dot({a, a_contracted, a_batch}, {b, b_contracted, b_batch}, out.type)
+  end
+
+  defp unless_huge(unsigned, answer, compared) do
+    huge? = Elementwise.compute(:less, [unsigned, 0], {:s, 64})
+    Elementwise.select(huge?, if(answer, do: 1, else: 0), compared, {:u, 8})
+  end
+end

@@ -1,0 +1,67 @@
+defmodule NxShard.Defn.Placement do
+  @moduledoc false
+  # Where a call runs and how its tensors are to be split, from its options and its inputs.
+
+  alias Nx.Defn.Mesh
+  alias NxShard.{Backend, Cache, Sharding}
+  alias NxShard.Defn.{Specs, Trace}
+  alias NxShard.Sharding.Spec
+
+  defstruct [:mesh, :inputs, :outputs]
+
+  @typedoc "With no mesh the compiler chooses. There is an entry for each used input, or none at all."
+  @type t :: %__MODULE__{
+          mesh: Mesh.t() | nil,
+          inputs: [Spec.annotation() | nil],
+          outputs: [Spec.annotation() | nil] | nil
+        }
+
+  @doc "`inputs` are the used ones. Anything that is not a tensor on the backend counts as unplaced."
+  @spec new(Trace.t(), [term()], [term()], keyword()) :: t()
+  def new(trace, vars, inputs, opts) do
+    arrived = Enum.map(inputs, &placed_as/1)
+    mesh = if opts[:mesh], do: Mesh.normalize!(opts[:mesh]), else: common_mesh(arrived)
+
+    {declared, outputs} =
+      declared(trace, vars, mesh, opts[:input_shardings], opts[:output_shardings])
+
+    inputs = Enum.zip_with(declared, arrived, &(&1 || carry_over(&2, mesh)))
+    %__MODULE__{mesh: mesh, inputs: inputs, outputs: outputs}
+  end
+
+  defp placed_as(%Nx.Tensor{data: %Backend{placed?: true, sharding: sharding}}), do: sharding
+  defp placed_as(_other), do: nil
+
+  defp common_mesh(arrived) do
+    meshes = for %Sharding{mesh: mesh} <- arrived, do: mesh
+
+    case Enum.uniq_by(meshes, &%{&1 | name: nil}) do
+      [first, second | _] ->
+        raise ArgumentError,
+              "the arguments are placed on different meshes, #{inspect(first)} and " <>
+                "#{inspect(second)}. Pass the :mesh option, or move one with NxShard.shard/3"
+
+      meshes ->
+        List.first(meshes)
+    end
+  end
+
+  defp declared(trace, _vars, _mesh, nil, nil), do: {Enum.map(trace.used, fn _ -> nil end), nil}
+
+  defp declared(trace, vars, mesh, inputs, outputs) do
+    Cache.fetch({:specs, trace.id, mesh && Mesh.axes(mesh), inputs, outputs}, fn ->
+      {inputs |> Specs.for_inputs(vars, mesh) |> Trace.take_used(trace),
+       outputs && Specs.for_container(outputs, trace.output, mesh, ":output_shardings")}
+    end)
+  end
+
+  defp carry_over(nil, _mesh), do: nil
+
+  # On another mesh, a dimension keeps its axes if they exist there, and is open otherwise.
+  defp carry_over(%Sharding{dims: dims}, mesh) do
+    for axes <- dims do
+      indices = Enum.map(axes, &Enum.find_index(Mesh.axes(mesh), fn axis -> axis === &1 end))
+      if nil in indices, do: :open, else: indices
+    end
+  end
+end

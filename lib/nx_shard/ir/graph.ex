@@ -1,0 +1,61 @@
+defmodule NxShard.IR.Op do
+  @moduledoc false
+  # `NxShard.IR.Expr` describes each op's operands and attributes. A region may use the values of
+  # the regions around it. The two regions of a `:while` share their parameters.
+
+  defstruct [:name, args: [], results: [], attrs: %{}, regions: []]
+
+  @type value :: non_neg_integer()
+  @type region :: %{params: [value()], ops: [t()], results: [value()]}
+  @type t :: %__MODULE__{
+          name: atom(),
+          args: [value()],
+          results: [value()],
+          attrs: map(),
+          regions: [region()]
+        }
+end
+
+defmodule NxShard.IR.Graph do
+  @moduledoc false
+  # A program in SSA form, at global shapes. Partitioning fills in `shardings`.
+
+  alias NxShard.IR.{Op, Type}
+  alias NxShard.Sharding.Layout
+
+  defstruct [:body, types: %{}, shardings: %{}]
+
+  @type partial :: nil | {:sum | :product | :max | :min, Layout.axes()}
+  @type t :: %__MODULE__{
+          body: Op.region(),
+          types: %{Op.value() => {Type.t(), tuple()}},
+          shardings: %{Op.value() => {Layout.t(), partial()}}
+        }
+
+  @spec shape(t(), Op.value()) :: tuple()
+  def shape(graph, value), do: elem(Map.fetch!(graph.types, value), 1)
+
+  @spec layout(t(), Op.value()) :: Layout.t()
+  def layout(graph, value), do: elem(Map.fetch!(graph.shardings, value), 0)
+
+  @doc "Adds a value with the type and shape of `model`. Values are never removed from `types`."
+  @spec fresh(t(), Op.value()) :: {Op.value(), t()}
+  def fresh(graph, model) do
+    value = map_size(graph.types)
+    {value, %{graph | types: Map.put(graph.types, value, Map.fetch!(graph.types, model))}}
+  end
+
+  @doc "Every op, each before those in its regions."
+  @spec ops(t() | Op.region()) :: [Op.t()]
+  def ops(%__MODULE__{body: body}), do: ops(body)
+
+  def ops(%{ops: ops}),
+    do: Enum.flat_map(ops, &[&1 | Enum.flat_map(&1.regions, fn r -> ops(r) end)])
+
+  @doc "Every use of a value, as an operand or as the result of a region."
+  @spec uses(t()) :: [Op.value()]
+  def uses(graph) do
+    graph.body.results ++
+      Enum.flat_map(ops(graph), fn op -> op.args ++ Enum.flat_map(op.regions, & &1.results) end)
+  end
+end

@@ -1,0 +1,104 @@
+defmodule NxShard.IR.Indexing do
+  @moduledoc false
+  # Slices and lookups with run-time positions, in terms of views, gathers and scatters.
+
+  alias NxShard.IR.{Elementwise, Expr, Type}
+
+  @type start :: Expr.t() | integer()
+
+  @index {:s, 64}
+
+  @doc "Takes `lengths` from `starts`, which are clamped so that it fits."
+  @spec slice(Expr.t(), [start()], [pos_integer()]) :: Expr.t()
+  def slice(x, starts, lengths) do
+    {known, unknown} = x |> windows(starts, lengths) |> Enum.split_with(&is_integer(&1.start))
+    x = Expr.slice_axes(x, Map.new(known, &{&1.axis, {&1.start, &1.length, 1}}))
+
+    if unknown == [],
+      do: x,
+      else:
+        Expr.gather(
+          x,
+          index_row(unknown),
+          Enum.map(unknown, & &1.axis),
+          Enum.map(unknown, & &1.length)
+        )
+  end
+
+  @doc "Overwrites `x` from `starts`, which are clamped so that `update` fits."
+  @spec put_slice(Expr.t(), [start()], Expr.t()) :: Expr.t()
+  def put_slice(x, starts, update) do
+    case windows(x, starts, Tuple.to_list(update.shape)) do
+      [] -> update
+      windows -> Expr.scatter(:copy, x, index_row(windows), update, Enum.map(windows, & &1.axis))
+    end
+  end
+
+  # The dimensions that are not taken whole.
+  defp windows(x, starts, lengths) do
+    for {axis, start, length} <- Enum.zip([Expr.axes(x), starts, lengths]),
+        room = elem(x.shape, axis) - length,
+        room > 0,
+        do: %{axis: axis, start: clamp(start, room), length: length}
+  end
+
+  defp clamp(start, room) when is_integer(start), do: start |> max(0) |> min(room)
+
+  defp clamp(start, room) do
+    case Expr.to_number(start) do
+      {:ok, number} ->
+        clamp(number, room)
+
+      :error ->
+        Elementwise.compute(
+          :min,
+          [Elementwise.compute(:max, [index(start), 0], @index), room],
+          @index
+        )
+    end
+  end
+
+  defp index_row(windows) do
+    starts = Enum.map(windows, & &1.start)
+
+    if Enum.all?(starts, &is_integer/1) do
+      Expr.constant(
+        for(start <- starts, into: <<>>, do: <<start::native-64>>),
+        @index,
+        {length(starts)}
+      )
+    else
+      starts
+      |> Elementwise.align(@index)
+      |> Enum.map(&Expr.reshape(&1, {1}))
+      |> Expr.concatenate(0)
+    end
+  end
+
+  @doc "Looks up single positions along `axes`. The result keeps those as dimensions of size 1."
+  @spec gather(Expr.t(), Expr.t(), [non_neg_integer()]) :: Expr.t()
+  def gather(x, indices, axes), do: Expr.gather(x, index(indices), axes, ones(axes))
+
+  @doc "Copies or adds `updates` at single positions along `axes`."
+  @spec scatter(:copy | :add, Expr.t(), Expr.t(), Expr.t(), [non_neg_integer()]) :: Expr.t()
+  def scatter(function, x, indices, updates, axes) do
+    type = if function == :add, do: Type.wide(x.type), else: x.type
+
+    windows =
+      Expr.reshape(Expr.convert(updates, type), Expr.windows_shape(x, indices, axes, ones(axes)))
+
+    Expr.convert(
+      Expr.scatter(function, Expr.convert(x, type), index(indices), windows, axes),
+      x.type
+    )
+  end
+
+  defp ones(axes), do: Enum.map(axes, fn _ -> 1 end)
+
+  # The largest u64s would otherwise wrap to negative positions.
+  defp index(%{type: {:u, 64}} = x) do
+    Expr.convert(Elementwise.compute(:min, [x, 0x7FFFFFFFFFFFFFFF], x.type), @index)
+  end
+
+  defp index(x), do: Expr.convert(x, @index)
+end

@@ -1,0 +1,81 @@
+defmodule NxShard.IR.Linearize do
+  @moduledoc false
+  # Orders nodes into a graph. A node goes into the innermost region that encloses all its users,
+  # so what only one branch needs runs only in that branch.
+
+  alias NxShard.IR.{Expr, Graph, Op}
+
+  @spec run([Expr.t()], [Expr.t()]) :: Graph.t()
+  def run(params, results) do
+    nodes = Enum.reduce(params ++ results, %{}, &collect/2)
+    newest_first = nodes |> Map.keys() |> Enum.sort(:desc) |> Enum.map(&Map.fetch!(nodes, &1))
+    {values, types} = newest_first |> Enum.reverse() |> Enum.reduce({%{}, %{}}, &number/2)
+
+    {_scopes, members} =
+      Enum.reduce(newest_first, {Map.new(results, &{&1.id, []}), %{}}, &place/2)
+
+    body = region(%{params: params, results: results}, :root, members, values)
+    %Graph{body: body, types: types}
+  end
+
+  defp collect(%Expr{id: id}, nodes) when is_map_key(nodes, id), do: nodes
+
+  defp collect(node, nodes) do
+    inner = Enum.flat_map(node.regions, &(&1.params ++ &1.results))
+    Enum.reduce(node.args ++ inner, Map.put(nodes, node.id, node), &collect/2)
+  end
+
+  defp number(%Expr{op: :result, args: [source]} = node, {values, types}) do
+    {Map.put(values, node.id, [Enum.at(values[source.id], node.attrs.index)]), types}
+  end
+
+  defp number(node, {values, types}) do
+    results = Map.get(node.attrs, :types, [{node.type, node.shape}])
+    numbered = Enum.with_index(results, &{map_size(types) + &2, &1})
+    {Map.put(values, node.id, Enum.map(numbered, &elem(&1, 0))), Enum.into(numbered, types)}
+  end
+
+  # A scope is a path of regions, outermost first. A region is `{since, owner's id, index}`.
+  defp place(%Expr{op: :parameter}, acc), do: acc
+
+  defp place(node, {scopes, members}) do
+    scope = Enum.take_while(scopes[node.id], fn {since, _owner, _index} -> since < node.id end)
+    scopes = used_in(scopes, node.args, scope)
+
+    scopes =
+      node.regions
+      |> Enum.with_index()
+      |> Enum.reduce(scopes, fn {region, index}, scopes ->
+        used_in(scopes, region.results, scope ++ [{region.since, node.id, index}])
+      end)
+
+    {scopes, Map.update(members, List.last(scope, :root), [node], &[node | &1])}
+  end
+
+  defp used_in(scopes, nodes, scope) do
+    Enum.reduce(nodes, scopes, fn node, scopes ->
+      Map.update(scopes, node.id, scope, &enclosing(&1, scope))
+    end)
+  end
+
+  defp enclosing([same | left], [same | right]), do: [same | enclosing(left, right)]
+  defp enclosing(_left, _right), do: []
+
+  defp region(region, key, members, values) do
+    ops = for node <- Map.get(members, key, []), node.op != :result, do: op(node, members, values)
+    %{params: lookup(region.params, values), ops: ops, results: lookup(region.results, values)}
+  end
+
+  defp op(node, members, values) do
+    %Op{
+      name: node.op,
+      args: lookup(node.args, values),
+      results: values[node.id],
+      attrs: Map.delete(node.attrs, :types),
+      regions:
+        Enum.with_index(node.regions, &region(&1, {&1.since, node.id, &2}, members, values))
+    }
+  end
+
+  defp lookup(nodes, values), do: Enum.map(nodes, &hd(Map.fetch!(values, &1.id)))
+end

@@ -1,0 +1,95 @@
+defmodule NxShard.IR.Printer do
+  @moduledoc false
+  # A graph as text for people. `f32[8/data, 4]` is split by rows over the axis `:data`.
+
+  alias NxShard.IR.{Graph, Type}
+
+  @doc "`axis_names` label the mesh axes of a partitioned graph."
+  @spec print(Graph.t(), [term()]) :: String.t()
+  def print(graph, axis_names \\ []) do
+    context = %{graph: graph, axis_names: axis_names, numbers: number_values(graph)}
+    inputs = for param <- graph.body.params, do: [typed(context, [param], "input"), "\n"]
+    IO.iodata_to_binary([inputs, region(context, graph.body, "", "return")])
+  end
+
+  defp number_values(graph) do
+    defined =
+      Enum.flat_map(Graph.ops(graph), fn op ->
+        op.results ++ Enum.flat_map(op.regions, & &1.params)
+      end)
+
+    (graph.body.params ++ defined) |> Enum.uniq() |> Enum.with_index() |> Map.new()
+  end
+
+  defp region(context, region, indent, ending) do
+    [
+      Enum.map(region.ops, &op(context, &1, indent)),
+      [indent, words([ending, values(context, region.results)]), "\n"]
+    ]
+  end
+
+  defp op(context, op, indent) do
+    call = words([name(op, context), values(context, op.args), attributes(op.attrs)])
+
+    regions =
+      for region <- op.regions do
+        [
+          [indent, "  (", values(context, region.params), ") ->\n"],
+          region(context, region, indent <> "    ", "yield")
+        ]
+      end
+
+    [indent, typed(context, op.results, call), "\n", regions]
+  end
+
+  defp name(%{name: :map, attrs: %{function: function}}, _context), do: to_string(function)
+
+  defp name(%{name: :constant, results: [value], attrs: %{data: data}}, context) do
+    with {type, {}} <- context.graph.types[value], {:ok, number} <- Type.decode(data, type) do
+      "constant #{number}"
+    else
+      _ -> "constant"
+    end
+  end
+
+  defp name(%{attrs: %{over: axes}} = op, context), do: "#{op.name}#{split(context, axes)}"
+  defp name(op, _context), do: to_string(op.name)
+
+  defp attributes(%{starts: starts, dims: dims}) do
+    indices =
+      Enum.with_index(starts, fn start, dim ->
+        terms =
+          for {{^dim, step}, r} <- Enum.with_index(dims),
+              do: if(step == 1, do: "i#{r}", else: "#{step}*i#{r}")
+
+        Enum.join(if(start == 0 and terms != [], do: terms, else: [start | terms]), "+")
+      end)
+
+    "at [#{Enum.join(indices, ", ")}]"
+  end
+
+  defp attributes(attrs) do
+    attrs
+    |> Map.drop([:data, :function, :over])
+    |> Enum.sort()
+    |> Enum.map_join(" ", fn {key, value} -> "#{key}=#{inspect(value, charlists: :as_lists)}" end)
+  end
+
+  defp typed(context, results, call) do
+    types = Enum.map_join(results, ", ", &type(context, &1))
+    [values(context, results), " = ", call, " : ", types]
+  end
+
+  defp type(%{graph: graph} = context, value) do
+    {type, shape} = graph.types[value]
+    sizes = Tuple.to_list(shape)
+    {layout, partial} = Map.get(graph.shardings, value, {Enum.map(sizes, fn _ -> [] end), nil})
+    dims = Enum.zip_with(sizes, layout, &"#{&1}#{split(context, &2)}")
+    pending = with {kind, axes} <- partial, do: " partial #{kind}#{split(context, axes)}"
+    "#{Type.name(type)}[#{Enum.join(dims, ", ")}]#{pending}"
+  end
+
+  defp split(context, axes), do: Enum.map_join(axes, &"/#{Enum.at(context.axis_names, &1, &1)}")
+  defp values(context, values), do: Enum.map_join(values, ", ", &"%#{context.numbers[&1]}")
+  defp words(words), do: words |> Enum.reject(&(&1 == "")) |> Enum.join(" ")
+end

@@ -1,0 +1,102 @@
+defmodule NxShard.IR.Rule do
+  @moduledoc false
+  # An op's loops, called factors, and the dimensions that each one indexes. Propagation, the
+  # automatic mode and partitioning read nothing else about an op.
+  #
+  # A dimension lists its factors, major to minor. With none, the op needs it whole. Factors are
+  # parallel unless `reductions` gives them a kind. One that is `exact` is only part of some
+  # dimension, so it can only be split evenly.
+
+  alias NxShard.Sharding.Layout
+
+  defstruct operands: [], results: [], sizes: %{}, reductions: %{}, exact: []
+
+  @type factor :: term()
+  @type tensor :: [[factor()]]
+  @type t :: %__MODULE__{
+          operands: [tensor()],
+          results: [tensor()],
+          sizes: %{factor() => pos_integer()},
+          reductions: %{factor() => NxShard.IR.Expr.kind()},
+          exact: [factor()]
+        }
+
+  @typedoc "The mesh axes that split each factor. No axis occurs twice."
+  @type assignment :: %{factor() => Layout.axes()}
+
+  @doc "Reads a tensor's layout as splits of factors, as far as it is one."
+  @spec project(t(), tensor(), Layout.t(), Layout.mesh_shape()) :: [{factor(), Layout.axes()}]
+  def project(rule, tensor, layout, mesh) do
+    tensor |> Enum.zip_with(layout, &project_dimension(rule, &1, &2, mesh)) |> Enum.concat()
+  end
+
+  defp project_dimension(_rule, factors, axes, _mesh) when factors == [] or axes == [], do: []
+
+  defp project_dimension(rule, [factor | minor], axes, mesh) do
+    if factor in rule.exact do
+      {taken, rest, left} = take_dividing(axes, rule.sizes[factor], mesh, [])
+      [{factor, taken} | if(left == 1, do: project_dimension(rule, minor, rest, mesh), else: [])]
+    else
+      [{factor, axes}]
+    end
+  end
+
+  defp take_dividing([axis | axes], left, mesh, taken) when rem(left, elem(mesh, axis)) == 0 do
+    take_dividing(axes, div(left, elem(mesh, axis)), mesh, [axis | taken])
+  end
+
+  defp take_dividing(axes, left, _mesh, taken), do: {Enum.reverse(taken), axes, left}
+
+  @doc "The layout that an assignment gives a tensor."
+  @spec layout(t(), tensor(), assignment(), Layout.mesh_shape()) :: Layout.t()
+  def layout(rule, tensor, assignment, mesh) do
+    Enum.map(tensor, &dimension_axes(rule, &1, assignment, mesh))
+  end
+
+  defp dimension_axes(_rule, [], _assignment, _mesh), do: []
+  defp dimension_axes(_rule, [factor], assignment, _mesh), do: Map.get(assignment, factor, [])
+
+  # A minor factor only shows in a dimension's pieces once the major one is split all the way.
+  defp dimension_axes(rule, [factor | minor], assignment, mesh) do
+    axes = Map.get(assignment, factor, [])
+    exhausted? = Layout.parts(axes, mesh) == rule.sizes[factor]
+    if exhausted?, do: axes ++ dimension_axes(rule, minor, assignment, mesh), else: axes
+  end
+
+  @doc """
+  Grants wishes in order. A wish extends its factor's axes if it starts with them, up to the first
+  axis that another factor has.
+  """
+  @spec assign([{factor(), Layout.axes()}]) :: assignment()
+  def assign(wishes) do
+    {assignment, _taken} =
+      Enum.reduce(wishes, {%{}, []}, fn {factor, axes}, {assignment, taken} ->
+        case extension(Map.get(assignment, factor, []), axes, taken) do
+          [] -> {assignment, taken}
+          more -> {Map.update(assignment, factor, more, &(&1 ++ more)), more ++ taken}
+        end
+      end)
+
+    assignment
+  end
+
+  @doc "What `wanted` adds to its prefix `current`, up to the first axis that is `taken`."
+  @spec extension(Layout.axes(), Layout.axes(), Layout.axes()) :: Layout.axes()
+  def extension([same | current], [same | wanted], taken), do: extension(current, wanted, taken)
+  def extension([], wanted, taken), do: Enum.take_while(wanted, &(&1 not in taken))
+  def extension(_current, _wanted, _taken), do: []
+
+  @doc "Drops the splits that some tensor of the op cannot express."
+  @spec realizable(t(), assignment(), Layout.mesh_shape()) :: assignment()
+  def realizable(%__MODULE__{exact: []}, assignment, _mesh), do: assignment
+
+  def realizable(rule, assignment, mesh) do
+    narrowed =
+      Enum.reduce(rule.operands ++ rule.results, assignment, fn tensor, assignment ->
+        shown = project(rule, tensor, layout(rule, tensor, assignment, mesh), mesh)
+        assignment |> Map.drop(Enum.concat(tensor)) |> Map.merge(assign(shown))
+      end)
+
+    if narrowed == assignment, do: assignment, else: realizable(rule, narrowed, mesh)
+  end
+end

@@ -1,0 +1,137 @@
+defmodule NxShard.IR.Rules do
+  @moduledoc false
+  # The sharding rule of each op. A rule describes the op and never looks at a mesh.
+  # Factor `d` is usually dimension `d` of the result, and smaller factors are outer loops.
+
+  alias NxShard.IR.{Graph, Op, Rule, View}
+
+  @spec for_op(Op.t(), Graph.t()) :: Rule.t()
+  def for_op(op, graph) do
+    operands = Enum.map(op.args, &Graph.shape(graph, &1))
+    results = Enum.map(op.results, &Graph.shape(graph, &1))
+    with_sizes(rule(op.name, op.attrs, operands, results), operands ++ results)
+  end
+
+  @doc "The rule that ties together values of one shape, such as those in one slot of a loop."
+  @spec identity(tuple(), pos_integer()) :: Rule.t()
+  def identity(shape, operand_count) do
+    operands = List.duplicate(shape, operand_count)
+    with_sizes(rule(:map, %{}, operands, [shape]), operands ++ [shape])
+  end
+
+  defp with_sizes(rule, shapes) do
+    sizes =
+      for {tensor, shape} <- Enum.zip(rule.operands ++ rule.results, shapes),
+          {[factor], size} <- Enum.zip(tensor, Tuple.to_list(shape)),
+          into: %{},
+          do: {factor, size}
+
+    %{rule | sizes: Map.merge(sizes, rule.sizes)}
+  end
+
+  # Every device can have all of these for nothing, so they never tie their users together.
+  defp rule(name, _attrs, [], [shape]) when name in [:constant, :iota] do
+    %Rule{results: [parallel(shape, dims(shape))]}
+  end
+
+  defp rule(name, _attrs, operands, [shape]) when name in [:map, :constrain] do
+    %Rule{operands: Enum.map(operands, &parallel/1), results: [parallel(shape)]}
+  end
+
+  defp rule(:view, view, [from], [to]) do
+    sources = View.sources(view, from, to)
+    operand = for dim <- dims(from), do: List.wrap(Enum.find_index(sources, &(&1 == dim)))
+    %Rule{operands: [operand], results: [parallel(to)]}
+  end
+
+  defp rule(:reshape, _attrs, [from], [to]) do
+    factors =
+      from |> long_dimensions() |> shared_factors(long_dimensions(to)) |> Enum.with_index()
+
+    of = fn side, dim -> for {shared, factor} <- factors, shared[side] == dim, do: factor end
+
+    %Rule{
+      operands: [Enum.map(dims(from), &of.(:from, &1))],
+      results: [Enum.map(dims(to), &of.(:to, &1))],
+      sizes: Map.new(factors, fn {shared, factor} -> {factor, shared.size} end),
+      exact:
+        for(
+          {%{size: size} = shared, factor} <- factors,
+          size != elem(from, shared.from) or size != elem(to, shared.to),
+          do: factor
+        )
+    }
+  end
+
+  defp rule(:reduce, %{kind: kind, axes: axes}, [shape], _results) do
+    %Rule{
+      operands: [parallel(shape)],
+      results: [for(dim <- dims(shape) -- axes, do: [dim])],
+      reductions: Map.from_keys(axes, kind)
+    }
+  end
+
+  defp rule(:dot, %{labels: labels}, _operands, [shape]) do
+    %Rule{
+      operands: Enum.map(labels, &Enum.map(&1, fn label -> [label] end)),
+      results: [parallel(shape)],
+      reductions: Map.from_keys(hd(labels) -- dims(shape), :sum)
+    }
+  end
+
+  defp rule(:concatenate, %{axis: axis}, operands, [shape]), do: along([axis], operands, [shape])
+
+  defp rule(:pad, _attrs, [from, {}], [to]) do
+    along(Enum.filter(dims(to), &(elem(from, &1) != elem(to, &1))), [from, {}], [to])
+  end
+
+  defp rule(:gather, %{axes: axes}, [whole, indices], _results) do
+    rows = for dim <- Enum.drop(dims(indices), -1), do: [dim - tuple_size(indices)]
+    window = parallel(whole, axes)
+    %Rule{operands: [window, rows ++ [[]]], results: [rows ++ window]}
+  end
+
+  defp rule(:scatter, %{axes: axes}, [whole, indices, _windows], _results) do
+    rows = parallel(indices, dims(indices))
+    window = parallel(whole, axes)
+    %Rule{operands: [window, rows, tl(rows) ++ window], results: [window]}
+  end
+
+  # An op that needs `axes` whole, and is elementwise in the other dimensions.
+  defp along(axes, operands, results) do
+    %Rule{
+      operands: Enum.map(operands, &parallel(&1, axes)),
+      results: Enum.map(results, &parallel(&1, axes))
+    }
+  end
+
+  defp parallel(shape, whole \\ []),
+    do: for(dim <- dims(shape), do: if(dim in whole, do: [], else: [dim]))
+
+  defp dims(shape), do: Enum.to_list(0..(tuple_size(shape) - 1)//1)
+
+  defp long_dimensions(shape) do
+    for dim <- dims(shape), elem(shape, dim) > 1, do: {dim, elem(shape, dim)}
+  end
+
+  # Peels off what the two outermost dimensions have in common. {6, 4} and {4, 6} share a factor of
+  # 2 and then nothing, until the shapes line up again.
+  defp shared_factors([], []), do: []
+
+  defp shared_factors([{from, a} | from_rest], [{to, b} | to_rest]) do
+    size = Integer.gcd(a, b)
+    rest = fn dim, left, rest -> if left == 1, do: rest, else: [{dim, left} | rest] end
+
+    minor =
+      if size in [a, b],
+        do:
+          shared_factors(rest.(from, div(a, size), from_rest), rest.(to, div(b, size), to_rest)),
+        else: realign(a, from_rest, b, to_rest)
+
+    if size > 1, do: [%{from: from, to: to, size: size} | minor], else: minor
+  end
+
+  defp realign(same, from, same, to), do: shared_factors(from, to)
+  defp realign(a, [{_dim, size} | from], b, to) when a < b, do: realign(a * size, from, b, to)
+  defp realign(a, from, b, [{_dim, size} | to]), do: realign(a, from, b * size, to)
+end

@@ -1,0 +1,144 @@
+defmodule NxShard.Passes.Propagate do
+  @moduledoc false
+  # Spreads shardings forward and backward through the ops' rules, to a fixed point. A dimension
+  # only ever gains axes, and only if it is open, so this ends.
+  #
+  # Conflicts have one answer. Ops that merely pass data through go before the others, and earlier
+  # ops before later ones. Within an op, parallel factors go before reductions, and larger tensors
+  # before smaller ones.
+
+  alias NxShard.IR.{Graph, Op, Rule, Rules}
+  alias NxShard.Sharding.{Layout, Spec}
+
+  defstruct [:mesh, :edges, :edges_of, :layouts, :annotations]
+
+  @typedoc "A rule and the values that it ties together, in the order that they get their way."
+  @type edge :: %{op: atom(), rule: Rule.t(), tensors: [{Op.value(), Rule.tensor()}]}
+  @type key :: {0 | 1, non_neg_integer()}
+
+  @type t :: %__MODULE__{
+          mesh: Layout.mesh_shape(),
+          edges: %{key() => edge()},
+          edges_of: %{Op.value() => [key()]},
+          layouts: %{Op.value() => Layout.t()},
+          annotations: %{Op.value() => Spec.annotation()}
+        }
+
+  @pass_through [:map, :view, :reshape, :constrain, :while, :if]
+
+  @doc "Values without an annotation are open in every dimension."
+  @spec run(Graph.t(), %{Op.value() => Spec.annotation()}, Layout.mesh_shape()) :: t()
+  def run(graph, annotations, mesh) do
+    edges =
+      graph
+      |> Graph.ops()
+      |> Enum.flat_map(&edges(&1, graph))
+      |> Enum.with_index(&{{if(&1.op in @pass_through, do: 0, else: 1), &2}, &1})
+
+    edges_of =
+      for({key, edge} <- edges, {value, _tensor} <- edge.tensors, do: {value, key})
+      |> Enum.group_by(&elem(&1, 0), &elem(&1, 1))
+
+    layouts =
+      Map.new(graph.types, fn {value, {_type, shape}} ->
+        {value,
+         if(spec = annotations[value], do: Spec.close(spec), else: Layout.replicated(shape))}
+      end)
+
+    state = %__MODULE__{
+      mesh: mesh,
+      edges: Map.new(edges),
+      edges_of: edges_of,
+      layouts: layouts,
+      annotations: annotations
+    }
+
+    settle(state, revisit(:gb_sets.empty(), state, Map.keys(annotations)))
+  end
+
+  @doc "Splits an edge's factors as given, where its values are open, and spreads the effect."
+  @spec impose(t(), edge(), Rule.assignment()) :: t()
+  def impose(state, edge, assignment) do
+    {changed, state} = extend(state, edge, assignment)
+    settle(state, revisit(:gb_sets.empty(), state, changed))
+  end
+
+  @doc "How the edge's values would have its factors split."
+  @spec wishes(t(), edge()) :: [{Rule.factor(), Layout.axes()}]
+  def wishes(state, %{rule: rule, tensors: tensors}) do
+    tensors
+    |> Enum.flat_map(fn {value, tensor} ->
+      Rule.project(rule, tensor, state.layouts[value], state.mesh)
+    end)
+    |> Enum.sort_by(fn {factor, _axes} -> is_map_key(rule.reductions, factor) end)
+  end
+
+  defp edges(%Op{name: :while, regions: [_test, body]} = op, graph) do
+    slot_edges(op, [op.results, op.args, body.params, body.results], graph)
+  end
+
+  defp edges(%Op{name: :if} = op, graph) do
+    slot_edges(op, [op.results | Enum.map(op.regions, & &1.results)], graph)
+  end
+
+  defp edges(op, graph), do: [edge(op, Rules.for_op(op, graph), op.results ++ op.args, graph)]
+
+  defp slot_edges(op, columns, graph) do
+    Enum.zip_with(columns, fn [result | others] = values ->
+      edge(op, Rules.identity(Graph.shape(graph, result), length(others)), values, graph)
+    end)
+  end
+
+  defp edge(op, rule, values, graph) do
+    tensors =
+      values
+      |> Enum.zip(rule.results ++ rule.operands)
+      |> Enum.sort_by(fn {value, _tensor} -> -Tuple.product(Graph.shape(graph, value)) end)
+
+    %{op: op.name, rule: rule, tensors: tensors}
+  end
+
+  defp revisit(queue, state, values) do
+    values
+    |> Enum.flat_map(&Map.get(state.edges_of, &1, []))
+    |> Enum.reduce(queue, &:gb_sets.add/2)
+  end
+
+  defp settle(state, queue) do
+    if :gb_sets.is_empty(queue) do
+      state
+    else
+      {key, queue} = :gb_sets.take_smallest(queue)
+      edge = state.edges[key]
+      {changed, state} = extend(state, edge, Rule.assign(wishes(state, edge)))
+      settle(state, revisit(queue, state, changed))
+    end
+  end
+
+  defp extend(state, _edge, assignment) when assignment == %{}, do: {[], state}
+
+  defp extend(state, %{rule: rule} = edge, assignment) do
+    assignment = Rule.realizable(rule, assignment, state.mesh)
+
+    Enum.flat_map_reduce(edge.tensors, state, fn {value, tensor}, state ->
+      current = state.layouts[value]
+      wanted = Rule.layout(rule, tensor, assignment, state.mesh)
+
+      case grow(current, wanted, state.annotations[value]) do
+        ^current -> {[], state}
+        grown -> {[value], %{state | layouts: %{state.layouts | value => grown}}}
+      end
+    end)
+  end
+
+  defp grow(same, same, _annotation), do: same
+
+  defp grow(current, wanted, annotation) do
+    taken = Enum.concat(current)
+
+    Enum.zip_with([current, wanted, annotation || Enum.map(current, fn _ -> :open end)], fn
+      [axes, wanted, :open] -> axes ++ Rule.extension(axes, wanted, taken)
+      [axes, _wanted, _closed] -> axes
+    end)
+  end
+end

@@ -1,0 +1,54 @@
+defmodule NxShard.Runtime.NIF do
+  @moduledoc false
+
+  @on_load :load
+
+  @type buffer :: reference()
+  @type program :: reference()
+  @type error :: {:error, String.t() | :out_of_memory | :no_thread | :cancelled | :deallocated}
+
+  defp load, do: :erlang.load_nif(:filename.join(:code.priv_dir(:nx_shard), ~c"nx_shard"), 0)
+
+  @doc "Those that this CPU can run, best first."
+  @spec instruction_sets() :: [String.t()]
+  def instruction_sets, do: :erlang.nif_error(:not_loaded)
+
+  @doc "OpenBLAS's build, and the kernel that it chose."
+  @spec blas() :: {String.t(), String.t()}
+  def blas, do: :erlang.nif_error(:not_loaded)
+
+  @doc "Each device's id, runs and busy microseconds."
+  @spec devices() :: [{non_neg_integer(), non_neg_integer(), non_neg_integer()}]
+  def devices, do: :erlang.nif_error(:not_loaded)
+
+  @doc "Live, pooled and peak bytes."
+  @spec memory() :: {non_neg_integer(), non_neg_integer(), non_neg_integer()}
+  def memory, do: :erlang.nif_error(:not_loaded)
+
+  @doc "Wraps a binary, without copying a large one."
+  @spec from_binary(binary(), pos_integer()) :: {:ok, buffer()} | {:error, :misaligned} | error()
+  def from_binary(_binary, _alignment), do: :erlang.nif_error(:not_loaded)
+
+  @spec to_binary(buffer()) :: {:ok, binary()} | error()
+  def to_binary(_buffer), do: :erlang.nif_error(:not_loaded)
+
+  @doc "Another handle on the same bytes, which is deallocated separately."
+  @spec share(buffer()) :: {:ok, buffer()} | error()
+  def share(_buffer), do: :erlang.nif_error(:not_loaded)
+
+  @spec deallocate(buffer()) :: :ok | :already_deallocated
+  def deallocate(_buffer), do: :erlang.nif_error(:not_loaded)
+
+  @doc "`isa` is an index into `instruction_sets/0`."
+  @spec compile(iodata(), iodata(), non_neg_integer()) :: {:ok, program()} | error()
+  def compile(_text, _constants, _isa), do: :erlang.nif_error(:not_loaded)
+
+  @doc "The program's steps as text."
+  @spec describe(program()) :: {:ok, String.t()} | error()
+  def describe(_program), do: :erlang.nif_error(:not_loaded)
+
+  @doc "Answers at once, or returns `:started` and later sends `{tag, answer}`."
+  @spec run(program(), [buffer()], [non_neg_integer()], reference()) ::
+          {:ok, [buffer()]} | :started | error()
+  def run(_program, _inputs, _device_ids, _tag), do: :erlang.nif_error(:not_loaded)
+end
