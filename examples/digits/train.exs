@@ -1,0 +1,132 @@
+defmodule Digits.Model do
+  @moduledoc "A two-layer classifier, in ordinary `defn`. Nothing here knows about sharding."
+
+  import Nx.Defn
+
+  @type params :: %{w1: Nx.t(), b1: Nx.t(), w2: Nx.t(), b2: Nx.t()}
+
+  @rate 0.5
+
+  @spec logits(params(), Nx.t()) :: Nx.t()
+  defn logits(params, images) do
+    hidden = Nx.max(Nx.dot(images, params.w1) + params.b1, 0)
+    Nx.dot(hidden, params.w2) + params.b2
+  end
+
+  @spec loss(params(), Nx.t(), Nx.t()) :: Nx.t()
+  defn loss(params, images, labels) do
+    scores = logits(params, images)
+    scores = scores - stop_grad(Nx.reduce_max(scores, axes: [1], keep_axes: true))
+    chosen = Nx.new_axis(labels, 1) == Nx.iota({1, 10})
+    Nx.mean(Nx.log(Nx.sum(Nx.exp(scores), axes: [1])) - Nx.sum(scores * chosen, axes: [1]))
+  end
+
+  @spec step(params(), Nx.t(), Nx.t()) :: {params(), Nx.t()}
+  defn step(params, images, labels) do
+    {loss, grads} = value_and_grad(params, &loss(&1, images, labels))
+    {descend(params, grads), loss}
+  end
+
+  deftransformp descend(params, grads) do
+    Map.merge(params, grads, fn _name, value, grad ->
+      Nx.subtract(value, Nx.multiply(@rate, grad))
+    end)
+  end
+
+  @spec accuracy(params(), Nx.t(), Nx.t()) :: Nx.t()
+  defn accuracy(params, images, labels) do
+    Nx.mean(Nx.argmax(logits(params, images), axis: 1) == labels)
+  end
+end
+
+defmodule Digits do
+  @moduledoc "Trains the classifier with the batch split over `:data` and the hidden layer over `:model`."
+
+  alias Digits.Model
+
+  @hidden 128
+  @batch 128
+  @epochs 60
+  @held_out 360
+  @goal 0.95
+
+  @param_specs %{w1: %{1 => :model}, b1: %{0 => :model}, w2: %{0 => :model}, b2: :replicated}
+  @by_row %{0 => :data}
+
+  @spec main() :: :ok
+  def main do
+    :rand.seed(:exsss, 1)
+    mesh = Nx.Defn.Mesh.new(data: 2, model: 2)
+    {test, train} = read_digits() |> Enum.shuffle() |> Enum.split(@held_out)
+    place = &NxShard.shard(to_tensors(&1), mesh, {@by_row, @by_row})
+    batches = train |> Enum.chunk_every(@batch) |> Enum.map(place)
+    {test_images, test_labels} = place.(test)
+    params = initial_params()
+
+    opts = [compiler: NxShard, mesh: mesh, input_shardings: [@param_specs, @by_row, @by_row]]
+    step = Nx.Defn.jit(&Model.step/3, opts)
+    accuracy = Nx.Defn.jit(&Model.accuracy/3, opts)
+    score = &Nx.to_number(accuracy.(&1, test_images, test_labels))
+
+    IO.puts("The plan for one training step:\n")
+    IO.puts(NxShard.explain(&Model.step/3, [params | Tuple.to_list(hd(batches))], opts))
+    IO.puts("Training on #{length(train)} digits, with #{@held_out} held out:\n")
+
+    {micros, params} =
+      :timer.tc(fn -> Enum.reduce(1..@epochs, params, &epoch(&1, &2, batches, step, score)) end)
+
+    IO.puts(
+      "\n#{@epochs * length(batches)} steps took #{div(micros, 1000)} ms, compiling included."
+    )
+
+    IO.puts("w1 is split as #{inspect(NxShard.sharding(params.w1).dims)}.")
+    IO.puts("Accuracy on the held-out digits: #{percent(score.(params))}")
+    if score.(params) < @goal, do: raise("expected at least #{percent(@goal)}"), else: :ok
+  end
+
+  defp epoch(number, params, batches, step, score) do
+    {losses, params} =
+      Enum.map_reduce(batches, params, fn {images, labels}, params ->
+        {params, loss} = step.(params, images, labels)
+        {Nx.to_number(loss), params}
+      end)
+
+    if number == 1 or rem(number, 5) == 0 do
+      loss = :erlang.float_to_binary(Enum.sum(losses) / length(losses), decimals: 4)
+      epoch = String.pad_leading("#{number}", 2)
+      IO.puts("epoch #{epoch}/#{@epochs}  loss #{loss}  held out #{percent(score.(params))}")
+    end
+
+    params
+  end
+
+  defp read_digits do
+    for line <- File.stream!(Path.join(__DIR__, "digits.csv")) do
+      numbers = line |> String.trim() |> String.split(",") |> Enum.map(&String.to_integer/1)
+      {pixels, [label]} = Enum.split(numbers, 64)
+      {Enum.map(pixels, &(&1 / 16)), label}
+    end
+  end
+
+  defp to_tensors(digits) do
+    {images, labels} = Enum.unzip(digits)
+    {Nx.tensor(images), Nx.tensor(labels)}
+  end
+
+  defp initial_params do
+    %{
+      w1: weights(64, @hidden),
+      b1: Nx.broadcast(0.0, {@hidden}),
+      w2: weights(@hidden, 10),
+      b2: Nx.broadcast(0.0, {10})
+    }
+  end
+
+  defp weights(rows, columns) do
+    Nx.tensor(for _ <- 1..rows, do: for(_ <- 1..columns, do: :rand.normal(0, 1 / rows)))
+  end
+
+  defp percent(share), do: "#{Float.round(100 * share, 1)}%"
+end
+
+Digits.main()
