@@ -162,3 +162,32 @@ void nxs_arrange(nxs_schedule *schedule) {
         steps[i]->divided = loop_to_divide(&schedule->mesh, step, step->band.rank);
   }
 }
+
+static bool is_new_stream(const nxs_schedule *schedule, nxs_step *const *steps, int member,
+                          const nxs_access *access) {
+  const nxs_band *band = &steps[0]->band;
+  const nxs_storage *storage = nxs_accessed(schedule, access);
+  for (int i = 0; i < band->stream_count; i++)
+    if (steps[band->stream[i].member]->access[band->stream[i].access].storage == access->storage)
+      return false;
+  return storage->home != NXS_TILE && storage->home != NXS_COUNTER &&
+         (double)storage->elements == nxs_step_volume(steps[member], 0) &&
+         steps[member]->rank > band->rank &&
+         stays_in_row(schedule, steps[member], access, band->rank);
+}
+
+void nxs_choose_streams(nxs_schedule *schedule) {
+  for (int i = 0; i < schedule->steps.count; i++) {
+    nxs_step **steps = &schedule->steps.at[i];
+    nxs_band *band = &steps[0]->band;
+    for (int member = 0; member < band->length; member++) {
+      if (steps[member]->work > steps[band->busiest]->work) band->busiest = member;
+      for (int a = 0; a < steps[member]->access_count && band->stream_count < NXS_MAX_LOOKAHEAD;
+           a++) {
+        if (!is_new_stream(schedule, steps, member, &steps[member]->access[a])) continue;
+        band->stream[band->stream_count].member = member;
+        band->stream[band->stream_count++].access = a;
+      }
+    }
+  }
+}

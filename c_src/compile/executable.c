@@ -22,6 +22,7 @@ static nxs_status schedule_program(nxs_bytes text, size_t constant_bytes, nxs_sc
   nxs_link(schedule);
   nxs_arrange(schedule);
   NXS_TRY(nxs_choose_homes(schedule, heap));
+  nxs_choose_streams(schedule);
   NXS_TRY(nxs_place_barriers(schedule, heap));
   return nxs_plan_memory(schedule, heap, error);
 }

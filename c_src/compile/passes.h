@@ -26,6 +26,9 @@ void nxs_arrange(nxs_schedule *schedule);
  */
 nxs_status nxs_choose_homes(nxs_schedule *schedule, nxs_heap *heap);
 
+/* Picks what each band fetches ahead. */
+void nxs_choose_streams(nxs_schedule *schedule);
+
 /* Puts a barrier wherever a device would touch what another has just written, or the reverse. */
 nxs_status nxs_place_barriers(nxs_schedule *schedule, nxs_heap *heap);
 

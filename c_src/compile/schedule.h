@@ -90,6 +90,11 @@ typedef struct {
   /* A tile is one iteration of the loops before `loop`, and `rows` of that one. */
   int loop;
   int64_t rows;
+  /* While the busiest step computes, the rows of the streams are fetched from memory. */
+  int busiest, stream_count;
+  struct {
+    int member, access;
+  } stream[NXS_MAX_LOOKAHEAD];
 } nxs_band;
 
 typedef struct {

@@ -38,6 +38,8 @@ typedef struct {
   const nxs_isa *isa;
   /* As many bytes as the kernel asked for, aligned to NXS_ALIGNMENT. */
   char *scratch;
+  /* May be NULL. */
+  nxs_lookahead *ahead;
 } nxs_call;
 
 /* Drops loops that run once, and merges loops that every operand walks as one. */

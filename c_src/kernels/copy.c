@@ -65,7 +65,8 @@ static int64_t left(const window *w, int loop, int64_t block, const int64_t *ind
 
 static void move_window(const window *w, int64_t *index) {
   do {
-    w->move(plane_at(w, 0, index), plane_at(w, 1, index), left(w, w->row_loop, w->rows, index),
+    nxs_plane to = plane_at(w, 0, index), from = plane_at(w, 1, index);
+    w->move(&to, &from, left(w, w->row_loop, w->rows, index),
             left(w, w->column_loop, w->columns, index));
   } while (nxs_odometer_next(&w->blocks, w->call->extent, index));
 }

@@ -7,6 +7,7 @@
 #include <stdint.h>
 
 #include "base/functions.h"
+#include "base/limits.h"
 #include "base/types.h"
 
 /* Maps `count` lanes of up to three arrays to `out`, which overlaps none of them. `type` is the
@@ -46,11 +47,20 @@ typedef struct {
   nxs_type type;
 } nxs_stage;
 
+/* Memory that will be needed next. A loop asks the cache for a block of each stretch per block that
+ * it computes, so that the waiting hides behind its arithmetic. */
+enum { NXS_MAX_LOOKAHEAD = 4 };
+typedef struct {
+  int count;
+  const char *next[NXS_MAX_LOOKAHEAD], *end[NXS_MAX_LOOKAHEAD];
+} nxs_lookahead;
+
 typedef struct {
   int block_bytes;
   /* Runs a chain that ends in `stop` over `count` lanes, `lanes` at a time. Every stage but `array`
    * touches a whole block of its ports, even where fewer lanes remain. */
-  void (*run)(const nxs_stage *chain, const nxs_port *ports, size_t count, size_t lanes);
+  void (*run)(const nxs_stage *chain, const nxs_port *ports, size_t count, size_t lanes,
+              nxs_lookahead *ahead);
   nxs_stage_fn *load, *store, *stop;
   /* Calls the stage's array function from ports 1 to 3 into port 0, and loads that. */
   nxs_stage_fn *array;
@@ -73,7 +83,8 @@ typedef struct {
   int64_t row, column;
 } nxs_plane;
 
-typedef void nxs_move_fn(nxs_plane to, nxs_plane from, int64_t rows, int64_t columns);
+/* Planes go by pointer, as copying a struct that was just written waits for every earlier store. */
+typedef void nxs_move_fn(const nxs_plane *to, const nxs_plane *from, int64_t rows, int64_t columns);
 
 typedef struct {
   nxs_move_fn *copy[NXS_TYPE_COUNT];
@@ -92,7 +103,7 @@ typedef struct {
   void (*rows)(void *totals, const void *values, int64_t rows, int64_t columns);
   /* A total for each column. */
   void (*columns)(void *totals, const void *values, int64_t rows, int64_t columns);
-  void (*finish)(nxs_plane to, const void *totals, int64_t rows, int64_t columns);
+  void (*finish)(const nxs_plane *to, const void *totals, int64_t rows, int64_t columns);
 } nxs_fold;
 
 typedef struct {

@@ -14,26 +14,30 @@ enum {
   TRANSPOSED_COLUMNS = 64,
 };
 
-typedef enum { IN_PLACE, REPEATED, STAGED } route;
+typedef enum { IN_PLACE, REPEATED, STAGED, COUNTED, FOLDED } route;
 
 typedef struct {
-  char *staging;
-  nxs_plane plane;
+  const nxs_operand *operand;
+  int width;
   route route;
-  /* What `staging` holds, so that a bias or a constant is staged once. */
+  char *staging;
+  /* Where the current chunk starts, and what `staging` holds, so that a bias is staged once. */
+  char *data;
   const char *staged_from;
-  int64_t staged_rows, staged_columns;
 } channel;
 
 typedef struct {
   const nxs_call *call;
   const nxs_loop_kernel *kernel;
   int row_loop, column_loop;
-  /* Operand 0 has no channel when it takes a reduction. */
-  int first_channel;
   int64_t lanes;
   char *totals;
   int64_t index[NXS_MAX_LOOPS];
+  /* The shape of the current chunk, which decides the routes. */
+  int64_t rows, columns;
+  /* The channels that move from chunk to chunk. */
+  int moving_count;
+  uint8_t moving[NXS_MAX_OPERANDS];
   channel channel[NXS_MAX_OPERANDS];
   nxs_port port[NXS_MAX_OPERANDS + NXS_MAX_SLOTS];
 } walk;
@@ -57,7 +61,9 @@ static void lay_out_scratch(walk *w) {
   const nxs_call *call = w->call;
   char *next = call->scratch;
   for (int i = 0; i < call->operand_count; i++) {
-    w->channel[i] = (channel){.staging = next};
+    w->channel[i].operand = &call->operand[i];
+    w->channel[i].width = nxs_width(call->operand[i].type);
+    w->channel[i].staging = next;
     next += staging_bytes(w->kernel, call->isa);
   }
   for (int slot = 0; slot < w->kernel->slot_count; slot++) {
@@ -67,142 +73,159 @@ static void lay_out_scratch(walk *w) {
   w->totals = next;
 }
 
-static int64_t block_extent(const walk *w, int loop, int64_t block) {
-  return nxs_min(block, w->call->extent[loop] - w->index[loop]);
+static nxs_plane plane_at(const walk *w, const nxs_operand *operand, char *data) {
+  return (nxs_plane){data, operand->stride[w->row_loop], operand->stride[w->column_loop]};
 }
 
-static nxs_plane plane_of(const walk *w, const nxs_operand *operand) {
-  return (nxs_plane){nxs_address_at(w->call, operand, w->index), operand->stride[w->row_loop],
-                     operand->stride[w->column_loop]};
-}
-
-static void stage_counter(const walk *w, const nxs_operand *counter, char *to, int64_t rows,
-                          int64_t columns) {
-  int64_t first = nxs_offset_at(w->call, counter, w->index);
-  int64_t step = counter->stride[w->column_loop];
-  for (int64_t r = 0; r < rows; r++, first += counter->stride[w->row_loop]) {
-    if (counter->type == NXS_S32) {
-      for (int64_t c = 0; c < columns; c++)
-        ((s32 *)to)[r * columns + c] = (s32)(first + c * step);
-    } else {
-      for (int64_t c = 0; c < columns; c++)
-        ((s64 *)to)[r * columns + c] = first + c * step;
-    }
-  }
-}
-
-static void stage_input(const walk *w, channel *ch, nxs_type type, int64_t rows, int64_t columns) {
-  if (ch->staged_from == ch->plane.data && ch->staged_rows == rows && ch->staged_columns == columns)
-    return;
-  nxs_plane from = ch->plane;
-  if (ch->route == REPEATED) from.column = 0;
-  w->call->isa->moves->to_lanes[type]((nxs_plane){ch->staging, columns, 1}, from, rows, columns);
-  ch->staged_from = ch->plane.data;
-  ch->staged_rows = rows;
-  ch->staged_columns = columns;
-}
-
-static route route_of(const walk *w, const nxs_operand *operand, nxs_plane plane, int64_t rows,
-                      int64_t columns) {
+static route route_of(const walk *w, int i, int64_t rows, int64_t columns) {
+  const nxs_operand *operand = w->channel[i].operand;
+  int64_t down = operand->stride[w->row_loop], across = operand->stride[w->column_loop];
+  if (i == 0 && w->kernel->fold) return FOLDED;
+  if (!operand->base) return COUNTED;
   /* Stages touch whole blocks, which would overrun an operand with narrower lanes. */
-  if (nxs_width(operand->type) == w->kernel->lane_bytes && plane.column == 1 &&
-      (rows == 1 || plane.row == columns))
+  if (w->channel[i].width == w->kernel->lane_bytes && across == 1 && (rows == 1 || down == columns))
     return IN_PLACE;
-  if (!operand->writes && w->kernel->stages && plane.column == 0 && (rows == 1 || plane.row == 0))
+  if (!operand->writes && w->kernel->stages && across == 0 && (rows == 1 || down == 0))
     return REPEATED;
   return STAGED;
 }
 
-static void open_channel(walk *w, int i, int64_t rows, int64_t columns) {
-  const nxs_operand *operand = &w->call->operand[i];
-  channel *ch = &w->channel[i];
-  w->port[i] = (nxs_port){ch->staging, (size_t)nxs_width(nxs_lane_type(operand->type))};
-  if (!operand->base) {
-    ch->route = STAGED;
-    stage_counter(w, operand, ch->staging, rows, columns);
-    return;
+static void stage_counter(const walk *w, const channel *ch) {
+  int64_t first = nxs_offset_at(w->call, ch->operand, w->index), columns = w->columns;
+  int64_t step = ch->operand->stride[w->column_loop];
+  for (int64_t r = 0; r < w->rows; r++, first += ch->operand->stride[w->row_loop]) {
+    if (ch->operand->type == NXS_S32) {
+      for (int64_t c = 0; c < columns; c++)
+        ((s32 *)ch->staging)[r * columns + c] = (s32)(first + c * step);
+    } else {
+      for (int64_t c = 0; c < columns; c++)
+        ((s64 *)ch->staging)[r * columns + c] = first + c * step;
+    }
   }
+}
 
-  ch->plane = plane_of(w, operand);
-  ch->route = route_of(w, operand, ch->plane, rows, columns);
+static void stage_input(const walk *w, channel *ch) {
+  bool one_block = ch->route == REPEATED;
+  nxs_plane from = plane_at(w, ch->operand, ch->data);
+  w->call->isa->moves->to_lanes[ch->operand->type](&(nxs_plane){ch->staging, w->columns, 1}, &from,
+                                                   one_block ? 1 : w->rows,
+                                                   one_block ? w->lanes : w->columns);
+  ch->staged_from = ch->data;
+}
+
+/* Points a channel's port at the current chunk. */
+static inline void advance(walk *w, int i) {
+  channel *ch = &w->channel[i];
+  w->port[i].data = ch->staging;
+  if (ch->route == COUNTED) stage_counter(w, ch);
+  if (ch->route == COUNTED || ch->route == FOLDED) return;
+
+  ch->data = ch->operand->base + nxs_offset_at(w->call, ch->operand, w->index) * ch->width;
   if (ch->route == IN_PLACE) {
-    w->port[i].data = ch->plane.data;
-  } else if (ch->route == REPEATED) {
-    stage_input(w, ch, operand->type, 1, w->lanes);
-    w->port[i].step = 0;
-  } else if (!operand->writes) {
-    stage_input(w, ch, operand->type, rows, columns);
+    w->port[i].data = ch->data;
+  } else if (!ch->operand->writes && ch->staged_from != ch->data) {
+    stage_input(w, ch);
+  }
+}
+
+static bool is_constant(const walk *w, const channel *ch) {
+  for (int loop = 0; loop < w->call->rank; loop++)
+    if (ch->operand->stride[loop] != 0) return false;
+  return ch->route == REPEATED;
+}
+
+static void choose_routes(walk *w, int64_t rows, int64_t columns) {
+  w->rows = rows;
+  w->columns = columns;
+  w->moving_count = 0;
+  for (int i = 0; i < w->call->operand_count; i++) {
+    channel *ch = &w->channel[i];
+    ch->route = route_of(w, i, rows, columns);
+    ch->staged_from = NULL;
+    w->port[i].step = ch->route == REPEATED ? 0 : (size_t)nxs_max(4, ch->width);
+    if (is_constant(w, ch)) {
+      advance(w, i);
+    } else {
+      w->moving[w->moving_count++] = (uint8_t)i;
+    }
   }
 }
 
 /* Runs the last, partial block through the staging areas, where overrunning is harmless. */
 static void run_tail(walk *w, int64_t done, int64_t count) {
-  const nxs_call *call = w->call;
   size_t bytes = (size_t)(count * w->kernel->lane_bytes);
-  for (int i = 0; i < call->operand_count; i++) {
-    channel *ch = &w->channel[i];
-    w->port[i].data += (size_t)done * w->port[i].step;
+  for (int m = 0; m < w->moving_count; m++) {
+    const channel *ch = &w->channel[w->moving[m]];
+    nxs_port *port = &w->port[w->moving[m]];
+    port->data += (size_t)done * port->step;
     if (ch->route != IN_PLACE) continue;
-    if (!call->operand[i].writes) memcpy(ch->staging, w->port[i].data, bytes);
-    ch->staged_from = NULL;
-    w->port[i].data = ch->staging;
+    if (!ch->operand->writes) memcpy(ch->staging, port->data, bytes);
+    port->data = ch->staging;
   }
 
-  call->isa->stages->run(w->kernel->stages, w->port, (size_t)count, (size_t)w->lanes);
+  w->call->isa->stages->run(w->kernel->stages, w->port, (size_t)count, (size_t)w->lanes, NULL);
 
-  for (int i = 0; i < call->operand_count; i++) {
-    const channel *ch = &w->channel[i];
-    if (ch->route == IN_PLACE && call->operand[i].writes)
-      memcpy(ch->plane.data + done * w->kernel->lane_bytes, ch->staging, bytes);
+  for (int m = 0; m < w->moving_count; m++) {
+    const channel *ch = &w->channel[w->moving[m]];
+    if (ch->route == IN_PLACE && ch->operand->writes)
+      memcpy(ch->data + done * w->kernel->lane_bytes, ch->staging, bytes);
   }
 }
 
-static void run_stages(walk *w, int64_t rows, int64_t columns) {
-  const nxs_call *call = w->call;
-  if (w->kernel->fold) {
-    w->channel[0].route = STAGED;
-    w->port[0] = (nxs_port){w->channel[0].staging, (size_t)nxs_width(call->operand[0].type)};
-  }
-
-  int64_t count = rows * columns, tail = count & (w->lanes - 1);
-  call->isa->stages->run(w->kernel->stages, w->port, (size_t)(count - tail), (size_t)w->lanes);
+static void run_stages(walk *w) {
+  const nxs_isa *isa = w->call->isa;
+  int64_t count = w->rows * w->columns, tail = count & (w->lanes - 1);
+  isa->stages->run(w->kernel->stages, w->port, (size_t)(count - tail), (size_t)w->lanes,
+                   w->call->ahead);
   if (tail) run_tail(w, count - tail, tail);
 
-  for (int i = w->first_channel; i < call->operand_count; i++) {
-    const channel *ch = &w->channel[i];
-    if (ch->route == STAGED && call->operand[i].writes)
-      call->isa->moves->from_lanes[call->operand[i].type](
-          ch->plane, (nxs_plane){ch->staging, columns, 1}, rows, columns);
+  for (int m = 0; m < w->moving_count; m++) {
+    const channel *ch = &w->channel[w->moving[m]];
+    if (ch->route != STAGED || !ch->operand->writes) continue;
+    nxs_plane to = plane_at(w, ch->operand, ch->data);
+    isa->moves->from_lanes[ch->operand->type](&to, &(nxs_plane){ch->staging, w->columns, 1},
+                                              w->rows, w->columns);
   }
 }
 
-static void fold_chunk(const walk *w, int64_t rows, int64_t columns) {
+static void fold_chunk(const walk *w) {
   const nxs_fold *fold = w->kernel->fold;
   const char *values = w->kernel->stages ? w->channel[0].staging : w->port[1].data;
   bool by_row = w->call->role[w->column_loop] == NXS_REDUCED;
-  if (by_row == (w->call->role[w->row_loop] == NXS_REDUCED)) {
-    columns *= rows;
-    rows = 1;
-  }
-  (by_row ? fold->rows : fold->columns)(w->totals, values, rows, columns);
+  bool one_line = by_row == (w->call->role[w->row_loop] == NXS_REDUCED);
+  (by_row ? fold->rows : fold->columns)(w->totals, values, one_line ? 1 : w->rows,
+                                        one_line ? w->rows * w->columns : w->columns);
 }
 
 static void run_chunk(walk *w, int64_t rows, int64_t columns) {
-  for (int i = w->first_channel; i < w->call->operand_count; i++)
-    open_channel(w, i, rows, columns);
-  if (w->kernel->stages) run_stages(w, rows, columns);
-  if (w->kernel->fold) fold_chunk(w, rows, columns);
+  if (rows != w->rows || columns != w->columns) choose_routes(w, rows, columns);
+  for (int m = 0; m < w->moving_count; m++)
+    advance(w, w->moving[m]);
+  if (w->kernel->stages) run_stages(w);
+  if (w->kernel->fold) fold_chunk(w);
 }
 
 static void choose_chunk(const walk *w, int64_t *rows, int64_t *columns) {
-  const nxs_call *call = w->call;
-  *columns = nxs_max(1, nxs_min(call->extent[w->column_loop], w->kernel->chunk));
-  for (int i = w->first_channel; i < call->operand_count; i++) {
-    const int64_t *stride = call->operand[i].stride;
-    if (nxs_abs(stride[w->column_loop]) > 1 && nxs_abs(stride[w->row_loop]) == 1)
+  int64_t length = nxs_max(1, w->call->extent[w->column_loop]);
+  bool stages_rows = false;
+  *columns = nxs_min(length, w->kernel->chunk);
+  for (int i = 0; i < w->call->operand_count; i++) {
+    const int64_t *stride = w->call->operand[i].stride;
+    route route = route_of(w, i, 1, length);
+    stages_rows |= route != IN_PLACE && route != REPEATED;
+    if (route == STAGED && nxs_abs(stride[w->column_loop]) > 1 && nxs_abs(stride[w->row_loop]) == 1)
       *columns = nxs_min(*columns, TRANSPOSED_COLUMNS);
   }
+  if (!stages_rows) *columns = length;
   *rows = *columns <= SHORT_ROW ? w->kernel->chunk / *columns : 1;
+}
+
+static int64_t block_extent(const walk *w, int loop, int64_t block) {
+  return nxs_min(block, w->call->extent[loop] - w->index[loop]);
+}
+
+static int64_t total_extent(const walk *w, int loop, int64_t block) {
+  return w->call->role[loop] == NXS_REDUCED ? 1 : block_extent(w, loop, block);
 }
 
 void nxs_run_loop(nxs_call *call, const nxs_loop_kernel *kernel) {
@@ -214,8 +237,8 @@ void nxs_run_loop(nxs_call *call, const nxs_loop_kernel *kernel) {
   w.kernel = kernel;
   w.row_loop = call->rank - 2;
   w.column_loop = call->rank - 1;
-  w.first_channel = kernel->fold ? 1 : 0;
   w.lanes = call->isa->stages->block_bytes / kernel->lane_bytes;
+  w.rows = w.columns = 0;
   memset(w.index, 0, sizeof w.index);
   lay_out_scratch(&w);
 
@@ -231,14 +254,13 @@ void nxs_run_loop(nxs_call *call, const nxs_loop_kernel *kernel) {
   }
 
   do {
-    int64_t total_rows =
-        call->role[w.row_loop] == NXS_REDUCED ? 1 : block_extent(&w, w.row_loop, rows);
-    int64_t total_columns =
-        call->role[w.column_loop] == NXS_REDUCED ? 1 : block_extent(&w, w.column_loop, columns);
+    int64_t total_rows = total_extent(&w, w.row_loop, rows);
+    int64_t total_columns = total_extent(&w, w.column_loop, columns);
     if (kernel->fold) kernel->fold->start(w.totals, total_rows * total_columns);
     for (bool more = !empty; more; more = nxs_odometer_next(&reduced, call->extent, w.index))
       run_chunk(&w, block_extent(&w, w.row_loop, rows), block_extent(&w, w.column_loop, columns));
-    if (kernel->fold)
-      kernel->fold->finish(plane_of(&w, &call->operand[0]), w.totals, total_rows, total_columns);
+    if (!kernel->fold) continue;
+    nxs_plane to = plane_at(&w, call->operand, nxs_address_at(call, call->operand, w.index));
+    kernel->fold->finish(&to, w.totals, total_rows, total_columns);
   } while (nxs_odometer_next(&kept, call->extent, w.index));
 }

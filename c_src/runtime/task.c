@@ -25,6 +25,10 @@ static char *base_of(const nxs_task *task, const nxs_storage *storage) {
   }
 }
 
+static int64_t origin_of(const nxs_task *task, const nxs_storage *storage) {
+  return storage->origin ? storage->origin[task->position] : 0;
+}
+
 /* A tile's origin moves with the first `tiled` loops, so those add nothing to its offset. */
 static void bind(const nxs_task *task, const nxs_step *step, const nxs_access *access,
                  const nxs_range *box, int tiled, nxs_operand *operand) {
@@ -32,7 +36,7 @@ static void bind(const nxs_task *task, const nxs_step *step, const nxs_access *a
   operand->base = base_of(task, storage);
   operand->type = storage->type;
   operand->writes = access->writes;
-  operand->offset = access->offset - (storage->origin ? storage->origin[task->position] : 0);
+  operand->offset = access->offset - origin_of(task, storage);
   for (int i = 0; i < step->rank; i++) {
     operand->stride[i] = access->stride[i];
     if (i >= tiled || storage->home != NXS_TILE)
@@ -40,12 +44,14 @@ static void bind(const nxs_task *task, const nxs_step *step, const nxs_access *a
   }
 }
 
-static void launch(nxs_task *task, const nxs_step *step, const nxs_range *box, int tiled) {
+static void launch(nxs_task *task, const nxs_step *step, const nxs_range *box, int tiled,
+                   nxs_lookahead *ahead) {
   nxs_operand operands[NXS_MAX_OPERANDS];
   nxs_call call;
   call.rank = step->rank;
   call.operand_count = step->access_count;
   call.operand = operands;
+  call.ahead = ahead;
   call.isa = schedule_of(task)->isa;
   call.scratch = private_arena(task) + schedule_of(task)->private_bytes;
   for (int i = 0; i < step->rank; i++) {
@@ -61,6 +67,26 @@ static void launch(nxs_task *task, const nxs_step *step, const nxs_range *box, i
   case NXS_STEP_GATHER: nxs_run_gather(&call); break;
   case NXS_STEP_SCATTER: nxs_run_scatter(&call, step->function); break;
   default: nxs_run_loop(&call, &step->kernel); break;
+  }
+}
+
+/* Lists the rows that each of the band's streams will touch next, after its busiest step. */
+static void look_ahead(const nxs_task *task, nxs_step *const *steps, const nxs_range *tile,
+                       nxs_lookahead *ahead) {
+  const nxs_band *band = &steps[0]->band;
+  for (ahead->count = 0; ahead->count < band->stream_count; ahead->count++) {
+    int member = band->stream[ahead->count].member;
+    const nxs_access *access = &steps[member]->access[band->stream[ahead->count].access];
+    const nxs_storage *storage = nxs_accessed(schedule_of(task), access);
+    int64_t length = (tile[band->loop].end - tile[band->loop].start) * access->stride[band->loop];
+    int64_t start = (member <= band->busiest ? length : 0) - origin_of(task, storage);
+    for (int i = 0; i <= band->loop; i++)
+      start += tile[i].start * access->stride[i];
+
+    const char *base = base_of(task, storage);
+    int64_t width = nxs_width(storage->type);
+    ahead->next[ahead->count] = base + nxs_max(0, nxs_min(start, storage->held)) * width;
+    ahead->end[ahead->count] = base + nxs_max(0, nxs_min(start + length, storage->held)) * width;
   }
 }
 
@@ -80,10 +106,12 @@ static void run_band(nxs_task *task, nxs_step *const *steps, const nxs_range *bo
       tile[i].start = box[i].start + index[i];
       tile[i].end = nxs_min(box[i].end, tile[i].start + tiles.step[i]);
     }
+    nxs_lookahead ahead;
+    look_ahead(task, steps, tile, &ahead);
     for (int member = 0; member < band->length; member++) {
       for (int i = band->rank; i < steps[member]->rank; i++)
         tile[i] = (nxs_range){0, steps[member]->loop[i].extent};
-      launch(task, steps[member], tile, tiles.count);
+      launch(task, steps[member], tile, tiles.count, member == band->busiest ? &ahead : NULL);
     }
   } while (nxs_odometer_next(&tiles, extent, index));
 }
@@ -111,7 +139,7 @@ static int run_step(nxs_task *task, nxs_step *const *steps) {
     if (step->band.length) {
       run_band(task, steps, box);
     } else {
-      launch(task, step, box, 0);
+      launch(task, step, box, 0, NULL);
     }
   }
   return task->step + (int)nxs_max(1, step->band.length);

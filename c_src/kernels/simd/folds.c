@@ -9,8 +9,8 @@
 /* Each combiner is spelled for scalars and for vectors. Maxima and minima keep a NaN. */
 #define ADD(a, b) ((a) + (b))
 #define MULTIPLY(a, b) ((a) * (b))
-#define MAX(a, b) (((a) > (b)) | ((a) != (a)) ? (a) : (b))
-#define MIN(a, b) (((a) < (b)) | ((a) != (a)) ? (a) : (b))
+#define MAX(a, b) ((((a) > (b)) | ((a) != (a))) ? (a) : (b))
+#define MIN(a, b) ((((a) < (b)) | ((a) != (a))) ? (a) : (b))
 #define VECTOR_ADD(T, a, b) ADD(a, b)
 #define VECTOR_MULTIPLY(T, a, b) MULTIPLY(a, b)
 #define VECTOR_MAX(T, a, b) select_##T(((a) > (b)) | ((a) != (a)), a, b)
@@ -60,11 +60,12 @@
         ((Total *)totals)[c] = OP(total, next);                                                    \
       }                                                                                            \
   }                                                                                                \
-  static void name##_##T##_finish(nxs_plane to, const void *totals, int64_t rows,                  \
+  static void name##_##T##_finish(const nxs_plane *to, const void *totals, int64_t rows,           \
                                   int64_t columns) {                                               \
     for (int64_t r = 0; r < rows; r++)                                                             \
       for (int64_t c = 0; c < columns; c++)                                                        \
-        ((T *)to.data)[r * to.row + c * to.column] = (T)((const Total *)totals)[r * columns + c];  \
+        ((T *)to->data)[r * to->row + c * to->column] =                                            \
+            (T)((const Total *)totals)[r * columns + c];                                           \
   }
 
 #define RING_FOLDS(T, Total, HEAD)                                                                 \

@@ -8,19 +8,20 @@ typedef struct {
 } u128;
 
 #define MOVE(name, To, From, assign)                                                               \
-  static void name(nxs_plane to, nxs_plane from, int64_t rows, int64_t columns) {                  \
+  static void name(const nxs_plane *to, const nxs_plane *from, int64_t rows, int64_t columns) {    \
+    int64_t to_step = to->column, from_step = from->column;                                        \
     for (int64_t r = 0; r < rows; r++) {                                                           \
-      To *restrict target = (To *)to.data + r * to.row;                                            \
-      const From *restrict source = (const From *)from.data + r * from.row;                        \
-      if (to.column == 1 && from.column == 1) {                                                    \
+      To *restrict target = (To *)to->data + r * to->row;                                          \
+      const From *restrict source = (const From *)from->data + r * from->row;                      \
+      if (to_step == 1 && from_step == 1) {                                                        \
         for (int64_t c = 0; c < columns; c++)                                                      \
           assign(target[c], source[c], To);                                                        \
-      } else if (to.column == 1 && from.column == 0) {                                             \
+      } else if (to_step == 1 && from_step == 0) {                                                 \
         for (int64_t c = 0; c < columns; c++)                                                      \
           assign(target[c], source[0], To);                                                        \
       } else {                                                                                     \
         for (int64_t c = 0; c < columns; c++)                                                      \
-          assign(target[c * to.column], source[c * from.column], To);                              \
+          assign(target[c * to_step], source[c * from_step], To);                                  \
       }                                                                                            \
     }                                                                                              \
   }

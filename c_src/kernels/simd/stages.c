@@ -6,6 +6,8 @@
 #include "kernels/simd/math_f64.h"
 #include "kernels/simd/vector.h"
 
+enum { BLOCK_BYTES = 8 * NXS_VECTOR_BYTES };
+
 #define PARAMETERS                                                                                 \
   const nxs_stage *stage NXS_UNUSED, const nxs_port *ports NXS_UNUSED, size_t at NXS_UNUSED,       \
       size_t lanes NXS_UNUSED, vu32 r0 NXS_UNUSED, vu32 r1 NXS_UNUSED, vu32 r2 NXS_UNUSED,         \
@@ -20,8 +22,9 @@ typedef void stage_fn(PARAMETERS);
 #define VECTOR(address, i) ((address) + (i) * sizeof(vu32))
 #define EACH(X, ...)                                                                               \
   X(0, __VA_ARGS__)                                                                                \
-  X(1, __VA_ARGS__) X(2, __VA_ARGS__) X(3, __VA_ARGS__) X(4, __VA_ARGS__) X(5, __VA_ARGS__)        \
-      X(6, __VA_ARGS__) X(7, __VA_ARGS__)
+  X(1, __VA_ARGS__)                                                                                \
+  X(2, __VA_ARGS__) X(3, __VA_ARGS__) X(4, __VA_ARGS__) X(5, __VA_ARGS__) X(6, __VA_ARGS__)        \
+      X(7, __VA_ARGS__)
 
 #define LOAD(i, from) r##i = load_u32(VECTOR(from, i));
 #define STORE(i, to) store_u32(VECTOR(to, i), r##i);
@@ -40,6 +43,7 @@ static void store(PARAMETERS) {
 
 static void array(PARAMETERS) {
   char *result = PORT(0);
+  leave_vector_code();
   stage->array(result, PORT(1), PORT(2), PORT(3), lanes, stage->type);
   EACH(LOAD, result)
   NEXT();
@@ -47,11 +51,24 @@ static void array(PARAMETERS) {
 
 static void stop(PARAMETERS) {}
 
-static void run(const nxs_stage *chain, const nxs_port *ports, size_t count, size_t lanes) {
+static void fetch_ahead(nxs_lookahead *ahead) {
+  for (int i = 0; i < ahead->count; i++) {
+    if (ahead->next[i] >= ahead->end[i]) continue;
+    for (size_t line = 0; line < BLOCK_BYTES; line += NXS_ALIGNMENT)
+      __builtin_prefetch(ahead->next[i] + line, 0, 2);
+    ahead->next[i] += BLOCK_BYTES;
+  }
+}
+
+static void run(const nxs_stage *chain, const nxs_port *ports, size_t count, size_t lanes,
+                nxs_lookahead *ahead) {
   const vu32 zero = {0};
-  for (size_t at = 0; at < count; at += lanes)
+  for (size_t at = 0; at < count; at += lanes) {
+    if (ahead) fetch_ahead(ahead);
     ((stage_fn *)chain->run)(chain, ports, at, count - at < lanes ? count - at : lanes, zero, zero,
                              zero, zero, zero, zero, zero, zero);
+  }
+  leave_vector_code();
 }
 
 /* In the expressions below, `a` is a vector of the accumulator, and `b` and `c` come from ports. */
@@ -185,7 +202,7 @@ BINARY(xor, u32, a ^ b)
   [NXS_BITWISE_AND] = {BITS(and)}, [NXS_BITWISE_OR] = {BITS(or)}, [NXS_BITWISE_XOR] = {BITS(xor)}
 
 const nxs_stage_kernels NXS_FOR_ISA(nxs_stages) = {
-    .block_bytes = 8 * NXS_VECTOR_BYTES,
+    .block_bytes = BLOCK_BYTES,
     .run = run,
     .load = (nxs_stage_fn *)load,
     .store = (nxs_stage_fn *)store,

@@ -97,6 +97,14 @@ NXS_VECTOR_BASICS(u64, uint64_t, vs64)
 NXS_FLOAT_BASICS(f32, ps, __builtin_sqrtf)
 NXS_FLOAT_BASICS(f64, pd, __builtin_sqrt)
 
+/* Call before baseline code runs. Compilers do this themselves, except around vector arguments, and
+ * without it each switch between the two encodings stalls for hundreds of cycles. */
+NXS_INLINE void leave_vector_code(void) {
+#if NXS_VECTOR_BYTES > 16
+  _mm256_zeroupper();
+#endif
+}
+
 /* a * b + c, rounded once where NXS_HAS_FMA. The build forbids implicit contraction. */
 NXS_INLINE vf32 mul_add_f32(vf32 a, vf32 b, vf32 c) {
 #if NXS_HAS_FMA

@@ -11,6 +11,9 @@ defmodule NxShard.Passes.Auto do
   @large 32_768
   @large_product 1_048_576
 
+  # These compute nothing, so they follow their neighbours.
+  @idle [:constant, :iota, :view, :reshape, :constrain, :while, :if]
+
   @doc "Whether the graph has any op that is worth splitting."
   @spec worthwhile?(Graph.t()) :: boolean()
   def worthwhile?(graph) do
@@ -33,14 +36,12 @@ defmodule NxShard.Passes.Auto do
     end
   end
 
-  defp large?(op, _rule) when op in [:view, :reshape, :constrain, :while, :if], do: false
-
   defp large?(op, rule) do
     Enum.product(Map.values(rule.sizes)) >= if(op == :dot, do: @large_product, else: @large)
   end
 
   defp split(state, edge, free) do
-    with true <- large?(edge.op, edge.rule),
+    with true <- edge.op not in @idle and large?(edge.op, edge.rule),
          assignment = Rule.assign(Propagate.wishes(state, edge)),
          false <- assignment |> Map.values() |> Enum.concat() |> Enum.any?(&(&1 in free)) do
       factor = outermost(edge.rule, assignment, free, state.mesh)
