@@ -13,6 +13,7 @@ enum { MAX_BAND = 32 };
 static double work_per_iteration(const nxs_schedule *schedule, const nxs_step *step) {
   if (step->kind == NXS_STEP_DOT)
     return nxs_is_integer(nxs_accessed(schedule, step->access)->type) ? 2 : 0.25;
+  if (step->kind == NXS_STEP_ROUTINE) return step->problem.routine->work(&step->problem);
   if (!nxs_is_fused(step)) return step->kind == NXS_STEP_COPY ? 4 : 16;
 
   double work = 2 * step->access_count;
@@ -62,7 +63,7 @@ static int loop_to_divide(const nxs_mesh *mesh, const nxs_step *step, int rank) 
 
 static void share_among_replicas(const nxs_mesh *mesh, nxs_step *step) {
   double boxes = (double)mesh->devices / nxs_split_parts(mesh, step->replicas);
-  step->repeated = step->work / boxes < WORTH_DIVIDING;
+  step->repeated = step->kind != NXS_STEP_CALL && step->work / boxes < WORTH_DIVIDING;
   if (!step->repeated && step->replicas) step->divided = loop_to_divide(mesh, step, step->rank);
 }
 

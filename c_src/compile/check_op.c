@@ -308,6 +308,54 @@ static const char *check_assignment(const nxs_value *variable, const nxs_value *
   return NULL;
 }
 
+/* An op with several results writes them to its first operands: variables that start out empty. */
+static const char *check_destinations(const nxs_instruction *op, int64_t count) {
+  for (int i = 0; i < count; i++) {
+    const nxs_instruction *definition = op->operands.at[i]->definition;
+    REQUIRE(definition->opcode == NXS_OP_VARIABLE && definition->operands.count == 0,
+            "a result must go to a variable without an initial value");
+    for (int other = i + 1; other < op->operands.count; other++)
+      REQUIRE(op->operands.at[other] != op->operands.at[i], "a result's variable is used twice");
+  }
+  return NULL;
+}
+
+nxs_problem nxs_problem_of(const nxs_instruction *op) {
+  nxs_problem problem = {.routine = op->routine};
+  for (int i = 0; i < op->attributes.count; i++)
+    problem.option[i] = op->attributes.at[i];
+  for (int i = 0; i < op->operands.count; i++) {
+    const nxs_value *value = op->operands.at[i];
+    int rank = op->routine->core_rank[i];
+    problem.core[i] = (nxs_core){value->type, rank > 1 ? value->shape[value->rank - 2] : 1,
+                                 rank > 0 ? value->shape[value->rank - 1] : 1};
+  }
+  return problem;
+}
+
+static const char *check_routine(const nxs_instruction *op) {
+  const nxs_routine *routine = op->routine;
+  REQUIRE(has(op, routine->result_count + routine->input_count, routine->option_count), ARITY);
+  const nxs_value *first = op->operands.at[0];
+  int batch = first->rank - routine->core_rank[0];
+  for (int i = 0; i < op->operands.count; i++) {
+    const nxs_value *value = op->operands.at[i];
+    REQUIRE(batch >= 0 && value->rank == batch + routine->core_rank[i], SHAPES);
+    for (int d = 0; d < value->rank; d++)
+      REQUIRE(d < batch ? same_dimension(first, d, value, d) : !value->split[d], SHAPES);
+  }
+  nxs_problem problem = nxs_problem_of(op);
+  REQUIRE(routine->accepts(&problem), "it does not take these types, sizes or options");
+  return check_destinations(op, routine->result_count);
+}
+
+static const char *check_call(const nxs_instruction *op) {
+  REQUIRE(op->attributes.count == 2, ARITY);
+  int64_t results = op->attributes.at[1];
+  REQUIRE(results >= 0 && results <= op->operands.count, ARITY);
+  return check_destinations(op, results);
+}
+
 const char *nxs_check_op(const nxs_mesh *mesh, const nxs_instruction *op, size_t data_bytes) {
   const nxs_value *const *in = op->operands.at;
   switch (op->opcode) {
@@ -331,6 +379,9 @@ const char *nxs_check_op(const nxs_mesh *mesh, const nxs_instruction *op, size_t
   case NXS_OP_VARIABLE:
     if (has(op, 1, 0)) return check_assignment(op->result, in[0]);
     return has(op, 0, 0) ? NULL : ARITY;
+  case NXS_OP_ROUTINE: return check_routine(op);
+  case NXS_OP_CALL: return check_call(op);
+  case NXS_OP_INPUT: return has(op, 0, 0) || has(op, 0, 1) ? NULL : ARITY;
   case NXS_OP_ASSIGN: return has(op, 2, 0) ? check_assignment(in[0], in[1]) : ARITY;
   case NXS_OP_BREAK_UNLESS:
   case NXS_OP_IF:

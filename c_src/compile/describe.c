@@ -18,7 +18,7 @@ static void describe_accesses(const nxs_schedule *schedule, const nxs_step *step
 static void describe_step(const nxs_schedule *schedule, const nxs_step *step, FILE *to) {
   if (step->barrier) (void)fputs("barrier\n", to);
   if (step->band.length) (void)fprintf(to, "band of %d\n", step->band.length);
-  (void)fputs(step_names[step->kind], to);
+  (void)fputs(step->problem.routine ? step->problem.routine->name : step_names[step->kind], to);
 
   for (int i = 0; i < step->rank; i++) {
     (void)fprintf(to, "%s%" PRId64, i ? "x" : " ", step->loop[i].extent);

@@ -86,20 +86,68 @@ static bool reads_before(const nxs_step *step, int read, int write) {
   return true;
 }
 
-static bool target_is_free(const elider *e, int at, const nxs_storage *source,
-                           const nxs_storage *target) {
-  if (source->last != at || source->first == at ||
-      e->position[source->first].block != e->position[at].block ||
-      next_use(e, target, source->first + 1, at) != at)
-    return false;
-
-  const nxs_step *producer = e->schedule->steps.at[source->first];
-  for (int write = 0; write < producer->access_count; write++)
-    for (int read = 0; read < producer->access_count; read++)
-      if (resolve(e, &producer->access[write]) == source &&
-          resolve(e, &producer->access[read]) == target && !reads_before(producer, read, write))
+/* Whether `step` can write `written` over `read`. */
+static bool can_overwrite(const elider *e, const nxs_step *step, const nxs_storage *read,
+                          const nxs_storage *written) {
+  for (int w = 0; w < step->access_count; w++)
+    for (int r = 0; r < step->access_count; r++)
+      if (resolve(e, &step->access[w]) == written && resolve(e, &step->access[r]) == read &&
+          !reads_before(step, r, w))
         return false;
   return true;
+}
+
+static bool target_is_free(const elider *e, int at, const nxs_storage *source,
+                           const nxs_storage *target) {
+  return source->last == at && source->first != at &&
+         e->position[source->first].block == e->position[at].block &&
+         next_use(e, target, source->first + 1, at) == at &&
+         can_overwrite(e, e->schedule->steps.at[source->first], target, source);
+}
+
+static bool can_inherit(const elider *e, const nxs_storage *input, const nxs_storage *output) {
+  if (output->donated || output->type != input->type || output->elements != input->elements ||
+      output->first < input->last)
+    return false;
+  /* A loop may come back to the input, so the output must wait until all of them are over. */
+  int after = input->last;
+  while (after < output->first && e->position[after].loop >= 0)
+    after++;
+  const nxs_step *step = e->schedule->steps.at[output->first];
+  return e->position[after].loop < 0 &&
+         (is_whole_copy(e, step) || can_overwrite(e, step, input, output));
+}
+
+/* The later passes see one storage, and so keep every read of the input before the first write. */
+static void bequeath(const elider *e, nxs_storage *input) {
+  nxs_schedule *schedule = e->schedule;
+  nxs_storage *heir = NULL;
+  for (int i = schedule->input_count; i < schedule->buffers.count; i++) {
+    nxs_storage *output = &schedule->storages.at[schedule->buffers.at[i]];
+    if (can_inherit(e, input, output) && (!heir || output->first < heir->first)) heir = output;
+  }
+  if (!heir) return;
+
+  heir->donated = true;
+  heir->donor = (int)input->place;
+  for (int i = input->first; i <= input->last; i++)
+    for (int a = 0; a < schedule->steps.at[i]->access_count; a++) {
+      nxs_access *access = &schedule->steps.at[i]->access[a];
+      if (resolve(e, access) != input) continue;
+      access->storage = (int)(heir - schedule->storages.at);
+      access->from_donor = true;
+    }
+}
+
+static void reuse_donations(const elider *e) {
+  const nxs_schedule *schedule = e->schedule;
+  for (int i = 0; i < schedule->input_count; i++) {
+    nxs_storage *input = &schedule->storages.at[schedule->buffers.at[i]];
+    bool returned = false;
+    for (int r = 0; r < schedule->results.count && input->donated; r++)
+      returned |= schedule->results.at[r] == i;
+    if (input->donated && !returned && input->first >= 0) bequeath(e, input);
+  }
 }
 
 typedef bool merge_test(const elider *e, int at, const nxs_storage *source,
@@ -138,5 +186,9 @@ nxs_status nxs_elide_copies(nxs_schedule *schedule, nxs_heap *heap) {
       schedule->steps.at[kept++] = step;
   }
   schedule->steps.count = kept;
+
+  nxs_find_uses(schedule);
+  find_positions(&e);
+  reuse_donations(&e);
   return NXS_OK;
 }

@@ -63,16 +63,19 @@ static nxs_status keep_schedule(nxs_schedule *schedule, nxs_heap *heap) {
 
 static int64_t scratch_of(const nxs_schedule *schedule, const nxs_step *step) {
   if (nxs_is_fused(step)) return nxs_loop_scratch(&step->kernel, schedule->isa, step->access_count);
+  if (step->kind == NXS_STEP_ROUTINE)
+    return nxs_round_up(step->problem.routine->scratch_bytes(&step->problem), NXS_ALIGNMENT);
   if (step->kind != NXS_STEP_DOT) return 0;
   return nxs_dot_scratch(nxs_step_volume(step, 0), nxs_accessed(schedule, step->access)->type);
 }
 
-/* A brief run may execute on any thread, so it must not loop or wait for BLAS. */
+/* A brief run may execute on any thread, so it must not loop, or wait for BLAS or the host. */
 static bool is_brief(const nxs_schedule *schedule) {
   double work = 0;
   for (int i = 0; i < schedule->steps.count; i++) {
     const nxs_step *step = schedule->steps.at[i];
-    if (step->kind == NXS_STEP_LOOP) return false;
+    if (step->kind == NXS_STEP_LOOP || step->kind == NXS_STEP_CALL) return false;
+    if (step->kind == NXS_STEP_ROUTINE && step->problem.routine->uses_blas) return false;
     if (step->kind == NXS_STEP_DOT && nxs_step_volume(step, 0) > NXS_SMALL_PRODUCT) return false;
     work += step->work * (step->repeated ? nxs_split_parts(&schedule->mesh, step->replicas) : 1) +
             STEP_WORK * schedule->mesh.devices;

@@ -17,6 +17,12 @@ bool nxs_footprint(const nxs_schedule *schedule, const nxs_step *step, const nxs
   nxs_range box[NXS_MAX_LOOPS];
   if (!nxs_step_box(&schedule->mesh, step, position, box)) return true;
 
+  if (step->kind == NXS_STEP_CALL) {
+    for (int d = 0; d < storage->rank; d++)
+      footprint[d].end = storage->shape[d];
+    return true;
+  }
+
   /* When a reduction is empty, its result is still written. */
   bool is_total = access == step->access;
   int64_t lowest = access->offset;

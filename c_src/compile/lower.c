@@ -16,6 +16,8 @@ static nxs_view lower_input(nxs_lowering *l) {
   nxs_view view = nxs_new_storage(l, l->op->result, NXS_INPUT);
   add_buffer(l, view.storage, NXS_INPUT);
   l->schedule->input_count++;
+  if (l->status == NXS_OK && l->op->attributes.count)
+    l->schedule->storages.at[view.storage].donated = l->op->attributes.at[0] != 0;
   return view;
 }
 
@@ -92,19 +94,8 @@ static nxs_view lower_value(nxs_lowering *l) {
   }
 }
 
-static bool is_whole_storage(const nxs_lowering *l, const nxs_value *value) {
-  const nxs_view *view = &l->views[value->id];
-  const nxs_storage *storage = &l->schedule->storages.at[view->storage];
-  int64_t dense = 1;
-  for (int d = value->rank - 1; d >= 0; dense *= value->shape[d--])
-    if (value->shape[d] > 1 && view->stride[d] != dense) return false;
-  return storage->home != NXS_CONSTANT && storage->home != NXS_COUNTER &&
-         storage->elements == value->elements;
-}
-
 static void lower_result(nxs_lowering *l, const nxs_value *value) {
-  int storage =
-      (is_whole_storage(l, value) ? l->views[value->id] : nxs_dense_copy(l, value)).storage;
+  int storage = nxs_whole_storage(l, value).storage;
   if (l->schedule->storages.at[storage].home == NXS_SHARED) add_buffer(l, storage, NXS_OUTPUT);
   int *result = NXS_APPEND(l->heap, l->schedule->results);
   if (!result) l->status = NXS_NO_MEMORY;
@@ -125,8 +116,28 @@ static void control_step(nxs_lowering *l, nxs_step_kind kind) {
   nxs_begin_step(l, kind, NXS_COPY, 0, NULL);
 }
 
+static void lower_call(nxs_lowering *l) {
+  int count = l->op->operands.count;
+  nxs_view *views = NXS_NEW(l->heap, nxs_view, count);
+  if (!views) {
+    l->status = NXS_NO_MEMORY;
+    return;
+  }
+  for (int i = 0; i < count; i++)
+    views[i] = nxs_whole_storage(l, l->op->operands.at[i]);
+
+  nxs_begin_step(l, NXS_STEP_CALL, NXS_COPY, count, views);
+  if (!l->step) return;
+  l->schedule->call_width = (int)nxs_max(l->schedule->call_width, count);
+  l->step->callee = l->op->attributes.at[0];
+  for (int i = 0; i < count; i++)
+    l->step->access[i].writes = i < l->op->attributes.at[1];
+}
+
 static void lower_statement(nxs_lowering *l) {
   switch (l->op->opcode) {
+  case NXS_OP_ROUTINE: nxs_lower_routine(l); break;
+  case NXS_OP_CALL: lower_call(l); break;
   case NXS_OP_ASSIGN: lower_assign(l); break;
   case NXS_OP_LOOP: control_step(l, NXS_STEP_LOOP); break;
   case NXS_OP_BREAK_UNLESS: control_step(l, NXS_STEP_BREAK); break;

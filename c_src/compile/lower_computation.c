@@ -165,6 +165,31 @@ static void lower_scatter(nxs_lowering *l, nxs_view result) {
   indexed_step(l, NXS_STEP_SCATTER, views, 0, updates);
 }
 
+/* Each core is one fixed loop that only its own operand moves with. */
+void nxs_lower_routine(nxs_lowering *l) {
+  const nxs_value *const *operands = l->op->operands.at;
+  nxs_problem problem = nxs_problem_of(l->op);
+  int count = l->op->operands.count, batch = operands[0]->rank - problem.routine->core_rank[0];
+  nxs_view views[NXS_MAX_CORES] = {{0}};
+  for (int i = 0; i < count; i++)
+    views[i] = nxs_dense_from(l, operands[i], batch);
+
+  nxs_begin_step(l, NXS_STEP_ROUTINE, NXS_COPY, count, views);
+  for (int d = 0; d < batch; d++) {
+    int64_t strides[NXS_MAX_CORES] = {0};
+    for (int i = 0; i < count; i++)
+      strides[i] = views[i].stride[d];
+    nxs_add_loop(l, operands[0]->shape[d], operands[0]->split[d], NXS_PARALLEL, strides);
+  }
+  for (int i = 0; i < count && l->step; i++) {
+    int64_t strides[NXS_MAX_CORES] = {0};
+    strides[i] = 1;
+    l->step->problem = problem;
+    l->step->access[i].writes = i < problem.routine->result_count;
+    nxs_add_loop(l, problem.core[i].rows * problem.core[i].columns, 0, NXS_FIXED, strides);
+  }
+}
+
 nxs_view nxs_lower_computation(nxs_lowering *l) {
   nxs_view result = nxs_new_storage(l, l->op->result, NXS_SHARED);
   switch (l->op->opcode) {

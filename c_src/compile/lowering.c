@@ -39,8 +39,9 @@ void nxs_begin_step(nxs_lowering *l, nxs_step_kind kind, nxs_function function, 
   step->access_count = count;
   step->access = access;
   for (int i = 0; i < count; i++)
-    access[i] =
-        (nxs_access){views[i].storage, i == 0 && kind != NXS_STEP_TEST, views[i].offset, {0}};
+    access[i] = (nxs_access){.storage = views[i].storage,
+                             .writes = i == 0 && kind != NXS_STEP_TEST,
+                             .offset = views[i].offset};
   l->step = *entry = step;
 }
 
@@ -83,4 +84,18 @@ nxs_view nxs_in_memory(nxs_lowering *l, const nxs_value *value) {
   nxs_view view = l->views[value->id];
   bool counter = l->schedule->storages.at[view.storage].home == NXS_COUNTER;
   return counter ? nxs_dense_copy(l, value) : view;
+}
+
+nxs_view nxs_dense_from(nxs_lowering *l, const nxs_value *value, int first) {
+  const nxs_view *view = &l->views[value->id];
+  int64_t dense = 1;
+  for (int d = value->rank - 1; d >= first; dense *= value->shape[d--])
+    if (value->shape[d] > 1 && view->stride[d] != dense) return nxs_dense_copy(l, value);
+  return nxs_in_memory(l, value);
+}
+
+nxs_view nxs_whole_storage(nxs_lowering *l, const nxs_value *value) {
+  const nxs_storage *storage = &l->schedule->storages.at[l->views[value->id].storage];
+  bool whole = storage->home != NXS_CONSTANT && storage->elements == value->elements;
+  return whole ? nxs_dense_from(l, value, 0) : nxs_dense_copy(l, value);
 }

@@ -45,6 +45,14 @@ nxs_view nxs_dense_copy(nxs_lowering *l, const nxs_value *value);
 /* The view of `value`, for kernels that cannot read a counter. */
 nxs_view nxs_in_memory(nxs_lowering *l, const nxs_value *value);
 
+/* Like nxs_in_memory, and dense in the dimensions from `first` on. */
+nxs_view nxs_dense_from(nxs_lowering *l, const nxs_value *value, int first);
+
+/* The view of a storage that holds just `value`, in order, and is not a constant. */
+nxs_view nxs_whole_storage(nxs_lowering *l, const nxs_value *value);
+
+void nxs_lower_routine(nxs_lowering *l);
+
 /* Lowers an op that computes its result into a storage of its own, and returns the view of that. */
 nxs_view nxs_lower_computation(nxs_lowering *l);
 

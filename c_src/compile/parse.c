@@ -122,10 +122,17 @@ static nxs_status result(parser *p, nxs_instruction *op) {
   return accept_word(p, "partial") ? split(p, &used, &value->partial) : NXS_OK;
 }
 
+static nxs_status routine(parser *p, nxs_instruction *op) {
+  for (int i = 0; (op->routine = nxs_routine_at(i)); i++)
+    if (accept_word(p, op->routine->name)) return NXS_OK;
+  return expected(p, "the name of a routine");
+}
+
 static nxs_status name(parser *p, nxs_instruction *op) {
   while (op->opcode < NXS_OPCODE_COUNT && !accept_word(p, nxs_opcodes[op->opcode].name))
     op->opcode++;
   if (op->opcode == NXS_OPCODE_COUNT) return expected(p, "the name of an op");
+  if (op->opcode == NXS_OP_ROUTINE) return routine(p, op);
   if (!nxs_opcodes[op->opcode].has_function) return NXS_OK;
 
   while (op->function < NXS_FUNCTION_COUNT && !accept_word(p, nxs_functions[op->function].name))

@@ -13,7 +13,8 @@ nxs_status nxs_lower(const nxs_program *program, nxs_schedule *schedule, nxs_hea
 /* Merges maps into the loops that use them, and drops those that nothing uses. */
 nxs_status nxs_fuse(nxs_schedule *schedule, nxs_heap *heap);
 
-/* Removes copies whose two sides can be one storage, which makes updates in place. */
+/* Removes copies whose two sides can be one storage, which makes updates in place.
+ * Lets outputs take the place of donated inputs. */
 nxs_status nxs_elide_copies(nxs_schedule *schedule, nxs_heap *heap);
 
 /* Sets the target of each control step. */

@@ -7,6 +7,7 @@
 #include "base/mesh.h"
 #include "base/status.h"
 #include "base/types.h"
+#include "kernels/routine.h"
 
 /* Constant, name, whether a function's name follows, and whether it defines a value. */
 #define NXS_OPCODES(X)                                                                             \
@@ -29,6 +30,8 @@
   X(ALL_REDUCE, "all_reduce", true, true)                                                          \
   X(REDUCE_SCATTER, "reduce_scatter", true, true)                                                  \
   X(VARIABLE, "variable", false, true)                                                             \
+  X(ROUTINE, "routine", false, false)                                                              \
+  X(CALL, "call", false, false)                                                                    \
   X(ASSIGN, "assign", false, false)                                                                \
   X(LOOP, "loop", false, false)                                                                    \
   X(BREAK_UNLESS, "break_unless", false, false)                                                    \
@@ -63,6 +66,7 @@ typedef struct nxs_instruction {
   int line;
   nxs_opcode opcode;
   nxs_function function;
+  const nxs_routine *routine;
   NXS_LIST(int64_t) attributes;
   NXS_LIST(const nxs_value *) operands;
   const nxs_value *result;
@@ -83,6 +87,9 @@ nxs_status nxs_parse(const char *text, size_t length, nxs_heap *heap, nxs_progra
  * verified program. Its constants are to lie within `data_bytes`. */
 nxs_status nxs_verify(const nxs_program *program, size_t data_bytes, nxs_heap *heap,
                       nxs_error *error);
+
+/* Describes a routine's op, whose operands and attributes have been counted. */
+nxs_problem nxs_problem_of(const nxs_instruction *op);
 
 /* The part of nxs_verify that looks at one op alone. Returns what is wrong, or NULL. */
 const char *nxs_check_op(const nxs_mesh *mesh, const nxs_instruction *op, size_t data_bytes);

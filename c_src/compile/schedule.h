@@ -6,6 +6,7 @@
 #include "base/heap.h"
 #include "base/mesh.h"
 #include "kernels/loop.h"
+#include "kernels/routine.h"
 
 typedef enum {
   /* In the part of the arena that all devices see. Intermediates start here. */
@@ -37,11 +38,18 @@ typedef struct {
   int64_t place;
   /* The steps between which it is needed. `first` is -1 if no step uses it. */
   int first, last;
+  /* For an input, whether the caller gives it up. For an output, whether it takes the place of such
+   * an input, the buffer `donor`. If others still hold that, the output gets new memory after all.
+   */
+  bool donated;
+  int donor;
 } nxs_storage;
 
 typedef struct {
   int storage;
   bool writes;
+  /* Whether it reads the donor of its storage. */
+  bool from_donor;
   int64_t offset;
   int64_t stride[NXS_MAX_LOOPS];
 } nxs_access;
@@ -70,6 +78,8 @@ typedef struct {
   X(DOT, "dot")                                                                                    \
   X(GATHER, "gather")                                                                              \
   X(SCATTER, "scatter")                                                                            \
+  X(ROUTINE, "routine")                                                                            \
+  X(CALL, "call")                                                                                  \
   X(TEST, "test")                                                                                  \
   X(LOOP, "loop")                                                                                  \
   X(BREAK, "break")                                                                                \
@@ -78,7 +88,8 @@ typedef struct {
   X(END, "end")
 
 #define NXS_STEP_CONSTANT(constant, name) NXS_STEP_##constant,
-/* A test reads a predicate, and the break or if after it acts on that. */
+/* A test reads a predicate, and the break or if after it acts on that. A call has the first device
+ * exchange whole, dense storages with the host, and has no loops. */
 typedef enum { NXS_STEP_KINDS(NXS_STEP_CONSTANT) } nxs_step_kind;
 
 /* Consecutive steps that run together a few rows at a time, while the rows are in cache. */
@@ -116,6 +127,9 @@ typedef struct {
   int term_count;
   nxs_term *term;
   nxs_loop_kernel kernel;
+  nxs_problem problem;
+  /* The number that the host knows a call by. */
+  int64_t callee;
 
   /* Devices that differ only in these axes have the same box. They divide the loop `divided`. If
    * that is -1, they all run the box when `repeated`, and otherwise only the first does. */
@@ -142,6 +156,8 @@ typedef struct {
   NXS_LIST(int) results;
   /* The arena is the shared part, then a private part and kernel scratch for each device. */
   int64_t shared_bytes, private_bytes, scratch_bytes;
+  /* The most accesses that any call has. */
+  int call_width;
 } nxs_schedule;
 
 static inline bool nxs_is_control(const nxs_step *step) {

@@ -1,5 +1,7 @@
 #include "kernels/copy.h"
 
+#include <string.h>
+
 #include "kernels/elements.h"
 
 /* The side of the squares in which a transposing copy proceeds. */
@@ -109,6 +111,11 @@ static void move_windows(nxs_call *call, nxs_move_fn *move, bool clamp) {
 }
 
 void nxs_run_copy(nxs_call *call) {
+  /* An output that took the place of a donated input already holds it. */
+  const nxs_operand *to = &call->operand[0], *from = &call->operand[1];
+  if (to->base == from->base && to->offset == from->offset &&
+      memcmp(to->stride, from->stride, (size_t)call->rank * sizeof *to->stride) == 0)
+    return;
   nxs_run_gather(call);
 }
 

@@ -1,7 +1,9 @@
 /* A handle is a tensor's reference to a buffer. Deallocating empties the handle and nothing else,
  * so runs, binaries and other handles keep what they have. */
+#include <limits.h>
 #include <pthread.h>
 #include <string.h>
+#include <unistd.h>
 
 #include "nif/nif.h"
 
@@ -45,21 +47,30 @@ ERL_NIF_TERM nxs_buffer_term(ErlNifEnv *env, nxs_buffer *buffer) {
   return handle_term(env, nxs_buffer_retain(buffer));
 }
 
-/* Returns a reference to the handle's buffer, which is the handle's own if `take`. */
-static nxs_buffer *open_handle(ErlNifEnv *env, ERL_NIF_TERM term, bool take) {
+static handle *lock_handle(ErlNifEnv *env, ERL_NIF_TERM term) {
   void *object;
   if (!enif_get_resource(env, term, handle_type, &object)) return NULL;
-  handle *h = object;
-  pthread_mutex_lock(&h->lock);
-  nxs_buffer *buffer = h->buffer;
-  if (take) h->buffer = NULL;
-  if (buffer && !take) nxs_buffer_retain(buffer);
+  pthread_mutex_lock(&((handle *)object)->lock);
+  return object;
+}
+
+nxs_buffer *nxs_retain_term(ErlNifEnv *env, ERL_NIF_TERM term) {
+  handle *h = lock_handle(env, term);
+  if (!h) return NULL;
+  nxs_buffer *buffer = h->buffer ? nxs_buffer_retain(h->buffer) : NULL;
   pthread_mutex_unlock(&h->lock);
   return buffer;
 }
 
-nxs_buffer *nxs_retain_term(ErlNifEnv *env, ERL_NIF_TERM term) {
-  return open_handle(env, term, false);
+bool nxs_replace_term(ErlNifEnv *env, ERL_NIF_TERM term, nxs_buffer *buffer) {
+  handle *h = lock_handle(env, term);
+  if (!h) return false;
+  nxs_buffer *old = h->buffer;
+  h->buffer = buffer ? nxs_buffer_retain(buffer) : NULL;
+  pthread_mutex_unlock(&h->lock);
+  bool held = old != NULL;
+  nxs_buffer_release(old);
+  return held;
 }
 
 static ERL_NIF_TERM failure(ErlNifEnv *env, const char *reason) {
@@ -112,8 +123,42 @@ NXS_NIF(nxs_nif_share) {
 }
 
 NXS_NIF(nxs_nif_deallocate) {
-  nxs_buffer *buffer = open_handle(env, argv[0], true);
-  ERL_NIF_TERM answer = buffer ? nxs_atoms.ok : enif_make_atom(env, "already_deallocated");
+  return nxs_replace_term(env, argv[0], NULL) ? nxs_atoms.ok
+                                              : enif_make_atom(env, "already_deallocated");
+}
+
+NXS_NIF(nxs_nif_address) {
+  nxs_buffer *buffer = nxs_retain_term(env, argv[0]);
+  if (!buffer) return failure(env, "deallocated");
+  ERL_NIF_TERM address = enif_make_uint64(env, (uintptr_t)buffer->data);
   nxs_buffer_release(buffer);
-  return answer;
+  return nxs_ok_term(env, address);
+}
+
+/* Copies through a pipe, so that the kernel reports a bad address and nothing crashes. */
+static bool copy_foreign(char *to, const char *from, size_t bytes) {
+  int ends[2];
+  if (pipe(ends) != 0) return false;
+  size_t done = 0;
+  while (done < bytes) {
+    ssize_t sent = write(ends[1], from + done, bytes - done < PIPE_BUF ? bytes - done : PIPE_BUF);
+    if (sent <= 0 || read(ends[0], to + done, (size_t)sent) != sent) break;
+    done += (size_t)sent;
+  }
+  close(ends[0]);
+  close(ends[1]);
+  return done == bytes;
+}
+
+NXS_NIF(nxs_nif_from_address) {
+  ErlNifUInt64 address, bytes;
+  if (!enif_get_uint64(env, argv[0], &address) || !enif_get_uint64(env, argv[1], &bytes))
+    return enif_make_badarg(env);
+  nxs_buffer *buffer = nxs_buffer_create(bytes);
+  if (!buffer) return nxs_error_term(env, NXS_NO_MEMORY, NULL);
+  // NOLINTNEXTLINE(performance-no-int-to-ptr): an address is what the caller gives
+  if (copy_foreign(buffer->data, (const char *)(uintptr_t)address, bytes))
+    return nxs_ok_term(env, handle_term(env, buffer));
+  nxs_buffer_release(buffer);
+  return nxs_error_term(env, NXS_INVALID, &(nxs_error){"the pointer's memory cannot be read"});
 }

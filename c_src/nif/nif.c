@@ -72,7 +72,7 @@ static NXS_NIF(memory) {
 
 static int load(ErlNifEnv *env, void **state NXS_UNUSED, ERL_NIF_TERM info NXS_UNUSED) {
   nxs_atoms = (nxs_atom_table){enif_make_atom(env, "ok"), enif_make_atom(env, "error"),
-                               enif_make_atom(env, "started")};
+                               enif_make_atom(env, "started"), enif_make_atom(env, "call")};
   if (!nxs_load_buffers(env) || !nxs_load_runs(env)) return 1;
   atomic_fetch_add(&loaded_versions, 1);
   return 0;
@@ -95,11 +95,15 @@ static ErlNifFunc functions[] = {
     {"memory", 0, memory, 0},
     {"from_binary", 2, nxs_nif_from_binary, 0},
     {"to_binary", 1, nxs_nif_to_binary, 0},
+    {"address", 1, nxs_nif_address, 0},
+    {"from_address", 2, nxs_nif_from_address, ERL_NIF_DIRTY_JOB_CPU_BOUND},
     {"share", 1, nxs_nif_share, 0},
     {"deallocate", 1, nxs_nif_deallocate, 0},
     {"compile", 3, nxs_nif_compile, ERL_NIF_DIRTY_JOB_CPU_BOUND},
     {"describe", 1, nxs_nif_describe, ERL_NIF_DIRTY_JOB_CPU_BOUND},
     {"run", 4, nxs_nif_run, 0},
+    {"answer", 2, nxs_nif_answer, 0},
+    {"cancel", 1, nxs_nif_cancel, 0},
 };
 
 ERL_NIF_INIT(Elixir.NxShard.Runtime.NIF, functions, load, NULL, upgrade, unload)

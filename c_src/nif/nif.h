@@ -10,7 +10,7 @@
   ERL_NIF_TERM name(ErlNifEnv *env, int argc NXS_UNUSED, const ERL_NIF_TERM argv[] NXS_UNUSED)
 
 typedef struct {
-  ERL_NIF_TERM ok, error, started;
+  ERL_NIF_TERM ok, error, started, call;
 } nxs_atom_table;
 
 extern nxs_atom_table nxs_atoms;
@@ -37,12 +37,19 @@ ERL_NIF_TERM nxs_buffer_term(ErlNifEnv *env, nxs_buffer *buffer);
 /* Returns a new reference, or NULL if `term` is not a handle or has been deallocated. */
 nxs_buffer *nxs_retain_term(ErlNifEnv *env, ERL_NIF_TERM term);
 
+/* Empties a handle, or with a buffer, makes it a reference to that. Returns whether it held one. */
+bool nxs_replace_term(ErlNifEnv *env, ERL_NIF_TERM term, nxs_buffer *buffer);
+
 NXS_NIF(nxs_nif_from_binary);
+NXS_NIF(nxs_nif_address);
+NXS_NIF(nxs_nif_from_address);
 NXS_NIF(nxs_nif_to_binary);
 NXS_NIF(nxs_nif_share);
 NXS_NIF(nxs_nif_deallocate);
 NXS_NIF(nxs_nif_compile);
 NXS_NIF(nxs_nif_describe);
 NXS_NIF(nxs_nif_run);
+NXS_NIF(nxs_nif_answer);
+NXS_NIF(nxs_nif_cancel);
 
 #endif

@@ -104,20 +104,32 @@ static void reply(void *context, nxs_status status) {
   enif_release_resource(s);
 }
 
+static void call_host(void *context, int64_t callee, nxs_buffer *const *arguments, int count) {
+  submission *s = context;
+  ErlNifEnv *env = enif_alloc_env();
+  ERL_NIF_TERM list = enif_make_list(env, 0);
+  while (count--)
+    list = enif_make_list_cell(env, nxs_buffer_term(env, arguments[count]), list);
+  ERL_NIF_TERM call = enif_make_tuple4(env, nxs_atoms.call, enif_make_resource(env, s),
+                                       enif_make_int64(env, callee), list);
+  enif_send(NULL, &s->caller, env, enif_make_tuple2(env, enif_make_copy(env, s->tag), call));
+  enif_free_env(env);
+}
+
 /* Consumes `run`. */
-static ERL_NIF_TERM submit(ErlNifEnv *env, program *p, nxs_run *run, ERL_NIF_TERM tag) {
+static nxs_status submit(ErlNifEnv *env, program *p, nxs_run *run, ERL_NIF_TERM tag) {
   submission *s = enif_alloc_resource(submission_type, sizeof *s);
   *s = (submission){.run = run, .program = p, .mail = enif_alloc_env()};
   s->tag = enif_make_copy(s->mail, tag);
+  run->on_call = call_host;
   enif_keep_resource(p);
   enif_self(env, &s->caller);
 
   nxs_status status = enif_monitor_process(env, s, &s->caller, NULL) == 0
                           ? nxs_devices_submit(run, reply, s)
                           : NXS_CANCELLED;
-  if (status == NXS_OK) return nxs_atoms.started;
-  enif_release_resource(s);
-  return nxs_error_term(env, status, NULL);
+  if (status != NXS_OK) enif_release_resource(s);
+  return status;
 }
 
 static bool get_devices(ErlNifEnv *env, ERL_NIF_TERM list, int *devices, int *count) {
@@ -127,48 +139,94 @@ static bool get_devices(ErlNifEnv *env, ERL_NIF_TERM list, int *devices, int *co
   return enif_is_empty_list(env, list);
 }
 
-static nxs_status create_run(ErlNifEnv *env, const program *p, ERL_NIF_TERM list, unsigned length,
-                             const int *devices, int device_count, nxs_run **run,
-                             nxs_error *error) {
-  nxs_buffer **inputs = calloc((size_t)length + 1, sizeof(void *));
-  if (!inputs) return NXS_NO_MEMORY;
-  int count = 0;
-  ERL_NIF_TERM head;
-  while (enif_get_list_cell(env, list, &head, &list) &&
-         (inputs[count] = nxs_retain_term(env, head)))
-    count++;
+typedef struct {
+  nxs_buffer **at;
+  int count;
+} buffer_list;
 
-  nxs_status status =
-      (unsigned)count < length
-          ? NXS_FAIL(error,
-                     "an input tensor has been deallocated, donated or sent from another node")
-          : nxs_run_create(p->executable, inputs, count, devices, device_count, run, error);
-  while (count--)
-    nxs_buffer_release(inputs[count]);
-  free(inputs);
-  return status;
+/* Fills `buffers` with new references. Release them whether or not it succeeds. */
+static nxs_status retain_all(ErlNifEnv *env, ERL_NIF_TERM list, buffer_list *buffers,
+                             nxs_error *error) {
+  unsigned length;
+  *buffers = (buffer_list){0};
+  if (!enif_get_list_length(env, list, &length))
+    return NXS_FAIL(error, "expected a list of buffers");
+  buffers->at = calloc((size_t)length + 1, sizeof(void *));
+  if (!buffers->at) return NXS_NO_MEMORY;
+  for (ERL_NIF_TERM head; enif_get_list_cell(env, list, &head, &list); buffers->count++)
+    if (!(buffers->at[buffers->count] = nxs_retain_term(env, head)))
+      return NXS_FAIL(error, "the tensor has been deallocated, donated or sent from another node");
+  return NXS_OK;
 }
 
-NXS_NIF(nxs_nif_run) {
-  program *p = get_program(env, argv[0]);
-  int devices[NXS_MAX_DEVICES], device_count;
-  unsigned input_count;
-  if (!p || !enif_get_list_length(env, argv[1], &input_count) ||
-      !get_devices(env, argv[2], devices, &device_count))
-    return enif_make_badarg(env);
+static void release_all(buffer_list *buffers) {
+  while (buffers->count--)
+    nxs_buffer_release(buffers->at[buffers->count]);
+  free(buffers->at);
+}
 
-  nxs_run *run;
-  nxs_error error;
-  nxs_status status = create_run(env, p, argv[1], input_count, devices, device_count, &run, &error);
-  if (status != NXS_OK) return nxs_error_term(env, status, &error);
-  if (!p->executable->brief) return submit(env, p, run, argv[3]);
+/* Empties the handles of the donated inputs, or with `buffers`, fills them again. */
+static void replace_donated(ErlNifEnv *env, const program *p, ERL_NIF_TERM list,
+                            nxs_buffer *const *buffers) {
+  ERL_NIF_TERM head;
+  for (int i = 0; enif_get_list_cell(env, list, &head, &list); i++)
+    if (nxs_is_donated(p->executable, i)) nxs_replace_term(env, head, buffers ? buffers[i] : NULL);
+}
 
+static ERL_NIF_TERM run_here(ErlNifEnv *env, nxs_run *run) {
   ErlNifTime start = enif_monotonic_time(ERL_NIF_USEC);
   nxs_devices_run_here(run);
   ERL_NIF_TERM results = results_term(env, run);
   nxs_run_free(run);
   /* A timeslice is about a millisecond. */
-  enif_consume_timeslice(env,
-                         (int)nxs_min(100, 1 + (enif_monotonic_time(ERL_NIF_USEC) - start) / 10));
+  ErlNifTime percent = 1 + (enif_monotonic_time(ERL_NIF_USEC) - start) / 10;
+  enif_consume_timeslice(env, (int)nxs_min(100, percent));
   return results;
+}
+
+NXS_NIF(nxs_nif_run) {
+  program *p = get_program(env, argv[0]);
+  int devices[NXS_MAX_DEVICES], device_count;
+  if (!p || !get_devices(env, argv[2], devices, &device_count)) return enif_make_badarg(env);
+
+  buffer_list inputs;
+  nxs_run *run = NULL;
+  nxs_error error;
+  nxs_status status = retain_all(env, argv[1], &inputs, &error);
+  if (status == NXS_OK) {
+    replace_donated(env, p, argv[1], NULL);
+    status =
+        nxs_run_create(p->executable, inputs.at, inputs.count, devices, device_count, &run, &error);
+    if (status == NXS_OK && !p->executable->brief) status = submit(env, p, run, argv[3]);
+    if (status != NXS_OK) replace_donated(env, p, argv[1], inputs.at);
+  }
+  release_all(&inputs);
+
+  if (status != NXS_OK) return nxs_error_term(env, status, &error);
+  return p->executable->brief ? run_here(env, run) : nxs_atoms.started;
+}
+
+static nxs_run *get_run(ErlNifEnv *env, ERL_NIF_TERM term) {
+  void *object;
+  return enif_get_resource(env, term, submission_type, &object) ? ((submission *)object)->run
+                                                                : NULL;
+}
+
+NXS_NIF(nxs_nif_answer) {
+  nxs_run *run = get_run(env, argv[0]);
+  if (!run) return enif_make_badarg(env);
+  buffer_list results;
+  nxs_error error;
+  nxs_status status = retain_all(env, argv[1], &results, &error);
+  if (status == NXS_OK) status = nxs_devices_answer(run, results.at, results.count, &error);
+  release_all(&results);
+  return status == NXS_OK ? nxs_ok_term(env, nxs_atoms.started)
+                          : nxs_error_term(env, status, &error);
+}
+
+NXS_NIF(nxs_nif_cancel) {
+  nxs_run *run = get_run(env, argv[0]);
+  if (!run) return enif_make_badarg(env);
+  nxs_devices_cancel(run);
+  return nxs_atoms.ok;
 }

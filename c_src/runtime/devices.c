@@ -126,7 +126,7 @@ static nxs_progress take_turn(device *d, nxs_task *task) {
 static void end_task(device *d, nxs_run *run) {
   atomic_fetch_add(&d->runs, 1);
   if (atomic_fetch_sub(&run->unfinished, 1) == 1)
-    run->on_finish(run->context, atomic_load(&run->cancelled) ? NXS_CANCELLED : NXS_OK);
+    run->on_finish(run->context, atomic_load(&run->failure));
 }
 
 static void *serve(void *argument) {
@@ -211,7 +211,15 @@ void nxs_devices_run_here(nxs_run *run) {
 
 void nxs_devices_cancel(nxs_run *run) {
   pthread_once(&once, initialise);
-  if (!atomic_exchange(&run->cancelled, true)) wake_all(run);
+  if (nxs_run_fail(run, NXS_CANCELLED)) wake_all(run);
+}
+
+nxs_status nxs_devices_answer(nxs_run *run, nxs_buffer *const *results, int count,
+                              nxs_error *error) {
+  device *asker = &devices[run->tasks[0].device];
+  NXS_TRY(nxs_give_answer(run, results, count, error));
+  wake(asker);
+  return NXS_OK;
 }
 
 nxs_device_usage nxs_devices_usage(int id) {

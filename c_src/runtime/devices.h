@@ -16,6 +16,10 @@ void nxs_devices_run_here(nxs_run *run);
 /* Makes a run end after the steps that are under way. Harmless at any time before it is freed. */
 void nxs_devices_cancel(nxs_run *run);
 
+/* Resumes a run that has called its host. Retains the results. */
+nxs_status nxs_devices_answer(nxs_run *run, nxs_buffer *const *results, int count,
+                              nxs_error *error);
+
 typedef struct {
   uint64_t runs, busy_ns;
 } nxs_device_usage;

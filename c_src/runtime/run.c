@@ -39,13 +39,25 @@ static nxs_status check_devices(const nxs_mesh *mesh, const int *devices, int co
   return NXS_OK;
 }
 
+bool nxs_is_donated(const nxs_executable *executable, int input) {
+  const nxs_schedule *schedule = &executable->schedule;
+  return input < schedule->input_count && buffer_storage(schedule, input)->donated;
+}
+
+static nxs_buffer *output_buffer(const nxs_storage *storage, nxs_buffer *const *inputs) {
+  nxs_buffer *donor = storage->donated ? inputs[storage->donor] : NULL;
+  /* The caller has one reference and this run the other. */
+  if (donor && !donor->return_to && atomic_load(&donor->references) == 2)
+    return nxs_buffer_retain(donor);
+  return nxs_buffer_create((size_t)nxs_storage_bytes(storage));
+}
+
 static bool acquire_memory(nxs_run *run, nxs_buffer *const *inputs) {
   const nxs_schedule *schedule = &run->executable->schedule;
   for (int i = 0; i < schedule->buffers.count; i++) {
-    run->buffers[i] =
-        i < schedule->input_count
-            ? nxs_buffer_retain(inputs[i])
-            : nxs_buffer_create((size_t)nxs_storage_bytes(buffer_storage(schedule, i)));
+    run->buffers[i] = i < schedule->input_count
+                          ? nxs_buffer_retain(inputs[i])
+                          : output_buffer(buffer_storage(schedule, i), inputs);
     if (!run->buffers[i]) return false;
   }
   run->arena = nxs_pool_take((size_t)nxs_arena_bytes(run->executable));
@@ -62,11 +74,12 @@ nxs_status nxs_run_create(const nxs_executable *executable, nxs_buffer *const *i
 
   void *memory;
   size_t bytes = sizeof(nxs_run) + (size_t)device_count * sizeof(nxs_task) +
-                 (size_t)schedule->buffers.count * sizeof(void *);
+                 (size_t)(schedule->buffers.count + schedule->call_width) * sizeof(void *);
   if (posix_memalign(&memory, NXS_ALIGNMENT, bytes) != 0) return NXS_NO_MEMORY;
   nxs_run *run = memset(memory, 0, bytes);
   run->executable = executable;
   run->buffers = (nxs_buffer **)(run->tasks + device_count);
+  run->exchanged = run->buffers + schedule->buffers.count;
   atomic_init(&run->unfinished, device_count);
   for (int i = 0; i < device_count; i++)
     run->tasks[i] = (nxs_task){.run = run, .position = i, .device = devices[i]};
@@ -95,5 +108,13 @@ void nxs_run_release_memory(nxs_run *run) {
 void nxs_run_free(nxs_run *run) {
   if (!run) return;
   nxs_run_release_memory(run);
+  /* These wait until now, as the host may still answer a run that has failed. */
+  for (int i = 0; i < run->executable->schedule.call_width; i++)
+    nxs_buffer_release(run->exchanged[i]);
   free(run);
+}
+
+bool nxs_run_fail(nxs_run *run, nxs_status reason) {
+  nxs_status none = NXS_OK;
+  return atomic_compare_exchange_strong(&run->failure, &none, reason);
 }

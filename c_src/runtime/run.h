@@ -16,8 +16,9 @@ typedef struct nxs_task {
   /* The id of the device at that position. */
   int device;
   int step;
-  /* Whether it has arrived at the barrier before that step. */
-  bool waiting;
+  /* What it has arrived at and not yet passed: the barrier before that step, or the host's answer.
+   */
+  nxs_barrier *awaited;
   unsigned ticket;
   /* What the last test read. */
   bool predicate;
@@ -31,14 +32,23 @@ typedef struct nxs_run {
   char *arena;
   nxs_barrier barrier;
   atomic_int unfinished;
-  atomic_bool cancelled;
+  /* NXS_OK, or why the tasks are to end early. */
+  _Atomic nxs_status failure;
+  /* Called on a device's thread at a call step, which then waits for nxs_devices_answer. It borrows
+   * the arguments, and must not block. A program with a call cannot be run without it. */
+  void (*on_call)(void *context, int64_t callee, nxs_buffer *const *arguments, int count);
+  /* The call that waits for an answer, and a buffer for each of its accesses. */
+  const nxs_step *_Atomic call;
+  nxs_buffer **exchanged;
+  nxs_barrier answered;
   /* Called on the thread that ends the last task. It may free the run. */
   void (*on_finish)(void *context, nxs_status status);
   void *context;
   nxs_task tasks[];
 } nxs_run;
 
-/* Retains the inputs, and borrows `executable` until the run is freed. `devices` has a distinct id
+/* Retains the inputs, and may overwrite a donated one to which the caller has the only reference.
+ * Borrows `executable` until the run is freed. `devices` has a distinct id
  * for each mesh position. On failure `*out` is NULL and nothing stays allocated. */
 nxs_status nxs_run_create(const nxs_executable *executable, nxs_buffer *const *inputs,
                           int input_count, const int *devices, int device_count, nxs_run **out,
@@ -46,6 +56,9 @@ nxs_status nxs_run_create(const nxs_executable *executable, nxs_buffer *const *i
 
 /* Borrows a result of a run that finished with NXS_OK. */
 nxs_buffer *nxs_run_result(const nxs_run *run, int index);
+
+/* Whether the program gives up this input. */
+bool nxs_is_donated(const nxs_executable *executable, int input);
 
 /* Lets go of the arena, inputs and results of a run that has no task under way. */
 void nxs_run_release_memory(nxs_run *run);
@@ -55,7 +68,7 @@ void nxs_run_free(nxs_run *run);
 
 typedef enum {
   NXS_ADVANCED,
-  /* It opened a barrier, so the other tasks can go on too. */
+  /* It opened a barrier or made the run fail, so the other tasks can go on too. */
   NXS_OPENED,
   NXS_BLOCKED,
   NXS_ENDED,
@@ -64,6 +77,18 @@ typedef enum {
 /* Runs the task's next step or band, unless it has to wait. Never blocks, except for room in BLAS.
  */
 nxs_progress nxs_task_advance(nxs_task *task);
+
+/* Makes every task end at its next step. Returns false if the run had already failed. */
+bool nxs_run_fail(nxs_run *run, nxs_status reason);
+
+/* The two halves of a call step, which `address` locates the storages for. Asking fails only for
+ * lack of memory. */
+typedef char *nxs_locator(const nxs_task *task, const nxs_access *access);
+nxs_status nxs_ask_host(nxs_task *task, const nxs_step *step, nxs_locator *address);
+void nxs_take_answer(nxs_task *task, const nxs_step *step, nxs_locator *address);
+
+/* Retains the results of the call that waits, and lets its task go on. */
+nxs_status nxs_give_answer(nxs_run *run, nxs_buffer *const *results, int count, nxs_error *error);
 
 /* Whether advancing the task would do anything. */
 bool nxs_task_ready(const nxs_task *task);

@@ -13,7 +13,9 @@ static char *private_arena(const nxs_task *task) {
          task->position * (schedule->private_bytes + schedule->scratch_bytes);
 }
 
-static char *base_of(const nxs_task *task, const nxs_storage *storage) {
+static char *base_of(const nxs_task *task, const nxs_access *access) {
+  const nxs_storage *storage = nxs_accessed(schedule_of(task), access);
+  if (access->from_donor) return task->run->buffers[storage->donor]->data;
   switch (storage->home) {
   case NXS_SHARED: return task->run->arena + storage->place;
   case NXS_PRIVATE:
@@ -33,7 +35,7 @@ static int64_t origin_of(const nxs_task *task, const nxs_storage *storage) {
 static void bind(const nxs_task *task, const nxs_step *step, const nxs_access *access,
                  const nxs_range *box, int tiled, nxs_operand *operand) {
   const nxs_storage *storage = nxs_accessed(schedule_of(task), access);
-  operand->base = base_of(task, storage);
+  operand->base = base_of(task, access);
   operand->type = storage->type;
   operand->writes = access->writes;
   operand->offset = access->offset - origin_of(task, storage);
@@ -63,6 +65,7 @@ static void launch(nxs_task *task, const nxs_step *step, const nxs_range *box, i
 
   switch (step->kind) {
   case NXS_STEP_COPY: nxs_run_copy(&call); break;
+  case NXS_STEP_ROUTINE: nxs_run_routine(&call, &step->problem); break;
   case NXS_STEP_DOT: nxs_run_dot(&call); break;
   case NXS_STEP_GATHER: nxs_run_gather(&call); break;
   case NXS_STEP_SCATTER: nxs_run_scatter(&call, step->function); break;
@@ -83,7 +86,7 @@ static void look_ahead(const nxs_task *task, nxs_step *const *steps, const nxs_r
     for (int i = 0; i <= band->loop; i++)
       start += tile[i].start * access->stride[i];
 
-    const char *base = base_of(task, storage);
+    const char *base = base_of(task, access);
     int64_t width = nxs_width(storage->type);
     ahead->next[ahead->count] = base + nxs_max(0, nxs_min(start, storage->held)) * width;
     ahead->end[ahead->count] = base + nxs_max(0, nxs_min(start + length, storage->held)) * width;
@@ -126,6 +129,9 @@ static int run_step(nxs_task *task, nxs_step *const *steps) {
     task->predicate = *nxs_address(&predicate, predicate.offset) != 0;
     return task->step + 1;
   }
+  case NXS_STEP_CALL:
+    if (task->position == 0) nxs_take_answer(task, step, base_of);
+    return task->step + 1;
   case NXS_STEP_LOOP: return task->step + 1;
   case NXS_STEP_BREAK:
   case NXS_STEP_IF: return task->predicate ? task->step + 1 : step->target;
@@ -146,25 +152,32 @@ static int run_step(nxs_task *task, nxs_step *const *steps) {
 }
 
 bool nxs_task_ready(const nxs_task *task) {
-  return !task->waiting || nxs_barrier_passed(&task->run->barrier, task->ticket) ||
-         atomic_load(&task->run->cancelled);
+  return !task->awaited || nxs_barrier_passed(task->awaited, task->ticket) ||
+         atomic_load(&task->run->failure) != NXS_OK;
 }
 
 nxs_progress nxs_task_advance(nxs_task *task) {
   const nxs_schedule *schedule = schedule_of(task);
-  nxs_barrier *barrier = &task->run->barrier;
-  if (task->step == schedule->steps.count || atomic_load(&task->run->cancelled)) return NXS_ENDED;
+  nxs_run *run = task->run;
+  if (task->step == schedule->steps.count || atomic_load(&run->failure) != NXS_OK) return NXS_ENDED;
+  if (task->awaited && !nxs_barrier_passed(task->awaited, task->ticket)) return NXS_BLOCKED;
 
   nxs_step *const *steps = schedule->steps.at + task->step;
-  if (steps[0]->barrier && !task->waiting) {
-    task->waiting = true;
-    if (!nxs_barrier_arrive(barrier, schedule->mesh.devices, &task->ticket)) return NXS_BLOCKED;
-    nxs_barrier_open(barrier);
+  if (steps[0]->barrier && !task->awaited) {
+    task->awaited = &run->barrier;
+    if (!nxs_barrier_arrive(task->awaited, schedule->mesh.devices, &task->ticket))
+      return NXS_BLOCKED;
+    nxs_barrier_open(task->awaited);
     return NXS_OPENED;
   }
-  if (task->waiting && !nxs_barrier_passed(barrier, task->ticket)) return NXS_BLOCKED;
+  if (steps[0]->kind == NXS_STEP_CALL && task->position == 0 && task->awaited != &run->answered) {
+    nxs_status status = nxs_ask_host(task, steps[0], base_of);
+    if (status == NXS_OK) return NXS_BLOCKED;
+    nxs_run_fail(run, status);
+    return NXS_OPENED;
+  }
 
-  task->waiting = false;
+  task->awaited = NULL;
   task->step = run_step(task, steps);
   return NXS_ADVANCED;
 }

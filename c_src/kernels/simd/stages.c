@@ -23,8 +23,8 @@ typedef void stage_fn(PARAMETERS);
 #define EACH(X, ...)                                                                               \
   X(0, __VA_ARGS__)                                                                                \
   X(1, __VA_ARGS__)                                                                                \
-  X(2, __VA_ARGS__) X(3, __VA_ARGS__) X(4, __VA_ARGS__) X(5, __VA_ARGS__) X(6, __VA_ARGS__)        \
-      X(7, __VA_ARGS__)
+  X(2, __VA_ARGS__)                                                                                \
+  X(3, __VA_ARGS__) X(4, __VA_ARGS__) X(5, __VA_ARGS__) X(6, __VA_ARGS__) X(7, __VA_ARGS__)
 
 #define LOAD(i, from) r##i = load_u32(VECTOR(from, i));
 #define STORE(i, to) store_u32(VECTOR(to, i), r##i);

@@ -1,0 +1,28 @@
+#include "kernels/routine.h"
+
+#define ROUTINES(X) X(scan) X(sort)
+
+#define DECLARE(name) extern const nxs_routine nxs_##name##_routine;
+#define LIST(name) &nxs_##name##_routine,
+ROUTINES(DECLARE)
+static const nxs_routine *const routines[] = {ROUTINES(LIST) NULL};
+
+const nxs_routine *nxs_routine_at(int index) {
+  return routines[index];
+}
+
+void nxs_run_routine(nxs_call *call, const nxs_problem *problem) {
+  nxs_call_simplify(call);
+  nxs_odometer batch = {0};
+  for (int loop = 0; loop < call->rank; loop++)
+    if (call->role[loop] != NXS_FIXED) nxs_odometer_add(&batch, loop, 1);
+
+  if (problem->routine->prepare) problem->routine->prepare(problem, call->scratch);
+  int64_t index[NXS_MAX_LOOPS] = {0};
+  do {
+    char *cores[NXS_MAX_CORES];
+    for (int i = 0; i < call->operand_count; i++)
+      cores[i] = nxs_address_at(call, &call->operand[i], index);
+    problem->routine->solve(problem, cores, call->scratch);
+  } while (nxs_odometer_next(&batch, call->extent, index));
+}

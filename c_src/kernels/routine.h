@@ -1,0 +1,45 @@
+/* Algorithms that work on whole vectors or matrices, called cores, such as sorting. The leading
+ * dimensions of their operands are a batch, which is split and divided like any parallel loop. */
+#ifndef NXS_ROUTINE_H
+#define NXS_ROUTINE_H
+
+#include "kernels/call.h"
+
+enum { NXS_MAX_CORES = 5, NXS_MAX_OPTIONS = 4 };
+
+/* Dense and row-major. A vector has one row, and a scalar one column too. */
+typedef struct {
+  nxs_type type;
+  int64_t rows, columns;
+} nxs_core;
+
+/* Results come before inputs. */
+typedef struct {
+  const struct nxs_routine *routine;
+  nxs_core core[NXS_MAX_CORES];
+  int64_t option[NXS_MAX_OPTIONS];
+} nxs_problem;
+
+typedef struct nxs_routine {
+  const char *name;
+  int result_count, input_count, option_count;
+  int core_rank[NXS_MAX_CORES];
+  /* Whether it calls BLAS or LAPACK, and so must run on a device's thread. */
+  bool uses_blas;
+  /* Checks types, sizes and options, which may be anything. The rest see only what this accepts. */
+  bool (*accepts)(const nxs_problem *problem);
+  int64_t (*scratch_bytes)(const nxs_problem *problem);
+  /* For one member of the batch, where adding two f32s counts 1. */
+  double (*work)(const nxs_problem *problem);
+  /* May be NULL. Fills scratch with what the whole batch can share. */
+  void (*prepare)(const nxs_problem *problem, char *scratch);
+  /* Leaves the inputs alone and fills every result. Bad data gives NaNs, not a failure. */
+  void (*solve)(const nxs_problem *problem, char *const *cores, char *scratch);
+} nxs_routine;
+
+/* Returns NULL past the last routine. */
+const nxs_routine *nxs_routine_at(int index);
+
+void nxs_run_routine(nxs_call *call, const nxs_problem *problem);
+
+#endif
