@@ -21,6 +21,9 @@ defmodule NxShard do
       else is `:auto`.
 
     * `:output_shardings` - a `t:spec/0` for the result.
+
+    * `:check_indices` - when true, `Nx.take/3`, `Nx.gather/3`, `Nx.indexed_add/4` and their kin
+      raise on an index out of range. By default lookups clamp it and updates skip it.
   """
 
   @behaviour Nx.Defn.Compiler
@@ -147,7 +150,7 @@ defmodule NxShard do
   defdelegate __compile__(key, vars, fun, opts), to: Compiler, as: :compile
 
   @impl true
-  def __partitions_options__(opts), do: [opts]
+  defdelegate __partitions_options__(opts), to: Compiler, as: :partitions
 
   @impl true
   def __to_backend__(_opts), do: {Backend, []}

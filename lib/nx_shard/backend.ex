@@ -13,7 +13,9 @@ defmodule NxShard.Backend do
 
   @behaviour Nx.Backend
 
+  alias Nx.Defn.Mesh
   alias Nx.Tensor
+  alias NxShard.Runtime
   alias NxShard.Backend.Eager
   alias NxShard.Runtime.{Buffer, NIF}
 
@@ -86,29 +88,99 @@ defmodule NxShard.Backend do
 
   @impl true
   def to_batched(out, tensor, opts) do
-    whole = backend_copy(tensor, Nx.BinaryBackend, [])
+    {size, total} = {elem(out.shape, 0), elem(tensor.shape, 0)}
+    rows = &Nx.slice_along_axis(tensor, &1, &2)
+    last = if opts[:leftover] == :repeat, do: total - 1, else: total - size
 
-    out
-    |> Nx.BinaryBackend.to_batched(whole, opts)
-    |> Stream.map(&Nx.backend_copy(&1, __MODULE__))
+    Stream.map(0..last//size, fn
+      start when start + size <= total -> rows.(start, size)
+      start -> Nx.concatenate([rows.(start, total - start), rows.(0, start + size - total)])
+    end)
   end
 
   @impl true
   def inspect(tensor, opts) do
     limit = if opts.limit == :infinity, do: Nx.size(tensor), else: opts.limit + 1
-    Nx.Backend.inspect(tensor, to_binary(tensor, limit), opts)
+    values = Nx.Backend.inspect(tensor, to_binary(tensor, limit), opts)
+
+    if Application.get_env(:nx_shard, :add_backend_on_inspect, true),
+      do: Inspect.Algebra.line(label(NxShard.sharding(tensor)), values),
+      else: values
+  end
+
+  defp label(%{mesh: mesh, dims: dims}) do
+    "NxShard.Backend<#{Mesh.describe(mesh)}, dims: #{Kernel.inspect(dims, charlists: :as_lists)}>"
   end
 
   @impl true
-  @spec from_pointer(term(), tuple(), tuple(), keyword(), keyword()) :: no_return()
-  def from_pointer(_pointer, _type, _shape, _backend_opts, _opts) do
-    raise ArgumentError, "NxShard does not support the operation from_pointer"
+  def from_pointer(%Nx.Pointer{kind: :local} = pointer, type, shape, _backend_opts, opts) do
+    out = Nx.template(shape, type, names: opts[:names])
+
+    if pointer.data_size != Nx.byte_size(out) or elem(type, 1) < 8 do
+      raise ArgumentError,
+            "expected a pointer to #{Nx.byte_size(out)} bytes of a type of 8 bits or more, " <>
+              "got #{Kernel.inspect(pointer.data_size)} bytes of #{Kernel.inspect(type)}"
+    end
+
+    %{
+      out
+      | data: %__MODULE__{
+          buffer: Runtime.unwrap!(NIF.from_address(pointer.address, pointer.data_size))
+        }
+    }
+  end
+
+  def from_pointer(pointer, _type, _shape, _backend_opts, _opts) do
+    raise ArgumentError,
+          "expected an %Nx.Pointer{} of the kind :local, got: #{Kernel.inspect(pointer)}"
   end
 
   @impl true
-  @spec to_pointer(Tensor.t(), keyword()) :: no_return()
-  def to_pointer(_tensor, _opts) do
-    raise ArgumentError, "NxShard does not support the operation to_pointer"
+  def to_pointer(tensor, opts) do
+    if Keyword.get(opts, :mode, :local) != :local or elem(tensor.type, 1) < 8 do
+      raise ArgumentError,
+            "NxShard only gives :local pointers, to types of 8 bits or more, " <>
+              "got #{Kernel.inspect(opts)} for #{Kernel.inspect(tensor.type)}"
+    end
+
+    address = Runtime.unwrap!(NIF.address(tensor.data.buffer))
+    %Nx.Pointer{kind: :local, address: address, data_size: Nx.byte_size(tensor)}
+  end
+
+  @impl true
+  def slice(out, tensor, starts, lengths, strides) do
+    Eager.run(:slice, out, [tensor, as_data(starts), lengths, strides])
+  end
+
+  @impl true
+  def put_slice(out, tensor, starts, update) do
+    Eager.run(:put_slice, out, [tensor, as_data(starts), update])
+  end
+
+  # Starts are inputs, so that one compilation serves every offset.
+  defp as_data(starts) do
+    for start <- starts do
+      if is_integer(start),
+        do: Nx.tensor(start, type: :s64, backend: Nx.BinaryBackend),
+        else: start
+    end
+  end
+
+  @impl true
+  def reduce(out, tensor, initial, opts, fun) do
+    out = %{out | data: nil}
+
+    Eager.jit(fn [x, initial] -> Nx.Defn.Expr.reduce(out, x, initial, opts, fun) end, [
+      tensor,
+      initial
+    ])
+  end
+
+  @impl true
+  def window_reduce(out, tensor, initial, window, opts, fun) do
+    out = %{out | data: nil}
+    reduce = fn [x, initial] -> Nx.Defn.Expr.window_reduce(out, x, initial, window, opts, fun) end
+    Eager.jit(reduce, [tensor, initial])
   end
 
   @impl true

@@ -8,7 +8,7 @@ defmodule NxShard.Cache do
 
   use GenServer
 
-  @default_size 1024
+  @default_size 4096
 
   @spec start_link(term()) :: GenServer.on_start()
   def start_link(_args), do: GenServer.start_link(__MODULE__, [], name: __MODULE__)
@@ -20,6 +20,14 @@ defmodule NxShard.Cache do
       {:ok, value} -> value
       :error -> build_once(key, build)
     end
+  end
+
+  @doc "Stores `value` under `key`, and returns what was there, or nil."
+  @spec swap(term(), term()) :: term()
+  def swap(key, value) do
+    previous = lookup(key)
+    insert(key, value, limit!())
+    with {:ok, value} <- previous, do: value, else: (:error -> nil)
   end
 
   @spec size() :: non_neg_integer()

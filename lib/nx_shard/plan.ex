@@ -55,15 +55,13 @@ defmodule NxShard.Plan do
   defimpl String.Chars do
     @spec to_string(NxShard.Plan.t()) :: String.t()
     def to_string(%{mesh: mesh} = plan) do
-      axes = Enum.zip_with(Mesh.axes(mesh), Tuple.to_list(mesh.shape), &"#{&1}: #{&2}")
-
       collectives =
         for %{kind: kind, axes: axes, bytes: bytes} <- plan.collectives do
           "  #{kind} over #{Enum.join(axes, ", ")}: #{bytes} bytes\n"
         end
 
       """
-      mesh [#{Enum.join(axes, ", ")}] on devices #{Enum.join(mesh.device_ids, ", ")}
+      #{Mesh.describe(mesh)}
 
       #{plan.program}
       #{if collectives == [], do: "no collectives\n", else: ["collectives:\n", collectives]}\

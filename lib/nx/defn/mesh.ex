@@ -143,6 +143,13 @@ defmodule Nx.Defn.Mesh do
   end
 
   @doc false
+  @spec describe(t()) :: String.t()
+  def describe(mesh) do
+    sizes = Enum.zip_with(axes(mesh), Tuple.to_list(mesh.shape), &"#{&1}: #{&2}")
+    "mesh: [#{Enum.join(sizes, ", ")}], devices: [#{Enum.join(mesh.device_ids, ", ")}]"
+  end
+
+  @doc false
   @spec axes(t()) :: [axis()]
   def axes(%__MODULE__{axis_names: nil, shape: shape}),
     do: Enum.to_list(0..(tuple_size(shape) - 1)//1)

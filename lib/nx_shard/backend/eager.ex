@@ -6,23 +6,29 @@ defmodule NxShard.Backend.Eager do
   alias NxShard.Cache
   alias NxShard.Defn.{Call, Placement, Trace}
 
+  @options %{hooks: [], check_indices: false}
+
   @doc "Calls the backend callback `op`. Tensors may be among `args`, or in lists there."
   @spec run(atom(), Nx.Tensor.t(), [term()]) :: Nx.Tensor.t()
   def run(op, out, args) do
-    out = %{out | data: nil}
+    out = template(out)
     {pattern, tensors} = Enum.map_reduce(args, [], &extract/2)
     trace = Cache.fetch({:eager, op, out, pattern}, fn -> trace(op, out, pattern) end)
     inputs = tensors |> Enum.reverse() |> Trace.take_used(trace)
-    Call.run(trace, Placement.new(trace, [], inputs, []), inputs)
+    Call.run(trace, Placement.new(trace, [], inputs, []), inputs, %{})
   end
 
-  defp extract(%Nx.Tensor{} = tensor, tensors), do: {%{tensor | data: nil}, [tensor | tensors]}
+  # Only a compiled function takes a donation.
+  defp template(tensor), do: %{tensor | data: nil, donatable?: false}
+
+  defp extract(%Nx.Tensor{} = tensor, tensors), do: {template(tensor), [tensor | tensors]}
   defp extract(list, tensors) when is_list(list), do: Enum.map_reduce(list, tensors, &extract/2)
   defp extract(static, tensors), do: {static, tensors}
 
   defp trace(op, out, pattern) do
     {args, vars} = Enum.map_reduce(pattern, [], &parameterize/2)
-    Trace.new(Enum.reverse(vars), fn _vars -> apply(Nx.Defn.Expr, op, [out | args]) end)
+    build = fn _vars -> apply(Nx.Defn.Expr, op, [out | args]) end
+    Trace.new({NxShard.Backend, op, length(args) + 1}, Enum.reverse(vars), build, @options)
   end
 
   defp parameterize(%Nx.Tensor{} = template, vars) do
@@ -39,6 +45,7 @@ defmodule NxShard.Backend.Eager do
   @spec jit(([Nx.Tensor.t()] -> result), [Nx.Tensor.t()]) :: result when result: term()
   def jit(fun, tensors) do
     opts = [mesh: nil, input_shardings: nil, output_shardings: nil, on_conflict: :force]
-    NxShard.jit_apply(&fun.(Tuple.to_list(&1)), [List.to_tuple(tensors)], opts)
+    args = tensors |> Enum.map(&%{&1 | donatable?: false}) |> List.to_tuple()
+    NxShard.jit_apply(&fun.(Tuple.to_list(&1)), [args], opts)
   end
 end

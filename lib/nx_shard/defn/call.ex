@@ -4,42 +4,52 @@ defmodule NxShard.Defn.Call do
 
   alias Nx.Defn.{Composite, Mesh}
   alias NxShard.{Backend, Cache, Compiler, Plan, Sharding}
-  alias NxShard.Defn.{Placement, Trace}
+  alias NxShard.Defn.{Changes, Host, Placement, Trace}
   alias NxShard.IR.Graph
   alias NxShard.Passes.Auto
   alias NxShard.Runtime.Executable
+  alias NxShard.Sharding.Layout
 
   @doc "Compiles what the placement needs, unless that has been done."
-  @spec prepare(Trace.t(), Placement.t()) :: {Executable.t(), Mesh.t(), [Sharding.t()]}
+  @spec prepare(Trace.t(), Placement.t()) :: {Executable.t(), Mesh.t(), [Layout.t()]}
   def prepare(trace, placement) do
     where = if placement.mesh, do: placement.mesh.shape, else: System.schedulers_online()
+    key = {:plan, trace.id, where, placement.inputs, placement.outputs}
+    {executable, mesh, layouts} = Cache.fetch(key, fn -> compile(trace, placement) end)
+    {executable, placement.mesh || mesh, layouts}
+  end
 
-    {executable, mesh, layouts} =
-      Cache.fetch({:plan, trace.id, where, placement.inputs, placement.outputs}, fn ->
-        graph = Trace.graph(trace)
-        graph = update_in(graph.body.params, &Trace.take_used(&1, trace))
-        {graph, mesh} = partition(graph, placement.inputs, placement)
+  defp compile(trace, placement) do
+    %{graph: graph} = source = Trace.source(trace)
+    metadata = %{function: trace.function, changes: Changes.record(trace, source, placement)}
 
-        {Executable.new(graph, mesh.shape), mesh,
-         Enum.map(graph.body.results, &Graph.layout(graph, &1))}
-      end)
-
-    mesh = placement.mesh || mesh
-    {executable, mesh, Enum.map(layouts, &Sharding.from_layout(&1, mesh))}
+    :telemetry.span([:nx_shard, :compile], metadata, fn ->
+      graph = update_in(graph.body.params, &Trace.take_used(&1, trace))
+      {graph, mesh} = partition(graph, placement.inputs, placement)
+      layouts = Enum.map(graph.body.results, &Graph.layout(graph, &1))
+      {{Executable.new(graph, mesh.shape), mesh, layouts}, Map.put(metadata, :mesh, mesh)}
+    end)
   end
 
   @doc "`inputs` are the used ones, on any backend. Returns the result, in its container."
-  @spec run(Trace.t(), Placement.t(), [Nx.Tensor.t()]) :: term()
-  def run(trace, placement, inputs) do
-    {executable, mesh, shardings} = prepare(trace, placement)
-    buffers = Executable.run(executable, Enum.map(inputs, &Backend.buffer/1), mesh.device_ids)
-    placed? = placement.mesh != nil
+  @spec run(Trace.t(), Placement.t(), [Nx.Tensor.t()], %{atom() => function()}) :: term()
+  def run(trace, placement, inputs, hooks) do
+    {executable, mesh, layouts} = prepare(trace, placement)
+    inputs = Enum.map(inputs, &Backend.buffer/1)
+    host = &Host.serve(trace.callees[&1], &2, hooks)
+    metadata = %{function: trace.function, mesh: mesh}
+
+    buffers =
+      :telemetry.span([:nx_shard, :run], metadata, fn ->
+        {Executable.run(executable, inputs, mesh.device_ids, host), metadata}
+      end)
 
     {result, []} =
-      Composite.traverse(trace.output, Enum.zip(buffers, shardings), fn
-        template, [{buffer, sharding} | rest] ->
-          {%{template | data: %Backend{buffer: buffer, sharding: sharding, placed?: placed?}},
-           rest}
+      Composite.traverse(trace.output, Enum.zip(buffers, layouts), fn
+        template, [{buffer, layout} | rest] ->
+          sharding = Sharding.from_layout(layout, mesh)
+          data = %Backend{buffer: buffer, sharding: sharding, placed?: placement.mesh != nil}
+          {%{template | data: data}, rest}
       end)
 
     result
@@ -48,12 +58,12 @@ defmodule NxShard.Defn.Call do
   @doc "Unused inputs stay in the plan, so that its inputs line up with the arguments."
   @spec explain(Trace.t(), Placement.t()) :: Plan.t()
   def explain(trace, placement) do
-    graph = Trace.graph(trace)
+    %{graph: graph} = Trace.source(trace)
     used = Map.new(Enum.zip(trace.used, placement.inputs))
 
     inputs =
       Enum.with_index(graph.body.params, fn param, position ->
-        Map.get(used, position, Sharding.Layout.replicated(Graph.shape(graph, param)))
+        Map.get(used, position, Layout.replicated(Graph.shape(graph, param)))
       end)
 
     {graph, mesh} = partition(graph, inputs, placement)
@@ -66,9 +76,9 @@ defmodule NxShard.Defn.Call do
     {Compiler.partition(graph, mesh.shape, inputs, outputs), mesh}
   end
 
-  defp default_mesh(graph) do
-    Mesh.new(
-      cores: if(Auto.worthwhile?(graph), do: min(System.schedulers_online(), 256), else: 1)
-    )
-  end
+  defp default_mesh(graph),
+    do: if(Auto.worthwhile?(graph), do: all_cores(), else: Mesh.new(cores: 1))
+
+  @spec all_cores() :: Mesh.t()
+  def all_cores, do: Mesh.new(cores: min(System.schedulers_online(), 256))
 end

@@ -2,29 +2,56 @@ defmodule NxShard.Defn.Compiler do
   @moduledoc false
   # What `NxShard`'s compiler callbacks do.
 
+  alias Nx.Defn.Mesh
   alias NxShard.Defn.{Call, Placement, Trace}
 
-  @options [:mesh, :input_shardings, :output_shardings]
+  @options [:mesh, :input_shardings, :output_shardings, :check_indices]
 
   @type thunks :: [(-> Nx.Tensor.t())]
 
-  @spec jit(term(), [term()], ([term()] -> term()), [thunks()], keyword()) :: [term()]
+  @spec jit(function(), [term()], ([term()] -> term()), [thunks()], keyword()) :: [term()]
   def jit(key, vars, fun, args_list, opts) do
-    check_spelling!(opts)
-    call(Trace.fetch(key, vars, fun), vars, args_list, opts)
+    call(Trace.fetch(key, vars, fun, trace_options!(opts)), vars, args_list, opts)
   end
 
-  @spec compile(term(), [term()], ([term()] -> term()), keyword()) :: ([thunks()] -> [term()])
+  @spec compile(function(), [term()], ([term()] -> term()), keyword()) :: ([thunks()] -> [term()])
   def compile(key, vars, fun, opts) do
-    check_spelling!(opts)
-    trace = Trace.fetch(key, vars, fun)
+    trace = Trace.fetch(key, vars, fun, trace_options!(opts))
 
     # Specs without a mesh can only be read once the arguments bring one.
-    if opts[:mesh] || Enum.all?(@options, &(opts[&1] == nil)) do
+    if opts[:mesh] || !(opts[:input_shardings] || opts[:output_shardings]) do
       Call.prepare(trace, Placement.new(trace, vars, trace.used, opts))
     end
 
     &call(trace, vars, &1, opts)
+  end
+
+  @doc "Gives each coordinate of the mesh's first axis a partition. The axis stays, with size 1."
+  @spec partitions(keyword()) :: [keyword(), ...]
+  def partitions(opts) do
+    case Mesh.normalize!(opts[:mesh] || Call.all_cores()) do
+      %{shape: {}} ->
+        [opts]
+
+      mesh ->
+        part = %{mesh | shape: put_elem(mesh.shape, 0, 1)}
+
+        for ids <- Enum.chunk_every(mesh.device_ids, Mesh.size(part)) do
+          Keyword.put(opts, :mesh, %{part | device_ids: ids})
+        end
+    end
+  end
+
+  defp trace_options!(opts) do
+    check_spelling!(opts)
+    check_indices = Keyword.get(opts, :check_indices, false)
+
+    if not is_boolean(check_indices) do
+      raise ArgumentError,
+            "expected :check_indices to be a boolean, got: #{inspect(check_indices)}"
+    end
+
+    %{hooks: Map.keys(opts[:hooks] || %{}), check_indices: check_indices}
   end
 
   defp call(trace, vars, args_list, opts) do
@@ -34,7 +61,7 @@ defmodule NxShard.Defn.Compiler do
 
       if opts[:nx_shard_explain],
         do: Call.explain(trace, placement),
-        else: Call.run(trace, placement, inputs)
+        else: Call.run(trace, placement, inputs, opts[:hooks] || %{})
     end
   end
 

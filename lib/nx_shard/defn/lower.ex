@@ -3,21 +3,25 @@ defmodule NxShard.Defn.Lower do
   # Walks a traced expression and builds IR nodes. This module handles the syntax of `defn`, and
   # `NxShard.Defn.Ops` the operations.
 
+  alias Nx.Defn.Composite
   alias Nx.Tensor
-  alias NxShard.Defn.Ops
+  alias NxShard.Defn.{Blocks, Host, Ops}
   alias NxShard.IR.{Elementwise, Expr, Type}
 
-  @typedoc "A tuple in the expression becomes a list."
-  @type lowered :: Expr.t() | [lowered()]
+  @typedoc "A tuple in the expression becomes a list, and a function a function."
+  @type lowered :: Expr.t() | [lowered()] | NxShard.IR.Fold.reducer()
+
+  @typedoc "`hooks` are the names of the hooks that the call provides."
+  @type options :: %{hooks: [atom()], check_indices: boolean()}
 
   @doc """
   Lowers the body of a function, loop or block, whose parameters count from 0.
 
   Each has its own memo, because Nx reuses ids between scopes.
   """
-  @spec scope(Tensor.t() | tuple() | [Tensor.t()], [Expr.t()]) :: lowered()
-  def scope(body, params) do
-    {lowered, _scope} = lower(body, %{params: List.to_tuple(params), memo: %{}})
+  @spec scope(Tensor.t() | tuple() | [Tensor.t()], [Expr.t()], options()) :: lowered()
+  def scope(body, params, options) do
+    {lowered, _scope} = lower(body, %{params: List.to_tuple(params), memo: %{}, options: options})
     lowered
   end
 
@@ -49,15 +53,41 @@ defmodule NxShard.Defn.Lower do
     {Enum.at(elements, index), scope}
   end
 
-  defp node(:block, [_block, args, default, _callback], _out, scope) do
+  defp node(:block, [block, args, default, _callback], _out, scope) do
     {args, scope} = args |> Enum.reject(&is_list/1) |> lower(scope)
-    {scope(default, args), scope}
+    outs = [default] |> Composite.flatten_list() |> Enum.map(&Nx.devectorize/1)
+
+    case Blocks.lower(block, args, outs) do
+      :default -> {scope(default, args, scope.options), scope}
+      results -> {shaped_like(results, default), scope}
+    end
+  end
+
+  defp node(:fun, [_params, body, _mfa], out, scope) do
+    {&Expr.convert(scope(body, [&1, &2], scope.options), out.type), scope}
+  end
+
+  defp node(:io_call, [data, spec, template, _ref], _out, scope) do
+    {leaves, scope} = lower(Composite.flatten_list([data]), scope)
+    unset? = match?({:named, _name, nil}, spec) and elem(spec, 1) not in scope.options.hooks
+    results = if unset?, do: leaves, else: Expr.tap({:io_call, spec, Host.template(data)}, leaves)
+    {shaped_like(results, template), scope}
+  end
+
+  defp node(:runtime_call, [data, fun, template, opts], _out, scope) do
+    {leaves, scope} = lower(Composite.flatten_list([data]), scope)
+
+    types =
+      for out <- Composite.flatten_list([template]), do: {out.type, Nx.devectorize(out).shape}
+
+    results = Expr.call({:runtime_call, fun, opts, Host.template(data), template}, leaves, types)
+    {shaped_like(results, template), scope}
   end
 
   defp node(:while, [initial, _params, condition, body], _out, scope) do
     {state, scope} = lower(initial, scope)
-    test = &Elementwise.predicate(scope(condition, &1))
-    step = &(body |> scope(&1) |> List.wrap() |> conform(&1))
+    test = &Elementwise.predicate(scope(condition, &1, scope.options))
+    step = &(body |> scope(&1, scope.options) |> List.wrap() |> conform(&1))
     {state |> List.wrap() |> Expr.while(test, step) |> shaped_like(initial), scope}
   end
 
@@ -67,10 +97,16 @@ defmodule NxShard.Defn.Lower do
   end
 
   defp node(op, args, out, scope) do
-    Ops.supported!(op)
     {args, scope} = Enum.map_reduce(args, scope, &argument/2)
-    {Ops.lower(op, args, out), scope}
+    {Ops.lower(op, checked(op, args, scope.options), out), scope}
   end
+
+  defp checked(op, [x, indices | rest], %{check_indices: true})
+       when op in [:gather, :indexed_add, :indexed_put] do
+    [x, Host.check_indices(indices, x.shape, List.last(rest)[:axes]) | rest]
+  end
+
+  defp checked(_op, args, _options), do: args
 
   defp argument(%Tensor{} = tensor, scope), do: lower(tensor, scope)
   defp argument(list, scope) when is_list(list), do: Enum.map_reduce(list, scope, &argument/2)

@@ -2,7 +2,7 @@ defmodule NxShard.Defn.Ops do
   @moduledoc false
   # Nx's operations as IR nodes. Operands arrive lowered, but neither cast nor broadcast.
 
-  alias NxShard.IR.{Elementwise, Expr, Indexing, Reductions}
+  alias NxShard.IR.{Elementwise, Expr, Fold, Indexing, Reductions, Sequences, Type, Windows}
 
   @arithmetic ~w(exp expm1 log log1p sigmoid sin cos tan sinh cosh tanh asin acos atan asinh acosh
                  atanh sqrt rsqrt cbrt erf erfc erf_inv negate sign floor ceil round conjugate
@@ -13,16 +13,7 @@ defmodule NxShard.Defn.Ops do
   @logic %{logical_and: :bitwise_and, logical_or: :bitwise_or, logical_xor: :bitwise_xor}
   @reductions %{sum: :sum, product: :product, reduce_max: :max, reduce_min: :min}
 
-  @unsupported ~w(sort argsort fft ifft window_sum window_product window_max window_min
-                  window_scatter_max window_scatter_min reduce window_reduce conv triangular_solve
-                  io_call runtime_call)a
-
-  @spec supported!(atom()) :: :ok
-  def supported!(op) when op in @unsupported do
-    raise ArgumentError, "NxShard does not support the operation #{op}"
-  end
-
-  def supported!(_op), do: :ok
+  @pools %{window_sum: :sum, window_product: :product, window_max: :max, window_min: :min}
 
   @spec lower(atom(), [term()], Nx.Tensor.t()) :: Expr.t()
   def lower(op, args, out) when op in @arithmetic, do: Elementwise.compute(op, args, out.type)
@@ -130,10 +121,12 @@ defmodule NxShard.Defn.Ops do
   def lower(:any, [x, opts], out), do: lower(:reduce_max, [Elementwise.truth(x), opts], out)
 
   def lower(op, [x, opts], out) when op in [:argmax, :argmin] do
-    x = if opts[:axis], do: x, else: Expr.reshape(x, {Tuple.product(x.shape)})
-
     if(op == :argmax, do: :max, else: :min)
-    |> Reductions.position(x, opts[:axis] || 0, opts[:tie_break])
+    |> Reductions.position(
+      x,
+      if(opts[:axis], do: [opts[:axis]], else: Expr.axes(x)),
+      opts[:tie_break]
+    )
     |> Expr.convert(out.type)
     |> Expr.reshape(out.shape)
   end
@@ -141,6 +134,86 @@ defmodule NxShard.Defn.Ops do
   def lower(:dot, [a, a_contracted, a_batch, b, b_contracted, b_batch], out) do
     Reductions.dot({a, a_contracted, a_batch}, {b, b_contracted, b_batch}, out.type)
   end
+
+  def lower(:sort, [%{shape: {}} = x, _opts], _out), do: x
+  def lower(:argsort, [%{shape: {}}, _opts], out), do: Expr.scalar(0, out.type)
+
+  def lower(op, [x, opts], out) when op in [:sort, :argsort] do
+    [values, positions] =
+      Sequences.sort(x, opts[:axis], opts[:direction], elem(x.shape, opts[:axis]))
+
+    Expr.convert(if(op == :sort, do: values, else: positions), out.type)
+  end
+
+  def lower(:reduce, [x, initial, opts, reducer], %{type: type} = out) do
+    axes = Enum.sort(opts[:axes] || Expr.axes(x))
+
+    x
+    |> Expr.convert(type)
+    |> Expr.transpose(axes ++ (Expr.axes(x) -- axes))
+    |> Fold.run(length(axes), Expr.convert(initial, type), reducer)
+    |> Expr.reshape(out.shape)
+  end
+
+  def lower(:window_reduce, [x, initial, window, opts, reducer], %{type: type}) do
+    initial = Expr.convert(initial, type)
+    windows = Windows.windows(Expr.convert(x, type), initial, slides(window, opts))
+    Fold.run(windows, Expr.rank(x), initial, reducer)
+  end
+
+  def lower(op, [x, window, opts], %{type: type}) when is_map_key(@pools, op) do
+    wide = Type.wide(type)
+    fill = Expr.convert(identity(@pools[op], type), wide)
+    windows = Windows.windows(Expr.convert(x, wide), fill, slides(window, opts))
+    Reductions.reduce(@pools[op], windows, Expr.axes(x), type)
+  end
+
+  def lower(op, [x, source, initial, window, opts], out)
+      when op in [:window_scatter_max, :window_scatter_min] do
+    kind = if op == :window_scatter_max, do: :max, else: :min
+    Windows.scatter(kind, x, source, initial, slides(window, opts), out.type)
+  end
+
+  def lower(:conv, [x, kernel, opts], out) do
+    slides =
+      Enum.zip_with([opts[:strides], opts[:kernel_dilation], opts[:padding]], fn
+        [stride, dilation, padding] -> %{stride: stride, dilation: dilation, padding: padding}
+      end)
+
+    conv = %{
+      input: opts[:input_permutation],
+      kernel: opts[:kernel_permutation],
+      output: opts[:output_permutation],
+      slides: slides,
+      input_dilation: opts[:input_dilation],
+      feature_groups: opts[:feature_group_size],
+      batch_groups: opts[:batch_group_size]
+    }
+
+    Windows.convolve(x, kernel, conv, out.type)
+  end
+
+  def lower(op, _args, _out),
+    do: raise(ArgumentError, "NxShard does not support the operation #{op}")
+
+  defp slides(window, opts) do
+    sizes = Tuple.to_list(window)
+    dilations = opts[:window_dilations] || Enum.map(sizes, fn _ -> 1 end)
+
+    Enum.zip_with([sizes, opts[:strides], dilations, opts[:padding]], fn
+      [size, stride, dilation, padding] ->
+        %{size: size, stride: stride, dilation: dilation, padding: padding}
+    end)
+  end
+
+  defp identity(:sum, type), do: Expr.scalar(0, type)
+  defp identity(:product, type), do: Expr.scalar(1, type)
+
+  defp identity(:max, type),
+    do: Expr.constant(Type.unpack(Nx.Type.min_binary(type), type), type, {})
+
+  defp identity(:min, type),
+    do: Expr.constant(Type.unpack(Nx.Type.max_binary(type), type), type, {})
 
   defp unless_huge(unsigned, answer, compared) do
     huge? = Elementwise.compute(:less, [unsigned, 0], {:s, 64})

@@ -4,61 +4,79 @@ defmodule NxShard.Defn.Trace do
 
   alias Nx.Defn.Composite
   alias NxShard.Cache
-  alias NxShard.Defn.Lower
+  alias NxShard.Defn.{Host, Lower}
   alias NxShard.IR.{Expr, Graph, Linearize}
   alias NxShard.Passes.Simplify
 
-  defstruct [:id, :graph, :used, :output]
+  defstruct [:id, :function, :source, :used, :output, :callees]
 
   @typedoc """
   `used` are the positions of the inputs that the graph reads. `output` is the result with templates
-  for tensors. The graph is kept as a binary, which a cache hit does not copy.
+  for tensors. `source` is a binary, which a cache hit does not copy.
   """
   @type t :: %__MODULE__{
           id: reference(),
-          graph: binary(),
+          function: mfa(),
+          source: binary(),
           used: [non_neg_integer()],
-          output: term()
+          output: term(),
+          callees: %{integer() => Host.callee()}
         }
 
-  @doc "`key` identifies the function. `vars` and `fun` are as Nx passes them to a compiler."
-  @spec fetch(term(), [term()], ([term()] -> term())) :: t()
-  def fetch(key, vars, fun) do
-    templates = Enum.map(vars, &Composite.traverse(&1, fn tensor -> %{tensor | data: nil} end))
-    Cache.fetch({:trace, key, code_version(key), templates}, fn -> new(vars, fun) end)
+  @typedoc "The graph, and what it was traced from."
+  @type source :: %{graph: Graph.t(), templates: [term()], options: Lower.options()}
+
+  @doc "`key`, `vars` and `fun` are as Nx passes them to a compiler."
+  @spec fetch(function(), [term()], ([term()] -> term()), Lower.options()) :: t()
+  def fetch(key, vars, fun, options) do
+    Cache.fetch({:trace, key, code_version(key), templates(vars), options}, fn ->
+      new(name(key), vars, fun, options)
+    end)
   end
 
+  defp templates(vars),
+    do: Enum.map(vars, &Composite.traverse(&1, fn var -> %{var | data: nil} end))
+
   # Unlike a closure, `&Module.function/1` stays equal to itself when the module is recompiled.
-  defp code_version(fun) when is_function(fun) do
+  defp code_version(fun) do
     with {:type, :external} <- Function.info(fun, :type),
          {:module, module} <- Code.ensure_loaded(elem(Function.info(fun, :module), 1)) do
       module.module_info(:md5)
     end
   end
 
-  defp code_version(_key), do: nil
-
-  @spec new([term()], ([term()] -> term())) :: t()
-  def new(vars, fun) do
-    params =
-      for var <- vars |> Composite.flatten_list() |> Enum.sort_by(& &1.data.args) do
-        Expr.parameter(var.type, Nx.devectorize(var).shape)
-      end
-
-    {output, leaves} =
-      Composite.traverse(fun.(vars), [], &{%{&1 | data: nil, donatable?: false}, [&1 | &2]})
-
-    graph = params |> Linearize.run(Lower.scope(Enum.reverse(leaves), params)) |> Simplify.run()
-    read = MapSet.new(Graph.uses(graph))
-
-    used =
-      for {param, position} <- Enum.with_index(graph.body.params), param in read, do: position
-
-    %__MODULE__{id: make_ref(), graph: :erlang.term_to_binary(graph), used: used, output: output}
+  # Nx wraps a function that is given lists or functions, and the wrappers all have one name.
+  defp name(fun) do
+    info = Function.info(fun)
+    wrapped = info[:module] == Nx.Defn.Compiler && Enum.find(info[:env], &is_function/1)
+    if wrapped, do: name(wrapped), else: {info[:module], info[:name], info[:arity]}
   end
 
-  @spec graph(t()) :: Graph.t()
-  def graph(trace), do: :erlang.binary_to_term(trace.graph)
+  @spec new(mfa(), [term()], ([term()] -> term()), Lower.options()) :: t()
+  def new(function, vars, fun, options) do
+    inputs = vars |> Composite.flatten_list() |> Enum.sort_by(& &1.data.args)
+    params = Enum.map(inputs, &Expr.parameter(&1.type, Nx.devectorize(&1).shape))
+    result = fun.(vars)
+    results = Lower.scope(Composite.flatten_list([result]), params, options)
+
+    graph = params |> Linearize.run(results) |> Simplify.run()
+    donated = for {%{donatable?: true}, param} <- Enum.zip(inputs, graph.body.params), do: param
+    source = %{graph: %{graph | donated: donated}, templates: templates(vars), options: options}
+    read = MapSet.new(Graph.uses(graph))
+
+    %__MODULE__{
+      id: make_ref(),
+      function: function,
+      source: :erlang.term_to_binary(source),
+      used:
+        for({param, position} <- Enum.with_index(graph.body.params), param in read, do: position),
+      output: Host.template(result),
+      callees: Graph.callees(graph)
+    }
+  end
+
+  @spec source(t()) :: source()
+  def source(trace), do: :erlang.binary_to_term(trace.source)
 
   @doc "Picks from a list with an entry for each input those of the used ones."
   @spec take_used([entry], t()) :: [entry] when entry: term()

@@ -4,6 +4,8 @@ defmodule NxShard.IR.Expr do
   # operands; `NxShard.IR.Linearize` turns the nodes into a graph. Nodes share structure, so never
   # copy, hash or print one.
 
+  import Kernel, except: [tap: 2]
+
   alias NxShard.IR.{Type, View}
 
   defstruct [:id, :op, :type, :shape, args: [], attrs: %{}, regions: []]
@@ -185,23 +187,21 @@ defmodule NxShard.IR.Expr do
   @spec pad(t(), t(), [{integer(), integer(), non_neg_integer()}]) :: t()
   def pad(x, fill, config) do
     amounts = for {low, high, interior} <- config, do: {max(low, 0), max(high, 0), interior}
-
-    sizes =
-      Enum.zip_with(Tuple.to_list(x.shape), amounts, fn size, {low, high, interior} ->
-        low + size + interior * (size - 1) + high
-      end)
-
-    shape = List.to_tuple(sizes)
+    shape = padded_shape(x.shape, amounts)
+    cropped = padded_shape(x.shape, config)
 
     padded =
       if shape == x.shape, do: x, else: new(:pad, [x, fill], x.type, shape, %{amounts: amounts})
 
-    slice(
-      padded,
-      Enum.zip_with(sizes, config, fn size, {low, high, _interior} ->
-        {max(-low, 0), size + min(low, 0) + min(high, 0), 1}
-      end)
-    )
+    slice(padded, Enum.zip_with(config, Tuple.to_list(cropped), &{max(-elem(&1, 0), 0), &2, 1}))
+  end
+
+  defp padded_shape(shape, config) do
+    config
+    |> Enum.zip_with(Tuple.to_list(shape), fn {low, high, interior}, size ->
+      low + size + interior * (size - 1) + high
+    end)
+    |> List.to_tuple()
   end
 
   @doc """
@@ -228,6 +228,34 @@ defmodule NxShard.IR.Expr do
 
     List.to_tuple(Enum.drop(Tuple.to_list(indices.shape), -1) ++ Tuple.to_list(window))
   end
+
+  @doc """
+  Runs one of the runtime's routines on each member of a batch, which is the first `batch_rank`
+  dimensions of every operand. `results` give the type and the shape for one member.
+  """
+  @spec routine(atom(), [integer()], [t(), ...], non_neg_integer(), [{Type.t(), tuple()}]) :: [
+          t()
+        ]
+  def routine(name, options, [first | _] = operands, batch_rank, results) do
+    batch = first.shape |> Tuple.to_list() |> Enum.take(batch_rank)
+    types = for {type, core} <- results, do: {type, List.to_tuple(batch ++ Tuple.to_list(core))}
+    new_multiple(:routine, operands, types, %{name: name, options: options, batch: batch_rank})
+  end
+
+  @doc "Has the host compute results from whole tensors. It finds `function` by `Graph.callees/1`."
+  @spec call(term(), [t()], [{Type.t(), tuple()}]) :: [t()]
+  def call(function, operands, types) do
+    new_multiple(:call, operands, types, %{callee: callee(), host: function})
+  end
+
+  @doc "Like `call/3`, but only shows the operands to the host, and gives them back."
+  @spec tap(term(), [t()]) :: [t()]
+  def tap(function, operands) do
+    types = Enum.map(operands, &{&1.type, &1.shape})
+    new_multiple(:tap, operands, types, %{callee: callee(), host: function})
+  end
+
+  defp callee, do: rem(System.unique_integer([:positive, :monotonic]), 0x100000000000)
 
   @doc """
   Loops while `test` maps the state to a u8 scalar other than 0. `step` maps it to the next state.

@@ -18,18 +18,20 @@ end
 
 defmodule NxShard.IR.Graph do
   @moduledoc false
-  # A program in SSA form, at global shapes. Partitioning fills in `shardings`.
+  # A program in SSA form, at global shapes. Partitioning fills in `shardings`. The caller
+  # gives up the inputs in `donated`.
 
   alias NxShard.IR.{Op, Type}
   alias NxShard.Sharding.Layout
 
-  defstruct [:body, types: %{}, shardings: %{}]
+  defstruct [:body, types: %{}, shardings: %{}, donated: []]
 
   @type partial :: nil | {:sum | :product | :max | :min, Layout.axes()}
   @type t :: %__MODULE__{
           body: Op.region(),
           types: %{Op.value() => {Type.t(), tuple()}},
-          shardings: %{Op.value() => {Layout.t(), partial()}}
+          shardings: %{Op.value() => {Layout.t(), partial()}},
+          donated: [Op.value()]
         }
 
   @spec shape(t(), Op.value()) :: tuple()
@@ -51,6 +53,12 @@ defmodule NxShard.IR.Graph do
 
   def ops(%{ops: ops}),
     do: Enum.flat_map(ops, &[&1 | Enum.flat_map(&1.regions, fn r -> ops(r) end)])
+
+  @doc "What the frontend attached to each call to the host, by the number that a run reports."
+  @spec callees(t()) :: %{integer() => term()}
+  def callees(graph) do
+    for %Op{attrs: %{callee: callee, host: host}} <- ops(graph), into: %{}, do: {callee, host}
+  end
 
   @doc "Every use of a value, as an operand or as the result of a region."
   @spec uses(t()) :: [Op.value()]

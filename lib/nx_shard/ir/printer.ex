@@ -70,7 +70,7 @@ defmodule NxShard.IR.Printer do
 
   defp attributes(attrs) do
     attrs
-    |> Map.drop([:data, :function, :over])
+    |> Map.drop([:data, :function, :over, :callee, :host])
     |> Enum.sort()
     |> Enum.map_join(" ", fn {key, value} -> "#{key}=#{inspect(value, charlists: :as_lists)}" end)
   end

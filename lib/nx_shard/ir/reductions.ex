@@ -10,25 +10,25 @@ defmodule NxShard.IR.Reductions do
   end
 
   @doc """
-  The position of the maximum or minimum along `axis`. As in Nx, the last NaN wins if there is one.
+  The position of the maximum or minimum along `axes`, in row-major order. As in Nx, the last NaN wins if there is one.
 
   Every element gets a score and the best score tells its position, so both passes are plain
   reductions, which vectorise and split like any other.
   """
-  @spec position(:max | :min, Expr.t(), non_neg_integer(), :low | :high) :: Expr.t()
-  def position(kind, x, axis, tie_break) do
+  @spec position(:max | :min, Expr.t(), [non_neg_integer()], :low | :high) :: Expr.t()
+  def position(kind, x, axes, tie_break) do
     x = Expr.convert(x, Type.wide(x.type))
-    size = elem(x.shape, axis)
-    %{type: type} = index = Expr.iota(x.shape, [axis])
+    size = axes |> Enum.map(&elem(x.shape, &1)) |> Enum.product()
+    %{type: type} = index = Expr.iota(x.shape, axes)
     compute = &Elementwise.compute(&1, &2, type)
     mirror = &if(tie_break == :low, do: compute.(:subtract, [size - 1, &1]), else: &1)
 
-    best = Expr.broadcast(Expr.reduce(kind, x, [axis]), x.shape, Expr.axes(x) -- [axis])
+    best = Expr.broadcast(Expr.reduce(kind, x, axes), x.shape, Expr.axes(x) -- axes)
     score = Elementwise.select(Expr.map(:equal, [x, best]), mirror.(index), -1, type)
 
     if match?({:f, _}, x.type) do
       score = Elementwise.select(Elementwise.nan?(x), compute.(:add, [index, size]), score, type)
-      top = Expr.reduce(:max, score, [axis])
+      top = Expr.reduce(:max, score, axes)
 
       Elementwise.select(
         compute.(:less, [top, size]),
@@ -37,7 +37,7 @@ defmodule NxShard.IR.Reductions do
         type
       )
     else
-      mirror.(Expr.reduce(:max, score, [axis]))
+      mirror.(Expr.reduce(:max, score, axes))
     end
   end
 

@@ -5,11 +5,11 @@ defmodule NxShard.IR.Rule do
   #
   # A dimension lists its factors, major to minor. With none, the op needs it whole. Factors are
   # parallel unless `reductions` gives them a kind. One that is `exact` is only part of some
-  # dimension, so it can only be split evenly.
+  # dimension, so it can only be split evenly. `volume` counts the op's iterations, roughly.
 
   alias NxShard.Sharding.Layout
 
-  defstruct operands: [], results: [], sizes: %{}, reductions: %{}, exact: []
+  defstruct operands: [], results: [], sizes: %{}, reductions: %{}, exact: [], volume: 1
 
   @type factor :: term()
   @type tensor :: [[factor()]]
@@ -18,7 +18,8 @@ defmodule NxShard.IR.Rule do
           results: [tensor()],
           sizes: %{factor() => pos_integer()},
           reductions: %{factor() => NxShard.IR.Expr.kind()},
-          exact: [factor()]
+          exact: [factor()],
+          volume: pos_integer()
         }
 
   @typedoc "The mesh axes that split each factor. No axis occurs twice."

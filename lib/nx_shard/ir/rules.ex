@@ -5,6 +5,10 @@ defmodule NxShard.IR.Rules do
 
   alias NxShard.IR.{Graph, Op, Rule, View}
 
+  @doc "Regions and calls to the host have no loops. They take values in whatever layout."
+  @spec has_rule?(Op.t()) :: boolean()
+  def has_rule?(op), do: op.name not in [:while, :if, :call, :tap]
+
   @spec for_op(Op.t(), Graph.t()) :: Rule.t()
   def for_op(op, graph) do
     operands = Enum.map(op.args, &Graph.shape(graph, &1))
@@ -26,7 +30,9 @@ defmodule NxShard.IR.Rules do
           into: %{},
           do: {factor, size}
 
-    %{rule | sizes: Map.merge(sizes, rule.sizes)}
+    sizes = Map.merge(sizes, rule.sizes)
+    volume = Enum.max([Enum.product(Map.values(sizes)) | Enum.map(shapes, &Tuple.product/1)])
+    %{rule | sizes: sizes, volume: volume}
   end
 
   # Every device can have all of these for nothing, so they never tie their users together.
@@ -95,6 +101,10 @@ defmodule NxShard.IR.Rules do
     rows = parallel(indices, dims(indices))
     window = parallel(whole, axes)
     %Rule{operands: [window, rows, tl(rows) ++ window], results: [window]}
+  end
+
+  defp rule(:routine, %{batch: batch}, operands, results) do
+    along(Enum.to_list(batch..(batch + 1)), operands, results)
   end
 
   # An op that needs `axes` whole, and is elementwise in the other dimensions.

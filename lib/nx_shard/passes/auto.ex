@@ -12,12 +12,15 @@ defmodule NxShard.Passes.Auto do
   @large_product 1_048_576
 
   # These compute nothing, so they follow their neighbours.
-  @idle [:constant, :iota, :view, :reshape, :constrain, :while, :if]
+  @idle [:constant, :iota, :view, :reshape, :constrain, :tap, :while, :if]
 
   @doc "Whether the graph has any op that is worth splitting."
   @spec worthwhile?(Graph.t()) :: boolean()
   def worthwhile?(graph) do
-    Enum.any?(Graph.ops(graph), &(&1.regions == [] and large?(&1.name, Rules.for_op(&1, graph))))
+    Enum.any?(
+      Graph.ops(graph),
+      &(Rules.has_rule?(&1) and large?(&1.name, Rules.for_op(&1, graph)))
+    )
   end
 
   @spec run(Propagate.t()) :: Propagate.t()
@@ -37,11 +40,11 @@ defmodule NxShard.Passes.Auto do
   end
 
   defp large?(op, rule) do
-    Enum.product(Map.values(rule.sizes)) >= if(op == :dot, do: @large_product, else: @large)
+    rule.volume >= if(op == :dot, do: @large_product, else: @large)
   end
 
   defp split(state, edge, free) do
-    with true <- edge.op not in @idle and large?(edge.op, edge.rule),
+    with true <- edge.op not in @idle and edge.rule.sizes != %{} and large?(edge.op, edge.rule),
          assignment = Rule.assign(Propagate.wishes(state, edge)),
          false <- assignment |> Map.values() |> Enum.concat() |> Enum.any?(&(&1 in free)) do
       factor = outermost(edge.rule, assignment, free, state.mesh)

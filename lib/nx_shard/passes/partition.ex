@@ -49,6 +49,14 @@ defmodule NxShard.Passes.Partition do
     emit(state, %{op | args: args, regions: regions}, layouts, nil)
   end
 
+  # The host reads and writes whole tensors, which needs no collective.
+  defp op(%Op{name: name} = op, state) when name in [:call, :tap] do
+    layouts = Enum.map(op.args, &state.layouts[&1])
+    {args, state} = all_in_layouts(state, op.args, layouts)
+    results = if name == :tap, do: layouts, else: Enum.map(op.results, &state.layouts[&1])
+    emit(state, %{op | args: args}, results, nil)
+  end
+
   defp op(op, %{mesh: mesh} = state) do
     rule = Rules.for_op(op, state.graph)
     assignment = Rule.realizable(rule, Rule.assign(wishes(state, op, rule)), mesh)

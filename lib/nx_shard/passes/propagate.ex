@@ -24,7 +24,7 @@ defmodule NxShard.Passes.Propagate do
           annotations: %{Op.value() => Spec.annotation()}
         }
 
-  @pass_through [:map, :view, :reshape, :constrain, :while, :if]
+  @pass_through [:map, :view, :reshape, :constrain, :tap, :while, :if]
 
   @doc "Values without an annotation are open in every dimension."
   @spec run(Graph.t(), %{Op.value() => Spec.annotation()}, Layout.mesh_shape()) :: t()
@@ -81,6 +81,8 @@ defmodule NxShard.Passes.Propagate do
     slot_edges(op, [op.results | Enum.map(op.regions, & &1.results)], graph)
   end
 
+  defp edges(%Op{name: :tap} = op, graph), do: slot_edges(op, [op.results, op.args], graph)
+  defp edges(%Op{name: :call}, _graph), do: []
   defp edges(op, graph), do: [edge(op, Rules.for_op(op, graph), op.results ++ op.args, graph)]
 
   defp slot_edges(op, columns, graph) do

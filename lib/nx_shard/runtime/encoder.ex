@@ -14,7 +14,8 @@ defmodule NxShard.Runtime.Encoder do
   @spec encode(Graph.t(), Layout.mesh_shape()) :: {text :: iodata(), constants :: iodata()}
   def encode(graph, mesh) do
     state = statement(%__MODULE__{graph: graph}, [:mesh | Tuple.to_list(mesh)], [])
-    state = Enum.reduce(graph.body.params, state, &define(&2, &1, [:input], []))
+    input = &if(&1 in graph.donated, do: [:input, 1], else: [:input])
+    state = Enum.reduce(graph.body.params, state, &define(&2, &1, input.(&1), []))
     state = state |> ops(graph.body) |> statement([:return], graph.body.results)
     {Enum.reverse(state.lines), state.constants}
   end
@@ -41,18 +42,33 @@ defmodule NxShard.Runtime.Encoder do
       |> assign_results(body, body.params)
       |> statement([:end], [])
 
-    numbers = Enum.zip_with(op.results, body.params, &{&1, state.numbers[&2]})
-    %{state | numbers: Enum.into(numbers, state.numbers)}
+    same_as(state, op.results, body.params)
   end
 
   defp op(%Op{name: :if, regions: [yes, no]} = op, state) do
-    op.results
-    |> Enum.reduce(state, &define(&2, &1, [:variable], []))
+    state
+    |> declare(op.results)
     |> statement([:if], op.args)
     |> assign_results(yes, op.results)
     |> statement([:else], [])
     |> assign_results(no, op.results)
     |> statement([:end], [])
+  end
+
+  defp op(%Op{name: :routine, attrs: attrs} = op, state) do
+    state
+    |> declare(op.results)
+    |> statement([:routine, attrs.name | attrs.options], op.results ++ op.args)
+  end
+
+  defp op(%Op{name: :call, attrs: %{callee: callee}} = op, state) do
+    state
+    |> declare(op.results)
+    |> statement([:call, callee, length(op.results)], op.results ++ op.args)
+  end
+
+  defp op(%Op{name: :tap, attrs: %{callee: callee}} = op, state) do
+    state |> statement([:call, callee, 0], op.args) |> same_as(op.results, op.args)
   end
 
   defp op(%Op{results: [value]} = op, state) do
@@ -83,6 +99,13 @@ defmodule NxShard.Runtime.Encoder do
 
   defp attributes(_name, attrs, _op, _graph) do
     Enum.flat_map([:function, :axis, :axes], &List.wrap(attrs[&1]))
+  end
+
+  defp declare(state, values), do: Enum.reduce(values, state, &define(&2, &1, [:variable], []))
+
+  defp same_as(state, values, others) do
+    numbers = Enum.zip_with(values, others, &{&1, state.numbers[&2]})
+    %{state | numbers: Enum.into(numbers, state.numbers)}
   end
 
   defp define_each(state, values, words, args) do

@@ -11,6 +11,8 @@ defmodule NxShard.Runtime.Executable do
 
   @type t :: %__MODULE__{program: NIF.program(), result_bytes: non_neg_integer()}
 
+  @type host :: (callee :: integer(), [NIF.buffer()] -> [NIF.buffer()])
+
   @spec new(Graph.t(), Layout.mesh_shape()) :: t()
   def new(graph, mesh) do
     {text, constants} = Encoder.encode(graph, mesh)
@@ -39,14 +41,34 @@ defmodule NxShard.Runtime.Executable do
   @spec describe(t()) :: String.t()
   def describe(executable), do: Runtime.unwrap!(NIF.describe(executable.program))
 
-  @spec run(t(), [NIF.buffer()], [non_neg_integer()]) :: [NIF.buffer()]
-  def run(executable, inputs, device_ids) do
+  @doc "`host` serves the program's calls, in this process. If it fails, the run is cancelled."
+  @spec run(t(), [NIF.buffer()], [non_neg_integer()], host() | nil) :: [NIF.buffer()]
+  def run(executable, inputs, device_ids, host \\ nil) do
     Collector.make_room(executable.result_bytes)
     tag = make_ref()
 
     case NIF.run(executable.program, inputs, device_ids, tag) do
-      :started -> receive(do: ({^tag, answer} -> Runtime.unwrap!(answer)))
+      :started -> await(tag, host)
       answer -> Runtime.unwrap!(answer)
     end
+  end
+
+  defp await(tag, host) do
+    receive do
+      {^tag, {:call, run, callee, arguments}} ->
+        serve(tag, run, fn -> host.(callee, arguments) end)
+        await(tag, host)
+
+      {^tag, answer} ->
+        Runtime.unwrap!(answer)
+    end
+  end
+
+  defp serve(tag, run, results) do
+    Runtime.unwrap!(NIF.answer(run, results.()))
+  catch
+    kind, reason ->
+      NIF.cancel(run)
+      receive do: ({^tag, {:error, _cancelled}} -> :erlang.raise(kind, reason, __STACKTRACE__))
   end
 end

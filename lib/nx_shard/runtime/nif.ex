@@ -32,6 +32,13 @@ defmodule NxShard.Runtime.NIF do
   @spec to_binary(buffer()) :: {:ok, binary()} | error()
   def to_binary(_buffer), do: :erlang.nif_error(:not_loaded)
 
+  @spec address(buffer()) :: {:ok, non_neg_integer()} | error()
+  def address(_buffer), do: :erlang.nif_error(:not_loaded)
+
+  @doc "Copies from anywhere in this process's memory. A bad address is an error."
+  @spec from_address(non_neg_integer(), non_neg_integer()) :: {:ok, buffer()} | error()
+  def from_address(_address, _bytes), do: :erlang.nif_error(:not_loaded)
+
   @doc "Another handle on the same bytes, which is deallocated separately."
   @spec share(buffer()) :: {:ok, buffer()} | error()
   def share(_buffer), do: :erlang.nif_error(:not_loaded)
@@ -47,8 +54,17 @@ defmodule NxShard.Runtime.NIF do
   @spec describe(program()) :: {:ok, String.t()} | error()
   def describe(_program), do: :erlang.nif_error(:not_loaded)
 
-  @doc "Answers at once, or returns `:started` and later sends `{tag, answer}`."
+  @doc """
+  Answers at once, or returns `:started` and later sends `{tag, answer}`. Before that it may send
+  `{tag, {:call, run, callee, arguments}}`, and then waits for `answer/2` or `cancel/1`.
+  """
   @spec run(program(), [buffer()], [non_neg_integer()], reference()) ::
           {:ok, [buffer()]} | :started | error()
   def run(_program, _inputs, _device_ids, _tag), do: :erlang.nif_error(:not_loaded)
+
+  @spec answer(reference(), [buffer()]) :: {:ok, :started} | error()
+  def answer(_run, _results), do: :erlang.nif_error(:not_loaded)
+
+  @spec cancel(reference()) :: :ok
+  def cancel(_run), do: :erlang.nif_error(:not_loaded)
 end

@@ -1,0 +1,27 @@
+defmodule NxShard.Defn.Blocks do
+  @moduledoc false
+  # The `Nx.block/4`s that have a better lowering than their default.
+
+  alias Nx.Block
+  alias NxShard.IR.{Expr, Sequences}
+
+  @cumulative %{
+    Block.CumulativeSum => :sum,
+    Block.CumulativeProduct => :product,
+    Block.CumulativeMax => :max,
+    Block.CumulativeMin => :min
+  }
+
+  @doc "`outs` are the templates of the results. Returns `:default` for a block that it leaves be."
+  @spec lower(struct(), [Expr.t()], [Nx.Tensor.t()]) :: [Expr.t()] | :default
+  def lower(%module{} = block, [x], [out]) when is_map_key(@cumulative, module) do
+    [Sequences.cumulate(@cumulative[module], x, block.axis, block.reverse, out.type)]
+  end
+
+  def lower(%Block.TopK{k: k}, [x], [_values, out]) do
+    [values, positions] = Sequences.sort(x, Expr.rank(x) - 1, :desc, k)
+    [values, Expr.convert(positions, out.type)]
+  end
+
+  def lower(_block, _args, _outs), do: :default
+end

@@ -1,0 +1,78 @@
+defmodule NxShard.Defn.Host do
+  @moduledoc false
+  # Serves a run's calls back into Elixir, in the caller's process.
+
+  alias Nx.Defn.Composite
+  alias NxShard.Backend
+  alias NxShard.IR.{Elementwise, Expr, Reductions, Type}
+  alias NxShard.Runtime.{Buffer, Collector, NIF}
+
+  @typedoc "Templates are containers whose tensors have no data."
+  @type callee ::
+          {:io_call, {:fn, function()} | {:named, atom(), function() | nil}, template :: term()}
+          | {:runtime_call, function(), keyword(), template :: term(), result :: term()}
+          | {:out_of_range, tuple(), [non_neg_integer()], Nx.Tensor.t()}
+
+  @spec template(term()) :: term()
+  def template(container),
+    do: Composite.traverse(container, &%{&1 | data: nil, donatable?: false})
+
+  @spec serve(callee(), [NIF.buffer()], %{atom() => function()}) :: [NIF.buffer()]
+  def serve({:io_call, spec, template}, buffers, hooks) do
+    hook(spec, hooks).(fill(template, buffers))
+    []
+  end
+
+  def serve({:runtime_call, fun, opts, template, expected}, buffers, _hooks) do
+    result = fun.(fill(template, buffers), opts)
+
+    if not Nx.compatible?(expected, result) do
+      raise "expected the runtime_call function to match the given output template " <>
+              "#{inspect(expected)}, got: #{inspect(result)}"
+    end
+
+    for leaf <- Composite.flatten_list([result]), do: Backend.buffer(Nx.to_tensor(leaf))
+  end
+
+  def serve({:out_of_range, shape, axes, template}, [buffer], _hooks) do
+    data = Buffer.to_binary(buffer, template.type, Nx.size(template))
+
+    {index, axis} =
+      data
+      |> Nx.from_binary(template.type, backend: Nx.BinaryBackend)
+      |> Nx.to_flat_list()
+      |> Enum.zip(Stream.cycle(axes))
+      |> Enum.find(fn {index, axis} -> index not in 0..(elem(shape, axis) - 1) end)
+
+    raise ArgumentError,
+          "index #{index} is out of bounds for axis #{axis} in shape #{inspect(shape)}"
+  end
+
+  defp hook({:fn, fun}, _hooks), do: fun
+  defp hook({:named, name, default}, hooks), do: hooks[name] || default || (& &1)
+
+  defp fill(template, buffers) do
+    {container, []} =
+      Composite.traverse(template, buffers, fn tensor, [buffer | rest] ->
+        Collector.make_room(Type.width(tensor.type) * Nx.flat_size(tensor))
+        {%{tensor | data: %Backend{buffer: buffer}}, rest}
+      end)
+
+    container
+  end
+
+  @doc "Passes on the rows of `indices`, unless one lies outside `shape` along `axes`."
+  @spec check_indices(Expr.t(), tuple(), [non_neg_integer()]) :: Expr.t()
+  def check_indices(indices, shape, axes) do
+    sizes = for axis <- axes, into: <<>>, do: <<elem(shape, axis)::native-64>>
+    sizes = Expr.constant(sizes, {:u, 64}, {length(axes)})
+    # As unsigned numbers, negative indices are too large as well.
+    outside = Elementwise.compute(:greater_equal, [indices, sizes], {:u, 64})
+    any_outside = Reductions.reduce(:max, outside, Expr.axes(outside), {:u, 8})
+
+    since = Expr.next_id()
+    template = Nx.template(indices.shape, indices.type)
+    refused = Expr.tap({:out_of_range, shape, axes, template}, [indices])
+    hd(Expr.branch(any_outside, since, refused, [indices]))
+  end
+end
