@@ -47,7 +47,7 @@ typedef enum {
   X(SQRT, sqrt, 1, UNIFORM, 3)                                                                     \
   X(RSQRT, rsqrt, 1, UNIFORM, 5)                                                                   \
   X(EXP, exp, 1, UNIFORM, 6)                                                                       \
-  X(LOG, log, 1, UNIFORM, 8)                                                                       \
+  X(LOG, log, 1, UNIFORM, 20)                                                                      \
   X(TANH, tanh, 1, UNIFORM, 8)                                                                     \
   X(ERF, erf, 1, UNIFORM, 10)                                                                      \
   X(SIGMOID, sigmoid, 1, UNIFORM, 8)                                                               \
@@ -66,7 +66,7 @@ typedef enum {
   X(ACOSH, acosh, 1, UNIFORM, 150)                                                                 \
   X(ATANH, atanh, 1, UNIFORM, 150)                                                                 \
   X(ERFC, erfc, 1, UNIFORM, 150)                                                                   \
-  X(ERF_INV, erf_inv, 1, UNIFORM, 600)                                                             \
+  X(ERF_INV, erf_inv, 1, UNIFORM, 150)                                                             \
   X(POPULATION_COUNT, population_count, 1, UNIFORM, 20)                                            \
   X(COUNT_LEADING_ZEROS, count_leading_zeros, 1, UNIFORM, 20)                                      \
   X(CONJUGATE, conjugate, 1, UNIFORM, 10)                                                          \

@@ -22,22 +22,21 @@
   BINARY(name, c64, expression) BINARY(name, c128, expression)
 #define LIBM(name) REAL_UNARY(name, name((f64)x)) COMPLEX_UNARY(name, c##name(x))
 
-/* Halley's method from a closed-form guess that is good to 0.2%; each step cubes the error. Near 1
- * the residual is taken from erfc, where it does not cancel. */
+/* The single-precision approximation of M. Giles, "Approximating the erfinv function", which Nx
+ * uses at every precision. Normal random numbers only match Nx's bit for bit with the same one. */
 static f64 inverse_erf(f64 y) {
-  f64 size = fabs(y);
-  if (!(size < 1)) return size == 1 ? y * INFINITY : NAN;
-
-  const f64 shape = 0.147, half_root_pi = 0.88622692545275801365;
-  f64 logarithm = log1p(-size) + log1p(size), middle = 2 / (M_PI * shape) + logarithm / 2;
-  f64 x =
-      size < 0.01 ? half_root_pi * size : sqrt(sqrt(middle * middle - logarithm / shape) - middle);
-  for (int step = 0; step < 3; step++) {
-    f64 residual = size < 0.5 ? erf(x) - size : (1 - size) - erfc(x);
-    f64 newton = residual * half_root_pi * exp(x * x);
-    x -= newton / (1 + x * newton);
-  }
-  return copysign(x, y);
+  static const f64 centre[] = {1.50140941,     0.246640727,    -0.00417768164,
+                               -0.00125372503, 0.00021858087,  -4.39150654e-06,
+                               -3.5233877e-06, 3.43273939e-07, 2.81022636e-08};
+  static const f64 tails[] = {2.83297682,    1.00167406,     0.00943887047,
+                              -0.0076224613, 0.00573950773,  -0.00367342844,
+                              0.00134934322, 0.000100950558, -0.000200214257};
+  if (fabs(y) == 1) return y * INFINITY;
+  f64 depth = -log((1 - y) * (1 + y)), ratio = 0;
+  f64 at = depth < 5 ? depth - 2.5 : sqrt(depth) - 3;
+  for (int power = 8; power >= 0; power--)
+    ratio = ratio * at + (depth < 5 ? centre : tails)[power];
+  return ratio * y;
 }
 
 static c128 complex_of(f64 real, f64 imaginary) {

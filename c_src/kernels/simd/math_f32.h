@@ -6,6 +6,7 @@
 
 #include <math.h>
 
+#include "kernels/simd/math_f64.h"
 #include "kernels/simd/vector.h"
 
 /* ln(2) in two parts. The first is short, so its product with an exponent is exact. */
@@ -87,27 +88,16 @@ NXS_INLINE vf32 tanh_f32(vf32 x) {
   return mul_add_f32(sum, t, -difference) / mul_add_f32(-difference, t, sum);
 }
 
+/* By way of f64, so that it rounds as Nx's does: random numbers that take logarithms must match. */
 NXS_INLINE vf32 log_f32(vf32 x) {
-  /* (2 atanh(s) / s - 2) / s^2 in s^2, for |s| <= 3 - 2 sqrt(2). */
-  static const float c[] = {0.66666776f, 0.39977536f, 0.29871863f};
-  const uint32_t root_half = 0x3f3504f3;
-
-  /* x = 2^n (1 + f), with 1 + f between sqrt(1/2) and sqrt(2). */
-  vs32 subnormal = x < 0x1p-126f;
-  vu32 offset = (vu32)select_f32(subnormal, x * 0x1p23f, x) - root_half;
-  vf32 n = __builtin_convertvector(((vs32)offset >> 23) - (subnormal & 23), vf32);
-  vf32 f = (vf32)((offset & 0x7fffff) + root_half) - 1;
-
-  /* log(1 + f) = 2 atanh(s), and 2 s = f - s f, which makes the leading term exact. */
-  vf32 s = f / (f + 2);
-  vf32 z = s * s;
-  vf32 y = mul_add_f32(s, mul_add_f32(z, polynomial_f32(z, c, 3), -f), f);
-  y = mul_add_f32(n, splat_f32(NXS_LN2_LOW_F32), y);
-  y = mul_add_f32(n, splat_f32(NXS_LN2_HIGH_F32), y);
-
-  y = select_f32(x < INFINITY, y, x);
-  y = select_f32(x == 0, splat_f32(-INFINITY), y);
-  return select_f32(x < 0, splat_f32(NAN), y);
+  typedef double doubles __attribute__((vector_size(2 * NXS_VECTOR_BYTES)));
+  union {
+    doubles whole;
+    vf64 half[2];
+  } wide = {__builtin_convertvector(x, doubles)};
+  wide.half[0] = log_f64(wide.half[0]);
+  wide.half[1] = log_f64(wide.half[1]);
+  return __builtin_convertvector(wide.whole, vf32);
 }
 
 NXS_INLINE vf32 erf_f32(vf32 x) {

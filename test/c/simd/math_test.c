@@ -39,7 +39,7 @@ static long double sigmoidl(long double x) {
 
 static const function functions[] = {
     FUNCTION(exp, 3, 1.5, -750, 715, 0, INFINITY),
-    FUNCTION(log, 1, 1.5, 0, 16, -INFINITY, INFINITY),
+    FUNCTION(log, 0.51, 1.5, 0, 16, -INFINITY, INFINITY),
     FUNCTION(tanh, 3.5, 3, -21, 21, -1, 1),
     FUNCTION(erf, 1.5, 2, -7, 7, -1, 1),
     FUNCTION(sigmoid, 4, 3, -760, 45, 0, 1),
