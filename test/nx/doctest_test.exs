@@ -1,0 +1,25 @@
+defmodule NxShard.DoctestTest do
+  # Two units in the last place of an f64, and of an f32.
+  @f64 [rtol: 4.5e-16]
+  @f32 [rtol: 2.4e-7]
+
+  use NxShard.Doctests,
+    of: Nx,
+    at_least_exact: 950,
+    inexact: [
+      {:tanh, 1, "the vector tanh is not correctly rounded", @f64},
+      {:sigmoid, 1, "the vector sigmoid is not correctly rounded", @f64},
+      {:logsumexp, 2, "the vector exp is not correctly rounded", @f32},
+      {:log1p, 1, "Nx computes log(1 + x), and the C library does not", @f64},
+      {:cbrt, 1, "Nx computes a power of 1/3, and the C library does not", @f64},
+      {:reflect, 2, "exact, but it is deprecated, so its doctests would compile with warnings", []}
+    ]
+end
+
+defmodule NxShard.RandomDoctestTest do
+  use ExUnit.Case
+
+  setup do: NxShard.Doctests.use_backend()
+
+  doctest Nx.Random
+end

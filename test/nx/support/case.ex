@@ -1,0 +1,123 @@
+defmodule NxShard.Case do
+  @moduledoc "Compares NxShard with `Nx.Defn.Evaluator`, and makes seeded meshes, specs and tensors."
+
+  use ExUnit.CaseTemplate
+
+  alias Nx.Defn.{Composite, Mesh}
+
+  using do
+    quote do
+      import Nx.Defn
+      import NxShard.Case
+
+      alias Nx.Defn.Mesh
+    end
+  end
+
+  @doc "Runs `fun` on both, asserts that they agree, and returns NxShard's result."
+  def assert_agrees(fun, args, opts \\ []) do
+    {tolerance, opts} = Keyword.pop(opts, :tolerance, 1.0e-5)
+    expected = Nx.Defn.jit_apply(fun, Enum.map(args, &on_host/1), compiler: Nx.Defn.Evaluator)
+    got = NxShard.jit_apply(fun, args, opts)
+    assert_close(got, expected, tolerance, "with #{inspect(opts)}")
+    got
+  end
+
+  defp on_host(arg) when is_list(arg) or is_function(arg), do: arg
+  defp on_host(arg), do: Nx.backend_copy(arg, Nx.BinaryBackend)
+
+  @doc "Integers must be equal. Floats may differ by `tolerance`, or that share of the largest."
+  def assert_close(got, expected, tolerance \\ 1.0e-5, context \\ "") do
+    assert Nx.to_template(got) == Nx.to_template(expected),
+           "#{inspect(got)}\n#{inspect(expected)}\n#{context}"
+
+    for {a, b} <- Enum.zip(Composite.flatten_list([got]), Composite.flatten_list([expected])) do
+      {as, bs} = {numbers(a), numbers(b)}
+      scale = bs |> Enum.filter(&is_number/1) |> Enum.reduce(1, &max(abs(&1), &2))
+
+      close? =
+        &(&1 == &2 or (is_float(&1) and is_float(&2) and abs(&1 - &2) <= tolerance * scale))
+
+      if wrong = as |> Enum.zip(bs) |> Enum.find_index(fn {x, y} -> not close?.(x, y) end) do
+        flunk("""
+        element #{wrong} is #{inspect(Enum.at(as, wrong))}, not #{inspect(Enum.at(bs, wrong))} #{context}
+        got #{inspect(a, limit: 30)}
+        expected #{inspect(b, limit: 30)}
+        """)
+      end
+    end
+  end
+
+  defp numbers(tensor) do
+    tensor
+    |> Nx.backend_copy(Nx.BinaryBackend)
+    |> Nx.to_flat_list()
+    |> Enum.flat_map(&if(is_struct(&1, Complex), do: [&1.re, &1.im], else: [&1]))
+  end
+
+  def collectives(fun, args, opts) do
+    for %{kind: kind, axes: axes} <- NxShard.explain(fun, args, opts).collectives,
+        do: {kind, axes}
+  end
+
+  def seed(seed), do: :rand.seed(:exsss, seed)
+
+  @doc "Uniform between -1 and 1."
+  def random(shape, type \\ :f32) do
+    values = for _ <- 1..Tuple.product(shape), do: 2 * :rand.uniform() - 1
+    values |> Nx.tensor(type: type) |> Nx.reshape(shape)
+  end
+
+  @doc "Has 1 to 8 devices on up to three axes."
+  def random_mesh do
+    sizes = for _ <- 1..Enum.random(1..3), do: Enum.random([1, 2, 2, 2, 3, 4, 5, 8])
+
+    if Enum.product(sizes) <= 8,
+      do:
+        Mesh.new(Enum.zip([:x, :y, :z], sizes),
+          device_ids: Enum.take_random(0..7, Enum.product(sizes))
+        ),
+      else: random_mesh()
+  end
+
+  def random_spec(tensor, mesh) do
+    rank = Nx.rank(Nx.devectorize(tensor))
+
+    case Enum.random(1..10) do
+      1 ->
+        :auto
+
+      _ when rank == 0 ->
+        :replicated
+
+      _ ->
+        mesh.axis_names
+        |> Enum.shuffle()
+        |> Enum.group_by(fn _ -> Enum.random(0..rank) end)
+        |> Map.delete(rank)
+    end
+  end
+
+  def random_options(args) do
+    mesh = random_mesh()
+    specs = for arg <- args, do: Composite.traverse(arg, &random_spec(Nx.to_tensor(&1), mesh))
+    [mesh: mesh, input_shardings: specs]
+  end
+
+  @doc "Like `assert_agrees/3`, on `count` random meshes and shardings."
+  def assert_agrees_sharded(fun, args, opts \\ []) do
+    expected = Nx.Defn.jit_apply(fun, args, compiler: Nx.Defn.Evaluator)
+
+    for _ <- 1..Keyword.get(opts, :count, 8) do
+      options = random_options(args)
+      got = NxShard.jit_apply(fun, args, options)
+
+      assert_close(
+        got,
+        expected,
+        Keyword.get(opts, :tolerance, 1.0e-5),
+        "with #{inspect(options)}"
+      )
+    end
+  end
+end
