@@ -1,6 +1,6 @@
 #include "kernels/routine.h"
 
-#define ROUTINES(X) X(scan) X(sort)
+#define ROUTINES(X) X(fft) X(scan) X(sort)
 
 #define DECLARE(name) extern const nxs_routine nxs_##name##_routine;
 #define LIST(name) &nxs_##name##_routine,

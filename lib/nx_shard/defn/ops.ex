@@ -2,7 +2,17 @@ defmodule NxShard.Defn.Ops do
   @moduledoc false
   # Nx's operations as IR nodes. Operands arrive lowered, but neither cast nor broadcast.
 
-  alias NxShard.IR.{Elementwise, Expr, Fold, Indexing, Reductions, Sequences, Type, Windows}
+  alias NxShard.IR.{
+    Elementwise,
+    Expr,
+    Fold,
+    Fourier,
+    Indexing,
+    Reductions,
+    Sequences,
+    Type,
+    Windows
+  }
 
   @arithmetic ~w(exp expm1 log log1p sigmoid sin cos tan sinh cosh tanh asin acos atan asinh acosh
                  atanh sqrt rsqrt cbrt erf erfc erf_inv negate sign floor ceil round conjugate
@@ -143,6 +153,10 @@ defmodule NxShard.Defn.Ops do
       Sequences.sort(x, opts[:axis], opts[:direction], elem(x.shape, opts[:axis]))
 
     Expr.convert(if(op == :sort, do: values, else: positions), out.type)
+  end
+
+  def lower(op, [x, opts], out) when op in [:fft, :ifft] do
+    Fourier.transform(op, x, opts[:axis], opts[:length], opts[:eps], out.type)
   end
 
   def lower(:reduce, [x, initial, opts, reducer], %{type: type} = out) do

@@ -1,0 +1,114 @@
+/* Calls a routine directly. Every core and the scratch is an allocation of its exact size, so that
+ * ASan sees an overrun, and starts as garbage. */
+#ifndef NXS_TEST_ROUTINES_H
+#define NXS_TEST_ROUTINES_H
+
+#include <complex.h>
+#include <math.h>
+#include <stdlib.h>
+#include <string.h>
+
+#include "check.h"
+#include "kernels/routine.h"
+#include "kernels/routines/floats.h"
+
+enum { INEXACT_TYPES = 4, MAX_MATRICES = 64, GARBAGE = 0x5A, GUARD_BYTES = 256 };
+static const nxs_type inexact_types[INEXACT_TYPES] = {NXS_F32, NXS_F64, NXS_C64, NXS_C128};
+
+typedef struct {
+  nxs_type type;
+  int64_t rows, columns;
+  char *data;
+} matrix;
+
+static _Thread_local char *matrices[MAX_MATRICES];
+static _Thread_local int matrix_count;
+
+static inline char *garbage(size_t bytes) {
+  char *data = malloc(bytes);
+  if (!data) abort();
+  return memset(data, GARBAGE, bytes);
+}
+
+static inline size_t bytes_of(matrix m) {
+  return (size_t)(m.rows * m.columns * nxs_width(m.type));
+}
+
+/* Lasts until this thread calls free_matrices. */
+static inline matrix new_matrix(nxs_type type, int64_t rows, int64_t columns) {
+  if (matrix_count == MAX_MATRICES) abort();
+  matrix m = {type, rows, columns, NULL};
+  m.data = matrices[matrix_count++] = garbage(bytes_of(m));
+  return m;
+}
+
+static inline void free_matrices(void) {
+  while (matrix_count)
+    free(matrices[--matrix_count]);
+}
+
+static inline c128 at(matrix m, int64_t row, int64_t column) {
+  return nxs_get(m.type, m.data, row * m.columns + column);
+}
+
+static inline void put(matrix m, int64_t row, int64_t column, c128 value) {
+  nxs_set(m.type, m.data, row * m.columns + column, value);
+}
+
+/* Parts are uniform between -1 and 1. */
+static inline matrix random_matrix(nxs_type type, int64_t rows, int64_t columns) {
+  static _Thread_local unsigned short seed[3] = {1, 2, 3};
+  matrix m = new_matrix(type, rows, columns);
+  for (int64_t i = 0; i < rows * columns; i++) {
+    double re = 2 * erand48(seed) - 1;
+    nxs_set(type, m.data, i, nxs_complex(re, 2 * erand48(seed) - 1));
+  }
+  return m;
+}
+
+static inline bool all_nan(matrix m) {
+  for (int64_t i = 0; i < m.rows * m.columns; i++)
+    if (!isnan(creal(nxs_get(m.type, m.data, i)))) return false;
+  return true;
+}
+
+static inline const nxs_routine *find_routine(const char *name) {
+  for (int i = 0; nxs_routine_at(i); i++)
+    if (!strcmp(nxs_routine_at(i)->name, name)) return nxs_routine_at(i);
+  abort();
+}
+
+/* Returns whether the routine took the problem, and left its inputs alone. */
+static inline bool run_routine(const char *name, const matrix *operands, const int64_t *options) {
+  const nxs_routine *routine = find_routine(name);
+  nxs_problem p = {.routine = routine};
+  char *cores[NXS_MAX_CORES] = {0}, *before[NXS_MAX_CORES] = {0};
+  int count = routine->result_count + routine->input_count;
+  for (int i = 0; i < count; i++) {
+    p.core[i] = (nxs_core){operands[i].type, operands[i].rows, operands[i].columns};
+    cores[i] = operands[i].data;
+  }
+  for (int i = 0; options && i < routine->option_count; i++)
+    p.option[i] = options[i];
+  if (!routine->accepts(&p)) return false;
+
+  for (int i = routine->result_count; i < count; i++)
+    before[i] = memcpy(garbage(bytes_of(operands[i])), operands[i].data, bytes_of(operands[i]));
+  /* ASan cannot see into OpenBLAS, so scratch also ends in a guard. */
+  size_t bytes = (size_t)routine->scratch_bytes(&p);
+  char *scratch = garbage(bytes + GUARD_BYTES);
+  if (routine->prepare) routine->prepare(&p, scratch);
+  routine->solve(&p, cores, scratch);
+
+  bool intact = routine->work(&p) > 0;
+  for (int i = 0; i < GUARD_BYTES; i++)
+    intact &= scratch[bytes + i] == GARBAGE;
+  for (int i = routine->result_count; i < count; i++) {
+    intact &= !memcmp(before[i], operands[i].data, bytes_of(operands[i]));
+    free(before[i]);
+  }
+  free(scratch);
+  return intact;
+}
+
+#endif
