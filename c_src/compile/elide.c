@@ -58,7 +58,7 @@ static int next_use(const elider *e, const nxs_storage *storage, int start, int 
 static bool source_dies(const elider *e, int at, const nxs_storage *source,
                         const nxs_storage *target) {
   if (target->first != at) return false;
-  if (source->last == at) return source->first > e->position[at].loop;
+  if (source->last == at) return source->home == NXS_SHARED && source->first > e->position[at].loop;
 
   /* Loop state is dead from its last read until it is assigned again. */
   int next = next_use(e, source, at + 1, source->last);
@@ -99,7 +99,7 @@ static bool can_overwrite(const elider *e, const nxs_step *step, const nxs_stora
 
 static bool target_is_free(const elider *e, int at, const nxs_storage *source,
                            const nxs_storage *target) {
-  return source->last == at && source->first != at &&
+  return source->home == NXS_SHARED && source->last == at && source->first != at &&
          e->position[source->first].block == e->position[at].block &&
          next_use(e, target, source->first + 1, at) == at &&
          can_overwrite(e, e->schedule->steps.at[source->first], target, source);
@@ -159,10 +159,11 @@ static void merge_where(const elider *e, merge_test *test) {
     const nxs_step *step = e->schedule->steps.at[i];
     if (!is_whole_copy(e, step)) continue;
     nxs_storage *target = resolve(e, &step->access[0]), *source = resolve(e, &step->access[1]);
-    if (source == target || source->home != NXS_SHARED || !test(e, i, source, target)) continue;
-    e->alias[source - storages] = (int)(target - storages);
-    target->first = (int)nxs_min(target->first, source->first);
-    target->last = (int)nxs_max(target->last, source->last);
+    if (source == target || !test(e, i, source, target)) continue;
+    nxs_storage *kept = source->home == NXS_SHARED ? target : source;
+    e->alias[(kept == source ? target : source) - storages] = (int)(kept - storages);
+    kept->first = (int)nxs_min(target->first, source->first);
+    kept->last = (int)nxs_max(target->last, source->last);
   }
 }
 
