@@ -105,6 +105,7 @@ COMPLEX_UNARY(sqrt, csqrt(x))
 COMPLEX_UNARY(rsqrt, 1 / csqrt(x))
 COMPLEX_UNARY(cbrt, cpow(x, 1.0 / 3))
 COMPLEX_UNARY(conjugate, conj(x))
+COMPLEX_UNARY(sign, x == 0 ? x : x / cabs(x))
 /* These two leave a real number in a complex lane; a conversion follows. */
 COMPLEX_UNARY(abs, cabs(x))
 COMPLEX_UNARY(imag, cimag(x))
@@ -182,6 +183,7 @@ static nxs_array_fn *const functions[NXS_FUNCTION_COUNT][NXS_COMPUTE_TYPES] = {
     [NXS_SQRT] = {COMPLEXES(sqrt)},
     [NXS_RSQRT] = {COMPLEXES(rsqrt)},
     [NXS_CONJUGATE] = {COMPLEXES(conjugate)},
+    [NXS_SIGN] = {COMPLEXES(sign)},
     [NXS_ABS] = {COMPLEXES(abs)},
     [NXS_IMAG] = {COMPLEXES(imag)},
     [NXS_MULTIPLY] = {COMPLEXES(multiply)},

@@ -16,6 +16,9 @@ defmodule NxShard.IR.Sequences do
   end
 
   @spec cumulate(Expr.kind(), Expr.t(), non_neg_integer(), boolean(), Type.t()) :: Expr.t()
+  def cumulate(_kind, x, axis, _reverse?, type) when elem(x.shape, axis) == 1,
+    do: Expr.convert(x, type)
+
   def cumulate(kind, x, axis, reverse?, type) do
     wide = Expr.convert(x, Type.wide(type))
     result = {wide.type, {elem(x.shape, axis)}}
