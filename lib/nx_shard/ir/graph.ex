@@ -61,9 +61,11 @@ defmodule NxShard.IR.Graph do
   end
 
   @doc "Every use of a value, as an operand or as the result of a region."
-  @spec uses(t()) :: [Op.value()]
-  def uses(graph) do
-    graph.body.results ++
-      Enum.flat_map(ops(graph), fn op -> op.args ++ Enum.flat_map(op.regions, & &1.results) end)
+  @spec uses(t() | Op.region()) :: [Op.value()]
+  def uses(%__MODULE__{body: body}), do: uses(body)
+
+  def uses(region) do
+    region.results ++
+      Enum.flat_map(ops(region), fn op -> op.args ++ Enum.flat_map(op.regions, & &1.results) end)
   end
 end

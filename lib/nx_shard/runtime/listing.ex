@@ -1,0 +1,68 @@
+defmodule NxShard.Runtime.Listing do
+  @moduledoc false
+  # A program in the runtime's format as it is being written, with its constants. It numbers the
+  # values, which the writer may name by any term.
+
+  alias NxShard.IR.{Graph, Type}
+  alias NxShard.Sharding.Layout
+
+  defstruct lines: [], numbers: %{}, count: 0, constants: [], constant_bytes: 0
+
+  @type t :: %__MODULE__{
+          lines: [iodata()],
+          numbers: %{term() => non_neg_integer()},
+          count: non_neg_integer(),
+          constants: iodata(),
+          constant_bytes: non_neg_integer()
+        }
+
+  @type signature :: {{Type.t(), tuple()}, {Layout.t(), Graph.partial()}}
+  @type word :: atom() | integer()
+
+  @alignment 16
+
+  @spec finish(t()) :: {text :: iodata(), constants :: iodata()}
+  def finish(listing), do: {Enum.reverse(listing.lines), listing.constants}
+
+  @spec statement(t(), [word()], [term()]) :: t()
+  def statement(listing, words, args), do: add(listing, call(listing, words, args))
+
+  @spec define(t(), term(), signature(), [word()], [term()]) :: t()
+  def define(%{count: number} = listing, name, signature, words, args) do
+    line = ["%#{number} = ", call(listing, words, args), " : ", signature(signature)]
+    %{add(listing, line) | numbers: Map.put(listing.numbers, name, number), count: number + 1}
+  end
+
+  @spec constant(t(), term(), signature(), binary()) :: t()
+  def constant(listing, name, signature, data) do
+    padding = Integer.mod(-byte_size(data), @alignment)
+
+    %{
+      define(listing, name, signature, [:constant, listing.constant_bytes], [])
+      | constants: [listing.constants, data, <<0::size(padding * 8)>>],
+        constant_bytes: listing.constant_bytes + byte_size(data) + padding
+    }
+  end
+
+  @doc "Makes each of `names` stand for one of `others`."
+  @spec same_as(t(), [term()], [term()]) :: t()
+  def same_as(listing, names, others) do
+    numbers = Enum.zip_with(names, others, &{&1, Map.fetch!(listing.numbers, &2)})
+    %{listing | numbers: Enum.into(numbers, listing.numbers)}
+  end
+
+  defp add(listing, line), do: %{listing | lines: [[line, ?\n] | listing.lines]}
+
+  defp call(listing, words, args) do
+    operands = for name <- args, do: [" %", Integer.to_string(Map.fetch!(listing.numbers, name))]
+    [Enum.map_intersperse(words, ?\s, &to_string/1), operands]
+  end
+
+  defp signature({{type, shape}, {layout, partial}}) do
+    dims = Enum.zip_with(Tuple.to_list(shape), layout, &[Integer.to_string(&1), split(&2)])
+    pending = if partial, do: [" partial", split(elem(partial, 1))], else: []
+    [Type.name(type), ?[, Enum.intersperse(dims, ?\s), ?], pending]
+  end
+
+  defp split(axes), do: for(axis <- axes, do: [?/, Integer.to_string(axis)])
+end
