@@ -12,7 +12,8 @@ defmodule NxShard.DoctestTest do
       {:logsumexp, 2, "the vector exp is not correctly rounded", @f32},
       {:log1p, 1, "Nx computes log(1 + x), and the C library does not", @f64},
       {:cbrt, 1, "Nx computes a power of 1/3, and the C library does not", @f64},
-      {:reflect, 2, "exact, but it is deprecated, so its doctests would compile with warnings", []}
+      {:reflect, 2, "exact, but it is deprecated, so its doctests would compile with warnings",
+       []}
     ]
 end
 

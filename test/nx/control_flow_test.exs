@@ -1,0 +1,108 @@
+defmodule NxShard.ControlFlowTest do
+  use NxShard.Case, async: true
+
+  setup do: seed(1) && :ok
+
+  defn halve_until_small(x) do
+    while({x, steps = 0}, Nx.sum(Nx.abs(x)) > 1, do: {x / 2, steps + 1})
+  end
+
+  defn rotate(a, b, c) do
+    while({a, b, c, i = 0}, i < 4, do: {Nx.transpose(b), c + a, a, i + 1})
+  end
+
+  defn nested(x, w) do
+    while {x, w}, _ <- 1..3 do
+      while {x, w}, j <- 0..1 do
+        {if(j == 0, do: Nx.tanh(Nx.dot(x, w)), else: x - Nx.mean(x, axes: [0])), w}
+      end
+    end
+  end
+
+  defn fill_rows(x) do
+    {rows, _x} =
+      while {rows = Nx.broadcast(0.0, {5, 64}), x}, i <- 0..4 do
+        {Nx.put_slice(rows, [i, 0], Nx.new_axis(x * i, 0)), x}
+      end
+
+    rows
+  end
+
+  defn stencil(u) do
+    while u, _ <- 1..3 do
+      p = Nx.pad(u, 0, [{1, 1, 0}, {1, 1, 0}])
+      (p[[0..-3//1, 1..-2//1]] + p[[2..-1//1, 1..-2//1]] + p[[1..-2//1, 0..-3//1]]) / 3
+    end
+  end
+
+  test "a loop's condition may depend on every shard" do
+    assert_agrees_sharded(&halve_until_small/1, [random({5, 7})])
+    assert_agrees_sharded(&halve_until_small/1, [Nx.broadcast(0.0, {5, 7})])
+  end
+
+  test "slots may trade places" do
+    assert_agrees_sharded(&rotate/3, for(_ <- 1..3, do: random({5, 5})), count: 30)
+  end
+
+  test "loops and branches nest, and differentiate" do
+    args = [random({5, 4}), random({4, 4})]
+    assert_agrees_sharded(&nested/2, args)
+
+    assert_agrees_sharded(
+      fn x, w -> Nx.Defn.grad(w, &Nx.sum(Nx.pow(elem(nested(x, &1), 0), 2))) end,
+      args
+    )
+  end
+
+  test "a stencil sees its neighbours' last iteration" do
+    assert_agrees_sharded(&stencil/1, [random({150, 130})], count: 20)
+  end
+
+  test "put_slice on loop state copies only the update" do
+    x = random({64})
+    assert_agrees_sharded(&fill_rows/1, [x])
+    [_setup, body] = String.split(NxShard.explain(&fill_rows/1, [x]).kernels, "loop\n")
+    assert body =~ "scatter 64"
+    refute body =~ "5x64"
+  end
+
+  defn endless_unless(choice, x) do
+    if choice, do: x, else: while(x, x == x, do: x + 1)
+  end
+
+  test "an untaken branch does not run" do
+    assert Nx.to_number(NxShard.jit_apply(&endless_unless/2, [1, 7])) == 7
+  end
+
+  defn report_then_spin(x), do: endless_unless(x - 1, io_call(x, :report))
+
+  test "an endless run gives way to others, and ends with its caller" do
+    test = self()
+    mesh = Mesh.new([x: 2], device_ids: [50, 51])
+    opts = [mesh: mesh, hooks: %{report: fn _ -> send(test, :started) end}]
+    caller = spawn(fn -> NxShard.jit_apply(&report_then_spin/1, [1], opts) end)
+    assert_receive :started, 5000
+
+    assert_agrees(&halve_until_small/1, [random({4})], mesh: mesh)
+    Process.exit(caller, :kill)
+    ended = fn -> Enum.count(NxShard.devices(), &(&1.id in [50, 51] and &1.runs == 2)) == 2 end
+    assert Enum.any?(1..500, fn _ -> Process.sleep(10) && ended.() end)
+  end
+
+  test "vectorized loops and branches" do
+    x = Nx.vectorize(Nx.multiply(random({3, 4}), 9), :batch)
+    assert_agrees_sharded(&halve_until_small/1, [x])
+  end
+
+  test "random numbers are Nx's, bit for bit, on any mesh" do
+    draw = fn key ->
+      {normal, key} = Nx.Random.normal(key, shape: {9, 31})
+      {integers, key} = Nx.Random.randint(key, -5, 1000, shape: {33})
+      {gumbel, key} = Nx.Random.gumbel(key, shape: {200})
+      {wide, key} = Nx.Random.uniform(key, shape: {7}, type: :f64)
+      {normal, integers, gumbel, wide, Nx.Random.shuffle(key, Nx.iota({20}))}
+    end
+
+    assert_agrees_sharded(draw, [Nx.Random.key(42)], tolerance: 0)
+  end
+end
