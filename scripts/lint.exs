@@ -80,7 +80,11 @@ scripts? =
     IO.puts("Without Nx, only the core is compiled and analysed.")
     true
   else
-    Lint.scripts(Path.wildcard("{bench,examples}/**/*.{ex,exs}"))
+    # A script that needs further libraries is checked by the tests, where those are installed.
+    "{bench,examples}/**/*.{ex,exs}"
+    |> Path.wildcard()
+    |> Enum.reject(&(File.read!(&1) =~ "Mix.ensure_application!"))
+    |> Lint.scripts()
   end
 
 dialyzer? = Lint.dialyzer(System.fetch_env!("NX_SHARD_CACHE"))

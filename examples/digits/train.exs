@@ -1,3 +1,5 @@
+Code.require_file("data.ex", __DIR__)
+
 defmodule Digits.Model do
   @moduledoc "A two-layer classifier, in ordinary `defn`. Nothing here knows about sharding."
 
@@ -42,12 +44,11 @@ end
 defmodule Digits do
   @moduledoc "Trains the classifier with the batch split over `:data` and the hidden layer over `:model`."
 
-  alias Digits.Model
+  alias Digits.{Data, Model}
 
-  @hidden 128
-  @batch 128
-  @epochs 60
-  @held_out 360
+  @hidden 256
+  @batch 64
+  @epochs 40
   @goal 0.95
 
   @param_specs %{w1: %{1 => :model}, b1: %{0 => :model}, w2: %{0 => :model}, b2: :replicated}
@@ -55,10 +56,9 @@ defmodule Digits do
 
   @spec main() :: :ok
   def main do
-    :rand.seed(:exsss, 1)
     mesh = Nx.Defn.Mesh.new(data: 2, model: 2)
-    {test, train} = read_digits() |> Enum.shuffle() |> Enum.split(@held_out)
-    place = &NxShard.shard(to_tensors(&1), mesh, {@by_row, @by_row})
+    {train, test} = Data.split()
+    place = &NxShard.shard(Data.tensors(&1), mesh, {@by_row, @by_row})
     batches = train |> Enum.chunk_every(@batch) |> Enum.map(place)
     {test_images, test_labels} = place.(test)
     params = initial_params()
@@ -70,7 +70,7 @@ defmodule Digits do
 
     IO.puts("The plan for one training step:\n")
     IO.puts(NxShard.explain(&Model.step/3, [params | Tuple.to_list(hd(batches))], opts))
-    IO.puts("Training on #{length(train)} digits, with #{@held_out} held out:\n")
+    IO.puts("Training on #{length(train)} digits, with #{length(test)} held out:\n")
 
     {micros, params} =
       :timer.tc(fn -> Enum.reduce(1..@epochs, params, &epoch(&1, &2, batches, step, score)) end)
@@ -98,19 +98,6 @@ defmodule Digits do
     end
 
     params
-  end
-
-  defp read_digits do
-    for line <- File.stream!(Path.join(__DIR__, "digits.csv")) do
-      numbers = line |> String.trim() |> String.split(",") |> Enum.map(&String.to_integer/1)
-      {pixels, [label]} = Enum.split(numbers, 64)
-      {Enum.map(pixels, &(&1 / 16)), label}
-    end
-  end
-
-  defp to_tensors(digits) do
-    {images, labels} = Enum.unzip(digits)
-    {Nx.tensor(images), Nx.tensor(labels)}
   end
 
   defp initial_params do
