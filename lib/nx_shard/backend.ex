@@ -186,7 +186,7 @@ defmodule NxShard.Backend do
   @impl true
   def block(block, _out, args, fun) do
     {tensors, opts} = Enum.split_while(args, &(not is_list(&1)))
-    Eager.jit(&apply(fun, [block | &1 ++ opts]), tensors)
+    Eager.jit(&Nx.Defn.Expr.block(block, nil, &1 ++ opts, fun), tensors)
   end
 
   for {op, arity} <- Nx.Backend.behaviour_info(:callbacks),
