@@ -1,6 +1,8 @@
 #include "kernels/routine.h"
 
-#define ROUTINES(X) X(fft) X(scan) X(sort)
+#define ROUTINES(X)                                                                                \
+  X(cholesky)                                                                                      \
+  X(determinant) X(eigh) X(fft) X(lu) X(qr) X(scan) X(solve) X(sort) X(svd) X(triangular_solve)
 
 #define DECLARE(name) extern const nxs_routine nxs_##name##_routine;
 #define LIST(name) &nxs_##name##_routine,

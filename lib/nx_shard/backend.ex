@@ -183,6 +183,17 @@ defmodule NxShard.Backend do
     Eager.jit(reduce, [tensor, initial])
   end
 
+  # Nx documents this error. A compiled function cannot stop for it, and gives NaNs.
+  @impl true
+  def triangular_solve(out, a, b, opts) do
+    singular = fn [a] -> Nx.any(Nx.logical_and(Nx.eye(a.shape), Nx.equal(a, 0))) end
+
+    if Nx.to_number(Eager.jit(singular, [a])) == 1,
+      do: raise(ArgumentError, "can't solve for singular matrix")
+
+    Eager.run(:triangular_solve, out, [a, b, opts])
+  end
+
   @impl true
   def block(block, _out, args, fun) do
     {tensors, opts} = Enum.split_while(args, &(not is_list(&1)))

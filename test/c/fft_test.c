@@ -8,8 +8,8 @@
 static void fft(matrix out, matrix in, bool inverse, double eps) {
   u64 bits;
   memcpy(&bits, &eps, sizeof bits);
-  CHECK(run_routine("fft", (matrix[]){out, in},
-                    (int64_t[]){inverse, (int64_t)(bits >> 32), (u32)bits}));
+  CHECK(run_routine("fft", (matrix[NXS_MAX_CORES]){out, in},
+                    (int64_t[NXS_MAX_OPTIONS]){inverse, (int64_t)(bits >> 32), (u32)bits}));
 }
 
 static c128 by_definition(matrix in, int64_t n, int64_t k, bool inverse) {

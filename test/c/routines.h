@@ -25,7 +25,7 @@ static _Thread_local char *matrices[MAX_MATRICES];
 static _Thread_local int matrix_count;
 
 static inline char *garbage(size_t bytes) {
-  char *data = malloc(bytes);
+  char *data = bytes ? malloc(bytes) : NULL;
   if (!data) abort();
   return memset(data, GARBAGE, bytes);
 }
@@ -78,35 +78,40 @@ static inline const nxs_routine *find_routine(const char *name) {
   abort();
 }
 
+static inline u64 hash_of_inputs(const nxs_problem *p, const matrix *operands) {
+  u64 hash = 0;
+  for (int i = 0; i < p->routine->input_count; i++) {
+    matrix input = operands[p->routine->result_count + i];
+    for (size_t byte = 0; byte < bytes_of(input); byte++)
+      hash = hash * 1000003 + (u8)input.data[byte];
+  }
+  return hash;
+}
+
 /* Returns whether the routine took the problem, and left its inputs alone. */
-static inline bool run_routine(const char *name, const matrix *operands, const int64_t *options) {
+static inline bool run_routine(const char *name, const matrix operands[NXS_MAX_CORES],
+                               const int64_t options[NXS_MAX_OPTIONS]) {
   const nxs_routine *routine = find_routine(name);
   nxs_problem p = {.routine = routine};
-  char *cores[NXS_MAX_CORES] = {0}, *before[NXS_MAX_CORES] = {0};
+  char *cores[NXS_MAX_CORES] = {0};
   int count = routine->result_count + routine->input_count;
   for (int i = 0; i < count; i++) {
     p.core[i] = (nxs_core){operands[i].type, operands[i].rows, operands[i].columns};
     cores[i] = operands[i].data;
   }
-  for (int i = 0; options && i < routine->option_count; i++)
-    p.option[i] = options[i];
+  if (options) memcpy(p.option, options, sizeof p.option);
   if (!routine->accepts(&p)) return false;
 
-  for (int i = routine->result_count; i < count; i++)
-    before[i] = memcpy(garbage(bytes_of(operands[i])), operands[i].data, bytes_of(operands[i]));
+  u64 before = hash_of_inputs(&p, operands);
   /* ASan cannot see into OpenBLAS, so scratch also ends in a guard. */
   size_t bytes = (size_t)routine->scratch_bytes(&p);
   char *scratch = garbage(bytes + GUARD_BYTES);
   if (routine->prepare) routine->prepare(&p, scratch);
   routine->solve(&p, cores, scratch);
 
-  bool intact = routine->work(&p) > 0;
+  bool intact = routine->work(&p) > 0 && hash_of_inputs(&p, operands) == before;
   for (int i = 0; i < GUARD_BYTES; i++)
     intact &= scratch[bytes + i] == GARBAGE;
-  for (int i = routine->result_count; i < count; i++) {
-    intact &= !memcmp(before[i], operands[i].data, bytes_of(operands[i]));
-    free(before[i]);
-  }
   free(scratch);
   return intact;
 }

@@ -3,6 +3,7 @@ defmodule NxShard.Defn.Blocks do
   # The `Nx.block/4`s that have a better lowering than their default.
 
   alias Nx.Block
+  alias NxShard.Defn.LinAlg
   alias NxShard.IR.{Expr, Sequences}
 
   @cumulative %{
@@ -23,5 +24,5 @@ defmodule NxShard.Defn.Blocks do
     [values, Expr.convert(positions, out.type)]
   end
 
-  def lower(_block, _args, _outs), do: :default
+  def lower(block, args, outs), do: LinAlg.lower(block, args, outs)
 end

@@ -5,7 +5,7 @@ defmodule NxShard.Defn.Lower do
 
   alias Nx.Defn.Composite
   alias Nx.Tensor
-  alias NxShard.Defn.{Blocks, Host, Ops}
+  alias NxShard.Defn.{Blocks, Host, Ops, Retraces}
   alias NxShard.IR.{Elementwise, Expr, Type}
 
   @typedoc "A tuple in the expression becomes a list, and a function a function."
@@ -21,8 +21,15 @@ defmodule NxShard.Defn.Lower do
   """
   @spec scope(Tensor.t() | tuple() | [Tensor.t()], [Expr.t()], options()) :: lowered()
   def scope(body, params, options) do
-    {lowered, _scope} = lower(body, %{params: List.to_tuple(params), memo: %{}, options: options})
+    scope = %{params: List.to_tuple(params), memo: %{}, options: options}
+    {lowered, _scope} = lower(body, Map.put(scope, :retraces, Retraces.find(body)))
     lowered
+  end
+
+  defp lower(%Tensor{data: %{id: id}}, scope) when is_map_key(scope.retraces, id) do
+    {block, index} = scope.retraces[id]
+    {results, scope} = lower(block, scope)
+    {Enum.at(List.wrap(results), index), scope}
   end
 
   defp lower(%Tensor{data: %Nx.Defn.Expr{id: id, op: op, args: args}} = tensor, scope) do

@@ -8,6 +8,7 @@ defmodule NxShard.Defn.Ops do
     Fold,
     Fourier,
     Indexing,
+    LinAlg,
     Reductions,
     Sequences,
     Type,
@@ -157,6 +158,10 @@ defmodule NxShard.Defn.Ops do
 
   def lower(op, [x, opts], out) when op in [:fft, :ifft] do
     Fourier.transform(op, x, opts[:axis], opts[:length], opts[:eps], out.type)
+  end
+
+  def lower(:triangular_solve, [a, b, opts], out) do
+    a |> LinAlg.triangular_solve(b, Map.new(opts), out.type) |> Expr.convert(out.type)
   end
 
   def lower(:reduce, [x, initial, opts, reducer], %{type: type} = out) do

@@ -1,0 +1,140 @@
+#include "kernels/lapack.h"
+
+#include <stddef.h>
+
+#include "kernels/blas.h"
+#include "kernels/routines/floats.h"
+
+/* Not every OpenBLAS has LAPACKE, so these are the Fortran symbols. They take everything by
+ * address, and after that the length of each string. */
+typedef const int *in;
+typedef const char *flag;
+typedef void potrf_fn(flag uplo, in n, void *a, in lda, int *info, size_t);
+typedef void getrf_fn(in m, in n, void *a, in lda, int *pivots, int *info);
+typedef void getrs_fn(flag trans, in n, in columns, const void *a, in lda, in pivots, void *b,
+                      in ldb, int *info, size_t);
+typedef void trsm_fn(flag side, flag uplo, flag trans, flag diag, in m, in n, const void *alpha,
+                     const void *a, in lda, void *b, in ldb, size_t, size_t, size_t, size_t);
+typedef void geqrf_fn(in m, in n, void *a, in lda, void *tau, void *work, in lwork, int *info);
+typedef void orgqr_fn(in m, in n, in k, void *a, in lda, const void *tau, void *work, in lwork,
+                      int *info);
+typedef void syevd_fn(flag job, flag uplo, in n, void *a, in lda, void *w, void *work, in lwork,
+                      int *iwork, in liwork, int *info, size_t, size_t);
+typedef void heevd_fn(flag job, flag uplo, in n, void *a, in lda, void *w, void *work, in lwork,
+                      void *rwork, in lrwork, int *iwork, in liwork, int *info, size_t, size_t);
+typedef void gesdd_fn(flag job, in m, in n, void *a, in lda, void *s, void *u, in ldu, void *vt,
+                      in ldvt, void *work, in lwork, int *iwork, int *info, size_t);
+
+#define REAL(name) [NXS_F32] = s##name##_, [NXS_F64] = d##name##_
+#define COMPLEX(name) [NXS_C64] = c##name##_, [NXS_C128] = z##name##_
+#define TABLE(name, ...) static name##_fn *const name[NXS_COMPUTE_TYPES] = {__VA_ARGS__}
+#define ALL_FOUR(name, complex_name)                                                               \
+  name##_fn s##name##_, d##name##_, c##complex_name##_, z##complex_name##_;                        \
+  TABLE(name, REAL(name), COMPLEX(complex_name))
+
+ALL_FOUR(potrf, potrf);
+ALL_FOUR(getrf, getrf);
+ALL_FOUR(getrs, getrs);
+ALL_FOUR(trsm, trsm);
+ALL_FOUR(geqrf, geqrf);
+ALL_FOUR(orgqr, ungqr);
+syevd_fn ssyevd_, dsyevd_;
+heevd_fn cheevd_, zheevd_;
+gesdd_fn sgesdd_, dgesdd_;
+TABLE(syevd, REAL(syevd));
+TABLE(heevd, COMPLEX(heevd));
+TABLE(gesdd, REAL(gesdd));
+
+#define CALL(name, ...) (nxs_blas_enter(), name[type](__VA_ARGS__), nxs_blas_leave())
+
+/* Workspaces go by formula, because a query answers in a float, which rounds large sizes down. Each
+ * is LAPACK's documented minimum, plus this room for applying reflectors in blocks. */
+static int64_t blocks(int64_t length) {
+  enum { MAX_BLOCK = 64 };
+  return MAX_BLOCK * (length + MAX_BLOCK + 1);
+}
+
+/* No element is smaller than an int, so `count` of them hold as many ints or real parts. */
+static void *take(nxs_workspace *work, nxs_type type, int count) {
+  work->count -= count;
+  return (char *)work->elements + (int64_t)work->count * nxs_width(type);
+}
+
+static int64_t eigh_reals(int64_t n) {
+  return 2 * n * n + 6 * n + 1;
+}
+
+static int64_t eigh_integers(int64_t n) {
+  return 5 * n + 3;
+}
+
+int64_t nxs_qr_workspace(int64_t rows, int64_t columns) {
+  return blocks(nxs_max(rows, columns));
+}
+
+int64_t nxs_eigh_workspace(nxs_type type, int64_t n) {
+  return eigh_reals(n) + eigh_integers(n) + blocks(n) + (nxs_is_complex(type) ? n * (n + 2) : 0);
+}
+
+int64_t nxs_svd_workspace(int64_t rows, int64_t columns) {
+  int64_t k = nxs_min(rows, columns);
+  return 4 * k * k + 7 * k + 8 * k + blocks(rows + columns);
+}
+
+bool nxs_potrf(nxs_type type, int n, void *a) {
+  int info;
+  CALL(potrf, "U", &n, a, &n, &info, 1);
+  return info == 0;
+}
+
+bool nxs_getrf(nxs_type type, int n, void *a, int *pivots) {
+  int info;
+  CALL(getrf, &n, &n, a, &n, pivots, &info);
+  return info == 0;
+}
+
+void nxs_getrs(nxs_type type, int n, int columns, const void *lu, const int *pivots, void *b) {
+  int info;
+  CALL(getrs, "N", &n, &columns, lu, &n, pivots, b, &n, &info, 1);
+}
+
+void nxs_trsm(nxs_type type, nxs_triangle form, int rows, int columns, const void *a, void *b) {
+  c128 one;
+  nxs_set(type, &one, 0, 1);
+  CALL(trsm, form.left ? "L" : "R", form.lower ? "L" : "U", form.transposed ? "T" : "N", "N", &rows,
+       &columns, &one, a, form.left ? &rows : &columns, b, &rows, 1, 1, 1, 1);
+}
+
+void nxs_geqrf(nxs_type type, int rows, int columns, void *a, void *tau, nxs_workspace work) {
+  int info;
+  CALL(geqrf, &rows, &columns, a, &rows, tau, work.elements, &work.count, &info);
+}
+
+void nxs_orgqr(nxs_type type, int rows, int columns, int count, void *a, const void *tau,
+               nxs_workspace work) {
+  int info;
+  CALL(orgqr, &rows, &columns, &count, a, &rows, tau, work.elements, &work.count, &info);
+}
+
+bool nxs_syevd(nxs_type type, int n, void *a, void *values, nxs_workspace work) {
+  int info, integer_count = (int)eigh_integers(n), real_count = (int)eigh_reals(n);
+  int *integers = take(&work, type, integer_count);
+  if (nxs_is_complex(type)) {
+    void *reals = take(&work, type, real_count);
+    CALL(heevd, "V", "U", &n, a, &n, values, work.elements, &work.count, reals, &real_count,
+         integers, &integer_count, &info, 1, 1);
+  } else {
+    CALL(syevd, "V", "U", &n, a, &n, values, work.elements, &work.count, integers, &integer_count,
+         &info, 1, 1);
+  }
+  return info == 0;
+}
+
+bool nxs_gesdd(nxs_type type, bool full, int rows, int columns, void *a, void *values, void *u,
+               void *vt, nxs_workspace work) {
+  int info, k = (int)nxs_min(rows, columns);
+  int *integers = take(&work, type, 8 * k);
+  CALL(gesdd, full ? "A" : "S", &rows, &columns, a, &rows, values, u, &rows, vt,
+       full ? &columns : &k, work.elements, &work.count, integers, &info, 1);
+  return info == 0;
+}

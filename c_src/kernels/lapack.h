@@ -1,0 +1,54 @@
+/* The door to LAPACK, for f32, f64, c64 and c128. Matrices are dense and column-major.
+ *
+ * The caller checks that every matrix and workspace has at most NXS_BLAS_LIMIT elements, and that
+ * entries are finite: on others LAPACK may print, or never converge. */
+#ifndef NXS_LAPACK_H
+#define NXS_LAPACK_H
+
+#include <stdbool.h>
+#include <stdint.h>
+
+#include "base/types.h"
+
+/* `elements` has room for `count` of the matrix's type, a number that a function below gives. */
+typedef struct {
+  void *elements;
+  int count;
+} nxs_workspace;
+
+int64_t nxs_qr_workspace(int64_t rows, int64_t columns);
+int64_t nxs_eigh_workspace(nxs_type type, int64_t n);
+int64_t nxs_svd_workspace(int64_t rows, int64_t columns);
+
+/* Overwrites the upper triangle with U, where A = U^H U. Fails unless A is positive definite. */
+bool nxs_potrf(nxs_type type, int n, void *a);
+
+/* Overwrites A with L and U. Row i was swapped with row pivots[i] - 1. Returns false if U is
+ * singular; the factors are valid even then. */
+bool nxs_getrf(nxs_type type, int n, void *a, int *pivots);
+
+/* Overwrites B with X, where A X = B, given what nxs_getrf left. */
+void nxs_getrs(nxs_type type, int n, int columns, const void *lu, const int *pivots, void *b);
+
+typedef struct {
+  bool left, lower, transposed;
+} nxs_triangle;
+
+/* Overwrites B with X, where A X = B or X A = B. Entries may be anything. */
+void nxs_trsm(nxs_type type, nxs_triangle form, int rows, int columns, const void *a, void *b);
+
+/* Overwrites A with R, and with reflectors below it, whose scales go to `tau`. */
+void nxs_geqrf(nxs_type type, int rows, int columns, void *a, void *tau, nxs_workspace work);
+
+/* Overwrites `count` reflectors with the first `columns` of their product. */
+void nxs_orgqr(nxs_type type, int rows, int columns, int count, void *a, const void *tau,
+               nxs_workspace work);
+
+/* Reads the upper triangle, and overwrites A with eigenvectors. `values` are real, and ascend. */
+bool nxs_syevd(nxs_type type, int n, void *a, void *values, nxs_workspace work);
+
+/* Destroys A, which is real. `values` descend. `full` asks for a square U and V^T. */
+bool nxs_gesdd(nxs_type type, bool full, int rows, int columns, void *a, void *values, void *u,
+               void *vt, nxs_workspace work);
+
+#endif

@@ -1,0 +1,343 @@
+/* The routines of linear algebra, by their defining properties. */
+#include <float.h>
+#include <pthread.h>
+#include <unistd.h>
+
+#include "kernels/blas.h"
+#include "routines.h"
+
+/* The larger sizes reach LAPACK's blocked and divide-and-conquer code. */
+static const int64_t shapes[][2] = {{1, 1},   {2, 2},    {5, 5},   {33, 33}, {140, 140},
+                                    {1, 4},   {4, 1},    {3, 7},   {7, 3},   {30, 40},
+                                    {40, 30}, {27, 150}, {150, 27}};
+enum { SHAPES = sizeof shapes / sizeof shapes[0], SQUARE_SHAPES = 5 };
+
+#define SOLVE(name, ...) CHECK(run_routine(name, (matrix[NXS_MAX_CORES]){__VA_ARGS__}, NULL))
+
+static void for_shapes(int count, void (*test)(nxs_type type, int64_t m, int64_t n)) {
+  for (int t = 0; t < INEXACT_TYPES; t++) {
+    for (int s = 0; s < count; s++) {
+      test(inexact_types[t], shapes[s][0], shapes[s][1]);
+      free_matrices();
+    }
+  }
+}
+
+static matrix zeros(nxs_type type, int64_t rows, int64_t columns) {
+  matrix m = new_matrix(type, rows, columns);
+  memset(m.data, 0, bytes_of(m));
+  return m;
+}
+
+static matrix plus_diagonal(matrix a, double x) {
+  for (int64_t i = 0; i < a.rows; i++)
+    put(a, i, i, at(a, i, i) + x);
+  return a;
+}
+
+static matrix flipped(matrix a, bool conjugate) {
+  matrix b = new_matrix(a.type, a.columns, a.rows);
+  for (int64_t i = 0; i < a.rows; i++)
+    for (int64_t j = 0; j < a.columns; j++)
+      put(b, j, i, conjugate ? conj(at(a, i, j)) : at(a, i, j));
+  return b;
+}
+
+static matrix product(matrix a, matrix b) {
+  matrix c = new_matrix(a.type, a.rows, b.columns);
+  nxs_blas_multiply(&(nxs_product){{a.data, a.columns, 1},
+                                   {b.data, b.columns, 1},
+                                   {c.data, c.columns, 1},
+                                   c.rows,
+                                   c.columns,
+                                   a.columns,
+                                   false},
+                    a.type);
+  return c;
+}
+
+static matrix diagonal(nxs_type type, matrix values, int64_t columns) {
+  matrix d = zeros(type, values.columns, columns);
+  for (int64_t i = 0; i < values.columns; i++)
+    put(d, i, i, at(values, 0, i));
+  return d;
+}
+
+/* A copy with `fill` above the diagonal, or below it. */
+static matrix triangle(matrix a, bool lower, double fill) {
+  matrix b = new_matrix(a.type, a.rows, a.columns);
+  for (int64_t i = 0; i < a.rows; i++)
+    for (int64_t j = 0; j < a.columns; j++)
+      put(b, i, j, (lower ? j > i : j < i) ? fill : at(a, i, j));
+  return b;
+}
+
+static bool is_triangular(matrix a, bool lower) {
+  return !memcmp(a.data, triangle(a, lower, 0).data, bytes_of(a));
+}
+
+/* Within a backward stable method's error, relative to the largest element. */
+static bool near(matrix got, matrix expected) {
+  double eps = nxs_real_type(got.type) == NXS_F32 ? FLT_EPSILON : DBL_EPSILON, largest = 1;
+  for (int64_t i = 0; i < got.rows * got.columns; i++)
+    largest = fmax(largest, cabs(at(expected, 0, i)));
+  double bound = 8 * eps * (double)(got.rows + got.columns) * largest;
+  for (int64_t i = 0; i < got.rows * got.columns; i++)
+    if (!(cabs(at(got, 0, i) - at(expected, 0, i)) <= bound)) return false;
+  return true;
+}
+
+static bool has_orthonormal_columns(matrix q) {
+  return near(product(flipped(q, true), q), plus_diagonal(zeros(q.type, q.columns, q.columns), 1));
+}
+
+static void check_cholesky(nxs_type type, int64_t m, int64_t n) {
+  matrix x = random_matrix(type, m, n), l = new_matrix(type, n, n);
+  matrix a = plus_diagonal(product(x, flipped(x, true)), 1);
+  SOLVE("cholesky", l, triangle(a, true, NAN));
+  CHECK(is_triangular(l, true) && near(product(l, flipped(l, true)), a));
+  put(a, n - 1, n - 1, -1);
+  SOLVE("cholesky", l, a);
+  CHECK(all_nan(l));
+}
+
+static void check_lu(nxs_type type, int64_t m, int64_t n) {
+  matrix a = random_matrix(type, m, n), order = new_matrix(NXS_S32, 1, n);
+  matrix l = new_matrix(type, n, n), u = new_matrix(type, n, n);
+  for (int singular = 0; singular < 2; singular++) {
+    for (int64_t i = 0; singular && i < n; i++)
+      put(a, i, n / 2, 0);
+    SOLVE("lu", order, l, u, a);
+    matrix p = zeros(type, n, n);
+    for (int64_t i = 0; i < n; i++) {
+      put(p, ((s32 *)order.data)[i], i, 1);
+      CHECK(at(l, i, i) == 1);
+    }
+    CHECK(is_triangular(l, true) && is_triangular(u, false) && near(product(p, product(l, u)), a));
+  }
+}
+
+/* Reversing the rows of a triangular matrix takes n / 2 swaps. */
+static void check_determinant(nxs_type type, int64_t m, int64_t n) {
+  matrix t = random_matrix(type, m, n), a = zeros(type, n, n);
+  matrix got = new_matrix(type, 1, 1);
+  c128 expected = n / 2 % 2 ? -1 : 1;
+  for (int64_t i = 0; i < n; i++) {
+    put(t, i, i, 1 + at(t, i, i) / 2);
+    expected *= at(t, i, i);
+    for (int64_t j = i; j < n; j++)
+      put(a, n - 1 - i, j, at(t, i, j));
+  }
+  SOLVE("determinant", got, a);
+  CHECK(cabs(at(got, 0, 0) / expected - 1) < 1e-6);
+  SOLVE("determinant", got, zeros(type, n, n));
+  CHECK(at(got, 0, 0) == 0);
+}
+
+static void determinant_outlives_partial_overflow(void) {
+  matrix a = zeros(NXS_F64, 4, 4), got = new_matrix(NXS_F64, 1, 1);
+  for (int i = 0; i < 4; i++)
+    put(a, i, i, ldexp(3, i < 2 ? 1000 : -1000));
+  SOLVE("determinant", got, a);
+  CHECK(at(got, 0, 0) == 81);
+  free_matrices();
+}
+
+static void check_solve(nxs_type type, int64_t m, int64_t n) {
+  /* The large elements are off the diagonal, so it must pivot. */
+  matrix a = random_matrix(type, m, m), b = random_matrix(type, m, n), x = new_matrix(type, m, n);
+  for (int64_t i = 0; i < m; i++)
+    put(a, i, (i + 1) % m, (double)m + 1);
+  SOLVE("solve", x, a, b);
+  CHECK(near(product(a, x), b));
+  SOLVE("solve", x, zeros(type, m, m), b);
+  CHECK(all_nan(x));
+}
+
+static void check_triangular_solve(nxs_type type, int64_t m, int64_t n) {
+  matrix b = random_matrix(type, m, n), x = new_matrix(type, m, n);
+  for (int form = 0; form < 8; form++) {
+    bool left = form & 1, lower = form & 2, transposed = form & 4;
+    int64_t size = left ? m : n, options[NXS_MAX_OPTIONS] = {left, lower, transposed};
+    matrix whole = plus_diagonal(random_matrix(type, size, size), (double)size + 1);
+    matrix a = triangle(whole, lower, 0), op = transposed ? flipped(a, false) : a;
+    CHECK(run_routine("triangular_solve", (matrix[NXS_MAX_CORES]){x, triangle(a, lower, NAN), b},
+                      options));
+    CHECK(near(left ? product(op, x) : product(x, op), b));
+    put(a, size / 2, size / 2, 0);
+    CHECK(run_routine("triangular_solve", (matrix[NXS_MAX_CORES]){x, a, b}, options) && all_nan(x));
+  }
+}
+
+static void check_qr(nxs_type type, int64_t m, int64_t n) {
+  matrix a = random_matrix(type, m, n);
+  for (int complete = 0; complete < 2; complete++) {
+    int64_t inner = complete ? m : nxs_min(m, n);
+    matrix q = new_matrix(type, m, inner), r = new_matrix(type, inner, n);
+    SOLVE("qr", q, r, a);
+    CHECK(has_orthonormal_columns(q) && is_triangular(r, false) && near(product(q, r), a));
+    for (int64_t i = 0; i < nxs_min(m - 1, n); i++)
+      CHECK(creal(at(r, i, i)) > 0);
+  }
+}
+
+static void check_eigh(nxs_type type, int64_t m, int64_t n) {
+  matrix x = random_matrix(type, m, n), v = new_matrix(type, n, n);
+  matrix a = plus_diagonal(product(x, flipped(x, true)), -(double)n / 2);
+  matrix w = new_matrix(nxs_real_type(type), 1, n);
+  SOLVE("eigh", w, v, triangle(a, true, NAN));
+  CHECK(has_orthonormal_columns(v) && near(product(a, v), product(v, diagonal(type, w, n))));
+  for (int64_t i = 1; i < n; i++)
+    CHECK(cabs(at(w, 0, i - 1)) >= cabs(at(w, 0, i)));
+}
+
+static void check_svd(nxs_type type, int64_t m, int64_t n) {
+  if (m > n || nxs_is_complex(type)) return;
+  matrix a = random_matrix(type, m, n), u = new_matrix(type, m, m), s = new_matrix(type, 1, m);
+  for (int full = 0; full < 2; full++) {
+    matrix vt = new_matrix(type, full ? n : m, n);
+    SOLVE("svd", u, s, vt, a);
+    CHECK(has_orthonormal_columns(u) && has_orthonormal_columns(flipped(vt, false)));
+    CHECK(near(product(product(u, diagonal(type, s, vt.rows)), vt), a));
+    for (int64_t i = 0; i < m; i++)
+      CHECK(creal(at(s, 0, i)) >= (i + 1 < m ? creal(at(s, 0, i + 1)) : 0));
+  }
+}
+
+/* Runs every routine on a square matrix, and returns whether all gave NaNs. */
+static bool all_fail(matrix a) {
+  int64_t n = a.rows;
+  matrix x = new_matrix(a.type, n, n), y = new_matrix(a.type, n, n);
+  matrix b = random_matrix(a.type, n, n), w = new_matrix(nxs_real_type(a.type), 1, n);
+  matrix scalar = new_matrix(a.type, 1, 1);
+  bool failed = SOLVE("cholesky", x, a) && all_nan(x);
+  failed &= SOLVE("lu", new_matrix(NXS_S32, 1, n), x, y, a) && all_nan(x) && all_nan(y);
+  failed &= SOLVE("determinant", scalar, a) && all_nan(scalar);
+  failed &= SOLVE("solve", x, a, b) && all_nan(x);
+  failed &= SOLVE("qr", x, y, a) && all_nan(x) && all_nan(y);
+  failed &= SOLVE("eigh", w, x, a) && all_nan(w) && all_nan(x);
+  if (!nxs_is_complex(a.type))
+    failed &= SOLVE("svd", x, w, y, a) && all_nan(x) && all_nan(w) && all_nan(y);
+  return failed & (CHECK(run_routine("triangular_solve", (matrix[NXS_MAX_CORES]){x, a, b},
+                                     (int64_t[NXS_MAX_OPTIONS]){1, 1, 0})) &&
+                   all_nan(x));
+}
+
+static void check_bad_values(nxs_type type, int64_t m, int64_t n) {
+  const c128 bad[] = {NAN, -INFINITY, nxs_complex(1, INFINITY)};
+  for (int i = 0; i < 2 + nxs_is_complex(type); i++) {
+    matrix a = plus_diagonal(random_matrix(type, m, n), (double)n);
+    put(a, m - 1, n / 2, bad[i]);
+    CHECK(all_fail(a));
+    free_matrices();
+  }
+
+  /* These may overflow or underflow on the way, and must only return. */
+  bool single = nxs_real_type(type) == NXS_F32;
+  const double scales[] = {single ? FLT_MAX : DBL_MAX, single ? FLT_MIN / 8 : DBL_MIN / 8, 0};
+  for (int i = 0; i < 3 && n < 100; i++) {
+    matrix a = random_matrix(type, m, n);
+    for (int64_t j = 0; j < m * n; j++)
+      put(a, 0, j, at(a, 0, j) * scales[i]);
+    all_fail(a);
+    free_matrices();
+  }
+}
+
+/* OpenBLAS complains through stdio. */
+static void bad_values_give_nans_in_silence(void) {
+  FILE *log = tmpfile();
+  if (!CHECK(log)) return;
+  int out = dup(STDOUT_FILENO), err = dup(STDERR_FILENO);
+  fflush(NULL);
+  dup2(fileno(log), STDOUT_FILENO);
+  dup2(fileno(log), STDERR_FILENO);
+  for_shapes(SQUARE_SHAPES, check_bad_values);
+  fflush(NULL);
+  dup2(out, STDOUT_FILENO);
+  dup2(err, STDERR_FILENO);
+  close(out);
+  close(err);
+
+  char said[2000] = "";
+  CHECK(!fseek(log, 0, SEEK_SET) && !fread(said, 1, sizeof said - 1, log));
+  fputs(said, stdout);
+  fclose(log);
+}
+
+static bool accepted(const char *name, nxs_problem p) {
+  p.routine = find_routine(name);
+  return p.routine->accepts(&p);
+}
+
+#define ACCEPTED(name, ...) accepted(name, (nxs_problem){.core = {__VA_ARGS__}})
+
+static nxs_core f32s(int64_t rows, int64_t columns) {
+  return (nxs_core){NXS_F32, rows, columns};
+}
+
+static void refuses_what_lapack_cannot_take(void) {
+  nxs_core a = f32s(3, 3), integers = {NXS_S32, 3, 3}, halves = {NXS_F16, 3, 3};
+  CHECK(!ACCEPTED("cholesky", integers, integers) && !ACCEPTED("cholesky", halves, halves));
+  CHECK(!ACCEPTED("cholesky", f32s(3, 4), f32s(3, 4)) && !ACCEPTED("cholesky", f32s(2, 2), a));
+  CHECK(!ACCEPTED("lu", f32s(1, 3), a, a, a) && !ACCEPTED("determinant", f32s(1, 1), f32s(3, 4)));
+  CHECK(!ACCEPTED("solve", f32s(4, 3), a, f32s(4, 3)));
+  CHECK(!ACCEPTED("triangular_solve", f32s(3, 4), a, f32s(3, 4)));
+  CHECK(!ACCEPTED("qr", f32s(3, 2), f32s(2, 3), a) && !ACCEPTED("eigh", f32s(1, 2), a, a));
+  CHECK(!ACCEPTED("svd", f32s(4, 4), f32s(1, 4), f32s(4, 3), f32s(4, 3)));
+
+  /* First the workspaces outgrow 32 bits, and then the matrices. */
+  nxs_core large = f32s(40000, 40000), huge = f32s(50000, 50000);
+  CHECK(ACCEPTED("cholesky", large, large) && !ACCEPTED("cholesky", huge, huge));
+  CHECK(!ACCEPTED("eigh", f32s(1, 40000), large, large));
+  CHECK(!ACCEPTED("svd", large, f32s(1, 40000), large, large));
+  CHECK(!ACCEPTED("qr", huge, f32s(50000, 1), f32s(50000, 1)));
+}
+
+static void *factor_repeatedly(void *unused) {
+  nxs_blas_prepare_thread();
+  for (int i = 0; i < 10; i++) {
+    check_eigh(NXS_F32, 33, 33);
+    check_solve(NXS_C64, 33, 2);
+    free_matrices();
+  }
+  return unused;
+}
+
+static void threads_share_lapack(void) {
+  pthread_t threads[4];
+  for (int i = 0; i < 4; i++)
+    if (pthread_create(&threads[i], NULL, factor_repeatedly, NULL)) abort();
+  for (int i = 0; i < 4; i++)
+    pthread_join(threads[i], NULL);
+}
+
+#define OVER(count, name)                                                                          \
+  static void name##_holds(void) {                                                                 \
+    for_shapes(count, check_##name);                                                               \
+  }
+OVER(SQUARE_SHAPES, cholesky)
+OVER(SQUARE_SHAPES, lu)
+OVER(SQUARE_SHAPES, determinant)
+OVER(SQUARE_SHAPES, eigh)
+OVER(SHAPES, solve)
+OVER(SHAPES, triangular_solve)
+OVER(SHAPES, qr)
+OVER(SHAPES, svd)
+
+int main(void) {
+  nxs_blas_prepare_thread();
+  RUN(cholesky_holds);
+  RUN(lu_holds);
+  RUN(determinant_holds);
+  RUN(determinant_outlives_partial_overflow);
+  RUN(eigh_holds);
+  RUN(solve_holds);
+  RUN(triangular_solve_holds);
+  RUN(qr_holds);
+  RUN(svd_holds);
+  RUN(bad_values_give_nans_in_silence);
+  RUN(refuses_what_lapack_cannot_take);
+  RUN(threads_share_lapack);
+  return finish();
+}
