@@ -42,6 +42,11 @@ SHAPES: dict[str, list[tuple[int, ...]]] = {
     "block": [(4, 256, D), (D, 3 * D), (D, D), (D, 4 * D), (4 * D, D)],
     "train": [(256, 784), (256, 10), *MLP],
     "megatron": [(256, 1024), (1024, 4096), (4096, 1024)],
+    "eigh": [(500, 500)],
+    "svd": [(500, 500)],
+    "qr": [(500, 500)],
+    "solve": [(500, 500), (500,)],
+    "eager_add": [(8,), (8,)],
 }
 
 # Which dimension of each input is split over a mesh; None is replicated.
@@ -59,7 +64,27 @@ TOLERANCE = {"kmeans": 1e-2, "block": 1e-3}
 def inputs(name: str) -> list[np.ndarray]:
     """Seeded afresh, so that every process gets the same bytes."""
     rng = np.random.default_rng(0)
-    return [np.asarray(rng.uniform(0.0, 0.1, shape), np.float32) for shape in SHAPES[name]]
+    arrays = [np.asarray(rng.uniform(0.0, 0.1, shape), np.float32) for shape in SHAPES[name]]
+    if name == "eigh":
+        return [arrays[0] + arrays[0].T]
+    if name == "solve":
+        # Well conditioned, so that solutions can be compared, and yet in need of pivoting.
+        return [arrays[0] + 2 * rng.permutation(np.eye(500, dtype=np.float32)), arrays[1]]
+    return arrays
+
+
+def invariants(name: str, results: list[np.ndarray]) -> list[np.ndarray]:
+    """What two correct results share, whatever the signs and the order of their vectors."""
+    if name == "eigh":
+        w, v = results
+        return [np.sort(w), v * w @ v.T, v.T @ v]
+    if name == "svd":
+        u, s, vt = results
+        return [s, u * s @ vt, u.T @ u, vt @ vt.T]
+    if name == "qr":
+        q, r = results
+        return [np.abs(r), q @ r, q.T @ q]
+    return results
 
 
 def xla_workloads() -> Workloads:
@@ -125,6 +150,11 @@ def xla_workloads() -> Workloads:
         "block": block,
         "train": train,
         "megatron": lambda x, up, down: gelu(x @ up) @ down,
+        "eigh": lambda a: jnp.linalg.eigh(a, symmetrize_input=False),
+        "svd": jnp.linalg.svd,
+        "qr": jnp.linalg.qr,
+        "solve": jnp.linalg.solve,
+        "eager_add": jnp.add,
     }
 
 
@@ -177,6 +207,11 @@ def torch_workloads() -> Workloads:
         "block": block,
         "train": train,
         "megatron": lambda x, up, down: f.gelu(x @ up, approximate="tanh") @ down,
+        "eigh": torch.linalg.eigh,
+        "svd": torch.linalg.svd,
+        "qr": torch.linalg.qr,
+        "solve": torch.linalg.solve,
+        "eager_add": torch.add,
     }
 
 
@@ -216,12 +251,13 @@ class Peer:
         """Replies `ok` if the file holds this peer's results, one after another."""
         results = self.run()
         expected = results if isinstance(results, (list, tuple)) else [results]
-        expected = [np.asarray(result).ravel() for result in expected]
+        expected = [np.asarray(result) for result in expected]
         ends = np.cumsum([result.size for result in expected])
         actual = np.fromfile(path, np.float32)
         if actual.size != ends[-1]:
             return f"{actual.size} elements instead of {ends[-1]}"
-        pairs = zip(np.split(actual, ends[:-1]), expected)
+        parts = [a.reshape(e.shape) for a, e in zip(np.split(actual, ends[:-1]), expected)]
+        pairs = zip(invariants(self.name, parts), invariants(self.name, expected))
         error = np.max([np.abs(a - e).max() / np.abs(e).max() for a, e in pairs])
         tolerance = TOLERANCE.get(self.name, 1e-4)
         return "ok" if error <= tolerance else f"relative error {error:.1e}"
@@ -251,7 +287,8 @@ class Xla(Peer):
         start = time.perf_counter()
         compiled = lowered.compile()
         compile_ms = 1000 * (time.perf_counter() - start)
-        self.name, self.run = name, lambda: jax.block_until_ready(compiled(*args))
+        call = xla_workloads()[name] if name.startswith("eager") else compiled
+        self.name, self.run = name, lambda: jax.block_until_ready(call(*args))
         return f"{compile_ms:f}"
 
 

@@ -39,7 +39,7 @@ defmodule Bench do
   end
 
   defp choose(labels) do
-    plain = for {name, _fun} <- Workloads.all(), do: {name, name, nil}
+    plain = for {name, _fun} <- Workloads.all() ++ Workloads.extras(), do: {name, name, nil}
     meshes = for name <- @on_meshes, size <- @mesh_sizes, do: {"#{name}@#{size}", name, size}
     all = plain ++ meshes
 
@@ -68,7 +68,8 @@ defmodule Bench do
         {"matmul on one device against two", Runner.scaling("matmul", config)}
       end
 
-    {meshes, plain} = Enum.split_with(results, fn {label, _result} -> label =~ "@" end)
+    averaged = Enum.reject(results, &List.keymember?(Workloads.extras(), elem(&1, 0), 0))
+    {meshes, plain} = Enum.split_with(averaged, fn {label, _result} -> label =~ "@" end)
     IO.puts("")
     Report.mean("Plain workloads, against the faster peer", Enum.map(plain, &elem(&1, 1)))
     Report.mean("Mesh workloads, against XLA", Enum.map(meshes, &elem(&1, 1)))

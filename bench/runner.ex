@@ -69,14 +69,12 @@ defmodule Bench.Runner do
   end
 
   defp prepare(name, devices, xla, config) do
-    {^name, fun} = List.keyfind(Workloads.all(), name, 0)
+    {^name, fun} = List.keyfind(Workloads.all() ++ Workloads.extras(), name, 0)
     {tensors, specs} = inputs(xla, config.folder)
     {args, options} = place(tensors, specs, devices)
 
-    templates = Enum.map(tensors, &Nx.to_template/1)
-    {compile_us, _compiled} = :timer.tc(fn -> NxShard.compile(fun, templates, options) end)
-    jitted = NxShard.jit(fun, options)
-    run = fn -> apply(jitted, args) end
+    {compile_us, callable} = :timer.tc(fn -> compile(fun, args, options) end)
+    run = fn -> apply(callable, args) end
 
     case check(run.(), xla, config.folder) do
       "ok" -> {:ok, fn -> time(run, config.seconds) end, compile_us / 1000}
@@ -84,6 +82,14 @@ defmodule Bench.Runner do
     end
   rescue
     error in ArgumentError -> {:unsupported, error.message |> String.split("\n") |> hd()}
+  end
+
+  # An eager operation compiles at its first call.
+  defp compile({:eager, fun}, args, _options), do: tap(fun, &apply(&1, args))
+
+  defp compile(fun, args, options) do
+    NxShard.compile(fun, Enum.map(args, &Nx.to_template/1), options)
+    NxShard.jit(fun, options)
   end
 
   defp inputs(xla, folder) do

@@ -31,6 +31,18 @@ defmodule Bench.Workloads do
     ]
   end
 
+  @doc "These have targets of their own, so they stay out of the means."
+  @spec extras() :: [{String.t(), fun() | {:eager, fun()}}]
+  def extras do
+    [
+      {"eigh", &Nx.LinAlg.eigh/1},
+      {"svd", &Nx.LinAlg.svd/1},
+      {"qr", &Nx.LinAlg.qr/1},
+      {"solve", &Nx.LinAlg.solve/2},
+      {"eager_add", {:eager, &Nx.add/2}}
+    ]
+  end
+
   @spec matmul(t, t) :: t
   defn matmul(a, b), do: Nx.dot(a, b)
 
