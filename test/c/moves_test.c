@@ -1,0 +1,111 @@
+/* The ops that only move elements: gather, scatter, pad, concatenate and reshape. */
+#include "reference.h"
+
+/* Checks the program with each type that the reference has in place of every T. */
+static void check_each_type(const char *text, bool adds) {
+  for (nxs_type type = 0; type < (adds ? (nxs_type)NXS_COMPUTE_TYPES : NXS_F8); type++) {
+    program("%s", "");
+    for (const char *at = text; *at; at++)
+      append("%.*s", *at == 'T' ? 8 : 1, *at == 'T' ? nxs_types[type].name : at);
+    CHECK(matches_reference(source));
+  }
+}
+
+static void gathers_clamp(void) {
+  int32_t x[] = {10, 11, 12, 13}, z[10];
+  int64_t starts[] = {1, 3, -1, INT64_MAX, INT64_MIN};
+  evaluate("mesh 1\n%0 = input : s32[4]\n%1 = input : s64[5 1]\n"
+           "%2 = gather 0 %0 %1 : s32[5 2]\nreturn %2",
+           INPUTS(x, starts), z);
+  CHECK(memcmp(z, (int32_t[]){11, 12, 12, 13, 10, 11, 12, 13, 10, 11}, sizeof z) == 0);
+}
+
+static void scatters_go_in_order_and_skip(void) {
+  int32_t x[] = {10, 20, 30, 40}, windows[] = {1, 2, 3, 4, 5, 6, 7, 8, 9, 9}, z[4];
+  int64_t starts[] = {0, 1, 3, INT64_MIN, INT64_MAX};
+  for (int adds = 0; adds < 2; adds++) {
+    evaluate(program("mesh 1\n%%0 = input : s32[4]\n%%1 = input : s64[5 1]\n"
+                     "%%2 = input : s32[5 2]\n%%3 = scatter %s 0 %%0 %%1 %%2 : s32[4]\nreturn %%3",
+                     adds ? "add" : "copy"),
+             INPUTS(x, starts, windows), z);
+    CHECK(memcmp(z, adds ? (int32_t[]){11, 25, 34, 40} : (int32_t[]){1, 3, 4, 40}, sizeof z) == 0);
+  }
+}
+
+static void gathers(void) {
+  check_each_type("mesh 2 2\n"
+                  "%0 = input : T[9 7/1 8]\n"
+                  "%1 = input : s64[5/0 3 2]\n"
+                  "%2 = gather 2 0 %0 %1 : T[5/0 3 2 7/1 3]\n"
+                  "%3 = input : s64[1]\n"
+                  "%4 = gather 0 %0 %3 : T[4 7/1 8]\n"
+                  "%5 = iota 0 : s64[11 1]\n"
+                  "%6 = gather 2 %0 %5 : T[11 9 7/1 1]\n"
+                  "return %2 %4 %6",
+                  false);
+}
+
+static void scatters(void) {
+  check_each_type("mesh 3\n"
+                  "%0 = input : T[9 7/0 8]\n"
+                  "%1 = input : s64[6 4 2]\n"
+                  "%2 = input : T[6 4 2 7/0 3]\n"
+                  "%3 = scatter copy 2 0 %0 %1 %2 : T[9 7/0 8]\n"
+                  "return %3",
+                  false);
+  /* Large enough for replicas to divide, which they must not do across overlapping windows. */
+  check_each_type("mesh 3\n"
+                  "%0 = input : T[40 50]\n"
+                  "%1 = input : s64[12 1]\n"
+                  "%2 = input : T[12 33 50]\n"
+                  "%3 = scatter add 0 %0 %1 %2 : T[40 50]\n"
+                  "return %3",
+                  true);
+}
+
+static void pads(void) {
+  check_each_type("mesh 2\n"
+                  "%0 = input : T[3/0 4 5]\n"
+                  "%1 = input : T[]\n"
+                  "%2 = pad 0 0 0 1 2 0 3 0 0 %0 %1 : T[3/0 7 8]\n"
+                  "%3 = pad 0 0 0 2 0 0 1 1 2 %0 %1 : T[3/0 6 15]\n"
+                  "%4 = pad 0 0 0 0 1 1 0 70 0 %0 %1 : T[3/0 8 75]\n"
+                  "%5 = pad 0 0 0 0 0 0 0 0 0 %0 %1 : T[3/0 4 5]\n"
+                  "%6 = pad %1 %1 : T[]\n"
+                  "return %2 %3 %4 %5 %6",
+                  false);
+}
+
+static void concatenations(void) {
+  check_each_type("mesh 4\n"
+                  "%0 = input : T[5/0 3 70]\n"
+                  "%1 = input : T[5/0 1 70]\n"
+                  "%2 = concatenate 1 %0 %1 %0 : T[5/0 7 70]\n"
+                  "%3 = concatenate 2 %1 %1 : T[5/0 1 140]\n"
+                  "%4 = concatenate 1 %1 : T[5/0 1 70]\n"
+                  "return %2 %3 %4",
+                  false);
+}
+
+static void reshapes(void) {
+  check_each_type("mesh 4\n"
+                  "%0 = input : T[12 8/0]\n"
+                  "%1 = reshape %0 : T[16 6/0]\n"
+                  "%2 = view 0 0 1 1 0 1 %0 : T[8/0 12]\n"
+                  "%3 = reshape %2 : T[2/0 4 3 4]\n"
+                  "%4 = reshape %2 : T[96/0]\n"
+                  "return %1 %3 %4",
+                  false);
+}
+
+int main(void) {
+  RUN_ON_EACH_ISA(gathers_clamp);
+  RUN_ON_EACH_ISA(scatters_go_in_order_and_skip);
+  RUN_ON_EACH_ISA(gathers);
+  RUN_ON_EACH_ISA(scatters);
+  RUN_ON_EACH_ISA(pads);
+  RUN_ON_EACH_ISA(concatenations);
+  RUN_ON_EACH_ISA(reshapes);
+  nxs_devices_stop();
+  return finish();
+}

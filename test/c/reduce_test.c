@@ -1,0 +1,131 @@
+/* Reductions. */
+#include <math.h>
+
+#include "reference.h"
+
+/* Reduces %`operand` over every set of its axes. */
+static const char *append_reductions(const char *function, const char *type, const int *shape,
+                                     int operand) {
+  for (int set = 0; set < 8; set++) {
+    append("%%%d = reduce %s", operand + 1 + set, function);
+    for (int d = 0; d < 3; d++)
+      if (set >> d & 1) append(" %d", d);
+    append(" %%%d : %s[", operand, type);
+    for (int d = 0; d < 3; d++)
+      if (!(set >> d & 1)) append(" %d", shape[d]);
+    append("]\n");
+  }
+  append("return");
+  for (int set = 0; set < 8; set++)
+    append(" %%%d", operand + 1 + set);
+  return source;
+}
+
+static void every_set_of_axes(void) {
+  static const int shapes[][3] = {{1, 1, 1}, {2, 3, 5}, {3, 2, 1100}, {1030, 2, 3}, {5, 33, 67}};
+  for (nxs_type type = 0; (int)type < NXS_COMPUTE_TYPES; type++)
+    for (nxs_function f = 0; (int)f < NXS_COMBINERS; f++)
+      for (int s = 0; s < COUNT(shapes); s++) {
+        if (f == NXS_MULTIPLY && !nxs_is_integer(type)) continue;
+        if (f >= NXS_MAX && nxs_types[type].family == NXS_COMPLEX) continue;
+        const char *name = nxs_types[type].name;
+        const int *n = shapes[s];
+        program("mesh 1\n%%0 = input : %s[%d %d %d]\n", name, n[0], n[1], n[2]);
+        CHECK(matches_reference(append_reductions(nxs_functions[f].name, name, n, 0)));
+
+        /* The same through a transposition, with the last axis reversed. */
+        program("mesh 1\n%%0 = input : %s[%d %d %d]\n%%1 = view %d 0 0 2 1 1 1 0 -1 %%0 : %s[%d %d "
+                "%d]\n",
+                name, n[2], n[1], n[0], n[2] - 1, name, n[0], n[1], n[2]);
+        CHECK(matches_reference(append_reductions(nxs_functions[f].name, name, n, 1)));
+      }
+}
+
+/* Factors are 1, but for about one in 64, so that products stay exact and are never 0. */
+static void products_of_floats(void) {
+  enum { SIDE = 150 };
+  static const nxs_type types[] = {NXS_F32, NXS_F64, NXS_C64, NXS_C128};
+  static double complex x[SIDE * SIDE], z[SIDE];
+  for (int t = 0; t < COUNT(types); t++)
+    for (int axis = 0; axis < 2; axis++) {
+      int64_t expected[SIDE];
+      for (int i = 0; i < SIDE; i++)
+        expected[i] = 1;
+      for (int i = 0; i < SIDE * SIDE; i++) {
+        int factor = !one_in(64) ? 1 : one_in(2) ? -3 : 2;
+        put_whole(x, i, types[t], factor);
+        expected[axis ? i / SIDE : i % SIDE] *= factor;
+      }
+      const char *name = nxs_types[types[t]].name;
+      evaluate(program("mesh 1\n%%0 = input : %s[%d %d]\n%%1 = reduce multiply %d %%0 : %s[%d]\n"
+                       "return %%1",
+                       name, SIDE, SIDE, axis, name, SIDE),
+               INPUTS(x), z);
+      for (int i = 0; i < SIDE; i++)
+        CHECK(holds_whole(z, i, types[t], expected[i]));
+    }
+}
+
+/* Line i has `special` at position i, so that it visits every lane and the tail. */
+static void check_special(const char *function, float rest, float special, float expected) {
+  enum { SIDE = 101 };
+  static float x[SIDE * SIDE], z[SIDE];
+  for (int i = 0; i < SIDE * SIDE; i++)
+    x[i] = i / SIDE == i % SIDE ? special : rest;
+  for (int way = 0; way < 4; way++) {
+    const char *type = way < 2 ? "f32" : "f64";
+    evaluate(program("mesh 1\n%%0 = input : f32[%d %d]\n%%1 = map convert %%0 : %s[%d %d]\n"
+                     "%%2 = reduce %s %d %%1 : %s[%d]\n%%3 = map convert %%2 : f32[%d]\nreturn %%3",
+                     SIDE, SIDE, type, SIDE, SIDE, function, way % 2, type, SIDE, SIDE),
+             INPUTS(x), z);
+    for (int i = 0; i < SIDE; i++)
+      CHECK(isnan(expected) ? isnan(z[i]) : z[i] == expected);
+  }
+}
+
+static void nan_and_infinity(void) {
+  for (int f = 0; f < NXS_COMBINERS; f++)
+    check_special(nxs_functions[f].name, 1, NAN, NAN);
+  check_special("min", NAN, NAN, NAN);
+  check_special("max", -INFINITY, 1, 1);
+  check_special("max", -INFINITY, -INFINITY, -INFINITY);
+  check_special("min", INFINITY, INFINITY, INFINITY);
+  check_special("add", INFINITY, -INFINITY, NAN);
+  check_special("add", 1, INFINITY, INFINITY);
+}
+
+/* An f32 that counts by ones stops at 2^24. */
+static void twenty_million_ones_sum_to_twenty_million(void) {
+  static const char *const sums[] = {
+      "%1 = view -1 0 %0 : f32[20000000]\n%2 = reduce add 0 %1 : f32[]",
+      "%1 = view -1 0 -1 0 %0 : f32[2 20000000]\n%2 = reduce add 1 %1 : f32[2]",
+      "%1 = view -1 0 -1 0 %0 : f32[20000000 2]\n%2 = reduce add 0 %1 : f32[2]",
+      "%1 = view -1 0 %0 : f32[20000000]\n%2 = dot 0 0 %1 %1 : f32[]"};
+  for (int i = 0; i < COUNT(sums); i++) {
+    float totals[2] = {0, 2e7F};
+    evaluate(program("mesh 1\n%%0 = input : f32[]\n%s\nreturn %%2", sums[i]), INPUTS(&(float){1}),
+             totals);
+    CHECK(totals[0] == 2e7F && totals[1] == 2e7F);
+  }
+}
+
+static void empty_shards_change_no_total(void) {
+  for (nxs_type type = 0; type <= NXS_U64; type++)
+    for (nxs_function f = 0; (int)f < NXS_COMBINERS; f++) {
+      const char *name = nxs_types[type].name, *function = nxs_functions[f].name;
+      CHECK(matches_reference(program("mesh 4\n%%0 = input : %s[2/0 99]\n"
+                                      "%%1 = reduce %s 0 %%0 : %s[99] partial/0\n"
+                                      "%%2 = all_reduce %s %%1 : %s[99]\nreturn %%2",
+                                      name, function, name, function, name)));
+    }
+}
+
+int main(void) {
+  RUN_ON_EACH_ISA(every_set_of_axes);
+  RUN_ON_EACH_ISA(products_of_floats);
+  RUN_ON_EACH_ISA(nan_and_infinity);
+  RUN_ON_EACH_ISA(twenty_million_ones_sum_to_twenty_million);
+  RUN_ON_EACH_ISA(empty_shards_change_no_total);
+  nxs_devices_stop();
+  return finish();
+}
