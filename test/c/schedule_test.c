@@ -1,0 +1,254 @@
+/* What the passes make of a program, and that it still gives the right values. */
+#include "reference.h"
+
+static int occurrences(const char *text, const char *word) {
+  int count = 0;
+  for (const char *at = describe(text); (at = strstr(at, word)); at++)
+    count++;
+  return count;
+}
+
+/* Compares the schedule without the numbers of its storages. */
+static bool schedules_as(const char *text, const char *expected) {
+  static char actual[4096];
+  char *to = actual;
+  for (const char *at = describe(text); *at && to < actual + sizeof actual - 1; at++)
+    if (*at < '0' || *at > '9' || to[-1] < 'a' || to[-1] > 'z' || to[-1] == 'x') *to++ = *at;
+  *to = 0;
+  if (strcmp(actual, expected) != 0) printf("the schedule is:\n%s", actual);
+  return strcmp(actual, expected) == 0 && matches_reference(text);
+}
+
+static int64_t arena_bytes(const char *text) {
+  nxs_executable *executable = compile(text);
+  int64_t bytes = nxs_arena_bytes(executable);
+  nxs_executable_free(executable);
+  return bytes;
+}
+
+static void an_elementwise_chain_is_one_step(void) {
+  CHECK(schedules_as("mesh 2 2\n"
+                     "%0 = input : f32[301/0 203/1]\n"
+                     "%1 = input : f32[203/1]\n"
+                     "%2 = view 0 -1 0 0 1 %1 : f32[301/0 203/1]\n"
+                     "%3 = map add %0 %2 : f32[301/0 203/1]\n"
+                     "%4 = map negate %3 : f32[301/0 203/1]\n"
+                     "%5 = map multiply %4 %3 : f32[301/0 203/1]\n"
+                     "%6 = map subtract %5 %5 : f32[301/0 203/1]\n"
+                     "return %5 %3",
+                     "map 301/2x203/2 add negate multiply: input input -> output output\n"));
+}
+
+static void a_map_fuses_into_a_reduction(void) {
+  CHECK(schedules_as("mesh 3\n"
+                     "%0 = input : f32[100/0 50]\n"
+                     "%1 = map multiply %0 %0 : f32[100/0 50]\n"
+                     "%2 = reduce add 1 %1 : f32[100/0]\n"
+                     "return %2",
+                     "reduce 100/3x50 multiply: input -> output\n"));
+}
+
+static void a_chain_too_long_for_one_loop_is_cut(void) {
+  program("mesh 2\n%%0 = input : s32[300/0]\n");
+  for (int i = 1; i <= 2 * NXS_MAX_FUSED_OPS + 1; i++)
+    append("%%%d = map %s %%%d %%%d : s32[300/0]\n", i, i % 3 ? "add" : "bitwise_xor", i - 1,
+           i / 2);
+  append("return %%%d", 2 * NXS_MAX_FUSED_OPS + 1);
+  CHECK(occurrences(source, "map") == 3 && occurrences(source, "barrier") == 0);
+  CHECK(matches_reference(source));
+}
+
+static const char *softmax(const char *shape, const char *rows, const char *function) {
+  return program("mesh 2\n"
+                 "%%0 = input : f32[%s]\n"
+                 "%%1 = reduce max 1 %%0 : f32[%s]\n"
+                 "%%2 = view 0 0 1 -1 0 %%1 : f32[%s]\n"
+                 "%%3 = map subtract %%0 %%2 : f32[%s]\n"
+                 "%%4 = map %s %%3 : f32[%s]\n"
+                 "%%5 = reduce add 1 %%4 : f32[%s]\n"
+                 "%%6 = view 0 0 1 -1 0 %%5 : f32[%s]\n"
+                 "%%7 = map multiply %%4 %%6 : f32[%s]\n"
+                 "return %%7",
+                 shape, rows, shape, shape, function, shape, rows, shape, shape);
+}
+
+static void softmax_is_one_band_of_tiles(void) {
+  const char *band = "band of 3\n"
+                     "reduce 301/2x500: input -> tile\n"
+                     "reduce 301/2x500 subtract negate: input tile -> tile tile\n"
+                     "map 301/2x500 multiply: tile tile -> output\n";
+  CHECK(schedules_as(softmax("301/0 500", "301/0", "negate"), band));
+  /* Replicas divide the rows among themselves. */
+  CHECK(schedules_as(softmax("301 500", "301", "negate"), band));
+  CHECK(arena_bytes(softmax("4096/0 1024", "4096/0", "exp")) < 1 << 19);
+  CHECK(occurrences(softmax("8/0 16", "8/0", "exp"), "band") == 0);
+}
+
+static void rows_that_depend_on_others_form_no_band(void) {
+  const char *text = "mesh 1\n"
+                     "%0 = input : s32[300 300]\n"
+                     "%1 = reduce add 1 %0 : s32[300]\n"
+                     "%2 = view 0 -1 0 0 1 %1 : s32[300 300]\n"
+                     "%3 = map subtract %0 %2 : s32[300 300]\n"
+                     "return %3";
+  CHECK(occurrences(text, "band") == 0 && matches_reference(text));
+}
+
+static void an_all_gather_costs_a_barrier_and_no_copy(void) {
+  CHECK(schedules_as("mesh 2\n"
+                     "%0 = input : f32[64/0 32]\n"
+                     "%1 = input : f32[32 48/0]\n"
+                     "%2 = map negate %0 : f32[64/0 32]\n"
+                     "%3 = all_gather %2 : f32[64 32]\n"
+                     "%4 = dot 0 2 2 1 %3 %1 : f32[64 48/0]\n"
+                     "return %4",
+                     "map 64/2x32 negate: input -> shared\n"
+                     "barrier\n"
+                     "dot 64x48/2x32: shared input -> output\n"));
+  CHECK(schedules_as("mesh 2\n%0 = input : f32[9/0]\n%1 = all_gather %0 : f32[9]\nreturn %1", ""));
+}
+
+static void an_all_reduce_fuses_with_its_user(void) {
+  CHECK(schedules_as("mesh 3\n"
+                     "%0 = input : f32[8 7/0]\n"
+                     "%1 = reduce add 1 %0 : f32[8] partial/0\n"
+                     "%2 = all_reduce add %1 : f32[8]\n"
+                     "%3 = map negate %2 : f32[8]\n"
+                     "return %3",
+                     "reduce 8x7/3x3/3: input -> shared\n"
+                     "barrier\n"
+                     "map 8 add add negate: shared shared shared -> output\n"));
+}
+
+static void what_stays_on_a_device_is_private(void) {
+  CHECK(schedules_as("mesh 2\n"
+                     "%0 = input : f32[64/0 32]\n"
+                     "%1 = input : f32[32 32]\n"
+                     "%2 = map negate %1 : f32[32 32]\n"
+                     "%3 = dot 0 2 2 1 %0 %2 : f32[64/0 32]\n"
+                     "%4 = map negate %3 : f32[64/0 32]\n"
+                     "return %4",
+                     "map 32x32 negate: input -> private\n"
+                     "dot 64/2x32x32: input private -> private\n"
+                     "map 64/2x32 negate: private -> output\n"));
+}
+
+static void replicas_divide_large_work(void) {
+  CHECK(schedules_as("mesh 3\n"
+                     "%0 = input : s32[100003]\n"
+                     "%1 = map negate %0 : s32[100003]\n"
+                     "%2 = view 100002 0 -1 %1 : s32[100003]\n"
+                     "%3 = map subtract %2 %0 : s32[100003]\n"
+                     "return %3",
+                     "map 100003/3 negate: input -> shared\n"
+                     "barrier\n"
+                     "map 100003/3 subtract: shared input -> output\n"));
+}
+
+static void a_long_chain_reuses_its_arena(void) {
+  enum { LINKS = 30, BYTES = 200 * 200 * 4 };
+  for (int devices = 1; devices <= 4; devices += 3) {
+    program("mesh %d\n%%0 = input : s32[200/0 200]\n", devices);
+    for (int i = 0; i < 3 * LINKS; i += 3)
+      append("%%%d = view 0 0 1 1 0 1 %%%d : s32[200 200/0]\n"
+             "%%%d = all_to_all %%%d : s32[200/0 200]\n"
+             "%%%d = map subtract %%%d %%0 : s32[200/0 200]\n",
+             i + 1, i, i + 2, i + 1, i + 3, i + 2);
+    append("return %%%d", 3 * LINKS);
+    CHECK(occurrences(source, "map") == LINKS);
+    CHECK(arena_bytes(source) < INT64_C(3) * BYTES);
+    CHECK(matches_reference(source));
+  }
+}
+
+/* Five rounds of `body`, whose values run from %9 to before `next`. %2 and %3 are the state, and %8
+ * is the round as an index. */
+static const char *in_a_loop(const char *type, const char *body, int next) {
+  return program("mesh 2\n"
+                 "%%0 = input : %s\n"
+                 "%%1 = input : %s\n"
+                 "%%2 = variable %%0 : %s\n"
+                 "%%3 = variable %%1 : %s\n"
+                 "%%4 = constant 8 : s64[]\n"
+                 "%%5 = variable %%4 : s64[]\n"
+                 "%%6 = constant 48 : s64[]\n"
+                 "loop\n"
+                 "%%7 = map less %%5 %%6 : u8[]\n"
+                 "break_unless %%7\n"
+                 "%%8 = view -1 0 %%5 : s64[1]\n"
+                 "%s"
+                 "%%%d = map add %%5 %%4 : s64[]\n"
+                 "assign %%5 %%%d\n"
+                 "end\n"
+                 "return %%2 %%3",
+                 type, type, type, type, body, next, next);
+}
+
+/* Two copies fill the variables, and one the counter. */
+enum { INITIAL_COPIES = 3 };
+
+static void a_scatter_in_a_loop_is_in_place(void) {
+  const char *text = in_a_loop("s32[500 300/0]",
+                               "%9 = view 0 0 0 1 1 1 %1 : s32[2 300/0]\n"
+                               "%10 = scatter add 0 %2 %8 %9 : s32[500 300/0]\n"
+                               "%11 = map copy %10 : s32[500 300/0]\n"
+                               "assign %2 %11\n",
+                               12);
+  CHECK(occurrences(text, "copy") == INITIAL_COPIES && arena_bytes(text) < 100000);
+  CHECK(matches_reference(text));
+}
+
+static void an_update_of_loop_state_is_in_place(void) {
+  const char *text = in_a_loop("s32[500/0 300]",
+                               "%9 = map add %2 %3 : s32[500/0 300]\n"
+                               "assign %2 %9\n",
+                               10);
+  CHECK(occurrences(text, "copy") == INITIAL_COPIES && arena_bytes(text) < 100000);
+  CHECK(matches_reference(text));
+}
+
+static void swapped_loop_variables_stay_right(void) {
+  CHECK(matches_reference(in_a_loop("s32[301/0 200]",
+                                    "%9 = map copy %2 : s32[301/0 200]\n"
+                                    "assign %2 %3\n"
+                                    "assign %3 %9\n",
+                                    10)));
+  CHECK(matches_reference(in_a_loop("s32[301/0 200]",
+                                    "%9 = map add %2 %3 : s32[301/0 200]\n"
+                                    "%10 = map subtract %2 %3 : s32[301/0 200]\n"
+                                    "assign %2 %10\n"
+                                    "assign %3 %9\n",
+                                    11)));
+}
+
+static void only_short_programs_are_brief(void) {
+  const char *texts[] = {
+      "mesh 2\n%0 = input : f32[8/0]\n%1 = map exp %0 : f32[8/0]\nreturn %1",
+      "mesh 2\n%0 = input : f32[1000000/0]\n%1 = map exp %0 : f32[1000000/0]\nreturn %1",
+      "mesh 1\n%0 = input : f32[16 16]\n%1 = dot 0 2 2 1 %0 %0 : f32[16 16]\nreturn %1",
+      "mesh 1\nloop\nend\nreturn"};
+  for (int i = 0; i < COUNT(texts); i++) {
+    nxs_executable *executable = compile(texts[i]);
+    CHECK(executable->brief == (i == 0));
+    nxs_executable_free(executable);
+  }
+}
+
+int main(void) {
+  RUN(an_elementwise_chain_is_one_step);
+  RUN(a_map_fuses_into_a_reduction);
+  RUN(a_chain_too_long_for_one_loop_is_cut);
+  RUN(softmax_is_one_band_of_tiles);
+  RUN(rows_that_depend_on_others_form_no_band);
+  RUN(an_all_gather_costs_a_barrier_and_no_copy);
+  RUN(an_all_reduce_fuses_with_its_user);
+  RUN(what_stays_on_a_device_is_private);
+  RUN(replicas_divide_large_work);
+  RUN(a_long_chain_reuses_its_arena);
+  RUN(a_scatter_in_a_loop_is_in_place);
+  RUN(an_update_of_loop_state_is_in_place);
+  RUN(swapped_loop_variables_stay_right);
+  RUN(only_short_programs_are_brief);
+  nxs_devices_stop();
+  return finish();
+}
