@@ -105,6 +105,9 @@ static void lower_result(nxs_lowering *l, const nxs_value *value) {
 static void lower_assign(nxs_lowering *l) {
   const nxs_value *const *in = l->op->operands.at;
   nxs_view views[] = {l->views[in[0]->id], nxs_in_memory(l, in[1])};
+  if (in[0] == in[1]) return;
+  /* A view of the variable would be overwritten while it is read. */
+  if (views[0].storage == views[1].storage) views[1] = nxs_dense_copy(l, in[1]);
   nxs_elementwise_step(l, NXS_STEP_COPY, NXS_COPY, in[0], 2, views);
 }
 

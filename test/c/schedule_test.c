@@ -221,6 +221,19 @@ static void swapped_loop_variables_stay_right(void) {
                                     11)));
 }
 
+static void a_variable_can_be_assigned_a_view_of_itself(void) {
+  CHECK(matches_reference(in_a_loop("s32[70 70]",
+                                    "%9 = view 0 0 1 1 0 1 %2 : s32[70 70]\n"
+                                    "assign %2 %9\n",
+                                    10)));
+  CHECK(matches_reference(in_a_loop("s32[99/0]",
+                                    "%9 = all_gather %2 : s32[99]\n"
+                                    "%10 = view 98 0 -1 %9 : s32[99/0]\n"
+                                    "assign %2 %10\n",
+                                    11)));
+  CHECK(occurrences(in_a_loop("s32[99/0]", "assign %2 %2\n", 9), "copy") == INITIAL_COPIES);
+}
+
 static void only_short_programs_are_brief(void) {
   const char *texts[] = {
       "mesh 2\n%0 = input : f32[8/0]\n%1 = map exp %0 : f32[8/0]\nreturn %1",
@@ -248,6 +261,7 @@ int main(void) {
   RUN(a_scatter_in_a_loop_is_in_place);
   RUN(an_update_of_loop_state_is_in_place);
   RUN(swapped_loop_variables_stay_right);
+  RUN(a_variable_can_be_assigned_a_view_of_itself);
   RUN(only_short_programs_are_brief);
   nxs_devices_stop();
   return finish();
