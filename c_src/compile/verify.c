@@ -62,6 +62,22 @@ static const char *check_values(verifier *v, const nxs_instruction *op) {
   return op->result->partial && !reduces ? "only a reduction has a partial result" : NULL;
 }
 
+/* The passes take the first write to an empty variable for its birth, and so would not keep it from
+ * one round of a loop to the next. */
+static const char *check_loop_state(const verifier *v, const nxs_instruction *op) {
+  int64_t written = op->opcode == NXS_OP_ROUTINE ? op->routine->result_count
+                    : op->opcode == NXS_OP_CALL  ? op->attributes.at[1]
+                                                 : op->opcode == NXS_OP_ASSIGN;
+  for (int i = 0; i < written; i++) {
+    const nxs_value *variable = op->operands.at[i];
+    for (const region *r = v->open; r < v->open + v->depth; r++)
+      if (r->opener == NXS_OP_LOOP && !variable->definition->operands.count && r->first_value &&
+          variable->id <= v->scope[r->first_value - 1])
+        return "a variable from outside a loop needs an initial value";
+  }
+  return NULL;
+}
+
 nxs_status nxs_verify(const nxs_program *program, size_t data_bytes, nxs_heap *heap,
                       nxs_error *error) {
   verifier v = {.scope = NXS_NEW(heap, int, program->values.count),
@@ -74,6 +90,7 @@ nxs_status nxs_verify(const nxs_program *program, size_t data_bytes, nxs_heap *h
     const char *fault = check_values(&v, op);
     if (!fault) fault = check_nesting(&v, op, i == program->instructions.count - 1);
     if (!fault) fault = nxs_check_op(&program->mesh, op, data_bytes);
+    if (!fault) fault = check_loop_state(&v, op);
     if (fault)
       return NXS_FAIL(error, "line %d: %s: %s", op->line, nxs_opcodes[op->opcode].name, fault);
   }
