@@ -103,6 +103,8 @@ static void convert(selector *s, nxs_type from, nxs_type to) {
   use_lanes(s, target);
   if (is_complex(from)) transform(s, nxs_complex_conversion(from, source), source);
   if (is_minifloat(from)) transform(s, nxs_minifloat_decode, from);
+  if (is_minifloat(to) && (from == NXS_S64 || from == NXS_U64))
+    transform(s, nxs_round_to_odd, from);
   transform(s, s->isa->converts->convert[source][target], to);
   if (is_complex(to)) transform(s, nxs_complex_conversion(target, to), to);
   if (nxs_is_narrow(to))

@@ -51,6 +51,14 @@ static u32 encode(f64 value, const format *f) {
   return sign | (size > f->largest ? f->overflow : size);
 }
 
+NXS_ARRAY_FN(nxs_round_to_odd) {
+  const u64 exact = UINT64_C(1) << 53, lost = (1 << 11) - 1;
+  for (size_t i = 0; i < count; i++) {
+    u64 x = ((const u64 *)a)[i], size = type == NXS_S64 && x >> 63 ? -x : x;
+    ((u64 *)out)[i] = size > exact && (x & lost) ? (x & ~lost) | (lost + 1) : x;
+  }
+}
+
 NXS_ARRAY_FN(nxs_minifloat_decode) {
   format f = format_of(type);
   for (size_t i = 0; i < count; i++)

@@ -11,4 +11,8 @@ nxs_array_fn nxs_minifloat_decode;
  */
 nxs_array_fn nxs_minifloat_encode;
 
+/* Shortens 64-bit integers of `type` so that f64 holds them, without making a tie of a near miss.
+ */
+nxs_array_fn nxs_round_to_odd;
+
 #endif

@@ -99,6 +99,17 @@ static void narrowing_rounds_to_nearest_even(void) {
   }
 }
 
+/* Rounding to f64 first would turn these near misses into ties. */
+static void long_integers_round_once(void) {
+  int64_t tie = (INT64_C(1) << 62) + (INT64_C(1) << 54), odd_tie = tie + (INT64_C(1) << 55);
+  int64_t x[] = {tie, tie + 1, odd_tie - 1, odd_tie, -tie - 1, -odd_tie + 1, INT64_MIN};
+  uint16_t expected[] = {0x5E80, 0x5E81, 0x5E81, 0x5E82, 0xDE81, 0xDE81, 0xDF00}, z[COUNT(x)];
+  apply("convert", NXS_S64, NXS_BF16, COUNT(x), x, z);
+  CHECK(memcmp(z, expected, sizeof z) == 0);
+  apply("convert", NXS_U64, NXS_BF16, 4, x, z);
+  CHECK(memcmp(z, expected, 4 * sizeof *z) == 0);
+}
+
 static void integers_wrap_or_round(void) {
   enum { LENGTH = 333 };
   int64_t x[LENGTH], z[LENGTH];
@@ -198,6 +209,7 @@ static void bitcasts_keep_the_bits(void) {
 int main(void) {
   RUN_ON_EACH_ISA(every_minifloat_widens_exactly);
   RUN_ON_EACH_ISA(narrowing_rounds_to_nearest_even);
+  RUN_ON_EACH_ISA(long_integers_round_once);
   RUN_ON_EACH_ISA(integers_wrap_or_round);
   RUN_ON_EACH_ISA(floats_truncate_and_wrap);
   RUN_ON_EACH_ISA(every_pair_of_types_keeps_0_and_1);
