@@ -1,0 +1,43 @@
+/* Random sharded programs against the reference. `random_test FIRST COUNT` tries other seeds. */
+#include "generator.h"
+#include "reference.h"
+
+static uint64_t first_seed, seeds = 3000;
+
+static void try_seeds(uint64_t count, bool large) {
+  for (uint64_t seed = first_seed; seed < first_seed + count && !checks_failed; seed++) {
+    isa = nxs_isa_at(1) ? (int)(seed % 2) : 0;
+    if (!CHECK(matches_reference(random_program(seed, large)))) printf("seed %" PRIu64 "\n", seed);
+  }
+}
+
+static void small_programs_match_the_reference(void) {
+  try_seeds(seeds, false);
+}
+
+static void large_programs_match_the_reference(void) {
+  try_seeds(seeds / 40, true);
+}
+
+static void large_programs_reach_every_kind_of_schedule(void) {
+  static const char *const features[] = {"band of", "tile",   "barrier", "private", "shared",
+                                         "counter", "gather", "scatter", "dot",     "else"};
+  for (int f = 0; f < COUNT(features); f++) {
+    uint64_t seed = 0;
+    while (seed < 75 && !strstr(describe(random_program(seed, true)), features[f]))
+      seed++;
+    if (!CHECK(seed < 75)) printf("no %s\n", features[f]);
+  }
+}
+
+int main(int argc, char **argv) {
+  if (argc == 3) {
+    first_seed = strtoull(argv[1], NULL, 10);
+    seeds = strtoull(argv[2], NULL, 10);
+  }
+  RUN(small_programs_match_the_reference);
+  RUN(large_programs_match_the_reference);
+  RUN(large_programs_reach_every_kind_of_schedule);
+  nxs_devices_stop();
+  return finish();
+}
