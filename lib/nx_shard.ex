@@ -118,7 +118,7 @@ defmodule NxShard do
   end
 
   @doc "Returns how a tensor of `NxShard.Backend` is laid out. One never placed is on one device."
-  @spec sharding(Nx.Tensor.t()) :: Sharding.t()
+  @spec sharding(Backend.tensor()) :: Sharding.t()
   def sharding(%Nx.Tensor{data: %Backend{sharding: sharding}} = tensor) do
     sharding || Sharding.from_layout(whole(tensor), Mesh.new(cores: 1))
   end

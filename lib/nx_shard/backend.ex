@@ -13,6 +13,9 @@ defmodule NxShard.Backend do
 
   @behaviour Nx.Backend
 
+  # No backend with a field fits the types of these callbacks, which describe a bare struct.
+  @dialyzer :no_behaviours
+
   alias Nx.Defn.Mesh
   alias Nx.Tensor
   alias NxShard.Runtime
@@ -28,8 +31,11 @@ defmodule NxShard.Backend do
           placed?: boolean()
         }
 
+  @typedoc "A tensor on this backend."
+  @type tensor :: %Tensor{data: t()}
+
   @doc false
-  @spec buffer(Tensor.t()) :: NIF.buffer()
+  @spec buffer(tensor() | Tensor.t()) :: NIF.buffer()
   def buffer(%Tensor{data: %__MODULE__{buffer: buffer}}), do: buffer
 
   def buffer(%Tensor{data: %module{}} = tensor)

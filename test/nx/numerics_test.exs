@@ -95,6 +95,9 @@ defmodule NxShard.NumericsTest do
     z = &t([Complex.new(&1, &2)], :c64)
     assert_close(Nx.sign(z.(3, 4)), z.(0.6, 0.8))
     assert_close(Nx.acosh(z.(-2, 0)), z.(:math.acosh(2), :math.pi()))
+    assert_close(Nx.acos(z.(1, -1)), z.(0.9045569, 1.061275))
+    assert_close(Nx.sqrt(z.(-4.0, -0.0)), z.(0, -2))
+    assert list(Nx.select(Nx.reshape(z.(0, 0), {}), 1, 2)) == [2]
     assert list(Nx.all(z.(0.0, -0.0))) == [0]
     assert list(Nx.any(z.(0.0, -0.0))) == [0]
     assert list(Nx.is_infinity(Nx.pow(z.(0, 0), -1))) == [1]

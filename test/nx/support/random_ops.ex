@@ -62,6 +62,11 @@ defmodule NxShard.RandomOps do
 
   def draw(op, _x) when op in @unary, do: {[], &apply(Nx, op, [&1])}
 
+  # This stays off the branch cuts, where Complex ignores the sign of zero.
+  def draw(op, %{type: {:c, _}}) when op in @transcendental do
+    {[], &apply(Nx, op, [Nx.add(Nx.divide(&1, 4), Complex.new(0.125, 0.125))])}
+  end
+
   def draw(op, _x) when op in @transcendental do
     divisor = Enum.random([1, 8])
     {[], &apply(Nx, op, [Nx.divide(&1, divisor)])}
@@ -90,7 +95,8 @@ defmodule NxShard.RandomOps do
 
   def draw(:bitcast, %{type: {_, bits}}) do
     type = {Enum.random([:s, :u]), bits}
-    {[], &Nx.bitcast(&1, type)}
+    # Which zero a maximum picks is not specified.
+    {[], &Nx.bitcast(Nx.select(Nx.equal(&1, 0), Nx.tensor(0, type: &1.type), &1), type)}
   end
 
   def draw(:select, x), do: {[broadcastable(x), broadcastable(x)], &Nx.select/3}

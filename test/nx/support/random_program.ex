@@ -53,7 +53,7 @@ defmodule NxShard.RandomProgram do
     operands = Enum.map([first | others], &program.values[&1])
     value = Nx.Defn.jit_apply(fun, operands, compiler: Nx.Defn.Evaluator)
 
-    if Nx.size(value) in 1..2000 and not oracle_fault?(op, operands) and
+    if Nx.size(value) in 1..2000 and not oracle_fault?(op, operands, value) and
          trustworthy?(fun, operands, value) do
       id = map_size(program.values)
       step = %{op: op, fun: fun, operands: [first | others], result: id}
@@ -104,15 +104,20 @@ defmodule NxShard.RandomProgram do
   end
 
   # Where BinaryBackend's answer is wrong. numerics_test.exs has the right ones.
-  defp oracle_fault?(op, [%{type: {:c, _}} | _]) when op in [:sign, :acosh, :all, :any], do: true
-  defp oracle_fault?(:pad, [x, fill]), do: x.type != Nx.Type.merge(x.type, fill.type)
+  defp oracle_fault?(op, [%{type: {:c, _}} | _], _value)
+       when op in [:sign, :acos, :acosh, :all, :any, :select], do: true
 
-  defp oracle_fault?(:pow, operands) do
+  defp oracle_fault?(:as_type, [x], value),
+    do: narrow_float?(value) and parts(value) != parts(Nx.real(x))
+
+  defp oracle_fault?(:pad, [x, fill], _value), do: x.type != Nx.Type.merge(x.type, fill.type)
+
+  defp oracle_fault?(:pow, operands, _value) do
     Enum.any?(operands, &match?({:c, _}, &1.type)) and
       Enum.any?(operands, &(0 in Nx.to_flat_list(Nx.not_equal(&1, 0))))
   end
 
-  defp oracle_fault?(_op, _operands), do: false
+  defp oracle_fault?(_op, _operands, _value), do: false
 
   # Complex 0.6 has no IEEE results, and BinaryBackend truncates to narrow floats where it should
   # round. Other tests check both against the definition.
