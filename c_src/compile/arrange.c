@@ -5,16 +5,30 @@
 #define WORTH_DIVIDING 131072.0
 /* The iterations in a tile of a band. A few arrays of this length fit a core's second cache. */
 #define TILE_VOLUME 16384.0
+/* Of finding a window, which is likely to miss the cache. */
+#define WINDOW_WORK 400.0
 /* A division counts as even if the replicas are busy for this share of the time. */
 #define EVEN 0.9
 
 enum { MAX_BAND = 32 };
 
+/* The elements that a gather or scatter moves for each set of indices. A copy has one window. */
+static double window_volume(const nxs_step *step) {
+  double volume = 1;
+  for (int i = 0; i < step->rank; i++) {
+    nxs_role role = step->loop[i].role;
+    bool moves_indices = step->access_count > 2 && step->access[2].stride[i] != 0;
+    if (role != NXS_FIXED && role != NXS_SERIAL && !moves_indices)
+      volume *= (double)step->loop[i].extent;
+  }
+  return volume;
+}
+
 static double work_per_iteration(const nxs_schedule *schedule, const nxs_step *step) {
   if (step->kind == NXS_STEP_DOT)
     return nxs_is_integer(nxs_accessed(schedule, step->access)->type) ? 2 : 0.25;
   if (step->kind == NXS_STEP_ROUTINE) return step->problem.routine->work(&step->problem);
-  if (!nxs_is_fused(step)) return step->kind == NXS_STEP_COPY ? 4 : 16;
+  if (!nxs_is_fused(step)) return 4 + WINDOW_WORK / window_volume(step);
 
   double work = 2 * step->access_count;
   for (int t = 0; t < step->term_count; t++) {

@@ -7,7 +7,7 @@ defmodule NxShard.Backend do
 
       Nx.tensor([1.0, 2.0], backend: NxShard.Backend)
 
-  The backend takes no options. Use `NxShard.shard/3` to place a tensor on a mesh, and
+  The backend has no options, and ignores EXLA's. Use `NxShard.shard/3` to place a tensor on a mesh, and
   `NxShard.sharding/1` to see where one is. The struct's fields are private.
   """
 
@@ -47,7 +47,10 @@ defmodule NxShard.Backend do
   def buffer(%Tensor{} = tensor), do: Buffer.from_binary(Nx.to_binary(tensor), tensor.type)
 
   @impl true
-  def init(opts), do: Keyword.validate!(opts, [])
+  def init(opts) do
+    # A configuration written for EXLA may have these.
+    Keyword.validate!(opts, [:client, :device_id])
+  end
 
   @impl true
   def from_binary(out, data, _opts) do

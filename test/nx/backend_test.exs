@@ -15,7 +15,14 @@ defmodule NxShard.BackendTest do
           &Nx.sum(&1, axes: [1]),
           &Nx.dot(&1, Nx.eye(4)),
           & &1[[.., 1..2]],
-          &Nx.cumulative_sum(&1, axis: 1)
+          &Nx.cumulative_sum(&1, axis: 1),
+          &Nx.cumulative_sum/1,
+          &Nx.sort/1,
+          &Nx.reverse/1,
+          & &1[1..3],
+          &Nx.put_slice(&1, [1, 0], Nx.tensor([[9]])),
+          &Nx.concatenate([&1, &1]),
+          &Nx.window_sum(&1, {2, 2})
         ] do
       result = fun.(x)
       assert_close(result, fun.(Nx.iota({5, 4})))

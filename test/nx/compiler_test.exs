@@ -149,6 +149,12 @@ defmodule NxShard.CompilerTest do
     assert NxShard.jit_apply(fn -> {} end, []) == {}
   end
 
+  test "an unknown block runs its default" do
+    fun = &Nx.block(%URI{port: 3}, [&1], &1, fn block, x -> Nx.multiply(x, block.port) end)
+    assert_agrees(fun, [Nx.iota({3})], mesh: Mesh.new(x: 2), input_shardings: [%{0 => :x}])
+    assert Nx.to_list(fun.(Nx.iota({3}, backend: NxShard.Backend))) == [0, 3, 6]
+  end
+
   test "an op that Nx may add later is refused by name" do
     invent = fn x -> x |> Nx.exp() |> put_in([Access.key(:data), Access.key(:op)], :teleport) end
 

@@ -4,12 +4,19 @@ defmodule NxShard.IR.Rule do
   # automatic mode and partitioning read nothing else about an op.
   #
   # A dimension lists its factors, major to minor. With none, the op needs it whole. Factors are
-  # parallel unless `reductions` gives them a kind. One that is `exact` is only part of some
+  # parallel unless `reductions` gives them a kind, or they are `whole`: the op cannot split those,
+  # though its results inherit their operands' splits. One that is `exact` is only part of some
   # dimension, so it can only be split evenly. `volume` counts the op's iterations, roughly.
 
   alias NxShard.Sharding.Layout
 
-  defstruct operands: [], results: [], sizes: %{}, reductions: %{}, exact: [], volume: 1
+  defstruct operands: [],
+            results: [],
+            sizes: %{},
+            reductions: %{},
+            whole: [],
+            exact: [],
+            volume: 1
 
   @type factor :: term()
   @type tensor :: [[factor()]]
@@ -18,6 +25,7 @@ defmodule NxShard.IR.Rule do
           results: [tensor()],
           sizes: %{factor() => pos_integer()},
           reductions: %{factor() => NxShard.IR.Expr.kind()},
+          whole: [factor()],
           exact: [factor()],
           volume: pos_integer()
         }

@@ -37,7 +37,7 @@ defmodule NxShard.IR.Rules do
 
   # Every device can have all of these for nothing, so they never tie their users together.
   defp rule(name, _attrs, [], [shape]) when name in [:constant, :iota] do
-    %Rule{results: [parallel(shape, dims(shape))]}
+    %Rule{results: [unsplit(shape)]}
   end
 
   defp rule(name, _attrs, operands, [shape]) when name in [:map, :constrain] do
@@ -46,8 +46,20 @@ defmodule NxShard.IR.Rules do
 
   defp rule(:view, view, [from], [to]) do
     sources = View.sources(view, from, to)
-    operand = for dim <- dims(from), do: List.wrap(Enum.find_index(sources, &(&1 == dim)))
-    %Rule{operands: [operand], results: [parallel(to)]}
+
+    movers =
+      for dim <- dims(from), do: for({{^dim, _step}, r} <- Enum.with_index(view.dims), do: r)
+
+    # A dimension that is sliced, or slid along, passes its split to the longest that moves it.
+    operand =
+      for {rs, dim} <- Enum.with_index(movers) do
+        List.wrap(
+          Enum.find_index(sources, &(&1 == dim)) || Enum.max_by(rs, &elem(to, &1), fn -> nil end)
+        )
+      end
+
+    whole = for [r] <- operand, Enum.at(sources, r) == nil, do: r
+    %Rule{operands: [operand], results: [parallel(to)], whole: whole}
   end
 
   defp rule(:reshape, _attrs, [from], [to]) do
@@ -91,16 +103,25 @@ defmodule NxShard.IR.Rules do
     along(Enum.filter(dims(to), &(elem(from, &1) != elem(to, &1))), [from, {}], [to])
   end
 
-  defp rule(:gather, %{axes: axes}, [whole, indices], _results) do
+  defp rule(:gather, %{axes: axes}, [source, indices], [result]) do
     rows = for dim <- Enum.drop(dims(indices), -1), do: [dim - tuple_size(indices)]
-    window = parallel(whole, axes)
-    %Rule{operands: [window, rows ++ [[]]], results: [rows ++ window]}
+    window = result |> Tuple.to_list() |> Enum.drop(length(rows)) |> List.to_tuple()
+
+    %Rule{
+      operands: [parallel(source, axes), rows ++ [[]]],
+      results: [rows ++ parallel(window, axes)],
+      whole: axes
+    }
   end
 
-  defp rule(:scatter, %{axes: axes}, [whole, indices, _windows], _results) do
-    rows = parallel(indices, dims(indices))
-    window = parallel(whole, axes)
-    %Rule{operands: [window, rows, tl(rows) ++ window], results: [window]}
+  defp rule(:scatter, %{axes: axes}, [target, indices, _windows], _results) do
+    window = for dim <- dims(target), do: if(dim in axes, do: [], else: [dim])
+
+    %Rule{
+      operands: [parallel(target, axes), unsplit(indices), tl(unsplit(indices)) ++ window],
+      results: [parallel(target, axes)],
+      whole: axes
+    }
   end
 
   defp rule(:routine, %{batch: batch}, operands, results) do
@@ -111,12 +132,16 @@ defmodule NxShard.IR.Rules do
   defp along(axes, operands, results) do
     %Rule{
       operands: Enum.map(operands, &parallel(&1, axes)),
-      results: Enum.map(results, &parallel(&1, axes))
+      results: Enum.map(results, &parallel(&1, axes)),
+      whole: axes
     }
   end
 
-  defp parallel(shape, whole \\ []),
-    do: for(dim <- dims(shape), do: if(dim in whole, do: [], else: [dim]))
+  defp parallel(shape, whole \\ []) do
+    for dim <- dims(shape), do: if(dim in whole and elem(shape, dim) == 1, do: [], else: [dim])
+  end
+
+  defp unsplit(shape), do: Enum.map(dims(shape), fn _ -> [] end)
 
   defp dims(shape), do: Enum.to_list(0..(tuple_size(shape) - 1)//1)
 

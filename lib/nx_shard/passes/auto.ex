@@ -44,7 +44,8 @@ defmodule NxShard.Passes.Auto do
   end
 
   defp split(state, edge, free) do
-    with true <- edge.op not in @idle and edge.rule.sizes != %{} and large?(edge.op, edge.rule),
+    with true <-
+           edge.op not in @idle and splittable(edge.rule) != %{} and large?(edge.op, edge.rule),
          assignment = Rule.assign(Propagate.wishes(state, edge)),
          false <- assignment |> Map.values() |> Enum.concat() |> Enum.any?(&(&1 in free)) do
       factor = outermost(edge.rule, assignment, free, state.mesh)
@@ -54,10 +55,12 @@ defmodule NxShard.Passes.Auto do
     end
   end
 
+  defp splittable(rule), do: Map.drop(rule.sizes, rule.whole)
+
   # Passes over loops that would leave devices idle, and takes a reduction only if it must.
   defp outermost(rule, assignment, free, mesh) do
     {factor, _size} =
-      Enum.min_by(rule.sizes, fn {factor, size} ->
+      Enum.min_by(splittable(rule), fn {factor, size} ->
         axes = Map.get(assignment, factor, []) ++ free
         busy = size / (Layout.piece(size, axes, mesh) * Layout.parts(axes, mesh))
         {-min(busy, 0.8), is_map_key(rule.reductions, factor), factor}

@@ -83,7 +83,7 @@ defmodule NxShard.Passes.Partition do
       |> Enum.sort_by(fn {_wishes, value} -> -Tuple.product(Graph.shape(state.graph, value)) end)
       |> Enum.flat_map(&elem(&1, 0))
 
-    agreed ++ Enum.concat(results) ++ by_size
+    Enum.reject(agreed ++ Enum.concat(results) ++ by_size, &(elem(&1, 0) in rule.whole))
   end
 
   defp partial(rule, assignment, mesh) do

@@ -4,7 +4,7 @@ defmodule NxShard.Passes.Propagate do
   # only ever gains axes, and only if it is open, so this ends.
   #
   # Conflicts have one answer. Ops that merely pass data through go before the others, and earlier
-  # ops before later ones. Within an op, parallel factors go before reductions, and larger tensors
+  # ops before later ones. Within an op, parallel factors go before the others, and larger tensors
   # before smaller ones.
 
   alias NxShard.IR.{Graph, Op, Rule, Rules}
@@ -13,7 +13,12 @@ defmodule NxShard.Passes.Propagate do
   defstruct [:mesh, :edges, :edges_of, :layouts, :annotations]
 
   @typedoc "A rule and the values that it ties together, in the order that they get their way."
-  @type edge :: %{op: atom(), rule: Rule.t(), tensors: [{Op.value(), Rule.tensor()}]}
+  @type edge :: %{
+          op: atom(),
+          rule: Rule.t(),
+          tensors: [{Op.value(), Rule.tensor()}],
+          results: [Op.value()]
+        }
   @type key :: {0 | 1, non_neg_integer()}
 
   @type t :: %__MODULE__{
@@ -70,7 +75,9 @@ defmodule NxShard.Passes.Propagate do
     |> Enum.flat_map(fn {value, tensor} ->
       Rule.project(rule, tensor, state.layouts[value], state.mesh)
     end)
-    |> Enum.sort_by(fn {factor, _axes} -> is_map_key(rule.reductions, factor) end)
+    |> Enum.sort_by(fn {factor, _axes} ->
+      is_map_key(rule.reductions, factor) or factor in rule.whole
+    end)
   end
 
   defp edges(%Op{name: :while, regions: [_test, body]} = op, graph) do
@@ -97,7 +104,7 @@ defmodule NxShard.Passes.Propagate do
       |> Enum.zip(rule.results ++ rule.operands)
       |> Enum.sort_by(fn {value, _tensor} -> -Tuple.product(Graph.shape(graph, value)) end)
 
-    %{op: op.name, rule: rule, tensors: tensors}
+    %{op: op.name, rule: rule, tensors: tensors, results: op.results}
   end
 
   defp revisit(queue, state, values) do
@@ -124,7 +131,8 @@ defmodule NxShard.Passes.Propagate do
 
     Enum.flat_map_reduce(edge.tensors, state, fn {value, tensor}, state ->
       current = state.layouts[value]
-      wanted = Rule.layout(rule, tensor, assignment, state.mesh)
+      offered = if value in edge.results, do: assignment, else: Map.drop(assignment, rule.whole)
+      wanted = Rule.layout(rule, tensor, offered, state.mesh)
 
       case grow(current, wanted, state.annotations[value]) do
         ^current -> {[], state}
