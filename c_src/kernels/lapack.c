@@ -48,10 +48,11 @@ TABLE(gesdd, REAL(gesdd));
 #define CALL(name, ...) (nxs_blas_enter(), name[type](__VA_ARGS__), nxs_blas_leave())
 
 /* Workspaces go by formula, because a query answers in a float, which rounds large sizes down. Each
- * is LAPACK's documented minimum, plus this room for applying reflectors in blocks. */
-static int64_t blocks(int64_t length) {
+ * is LAPACK's documented minimum, plus this room for applying `count` reflectors in blocks to
+ * `length` vectors. */
+static int64_t blocks(int64_t count, int64_t length) {
   enum { MAX_BLOCK = 64 };
-  return MAX_BLOCK * (length + MAX_BLOCK + 1);
+  return nxs_min(count, MAX_BLOCK) * (length + MAX_BLOCK + 1);
 }
 
 /* No element is smaller than an int, so `count` of them hold as many ints or real parts. */
@@ -68,17 +69,18 @@ static int64_t eigh_integers(int64_t n) {
   return 5 * n + 3;
 }
 
-int64_t nxs_qr_workspace(int64_t rows, int64_t columns) {
-  return blocks(nxs_max(rows, columns));
+int64_t nxs_qr_workspace(int64_t rows, int64_t columns, int64_t q_columns) {
+  return blocks(nxs_min(rows, columns), nxs_max(columns, q_columns));
 }
 
 int64_t nxs_eigh_workspace(nxs_type type, int64_t n) {
-  return eigh_reals(n) + eigh_integers(n) + blocks(n) + (nxs_is_complex(type) ? n * (n + 2) : 0);
+  return eigh_reals(n) + eigh_integers(n) + blocks(n, n) + (nxs_is_complex(type) ? n * (n + 2) : 0);
 }
 
-int64_t nxs_svd_workspace(int64_t rows, int64_t columns) {
+/* A matrix that is twice as long as wide is first reduced to a square. */
+int64_t nxs_svd_workspace(bool full, int64_t rows, int64_t columns) {
   int64_t k = nxs_min(rows, columns);
-  return 4 * k * k + 7 * k + 8 * k + blocks(rows + columns);
+  return 4 * k * k + 7 * k + 8 * k + blocks(k, full ? rows + columns : 3 * k);
 }
 
 bool nxs_potrf(nxs_type type, int n, void *a) {

@@ -16,9 +16,9 @@ typedef struct {
   int count;
 } nxs_workspace;
 
-int64_t nxs_qr_workspace(int64_t rows, int64_t columns);
+int64_t nxs_qr_workspace(int64_t rows, int64_t columns, int64_t q_columns);
 int64_t nxs_eigh_workspace(nxs_type type, int64_t n);
-int64_t nxs_svd_workspace(int64_t rows, int64_t columns);
+int64_t nxs_svd_workspace(bool full, int64_t rows, int64_t columns);
 
 /* Overwrites the upper triangle with U, where A = U^H U. Fails unless A is positive definite. */
 bool nxs_potrf(nxs_type type, int n, void *a);

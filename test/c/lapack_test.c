@@ -7,9 +7,9 @@
 #include "routines.h"
 
 /* The larger sizes reach LAPACK's blocked and divide-and-conquer code. */
-static const int64_t shapes[][2] = {{1, 1},   {2, 2},    {5, 5},   {33, 33}, {140, 140},
-                                    {1, 4},   {4, 1},    {3, 7},   {7, 3},   {30, 40},
-                                    {40, 30}, {27, 150}, {150, 27}};
+static const int64_t shapes[][2] = {{1, 1},   {2, 2},    {5, 5},    {33, 33}, {140, 140},
+                                    {1, 4},   {4, 1},    {3, 7},    {7, 3},   {30, 40},
+                                    {40, 30}, {27, 150}, {150, 27}, {1, 300}, {300, 1}};
 enum { SHAPES = sizeof shapes / sizeof shapes[0], SQUARE_SHAPES = 5 };
 
 #define SOLVE(name, ...) CHECK(run_routine(name, (matrix[NXS_MAX_CORES]){__VA_ARGS__}, NULL))
@@ -294,6 +294,15 @@ static void refuses_what_lapack_cannot_take(void) {
   CHECK(!ACCEPTED("qr", huge, f32s(50000, 1), f32s(50000, 1)));
 }
 
+static void thin_matrices_need_little_scratch(void) {
+  nxs_core thin = f32s(3, 100000000), small = f32s(3, 3);
+  const nxs_problem problems[] = {{find_routine("svd"), {small, f32s(1, 3), thin, thin}, {0}},
+                                  {find_routine("qr"), {small, thin, thin}, {0}}};
+  for (const nxs_problem *p = problems; p < problems + 2; p++)
+    CHECK(p->routine->accepts(p) &&
+          p->routine->scratch_bytes(p) < 3 * (int64_t)sizeof(f32) * thin.rows * thin.columns);
+}
+
 static void *factor_repeatedly(void *unused) {
   nxs_blas_prepare_thread();
   for (int i = 0; i < 10; i++) {
@@ -338,6 +347,7 @@ int main(void) {
   RUN(svd_holds);
   RUN(bad_values_give_nans_in_silence);
   RUN(refuses_what_lapack_cannot_take);
+  RUN(thin_matrices_need_little_scratch);
   RUN(threads_share_lapack);
   return finish();
 }

@@ -9,7 +9,7 @@
 enum { Q, R, A };
 
 static int64_t workspace(const nxs_problem *p) {
-  return nxs_qr_workspace(p->core[Q].columns, p->core[A].columns);
+  return nxs_qr_workspace(p->core[A].rows, p->core[A].columns, p->core[Q].columns);
 }
 
 static bool accepts(const nxs_problem *p) {

@@ -7,8 +7,12 @@
 
 enum { U, S, VT, A };
 
+static bool is_full(const nxs_problem *p) {
+  return p->core[VT].rows > p->core[A].rows;
+}
+
 static int64_t workspace(const nxs_problem *p) {
-  return nxs_svd_workspace(p->core[A].rows, p->core[A].columns);
+  return nxs_svd_workspace(is_full(p), p->core[A].rows, p->core[A].columns);
 }
 
 static bool accepts(const nxs_problem *p) {
@@ -37,8 +41,8 @@ static void solve(const nxs_problem *p, char *const *cores, char *scratch) {
   memcpy(scratch, cores[A], (size_t)nxs_core_bytes(a));
   /* LAPACK sees A^T = V diag(S) U^T, and we see its results transposed. */
   if (!nxs_is_finite(a, scratch, NXS_WHOLE) ||
-      !nxs_gesdd(a.type, p->core[VT].rows > m, (int)n, (int)m, scratch, cores[S], cores[VT],
-                 cores[U], room)) {
+      !nxs_gesdd(a.type, is_full(p), (int)n, (int)m, scratch, cores[S], cores[VT], cores[U],
+                 room)) {
     nxs_fail(p, cores);
     return;
   }
