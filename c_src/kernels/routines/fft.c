@@ -90,8 +90,10 @@ INLINE void butterfly(c128 *out, const c128 *in, int radix, int64_t step, const 
   } else {
     /* Results k and radix - k share their products. */
     out[0] = in[0];
+#pragma GCC unroll 4
     for (int k = 1; 2 * k < radix; k++) {
       c128 even = in[0], odd = 0;
+#pragma GCC unroll 4
       for (int j = 1, turn = k; 2 * j < radix; j++) {
         even += creal(roots[turn * step]) * (in[j * step] + in[(radix - j) * step]);
         odd -= cimag(roots[turn * step]) * (in[j * step] - in[(radix - j) * step]);
@@ -112,6 +114,7 @@ INLINE void pass(const plan *f, int radix, int64_t ways) {
       c128 parts[MAX_RADIX], *to = f->spare + radix * start + way;
       butterfly(parts, f->data + start + way, radix, step, f->roots);
       to[0] = parts[0];
+#pragma GCC unroll 4
       for (int k = 1; k < radix; k++)
         to[k * ways] = start ? times(parts[k], f->roots[k * start]) : parts[k];
     }
