@@ -246,11 +246,11 @@ defmodule NxShard.LinAlgTest do
 
   describe "gradients" do
     # Compares with a central difference along a random direction.
-    defp assert_gradient(loss, a, direction) do
+    defp assert_gradient(loss, a, direction, tolerance \\ 1.0e-6) do
       step = Nx.multiply(direction, Nx.f64(1.0e-6))
       rise = Nx.subtract(run(loss, [Nx.add(a, step)]), run(loss, [Nx.subtract(a, step)]))
       slope = Nx.sum(Nx.multiply(run(&Nx.Defn.grad(&1, loss), [a]), direction))
-      assert_close(slope, Nx.divide(rise, Nx.f64(2.0e-6)), 1.0e-6)
+      assert_close(slope, Nx.divide(rise, Nx.f64(2.0e-6)), tolerance)
     end
 
     defp mix(results) do
@@ -278,6 +278,26 @@ defmodule NxShard.LinAlgTest do
       for shape <- [{4, 4}, {5, 3}, {3, 5}, {2, 4, 3}],
           fun <- [&LinAlg.svd(&1, full_matrices?: false), &LinAlg.qr/1] do
         assert_gradient(&mix(fun.(&1)), matrix(shape, :f64), matrix(shape, :f64))
+      end
+    end
+
+    # These differentiate Nx's Jacobi iteration, so they are only as good as its convergence.
+    test "of the second order use one set of signs" do
+      loss = &(&1 |> LinAlg.eigh(eps: 1.0e-8) |> elem(1) |> Nx.pow(2) |> mix())
+
+      for _ <- 1..4 do
+        [a, direction] = for _ <- 1..2, do: hermitian({6, 6}, :f64)
+        assert_gradient(&mix(Nx.Defn.grad(&1, loss)), a, direction, 1.0e-3)
+      end
+    end
+
+    test "run none of Nx's loops" do
+      a = dominant(hermitian({4, 4}))
+
+      for fun <- [&LinAlg.eigh/1, (&LinAlg.svd/1) | routines()] do
+        plan = NxShard.explain(&Nx.Defn.grad(&1, fn a -> mix(fun.(a)) end), [a])
+        assert to_string(plan) =~ "routine"
+        refute to_string(plan) =~ "while"
       end
     end
 

@@ -27,9 +27,7 @@ defmodule NxShard.Defn.Lower do
   end
 
   defp lower(%Tensor{data: %{id: id}}, scope) when is_map_key(scope.retraces, id) do
-    {block, index} = scope.retraces[id]
-    {results, scope} = lower(block, scope)
-    {Enum.at(List.wrap(results), index), scope}
+    lower(scope.retraces[id], scope)
   end
 
   defp lower(%Tensor{data: %Nx.Defn.Expr{id: id, op: op, args: args}} = tensor, scope) do

@@ -9,20 +9,29 @@ defmodule NxShard.Defn.Retraces do
   alias Nx.Defn.{Composite, Expr, Tree}
   alias Nx.Tensor
 
-  @typedoc "From the id of a copy's result to a block, and the position among its results."
-  @type t :: %{optional(term()) => {Tensor.t(), non_neg_integer()}}
+  # A block that no one lowers, and that therefore runs its default.
+  defstruct []
 
-  @doc "Searches one scope."
-  @spec find(Tensor.t() | tuple() | [Tensor.t()]) :: t()
+  @doc "Searches one scope. Returns what to lower in place of the nodes with these ids."
+  @spec find(Tensor.t() | tuple() | [Tensor.t()]) :: %{optional(term()) => Tensor.t()}
   def find(body) do
-    nodes = body |> List.wrap() |> Composite.flatten_list() |> Enum.reduce(%{}, &collect/2)
-    nodes = Map.values(nodes)
+    roots = body |> List.wrap() |> Composite.flatten_list()
+    nodes = reachable(roots, [])
     blocks = Enum.filter(nodes, &factorisation?/1)
 
     # Every default loops or branches.
-    if blocks != [] and Enum.any?(nodes, &(&1.data.op in [:while, :cond])),
-      do: match(nodes, blocks),
-      else: %{}
+    if blocks != [] and Enum.any?(nodes, &control?/1) do
+      {_numbers, state} = number(nodes, %{memo: %{}, forms: %{}})
+      blocks |> Enum.flat_map(&substitutes(&1, roots, nodes, state)) |> Map.new()
+    else
+      %{}
+    end
+  end
+
+  # Leaves out `stops`, and whatever only they lead to.
+  defp reachable(roots, stops) do
+    seen = Map.new(stops, &{&1.data.id, nil})
+    for {_id, %Tensor{} = node} <- Enum.reduce(roots, seen, &collect/2), do: node
   end
 
   defp collect(%Tensor{data: %Expr{id: id}} = node, nodes) when not is_map_key(nodes, id) do
@@ -39,21 +48,30 @@ defmodule NxShard.Defn.Retraces do
 
   defp factorisation?(_node), do: false
 
-  defp match(nodes, blocks) do
-    {numbers, state} = number(nodes, %{memo: %{}, forms: %{}})
-    {copies, _state} = blocks |> Enum.map(&retrace/1) |> number(state)
+  defp control?(node), do: node.data.op in [:while, :cond]
 
-    results =
-      for {block, copy} <- Enum.zip(blocks, copies),
-          {number, index} <- Enum.with_index(copy),
-          into: %{},
-          do: {number, {block, index}}
+  defp substitutes(%{data: %{args: [_struct, args | rest]}} = block, roots, nodes, state) do
+    copy = retrace(block)
+    {results, %{memo: numbers}} = number(copy, state)
+    position = fn node -> Enum.find_index(results, &(&1 == numbers[node.data.id])) end
+    copies = Enum.filter(nodes, position)
+    loops = for node <- reachable(copy, args), control?(node), do: numbers[node.data.id]
 
-    for {node, number} <- Enum.zip(nodes, numbers),
-        is_map_key(results, number),
-        into: %{},
-        do: {node.data.id, results[number]}
+    # A second derivative goes through the copy's own steps, so only the default agrees with it.
+    if copies != [] and Enum.any?(reachable(roots, copies), &(numbers[&1.data.id] in loops)) do
+      [{block.data.id, rebuilt(block, :block, [%__MODULE__{}, args | rest])}]
+    else
+      for node <- copies, do: {node.data.id, result(block, position.(node), node)}
+    end
   end
+
+  defp result(%{type: {:tuple, _size}} = block, index, node),
+    do: rebuilt(node, :elem, [block, index])
+
+  defp result(block, 0, _node), do: block
+
+  defp rebuilt(node, op, args),
+    do: %{node | data: %{node.data | id: make_ref(), op: op, args: args}}
 
   # The block's own default will not do: Nx rewrites as it traces, depending on the arguments.
   defp retrace(%Tensor{data: %Expr{args: [block, args, _default, callback]}}) do
