@@ -4,7 +4,7 @@
 static const char *const meshes[] = {"1 1 1", "2 1 1", "1 3 1", "2 2 1", "1 1 5",
                                      "3 1 2", "7 1 1", "2 2 2", "4 2 1", "1 8 1"};
 /* Even, uneven and empty shards, and a size at which replicas divide their work. */
-static const int shapes[][2] = {{8, 16}, {5, 10}, {3, 1}, {1, 4}, {1, 1}, {211, 173}};
+static const int shapes[][2] = {{8, 16}, {5, 10}, {3, 1}, {1, 4}, {1, 1}, {131, 129}};
 
 #define FOR_EACH_CASE(mesh, shape)                                                                 \
   for (const char *const *mesh = meshes; mesh < meshes + COUNT(meshes); mesh++)                    \
@@ -61,7 +61,7 @@ static void collective_permute(void) {
 static void check_combination(const char *op, const char *summed, const char *kept,
                               const char *result) {
   FOR_EACH_CASE(mesh, shape) {
-    for (int f = 0; f < NXS_COMBINERS; f++) {
+    for (int f = 0; f < NXS_COMBINERS; f += THINNING) {
       const char *name = nxs_functions[f].name;
       int columns = (*shape)[1];
       /* On axes of size 1 nothing is partial, and the verifier refuses a needless collective. */

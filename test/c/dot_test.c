@@ -33,7 +33,7 @@ static void every_type_and_layout(void) {
                                  {1, 40, 30}, {40, 1, 30}, {40, 30, 1}, {13, 11, 17}};
   for (nxs_type type = 0; (int)type < NXS_COMPUTE_TYPES; type++)
     for (int s = 0; s < COUNT(sizes); s++)
-      for (int pair = 0; pair < LAYOUTS * LAYOUTS; pair++)
+      for (int pair = 0; pair < LAYOUTS * LAYOUTS; pair += THINNING)
         check_product(nxs_types[type].name, sizes[s], pair / LAYOUTS, pair % LAYOUTS, one_in(2));
 }
 

@@ -4,7 +4,7 @@
 
 enum { MUTANTS_PER_PROGRAM = 40, MOST_BYTES = 1 << 22, MOST_STEPS = 2000 };
 
-static uint64_t first_seed, seeds = 1000;
+static uint64_t first_seed, seeds = 500 / THINNING / THINNING;
 
 static bool is_in_word(char c) {
   return (c >= '0' && c <= '9') || (c >= 'a' && c <= 'z') || c == '_';

@@ -17,6 +17,16 @@
 
 enum { MAX_BUFFERS = 64 };
 
+/* TSan is slow, and learns nothing from more cases on one thread, so sweeps are thinned for it. */
+#ifndef __has_feature
+#define __has_feature(feature) 0 // NOLINT(bugprone-reserved-identifier,cert-dcl37-c,cert-dcl51-cpp)
+#endif
+#if defined(__SANITIZE_THREAD__) || __has_feature(thread_sanitizer)
+enum { THINNING = 5 };
+#else
+enum { THINNING = 1 };
+#endif
+
 static inline _Noreturn void give_up(const char *why, const char *detail) {
   printf("cannot go on: %s\n%s\n", why, detail);
   exit(1);
@@ -84,7 +94,7 @@ static const struct {
 static int isa;
 
 static inline void run_on_each_isa(void (*test)(void), const char *name) {
-  for (isa = 0; nxs_isa_at(isa); isa++) {
+  for (isa = 0; nxs_isa_at(isa); isa += THINNING) {
     char label[128];
     snprintf(label, sizeof label, "%s on %s", name, nxs_isa_at(isa)->name);
     run_test(test, label);

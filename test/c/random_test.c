@@ -2,7 +2,7 @@
 #include "generator.h"
 #include "reference.h"
 
-static uint64_t first_seed, seeds = 3000;
+static uint64_t first_seed, seeds = 3000 / THINNING;
 
 static void try_seeds(uint64_t count, bool large) {
   for (uint64_t seed = first_seed; seed < first_seed + count && !checks_failed; seed++) {
