@@ -37,7 +37,6 @@ static nxs_status move_array(nxs_heap *heap, void *pointer, size_t count, size_t
   return NXS_OK;
 }
 
-// NOLINTNEXTLINE(bugprone-sizeof-expression): some arrays do hold pointers
 #define KEEP(heap, array, count)                                                                   \
   NXS_TRY(move_array(heap, &(array), (size_t)(count), sizeof *(array)))
 

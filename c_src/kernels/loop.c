@@ -190,6 +190,7 @@ static void run_stages(walk *w) {
 
 static void fold_chunk(const walk *w) {
   const nxs_fold *fold = w->kernel->fold;
+  // NOLINTNEXTLINE(clang-analyzer-core.uninitialized.Assign): a reduction has two operands
   const char *values = w->kernel->stages ? w->channel[0].staging : w->port[1].data;
   bool by_row = w->call->role[w->column_loop] == NXS_REDUCED;
   bool one_line = by_row == (w->call->role[w->row_loop] == NXS_REDUCED);
@@ -238,7 +239,7 @@ void nxs_run_loop(nxs_call *call, const nxs_loop_kernel *kernel) {
   w.row_loop = call->rank - 2;
   w.column_loop = call->rank - 1;
   w.lanes = call->isa->stages->block_bytes / kernel->lane_bytes;
-  w.rows = w.columns = 0;
+  w.rows = w.columns = w.moving_count = 0;
   memset(w.index, 0, sizeof w.index);
   lay_out_scratch(&w);
 
