@@ -148,7 +148,7 @@ static inline nxs_run *prepare(const nxs_executable *executable, const void *con
     bool owned = nxs_is_donated(executable, i) && !one_in(3);
     void *copy = owned ? NULL : allocate((int64_t)bytes, 1);
     buffers[i] = owned ? nxs_buffer_create(bytes) : nxs_buffer_borrow(copy, bytes, free, copy);
-    // NOLINTNEXTLINE(clang-analyzer-core.CallAndMessage): the caller has one for each input
+    // NOLINTNEXTLINE(clang-analyzer-core.*): the caller has one for each input
     memcpy(buffers[i]->data, inputs[i], bytes);
   }
   for (int i = 0; i < schedule->mesh.devices; i++)
