@@ -42,6 +42,7 @@ static void bind(const nxs_task *task, const nxs_step *step, const nxs_access *a
   for (int i = 0; i < step->rank; i++) {
     operand->stride[i] = access->stride[i];
     if (i >= tiled || storage->home != NXS_TILE)
+      // NOLINTNEXTLINE(clang-analyzer-core.NullDereference): a test has no box, and no loops
       operand->offset += box[i].start * access->stride[i];
   }
 }
@@ -97,7 +98,7 @@ static void run_band(nxs_task *task, nxs_step *const *steps, const nxs_range *bo
   const nxs_band *band = &steps[0]->band;
   nxs_odometer tiles = {0};
   int64_t extent[NXS_MAX_LOOPS], index[NXS_MAX_LOOPS] = {0};
-  nxs_range tile[NXS_MAX_LOOPS];
+  nxs_range tile[NXS_MAX_LOOPS] = {{0}};
   for (int i = 0; i < band->rank; i++) {
     tile[i] = box[i];
     extent[i] = box[i].end - box[i].start;
