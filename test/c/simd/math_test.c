@@ -202,7 +202,7 @@ static void f32_sweep_is_within_bounds(void) {
   uint32_t stride = exhaustive ? 1 : 4099;
   FOR_EACH_FUNCTION(f) {
     worst_case worst = {0};
-    for (uint64_t first = 0; first <= UINT32_MAX; first += stride * LANES_F32) {
+    for (uint64_t first = 0; first <= UINT32_MAX; first += (uint64_t)stride * LANES_F32) {
       vu32 bits = {0};
       for (uint32_t i = 0; i < LANES_F32; i++)
         bits[i] = (uint32_t)first + i * stride;
