@@ -60,7 +60,7 @@ defmodule Lint do
       File.exists?(plt) || Mix.raise(output)
     end
 
-    args = ["--plt", plt, "-Wunknown", "--fullpath", "--quiet", Mix.Project.compile_path()]
+    args = ["--plt", plt, "-Wunknown", "--fullpath", Mix.Project.compile_path()]
     match?({_output, 0}, run_dialyzer(args, IO.stream()))
   end
 

@@ -10,6 +10,9 @@ defmodule NxShard.Defn.Call do
   alias NxShard.Runtime.Executable
   alias NxShard.Sharding.Layout
 
+  # Telemetry may be installed without the debug information that Dialyzer needs.
+  @dialyzer :no_unknown
+
   @doc "Compiles what the placement needs, unless that has been done."
   @spec prepare(Trace.t(), Placement.t()) :: {Executable.t(), Mesh.t(), [Layout.t()]}
   def prepare(trace, placement) do
