@@ -66,6 +66,61 @@ defmodule Nx.Defn.Mesh do
   @spec size(like()) :: pos_integer()
   def size(%{shape: shape}), do: Tuple.product(shape)
 
+  @doc """
+  Returns the devices at the given coordinates, as a mesh of the other axes.
+
+  The device ids stay global. Submeshes of one shape share their compilations, and disjoint ones
+  run at the same time.
+
+      iex> mesh = Nx.Defn.Mesh.submesh(Nx.Defn.Mesh.new(data: 2, model: 3), data: 1)
+      iex> {mesh.shape, mesh.axis_names, mesh.device_ids}
+      {{3}, [:model], [3, 4, 5]}
+  """
+  @spec submesh(like(), [{axis(), non_neg_integer()}]) :: t()
+  def submesh(mesh, coordinates) do
+    mesh = normalize!(mesh)
+    fixed = fixed_axes!(mesh, coordinates)
+    sizes = Tuple.to_list(mesh.shape)
+    free = &for({entry, axis} <- Enum.with_index(&1), not is_map_key(fixed, axis), do: entry)
+
+    ids =
+      for {id, place} <- Enum.zip(mesh.device_ids, NxShard.Sharding.Tiles.grid(sizes)),
+          Enum.all?(fixed, fn {axis, at} -> Enum.at(place, axis) == at end),
+          do: id
+
+    names = mesh.axis_names && free.(mesh.axis_names)
+    %{mesh | shape: List.to_tuple(free.(sizes)), axis_names: names, device_ids: ids}
+  end
+
+  defp fixed_axes!(mesh, coordinates) do
+    if not (is_list(coordinates) and Enum.all?(coordinates, &match?({_axis, _at}, &1))) do
+      raise ArgumentError,
+            "expected coordinates like [data: 1], or [{0, 1}] for an axis without a name, " <>
+              "got: #{inspect(coordinates)}"
+    end
+
+    Enum.reduce(coordinates, %{}, fn {axis, at}, fixed ->
+      index = axis_index(mesh, axis)
+
+      cond do
+        index == nil ->
+          raise ArgumentError,
+                "the mesh has no axis #{inspect(axis)}. Its axes are #{inspect(axes(mesh))}"
+
+        is_map_key(fixed, index) ->
+          raise ArgumentError, "mesh axis #{inspect(axis)} is fixed twice. Give each axis once"
+
+        at not in 0..(elem(mesh.shape, index) - 1)//1 ->
+          raise ArgumentError,
+                "expected the coordinate on mesh axis #{inspect(axis)} to be an integer from " <>
+                  "0 to #{elem(mesh.shape, index) - 1}, got: #{inspect(at)}"
+
+        true ->
+          Map.put(fixed, index, at)
+      end
+    end)
+  end
+
   @doc false
   @spec normalize!(term()) :: t()
   def normalize!(%{__struct__: Nx.Mesh, name: name, shape: shape}) do

@@ -1,0 +1,66 @@
+defmodule NxShard.Sharding.Tiles do
+  @moduledoc false
+  # Which piece of a tensor each position of a mesh holds. It mirrors `c_src/base/mesh.c`.
+
+  alias NxShard.Sharding.Layout
+
+  @typedoc "A place in a grid, counting from 0 along each axis."
+  @type index :: [non_neg_integer()]
+
+  @typedoc "The start and the length of a piece of a dimension. The length may be 0."
+  @type span :: {non_neg_integer(), non_neg_integer()}
+
+  @doc "Every index of a grid with these sizes, in row-major order."
+  @spec grid([non_neg_integer()]) :: [index()]
+  def grid([]), do: [[]]
+
+  def grid([size | sizes]) do
+    rests = grid(sizes)
+    for first <- 0..(size - 1)//1, rest <- rests, do: [first | rest]
+  end
+
+  @doc "The tile of each position, in mesh order."
+  @spec held(Layout.t(), Layout.mesh_shape()) :: [index()]
+  def held(layout, mesh) do
+    for coordinates <- grid(Tuple.to_list(mesh)) do
+      for axes <- layout,
+          do: Enum.reduce(axes, 0, &(&2 * elem(mesh, &1) + Enum.at(coordinates, &1)))
+    end
+  end
+
+  @doc "Groups `entries`, one for each position, by their tile."
+  @spec group([entry], Layout.t(), Layout.mesh_shape()) :: %{index() => [entry]}
+        when entry: term()
+  def group(entries, layout, mesh) do
+    layout |> held(mesh) |> Enum.zip(entries) |> Enum.group_by(&elem(&1, 0), &elem(&1, 1))
+  end
+
+  @doc "The number of pieces of each dimension."
+  @spec counts(Layout.t(), Layout.mesh_shape()) :: [pos_integer()]
+  def counts(layout, mesh), do: Enum.map(layout, &Layout.parts(&1, mesh))
+
+  @spec span(pos_integer(), Layout.axes(), Layout.mesh_shape(), non_neg_integer()) :: span()
+  def span(size, axes, mesh, number) do
+    piece = Layout.piece(size, axes, mesh)
+    start = min(size, piece * number)
+    {start, min(piece, size - start)}
+  end
+
+  @doc "A tile's span in each dimension."
+  @spec box(tuple(), Layout.t(), Layout.mesh_shape(), index()) :: [span()]
+  def box(shape, layout, mesh, tile) do
+    Enum.zip_with([Tuple.to_list(shape), layout, tile], fn [size, axes, number] ->
+      span(size, axes, mesh, number)
+    end)
+  end
+
+  @doc "The shape of a box, or nil if it is empty."
+  @spec shape([span()]) :: tuple() | nil
+  def shape(box) do
+    lengths = Enum.map(box, &elem(&1, 1))
+    if 0 not in lengths, do: List.to_tuple(lengths)
+  end
+
+  @spec offsets([span()]) :: [non_neg_integer()]
+  def offsets(box), do: Enum.map(box, &elem(&1, 0))
+end
