@@ -14,6 +14,7 @@ defmodule NxShard.Sharding do
   """
 
   alias Nx.Defn.Mesh
+  alias NxShard.Sharding.Spec
 
   @enforce_keys [:mesh, :dims]
   defstruct [:mesh, :dims, :partial]
@@ -23,6 +24,56 @@ defmodule NxShard.Sharding do
           dims: [[Mesh.axis()]],
           partial: nil | {:sum | :product | :max | :min, [Mesh.axis()]}
         }
+
+  @typedoc "What one mesh axis does to a tensor."
+  @type placement ::
+          {:shard, non_neg_integer()} | :replicate | {:partial, kind :: atom()}
+
+  @doc """
+  Returns the view of PyTorch's DTensor: a placement for each mesh axis.
+
+      iex> mesh = Nx.Defn.Mesh.new(data: 2, model: 2)
+      iex> NxShard.Sharding.placements(%NxShard.Sharding{mesh: mesh, dims: [[], [:data]]})
+      [{:shard, 1}, :replicate]
+
+  Such a list is also a spec. It does not record the order of several axes on one dimension, and as
+  a spec it takes them in the mesh's order.
+  """
+  @spec placements(t()) :: [placement()]
+  def placements(%__MODULE__{} = sharding) do
+    {layout, mesh} = to_layout(sharding)
+    {kind, pending} = sharding.partial || {nil, []}
+    pending = Enum.map(pending, &Mesh.axis_index(mesh, &1))
+
+    for axis <- 0..(tuple_size(mesh.shape) - 1)//1 do
+      cond do
+        dim = Enum.find_index(layout, &(axis in &1)) -> {:shard, dim}
+        axis in pending -> {:partial, kind}
+        true -> :replicate
+      end
+    end
+  end
+
+  def placements(other), do: refuse!(other)
+
+  @doc false
+  @spec refuse!(term()) :: no_return()
+  def refuse!(other) do
+    raise ArgumentError,
+          "expected an %NxShard.Sharding{}, such as NxShard.sharding/1 returns, " <>
+            "got: #{inspect(other, limit: 8)}"
+  end
+
+  # The struct may be a literal, so this checks it as a spec.
+  @doc false
+  @spec to_layout(t()) :: {NxShard.Sharding.Layout.t(), Mesh.t()}
+  def to_layout(%__MODULE__{mesh: mesh, dims: dims}) do
+    mesh = Mesh.normalize!(mesh)
+    spec = Map.new(Enum.with_index(dims, &{&2, &1}))
+
+    {spec |> Spec.resolve!(Enum.map(dims, fn _ -> nil end), mesh, "sharding") |> Spec.close(),
+     mesh}
+  end
 
   @doc false
   @spec from_layout(NxShard.Sharding.Layout.t(), Mesh.t()) :: t()

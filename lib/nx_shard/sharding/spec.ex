@@ -35,10 +35,65 @@ defmodule NxShard.Sharding.Spec do
     for dim <- 0..(length(names) - 1)//1, do: Map.get(by_dim, dim, [])
   end
 
-  def resolve!(other, _names, _mesh, label) do
+  def resolve!(other, names, mesh, label) do
+    cond do
+      other == [] or placements?(other) ->
+        from_placements!(other, names, mesh, label)
+
+      placement?(other) ->
+        fail!(
+          label,
+          "#{inspect(other)} is a placement, and a spec is a list of those, one for each mesh " <>
+            "axis. :input_shardings takes such a list for each argument, as in " <>
+            "[[{:shard, 0}, :replicate]]"
+        )
+
+      true ->
+        fail!(
+          label,
+          "expected a spec like %{0 => [:data]}, :replicated or :auto, got: #{inspect(other)}"
+        )
+    end
+  end
+
+  @doc "Whether the term is meant as a list of placements."
+  @spec placements?(term()) :: boolean()
+  def placements?(term), do: is_list(term) and Enum.any?(term, &placement?/1)
+
+  defp placement?({tag, _argument}), do: tag in [:shard, :partial]
+  defp placement?(other), do: other == :replicate
+
+  defp from_placements!(placements, _names, nil, label) do
     fail!(
       label,
-      "expected a spec like %{0 => [:data]}, :replicated or :auto, got: #{inspect(other)}"
+      "there is no mesh for the placements #{inspect(placements)}. " <>
+        "Pass the :mesh option, or place an argument with NxShard.shard/3"
+    )
+  end
+
+  defp from_placements!(placements, names, mesh, label) do
+    if length(placements) != tuple_size(mesh.shape) do
+      fail!(
+        label,
+        "expected #{tuple_size(mesh.shape)} placement(s), one for each of the mesh axes " <>
+          "#{inspect(Mesh.axes(mesh))}, got: #{inspect(placements)}"
+      )
+    end
+
+    split = Enum.with_index(placements, &{placed_dimension!(&1, names, label), &2})
+    for dim <- 0..(length(names) - 1)//1, do: for({^dim, axis} <- split, do: axis)
+  end
+
+  defp placed_dimension!(:replicate, _names, _label), do: nil
+  defp placed_dimension!({:shard, dim}, names, label), do: dimension!(dim, names, label)
+
+  defp placed_dimension!(other, _names, label) do
+    why = if match?({:partial, _}, other), do: ". Only the compiler leaves a value partial"
+
+    fail!(
+      label,
+      "expected each placement to be {:shard, dimension} or :replicate, " <>
+        "got: #{inspect(other)}#{why}"
     )
   end
 
