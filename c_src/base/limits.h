@@ -8,9 +8,9 @@ enum {
   NXS_MAX_DEVICES = 256,
   NXS_MAX_MESH_RANK = 8,
   NXS_MAX_RANK = 32,
-  NXS_MAX_NESTING = 64,
+  NXS_MAX_NESTING = 2048,
   /* Loops of one step, not counting those that run once. */
-  NXS_MAX_LOOPS = 20,
+  NXS_MAX_LOOPS = 31,
   NXS_MAX_FUSED_OPS = 48,
   /* A fused op adds at most three inputs and one output. */
   NXS_MAX_OPERANDS = 4 * NXS_MAX_FUSED_OPS,

@@ -66,9 +66,10 @@ static bool meets_any(const placer *p, const shared_access *s, const touch *othe
 static bool needs_barrier(const placer *p, const shared_access *s, int at) {
   const pending *earlier = pending_for(p, s->access);
   const nxs_storage *storage = nxs_accessed(p->schedule, s->access);
-  if (storage->home == NXS_SHARED && storage->first == at && p->dead_bytes >= WORTH_RECLAIMING)
-    return true;
-  return earlier->write_count > MAX_PENDING_WRITES || meets_any(p, s, earlier->writes) ||
+  bool tidies =
+      earlier->write_count > MAX_PENDING_WRITES ||
+      (storage->home == NXS_SHARED && storage->first == at && p->dead_bytes >= WORTH_RECLAIMING);
+  return (tidies && !p->schedule->steps.at[at]->divergent) || meets_any(p, s, earlier->writes) ||
          (s->access->writes && meets_any(p, s, earlier->reads));
 }
 
@@ -88,7 +89,7 @@ static void record(placer *p, const shared_access *s, int end) {
 static nxs_status place_before(placer *p, int start, int end) {
   NXS_LIST(shared_access) shared = {0};
   nxs_step *first = p->schedule->steps.at[start];
-  first->barrier = nxs_is_control(first) && p->touched;
+  first->barrier = nxs_is_control(first) && p->touched && !first->divergent;
 
   for (int i = start; i < end; i++) {
     const nxs_step *step = p->schedule->steps.at[i];
@@ -113,13 +114,17 @@ static nxs_status place_before(placer *p, int start, int end) {
   return NXS_OK;
 }
 
-nxs_status nxs_place_barriers(nxs_schedule *schedule, nxs_heap *heap) {
+nxs_status nxs_place_barriers(nxs_schedule *schedule, nxs_heap *heap, nxs_error *error) {
   if (schedule->mesh.devices == 1) return NXS_OK;
   placer p = {schedule, heap, NXS_NEW(heap, pending, schedule->storages.count), 1, false, 0};
   if (!p.pending) return NXS_NO_MEMORY;
   for (int start = 0, end; start < schedule->steps.count; start = end) {
     end = start + (int)nxs_max(1, schedule->steps.at[start]->band.length);
     NXS_TRY(place_before(&p, start, end));
+    const nxs_step *step = schedule->steps.at[start];
+    if (step->divergent && (step->barrier || step->kind == NXS_STEP_CALL))
+      return NXS_FAIL(error, "line %d: it needs all devices, and only some may get here",
+                      step->line);
   }
   return NXS_OK;
 }

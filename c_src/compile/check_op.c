@@ -138,7 +138,7 @@ static const char *check_reduce(const nxs_instruction *op) {
   REQUIRE(dimension_set(op, in->rank, &reduced), AXES);
   REQUIRE(out->rank == in->rank - op->attributes.count, SHAPES);
 
-  nxs_axes partial = 0;
+  nxs_axes partial = nxs_split_axes(in->partial);
   for (int d = 0, kept = 0; d < in->rank; d++) {
     if (reduced >> d & 1) {
       partial |= nxs_split_axes(in->split[d]);
@@ -196,7 +196,7 @@ static const char *check_concatenate(const nxs_instruction *op) {
       REQUIRE(d == axis || same_dimension(in, d, out, d), SHAPES);
     left -= in->shape[axis];
   }
-  REQUIRE(left == 0 && !out->split[axis], SHAPES);
+  REQUIRE(left == 0, SHAPES);
   return NULL;
 }
 
@@ -213,28 +213,33 @@ static const char *check_pad(const nxs_instruction *op) {
     REQUIRE(amounts[0] >= 0 && amounts[1] >= 0 && amounts[2] >= 0, "an amount is negative");
     REQUIRE(!__builtin_mul_overflow(amounts[2], in->shape[d] - 1, &gaps), SHAPES);
     REQUIRE(out->shape[d] - in->shape[d] - amounts[0] - amounts[1] == gaps, SHAPES);
-    REQUIRE(same_dimension(in, d, out, d) || (!in->split[d] && !out->split[d]), SHAPES);
+    REQUIRE(same_dimension(in, d, out, d) || !in->split[d], SHAPES);
   }
   return NULL;
 }
 
-/* `windows` holds one window of `whole` for each row of `indices`. */
+/* `windows` holds one window of `whole` for each row of `indices`. Where its rank is lower than
+ * that takes, all three share their first dimensions. Adds the axes that split indexed dimensions.
+ */
 static const char *check_windows(const nxs_instruction *op, const nxs_value *whole,
-                                 const nxs_value *indices, const nxs_value *windows) {
+                                 const nxs_value *indices, const nxs_value *windows,
+                                 nxs_axes *indexed_axes) {
   uint64_t indexed;
-  int batch = indices->rank - 1;
+  int batch = indices->rank - 1, shared = batch + whole->rank - windows->rank;
   REQUIRE(whole->type == windows->type && indices->type == NXS_S64, TYPES);
   REQUIRE(dimension_set(op, whole->rank, &indexed), AXES);
-  REQUIRE(batch >= 0 && windows->rank == batch + whole->rank, SHAPES);
+  REQUIRE(shared >= 0 && shared <= batch && shared <= whole->rank, SHAPES);
   REQUIRE(indices->shape[batch] == op->attributes.count && !indices->split[batch], SHAPES);
   for (int d = 0; d < batch; d++)
     REQUIRE(same_dimension(indices, d, windows, d), SHAPES);
   for (int d = 0; d < whole->rank; d++) {
+    int w = d < shared ? d : batch - shared + d;
     if (indexed >> d & 1) {
-      REQUIRE(windows->shape[batch + d] <= whole->shape[d], SHAPES);
-      REQUIRE(!whole->split[d] && !windows->split[batch + d], SHAPES);
+      REQUIRE(d >= shared && windows->shape[w] <= whole->shape[d] && !windows->split[w], SHAPES);
+      REQUIRE(!whole->split[d] || windows->shape[w] == 1, SHAPES);
+      *indexed_axes |= nxs_split_axes(whole->split[d]);
     } else {
-      REQUIRE(same_dimension(whole, d, windows, batch + d), SHAPES);
+      REQUIRE(same_dimension(whole, d, windows, w), SHAPES);
     }
   }
   return NULL;
@@ -242,7 +247,13 @@ static const char *check_windows(const nxs_instruction *op, const nxs_value *who
 
 static const char *check_gather(const nxs_instruction *op) {
   REQUIRE(op->operands.count == 2, ARITY);
-  return check_windows(op, op->operands.at[0], op->operands.at[1], op->result);
+  nxs_axes partial = 0;
+  const char *fault =
+      check_windows(op, op->operands.at[0], op->operands.at[1], op->result, &partial);
+  REQUIRE(!fault, fault);
+  REQUIRE(partial == nxs_split_axes(op->result->partial), PARTIAL);
+  REQUIRE(!partial || !nxs_is_narrow(op->result->type), TYPES);
+  return NULL;
 }
 
 static const char *check_scatter(const nxs_instruction *op) {
@@ -251,8 +262,13 @@ static const char *check_scatter(const nxs_instruction *op) {
   REQUIRE(op->function == NXS_COPY || op->function == NXS_ADD, "it can only copy or add");
   REQUIRE(in[0]->type == op->result->type, TYPES);
   REQUIRE(op->function == NXS_COPY || !nxs_is_narrow(in[0]->type), TYPES);
-  REQUIRE(same_dimensions(in[0], op->result) && !axes_of(in[1]), SHAPES);
-  return check_windows(op, in[0], in[1], in[2]);
+  REQUIRE(same_dimensions(in[0], op->result), SHAPES);
+  nxs_axes indexed_axes = 0;
+  const char *fault = check_windows(op, in[0], in[1], in[2], &indexed_axes);
+  REQUIRE(!fault, fault);
+  for (int d = in[1]->rank - 1 + in[0]->rank - in[2]->rank; d < in[1]->rank; d++)
+    REQUIRE(!in[1]->split[d], SHAPES);
+  return NULL;
 }
 
 /* Whether every device's piece of each dimension of `inner` lies within its piece of `outer`. */
@@ -292,12 +308,20 @@ static const char *check_reshard(const nxs_mesh *mesh, const nxs_instruction *op
   for (int d = 0; d < in->rank; d++)
     REQUIRE(in->shape[d] == out->shape[d], SHAPES);
   if (nxs_opcodes[op->opcode].has_function) {
-    const nxs_instruction *source = in->definition;
     REQUIRE(in->partial, "the operand is not partial");
-    REQUIRE(op->function == (source->opcode == NXS_OP_DOT ? NXS_ADD : source->function),
-            "the function is not the one that is pending");
+    REQUIRE(op->function == in->pending, "the function is not the one that is pending");
   }
   REQUIRE(reshard_fits(mesh, op), "it does not lead from the operand's sharding to the result's");
+  return NULL;
+}
+
+/* With an element for each device, the devices may go different ways. */
+static const char *check_predicate(const nxs_mesh *mesh, const nxs_value *predicate) {
+  const char *fault = "the predicate must be a u8 scalar, or have an element on each device";
+  REQUIRE(predicate->type == NXS_U8, fault);
+  REQUIRE(predicate->rank == 0 || predicate->elements == mesh->devices, fault);
+  for (int d = 0; d < predicate->rank; d++)
+    REQUIRE(predicate->shape[d] == nxs_split_parts(mesh, predicate->split[d]), fault);
   return NULL;
 }
 
@@ -384,9 +408,7 @@ const char *nxs_check_op(const nxs_mesh *mesh, const nxs_instruction *op, size_t
   case NXS_OP_INPUT: return has(op, 0, 0) || has(op, 0, 1) ? NULL : ARITY;
   case NXS_OP_ASSIGN: return has(op, 2, 0) ? check_assignment(in[0], in[1]) : ARITY;
   case NXS_OP_BREAK_UNLESS:
-  case NXS_OP_IF:
-    REQUIRE(has(op, 1, 0), ARITY);
-    return in[0]->type == NXS_U8 && in[0]->rank == 0 ? NULL : "the predicate must be a u8 scalar";
+  case NXS_OP_IF: REQUIRE(has(op, 1, 0), ARITY); return check_predicate(mesh, in[0]);
   case NXS_OP_RETURN: return op->attributes.count == 0 ? NULL : ARITY;
   default: return has(op, 0, 0) ? NULL : ARITY;
   }

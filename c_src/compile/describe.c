@@ -16,8 +16,6 @@ static void describe_accesses(const nxs_schedule *schedule, const nxs_step *step
 }
 
 static void describe_step(const nxs_schedule *schedule, const nxs_step *step, FILE *to) {
-  if (step->barrier) (void)fputs("barrier\n", to);
-  if (step->band.length) (void)fprintf(to, "band of %d\n", step->band.length);
   (void)fputs(step->problem.routine ? step->problem.routine->name : step_names[step->kind], to);
 
   for (int i = 0; i < step->rank; i++) {
@@ -35,10 +33,14 @@ static void describe_step(const nxs_schedule *schedule, const nxs_step *step, FI
     (void)fputs(" ->", to);
     describe_accesses(schedule, step, true, to);
   }
-  (void)fputs("\n", to);
 }
 
 void nxs_describe(const nxs_executable *executable, FILE *to) {
-  for (int i = 0; i < executable->schedule.steps.count; i++)
-    describe_step(&executable->schedule, executable->schedule.steps.at[i], to);
+  for (int i = 0; i < executable->schedule.steps.count; i++) {
+    const nxs_step *step = executable->schedule.steps.at[i];
+    if (step->barrier) (void)fputs("barrier\n", to);
+    if (step->band.length) (void)fprintf(to, "band of %d\n", step->band.length);
+    describe_step(&executable->schedule, step, to);
+    (void)fputs("\n", to);
+  }
 }

@@ -23,7 +23,7 @@ static nxs_status schedule_program(nxs_bytes text, size_t constant_bytes, nxs_sc
   nxs_arrange(schedule);
   NXS_TRY(nxs_choose_homes(schedule, heap));
   nxs_choose_streams(schedule);
-  NXS_TRY(nxs_place_barriers(schedule, heap));
+  NXS_TRY(nxs_place_barriers(schedule, heap, error));
   return nxs_plan_memory(schedule, heap, error);
 }
 
@@ -127,4 +127,20 @@ int64_t nxs_arena_bytes(const nxs_executable *executable) {
   const nxs_schedule *schedule = &executable->schedule;
   return schedule->shared_bytes +
          schedule->mesh.devices * (schedule->private_bytes + schedule->scratch_bytes);
+}
+
+double nxs_work_of(const nxs_executable *executable, int position) {
+  const nxs_schedule *schedule = &executable->schedule;
+  double total = 0;
+  for (int i = 0; i < schedule->steps.count; i++) {
+    const nxs_step *step = schedule->steps.at[i];
+    nxs_range box[NXS_MAX_LOOPS];
+    if (!nxs_step_box(&schedule->mesh, step, position, box)) continue;
+    double work = step->work;
+    for (int l = 0; l < step->rank - step->partial; l++)
+      if (step->loop[l].role != NXS_FIXED)
+        work *= (double)(box[l].end - box[l].start) / (double)step->loop[l].extent;
+    total += work;
+  }
+  return total;
 }

@@ -31,7 +31,10 @@ void nxs_executable_free(nxs_executable *executable);
 /* The bytes that a run needs for its intermediates, on all devices together. */
 int64_t nxs_arena_bytes(const nxs_executable *executable);
 
-/* Prints a line for each step. */
+/* An estimate of one position's work, which counts the body of a loop once. */
+double nxs_work_of(const nxs_executable *executable, int position);
+
+/* Prints a line for each step, barrier and band. */
 void nxs_describe(const nxs_executable *executable, FILE *to);
 
 #endif

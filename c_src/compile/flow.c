@@ -14,6 +14,19 @@ void nxs_find_uses(nxs_schedule *schedule) {
   }
 }
 
+/* A test that has loops reads another element on each device. */
+static void mark_divergence(nxs_schedule *schedule) {
+  nxs_step **steps = schedule->steps.at;
+  for (int i = 0; i < schedule->steps.count; i++) {
+    if (steps[i]->kind != NXS_STEP_TEST || steps[i]->rank == 0) continue;
+    int first = i + 2, end = steps[i + 1]->target;
+    if (steps[i + 1]->kind == NXS_STEP_BREAK) first = steps[end - 1]->target;
+    if (steps[end - 1]->kind == NXS_STEP_ELSE) end = steps[end - 1]->target;
+    for (int inside = first; inside < end; inside++)
+      steps[inside]->divergent = true;
+  }
+}
+
 /* A loop step never jumps. Its target is the step after its end, which is where its breaks go. */
 void nxs_link(nxs_schedule *schedule) {
   nxs_step **steps = schedule->steps.at;
@@ -31,4 +44,5 @@ void nxs_link(nxs_schedule *schedule) {
   }
   for (int i = 0; i < schedule->steps.count; i++)
     if (steps[i]->kind == NXS_STEP_BREAK) steps[i]->target = steps[steps[i]->target]->target;
+  mark_divergence(schedule);
 }

@@ -29,7 +29,7 @@ bool nxs_footprint(const nxs_schedule *schedule, const nxs_step *step, const nxs
   double touched = 1;
   for (int i = 0; i < step->rank; i++) {
     int64_t stride = access->stride[i], length = box[i].end - box[i].start;
-    if (length == 0 && !is_total) return true;
+    if (length == 0 && (!is_total || stride)) return true;
     lowest += stride * (stride < 0 ? box[i].end - 1 : box[i].start);
     if (stride) touched *= (double)length;
   }

@@ -40,7 +40,7 @@ static nxs_view lower_iota(nxs_lowering *l) {
 static nxs_view lower_view(const nxs_lowering *l) {
   const nxs_value *in = l->op->operands.at[0], *out = l->op->result;
   const nxs_view *source = &l->views[in->id];
-  nxs_view view = {source->storage, source->offset, {0}};
+  nxs_view view = {source->storage, source->offset, {0}, source->part_stride};
   for (int d = 0; d < in->rank; d++)
     view.offset += l->op->attributes.at[d] * source->stride[d];
   for (int r = 0; r < out->rank; r++) {
@@ -53,7 +53,7 @@ static nxs_view lower_view(const nxs_lowering *l) {
 /* Finds strides that read `source` in row-major order with the shape of `out`, if there are any. */
 static bool restride(const nxs_value *in, const nxs_view *source, const nxs_value *out,
                      nxs_view *view) {
-  *view = (nxs_view){source->storage, source->offset, {0}};
+  *view = (nxs_view){source->storage, source->offset, {0}, source->part_stride};
   /* `run` elements at `stride` apart are left of the operand's dimensions after `d`. */
   int64_t run = 1, stride = 0;
   int d = in->rank - 1;
@@ -114,7 +114,7 @@ static void lower_assign(nxs_lowering *l) {
 static void control_step(nxs_lowering *l, nxs_step_kind kind) {
   if (l->op->operands.count) {
     nxs_view predicate = nxs_in_memory(l, l->op->operands.at[0]);
-    nxs_begin_step(l, NXS_STEP_TEST, NXS_COPY, 1, &predicate);
+    nxs_elementwise_step(l, NXS_STEP_TEST, NXS_COPY, l->op->operands.at[0], 1, &predicate);
   }
   nxs_begin_step(l, kind, NXS_COPY, 0, NULL);
 }

@@ -17,11 +17,9 @@ static void lower_map(nxs_lowering *l, nxs_view result) {
 }
 
 /* The axes that split the reduced loops split this one too, so each device fills its own part. */
-static void add_part_loop(nxs_lowering *l) {
-  const nxs_value *result = l->op->result;
-  nxs_add_loop(l, nxs_split_parts(&l->schedule->mesh, result->partial), result->partial,
-               NXS_PARALLEL, (int64_t[]){result->elements, 0, 0});
-  if (l->step) l->step->partial = result->partial != 0;
+static void add_part_loop(nxs_lowering *l, const nxs_view *views) {
+  nxs_add_part_loop(l, l->op->result->partial, views);
+  if (l->step) l->step->partial = l->op->result->partial && !l->op->operands.at[0]->partial;
 }
 
 /* Returns the position of `wanted` among `count` attributes from `first` on, or -1. */
@@ -40,7 +38,7 @@ static void lower_reduce(nxs_lowering *l, nxs_view result) {
     nxs_add_loop(l, in->shape[d], in->split[d], reduced ? NXS_REDUCED : NXS_PARALLEL,
                  (int64_t[]){reduced ? 0 : result.stride[kept++], views[1].stride[d]});
   }
-  add_part_loop(l);
+  add_part_loop(l, views);
 }
 
 static void lower_dot(nxs_lowering *l, nxs_view result) {
@@ -59,7 +57,7 @@ static void lower_dot(nxs_lowering *l, nxs_view result) {
       nxs_add_loop(l, a->shape[i], a->split[i], NXS_REDUCED, strides);
     }
   }
-  add_part_loop(l);
+  add_part_loop(l, views);
 }
 
 /* Devices share an address space, so each reads the parts where they lie. As maps, the additions
@@ -70,7 +68,7 @@ static void lower_combination(nxs_lowering *l, nxs_view result) {
   nxs_view views[3] = {operand_view(l, 0), operand_view(l, 0), operand_view(l, 0)};
   for (int part = 1; part < parts; part++) {
     views[1] = views[0];
-    views[2].offset += out->elements;
+    views[2].offset += views[2].part_stride;
     views[0] = part == parts - 1 ? result : nxs_new_storage(l, out, NXS_SHARED);
     nxs_elementwise_step(l, NXS_STEP_MAP, l->op->function, out, 3, views);
   }
@@ -80,10 +78,17 @@ static void copy_into(nxs_lowering *l, nxs_view target, const nxs_value *domain,
   nxs_elementwise_step(l, NXS_STEP_MAP, NXS_COPY, domain, 2, (nxs_view[]){target, source});
 }
 
+/* A piece is divided as the result is, so that devices write about what they go on to hold. */
+static void copy_piece(nxs_lowering *l, nxs_view target, int i) {
+  nxs_value piece = *l->op->operands.at[i];
+  piece.split = l->op->result->split;
+  copy_into(l, target, &piece, operand_view(l, i));
+}
+
 static void lower_concatenate(nxs_lowering *l, nxs_view result) {
   int64_t axis = l->op->attributes.at[0];
   for (int i = 0; i < l->op->operands.count; i++) {
-    copy_into(l, result, l->op->operands.at[i], operand_view(l, i));
+    copy_piece(l, result, i);
     result.offset += l->op->operands.at[i]->shape[axis] * result.stride[axis];
   }
 }
@@ -114,7 +119,7 @@ static void lower_pad(nxs_lowering *l, nxs_view result) {
     result.offset += low * result.stride[d];
     result.stride[d] *= gap + 1;
   }
-  copy_into(l, result, in, operand_view(l, 0));
+  copy_piece(l, result, 0);
 }
 
 /* `views` are the step's target and source. `whole` says which of them the indices point into. */
@@ -123,6 +128,8 @@ static void indexed_step(nxs_lowering *l, nxs_step_kind kind, nxs_view *views, i
   const nxs_instruction *op = l->op;
   const nxs_value *operand = op->operands.at[0], *indices = op->operands.at[1];
   int batch = indices->rank - 1, count = 2 + op->attributes.count;
+  /* Dimension `d` of the operand is `d + shift` of the windows, unless it is one of the shared. */
+  int shift = windows->rank - operand->rank, shared = batch - shift;
   views[2] = nxs_in_memory(l, indices);
   for (int i = 3; i < count; i++) {
     views[i] = views[i - 1];
@@ -133,13 +140,13 @@ static void indexed_step(nxs_lowering *l, nxs_step_kind kind, nxs_view *views, i
   for (int d = 0; d < windows->rank; d++) {
     int64_t strides[2 + NXS_MAX_RANK] = {0};
     strides[!whole] = views[!whole].stride[d];
-    if (d >= batch) strides[whole] = views[whole].stride[d - batch];
+    if (d < shared || d >= batch) strides[whole] = views[whole].stride[d < shared ? d : d - shift];
     for (int i = 2; i < count && d < batch; i++)
       strides[i] = views[2].stride[d];
     /* Scattered windows may overlap, so only the dimensions that no index moves can be divided. */
-    bool ordered = kind == NXS_STEP_SCATTER && d < batch;
+    bool ordered = kind == NXS_STEP_SCATTER && d >= shared && d < batch;
     bool moved =
-        kind == NXS_STEP_SCATTER && batch > 0 && find_attribute(op, 0, count - 2, d - batch) >= 0;
+        kind == NXS_STEP_SCATTER && shift > 0 && find_attribute(op, 0, count - 2, d - shift) >= 0;
     nxs_add_loop(l, windows->shape[d], windows->split[d],
                  ordered ? NXS_SERIAL
                  : moved ? NXS_REDUCED
@@ -149,8 +156,10 @@ static void indexed_step(nxs_lowering *l, nxs_step_kind kind, nxs_view *views, i
   for (int i = 0; i < op->attributes.count; i++) {
     int64_t d = op->attributes.at[i], strides[2 + NXS_MAX_RANK] = {0};
     strides[whole] = views[whole].stride[d];
-    nxs_add_loop(l, operand->shape[d] - windows->shape[batch + d] + 1, 0, NXS_FIXED, strides);
+    nxs_add_loop(l, operand->shape[d] - windows->shape[shift + d] + 1, operand->split[d], NXS_FIXED,
+                 strides);
   }
+  add_part_loop(l, views);
 }
 
 static void lower_gather(nxs_lowering *l, nxs_view result) {

@@ -17,6 +17,7 @@ nxs_view nxs_new_storage(nxs_lowering *l, const nxs_value *value, nxs_home home)
   storage->held = storage->elements = parts * value->elements;
 
   view.storage = l->schedule->storages.count - 1;
+  view.part_stride = parts > 1 ? value->elements : 0;
   int64_t stride = 1;
   for (int d = value->rank - 1; d >= 0; stride *= value->shape[d--])
     view.stride[d] = stride;
@@ -63,6 +64,14 @@ void nxs_add_loop(nxs_lowering *l, int64_t extent, nxs_split split, nxs_role rol
   step->loop[step->rank++] = (nxs_loop){extent, split, role};
 }
 
+void nxs_add_part_loop(nxs_lowering *l, nxs_split partial, const nxs_view *views) {
+  if (!l->step || !partial) return;
+  int64_t strides[2 + NXS_MAX_RANK] = {0};
+  for (int i = 0; i < l->step->access_count; i++)
+    strides[i] = views[i].part_stride;
+  nxs_add_loop(l, nxs_split_parts(&l->schedule->mesh, partial), partial, NXS_PARALLEL, strides);
+}
+
 void nxs_elementwise_step(nxs_lowering *l, nxs_step_kind kind, nxs_function function,
                           const nxs_value *domain, int count, const nxs_view *views) {
   nxs_begin_step(l, kind, function, count, views);
@@ -72,6 +81,7 @@ void nxs_elementwise_step(nxs_lowering *l, nxs_step_kind kind, nxs_function func
       strides[i] = views[i].stride[d];
     nxs_add_loop(l, domain->shape[d], domain->split[d], NXS_PARALLEL, strides);
   }
+  nxs_add_part_loop(l, domain->partial, views);
 }
 
 nxs_view nxs_dense_copy(nxs_lowering *l, const nxs_value *value) {

@@ -8,6 +8,8 @@ typedef struct {
   int storage;
   int64_t offset;
   int64_t stride[NXS_MAX_RANK];
+  /* From one part of a partial value to the next. */
+  int64_t part_stride;
 } nxs_view;
 
 /* A failure sets `status` and lets the op's lowering go on harmlessly, so that it need not check.
@@ -34,6 +36,9 @@ void nxs_begin_step(nxs_lowering *l, nxs_step_kind kind, nxs_function function, 
 /* Adds an inner loop with a stride for each access, unless it would have no effect. */
 void nxs_add_loop(nxs_lowering *l, int64_t extent, nxs_split split, nxs_role role,
                   const int64_t *strides);
+
+/* Adds a last loop that picks each device's own part of the partial operands and result. */
+void nxs_add_part_loop(nxs_lowering *l, nxs_split partial, const nxs_view *views);
 
 /* Makes a step over the dimensions of `domain`, which all the views share. */
 void nxs_elementwise_step(nxs_lowering *l, nxs_step_kind kind, nxs_function function,

@@ -111,6 +111,9 @@ static nxs_status result(parser *p, nxs_instruction *op) {
   op->result = *entry = value;
   value->id = p->program->values.count - 1;
   value->definition = op;
+  value->pending = op->opcode == NXS_OP_REDUCE ? op->function : NXS_ADD;
+  for (int i = op->operands.count - 1; i >= 0; i--)
+    if (op->operands.at[i]->partial) value->pending = op->operands.at[i]->pending;
 
   if (!accept(p, ':')) return expected(p, "a colon and a type");
   while (value->type < NXS_TYPE_COUNT && !accept_word(p, nxs_types[value->type].name))

@@ -17,7 +17,7 @@ nxs_status nxs_fuse(nxs_schedule *schedule, nxs_heap *heap);
  * Lets outputs take the place of donated inputs. */
 nxs_status nxs_elide_copies(nxs_schedule *schedule, nxs_heap *heap);
 
-/* Sets the target of each control step. */
+/* Sets the target of each control step, and marks where devices may part ways. */
 void nxs_link(nxs_schedule *schedule);
 
 /* Decides how replicas share each step, and groups steps into bands. */
@@ -31,7 +31,7 @@ nxs_status nxs_choose_homes(nxs_schedule *schedule, nxs_heap *heap);
 void nxs_choose_streams(nxs_schedule *schedule);
 
 /* Puts a barrier wherever a device would touch what another has just written, or the reverse. */
-nxs_status nxs_place_barriers(nxs_schedule *schedule, nxs_heap *heap);
+nxs_status nxs_place_barriers(nxs_schedule *schedule, nxs_heap *heap, nxs_error *error);
 
 /* Gives every intermediate an offset in an arena. */
 nxs_status nxs_plan_memory(nxs_schedule *schedule, nxs_heap *heap, nxs_error *error);

@@ -57,8 +57,9 @@ typedef struct {
   int64_t *shape;
   int64_t elements;
   nxs_split *split;
-  /* The axes over which the devices' values are yet to be combined. */
+  /* The axes over which the devices' values are yet to be combined, and by what. */
   nxs_split partial;
+  nxs_function pending;
   const struct nxs_instruction *definition;
 } nxs_value;
 

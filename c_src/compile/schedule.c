@@ -32,7 +32,7 @@ bool nxs_step_box(const nxs_mesh *mesh, const nxs_step *step, int position, nxs_
     const nxs_loop *loop = &step->loop[i];
     box[i] = nxs_split_range(mesh, loop->split, loop->extent, position);
     if (i == step->divided) box[i] = divide(box[i], nxs_split_parts(mesh, step->replicas), replica);
-    if (box[i].start == box[i].end && loop->role != NXS_REDUCED) return false;
+    if (box[i].start == box[i].end && loop->role == NXS_PARALLEL) return false;
   }
   return true;
 }

@@ -140,6 +140,8 @@ typedef struct {
   nxs_band band;
   /* Whether the devices wait for each other before it. */
   bool barrier;
+  /* Whether some devices may not come to it, or not as often. No barrier can stand there. */
+  bool divergent;
   /* The step that comes next when a control step jumps. */
   int target;
 } nxs_step;

@@ -28,7 +28,7 @@ static const char *check_nesting(verifier *v, const nxs_instruction *op, bool la
   switch (op->opcode) {
   case NXS_OP_LOOP:
   case NXS_OP_IF:
-    if (v->depth == NXS_MAX_NESTING) return "regions nest at most 64 deep";
+    if (v->depth == NXS_MAX_NESTING) return "regions nest at most 2048 deep";
     v->open[v->depth++] = (region){op->opcode, v->scope_count};
     return NULL;
   case NXS_OP_BREAK_UNLESS: return inside == NXS_OP_LOOP ? NULL : "must be directly in a loop";
@@ -48,18 +48,47 @@ static const char *check_nesting(verifier *v, const nxs_instruction *op, bool la
   }
 }
 
-static const char *check_values(verifier *v, const nxs_instruction *op) {
-  bool combines = op->opcode == NXS_OP_ALL_REDUCE || op->opcode == NXS_OP_REDUCE_SCATTER;
+static bool has_partial_operand(const nxs_instruction *op) {
+  for (int i = 0; i < op->operands.count; i++)
+    if (op->operands.at[i]->partial) return true;
+  return false;
+}
+
+/* Whether doing the op to each part and then combining gives the op of the combined value. */
+static bool is_linear(const nxs_instruction *op) {
+  const nxs_value *const *in = op->operands.at;
+  if (!op->result || !op->result->partial) return false;
+  int partials = 0;
   for (int i = 0; i < op->operands.count; i++) {
-    if (!v->visible[op->operands.at[i]->id]) return "an operand belongs to a closed region";
-    if (op->operands.at[i]->partial && !combines) return "a partial operand must be reduced first";
+    if (!in[i]->partial) continue;
+    if (in[i]->partial != op->result->partial || in[i]->pending != op->result->pending)
+      return false;
+    partials++;
   }
+
+  bool all = partials == op->operands.count, sum = op->result->pending == NXS_ADD;
+  if (op->opcode == NXS_OP_VIEW || op->opcode == NXS_OP_RESHAPE) return true;
+  if (op->opcode != NXS_OP_MAP && op->opcode != NXS_OP_REDUCE) return false;
+  if (op->function == op->result->pending) return all;
+  if (op->function == NXS_SUBTRACT || op->function == NXS_NEGATE) return sum && all;
+  return op->opcode == NXS_OP_MAP && sum && partials == 1 &&
+         (op->function == NXS_MULTIPLY || (op->function == NXS_DIVIDE && in[0]->partial));
+}
+
+static const char *check_values(verifier *v, const nxs_instruction *op) {
+  for (int i = 0; i < op->operands.count; i++)
+    if (!v->visible[op->operands.at[i]->id]) return "an operand belongs to a closed region";
+  bool combines = op->opcode == NXS_OP_ALL_REDUCE || op->opcode == NXS_OP_REDUCE_SCATTER;
+  bool carries = has_partial_operand(op) && !combines;
+  if (carries && !is_linear(op)) return "a partial operand must be reduced first";
   if (!op->result) return NULL;
 
   v->scope[v->scope_count++] = op->result->id;
   v->visible[op->result->id] = true;
-  bool reduces = op->opcode == NXS_OP_REDUCE || op->opcode == NXS_OP_DOT;
-  return op->result->partial && !reduces ? "only a reduction has a partial result" : NULL;
+  bool reduces =
+      op->opcode == NXS_OP_REDUCE || op->opcode == NXS_OP_DOT || op->opcode == NXS_OP_GATHER;
+  return op->result->partial && !reduces && !carries ? "only a reduction has a partial result"
+                                                     : NULL;
 }
 
 /* The passes take the first write to an empty variable for its birth, and so would not keep it from

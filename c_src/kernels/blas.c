@@ -57,6 +57,7 @@ const char *nxs_blas_kernel(void) {
 }
 
 void nxs_blas_enter(void) {
+  pthread_once(&once, start);
   pthread_mutex_lock(&lock);
   while (room == 0)
     pthread_cond_wait(&vacancy, &lock);

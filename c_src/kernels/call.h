@@ -15,7 +15,7 @@ typedef enum {
   NXS_REDUCED,
   /* Iterations run in order. */
   NXS_SERIAL,
-  /* The kernel gives the loop a meaning of its own, so it is never dropped, merged or divided. */
+  /* The kernel gives the loop a meaning of its own, so it is never dropped or merged. */
   NXS_FIXED,
 } nxs_role;
 
@@ -32,6 +32,8 @@ typedef struct {
   int rank;
   int64_t extent[NXS_MAX_LOOPS];
   nxs_role role[NXS_MAX_LOOPS];
+  /* For the fixed loops in order: where this share starts, and the length of the whole loop. */
+  int64_t fixed_start[NXS_MAX_LOOPS], fixed_length[NXS_MAX_LOOPS];
   /* The main result comes first. */
   int operand_count;
   nxs_operand *operand;

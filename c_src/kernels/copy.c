@@ -65,9 +65,22 @@ static int64_t left(const window *w, int loop, int64_t block, const int64_t *ind
   return loop < 0 ? 1 : nxs_min(block, w->call->extent[loop] - index[loop]);
 }
 
-static void move_window(const window *w, int64_t *index) {
+/* What leaves any number as it is when added. For floats that is -0. */
+static nxs_plane nothing(nxs_type type) {
+  static const f32 singles[2] = {-0.0F, -0.0F};
+  static const f64 doubles[2] = {-0.0, -0.0};
+  static const u64 integer = 0;
+  const void *zero = nxs_is_integer(type)                 ? (const void *)&integer
+                     : type == NXS_F32 || type == NXS_C64 ? (const void *)singles
+                                                          : (const void *)doubles;
+  return (nxs_plane){(char *)zero, 0, 0};
+}
+
+/* A window that another device holds contributes nothing to this one's partial result. */
+static void move_window(const window *w, int64_t *index, bool here) {
   do {
-    nxs_plane to = plane_at(w, 0, index), from = plane_at(w, 1, index);
+    nxs_plane to = plane_at(w, 0, index);
+    nxs_plane from = here ? plane_at(w, 1, index) : nothing(w->call->operand->type);
     w->move(&to, &from, left(w, w->row_loop, w->rows, index),
             left(w, w->column_loop, w->columns, index));
   } while (nxs_odometer_next(&w->blocks, w->call->extent, index));
@@ -80,7 +93,7 @@ static bool moves_an_index(const nxs_call *call, int loop) {
 }
 
 /* Moves one window for every set of indices. With no indices, that is one plain copy. */
-static void move_windows(nxs_call *call, nxs_move_fn *move, bool clamp) {
+static void move_windows(nxs_call *call, nxs_move_fn *move, bool gathers) {
   nxs_call_simplify(call);
   int indexed[NXS_MAX_LOOPS], indexed_count = 0;
   nxs_odometer batch;
@@ -100,13 +113,15 @@ static void move_windows(nxs_call *call, nxs_move_fn *move, bool clamp) {
   prepare(&w, call, window_loops, move);
   int64_t index[NXS_MAX_LOOPS] = {0};
   do {
-    bool in_range = true;
+    bool here = true;
     for (int i = 0; i < indexed_count; i++) {
       s64 start = *(const s64 *)nxs_address_at(call, &call->operand[2 + i], index);
-      index[indexed[i]] = nxs_max(0, nxs_min(start, call->extent[indexed[i]] - 1));
-      in_range &= index[indexed[i]] == start;
+      s64 clamped = nxs_max(0, nxs_min(start, call->fixed_length[i] - 1));
+      s64 local = clamped - call->fixed_start[i];
+      here &= (gathers || clamped == start) && local >= 0 && local < call->extent[indexed[i]];
+      index[indexed[i]] = here ? local : 0;
     }
-    if (in_range || clamp) move_window(&w, index);
+    if (here || gathers) move_window(&w, index, here);
   } while (nxs_odometer_next(&batch, call->extent, index));
 }
 

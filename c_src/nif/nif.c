@@ -102,6 +102,7 @@ static ErlNifFunc functions[] = {
     {"compile", 3, nxs_nif_compile, ERL_NIF_DIRTY_JOB_CPU_BOUND},
     {"describe", 1, nxs_nif_describe, ERL_NIF_DIRTY_JOB_CPU_BOUND},
     {"run", 4, nxs_nif_run, 0},
+    {"run", 5, nxs_nif_run, 0},
     {"answer", 2, nxs_nif_answer, 0},
     {"cancel", 1, nxs_nif_cancel, 0},
 };

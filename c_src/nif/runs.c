@@ -74,14 +74,22 @@ NXS_NIF(nxs_nif_compile) {
 NXS_NIF(nxs_nif_describe) {
   const program *p = get_program(env, argv[0]);
   if (!p) return enif_make_badarg(env);
+  ERL_NIF_TERM work = enif_make_list(env, 0);
+  for (int position = p->executable->schedule.mesh.devices - 1; position >= 0; position--)
+    work =
+        enif_make_list_cell(env, enif_make_double(env, nxs_work_of(p->executable, position)), work);
+
   char *text = NULL;
   size_t length = 0;
   FILE *stream = open_memstream(&text, &length);
   if (stream) nxs_describe(p->executable, stream);
 
-  ERL_NIF_TERM answer = stream && fclose(stream) == 0
-                            ? nxs_ok_term(env, nxs_string_term(env, text, length))
-                            : nxs_error_term(env, NXS_NO_MEMORY, NULL);
+  ERL_NIF_TERM answer =
+      stream && fclose(stream) == 0
+          ? nxs_ok_term(env, enif_make_tuple3(env, nxs_string_term(env, text, length),
+                                              enif_make_int64(env, nxs_arena_bytes(p->executable)),
+                                              work))
+          : nxs_error_term(env, NXS_NO_MEMORY, NULL);
   free(text);
   return answer;
 }
@@ -90,7 +98,13 @@ static ERL_NIF_TERM results_term(ErlNifEnv *env, const nxs_run *run) {
   ERL_NIF_TERM list = enif_make_list(env, 0);
   for (int i = run->executable->schedule.results.count - 1; i >= 0; i--)
     list = enif_make_list_cell(env, nxs_buffer_term(env, nxs_run_result(run, i)), list);
-  return nxs_ok_term(env, list);
+  if (!run->times) return nxs_ok_term(env, list);
+
+  const nxs_schedule *schedule = &run->executable->schedule;
+  size_t bytes =
+      (size_t)schedule->mesh.devices * (size_t)schedule->steps.count * sizeof *run->times;
+  return nxs_ok_term(env,
+                     enif_make_tuple2(env, list, nxs_string_term(env, (char *)run->times, bytes)));
 }
 
 /* Memory goes back before the caller hears, so that its next run can reuse it. */
@@ -197,6 +211,10 @@ NXS_NIF(nxs_nif_run) {
     replace_donated(env, p, argv[1], NULL);
     status =
         nxs_run_create(p->executable, inputs.at, inputs.count, devices, device_count, &run, &error);
+    if (status == NXS_OK && argc > 4 && nxs_run_profile(run) != NXS_OK) {
+      nxs_run_free(run);
+      status = NXS_NO_MEMORY;
+    }
     if (status == NXS_OK && !p->executable->brief) status = submit(env, p, run, argv[3]);
     if (status != NXS_OK) replace_donated(env, p, argv[1], inputs.at);
   }

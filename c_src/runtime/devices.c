@@ -3,9 +3,9 @@
 #include <pthread.h>
 #include <sched.h>
 #include <signal.h>
-#include <time.h>
 #include <unistd.h>
 
+#include "base/clock.h"
 #include "kernels/blas.h"
 
 enum {
@@ -45,12 +45,6 @@ static void initialise(void) {
   cpu_set_t allowed;
   if (sched_getaffinity(0, sizeof allowed, &allowed) == 0) cores = CPU_COUNT(&allowed);
 #endif
-}
-
-static uint64_t now_ns(void) {
-  struct timespec now;
-  clock_gettime(CLOCK_MONOTONIC, &now);
-  return (uint64_t)now.tv_sec * 1000000000 + (uint64_t)now.tv_nsec;
 }
 
 static int task_count(const nxs_run *run) {
@@ -104,22 +98,22 @@ static nxs_task *next_task(device *d) {
 /* Yielding lets a peer that shares this core get to the barrier. */
 static bool spin_until_ready(const device *d, const nxs_task *task) {
   if (task_count(task->run) > cores) return false;
-  for (uint64_t start = now_ns(); !nxs_task_ready(task); sched_yield())
-    if (atomic_load(&d->has_queue) || now_ns() - start > SPIN_NS) return false;
+  for (uint64_t start = nxs_now_ns(); !nxs_task_ready(task); sched_yield())
+    if (atomic_load(&d->has_queue) || nxs_now_ns() - start > SPIN_NS) return false;
   return true;
 }
 
 /* Advances the task until it ends, has to wait, or has had its turn. */
 static nxs_progress take_turn(device *d, nxs_task *task) {
-  uint64_t start = now_ns();
+  uint64_t start = nxs_now_ns();
   nxs_progress progress;
   do {
     if (atomic_load(&d->stopping)) nxs_devices_cancel(task->run);
     progress = nxs_task_advance(task);
     if (progress == NXS_OPENED) wake_all(task->run);
   } while (progress != NXS_BLOCKED && progress != NXS_ENDED &&
-           (!atomic_load(&d->has_queue) || now_ns() - start < TURN_NS));
-  atomic_fetch_add(&d->busy_ns, now_ns() - start);
+           (!atomic_load(&d->has_queue) || nxs_now_ns() - start < TURN_NS));
+  atomic_fetch_add(&d->busy_ns, nxs_now_ns() - start);
   return progress;
 }
 
@@ -188,7 +182,7 @@ nxs_status nxs_devices_submit(nxs_run *run, void (*on_finish)(void *, nxs_status
 }
 
 void nxs_devices_run_here(nxs_run *run) {
-  uint64_t start = now_ns();
+  uint64_t start = nxs_now_ns();
   int count = task_count(run);
   /* Each pass takes every task to the next barrier, or to the end. */
   for (int ended = 0; ended < count;) {
@@ -202,7 +196,7 @@ void nxs_devices_run_here(nxs_run *run) {
     }
   }
 
-  uint64_t share = (now_ns() - start) / (uint64_t)count;
+  uint64_t share = (nxs_now_ns() - start) / (uint64_t)count;
   for (int i = 0; i < count; i++) {
     atomic_fetch_add(&devices[run->tasks[i].device].runs, 1);
     atomic_fetch_add(&devices[run->tasks[i].device].busy_ns, share);

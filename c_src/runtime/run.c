@@ -111,7 +111,15 @@ void nxs_run_free(nxs_run *run) {
   /* These wait until now, as the host may still answer a run that has failed. */
   for (int i = 0; i < run->executable->schedule.call_width; i++)
     nxs_buffer_release(run->exchanged[i]);
+  free(run->times);
   free(run);
+}
+
+nxs_status nxs_run_profile(nxs_run *run) {
+  const nxs_schedule *schedule = &run->executable->schedule;
+  run->times = calloc((size_t)schedule->mesh.devices * (size_t)schedule->steps.count + 1,
+                      sizeof *run->times);
+  return run->times ? NXS_OK : NXS_NO_MEMORY;
 }
 
 bool nxs_run_fail(nxs_run *run, nxs_status reason) {

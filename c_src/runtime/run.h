@@ -41,6 +41,8 @@ typedef struct nxs_run {
   const nxs_step *_Atomic call;
   nxs_buffer **exchanged;
   nxs_barrier answered;
+  /* If not NULL, the nanoseconds that each position has spent in each step's kernel. */
+  uint64_t *times;
   /* Called on the thread that ends the last task. It may free the run. */
   void (*on_finish)(void *context, nxs_status status);
   void *context;
@@ -56,6 +58,9 @@ nxs_status nxs_run_create(const nxs_executable *executable, nxs_buffer *const *i
 
 /* Borrows a result of a run that finished with NXS_OK. */
 nxs_buffer *nxs_run_result(const nxs_run *run, int index);
+
+/* Makes a new run fill in `times`. */
+nxs_status nxs_run_profile(nxs_run *run);
 
 /* Whether the program gives up this input. */
 bool nxs_is_donated(const nxs_executable *executable, int input);

@@ -1,4 +1,5 @@
 /* The interpreter: turns a device's box of each step into a call to a kernel. */
+#include "base/clock.h"
 #include "kernels/copy.h"
 #include "kernels/dot.h"
 #include "runtime/run.h"
@@ -47,8 +48,11 @@ static void bind(const nxs_task *task, const nxs_step *step, const nxs_access *a
   }
 }
 
-static void launch(nxs_task *task, const nxs_step *step, const nxs_range *box, int tiled,
+/* Runs the step that is `member` steps after the task's current one. */
+static void launch(nxs_task *task, int member, const nxs_range *box, int tiled,
                    nxs_lookahead *ahead) {
+  const nxs_step *step = schedule_of(task)->steps.at[task->step + member];
+  uint64_t *times = task->run->times, start = times ? nxs_now_ns() : 0;
   nxs_operand operands[NXS_MAX_OPERANDS];
   nxs_call call;
   call.rank = step->rank;
@@ -57,14 +61,18 @@ static void launch(nxs_task *task, const nxs_step *step, const nxs_range *box, i
   call.ahead = ahead;
   call.isa = schedule_of(task)->isa;
   call.scratch = private_arena(task) + schedule_of(task)->private_bytes;
-  for (int i = 0; i < step->rank; i++) {
+  for (int i = 0, fixed = 0; i < step->rank; i++) {
     call.extent[i] = box[i].end - box[i].start;
     call.role[i] = step->loop[i].role;
+    if (call.role[i] != NXS_FIXED) continue;
+    call.fixed_start[fixed] = box[i].start;
+    call.fixed_length[fixed++] = step->loop[i].extent;
   }
   for (int a = 0; a < step->access_count; a++)
     bind(task, step, &step->access[a], box, tiled, &operands[a]);
 
   switch (step->kind) {
+  case NXS_STEP_TEST: task->predicate = *nxs_address(operands, operands->offset) != 0; break;
   case NXS_STEP_COPY: nxs_run_copy(&call); break;
   case NXS_STEP_ROUTINE: nxs_run_routine(&call, &step->problem); break;
   case NXS_STEP_DOT: nxs_run_dot(&call); break;
@@ -72,6 +80,9 @@ static void launch(nxs_task *task, const nxs_step *step, const nxs_range *box, i
   case NXS_STEP_SCATTER: nxs_run_scatter(&call, step->function); break;
   default: nxs_run_loop(&call, &step->kernel); break;
   }
+  if (times)
+    times[(int64_t)task->position * schedule_of(task)->steps.count + task->step + member] +=
+        nxs_now_ns() - start;
 }
 
 /* Lists the rows that each of the band's streams will touch next, after its busiest step. */
@@ -115,7 +126,7 @@ static void run_band(nxs_task *task, nxs_step *const *steps, const nxs_range *bo
     for (int member = 0; member < band->length; member++) {
       for (int i = band->rank; i < steps[member]->rank; i++)
         tile[i] = (nxs_range){0, steps[member]->loop[i].extent};
-      launch(task, steps[member], tile, tiles.count, member == band->busiest ? &ahead : NULL);
+      launch(task, member, tile, tiles.count, member == band->busiest ? &ahead : NULL);
     }
   } while (nxs_odometer_next(&tiles, extent, index));
 }
@@ -124,12 +135,6 @@ static void run_band(nxs_task *task, nxs_step *const *steps, const nxs_range *bo
 static int run_step(nxs_task *task, nxs_step *const *steps) {
   const nxs_step *step = steps[0];
   switch (step->kind) {
-  case NXS_STEP_TEST: {
-    nxs_operand predicate;
-    bind(task, step, step->access, NULL, 0, &predicate);
-    task->predicate = *nxs_address(&predicate, predicate.offset) != 0;
-    return task->step + 1;
-  }
   case NXS_STEP_CALL:
     if (task->position == 0) nxs_take_answer(task, step, base_of);
     return task->step + 1;
@@ -146,7 +151,7 @@ static int run_step(nxs_task *task, nxs_step *const *steps) {
     if (step->band.length) {
       run_band(task, steps, box);
     } else {
-      launch(task, step, box, 0, NULL);
+      launch(task, 0, box, 0, NULL);
     }
   }
   return task->step + (int)nxs_max(1, step->band.length);

@@ -131,6 +131,64 @@ static void reduce_scatter_of_4_mib_pieces_30_times_over(void) {
   free(total);
 }
 
+static void parts_pass_through_linear_ops(void) {
+  FOR_EACH_CASE(mesh, shape) {
+    int rows = (*shape)[0], columns = (*shape)[1];
+    program("mesh %s\n%%0 = input : s32[%d/0/1/2 %d]\n", *mesh, rows, columns);
+    append("%%1 = reduce add 0 %%0 : s32[%d] partial/0/1/2\n", columns);
+    append("%%2 = view %d 0 -1 %%1 : s32[%d] partial/0/1/2\n", columns - 1, columns);
+    append("%%3 = input : s32[%d]\n", columns);
+    append("%%4 = map multiply %%2 %%3 : s32[%d] partial/0/1/2\n", columns);
+    append("%%5 = map subtract %%4 %%1 : s32[%d] partial/0/1/2\n", columns);
+    append("%%6 = reduce add 0 %%5 : s32[] partial/0/1/2\n");
+    append(strcmp(*mesh, "1 1 1") ? "%%7 = all_reduce add %%6 : s32[]\nreturn %%7" : "return %%6");
+    CHECK(matches_reference(source));
+  }
+}
+
+static void a_split_table_is_looked_up_and_updated_in_parts(void) {
+  FOR_EACH_CASE(mesh, shape) {
+    int rows = (*shape)[0], columns = (*shape)[1];
+    program("mesh %s\n%%0 = input : f32[%d/0/1/2 %d]\n%%1 = input : s64[9 1]\n", *mesh, rows,
+            columns);
+    append("%%2 = map negate %%0 : f32[%d/0/1/2 %d]\n", rows, columns);
+    append("%%3 = gather 0 %%2 %%1 : f32[9 1 %d] partial/0/1/2\n", columns);
+    append("%%4 = %s %%3 : f32[9 1 %d]\n", strcmp(*mesh, "1 1 1") ? "all_reduce add" : "map copy",
+           columns);
+    append("%%5 = scatter add 0 %%2 %%1 %%4 : f32[%d/0/1/2 %d]\nreturn %%4 %%5", rows, columns);
+    CHECK(matches_reference(source));
+  }
+}
+
+/* Each device doubles its element for as long as that is below the second input. */
+static const char *doubling(const char *extra) {
+  return program("mesh 2 2\n"
+                 "%%0 = input : s32[4/0/1]\n"
+                 "%%1 = input : s32[]\n"
+                 "%%2 = variable %%0 : s32[4/0/1]\n"
+                 "loop\n"
+                 "%%3 = map less %%2 %%1 : u8[4/0/1]\n"
+                 "break_unless %%3\n"
+                 "%%4 = map add %%2 %%2 : s32[4/0/1]\n"
+                 "%s"
+                 "end\n"
+                 "return %%2",
+                 extra);
+}
+
+static void devices_may_part_ways_but_not_at_a_collective(void) {
+  int32_t result[4];
+  evaluate(doubling("assign %2 %4\n"), INPUTS((int32_t[]){1, 3, 100, 7}, &(int32_t){50}), result);
+  CHECK(result[0] == 64 && result[1] == 96 && result[2] == 100 && result[3] == 56);
+
+  nxs_executable *executable;
+  nxs_error error;
+  const char *reversal =
+      "%5 = all_gather %4 : s32[4]\n%6 = view 3 0 -1 %5 : s32[4/0/1]\nassign %2 %6\n";
+  CHECK(try_compile(doubling(reversal), &executable, &error) == NXS_INVALID &&
+        strstr(error.text, "only some may get here"));
+}
+
 int main(void) {
   RUN(all_gather);
   RUN(all_to_all);
@@ -139,6 +197,9 @@ int main(void) {
   RUN(reduce_scatter);
   RUN(empty_shards_add_nothing_to_a_product);
   RUN(reduce_scatter_of_4_mib_pieces_30_times_over);
+  RUN(parts_pass_through_linear_ops);
+  RUN(a_split_table_is_looked_up_and_updated_in_parts);
+  RUN(devices_may_part_ways_but_not_at_a_collective);
   nxs_devices_stop();
   return finish();
 }

@@ -173,7 +173,8 @@ static const char *const ops[][2] = {
     {"scatter max 0 %0 %3 %6 : f32[4 6]", "it can only copy or add"},
     {"scatter copy 0 %5 %3 %6 : f16[4 6]", TYPES},
     {"scatter add 0 %0 %3 %6 : f32[4 7]", SHAPES},
-    {"scatter add 0 %1 %3 %6 : f32[4/0 6]", SHAPES},
+    {"scatter add 0 %1 %3 %6 : f32[4/0 6]", NULL},
+    {"scatter add 0 %1 %3 %6 : f32[4 6]", SHAPES},
     {"local_slice %1 : f32[4/0 6/1]", NULL},
     {"local_slice %1 : f32[4 6/1]", RESHARD},
     {"local_slice %1 : f32[4/1/0 6]", RESHARD},
@@ -234,7 +235,8 @@ static void statements_nest_and_keep_to_their_scopes(void) {
       {"end\nreturn", "line 11: end: has no region to close"},
       {"loop\nelse\nend\nreturn", "line 12: else: must follow an if"},
       {"if %4\nelse\nelse\nend\nreturn", "line 13: else: must follow an if"},
-      {"if %2\nend\nreturn", "line 11: if: the predicate must be a u8 scalar"},
+      {"if %2\nend\nreturn",
+       "line 11: if: the predicate must be a u8 scalar, or have an element on each device"},
       {"break_unless %4\nreturn", "line 11: break_unless: must be directly in a loop"},
       {"loop\nif %4\nbreak_unless %4\nend\nend\nreturn",
        "line 13: break_unless: must be directly in a loop"},
@@ -263,7 +265,7 @@ static const char *nested(int depth) {
 }
 
 static const char *with_loops(int loops) {
-  repeat("mesh 1\n%0 = input : f32[]\n%1 = map exp %0 : f32[1", " 2", loops, "]\nreturn %1");
+  repeat("mesh 1\n%0 = input : f32[]\n%1 = map exp %0 : f32[", " 2", loops, "]\nreturn %1");
   return source;
 }
 
@@ -272,10 +274,10 @@ static void limits_hold_exactly(void) {
   CHECK(accepts(repeat("mesh 1\n%0 = input : f32[", "1 ", 32, "]\nreturn %0")));
   CHECK(refuses(repeat("mesh 1\n%0 = input : f32[", "1 ", 33, "]\nreturn %0"),
                 "line 2: expected at most 32 dimensions"));
-  CHECK(accepts(nested(64)));
-  CHECK(refuses(nested(65), "line 66: loop: regions nest at most 64 deep"));
-  CHECK(accepts(with_loops(20)));
-  CHECK(refuses(with_loops(21), "line 3: map: needs more than 20 loops"));
+  CHECK(accepts(nested(2048)));
+  CHECK(refuses(nested(2049), "line 2050: loop: regions nest at most 2048 deep"));
+  CHECK(accepts(with_loops(31)));
+  CHECK(refuses(with_loops(32), "line 3: map: needs more than 31 loops"));
 
   program("mesh 1\n%%0 = input : c128[17592186044416]\n");
   for (int i = 1; i <= 17; i++)

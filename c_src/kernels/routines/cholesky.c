@@ -20,12 +20,25 @@ static double work(const nxs_problem *p) {
   return nxs_lapack_work(p->core[A].type, n * n * (n / 6 + 20));
 }
 
+/* LAPACK stops at a pivot that is not positive, and leaves it in place. If that is the last, and 0,
+ * the factor is complete, and Nx accepts it. */
+static bool ends_in_zero_pivot(nxs_core a, const char *factor) {
+  for (int64_t i = 0; i < a.rows; i++) {
+    const char *at = factor + i * (a.rows + 1) * nxs_width(a.type);
+    double pivot =
+        a.type == NXS_F32 || a.type == NXS_C64 ? *(const float *)at : *(const double *)at;
+    if (!(pivot > 0)) return pivot == 0 && i == a.rows - 1;
+  }
+  return false;
+}
+
 /* LAPACK sees A^T = U^H U, and its U is L^T. Overflow on the way can hide an indefinite A. */
 static void solve(const nxs_problem *p, char *const *cores, char *scratch NXS_UNUSED) {
   nxs_core a = p->core[A];
   memcpy(cores[L], cores[A], (size_t)nxs_core_bytes(a));
   nxs_keep_part(a, cores[L], NXS_LOWER);
-  if (!nxs_is_finite(a, cores[L], NXS_LOWER) || !nxs_potrf(a.type, (int)a.rows, cores[L]) ||
+  if (!nxs_is_finite(a, cores[L], NXS_LOWER) ||
+      (!nxs_potrf(a.type, (int)a.rows, cores[L]) && !ends_in_zero_pivot(a, cores[L])) ||
       !nxs_is_finite(a, cores[L], NXS_LOWER))
     nxs_fail(p, cores);
 }
