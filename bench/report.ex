@@ -70,6 +70,16 @@ defmodule Bench.Report do
     IO.puts("- #{label}: #{timing(one)} against #{timing(two)}, #{speedup}")
   end
 
+  def note(label, %{ms: %{auto: auto} = ms}) do
+    by_hand = Map.delete(ms, :auto)
+    best = by_hand |> Map.values() |> Enum.map(&Runner.median/1) |> Enum.min()
+    others = Enum.map_join(by_hand, ", ", fn {key, times} -> "#{key} #{timing(times)}" end)
+
+    IO.puts(
+      "- #{label}: automatic #{timing(auto)}, #{ratio(Runner.median(auto) / best)} the best of #{others}"
+    )
+  end
+
   def note(_label, _result), do: :ok
 
   defp speedup(%{status: :ok, ms: ms}, peers) do

@@ -68,14 +68,22 @@ defmodule Bench do
         {"matmul on one device against two", Runner.scaling("matmul", config)}
       end
 
+    automatic =
+      for {name, by_hand} <- Workloads.by_hand(), List.keymember?(results, name, 0) do
+        {"#{name} on two devices", Runner.automatic(name, by_hand, config)}
+      end
+
     averaged = Enum.reject(results, &List.keymember?(Workloads.extras(), elem(&1, 0), 0))
     {meshes, plain} = Enum.split_with(averaged, fn {label, _result} -> label =~ "@" end)
     IO.puts("")
     Report.mean("Plain workloads, against the faster peer", Enum.map(plain, &elem(&1, 1)))
     Report.mean("Mesh workloads, against XLA", Enum.map(meshes, &elem(&1, 1)))
-    for {label, result} <- scaling ++ results, do: Report.note(label, result)
+    for {label, result} <- scaling ++ automatic ++ results, do: Report.note(label, result)
 
-    not Enum.any?(scaling ++ results, &match?({_label, %{status: {:wrong, _why}}}, &1))
+    not Enum.any?(
+      scaling ++ automatic ++ results,
+      &match?({_label, %{status: {:wrong, _why}}}, &1)
+    )
   end
 
   # Otherwise the first compilation pays for loading code, and with an installed Nx every call

@@ -61,6 +61,25 @@ defmodule Bench.Runner do
     end
   end
 
+  @doc "Runs a workload on two devices with no specs, against each hand-written sharding."
+  @spec automatic(String.t(), [{atom(), list()}], config()) :: result()
+  def automatic(name, by_hand, %{xla: %{1 => xla}} = config) do
+    Peer.ask(xla, "load #{name}")
+
+    prepared =
+      for {key, splits} <- [auto: :auto] ++ by_hand,
+          do: {key, prepare(name, 2, xla, config, splits)}
+
+    case Enum.find(prepared, &(not match?({_key, {:ok, _timer, _compile_ms}}, &1))) do
+      nil ->
+        timers = for {key, {:ok, timer, _compile_ms}} <- prepared, do: {key, timer}
+        %{status: :ok, ms: alternate(timers, config.rounds), compile_ms: %{}}
+
+      {_key, failure} ->
+        %{status: failure, ms: %{}, compile_ms: %{}}
+    end
+  end
+
   @spec median([number()]) :: float()
   def median(numbers) do
     sorted = Enum.sort(numbers)
@@ -68,10 +87,10 @@ defmodule Bench.Runner do
     (Enum.at(sorted, div(count - 1, 2)) + Enum.at(sorted, div(count, 2))) / 2
   end
 
-  defp prepare(name, devices, xla, config) do
+  defp prepare(name, devices, xla, config, splits \\ nil) do
     {^name, fun} = List.keyfind(Workloads.all() ++ Workloads.extras(), name, 0)
     {tensors, specs} = inputs(xla, config.folder)
-    {args, options} = place(tensors, specs, devices)
+    {args, options} = place(tensors, specs(splits, specs), devices)
 
     {compile_us, callable} = :timer.tc(fn -> compile(fun, args, options) end)
     run = fn -> apply(callable, args) end
@@ -97,10 +116,15 @@ defmodule Bench.Runner do
 
     for {split, index} <- Enum.with_index(splits) do
       tensor = folder |> Path.join("#{index}.npy") |> File.read!() |> Nx.load_numpy!()
-      {tensor, if(split == "None", do: :replicated, else: %{String.to_integer(split) => [:x]})}
+      {tensor, if(split != "None", do: String.to_integer(split))}
     end
     |> Enum.unzip()
   end
+
+  defp specs(:auto, peers), do: Enum.map(peers, fn _ -> :auto end)
+
+  defp specs(splits, peers),
+    do: Enum.map(splits || peers, &if(&1, do: %{&1 => [:x]}, else: :replicated))
 
   defp place(tensors, _specs, nil) do
     {Enum.map(tensors, &Nx.backend_transfer(&1, NxShard.Backend)), []}

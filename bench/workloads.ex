@@ -7,6 +7,18 @@ defmodule Bench.Workloads do
 
   @heads 12
 
+  @doc "Shardings that one would write by hand: the split dimension of each input, or nil."
+  @spec by_hand() :: [{String.t(), [{atom(), [non_neg_integer() | nil]}]}]
+  def by_hand do
+    [
+      {"train",
+       data: [0, 0, nil, nil, nil, nil, nil, nil], tensor: [nil, nil, 1, 0, 0, nil, nil, nil]},
+      {"megatron", data: [0, nil, nil], tensor: [nil, 1, 0]},
+      {"block", data: [0, nil, nil, nil, nil], tensor: [nil, 1, 0, 1, 0]},
+      {"stencil", rows: [0], columns: [1]}
+    ]
+  end
+
   @doc "Every workload by name, in the order of the report."
   @spec all() :: [{String.t(), fun()}]
   def all do
