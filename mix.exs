@@ -52,7 +52,7 @@ defmodule NxShard.MixProject do
   use Mix.Project
 
   @nx_requirement "~> 0.13.1"
-  @calls_nx ~w(lib/nx_shard.ex lib/nx_shard/backend.ex lib/nx_shard/backend lib/nx_shard/defn)
+  @calls_nx ~w(lib/nx_shard.ex lib/nx_shard/collective.ex lib/nx_shard/backend.ex lib/nx_shard/backend lib/nx_shard/defn)
 
   # Mix evaluates a dependency's mix.exs while the project that depends on it is loaded.
   @root? Mix.Project.get() == nil

@@ -28,9 +28,11 @@ defmodule NxShard do
 
   @behaviour Nx.Defn.Compiler
 
+  import Nx.Defn, only: [deftransform: 2]
+
   alias Nx.Defn.{Composite, Mesh}
   alias NxShard.{Backend, Plan, Runtime, Sharding}
-  alias NxShard.Defn.{Compiler, Specs}
+  alias NxShard.Defn.{Compiler, Markers, Specs}
   alias NxShard.Runtime.Buffer
   alias NxShard.Sharding.{Layout, Spec}
 
@@ -80,7 +82,43 @@ defmodule NxShard do
       [%{kind: :all_reduce, axes: [:data], bytes: 4}]
   """
   @spec explain(function(), [term()], keyword()) :: Plan.t()
-  def explain(fun, args, opts \\ []), do: jit_apply(fun, args, [nx_shard_explain: true] ++ opts)
+  def explain(fun, args, opts \\ []), do: jit_apply(fun, args, [nx_shard_mode: :explain] ++ opts)
+
+  @doc "Runs a call once, like `jit_apply/3`, and returns an `NxShard.Profile` in place of its result."
+  @spec profile(function(), [term()], keyword()) :: NxShard.Profile.t()
+  def profile(fun, args, opts \\ []), do: jit_apply(fun, args, [nx_shard_mode: :profile] ++ opts)
+
+  @doc """
+  Inside `defn`, fixes the sharding of a tensor or container, and of its gradient.
+
+  The sharding spreads from there, backward and forward. Constraints with a lower `:priority` spread
+  first; the default, 0, is also that of `:input_shardings`. With another compiler, or with no mesh,
+  it does nothing.
+
+      iex> by_column = fn x -> x |> Nx.exp() |> NxShard.constrain(%{1 => :x}) end
+      iex> y = NxShard.jit_apply(by_column, [Nx.iota({2, 4})], mesh: Nx.Defn.Mesh.new(x: 2))
+      iex> NxShard.sharding(y).dims
+      [[], [:x]]
+  """
+  @spec constrain(Nx.Container.t(), spec(), keyword()) :: Nx.Container.t()
+  deftransform constrain(tensor_or_container, spec, opts \\ []) do
+    Markers.constrain(tensor_or_container, spec, opts)
+  end
+
+  @doc """
+  Returns a function that runs `fun` on each device's shards of its arguments.
+
+  `in_specs` has a spec for each argument, and `out_specs` says how the devices' results fit together.
+  Dimensions must divide evenly, and a result may not vary along an axis that its spec leaves out.
+  `fun` communicates through `NxShard.Collective`, and must take tensors only as arguments.
+
+  The function can be called directly or inside a compiled one, and differentiated. The gradient of a
+  replicated argument is summed over the devices.
+  """
+  @spec shard_map(function(), Mesh.like(), [spec()], spec()) :: function()
+  deftransform shard_map(fun, mesh, in_specs, out_specs) do
+    Markers.shard_map(fun, mesh, in_specs, out_specs)
+  end
 
   defp with_compiler(opts), do: Keyword.put(opts, :compiler, __MODULE__)
 

@@ -87,7 +87,10 @@ defmodule NxShard.Backend do
     do: backend.from_binary(tensor, Nx.to_binary(tensor), opts)
 
   @impl true
-  def backend_transfer(tensor, __MODULE__, _opts), do: tensor
+  def backend_transfer(tensor, __MODULE__, _opts) do
+    Runtime.unwrap!(NIF.address(tensor.data.buffer))
+    tensor
+  end
 
   def backend_transfer(tensor, backend, opts) do
     copy = backend_copy(tensor, backend, opts)

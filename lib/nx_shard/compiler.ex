@@ -2,28 +2,72 @@ defmodule NxShard.Compiler do
   @moduledoc false
   # The way from a simplified graph to an SPMD program, for any frontend.
 
+  alias Nx.Defn.Mesh
   alias NxShard.IR.{Graph, Op}
-  alias NxShard.Passes.{Auto, Partition, Propagate}
-  alias NxShard.Sharding.{Layout, Spec}
+  alias NxShard.Passes.{Auto, Expand, Manual, Partition, Propagate, Simplify}
+  alias NxShard.Sharding.Spec
 
-  @doc "`inputs` and `outputs` have an entry for each of the graph's, which is nil if it is free."
-  @spec partition(Graph.t(), Layout.mesh_shape(), [annotation], [annotation]) :: Graph.t()
+  @doc """
+  `inputs` and `outputs` have an entry for each of the graph's, which is nil if it is free.
+
+  With `constraints: false` the specs that users wrote inside the graph are ignored.
+  """
+  @spec partition(Graph.t(), Mesh.t(), [annotation], [annotation], keyword()) :: Graph.t()
         when annotation: Spec.annotation() | nil
-  def partition(graph, mesh, inputs, outputs) do
-    graph = constrain_outputs(graph, outputs)
+  def partition(graph, mesh, inputs, outputs, opts \\ []) do
+    context = %{mesh: mesh, inputs: inputs, constraints?: Keyword.get(opts, :constraints, true)}
+    graph |> constrain_outputs(outputs) |> plan(context)
+  end
 
-    annotations =
-      (Enum.zip(graph.body.params, inputs) ++ Enum.zip(graph.body.results, outputs))
-      |> Enum.reject(fn {_value, annotation} -> annotation == nil end)
-      |> Map.new()
+  # An expansion may bring in manual regions, or further ops to expand.
+  defp plan(graph, %{mesh: mesh} = context) do
+    graph = lift(graph, mesh)
+    layouts = layouts(graph, context)
 
-    propagated = Propagate.run(graph, annotations, mesh)
+    case Expand.run(graph, layouts, mesh) do
+      nil -> Partition.run(graph, layouts, mesh.shape)
+      expanded -> expanded |> Simplify.run() |> plan(context)
+    end
+  end
+
+  defp lift(graph, mesh) do
+    case Manual.mesh(graph) do
+      nil ->
+        graph
+
+      %{shape: shape} when shape == mesh.shape ->
+        graph |> Manual.run() |> Simplify.run()
+
+      %{shape: shape} ->
+        raise ArgumentError,
+              "NxShard.shard_map/4 was given a mesh of shape #{inspect(shape)}, but the function " <>
+                "runs on one of shape #{inspect(mesh.shape)}. Give both the same mesh"
+    end
+  end
+
+  defp layouts(graph, %{inputs: inputs} = context) do
+    params =
+      for {value, annotation} <- Enum.zip(graph.body.params, inputs),
+          annotation,
+          do: {value, {annotation, 0}}
+
+    constraints =
+      for %Op{name: :constrain, results: [value], attrs: attrs} <- Graph.ops(graph),
+          annotation = annotation(attrs.spec, context),
+          do: {value, {annotation, attrs.priority}}
+
+    propagated = Propagate.run(graph, Map.new(params ++ constraints), context.mesh.shape)
 
     # Where the user has fixed every input, the runtime still divides large replicated work.
     automatic? = inputs == [] or Enum.any?(inputs, &(&1 == nil or :open in &1))
-    propagated = if automatic?, do: Auto.run(propagated), else: propagated
-    Partition.run(graph, propagated.layouts, mesh)
+    if(automatic?, do: Auto.run(propagated, graph), else: propagated).layouts
   end
+
+  defp annotation({spec, names}, %{mesh: mesh, constraints?: constraints?}) do
+    if constraints?, do: Spec.resolve!(spec, names, mesh, "spec given to NxShard.constrain/3")
+  end
+
+  defp annotation(resolved, _context), do: resolved
 
   # An annotated output gets a value of its own, since its source may be an input or another output.
   defp constrain_outputs(graph, outputs) do
@@ -34,9 +78,12 @@ defmodule NxShard.Compiler do
         {value, nil}, acc ->
           {value, acc}
 
-        {value, _annotation}, {ops, graph} ->
+        {value, annotation}, {ops, graph} ->
           {result, graph} = Graph.fresh(graph, value)
-          {result, {[%Op{name: :constrain, args: [value], results: [result]} | ops], graph}}
+          attrs = %{spec: annotation, priority: 0}
+
+          {result,
+           {[%Op{name: :constrain, args: [value], results: [result], attrs: attrs} | ops], graph}}
       end)
 
     %{graph | body: %{graph.body | ops: graph.body.ops ++ Enum.reverse(ops), results: results}}

@@ -2,6 +2,7 @@ defmodule NxShard.PipelineTest do
   # From IR nodes to results, without Nx.
   use ExUnit.Case, async: true
 
+  alias Nx.Defn.Mesh
   alias NxShard.{Compiler, Runtime}
   alias NxShard.IR.{Expr, Graph, Linearize, Printer}
   alias NxShard.Passes.{Reshard, Simplify}
@@ -36,7 +37,7 @@ defmodule NxShard.PipelineTest do
     graph = graph([{3, 5}, {5, 2}], &[Expr.dot(&1, [0, 2], &2, [2, 1], {3, 2})])
 
     for a <- layouts(2), b <- layouts(2), c <- layouts(2) do
-      partitioned = Compiler.partition(graph, {2, 3}, [a, b], [c])
+      partitioned = Compiler.partition(graph, Mesh.new({2, 3}), [a, b], [c])
       assert run(partitioned, {2, 3}, [0..14, 0..9]) == [[60, 70, 160, 195, 260, 320]]
       assert Graph.layout(partitioned, hd(partitioned.body.results)) == c
     end
@@ -49,10 +50,14 @@ defmodule NxShard.PipelineTest do
         Expr.while([x], small?, fn [x] -> [Expr.map(:add, [x, x])] end)
       end)
 
-    partitioned = Compiler.partition(graph, {4}, [[[0]]], [nil])
+    partitioned = Compiler.partition(graph, Mesh.new({4}), [[[0]]], [nil])
     assert run(partitioned, {4}, [0..4]) == [[0, 8, 16, 24, 32]]
 
-    assert Printer.print(partitioned, [:x]) == """
+    rows = Printer.rows(partitioned, [:x], fn _op -> nil end)
+
+    assert Enum.map_join(rows, fn [op, type, ""] ->
+             if(type == "", do: "#{op}\n", else: "#{op} : #{type}\n")
+           end) == """
            %0 = input : s32[5/x]
            %1 = while %0 : s32[5/x]
              (%2) ->
@@ -90,7 +95,7 @@ defmodule NxShard.PipelineTest do
     executable =
       [{2}]
       |> graph(&[Expr.map(:abs, [&1])])
-      |> Compiler.partition({2}, [nil], [nil])
+      |> Compiler.partition(Mesh.new({2}), [nil], [nil])
       |> Executable.new({2})
 
     for {inputs, devices, message} <- [
@@ -106,7 +111,8 @@ defmodule NxShard.PipelineTest do
   end
 
   test "a refused program's error quotes the line" do
-    graph = [{2}] |> graph(&[Expr.map(:exp, [&1])]) |> Compiler.partition({1}, [nil], [nil])
+    graph =
+      [{2}] |> graph(&[Expr.map(:exp, [&1])]) |> Compiler.partition(Mesh.new({1}), [nil], [nil])
 
     message =
       "NxShard cannot run this program: exp is not defined on s32, in `%1 = map exp %0 : s32[2]`"

@@ -71,7 +71,7 @@ defmodule NxShard.BackendTest do
     {copy, sharded, binary} = {Nx.backend_copy(x, Backend), placed(x), Nx.to_binary(x)}
     assert {Nx.backend_deallocate(x), Nx.backend_deallocate(x)} == {:ok, :already_deallocated}
 
-    for use <- [&Nx.to_binary/1, &Nx.add(&1, 1), &placed/1] do
+    for use <- [&Nx.to_binary/1, &Nx.add(&1, 1), &placed/1, &Nx.backend_transfer(&1, Backend)] do
       assert_raise ArgumentError, ~r/has been deallocated/, fn -> use.(x) end
     end
 

@@ -175,6 +175,22 @@ defmodule NxShard.CompilerTest do
     assert grown <= 8 * 16 * 1024 * 1024
   end
 
+  test "a request may span partitions" do
+    serving =
+      Nx.Serving.new(&Nx.Defn.jit(fn x -> double(x) end, &1),
+        compiler: NxShard,
+        mesh: Mesh.new(x: 2)
+      )
+
+    start_supervised!(
+      {Nx.Serving, serving: serving, name: __MODULE__, batch_size: 2, partitions: true}
+    )
+
+    reply = Nx.Serving.batched_run(__MODULE__, Nx.Batch.concatenate([Nx.iota({8})]))
+    # Nx.Serving joins the pieces in the order that they arrive.
+    assert Enum.sort(Nx.to_list(reply)) == Enum.to_list(0..14//2)
+  end
+
   test "a partitioned serving runs batches at once, on disjoint submeshes" do
     test = self()
 

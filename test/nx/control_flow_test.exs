@@ -74,6 +74,57 @@ defmodule NxShard.ControlFlowTest do
     assert Nx.to_number(NxShard.jit_apply(&endless_unless/2, [1, 7])) == 7
   end
 
+  defn shared_spin(k, n) do
+    {s, _} = while({i = 0, n}, i != n, do: {i + 2, n})
+
+    cond do
+      k == 1 -> s + 1
+      k == 2 -> n
+      k == 3 -> s + 2
+      true -> n * 2
+    end
+  end
+
+  test "a loop that only untaken branches share does not run" do
+    for {k, n} <- [{2, 3}, {0, 3}, {1, 4}, {3, 4}], do: assert_agrees(&shared_spin/2, [k, n])
+  end
+
+  defn three_ways(x, k) do
+    cond do
+      k == 1 -> x + 1
+      k == 2 -> x * -1
+      true -> k
+    end
+  end
+
+  defn two_ways(x, k), do: if(k, do: x + 1, else: k)
+
+  test "long chains of branches compile, also after a hook" do
+    for step <- [&three_ways/2, &two_ways/2] do
+      chain = fn x, k -> Enum.reduce(1..100, Nx.io_call(x, & &1), fn _, x -> step.(x, k) end) end
+      assert Nx.to_number(NxShard.jit_apply(chain, [5, 1])) == 105
+    end
+  end
+
+  defn spied_before_loop(p, x) do
+    s = io_call(x * 2, :spy)
+    {_, _, y} = while({p, s, y = x}, _ <- 1..3, do: {p, s, if(p, do: y + s, else: y)})
+    y
+  end
+
+  test "a hook before a loop fires once, even if only a branch inside uses it" do
+    test = self()
+
+    for p <- 0..1 do
+      result =
+        NxShard.jit_apply(&spied_before_loop/2, [p, 2], hooks: %{spy: &send(test, {:spied, &1})})
+
+      assert Nx.to_number(result) == 2 + 12 * p
+      assert_received {:spied, _}
+      refute_received {:spied, _}
+    end
+  end
+
   defn report_then_spin(x), do: endless_unless(x - 1, io_call(x, :report))
 
   test "an endless run gives way to others, and ends with its caller" do

@@ -21,7 +21,7 @@ defmodule NxShard.ExamplesTest do
 
   test "the demo prints its plan and reaches 95%" do
     {output, accuracy} = run("train.exs")
-    assert output =~ "all_reduce over model" and output =~ "all_reduce over data"
+    assert output =~ "all_reduce/model" and output =~ "all_reduce/data"
     assert accuracy >= 95
   end
 

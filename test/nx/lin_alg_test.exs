@@ -296,7 +296,7 @@ defmodule NxShard.LinAlgTest do
 
       for fun <- [&LinAlg.eigh/1, (&LinAlg.svd/1) | routines()] do
         plan = NxShard.explain(&Nx.Defn.grad(&1, fn a -> mix(fun.(a)) end), [a])
-        assert to_string(plan) =~ "routine"
+        assert plan.kernels =~ ~r/^(cholesky|lu|qr|eigh|svd|solve|determinant|triangular_solve)/m
         refute to_string(plan) =~ "while"
       end
     end

@@ -76,6 +76,21 @@ defmodule NxShard.NumericsTest do
     end
   end
 
+  test "as a default option, check_indices also covers eager calls" do
+    Nx.Defn.default_options(check_indices: true)
+    assert_raise ArgumentError, ~r/index 5/, fn -> Nx.gather(t([1, 2]), Nx.tensor([[5]])) end
+    assert_raise ArgumentError, ~r/index 5/, fn -> Nx.take(t([1, 2]), Nx.tensor([5])) end
+  end
+
+  test "tensors of many dimensions" do
+    state = NxShard.shard(Nx.broadcast(t(1), Tuple.duplicate(2, 22)), Mesh.new(x: 2), %{0 => :x})
+    assert Nx.to_number(Nx.sum(Nx.transpose(state))) == 2 ** 22
+  end
+
+  test "a Cholesky factor may end in a zero pivot" do
+    assert list(Nx.LinAlg.cholesky(t([[25, 25], [25, 25]]))) == [5, 0, 5, 0]
+  end
+
   test "a sort puts NaN last and lets the zeros tie, in a short or a long vector" do
     for copies <- [1, 30], type <- [:f32, :f64] do
       x =

@@ -99,13 +99,13 @@ defmodule NxShard.PlanTest do
     assert collectives(&Nx.sum/1, [f32({8})], on([x: 1, y: 2], [%{0 => :x}])) == []
   end
 
-  test ":auto splits the outermost parallel loop of a large op, and leaves a small one" do
+  test ":auto splits a large op, and leaves a small one" do
     output = fn shapes ->
       NxShard.explain(&Nx.dot/2, Enum.map(shapes, &f32/1), mesh: Mesh.new(x: 2, y: 2)).outputs
     end
 
-    assert dims(output.([{256, 256}, {256, 256}])) == [[[:x, :y], []]]
-    assert dims(output.([{1, 2048}, {2048, 2048}])) == [[[], [:x, :y]]]
+    assert dims(output.([{256, 256}, {256, 256}])) == [[[:x], [:y]]]
+    assert dims(output.([{8, 256}, {256, 8192}])) == [[[], [:x, :y]]]
     assert dims(output.([{8, 8}, {8, 8}])) == [[[], []]]
   end
 
@@ -123,7 +123,7 @@ defmodule NxShard.PlanTest do
       )
 
     assert {dims(plan.outputs), plan.collectives} == {[[[:x], []]], []}
-    assert plan.program =~ ~r/= while .* : f32\[8\/x, 4\], s32\[\]\n/
+    assert plan.program =~ ~r/= while .* f32\[8\/x, 4\], s32\[\]\n/
   end
 
   test "batches stay split through convolutions, pooling, sorts and lookups" do
@@ -147,25 +147,29 @@ defmodule NxShard.PlanTest do
     fun = fn x -> elem({Nx.sin(x), Nx.add(Nx.exp(x), Nx.exp(x))}, 1) end
 
     assert NxShard.explain(fun, [f32({3})], on([x: 2], [%{0 => :x}])).program == """
-           %0 = input : f32[3/x]
-           %1 = exp %0 : f32[3/x]
-           %2 = add %1, %1 : f32[3/x]
+           %0 = input       f32[3/x]
+           %1 = exp %0      f32[3/x]
+           %2 = add %1, %1  f32[3/x]
            return %2
            """
   end
 
-  test "a plan prints its mesh, program and collectives" do
-    plan = NxShard.explain(&Nx.sum/1, [f32({4})], on([data: 2], [%{0 => :data}]))
+  test "a plan prints as a table" do
+    args = [f32({64, 256}), f32({256, 64})]
+    plan = NxShard.explain(&Nx.dot/2, args, on([data: 2], [%{1 => :data}, %{0 => :data}]))
+    assert plan.peak_bytes > 2 * 65_536 + 3 * 16_384
 
-    assert inspect(plan) == """
+    assert String.replace(inspect(plan), ~r/memory: .*/, "memory: _") == """
            #NxShard.Plan<
              mesh: [data: 2], devices: [0, 1]
-             %0 = input : f32[4/data]
-             %1 = reduce %0 axes=[0] kind=:sum : f32[] partial sum/data
-             %2 = all_reduce/data %1 : f32[]
-             return %2
-             collectives:
-               all_reduce over data: 4 bytes
+             %0 = input                               f32[64, 256/data]
+             %1 = input                               f32[256/data, 64]
+             %2 = dot %0, %1 labels=[[0, 2], [2, 1]]  f32[64, 64] partial sum/data
+             %3 = all_reduce/data %2                  f32[64, 64]                   16.0 KiB for dot
+             return %3
+             collectives: 1, 16.0 KiB on a device
+             work by device: 55% 45%
+             peak memory: _
            >\
            """
   end

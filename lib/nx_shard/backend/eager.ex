@@ -6,14 +6,20 @@ defmodule NxShard.Backend.Eager do
   alias NxShard.Cache
   alias NxShard.Defn.{Call, Placement, Trace}
 
-  @options %{hooks: [], check_indices: false}
-
   @doc "Calls the backend callback `op`. Tensors may be among `args`, or in lists there."
   @spec run(atom(), Nx.Tensor.t(), [term()]) :: Nx.Tensor.t()
   def run(op, out, args) do
     out = template(out)
+
+    check? =
+      op in [:gather, :indexed_add, :indexed_put] and
+        Nx.Defn.default_options()[:check_indices] == true
+
     {pattern, tensors} = Enum.map_reduce(args, [], &extract/2)
-    trace = Cache.fetch({:eager, op, out, pattern}, fn -> trace(op, out, pattern) end)
+
+    trace =
+      Cache.fetch({:eager, op, out, pattern, check?}, fn -> trace(op, out, pattern, check?) end)
+
     inputs = tensors |> Enum.reverse() |> Trace.take_used(trace)
     Call.run(trace, Placement.new(trace, [], inputs, []), inputs, %{})
   end
@@ -25,10 +31,14 @@ defmodule NxShard.Backend.Eager do
   defp extract(list, tensors) when is_list(list), do: Enum.map_reduce(list, tensors, &extract/2)
   defp extract(static, tensors), do: {static, tensors}
 
-  defp trace(op, out, pattern) do
+  defp trace(op, out, pattern, check?) do
     {args, vars} = Enum.map_reduce(pattern, [], &parameterize/2)
     build = fn _vars -> apply(Nx.Defn.Expr, op, [out | args]) end
-    Trace.new({NxShard.Backend, op, length(args) + 1}, Enum.reverse(vars), build, @options)
+
+    Trace.new({NxShard.Backend, op, length(args) + 1}, Enum.reverse(vars), build, %{
+      hooks: [],
+      check_indices: check?
+    })
   end
 
   defp parameterize(%Nx.Tensor{} = template, vars) do

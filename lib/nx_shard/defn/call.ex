@@ -3,23 +3,30 @@ defmodule NxShard.Defn.Call do
   # The second level of the compile cache, and the run itself.
 
   alias Nx.Defn.{Composite, Mesh}
-  alias NxShard.{Backend, Cache, Compiler, Plan, Sharding}
+  alias NxShard.{Backend, Cache, Compiler, Plan, Profile, Sharding}
   alias NxShard.Defn.{Changes, Host, Placement, Trace}
   alias NxShard.IR.Graph
   alias NxShard.Passes.Auto
-  alias NxShard.Runtime.Executable
+  alias NxShard.Runtime.{Buffer, Executable}
   alias NxShard.Sharding.Layout
 
   # Telemetry may be installed without the debug information that Dialyzer needs.
   @dialyzer :no_unknown
 
+  @typep compiled :: %{
+           executable: Executable.t(),
+           mesh: Mesh.t(),
+           layouts: [Layout.t()],
+           callees: map()
+         }
+
   @doc "Compiles what the placement needs, unless that has been done."
-  @spec prepare(Trace.t(), Placement.t()) :: {Executable.t(), Mesh.t(), [Layout.t()]}
-  def prepare(trace, placement) do
-    where = if placement.mesh, do: placement.mesh.shape, else: System.schedulers_online()
+  @spec prepare(Trace.t(), Placement.t()) :: compiled()
+  def prepare(trace, %{mesh: mesh} = placement) do
+    where = if mesh, do: {mesh.shape, mesh.axis_names}, else: System.schedulers_online()
     key = {:plan, trace.id, where, placement.inputs, placement.outputs}
-    {executable, mesh, layouts} = Cache.fetch(key, fn -> compile(trace, placement) end)
-    {executable, placement.mesh || mesh, layouts}
+    compiled = Cache.fetch(key, fn -> compile(trace, placement) end)
+    %{compiled | mesh: mesh || compiled.mesh}
   end
 
   defp compile(trace, placement) do
@@ -30,16 +37,25 @@ defmodule NxShard.Defn.Call do
       graph = update_in(graph.body.params, &Trace.take_used(&1, trace))
       {graph, mesh} = partition(graph, placement.inputs, placement)
       layouts = Enum.map(graph.body.results, &Graph.layout(graph, &1))
-      {{Executable.new(graph, mesh.shape), mesh, layouts}, Map.put(metadata, :mesh, mesh)}
+      executable = Executable.new(graph, mesh.shape)
+
+      compiled = %{
+        executable: executable,
+        mesh: mesh,
+        layouts: layouts,
+        callees: Graph.callees(graph)
+      }
+
+      {compiled, Map.put(metadata, :mesh, mesh)}
     end)
   end
 
   @doc "`inputs` are the used ones, on any backend. Returns the result, in its container."
   @spec run(Trace.t(), Placement.t(), [Nx.Tensor.t()], %{atom() => function()}) :: term()
   def run(trace, placement, inputs, hooks) do
-    {executable, mesh, layouts} = prepare(trace, placement)
+    %{executable: executable, mesh: mesh, layouts: layouts} = compiled = prepare(trace, placement)
     inputs = Enum.map(inputs, &Backend.buffer/1)
-    host = &Host.serve(trace.callees[&1], &2, hooks)
+    host = &Host.serve(compiled.callees[&1], &2, hooks)
     metadata = %{function: trace.function, mesh: mesh}
 
     buffers =
@@ -51,11 +67,27 @@ defmodule NxShard.Defn.Call do
       Composite.traverse(trace.output, Enum.zip(buffers, layouts), fn
         template, [{buffer, layout} | rest] ->
           sharding = Sharding.from_layout(layout, mesh)
-          data = %Backend{buffer: buffer, sharding: sharding, placed?: placement.mesh != nil}
+          data = %Backend{buffer: buffer, sharding: sharding, placed?: placement.binding?}
           {%{template | data: data}, rest}
       end)
 
     result
+  end
+
+  @doc "Runs the program once, and drops its result."
+  @spec profile(Trace.t(), Placement.t(), [Nx.Tensor.t()], %{atom() => function()}) :: Profile.t()
+  def profile(trace, placement, inputs, hooks) do
+    %{executable: executable, mesh: %{device_ids: ids}, callees: callees} =
+      prepare(trace, placement)
+
+    # Handles of its own keep the caller's tensors alive, even those marked for donation.
+    inputs = Enum.map(inputs, &Buffer.share(Backend.buffer(&1)))
+    host = &Host.serve(callees[&1], &2, hooks)
+
+    {total, times} =
+      :timer.tc(fn -> Executable.time(executable, inputs, ids, host) end, :nanosecond)
+
+    executable |> Executable.describe() |> elem(0) |> Profile.new(times, total, ids)
   end
 
   @doc "Unused inputs stay in the plan, so that its inputs line up with the arguments."
@@ -76,7 +108,7 @@ defmodule NxShard.Defn.Call do
   defp partition(graph, inputs, placement) do
     mesh = placement.mesh || default_mesh(graph)
     outputs = placement.outputs || Enum.map(graph.body.results, fn _ -> nil end)
-    {Compiler.partition(graph, mesh.shape, inputs, outputs), mesh}
+    {Compiler.partition(graph, mesh, inputs, outputs, constraints: placement.mesh != nil), mesh}
   end
 
   defp default_mesh(graph),

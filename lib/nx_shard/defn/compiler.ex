@@ -37,7 +37,7 @@ defmodule NxShard.Defn.Compiler do
         part = %{mesh | shape: put_elem(mesh.shape, 0, 1)}
 
         for ids <- Enum.chunk_every(mesh.device_ids, Mesh.size(part)) do
-          Keyword.put(opts, :mesh, %{part | device_ids: ids})
+          Keyword.merge(opts, mesh: %{part | device_ids: ids}, nx_shard_partition: true)
         end
     end
   end
@@ -59,9 +59,11 @@ defmodule NxShard.Defn.Compiler do
       inputs = thunks |> Trace.take_used(trace) |> Enum.map(& &1.())
       placement = Placement.new(trace, vars, inputs, opts)
 
-      if opts[:nx_shard_explain],
-        do: Call.explain(trace, placement),
-        else: Call.run(trace, placement, inputs, opts[:hooks] || %{})
+      case opts[:nx_shard_mode] do
+        nil -> Call.run(trace, placement, inputs, opts[:hooks] || %{})
+        :profile -> Call.profile(trace, placement, inputs, opts[:hooks] || %{})
+        :explain -> Call.explain(trace, placement)
+      end
     end
   end
 

@@ -5,7 +5,7 @@ defmodule NxShard.Defn.Lower do
 
   alias Nx.Defn.Composite
   alias Nx.Tensor
-  alias NxShard.Defn.{Blocks, Host, Ops, Retraces}
+  alias NxShard.Defn.{Blocks, DeclaredBlock, Host, Markers, Ops, Retraces}
   alias NxShard.IR.{Elementwise, Expr, Type}
 
   @typedoc "A tuple in the expression becomes a list, and a function a function."
@@ -45,6 +45,12 @@ defmodule NxShard.Defn.Lower do
   defp lower(list, scope) when is_list(list), do: Enum.map_reduce(list, scope, &lower/2)
 
   defp node(:parameter, [position], _out, scope), do: {elem(scope.params, position), scope}
+
+  defp node(:metadata, [inner, %{nx_shard: marker}], out, scope) do
+    {x, scope} = lower(inner, scope)
+    {Markers.lower(marker, x, out), scope}
+  end
+
   defp node(:metadata, [inner, _metadata], _out, scope), do: lower(inner, scope)
   defp node(:tensor, [tensor], out, scope), do: {literal(tensor, out.shape), scope}
 
@@ -58,12 +64,17 @@ defmodule NxShard.Defn.Lower do
     {Enum.at(elements, index), scope}
   end
 
-  defp node(:block, [block, args, default, _callback], _out, scope) do
-    {args, scope} = args |> Enum.reject(&is_list/1) |> lower(scope)
+  defp node(:block, [block, args, default, callback], _out, scope) do
+    {operands, scope} = args |> Enum.reject(&is_list/1) |> lower(scope)
     outs = [default] |> Composite.flatten_list() |> Enum.map(&Nx.devectorize/1)
 
-    case Blocks.lower(block, args, outs) do
-      :default -> {scope(default, args, scope.options), scope}
+    lowered =
+      if NxShard.Block.impl_for(block),
+        do: DeclaredBlock.lower(block, args, callback, operands, outs, scope.options),
+        else: Blocks.lower(block, operands, outs)
+
+    case lowered do
+      :default -> {scope(default, operands, scope.options), scope}
       results -> {shaped_like(results, default), scope}
     end
   end

@@ -7,11 +7,12 @@ defmodule NxShard.Defn.Placement do
   alias NxShard.Defn.{Specs, Trace}
   alias NxShard.Sharding.Spec
 
-  defstruct [:mesh, :inputs, :outputs]
+  defstruct [:mesh, :inputs, :outputs, :binding?]
 
   @typedoc "With no mesh the compiler chooses. There is an entry for each used input, or none at all."
   @type t :: %__MODULE__{
           mesh: Mesh.t() | nil,
+          binding?: boolean(),
           inputs: [Spec.annotation() | nil],
           outputs: [Spec.annotation() | nil] | nil
         }
@@ -20,13 +21,18 @@ defmodule NxShard.Defn.Placement do
   @spec new(Trace.t(), [term()], [term()], keyword()) :: t()
   def new(trace, vars, inputs, opts) do
     arrived = Enum.map(inputs, &placed_as/1)
-    mesh = if opts[:mesh], do: Mesh.normalize!(opts[:mesh]), else: common_mesh(arrived)
+
+    mesh =
+      if opts[:mesh], do: Mesh.normalize!(opts[:mesh]), else: common_mesh(arrived) || trace.mesh
 
     {declared, outputs} =
       declared(trace, vars, mesh, opts[:input_shardings], opts[:output_shardings])
 
     inputs = Enum.zip_with(declared, arrived, &(&1 || carry_over(&2, mesh)))
-    %__MODULE__{mesh: mesh, inputs: inputs, outputs: outputs}
+
+    # Which partition of a serving a batch lands on is chance, so replies must be free to mix.
+    binding? = mesh != nil and opts[:nx_shard_partition] != true
+    %__MODULE__{mesh: mesh, inputs: inputs, outputs: outputs, binding?: binding?}
   end
 
   defp placed_as(%Nx.Tensor{data: %Backend{placed?: true, sharding: sharding}}), do: sharding

@@ -29,8 +29,17 @@ defmodule NxShard.Defn.Specs do
   @doc "Resolves a spec to an entry for each tensor of the container, nil where it has none."
   @spec for_container(term(), term(), Mesh.t() | nil, String.t()) :: [Spec.annotation() | nil]
   def for_container(spec, container, mesh, label) do
+    match(spec, container, {&Spec.resolve!(&1, &2, mesh, &3), label})
+  end
+
+  @doc "Like `for_container/4`, but leaves each tensor's spec as it was written."
+  @spec per_tensor(term(), term(), String.t()) :: [term()]
+  def per_tensor(spec, container, label),
+    do: match(spec, container, {fn spec, _names, _label -> spec end, label})
+
+  defp match(spec, container, context) do
     {numbered, count} = Composite.traverse(container, 0, &{%{&1 | data: {:leaf, &2}}, &2 + 1})
-    found = numbered |> walk(spec, [], {mesh, label}) |> Map.new()
+    found = numbered |> walk(spec, [], context) |> Map.new()
     for leaf <- 0..(count - 1)//1, do: found[leaf]
   end
 
@@ -40,8 +49,8 @@ defmodule NxShard.Defn.Specs do
     walk(tensor, fun.(path, %{tensor | data: %Nx.TemplateBackend{}}), path, context)
   end
 
-  defp walk(%Nx.Tensor{data: {:leaf, leaf}} = tensor, spec, path, {mesh, label}) do
-    [{leaf, Spec.resolve!(spec, Nx.devectorize(tensor).names, mesh, at(label, path))}]
+  defp walk(%Nx.Tensor{data: {:leaf, leaf}} = tensor, spec, path, {resolve, label}) do
+    [{leaf, resolve.(spec, Nx.devectorize(tensor).names, at(label, path))}]
   end
 
   defp walk(value, spec, path, context)
@@ -51,7 +60,7 @@ defmodule NxShard.Defn.Specs do
     end)
   end
 
-  defp walk(value, spec, path, {_mesh, label} = context) do
+  defp walk(value, spec, path, {_resolve, label} = context) do
     {children, specs} = {Map.new(children(value)), children(spec)}
 
     same_kind? =

@@ -6,13 +6,13 @@ defmodule NxShard.Defn.Trace do
   alias NxShard.Cache
   alias NxShard.Defn.{Host, Lower}
   alias NxShard.IR.{Expr, Graph, Linearize}
-  alias NxShard.Passes.Simplify
+  alias NxShard.Passes.{Manual, Simplify}
 
-  defstruct [:id, :function, :source, :used, :output, :callees]
+  defstruct [:id, :function, :source, :used, :output, :mesh]
 
   @typedoc """
   `used` are the positions of the inputs that the graph reads. `output` is the result with templates
-  for tensors. `source` is a binary, which a cache hit does not copy.
+  for tensors. `source` is a binary, which a cache hit does not copy. `mesh` is that of its manual regions.
   """
   @type t :: %__MODULE__{
           id: reference(),
@@ -20,7 +20,7 @@ defmodule NxShard.Defn.Trace do
           source: binary(),
           used: [non_neg_integer()],
           output: term(),
-          callees: %{integer() => Host.callee()}
+          mesh: Nx.Defn.Mesh.t() | nil
         }
 
   @typedoc "The graph, and what it was traced from."
@@ -71,7 +71,7 @@ defmodule NxShard.Defn.Trace do
       used:
         for({param, position} <- Enum.with_index(graph.body.params), param in read, do: position),
       output: Host.template(result),
-      callees: Graph.callees(graph)
+      mesh: Manual.mesh(graph)
     }
   end
 

@@ -208,7 +208,8 @@ defmodule NxShard.IR.Expr do
   Takes a window of `x` for each row of the s64 `indices`, which give its starts along `axes`.
 
   `sizes` are the window's along `axes`; it spans the other dimensions. The result has the rows'
-  dimensions, then the window's. Starts are clamped.
+  dimensions, then the window's. Starts are clamped. With the attribute `shared`, that many leading
+  dimensions are common to `x` and the rows.
   """
   @spec gather(t(), t(), [non_neg_integer()], [pos_integer()]) :: t()
   def gather(x, indices, axes, sizes) do
@@ -227,6 +228,15 @@ defmodule NxShard.IR.Expr do
       axes |> Enum.zip(sizes) |> Enum.reduce(x.shape, &put_elem(&2, elem(&1, 0), elem(&1, 1)))
 
     List.to_tuple(Enum.drop(Tuple.to_list(indices.shape), -1) ++ Tuple.to_list(window))
+  end
+
+  @doc """
+  Binds `x` to an annotation, or to `{spec, names}` that a user wrote, which waits for a mesh.
+  Lower priorities spread first.
+  """
+  @spec constrain(t(), list() | {term(), [atom()]}, non_neg_integer()) :: t()
+  def constrain(x, spec, priority \\ 0) do
+    new(:constrain, [x], x.type, x.shape, %{spec: spec, priority: priority})
   end
 
   @doc """

@@ -14,6 +14,12 @@ defmodule NxShard.IR.Op do
           attrs: map(),
           regions: [region()]
         }
+
+  @doc "What to call the op in front of people."
+  @spec label(t()) :: String.t()
+  def label(%{name: :map, attrs: attrs}), do: to_string(attrs.function)
+  def label(%{name: :routine, attrs: attrs}), do: to_string(attrs.name)
+  def label(op), do: to_string(op.name)
 end
 
 defmodule NxShard.IR.Graph do

@@ -2,14 +2,17 @@ defmodule NxShard.IR.Printer do
   @moduledoc false
   # A graph as text for people. `f32[8/data, 4]` is split by rows over the axis `:data`.
 
-  alias NxShard.IR.{Graph, Type}
+  alias NxShard.IR.{Graph, Op, Type}
 
-  @doc "`axis_names` label the mesh axes of a partitioned graph."
-  @spec print(Graph.t(), [term()]) :: String.t()
-  def print(graph, axis_names \\ []) do
-    context = %{graph: graph, axis_names: axis_names, numbers: number_values(graph)}
-    inputs = for param <- graph.body.params, do: [typed(context, [param], "input"), "\n"]
-    IO.iodata_to_binary([inputs, region(context, graph.body, "", "return")])
+  @doc """
+  A row for each op: the op, its results' types, and what `note` says of it, if anything.
+  `axis_names` label the mesh axes of a partitioned graph.
+  """
+  @spec rows(Graph.t(), [term()], (Op.t() -> String.t() | nil)) :: [[String.t()]]
+  def rows(graph, axis_names, note) do
+    context = %{graph: graph, axis_names: axis_names, numbers: number_values(graph), note: note}
+    inputs = for param <- graph.body.params, do: row(context, "", [param], "input", nil)
+    inputs ++ region(context, graph.body, "", "return")
   end
 
   defp number_values(graph) do
@@ -22,27 +25,23 @@ defmodule NxShard.IR.Printer do
   end
 
   defp region(context, region, indent, ending) do
-    [
-      Enum.map(region.ops, &op(context, &1, indent)),
-      [indent, words([ending, values(context, region.results)]), "\n"]
-    ]
+    last = [indent <> words([ending, values(context, region.results)]), "", ""]
+    Enum.flat_map(region.ops, &op(context, &1, indent)) ++ [last]
   end
 
   defp op(context, op, indent) do
     call = words([name(op, context), values(context, op.args), attributes(op.attrs)])
 
     regions =
-      for region <- op.regions do
+      Enum.flat_map(op.regions, fn region ->
         [
-          [indent, "  (", values(context, region.params), ") ->\n"],
-          region(context, region, indent <> "    ", "yield")
+          ["#{indent}  (#{values(context, region.params)}) ->", "", ""]
+          | region(context, region, indent <> "    ", "yield")
         ]
-      end
+      end)
 
-    [indent, typed(context, op.results, call), "\n", regions]
+    [row(context, indent, op.results, call, context.note.(op)) | regions]
   end
-
-  defp name(%{name: :map, attrs: %{function: function}}, _context), do: to_string(function)
 
   defp name(%{name: :constant, results: [value], attrs: %{data: data}}, context) do
     with {type, {}} <- context.graph.types[value], {:ok, number} <- Type.decode(data, type) do
@@ -53,7 +52,7 @@ defmodule NxShard.IR.Printer do
   end
 
   defp name(%{attrs: %{over: axes}} = op, context), do: "#{op.name}#{split(context, axes)}"
-  defp name(op, _context), do: to_string(op.name)
+  defp name(op, _context), do: Op.label(op)
 
   defp attributes(%{starts: starts, dims: dims}) do
     indices =
@@ -70,14 +69,17 @@ defmodule NxShard.IR.Printer do
 
   defp attributes(attrs) do
     attrs
-    |> Map.drop([:data, :function, :over, :callee, :host])
+    |> Map.drop([:data, :function, :name, :over, :cause, :elements, :callee, :host])
     |> Enum.sort()
     |> Enum.map_join(" ", fn {key, value} -> "#{key}=#{inspect(value, charlists: :as_lists)}" end)
   end
 
-  defp typed(context, results, call) do
-    types = Enum.map_join(results, ", ", &type(context, &1))
-    [values(context, results), " = ", call, " : ", types]
+  defp row(context, indent, results, call, note) do
+    [
+      "#{indent}#{values(context, results)} = #{call}",
+      Enum.map_join(results, ", ", &type(context, &1)),
+      note || ""
+    ]
   end
 
   defp type(%{graph: graph} = context, value) do

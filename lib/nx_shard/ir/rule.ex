@@ -5,7 +5,8 @@ defmodule NxShard.IR.Rule do
   #
   # A dimension lists its factors, major to minor. With none, the op needs it whole. Factors are
   # parallel unless `reductions` gives them a kind, or they are `whole`: the op cannot split those,
-  # though its results inherit their operands' splits. One that is `exact` is only part of some
+  # though its results inherit their operands' splits. In `windows`, a factor has a reach into each
+  # operand, so splitting it takes halos. One that is `exact` is only part of some
   # dimension, so it can only be split evenly. `volume` counts the op's iterations, roughly.
 
   alias NxShard.Sharding.Layout
@@ -15,10 +16,15 @@ defmodule NxShard.IR.Rule do
             sizes: %{},
             reductions: %{},
             whole: [],
+            windows: %{},
             exact: [],
-            volume: 1
+            volume: nil
 
   @type factor :: term()
+
+  @typedoc "Iteration `i` reads an operand from `(i * step + low) / scale` to `(i * step + high) / scale`."
+  @type reach :: %{step: integer(), low: integer(), high: integer(), scale: pos_integer()}
+
   @type tensor :: [[factor()]]
   @type t :: %__MODULE__{
           operands: [tensor()],
@@ -26,8 +32,9 @@ defmodule NxShard.IR.Rule do
           sizes: %{factor() => pos_integer()},
           reductions: %{factor() => NxShard.IR.Expr.kind()},
           whole: [factor()],
+          windows: %{factor() => [reach()]},
           exact: [factor()],
-          volume: pos_integer()
+          volume: pos_integer() | nil
         }
 
   @typedoc "The mesh axes that split each factor. No axis occurs twice."

@@ -3,7 +3,7 @@ defmodule NxShard.IR.Rules do
   # The sharding rule of each op. A rule describes the op and never looks at a mesh.
   # Factor `d` is usually dimension `d` of the result, and smaller factors are outer loops.
 
-  alias NxShard.IR.{Graph, Op, Rule, View}
+  alias NxShard.IR.{Graph, Op, Rule, Type, View}
 
   @doc "Regions and calls to the host have no loops. They take values in whatever layout."
   @spec has_rule?(Op.t()) :: boolean()
@@ -13,7 +13,14 @@ defmodule NxShard.IR.Rules do
   def for_op(op, graph) do
     operands = Enum.map(op.args, &Graph.shape(graph, &1))
     results = Enum.map(op.results, &Graph.shape(graph, &1))
-    with_sizes(rule(op.name, op.attrs, operands, results), operands ++ results)
+    {type, _shape} = graph.types[hd(op.results)]
+
+    attrs =
+      if op.name == :gather,
+        do: Map.put(op.attrs, :narrow?, Type.wide(type) != type),
+        else: op.attrs
+
+    with_sizes(rule(op.name, attrs, operands, results), operands ++ results)
   end
 
   @doc "The rule that ties together values of one shape, such as those in one slot of a loop."
@@ -32,7 +39,7 @@ defmodule NxShard.IR.Rules do
 
     sizes = Map.merge(sizes, rule.sizes)
     volume = Enum.max([Enum.product(Map.values(sizes)) | Enum.map(shapes, &Tuple.product/1)])
-    %{rule | sizes: sizes, volume: volume}
+    %{rule | sizes: sizes, volume: rule.volume || volume}
   end
 
   # Every device can have all of these for nothing, so they never tie their users together.
@@ -40,7 +47,7 @@ defmodule NxShard.IR.Rules do
     %Rule{results: [unsplit(shape)]}
   end
 
-  defp rule(name, _attrs, operands, [shape]) when name in [:map, :constrain] do
+  defp rule(name, _attrs, operands, [shape]) when name in [:map, :constrain, :permute] do
     %Rule{operands: Enum.map(operands, &parallel/1), results: [parallel(shape)]}
   end
 
@@ -58,8 +65,31 @@ defmodule NxShard.IR.Rules do
         )
       end
 
-    whole = for [r] <- operand, Enum.at(sources, r) == nil, do: r
-    %Rule{operands: [operand], results: [parallel(to)], whole: whole}
+    windows =
+      for {[r], dim} <- Enum.with_index(operand), Enum.at(sources, r) == nil, into: %{} do
+        spans =
+          for other <- Enum.at(movers, dim) -- [r], do: step(view, other) * (elem(to, other) - 1)
+
+        {back, forth} = Enum.split_with(spans, &(&1 < 0))
+        start = Enum.at(view.starts, dim)
+
+        {r,
+         [
+           %{
+             step: step(view, r),
+             low: start + Enum.sum(back),
+             high: start + Enum.sum(forth),
+             scale: 1
+           }
+         ]}
+      end
+
+    %Rule{
+      operands: [operand],
+      results: [parallel(to)],
+      windows: windows,
+      volume: Tuple.product(to)
+    }
   end
 
   defp rule(:reshape, _attrs, [from], [to]) do
@@ -97,35 +127,75 @@ defmodule NxShard.IR.Rules do
     }
   end
 
-  defp rule(:concatenate, %{axis: axis}, operands, [shape]), do: along([axis], operands, [shape])
+  defp rule(:concatenate, %{axis: axis}, operands, [shape]) do
+    {reaches, _end} = Enum.map_reduce(operands, 0, &{shifted(&2, 1), &2 + elem(&1, axis)})
 
-  defp rule(:pad, _attrs, [from, {}], [to]) do
-    along(Enum.filter(dims(to), &(elem(from, &1) != elem(to, &1))), [from, {}], [to])
+    %Rule{
+      operands: Enum.map(operands, &parallel/1),
+      results: [parallel(shape)],
+      windows: %{axis => reaches}
+    }
   end
 
-  defp rule(:gather, %{axes: axes}, [source, indices], [result]) do
-    rows = for dim <- Enum.drop(dims(indices), -1), do: [dim - tuple_size(indices)]
-    window = result |> Tuple.to_list() |> Enum.drop(length(rows)) |> List.to_tuple()
+  defp rule(:pad, %{amounts: amounts}, [from, {}], [to]) do
+    windows =
+      for {{low, _high, interior}, dim} <- Enum.with_index(amounts),
+          elem(from, dim) != elem(to, dim),
+          into: %{} do
+        {dim, [shifted(low, interior + 1), nil]}
+      end
+
+    %Rule{operands: [parallel(from), []], results: [parallel(to)], windows: windows}
+  end
+
+  # Each device looks up what it holds of a split table, and the parts add up to the result.
+  defp rule(:gather, %{axes: axes} = attrs, [source, indices], [result]) do
+    {rows, windows, single} = indexed(attrs, source, indices, result)
+    summed = if attrs[:narrow?], do: [], else: single
 
     %Rule{
       operands: [parallel(source, axes), rows ++ [[]]],
-      results: [rows ++ parallel(window, axes)],
-      whole: axes
+      results: [rows ++ for(dim <- windows, do: if(dim in single, do: [], else: [dim]))],
+      reductions: Map.from_keys(summed, :sum),
+      whole: axes -- summed,
+      volume: Tuple.product(result)
     }
   end
 
-  defp rule(:scatter, %{axes: axes}, [target, indices, _windows], _results) do
-    window = for dim <- dims(target), do: if(dim in axes, do: [], else: [dim])
+  defp rule(:scatter, %{axes: axes} = attrs, [target, indices, updates], _results) do
+    {rows, windows, single} = indexed(attrs, target, indices, updates)
+    rows = for [factor] <- rows, do: if(factor < 0, do: [], else: [factor])
+    update = rows ++ for dim <- windows, do: if(dim in axes, do: [], else: [dim])
 
     %Rule{
-      operands: [parallel(target, axes), unsplit(indices), tl(unsplit(indices)) ++ window],
+      operands: [parallel(target, axes), rows ++ [[]], update],
       results: [parallel(target, axes)],
-      whole: axes
+      whole: axes -- single,
+      volume: Tuple.product(updates)
     }
   end
+
+  defp rule(:block, %{rule: rule}, _operands, _results), do: rule
 
   defp rule(:routine, %{batch: batch}, operands, results) do
     along(Enum.to_list(batch..(batch + 1)), operands, results)
+  end
+
+  defp step(view, r), do: elem(Enum.at(view.dims, r), 1)
+  defp shifted(offset, scale), do: %{step: 1, low: -offset, high: -offset, scale: scale}
+
+  # The rows' factors, the dimensions of `whole` that windows span, and those where they have size 1.
+  defp indexed(attrs, whole, indices, windows) do
+    shared = Map.get(attrs, :shared, 0)
+
+    rows =
+      for dim <- Enum.drop(dims(indices), -1),
+          do: [if(dim < shared, do: dim, else: dim - tuple_size(indices))]
+
+    shift = tuple_size(windows) - tuple_size(whole)
+
+    {rows, Enum.drop(dims(whole), shared),
+     Enum.filter(attrs.axes, &(elem(windows, &1 + shift) == 1))}
   end
 
   # An op that needs `axes` whole, and is elementwise in the other dimensions.

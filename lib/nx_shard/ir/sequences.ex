@@ -26,6 +26,9 @@ defmodule NxShard.IR.Sequences do
     Expr.convert(totals, type)
   end
 
+  @spec cumulate_last(Expr.t(), Expr.kind(), boolean()) :: Expr.t()
+  def cumulate_last(x, kind, reverse?), do: cumulate(kind, x, Expr.rank(x) - 1, reverse?, x.type)
+
   @doc "Runs a routine on each of the vectors along `axis`."
   @spec along(Expr.t(), non_neg_integer(), atom(), [integer()], [{Type.t(), tuple()}]) :: [
           Expr.t()

@@ -1,71 +1,104 @@
 defmodule NxShard.Passes.Auto do
   @moduledoc false
-  # Puts the mesh axes that no annotation mentions to work. Each large op that does not use them yet
-  # has its outermost parallel loop split, and propagation carries that on.
+  # Puts the mesh axes that no annotation mentions to work. The costliest op goes first, and each of
+  # those axes that it does not use yet goes to the factor that makes it cheapest. Propagation
+  # carries that on before the next op is looked at.
 
   alias NxShard.IR.{Graph, Rule, Rules}
   alias NxShard.Passes.Propagate
   alias NxShard.Sharding.{Layout, Spec}
 
-  # Iterations from which an op repays waking more devices. A product's are far cheaper.
+  # Costs are in the time that it takes to stream one element through a core.
+  @multiply_add 0.06
+  # A product copies each operand once, into the form that its kernel wants.
+  @packing 2
+  # A part is written, read by another core and added.
+  @combining 3
+  @barrier 2000
+  # Of a piece whose rows are cut, against one of whole rows.
+  @strided 1.02
+  # Below this, waking more devices does not pay.
   @large 32_768
-  @large_product 1_048_576
 
   # These compute nothing, so they follow their neighbours.
-  @idle [:constant, :iota, :view, :reshape, :constrain, :tap, :while, :if]
+  @idle [:constant, :iota, :view, :reshape, :constrain, :permute, :tap, :while, :if]
 
   @doc "Whether the graph has any op that is worth splitting."
   @spec worthwhile?(Graph.t()) :: boolean()
   def worthwhile?(graph) do
     Enum.any?(
       Graph.ops(graph),
-      &(Rules.has_rule?(&1) and large?(&1.name, Rules.for_op(&1, graph)))
+      &(Rules.has_rule?(&1) and computes?(&1, graph) and
+          work(&1.name, Rules.for_op(&1, graph)) >= @large)
     )
   end
 
-  @spec run(Propagate.t()) :: Propagate.t()
-  def run(state) do
+  @spec run(Propagate.t(), Graph.t()) :: Propagate.t()
+  def run(state, graph) do
     mentioned = state.annotations |> Map.values() |> Enum.flat_map(&Enum.concat(Spec.close(&1)))
-    free = Layout.effective(Enum.to_list(0..(tuple_size(state.mesh) - 1)//1), state.mesh)
+    axes = Layout.effective(Enum.to_list(0..(tuple_size(state.mesh) - 1)//1), state.mesh)
+    free = Enum.reject(axes, &(&1 in mentioned))
 
-    case Enum.reject(free, &(&1 in mentioned)) do
-      [] ->
-        state
+    edges =
+      for {{_class, position}, edge} <- state.edges,
+          edge.op not in @idle and work(edge.op, edge.rule) >= @large,
+          do: {{-work(edge.op, edge.rule), position}, edge}
 
-      free ->
-        state.edges
-        |> Enum.sort_by(fn {{_class, position}, _edge} -> position end)
-        |> Enum.reduce(state, fn {_key, edge}, state -> split(state, edge, free) end)
+    for {_rank, edge} <- List.keysort(edges, 0), axis <- free, reduce: state do
+      state -> split(state, graph, edge, axis)
     end
   end
 
-  defp large?(op, rule) do
-    rule.volume >= if(op == :dot, do: @large_product, else: @large)
-  end
+  # An idle op only costs anything if it has to be written out.
+  defp computes?(op, graph), do: op.name not in @idle or hd(op.results) in graph.body.results
 
-  defp split(state, edge, free) do
-    with true <-
-           edge.op not in @idle and splittable(edge.rule) != %{} and large?(edge.op, edge.rule),
-         assignment = Rule.assign(Propagate.wishes(state, edge)),
-         false <- assignment |> Map.values() |> Enum.concat() |> Enum.any?(&(&1 in free)) do
-      factor = outermost(edge.rule, assignment, free, state.mesh)
-      Propagate.impose(state, edge, Map.update(assignment, factor, free, &(&1 ++ free)))
+  defp work(:dot, rule), do: rule.volume * @multiply_add
+  defp work(_op, rule), do: rule.volume
+
+  defp split(state, graph, %{rule: rule} = edge, axis) do
+    current = Rule.assign(Propagate.wishes(state, edge))
+    factors = rule.sizes |> Map.drop(rule.whole) |> Map.keys() |> Enum.sort()
+
+    if factors == [] or axis in Enum.concat(Map.values(current)) do
+      state
     else
-      _ -> state
+      choices = for factor <- factors, do: Map.update(current, factor, [axis], &(&1 ++ [axis]))
+      Propagate.impose(state, edge, Enum.min_by(choices, &cost(state, graph, edge, &1)))
     end
   end
 
-  defp splittable(rule), do: Map.drop(rule.sizes, rule.whole)
+  # The time of the busiest device.
+  defp cost(%{mesh: mesh}, graph, %{rule: rule} = edge, assignment) do
+    assignment = Rule.realizable(rule, assignment, mesh)
 
-  # Passes over loops that would leave devices idle, and takes a reduction only if it must.
-  defp outermost(rule, assignment, free, mesh) do
-    {factor, _size} =
-      Enum.min_by(splittable(rule), fn {factor, size} ->
-        axes = Map.get(assignment, factor, []) ++ free
-        busy = size / (Layout.piece(size, axes, mesh) * Layout.parts(axes, mesh))
-        {-min(busy, 0.8), is_map_key(rule.reductions, factor), factor}
-      end)
+    share =
+      Enum.product(
+        for {factor, axes} <- assignment,
+            do: Layout.piece(rule.sizes[factor], axes, mesh) / rule.sizes[factor]
+      )
 
-    factor
+    summed = assignment |> Map.take(Map.keys(rule.reductions)) |> Map.values() |> Enum.concat()
+
+    exchanges =
+      Enum.count([summed | Map.values(Map.take(assignment, Map.keys(rule.windows)))], &(&1 != []))
+
+    traffic =
+      for {value, tensor} <- edge.tensors do
+        layout = Rule.layout(rule, tensor, assignment, mesh)
+        size = Tuple.product(Layout.local_shape(Graph.shape(graph, value), layout, mesh))
+
+        size * if(List.last(layout, []) == [], do: 1, else: @strided) *
+          weight(edge, value, summed)
+      end
+
+    work(edge.op, rule) * share + Enum.sum(traffic) + exchanges * @barrier
+  end
+
+  defp weight(edge, value, summed) do
+    cond do
+      value in edge.results -> if summed == [], do: 1, else: 1 + @combining
+      edge.op == :dot -> @packing
+      true -> 1
+    end
   end
 end

@@ -1,22 +1,42 @@
 defmodule NxShard.Passes.Partition do
   @moduledoc false
-  # Turns a graph whose values have layouts into an SPMD program. Each op picks one split of its
+  # Turns a graph whose values have layouts into an SPMD program. Each op has one split of its
   # factors. Collectives bring its operands to that, and bring its results to their own layouts.
 
-  alias NxShard.IR.{Graph, Op, Rule, Rules}
-  alias NxShard.Passes.Reshard
+  alias NxShard.IR.{Graph, Op, Rules}
+  alias NxShard.Passes.{Halo, Partials, Reshard, Split}
   alias NxShard.Sharding.Layout
 
   # `forms` lists, for each original value, the values that hold it in some layout, own layout first.
-  defstruct [:graph, :layouts, :mesh, ops: [], forms: %{}]
+  # `cause` is the op that collectives are being added for.
+  defstruct [:graph, :layouts, :mesh, :splits, :pending, :cause, ops: [], forms: %{}]
 
   @spec run(Graph.t(), %{Op.value() => Layout.t()}, Layout.mesh_shape()) :: Graph.t()
   def run(graph, layouts, mesh) do
-    state = %__MODULE__{graph: graph, layouts: layouts, mesh: mesh}
-    own = &Enum.map(&1, fn value -> layouts[value] end)
-    {body, state} = region(graph.body, state, own.(graph.body.params), own.(graph.body.results))
+    splits =
+      for op <- Graph.ops(graph),
+          Rules.has_rule?(op) and op.name not in [:constrain, :permute],
+          into: %{} do
+        {hd(op.results), Split.choose(op, graph, layouts, mesh)}
+      end
+
+    pending = Partials.pending(graph, splits)
+
+    state = %__MODULE__{
+      graph: graph,
+      layouts: layouts,
+      mesh: mesh,
+      splits: splits,
+      pending: pending
+    }
+
+    {body, state} =
+      region(graph.body, state, own(state, graph.body.params), own(state, graph.body.results))
+
     %{state.graph | body: body}
   end
+
+  defp own(state, values), do: Enum.map(values, &state.layouts[&1])
 
   defp region(region, outer, param_layouts, result_layouts) do
     inner =
@@ -24,8 +44,11 @@ defmodule NxShard.Passes.Partition do
         state |> annotate(param, layout, nil) |> add_form(param, param)
       end)
 
-    inner = Enum.reduce(region.ops, inner, &op/2)
-    {results, inner} = all_in_layouts(inner, region.results, result_layouts)
+    inner = Enum.reduce(region.ops, inner, &op(&1, %{&2 | cause: Op.label(&1)}))
+
+    {results, inner} =
+      all_in_layouts(%{inner | cause: outer.cause}, region.results, result_layouts)
+
     {%{region | ops: Enum.reverse(inner.ops), results: results}, %{outer | graph: inner.graph}}
   end
 
@@ -34,77 +57,131 @@ defmodule NxShard.Passes.Partition do
     add_form(state, result, form)
   end
 
+  # Stands for a device's read of another's piece, which the ops after it then make.
+  defp op(%Op{name: :permute, args: [value], results: [result], attrs: attrs}, state) do
+    {form, state} = in_layout(state, value, state.layouts[value])
+    layout = state.layouts[value]
+    local = Layout.local_shape(Graph.shape(state.graph, value), layout, state.mesh)
+
+    {form, state} =
+      halo(state, form, [attrs.dim], if(attrs.moves?, do: Tuple.product(local), else: 0))
+
+    add_form(state, result, form)
+  end
+
   defp op(%Op{name: :while, regions: [test, body]} = op, state) do
-    layouts = Enum.map(body.params, &state.layouts[&1])
+    layouts = own(state, body.params)
     {args, state} = all_in_layouts(state, op.args, layouts)
-    {test, state} = region(test, state, layouts, [[]])
+    {test, state} = region(test, state, layouts, own(state, test.results))
     {body, state} = region(body, state, layouts, layouts)
     emit(state, %{op | args: args, regions: [test, body]}, layouts, nil)
   end
 
   defp op(%Op{name: :if} = op, state) do
-    layouts = Enum.map(op.results, &state.layouts[&1])
-    {args, state} = all_in_layouts(state, op.args, [[]])
+    layouts = own(state, op.results)
+    {args, state} = all_in_layouts(state, op.args, own(state, op.args))
     {regions, state} = Enum.map_reduce(op.regions, state, &region(&1, &2, [], layouts))
     emit(state, %{op | args: args, regions: regions}, layouts, nil)
   end
 
   # The host reads and writes whole tensors, which needs no collective.
   defp op(%Op{name: name} = op, state) when name in [:call, :tap] do
-    layouts = Enum.map(op.args, &state.layouts[&1])
-    {args, state} = all_in_layouts(state, op.args, layouts)
-    results = if name == :tap, do: layouts, else: Enum.map(op.results, &state.layouts[&1])
-    emit(state, %{op | args: args}, results, nil)
+    {args, state} = all_in_layouts(state, op.args, own(state, op.args))
+
+    emit(
+      state,
+      %{op | args: args},
+      own(state, if(name == :tap, do: op.args, else: op.results)),
+      nil
+    )
   end
 
-  defp op(op, %{mesh: mesh} = state) do
-    rule = Rules.for_op(op, state.graph)
-    assignment = Rule.realizable(rule, Rule.assign(wishes(state, op, rule)), mesh)
-    layouts = &Enum.map(&1, fn tensor -> Rule.layout(rule, tensor, assignment, mesh) end)
+  defp op(op, state) do
+    split = state.splits[hd(op.results)]
 
-    {args, state} = all_in_layouts(state, op.args, layouts.(rule.operands))
-    emit(state, %{op | args: args}, layouts.(rule.results), partial(rule, assignment, mesh))
+    {args, state} =
+      op.args
+      |> Enum.with_index()
+      |> Enum.map_reduce(state, fn {value, i}, state -> operand(state, op, split, value, i) end)
+
+    emit(
+      state,
+      %{op | args: args},
+      split.results,
+      split.partial || Enum.find_value(op.args, &state.pending[&1])
+    )
   end
 
-  # A reduction that all operands already split alike comes first, as that moves none of them.
-  defp wishes(state, op, rule) do
-    project = &Rule.project(rule, &1, state.layouts[&2], state.mesh)
-    operands = Enum.zip_with(rule.operands, op.args, project)
-    results = Enum.zip_with(rule.results, op.results, project)
+  defp operand(state, _op, _split, value, _i) when is_map_key(state.pending, value),
+    do: {value, state}
 
-    agreed =
-      for {factor, _axes} = wish <- List.first(operands, []),
-          is_map_key(rule.reductions, factor) and Enum.all?(operands, &(wish in &1)),
-          do: wish
+  defp operand(state, op, %{rule: rule} = split, value, i) do
+    layout = Enum.at(split.operands, i)
 
-    by_size =
-      operands
-      |> Enum.zip(op.args)
-      |> Enum.sort_by(fn {_wishes, value} -> -Tuple.product(Graph.shape(state.graph, value)) end)
-      |> Enum.flat_map(&elem(&1, 0))
+    sliding =
+      for {[factor], dim} <- Enum.with_index(Enum.at(rule.operands, i)),
+          is_map_key(rule.windows, factor) and Enum.at(layout, dim) != [],
+          do:
+            {dim, Enum.at(rule.windows[factor], i),
+             elem(Graph.shape(state.graph, hd(op.results)), factor)}
 
-    Enum.reject(agreed ++ Enum.concat(results) ++ by_size, &(elem(&1, 0) in rule.whole))
-  end
+    dims = Enum.map(sliding, &elem(&1, 0))
+    whole = whole_along(layout, dims)
 
-  defp partial(rule, assignment, mesh) do
-    axes = rule.reductions |> Enum.sort() |> Enum.flat_map(&Map.get(assignment, elem(&1, 0), []))
+    if sliding == [] or Enum.any?(state.forms[value], &local?(state, &1, whole)) do
+      in_layout(state, value, whole)
+    else
+      {form, state} = in_layout(state, value, layout)
 
-    case Layout.effective(axes, mesh) do
-      [] -> nil
-      axes -> {rule.reductions |> Map.values() |> hd(), axes}
+      halo(
+        state,
+        form,
+        dims,
+        halo_size(Graph.shape(state.graph, value), layout, sliding, state.mesh)
+      )
     end
   end
 
-  defp emit(state, op, layouts, partial) do
-    Enum.zip_reduce(op.results, layouts, %{state | ops: [op | state.ops]}, fn value,
-                                                                              layout,
-                                                                              state ->
-      {form, state} =
-        state |> annotate(value, layout, partial) |> reshard(value, state.layouts[value])
+  defp halo_size(shape, layout, sliding, mesh) do
+    local = Layout.local_shape(shape, layout, mesh)
 
-      state = add_form(state, value, form)
-      if partial || form == value, do: state, else: add_form(state, value, value)
+    grown =
+      Enum.reduce(sliding, local, fn {dim, reach, result_size}, local ->
+        width = Halo.width(reach, elem(shape, dim), result_size, Enum.at(layout, dim), mesh)
+        put_elem(local, dim, elem(local, dim) + width)
+      end)
+
+    Tuple.product(grown) - Tuple.product(local)
+  end
+
+  # The result counts as whole along `dims`, though a device only reads `size` elements from others.
+  defp halo(state, form, dims, size) do
+    layout = Graph.layout(state.graph, form)
+
+    axes =
+      if size == 0,
+        do: [],
+        else: Layout.effective(Enum.flat_map(dims, &Enum.at(layout, &1)), state.mesh)
+
+    collective(state, :halo, form, whole_along(layout, dims), %{over: axes, elements: size})
+  end
+
+  defp whole_along(layout, dims), do: Enum.reduce(dims, layout, &List.replace_at(&2, &1, []))
+
+  defp emit(state, op, layouts, partial) do
+    op.results
+    |> Enum.zip(layouts)
+    |> Enum.reduce(%{state | ops: [op | state.ops]}, fn {value, layout}, state ->
+      state |> annotate(value, layout, partial) |> settle(value, partial)
     end)
+  end
+
+  defp settle(state, value, _partial) when is_map_key(state.pending, value), do: state
+
+  defp settle(state, value, partial) do
+    {form, state} = reshard(state, value, state.layouts[value])
+    state = add_form(state, value, form)
+    if partial || form == value, do: state, else: add_form(state, value, value)
   end
 
   defp all_in_layouts(state, values, layouts) do
@@ -119,23 +196,37 @@ defmodule NxShard.Passes.Partition do
     if form = Enum.find(forms, &(Graph.layout(state.graph, &1) == layout)) do
       {form, state}
     else
-      local = Enum.find(forms, &match?([{:local_slice, _, _}], steps(state, &1, layout)))
-      {form, state} = reshard(state, local || hd(forms), layout)
+      {form, state} =
+        reshard(state, Enum.find(forms, hd(forms), &local?(state, &1, layout)), layout)
+
       {form, add_form(state, value, form)}
     end
   end
+
+  defp local?(state, form, layout),
+    do: Enum.all?(steps(state, form, layout), &(elem(&1, 0) == :local_slice))
 
   defp steps(%{graph: graph} = state, form, layout) do
     Reshard.steps(Graph.shape(graph, form), graph.shardings[form], layout, state.mesh)
   end
 
   defp reshard(state, form, layout) do
-    Enum.reduce(steps(state, form, layout), {form, state}, fn {name, axes, layout},
-                                                              {form, state} ->
-      {result, graph} = Graph.fresh(state.graph, form)
-      op = %Op{name: name, args: [form], results: [result], attrs: %{over: axes}}
-      {result, annotate(%{state | graph: graph, ops: [op | state.ops]}, result, layout, nil)}
+    Enum.reduce(steps(state, form, layout), {form, state}, fn {name, axes, to}, {form, state} ->
+      collective(state, name, form, to, %{over: axes})
     end)
+  end
+
+  defp collective(state, name, form, layout, attrs) do
+    {result, graph} = Graph.fresh(state.graph, form)
+
+    op = %Op{
+      name: name,
+      args: [form],
+      results: [result],
+      attrs: Map.put(attrs, :cause, state.cause)
+    }
+
+    {result, annotate(%{state | graph: graph, ops: [op | state.ops]}, result, layout, nil)}
   end
 
   defp annotate(state, value, layout, partial) do

@@ -31,8 +31,15 @@ defmodule NxShard.Passes.Propagate do
 
   @pass_through [:map, :view, :reshape, :constrain, :tap, :while, :if]
 
-  @doc "Values without an annotation are open in every dimension."
-  @spec run(Graph.t(), %{Op.value() => Spec.annotation()}, Layout.mesh_shape()) :: t()
+  @doc """
+  Values without an annotation are open in every dimension. An annotation with a priority above 0
+  waits, unchanged, until all lower ones have spread.
+  """
+  @spec run(
+          Graph.t(),
+          %{Op.value() => {Spec.annotation(), non_neg_integer()}},
+          Layout.mesh_shape()
+        ) :: t()
   def run(graph, annotations, mesh) do
     edges =
       graph
@@ -45,20 +52,31 @@ defmodule NxShard.Passes.Propagate do
       |> Enum.group_by(&elem(&1, 0), &elem(&1, 1))
 
     layouts =
-      Map.new(graph.types, fn {value, {_type, shape}} ->
-        {value,
-         if(spec = annotations[value], do: Spec.close(spec), else: Layout.replicated(shape))}
-      end)
+      Map.new(graph.types, fn {value, {_type, shape}} -> {value, Layout.replicated(shape)} end)
 
     state = %__MODULE__{
       mesh: mesh,
       edges: Map.new(edges),
       edges_of: edges_of,
       layouts: layouts,
-      annotations: annotations
+      annotations: Map.take(layouts, Map.keys(annotations))
     }
 
-    settle(state, revisit(:gb_sets.empty(), state, Map.keys(annotations)))
+    annotations
+    |> Enum.group_by(fn {_value, {_annotation, priority}} -> priority end, fn {value,
+                                                                               {annotation, _}} ->
+      {value, annotation}
+    end)
+    |> Enum.sort()
+    |> Enum.reduce(state, fn {_priority, round}, state -> admit(state, round) end)
+  end
+
+  defp admit(state, annotations) do
+    layouts =
+      Enum.into(annotations, state.layouts, fn {value, spec} -> {value, Spec.close(spec)} end)
+
+    state = %{state | layouts: layouts, annotations: Enum.into(annotations, state.annotations)}
+    settle(state, revisit(:gb_sets.empty(), state, Enum.map(annotations, &elem(&1, 0))))
   end
 
   @doc "Splits an edge's factors as given, where its values are open, and spreads the effect."

@@ -35,12 +35,12 @@ defmodule NxShard.Runtime.Encoder do
     %{force(inner, region.results) | waiting: outer.waiting}
   end
 
-  # A deferred op is written in each region that needs it. If it calls the host, a flag lets only
+  # A deferred op is written in each region that needs it. If running twice would show, a flag lets only
   # the first of those run it, and variables keep its results for the others.
   defp defer(state, op) do
     state = %{state | waiting: Enum.into(op.results, state.waiting, &{&1, op})}
 
-    if Demand.calls_host?(op) do
+    if Demand.observable?(op) do
       state = declare(state, kept(op))
       listing = Listing.constant(state.listing, :one, @flag, <<1>>)
       %{state | listing: Listing.define(listing, {:due, op.results}, @flag, [:variable], [:one])}
@@ -62,7 +62,7 @@ defmodule NxShard.Runtime.Encoder do
   end
 
   defp once(state, op) do
-    if Demand.calls_host?(op) do
+    if Demand.observable?(op) do
       state =
         state |> statement([:if], [{:due, op.results}]) |> op(op) |> assign(kept(op), op.results)
 
@@ -121,6 +121,9 @@ defmodule NxShard.Runtime.Encoder do
   defp op(state, %Op{name: :tap, attrs: %{callee: callee}} = op) do
     state |> statement([:call, callee, 0], op.args) |> same_as(op.results, op.args)
   end
+
+  # Devices share memory, so they read a halo where it lies, as they would a gathered value.
+  defp op(state, %Op{name: :halo} = op), do: op(state, %{op | name: :all_gather})
 
   defp op(state, %Op{results: [value]} = op) do
     define(state, value, [op.name | attributes(op, state.graph)], op.args)

@@ -38,7 +38,8 @@ defmodule NxShard.Runtime.Executable do
     end
   end
 
-  @spec describe(t()) :: String.t()
+  @spec describe(t()) ::
+          {steps :: String.t(), arena_bytes :: non_neg_integer(), work :: [float()]}
   def describe(executable), do: Runtime.unwrap!(NIF.describe(executable.program))
 
   @doc "`host` serves the program's calls, in this process. If it fails, the run is cancelled."
@@ -47,11 +48,26 @@ defmodule NxShard.Runtime.Executable do
     Collector.make_room(executable.result_bytes)
     tag = make_ref()
 
-    case NIF.run(executable.program, inputs, device_ids, tag) do
-      :started -> await(tag, host)
-      answer -> Runtime.unwrap!(answer)
+    finish(NIF.run(executable.program, inputs, device_ids, tag), tag, host)
+  end
+
+  @doc "Like `run/4`, but returns each position's nanoseconds in each step."
+  @spec time(t(), [NIF.buffer()], [non_neg_integer()], host() | nil) :: [[non_neg_integer()]]
+  def time(executable, inputs, device_ids, host) do
+    tag = make_ref()
+
+    {_results, times} =
+      finish(NIF.run(executable.program, inputs, device_ids, tag, :timed), tag, host)
+
+    size = div(byte_size(times), length(device_ids))
+
+    for position <- 0..(length(device_ids) - 1) do
+      for <<ns::native-64 <- binary_part(times, position * size, size)>>, do: ns
     end
   end
+
+  defp finish(:started, tag, host), do: await(tag, host)
+  defp finish(answer, _tag, _host), do: Runtime.unwrap!(answer)
 
   defp await(tag, host) do
     receive do

@@ -50,8 +50,8 @@ defmodule NxShard.Runtime.NIF do
   @spec compile(iodata(), iodata(), non_neg_integer()) :: {:ok, program()} | error()
   def compile(_text, _constants, _isa), do: :erlang.nif_error(:not_loaded)
 
-  @doc "The program's steps as text."
-  @spec describe(program()) :: {:ok, String.t()} | error()
+  @doc "The program's steps as text, its arena's bytes, and an estimate of each position's work."
+  @spec describe(program()) :: {:ok, {String.t(), non_neg_integer(), [float()]}} | error()
   def describe(_program), do: :erlang.nif_error(:not_loaded)
 
   @doc """
@@ -61,6 +61,11 @@ defmodule NxShard.Runtime.NIF do
   @spec run(program(), [buffer()], [non_neg_integer()], reference()) ::
           {:ok, [buffer()]} | :started | error()
   def run(_program, _inputs, _device_ids, _tag), do: :erlang.nif_error(:not_loaded)
+
+  @doc "Like `run/4`. The buffers come with each position's nanoseconds in each step, as u64s."
+  @spec run(program(), [buffer()], [non_neg_integer()], reference(), :timed) ::
+          {:ok, {[buffer()], binary()}} | :started | error()
+  def run(_program, _inputs, _device_ids, _tag, :timed), do: :erlang.nif_error(:not_loaded)
 
   @spec answer(reference(), [buffer()]) :: {:ok, :started} | error()
   def answer(_run, _results), do: :erlang.nif_error(:not_loaded)

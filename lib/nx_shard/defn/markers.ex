@@ -1,0 +1,199 @@
+defmodule NxShard.Defn.Markers do
+  @moduledoc false
+  # NxShard's own ops, as metadata nodes of an Nx expression. Each carries its gradient, so Nx never
+  # looks inside one, and it may have another shape than its operand.
+
+  alias Nx.Defn.{Composite, Mesh}
+  alias NxShard.Defn.Specs
+  alias NxShard.IR.Expr
+  alias NxShard.Sharding.{Layout, Spec}
+
+  @spec mark(Nx.Tensor.t(), atom(), map(), tuple(), (Nx.Tensor.t() -> Nx.Tensor.t())) ::
+          Nx.Tensor.t()
+  def mark(x, op, attrs, shape, gradient) do
+    backward = &[gradient.(Nx.broadcast(&1, shape))]
+
+    %{
+      Nx.Defn.Expr.metadata(x, %{nx_shard: {op, attrs}, custom_grad: {[x], backward}})
+      | shape: shape
+    }
+  end
+
+  @spec lower({atom(), map()}, Expr.t(), Nx.Tensor.t()) :: Expr.t()
+  def lower({op, attrs}, x, out), do: Expr.new(op, [x], out.type, out.shape, attrs)
+
+  @spec constrain(term(), term(), keyword()) :: term()
+  def constrain(container, spec, opts) do
+    priority = Keyword.validate!(opts, priority: 0)[:priority]
+
+    if not (is_integer(priority) and priority >= 0) do
+      raise ArgumentError,
+            "expected :priority to be an integer from 0 on, got: #{inspect(priority)}"
+    end
+
+    if Nx.Defn.Compiler.current() == NxShard do
+      container = Composite.traverse(container, &Nx.Defn.Expr.tensor/1)
+      specs = Specs.per_tensor(spec, container, "spec given to NxShard.constrain/3")
+      zip_leaves(container, specs, &if(&2, do: bind(&1, &2, priority), else: &1))
+    else
+      container
+    end
+  end
+
+  # The spec's dimensions count the vectorized ones, so the marker goes on the plain tensor.
+  defp bind(x, spec, priority) do
+    plain = Nx.devectorize(x)
+
+    Nx.vectorize(
+      bind_plain(plain, %{spec: {spec, plain.names}, priority: priority}),
+      x.vectorized_axes
+    )
+  end
+
+  # A cotangent may gain vectorized axes, which the spec knows nothing of.
+  defp bind_plain(x, attrs) do
+    backward = fn g ->
+      [if(g.shape == x.shape and g.vectorized_axes == [], do: bind_plain(g, attrs), else: g)]
+    end
+
+    Nx.Defn.Expr.metadata(x, %{nx_shard: {:constrain, attrs}, custom_grad: {[x], backward}})
+  end
+
+  @spec shard_map(function(), Mesh.like(), term(), term()) :: function()
+  def shard_map(fun, mesh, in_specs, out_specs) when is_function(fun) do
+    mesh = Mesh.normalize!(mesh)
+    {:arity, arity} = Function.info(fun, :arity)
+
+    if not (is_list(in_specs) and length(in_specs) == arity) do
+      raise ArgumentError,
+            "expected NxShard.shard_map/4's in_specs to be a list of #{arity} spec(s), " <>
+              "one for each argument, got: #{inspect(in_specs)}"
+    end
+
+    traced = &trace(fun, Tuple.to_list(&1), mesh, in_specs, out_specs)
+
+    Nx.Defn.Compiler.fun(arity, fn args ->
+      case Nx.Defn.Compiler.current() do
+        nil ->
+          NxShard.jit_apply(traced, [List.to_tuple(args)], mesh: mesh)
+
+        NxShard ->
+          traced.(List.to_tuple(args))
+
+        other ->
+          raise ArgumentError,
+                "NxShard.shard_map/4 needs the compiler NxShard, but runs under #{inspect(other)}"
+      end
+    end)
+  end
+
+  @doc "The mesh of the manual region that is being traced."
+  @spec mesh!() :: Mesh.t()
+  def mesh! do
+    Process.get(__MODULE__) ||
+      raise ArgumentError,
+            "NxShard.Collective only works inside a function given to NxShard.shard_map/4"
+  end
+
+  defp trace(fun, args, mesh, in_specs, out_specs) do
+    if Process.get(__MODULE__),
+      do: raise(ArgumentError, "NxShard.shard_map/4 cannot stand inside another")
+
+    shards =
+      Enum.with_index(Enum.zip(args, in_specs), fn {arg, spec}, index ->
+        each_leaf(
+          arg,
+          spec,
+          mesh,
+          "in_specs of NxShard.shard_map/4 for argument #{index + 1}",
+          &enter(&1, &2, mesh)
+        )
+      end)
+
+    Process.put(__MODULE__, mesh)
+
+    try do
+      each_leaf(
+        apply(fun, shards),
+        out_specs,
+        mesh,
+        "out_specs of NxShard.shard_map/4",
+        &leave(&1, &2, mesh)
+      )
+    after
+      Process.delete(__MODULE__)
+    end
+  end
+
+  defp each_leaf(container, spec, mesh, label, fun) do
+    container = Composite.traverse(container, &Nx.Defn.Expr.tensor/1)
+
+    zip_leaves(container, Specs.for_container(spec, container, mesh, label), fn tensor,
+                                                                                annotation ->
+      if tensor.vectorized_axes != [] or :open in List.wrap(annotation) do
+        raise ArgumentError,
+              "invalid #{label}: a manual region takes neither vectorized tensors, nor :auto or :open"
+      end
+
+      fun.(tensor, Spec.close(annotation || Layout.replicated(tensor.shape)))
+    end)
+  end
+
+  defp zip_leaves(container, entries, fun) do
+    {result, []} = Composite.traverse(container, entries, &{fun.(&1, hd(&2)), tl(&2)})
+    result
+  end
+
+  # An argument's gradient is summed over the devices that hold the same shard.
+  defp enter(x, layout, mesh) do
+    local = Layout.local_shape(x.shape, layout, mesh.shape)
+
+    if global(local, layout, mesh) != x.shape do
+      raise ArgumentError,
+            "NxShard.shard_map/4 needs dimensions that divide evenly, but an argument of shape " <>
+              "#{inspect(x.shape)} is split #{inspect(Enum.map(layout, &Layout.parts(&1, mesh.shape)), charlists: :as_lists)} ways"
+    end
+
+    mark(
+      x,
+      :enter,
+      %{layout: layout, mesh: mesh},
+      local,
+      &(&1 |> sum(others(layout, mesh), mesh) |> leave(layout, mesh))
+    )
+  end
+
+  # Each replica of a result gets an equal share of its cotangent.
+  defp leave(x, layout, mesh) do
+    replicas = Layout.parts(others(layout, mesh), mesh.shape)
+
+    mark(
+      x,
+      :leave,
+      %{layout: layout, mesh: mesh},
+      global(x.shape, layout, mesh),
+      &Nx.divide(enter(&1, layout, mesh), replicas)
+    )
+  end
+
+  @spec sum(Nx.Tensor.t(), Layout.axes(), Mesh.t()) :: Nx.Tensor.t()
+  def sum(x, axes, mesh),
+    do: collective(x, {:reduce, [:sum, axes]}, mesh, x.shape, &sum(&1, axes, mesh))
+
+  @doc "`call` names a function of `NxShard.IR.PerDevice` and its further arguments."
+  @spec collective(Nx.Tensor.t(), {atom(), list()}, Mesh.t(), tuple(), (Nx.Tensor.t() ->
+                                                                          Nx.Tensor.t())) ::
+          Nx.Tensor.t()
+  def collective(x, call, mesh, shape, gradient),
+    do: mark(x, :collective, %{call: call, mesh: mesh}, shape, gradient)
+
+  defp others(layout, mesh),
+    do: Enum.to_list(0..(tuple_size(mesh.shape) - 1)//1) -- Enum.concat(layout)
+
+  defp global(shape, layout, mesh) do
+    shape
+    |> Tuple.to_list()
+    |> Enum.zip_with(layout, &(&1 * Layout.parts(&2, mesh.shape)))
+    |> List.to_tuple()
+  end
+end

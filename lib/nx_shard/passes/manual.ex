@@ -1,0 +1,294 @@
+defmodule NxShard.Passes.Manual do
+  @moduledoc false
+  # Lifts manual regions, which are written at local shapes, to `NxShard.IR.PerDevice` values. A
+  # region is whatever depends on an `:enter` or a `:collective`, up to a `:leave`; so gradients,
+  # which Nx traces later, land in one too.
+  #
+  # A loop or branch whose predicate differs between devices lets each go its own way. All that is
+  # inside it then counts as varying along every axis, so that no device waits for another.
+
+  alias NxShard.IR.{Elementwise, Expr, Graph, Op, PerDevice, Rebuild}
+
+  @spec run(Graph.t()) :: Graph.t()
+  def run(graph) do
+    case mesh(graph) do
+      nil -> graph
+      mesh -> lift_graph(graph, %{graph: graph, mesh: mesh.shape, divergent?: false})
+    end
+  end
+
+  @doc "The mesh of the graph's manual regions, if it has any."
+  @spec mesh(Graph.t()) :: Nx.Defn.Mesh.t() | nil
+  def mesh(graph) do
+    meshes = for %Op{attrs: %{mesh: mesh}} <- Graph.ops(graph), do: mesh
+
+    case Enum.uniq_by(meshes, & &1.shape) do
+      [a, b | _] ->
+        raise ArgumentError,
+              "the NxShard.shard_map/4 calls of one function must have meshes of one shape, " <>
+                "got #{inspect(a.shape)} and #{inspect(b.shape)}"
+
+      meshes ->
+        List.first(meshes)
+    end
+  end
+
+  defp lift_graph(graph, context) do
+    results = MapSet.new(graph.body.results)
+
+    Rebuild.graph(graph, fn op, nodes ->
+      built = build(op, nodes, context)
+
+      for {value, %PerDevice{}} <- Enum.zip(op.results, built), value in results, do: escaped!()
+      built
+    end)
+  end
+
+  @spec escaped!() :: no_return()
+  defp escaped! do
+    raise ArgumentError,
+          "a value from inside NxShard.shard_map/4 is used outside it. Its function must take " <>
+            "tensors only as arguments, and give them only as results"
+  end
+
+  defp build(%Op{name: name}, _nodes, %{divergent?: true})
+       when name in [:enter, :leave, :call, :tap] do
+    divergent!(if name in [:call, :tap], do: "a callback", else: "NxShard.shard_map/4")
+  end
+
+  defp build(%Op{name: :enter, attrs: attrs} = op, nodes, context) do
+    case Rebuild.args(op, nodes) do
+      [%PerDevice{}] -> escaped!()
+      [node] -> [PerDevice.enter(node, attrs.layout, context.mesh)]
+    end
+  end
+
+  defp build(%Op{name: :leave, attrs: attrs} = op, nodes, context) do
+    [PerDevice.leave(PerDevice.lift(hd(Rebuild.args(op, nodes)), context.mesh), attrs.layout)]
+  end
+
+  defp build(%Op{name: :collective, attrs: %{call: {:axis_index, [axis]}}}, _nodes, context) do
+    [PerDevice.axis_index(axis, context.mesh)]
+  end
+
+  defp build(%Op{name: :collective, attrs: %{call: {function, args}}} = op, nodes, context) do
+    if context.divergent?, do: divergent!("a collective")
+
+    [
+      apply(PerDevice, function, [
+        PerDevice.lift(hd(Rebuild.args(op, nodes)), context.mesh) | args
+      ])
+    ]
+  end
+
+  defp build(%Op{name: :while} = op, nodes, context) do
+    op
+    |> loop(Rebuild.args(op, nodes), nodes, context, context.divergent?)
+    |> rejoin(op, nodes, context)
+  end
+
+  defp build(%Op{name: :if, args: [predicate]} = op, nodes, context) do
+    inner = %{context | divergent?: context.divergent? or varies?(nodes[predicate])}
+    predicate = predicate(nodes[predicate], inner)
+    since = Expr.next_id()
+    [yes, no] = Enum.map(op.regions, &region(&1, [], nodes, inner))
+    leads = Enum.zip_with(yes, no, &common_lead([&1, &2], inner))
+
+    predicate
+    |> Expr.branch(since, conform(yes, leads, inner), conform(no, leads, inner))
+    |> wrap(leads, inner)
+    |> rejoin(op, nodes, context)
+  end
+
+  defp build(op, nodes, context) do
+    args = Rebuild.args(op, nodes)
+    types = Enum.map(op.results, &context.graph.types[&1])
+
+    case args != [] && common_lead(args, context) do
+      lead when is_list(lead) ->
+        types =
+          for {type, shape} <- types, do: {type, List.to_tuple(lead ++ Tuple.to_list(shape))}
+
+        op |> lifted(args, lead, types) |> Enum.map(&PerDevice.new(&1, context.mesh))
+
+      _ordinary ->
+        Rebuild.copy(op, args, types)
+    end
+  end
+
+  @spec divergent!(String.t()) :: no_return()
+  defp divergent!(what) do
+    raise ArgumentError,
+          "#{what} stands in a loop or branch whose condition may differ between devices, so only " <>
+            "some might reach it. Agree on the condition first, with NxShard.Collective.pmax/2"
+  end
+
+  defp region(region, params, nodes, context),
+    do: Rebuild.region(region, params, nodes, &build(&1, &2, context))
+
+  # Builds the loop again until its state varies along all the axes that its body makes it.
+  defp loop(%Op{regions: [test, body]} = op, state, nodes, context, divergent?) do
+    inner = %{context | divergent?: divergent?}
+    leads = Enum.map(state, &common_lead([&1], inner))
+    initial = conform(state, leads, inner)
+    params = wrap(Enum.map(initial, &Expr.parameter(&1.type, &1.shape)), leads, inner)
+
+    next_leads =
+      Enum.zip_with(params, region(body, params, nodes, inner), &common_lead([&1, &2], inner))
+
+    cond do
+      not divergent? and varies?(hd(region(test, params, nodes, inner))) ->
+        loop(op, state, nodes, context, true)
+
+      next_leads != leads ->
+        loop(
+          op,
+          state |> conform(next_leads, inner) |> wrap(next_leads, inner),
+          nodes,
+          context,
+          divergent?
+        )
+
+      true ->
+        run = &region(&1, wrap(&2, leads, inner), nodes, inner)
+
+        initial
+        |> Expr.while(
+          &predicate(hd(run.(test, &1)), inner),
+          &conform(run.(body, &1), leads, inner)
+        )
+        |> wrap(leads, inner)
+    end
+  end
+
+  # Once the devices are together again, results only vary along the axes that something inside did.
+  defp rejoin(results, _op, _nodes, %{divergent?: true}), do: results
+
+  defp rejoin(results, op, nodes, %{mesh: mesh} = context) do
+    alone = %{params: [], ops: [op], results: []}
+
+    indices =
+      for %Op{attrs: %{call: {:axis_index, [axis]}}} <- Graph.ops(alone),
+          do: PerDevice.axis_index(axis, mesh)
+
+    collective? = Enum.any?(Graph.ops(alone), &communicates?/1)
+    lead = common_lead(indices ++ Enum.map(Graph.uses(alone), &nodes[&1]), context)
+
+    for x <- results,
+        do:
+          if(lead && not collective? && match?(%PerDevice{}, x),
+            do: PerDevice.narrow(x, lead),
+            else: x
+          )
+  end
+
+  defp communicates?(%Op{attrs: %{call: {:axis_index, _axis}}}), do: false
+  defp communicates?(op), do: op.name in [:collective, :enter]
+
+  defp varies?(x), do: match?(%PerDevice{}, x) and Enum.any?(PerDevice.lead(x), &(&1 > 1))
+
+  defp predicate(x, %{divergent?: true, mesh: mesh} = context),
+    do: hd(conform([x], [Tuple.to_list(mesh)], context))
+
+  defp predicate(%PerDevice{node: node}, _context), do: Expr.reshape(node, {})
+  defp predicate(node, _context), do: node
+
+  # Nil if all the values are ordinary.
+  defp common_lead(_values, %{divergent?: true, mesh: mesh}), do: Tuple.to_list(mesh)
+
+  defp common_lead(values, _context) do
+    case for(%PerDevice{} = x <- values, do: PerDevice.lead(x)) do
+      [] -> nil
+      leads -> Enum.zip_with(leads, &Enum.max/1)
+    end
+  end
+
+  defp conform(values, leads, context) do
+    Enum.zip_with(
+      values,
+      leads,
+      &if(&2, do: PerDevice.new(PerDevice.spread(&1, &2), context.mesh).node, else: &1)
+    )
+  end
+
+  defp wrap(nodes, leads, context),
+    do: Enum.zip_with(nodes, leads, &if(&2, do: PerDevice.new(&1, context.mesh), else: &1))
+
+  defp lifted(%Op{name: name}, _args, _lead, _types) when name in [:call, :tap] do
+    raise ArgumentError,
+          "a callback takes whole tensors, so it cannot stand inside NxShard.shard_map/4"
+  end
+
+  defp lifted(%Op{name: :constrain}, [x], lead, _types), do: [PerDevice.spread(x, lead)]
+
+  defp lifted(%Op{name: :map, attrs: %{function: function}}, args, lead, [{type, shape}]) do
+    widen = fn
+      %Expr{shape: {}} = scalar ->
+        Expr.broadcast(scalar, shape)
+
+      x ->
+        with node <- PerDevice.spread(x, lead), do: Expr.broadcast(node, shape, Expr.axes(node))
+    end
+
+    [Expr.map(function, Enum.map(args, widen), type)]
+  end
+
+  defp lifted(%Op{name: :pad, attrs: %{amounts: amounts}}, [x, fill], lead, [{type, shape}]) do
+    {x, amounts} = {PerDevice.spread(x, lead), Enum.map(lead, fn _ -> {0, 0, 0} end) ++ amounts}
+
+    case fill do
+      %Expr{} ->
+        [Expr.pad(x, fill, amounts)]
+
+      %PerDevice{} ->
+        inside =
+          Expr.pad(
+            Expr.broadcast(Expr.scalar(1, {:u, 8}), x.shape),
+            Expr.scalar(0, {:u, 8}),
+            amounts
+          )
+
+        fill =
+          with node <- PerDevice.spread(fill, lead),
+               do: Expr.broadcast(node, shape, Expr.axes(node))
+
+        [Elementwise.select(inside, Expr.pad(x, Expr.scalar(0, type), amounts), fill, type)]
+    end
+  end
+
+  defp lifted(%Op{name: :block, attrs: attrs}, _args, _lead, _types) do
+    raise ArgumentError,
+          "the block #{attrs.label} declares its loops, so it cannot stand inside NxShard.shard_map/4"
+  end
+
+  defp lifted(op, args, lead, types) do
+    op = %{op | attrs: shift(op.name, op.attrs, length(lead))}
+    Rebuild.copy(op, Enum.map(args, &PerDevice.spread(&1, lead)), types)
+  end
+
+  defp shift(:view, view, rank) do
+    dims = for {dim, step} <- view.dims, do: {dim && dim + rank, step}
+
+    %{
+      starts: List.duplicate(0, rank) ++ view.starts,
+      dims: Enum.map(0..(rank - 1)//1, &{&1, 1}) ++ dims
+    }
+  end
+
+  defp shift(:dot, %{labels: labels}, rank) do
+    %{
+      labels:
+        for(side <- labels, do: Enum.to_list(0..(rank - 1)//1) ++ Enum.map(side, &(&1 + rank)))
+    }
+  end
+
+  defp shift(name, attrs, rank) do
+    attrs = if name in [:gather, :scatter], do: Map.put(attrs, :shared, 0), else: attrs
+
+    Map.new(attrs, fn
+      {:axes, axes} -> {:axes, Enum.map(axes, &(&1 + rank))}
+      {key, count} when key in [:axis, :batch, :shared] -> {key, count + rank}
+      other -> other
+    end)
+  end
+end

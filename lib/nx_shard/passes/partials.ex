@@ -1,0 +1,87 @@
+defmodule NxShard.Passes.Partials do
+  @moduledoc false
+  # Decides which ops work on partial values as they are. That is sound for any op that is linear in
+  # them, but it is only done on the way to an op that merges or shrinks them, and so saves traffic.
+
+  alias NxShard.IR.{Graph, Op}
+  alias NxShard.Passes.Split
+
+  @combiners %{sum: :add, product: :multiply, max: :max, min: :min}
+
+  @doc "Returns the values that are to stay partial for their one user. `splits` go by first result."
+  @spec pending(Graph.t(), %{Op.value() => Split.t()}) :: %{Op.value() => Graph.partial()}
+  def pending(graph, splits) do
+    if Enum.any?(splits, fn {_value, split} -> split.partial end) do
+      uses = Enum.frequencies(Graph.uses(graph))
+      regions = [graph.body | Enum.flat_map(Graph.ops(graph), & &1.regions)]
+      Enum.reduce(regions, %{}, &Map.merge(&2, in_region(&1, graph, splits, uses)))
+    else
+      %{}
+    end
+  end
+
+  defp in_region(region, graph, splits, uses) do
+    # `could` has what each value would leave pending if every linear op carried it on.
+    {carriers, could} =
+      Enum.reduce(region.ops, {[], %{}}, fn op, {carriers, could} ->
+        with %Op{results: [result]} <- op, %Split{} = split <- splits[result] do
+          carried =
+            for {value, layout} <- Enum.zip(op.args, split.operands) do
+              if could[value] && uses[value] == 1 && splits[value].results == [layout],
+                do: could[value]
+            end
+
+          cond do
+            split.partial ->
+              {carriers, Map.put(could, result, split.partial)}
+
+            partial = carries(op, carried, graph) ->
+              {[{op, carried} | carriers], Map.put(could, result, partial)}
+
+            true ->
+              {carriers, could}
+          end
+        else
+          _ -> {carriers, could}
+        end
+      end)
+
+    Enum.reduce(carriers, %{}, fn {%{results: [result]} = op, carried}, pending ->
+      values = for {value, partial} <- Enum.zip(op.args, carried), partial, do: value
+      saves? = length(values) > 1 or op.name == :reduce
+
+      if saves? or is_map_key(pending, result),
+        do: Map.merge(pending, Map.take(could, values)),
+        else: pending
+    end)
+  end
+
+  defp carries(%Op{args: [operand | _], results: [result]} = op, carried, graph) do
+    size = &Tuple.product(Graph.shape(graph, &1))
+
+    grows? =
+      Enum.any?(Enum.zip(op.args, carried), fn {value, partial} ->
+        partial && size.(value) < size.(result)
+      end)
+
+    if operand && not grows?, do: linear(op.name, op.attrs, carried)
+  end
+
+  defp carries(_source, _carried, _graph), do: nil
+
+  defp linear(name, _attrs, [partial]) when name in [:view, :reshape], do: partial
+  defp linear(:reduce, %{kind: kind}, [{kind, _axes} = partial]), do: partial
+  defp linear(:map, %{function: :negate}, [{:sum, _axes} = partial]), do: partial
+  defp linear(:map, %{function: :subtract}, [{:sum, _axes} = partial, partial]), do: partial
+  defp linear(:map, %{function: :multiply}, [nil, {:sum, _axes} = partial]), do: partial
+
+  defp linear(:map, %{function: function}, [{:sum, _axes} = partial, nil])
+       when function in [:multiply, :divide],
+       do: partial
+
+  defp linear(:map, %{function: function}, [{kind, _axes} = partial, partial]) do
+    if @combiners[kind] == function, do: partial
+  end
+
+  defp linear(_name, _attrs, _carried), do: nil
+end
