@@ -31,8 +31,8 @@ defmodule NxShard do
   import Nx.Defn, only: [deftransform: 2]
 
   alias Nx.Defn.{Composite, Mesh}
-  alias NxShard.{Backend, Plan, Runtime, Sharding}
-  alias NxShard.Defn.{Compiler, Markers, Specs}
+  alias NxShard.{Backend, Plan, Runtime, Sharding, Visualization}
+  alias NxShard.Defn.{Compiler, Markers, ShardJit, Shards, Specs}
   alias NxShard.Runtime.Buffer
   alias NxShard.Sharding.{Layout, Spec}
 
@@ -43,17 +43,27 @@ defmodule NxShard do
   one needs no list. Dimensions that are left out stay whole, and `:open` leaves one to the
   compiler. `:replicated` and `:auto` do the same for a whole tensor or container.
 
+  A list of placements is a spec too: `{:shard, dimension}` or `:replicate` for each mesh axis.
+
   A container also takes a matching container of specs, or a function that gets each tensor's path
   and template and returns its spec.
   """
   @type spec ::
           %{optional(integer() | atom()) => [Mesh.axis()] | Mesh.axis()}
+          | [{:shard, integer() | atom()} | :replicate]
           | :replicated
           | :auto
           | ([term()], Nx.Tensor.t() -> spec())
           | tuple()
           | map()
           | nil
+
+  @typedoc "What one device holds. `offsets` has an entry for each dimension, vectorized ones first."
+  @type shard :: %{
+          device_id: non_neg_integer(),
+          offsets: [non_neg_integer()],
+          tensor: Backend.tensor() | nil
+        }
 
   @doc "`Nx.Defn.jit/2` with this compiler."
   @spec jit(function(), keyword()) :: function()
@@ -72,6 +82,22 @@ defmodule NxShard do
   @spec compile(function(), [term()], keyword()) :: function()
   def compile(fun, templates, opts \\ []),
     do: Nx.Defn.compile(fun, templates, with_compiler(opts))
+
+  @doc """
+  `Nx.Defn.shard_jit/3` with this compiler.
+
+  The returned function takes a list of arguments for each device, and returns a result for each,
+  in mesh order. `fun` sees whole tensors. `:input_shardings` is required, and says how the devices'
+  arguments make them up.
+
+      iex> mesh = Nx.Defn.Mesh.new(data: 2)
+      iex> centre = &Nx.subtract(&1, Nx.mean(&1))
+      iex> fun = NxShard.shard_jit(centre, mesh, input_shardings: [%{0 => :data}])
+      iex> fun.([[Nx.tensor([1, 2])], [Nx.tensor([3, 6])]]) |> Enum.map(&Nx.to_list/1)
+      [[-2.0, -1.0], [0.0, 3.0]]
+  """
+  @spec shard_jit(function(), Mesh.like(), keyword()) :: ([[term()]] -> [term()])
+  def shard_jit(fun, mesh, opts \\ []), do: ShardJit.wrap(fun, mesh, with_compiler(opts))
 
   @doc """
   Returns the `NxShard.Plan` for a call, without running it. The arguments may be templates.
@@ -170,6 +196,46 @@ defmodule NxShard do
   defp whole(tensor), do: Layout.replicated(Nx.devectorize(tensor).shape)
 
   @doc """
+  Returns what each device holds of a tensor, in mesh order. An empty shard's `tensor` is nil.
+
+      iex> x = NxShard.shard(Nx.iota({3}), Nx.Defn.Mesh.new(data: 2), %{0 => :data})
+      iex> for shard <- NxShard.shards(x), do: {shard.offsets, Nx.to_list(shard.tensor)}
+      [{[0], [0, 1]}, {[2], [2]}]
+  """
+  @spec shards(Backend.tensor()) :: [shard()]
+  def shards(tensor) do
+    {layout, mesh} = Sharding.to_layout(sharding(tensor))
+    Shards.split(tensor, layout, mesh)
+  end
+
+  @doc """
+  Builds a placed tensor from what each device holds: the inverse of `shards/1`.
+
+  `shards` is in mesh order, and has tensors on any backend, nil for an empty shard, or the entries
+  of `shards/1`. Replicas must be equal.
+
+      iex> pieces = [Nx.tensor([0, 1]), Nx.tensor([2])]
+      iex> Nx.to_list(NxShard.from_shards(pieces, Nx.Defn.Mesh.new(data: 2), %{0 => :data}))
+      [0, 1, 2]
+  """
+  @spec from_shards([piece], Mesh.like(), spec()) :: Backend.tensor()
+        when piece: shard() | Backend.tensor() | Nx.Tensor.t() | number() | nil
+  defdelegate from_shards(shards, mesh, spec), to: Shards, as: :from_list
+
+  @doc """
+  Draws which device holds which tile of a tensor.
+
+  The `NxShard.Visualization` prints as text and also holds an SVG. Where Kino is installed, this
+  call shows the SVG in Livebook.
+  """
+  @spec visualize(Backend.tensor()) :: Visualization.t()
+  def visualize(tensor) do
+    sharding = sharding(tensor)
+    %{type: type, shape: shape, names: names} = Nx.devectorize(tensor)
+    sharding |> Visualization.new(Nx.Type.to_string(type), shape, names) |> Visualization.show()
+  end
+
+  @doc """
   Lists the devices that have been used, with their runs and the time that they have worked.
 
   A run too small to repay a thread hop executes in the caller, and still counts for its devices.
@@ -186,6 +252,9 @@ defmodule NxShard do
 
   @impl true
   defdelegate __compile__(key, vars, fun, opts), to: Compiler, as: :compile
+
+  @impl true
+  defdelegate __shard_jit__(key, mesh, vars, fun, args_list, opts), to: ShardJit, as: :run
 
   @impl true
   defdelegate __partitions_options__(opts), to: Compiler, as: :partitions

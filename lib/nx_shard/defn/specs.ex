@@ -11,9 +11,11 @@ defmodule NxShard.Defn.Specs do
     specs = specs || Enum.map(vars, fn _ -> nil end)
 
     if not (is_list(specs) and length(specs) == length(vars)) do
+      hint = if Spec.placements?(specs), do: ". A list of placements is one spec, so nest it"
+
       raise ArgumentError,
             "expected :input_shardings to be a list of #{length(vars)} spec(s), one for each " <>
-              "argument that is not a list or a function, got: #{inspect(specs)}"
+              "argument that is not a list or a function, got: #{inspect(specs)}#{hint}"
     end
 
     [vars, specs, 1..length(vars)//1]
