@@ -88,7 +88,16 @@ defmodule NxShard.PipelineTest do
       )
 
     assert kinds.(8) == [:local_slice]
-    assert kinds.(10) == [:all_gather, :local_slice]
+    assert kinds.(10) == [:all_to_all]
+  end
+
+  test "any reshard takes at most one collective, whose result is the new shard" do
+    for shape <- [{6, 12}, {5, 7}], from <- layouts(2), to <- layouts(2) do
+      steps = Reshard.steps(shape, {from, nil}, to, {2, 3})
+
+      results = for {kind, _axes, layout} <- steps, kind != :local_slice, do: layout
+      assert results == [] or results == [to]
+    end
   end
 
   test "the runtime refuses what does not fit the program" do

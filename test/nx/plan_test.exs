@@ -38,21 +38,6 @@ defmodule NxShard.PlanTest do
     assert ["map 7/2x9/3 " <> _] = String.split(plan.kernels, "\n", trim: true)
   end
 
-  test "data-parallel training reduces each gradient once" do
-    opts = on([data: 4], [%{0 => :data}, :replicated, :replicated])
-
-    assert collectives(&Models.mlp_step/3, mlp_args(), opts) == [
-             all_reduce: [:data],
-             all_reduce: [:data]
-           ]
-  end
-
-  test "split weights are gathered once and their gradients scattered" do
-    opts = on([data: 4], List.duplicate(%{0 => :data}, 3))
-    kinds = Keyword.keys(collectives(&Models.mlp_step/3, mlp_args(), opts))
-    assert Enum.frequencies(kinds) == %{all_gather: 2, reduce_scatter: 2}
-  end
-
   test "shardings flow backward, onto inputs without a spec" do
     opts = on([model: 2], [:replicated, :auto, %{0 => :model}])
     plan = NxShard.explain(&Models.mlp/3, mlp_args(), opts)

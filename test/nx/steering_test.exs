@@ -124,6 +124,12 @@ defmodule NxShard.SteeringTest do
              ]
     end
 
+    test "a window that is as long as its result" do
+      assert kinds(&Nx.window_sum(&1, {3}), [random({5})], on([x: 2], [%{0 => :x}])) == [
+               :collective_permute
+             ]
+    end
+
     test "a convolution" do
       opts = on([x: 4], [%{2 => :x}, :replicated])
 
@@ -173,6 +179,30 @@ defmodule NxShard.SteeringTest do
   end
 
   describe "layouts" do
+    defp mlp_args, do: [random({8, 4}), random({4, 6}), random({6, 4})]
+
+    test "data-parallel" do
+      opts = on([data: 2], [%{0 => :data}, :replicated, :replicated])
+      assert plan(&Models.mlp_step/3, mlp_args(), opts) == [all_reduce: 96, all_reduce: 96]
+    end
+
+    test "fully sharded data-parallel" do
+      collectives =
+        plan(&Models.mlp_step/3, mlp_args(), on([data: 2], List.duplicate(%{0 => :data}, 3)))
+
+      assert Enum.sort(collectives) == [
+               all_gather: 96,
+               all_gather: 96,
+               reduce_scatter: 48,
+               reduce_scatter: 48
+             ]
+    end
+
+    test "Megatron" do
+      opts = on([model: 2], [:replicated, %{1 => :model}, %{0 => :model}])
+      assert plan(&Models.mlp_step/3, mlp_args(), opts) == [all_reduce: 128]
+    end
+
     defn sequence_parallel(x, up, down) do
       h = x |> Models.norm() |> NxShard.constrain(:replicated)
       x + NxShard.constrain(Models.mlp(h, up, down), %{0 => :model})

@@ -61,7 +61,8 @@ defmodule NxShard.IR.Rules do
     operand =
       for {rs, dim} <- Enum.with_index(movers) do
         List.wrap(
-          Enum.find_index(sources, &(&1 == dim)) || Enum.max_by(rs, &elem(to, &1), fn -> nil end)
+          Enum.find_index(sources, &(&1 == dim)) ||
+            Enum.max_by(rs, &{elem(to, &1), &1}, fn -> nil end)
         )
       end
 

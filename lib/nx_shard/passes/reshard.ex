@@ -1,6 +1,7 @@
 defmodule NxShard.Passes.Reshard do
   @moduledoc false
-  # The collectives that lead from one sharding of a value to another.
+  # The collectives that lead from one sharding of a value to another. There is only one, besides a
+  # reduction, and no device gets more from it than its new shard.
 
   alias NxShard.IR.Graph
   alias NxShard.Sharding.Layout
@@ -27,11 +28,11 @@ defmodule NxShard.Passes.Reshard do
       parts(source, mesh) == parts(target, mesh) ->
         [{:collective_permute, Enum.uniq(dropped ++ added), to}]
 
-      Enum.sort(dropped) == Enum.sort(added) ->
-        [{:all_to_all, dropped, to}]
+      both = added -- dropped == added && overlay(source, target, kept) ->
+        [{:local_slice, [], both}, {:all_gather, dropped, to}]
 
       true ->
-        [{:all_gather, dropped, kept}, {:local_slice, [], to}]
+        [{:all_to_all, Enum.uniq(dropped ++ added), to}]
     end
   end
 
@@ -41,6 +42,15 @@ defmodule NxShard.Passes.Reshard do
     if scatters? and match?([{:local_slice, _, _}], steps(shape, {from, nil}, to, mesh)),
       do: [{:reduce_scatter, axes, to}],
       else: [{:all_reduce, axes, from} | steps(shape, {from, nil}, to, mesh)]
+  end
+
+  # The layout that is split both ways at once, if each dimension only gains or only loses axes.
+  defp overlay(source, target, kept) do
+    if Enum.all?(
+         Enum.zip_with([source, target, kept], fn [from, to, kept] -> kept in [from, to] end)
+       ) do
+      Enum.zip_with(source, target, &Enum.max_by([&1, &2], fn axes -> length(axes) end))
+    end
   end
 
   # In each dimension, the longest run of leading axes along which no data moves.
