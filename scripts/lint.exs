@@ -47,7 +47,12 @@ defmodule Lint do
   @spec dialyzer(Path.t()) :: boolean()
   def dialyzer(cache) do
     apps = [:erts | Application.spec(:nx_shard, :applications)]
-    ebins = Enum.map(if(:nx in apps, do: [:complex | apps], else: apps), &ebin/1)
+    indirect = if :nx in apps, do: [:complex, :telemetry], else: []
+
+    # An installed library may lack the debug information that Dialyzer reads.
+    {readable, opaque} = Enum.split_with(indirect, &debug_info?/1)
+    ebins = Enum.map(readable ++ apps, &ebin/1)
+    unknown = if opaque == [], do: "-Wunknown", else: "-Wno_unknown"
 
     # One table per set of libraries, so that builds with and without Nx do not evict each other.
     plt = Path.join(cache, "dialyzer-#{:erlang.phash2({System.version(), ebins})}.plt")
@@ -60,8 +65,17 @@ defmodule Lint do
       File.exists?(plt) || Mix.raise(output)
     end
 
-    args = ["--plt", plt, "-Wunknown", "--fullpath", Mix.Project.compile_path()]
+    args = ["--plt", plt, unknown, "--fullpath", Mix.Project.compile_path()]
     match?({_output, 0}, run_dialyzer(args, IO.stream()))
+  end
+
+  defp debug_info?(app) do
+    [beam | _] = Path.wildcard(Path.join(ebin(app), "*.beam"))
+
+    {:ok, {_module, [debug_info: info]}} =
+      :beam_lib.chunks(to_charlist(beam), [:debug_info], [:allow_missing_chunks])
+
+    match?({:debug_info_v1, _backend, data} when data != :none and elem(data, 0) != :none, info)
   end
 
   defp ebin(:erts),

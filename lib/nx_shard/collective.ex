@@ -20,30 +20,33 @@ defmodule NxShard.Collective do
   alias NxShard.Defn.Markers
   alias NxShard.Sharding.Layout
 
+  @typedoc "A tensor expression, at the shape that one device sees."
+  @type result :: %Nx.Tensor{}
+
   @doc "The sum of the devices' tensors."
-  @spec psum(Nx.t(), Mesh.axis() | [Mesh.axis()]) :: Nx.Tensor.t()
+  @spec psum(Nx.t(), Mesh.axis() | [Mesh.axis()]) :: result()
   deftransform psum(tensor, axes) do
     Markers.sum(tensor!(tensor), axes!(axes), Markers.mesh!())
   end
 
   @doc "The mean of the devices' tensors."
-  @spec pmean(Nx.t(), Mesh.axis() | [Mesh.axis()]) :: Nx.Tensor.t()
+  @spec pmean(Nx.t(), Mesh.axis() | [Mesh.axis()]) :: result()
   deftransform pmean(tensor, axes) do
     Nx.divide(psum(tensor, axes), Layout.parts(axes!(axes), Markers.mesh!().shape))
   end
 
   @doc "The elementwise maximum of the devices' tensors."
-  @spec pmax(Nx.t(), Mesh.axis() | [Mesh.axis()]) :: Nx.Tensor.t()
+  @spec pmax(Nx.t(), Mesh.axis() | [Mesh.axis()]) :: result()
   deftransform pmax(tensor, axes),
     do: extreme(tensor!(tensor), :max, axes!(axes), Markers.mesh!())
 
   @doc "The elementwise minimum of the devices' tensors."
-  @spec pmin(Nx.t(), Mesh.axis() | [Mesh.axis()]) :: Nx.Tensor.t()
+  @spec pmin(Nx.t(), Mesh.axis() | [Mesh.axis()]) :: result()
   deftransform pmin(tensor, axes),
     do: extreme(tensor!(tensor), :min, axes!(axes), Markers.mesh!())
 
   @doc "Concatenates the devices' tensors along the dimension `:axis`, which defaults to 0."
-  @spec all_gather(Nx.t(), Mesh.axis(), keyword()) :: Nx.Tensor.t()
+  @spec all_gather(Nx.t(), Mesh.axis(), keyword()) :: result()
   deftransform all_gather(tensor, mesh_axis, opts \\ []) do
     x = tensor!(tensor)
 
@@ -56,7 +59,7 @@ defmodule NxShard.Collective do
   end
 
   @doc "Sums the devices' tensors, and gives each its piece of the dimension `:axis`, which defaults to 0."
-  @spec reduce_scatter(Nx.t(), Mesh.axis(), keyword()) :: Nx.Tensor.t()
+  @spec reduce_scatter(Nx.t(), Mesh.axis(), keyword()) :: result()
   deftransform reduce_scatter(tensor, mesh_axis, opts \\ []) do
     x = tensor!(tensor)
 
@@ -72,7 +75,7 @@ defmodule NxShard.Collective do
   Sends piece `i` of the dimension `:split_axis` to device `i`, which concatenates what it gets along
   `:concat_axis`. Both default to 0.
   """
-  @spec all_to_all(Nx.t(), Mesh.axis(), keyword()) :: Nx.Tensor.t()
+  @spec all_to_all(Nx.t(), Mesh.axis(), keyword()) :: result()
   deftransform all_to_all(tensor, mesh_axis, opts \\ []) do
     {x, opts} = {tensor!(tensor), Keyword.validate!(opts, split_axis: 0, concat_axis: 0)}
 
@@ -86,7 +89,7 @@ defmodule NxShard.Collective do
   end
 
   @doc "Sends the tensor along `{source, destination}` pairs of indices. A device that gets none has zeros."
-  @spec ppermute(Nx.t(), Mesh.axis(), [{non_neg_integer(), non_neg_integer()}]) :: Nx.Tensor.t()
+  @spec ppermute(Nx.t(), Mesh.axis(), [{non_neg_integer(), non_neg_integer()}]) :: result()
   deftransform ppermute(tensor, mesh_axis, pairs) do
     {axis, mesh} = {axis!(mesh_axis), Markers.mesh!()}
     indices = Enum.to_list(0..(elem(mesh.shape, axis) - 1))
@@ -102,7 +105,7 @@ defmodule NxShard.Collective do
   end
 
   @doc "This device's index along the mesh axis, as an s32 scalar."
-  @spec axis_index(Mesh.axis()) :: Nx.Tensor.t()
+  @spec axis_index(Mesh.axis()) :: result()
   deftransform axis_index(mesh_axis) do
     Markers.collective(
       Nx.Defn.Expr.tensor(0),

@@ -10,9 +10,6 @@ defmodule NxShard.Defn.Call do
   alias NxShard.Runtime.{Buffer, Executable}
   alias NxShard.Sharding.Layout
 
-  # Telemetry may be installed without the debug information that Dialyzer needs.
-  @dialyzer :no_unknown
-
   @typep compiled :: %{
            executable: Executable.t(),
            mesh: Mesh.t(),

@@ -8,8 +8,11 @@ defmodule NxShard.Defn.Markers do
   alias NxShard.IR.Expr
   alias NxShard.Sharding.{Layout, Spec}
 
-  @spec mark(Nx.Tensor.t(), atom(), map(), tuple(), (Nx.Tensor.t() -> Nx.Tensor.t())) ::
-          Nx.Tensor.t()
+  # `Nx.Tensor.t()` only admits backends whose struct has no fields.
+  @type traced :: %Nx.Tensor{}
+
+  @spec mark(traced(), atom(), map(), tuple(), (traced() -> traced())) ::
+          traced()
   def mark(x, op, attrs, shape, gradient) do
     backward = &[gradient.(Nx.broadcast(&1, shape))]
 
@@ -19,7 +22,7 @@ defmodule NxShard.Defn.Markers do
     }
   end
 
-  @spec lower({atom(), map()}, Expr.t(), Nx.Tensor.t()) :: Expr.t()
+  @spec lower({atom(), map()}, Expr.t(), traced()) :: Expr.t()
   def lower({op, attrs}, x, out), do: Expr.new(op, [x], out.type, out.shape, attrs)
 
   @spec constrain(term(), term(), keyword()) :: term()
@@ -44,10 +47,7 @@ defmodule NxShard.Defn.Markers do
   defp bind(x, spec, priority) do
     plain = Nx.devectorize(x)
 
-    Nx.vectorize(
-      bind_plain(plain, %{spec: {spec, plain.names}, priority: priority}),
-      x.vectorized_axes
-    )
+    %{x | data: bind_plain(plain, %{spec: {spec, plain.names}, priority: priority}).data}
   end
 
   # A cotangent may gain vectorized axes, which the spec knows nothing of.
@@ -176,14 +176,14 @@ defmodule NxShard.Defn.Markers do
     )
   end
 
-  @spec sum(Nx.Tensor.t(), Layout.axes(), Mesh.t()) :: Nx.Tensor.t()
+  @spec sum(traced(), Layout.axes(), Mesh.t()) :: traced()
   def sum(x, axes, mesh),
     do: collective(x, {:reduce, [:sum, axes]}, mesh, x.shape, &sum(&1, axes, mesh))
 
   @doc "`call` names a function of `NxShard.IR.PerDevice` and its further arguments."
-  @spec collective(Nx.Tensor.t(), {atom(), list()}, Mesh.t(), tuple(), (Nx.Tensor.t() ->
-                                                                          Nx.Tensor.t())) ::
-          Nx.Tensor.t()
+  @spec collective(traced(), {atom(), list()}, Mesh.t(), tuple(), (traced() ->
+                                                                     traced())) ::
+          traced()
   def collective(x, call, mesh, shape, gradient),
     do: mark(x, :collective, %{call: call, mesh: mesh}, shape, gradient)
 

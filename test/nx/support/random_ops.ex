@@ -125,7 +125,8 @@ defmodule NxShard.RandomOps do
   def draw(:broadcast, x) do
     at = Enum.random(0..Nx.rank(x))
     shape = Tuple.insert_at(x.shape, at, Enum.random(1..4))
-    {[], &Nx.broadcast(&1, shape, axes: Nx.axes(shape) -- [at])}
+    # Nx merges some broadcasts of broadcasts wrongly, unless something stands between them.
+    {[], &Nx.broadcast(Nx.Defn.Kernel.stop_grad(&1), shape, axes: Nx.axes(shape) -- [at])}
   end
 
   def draw(:pad, x) do
