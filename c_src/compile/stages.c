@@ -24,6 +24,13 @@ typedef struct {
 } selector;
 
 static void emit(selector *s, nxs_stage_fn *run, int first_port, int second_port) {
+  for (const nxs_stage_pair *pair = s->isa->stages->pairs; s->stage_count && pair->both; pair++) {
+    nxs_stage *last = &s->stage[s->stage_count - 1];
+    if (last->run != pair->first || run != pair->second) continue;
+    last->run = pair->both;
+    last->port[1] = (uint16_t)first_port;
+    return;
+  }
   s->stage[s->stage_count++] =
       (nxs_stage){.run = run, .port = {(uint16_t)first_port, (uint16_t)second_port}};
 }

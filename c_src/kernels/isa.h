@@ -55,6 +55,11 @@ typedef struct {
   const char *next[NXS_MAX_LOOKAHEAD], *end[NXS_MAX_LOOKAHEAD];
 } nxs_lookahead;
 
+/* A stage that does the work of two, with port 0 of each as its ports 0 and 1. */
+typedef struct {
+  nxs_stage_fn *first, *second, *both;
+} nxs_stage_pair;
+
 typedef struct {
   int block_bytes;
   /* Runs a chain that ends in `stop` over `count` lanes, `lanes` at a time. Every stage but `array`
@@ -68,6 +73,8 @@ typedef struct {
    * comparison gives 0 or 1 in lanes of its operands' width. NULL where there is no such stage. */
   nxs_stage_fn *apply[NXS_FUNCTION_COUNT][NXS_COMPUTE_TYPES];
   nxs_stage_fn *flipped[NXS_FUNCTION_COUNT][NXS_COMPUTE_TYPES];
+  /* Ends in an entry of NULLs. */
+  const nxs_stage_pair *pairs;
 } nxs_stage_kernels;
 
 typedef struct {

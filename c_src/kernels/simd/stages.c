@@ -184,6 +184,25 @@ BINARY(and, u32, (a) & (b))
 BINARY(or, u32, a | b)
 BINARY(xor, u32, a ^ b)
 
+/* Passing the block on costs about as much as adding to it, so the commonest steps also come in
+ * pairs. Each still rounds twice. */
+#define PAIRS(X)                                                                                   \
+  X(add_f32_stage, add_f32_stage, a + b + c)                                                       \
+  X(add_f32_stage, multiply_f32_stage, (a + b) * c)                                                \
+  X(multiply_f32_stage, add_f32_stage, (a) * (b) + c)                                              \
+  X(multiply_f32_stage, multiply_f32_stage, (a) * (b) * (c))                                       \
+  X(load, add_f32_stage, ((void)a, b + c))                                                         \
+  X(load, subtract_f32_stage, ((void)a, b - c))                                                    \
+  X(load, multiply_f32_stage, ((void)a, (b) * (c)))                                                \
+  X(load, divide_f32_stage, ((void)a, b / c))
+
+#define DEFINE_PAIR(first, second, expression) TERNARY(first##_then_##second, f32, expression)
+#define LIST_PAIR(first, second, expression)                                                       \
+  {(nxs_stage_fn *)(first), (nxs_stage_fn *)(second),                                              \
+   (nxs_stage_fn *)first##_then_##second##_f32_stage},
+PAIRS(DEFINE_PAIR)
+static const nxs_stage_pair pairs[] = {PAIRS(LIST_PAIR){NULL, NULL, NULL}};
+
 #define STAGE(name, T) (nxs_stage_fn *)name##_##T##_stage
 #define FLOATS(name) [NXS_F32] = STAGE(name, f32), [NXS_F64] = STAGE(name, f64)
 #define SIGNED(name) [NXS_S32] = STAGE(name, s32), [NXS_S64] = STAGE(name, s64)
@@ -204,6 +223,7 @@ BINARY(xor, u32, a ^ b)
 const nxs_stage_kernels NXS_FOR_ISA(nxs_stages) = {
     .block_bytes = BLOCK_BYTES,
     .run = run,
+    .pairs = pairs,
     .load = (nxs_stage_fn *)load,
     .store = (nxs_stage_fn *)store,
     .stop = (nxs_stage_fn *)stop,
