@@ -252,7 +252,6 @@ static const char *check_gather(const nxs_instruction *op) {
       check_windows(op, op->operands.at[0], op->operands.at[1], op->result, &partial);
   REQUIRE(!fault, fault);
   REQUIRE(partial == nxs_split_axes(op->result->partial), PARTIAL);
-  REQUIRE(!partial || !nxs_is_narrow(op->result->type), TYPES);
   return NULL;
 }
 

@@ -65,14 +65,15 @@ static int64_t left(const window *w, int loop, int64_t block, const int64_t *ind
   return loop < 0 ? 1 : nxs_min(block, w->call->extent[loop] - index[loop]);
 }
 
-/* What leaves any number as it is when added. For floats that is -0. */
+/* What leaves any number as it is when added. For floats that is -0, but the parts of a
+ * narrow one are added as bit patterns. */
 static nxs_plane nothing(nxs_type type) {
   static const f32 singles[2] = {-0.0F, -0.0F};
   static const f64 doubles[2] = {-0.0, -0.0};
   static const u64 integer = 0;
-  const void *zero = nxs_is_integer(type)                 ? (const void *)&integer
-                     : type == NXS_F32 || type == NXS_C64 ? (const void *)singles
-                                                          : (const void *)doubles;
+  const void *zero = nxs_is_integer(type) || nxs_is_narrow(type) ? (const void *)&integer
+                     : type == NXS_F32 || type == NXS_C64        ? (const void *)singles
+                                                                 : (const void *)doubles;
   return (nxs_plane){(char *)zero, 0, 0};
 }
 

@@ -16,17 +16,20 @@ defmodule NxShard.Compiler do
         when annotation: Spec.annotation() | nil
   def partition(graph, mesh, inputs, outputs, opts \\ []) do
     context = %{mesh: mesh, inputs: inputs, constraints?: Keyword.get(opts, :constraints, true)}
-    graph |> constrain_outputs(outputs) |> plan(context)
+    graph |> constrain_outputs(outputs) |> plan(context, nil)
   end
 
-  # An expansion may bring in manual regions, or further ops to expand.
-  defp plan(graph, %{mesh: mesh} = context) do
+  # An expansion may bring in manual regions, or further ops to expand. The shardings that it fixes
+  # are not the user's, so the same axes stay free.
+  defp plan(graph, %{mesh: mesh} = context, free) do
     graph = lift(graph, mesh)
-    layouts = layouts(graph, context)
+    propagated = propagate(graph, context)
+    free = free || free_axes(propagated, context.inputs)
+    layouts = Auto.run(propagated, graph, free).layouts
 
     case Expand.run(graph, layouts, mesh) do
       nil -> Partition.run(graph, layouts, mesh.shape)
-      expanded -> expanded |> Simplify.run() |> plan(context)
+      expanded -> expanded |> Simplify.run() |> plan(context, free)
     end
   end
 
@@ -45,7 +48,7 @@ defmodule NxShard.Compiler do
     end
   end
 
-  defp layouts(graph, %{inputs: inputs} = context) do
+  defp propagate(graph, %{inputs: inputs} = context) do
     params =
       for {value, annotation} <- Enum.zip(graph.body.params, inputs),
           annotation,
@@ -56,11 +59,14 @@ defmodule NxShard.Compiler do
           annotation = annotation(attrs.spec, context),
           do: {value, {annotation, attrs.priority}}
 
-    propagated = Propagate.run(graph, Map.new(params ++ constraints), context.mesh.shape)
+    Propagate.run(graph, Map.new(params ++ constraints), context.mesh.shape)
+  end
 
-    # Where the user has fixed every input, the runtime still divides large replicated work.
-    automatic? = inputs == [] or Enum.any?(inputs, &(&1 == nil or :open in &1))
-    if(automatic?, do: Auto.run(propagated, graph), else: propagated).layouts
+  # Where the user has fixed every input, the runtime still divides large replicated work.
+  defp free_axes(propagated, inputs) do
+    if inputs == [] or Enum.any?(inputs, &(&1 == nil or :open in &1)),
+      do: Auto.free_axes(propagated),
+      else: []
   end
 
   defp annotation({spec, names}, %{mesh: mesh, constraints?: constraints?}) do

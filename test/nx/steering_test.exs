@@ -171,6 +171,12 @@ defmodule NxShard.SteeringTest do
       opts = on([x: 4], [%{0 => :x}, :replicated])
       assert plan(&Nx.take/2, [table, ids], opts) == [all_reduce: 4 * 3 * 4]
 
+      for type <- [bf: 16, f: 8, s: 8, c: 64] do
+        assert kinds(&Nx.take/2, [Nx.as_type(Nx.multiply(table, 9), type), ids], opts) == [
+                 :all_reduce
+               ]
+      end
+
       step =
         &Nx.subtract(&1, Nx.Defn.grad(&1, fn table -> Nx.sum(Nx.exp(Nx.take(table, &2))) end))
 
@@ -299,6 +305,12 @@ defmodule NxShard.SteeringTest do
 
       assert {Enum.map(long.inputs, & &1.dims), long.collectives} ==
                {[[[:x], []], [[], []], [[], []]], []}
+    end
+
+    test "still splits the rest when a scan is rewritten" do
+      fun = &{Nx.cumulative_sum(Nx.exp(&1)), Nx.exp(&2)}
+      plan = chosen(fun, [{100_000}, {100_000}], mesh: Mesh.new(x: 2))
+      assert Enum.map(plan.outputs, & &1.dims) == [[[:x]], [[:x]]]
     end
 
     test "keeps the specs that it is given" do

@@ -3,7 +3,7 @@ defmodule NxShard.IR.Rules do
   # The sharding rule of each op. A rule describes the op and never looks at a mesh.
   # Factor `d` is usually dimension `d` of the result, and smaller factors are outer loops.
 
-  alias NxShard.IR.{Graph, Op, Rule, Type, View}
+  alias NxShard.IR.{Graph, Op, Rule, View}
 
   @doc "Regions and calls to the host have no loops. They take values in whatever layout."
   @spec has_rule?(Op.t()) :: boolean()
@@ -13,14 +13,7 @@ defmodule NxShard.IR.Rules do
   def for_op(op, graph) do
     operands = Enum.map(op.args, &Graph.shape(graph, &1))
     results = Enum.map(op.results, &Graph.shape(graph, &1))
-    {type, _shape} = graph.types[hd(op.results)]
-
-    attrs =
-      if op.name == :gather,
-        do: Map.put(op.attrs, :narrow?, Type.wide(type) != type),
-        else: op.attrs
-
-    with_sizes(rule(op.name, attrs, operands, results), operands ++ results)
+    with_sizes(rule(op.name, op.attrs, operands, results), operands ++ results)
   end
 
   @doc "The rule that ties together values of one shape, such as those in one slot of a loop."
@@ -152,13 +145,12 @@ defmodule NxShard.IR.Rules do
   # Each device looks up what it holds of a split table, and the parts add up to the result.
   defp rule(:gather, %{axes: axes} = attrs, [source, indices], [result]) do
     {rows, windows, single} = indexed(attrs, source, indices, result)
-    summed = if attrs[:narrow?], do: [], else: single
 
     %Rule{
       operands: [parallel(source, axes), rows ++ [[]]],
       results: [rows ++ for(dim <- windows, do: if(dim in single, do: [], else: [dim]))],
-      reductions: Map.from_keys(summed, :sum),
-      whole: axes -- summed,
+      reductions: Map.from_keys(single, :sum),
+      whole: axes -- single,
       volume: Tuple.product(result)
     }
   end

@@ -33,12 +33,16 @@ defmodule NxShard.Passes.Auto do
     )
   end
 
-  @spec run(Propagate.t(), Graph.t()) :: Propagate.t()
-  def run(state, graph) do
+  @doc "The axes that no annotation mentions."
+  @spec free_axes(Propagate.t()) :: Layout.axes()
+  def free_axes(state) do
     mentioned = state.annotations |> Map.values() |> Enum.flat_map(&Enum.concat(Spec.close(&1)))
     axes = Layout.effective(Enum.to_list(0..(tuple_size(state.mesh) - 1)//1), state.mesh)
-    free = Enum.reject(axes, &(&1 in mentioned))
+    Enum.reject(axes, &(&1 in mentioned))
+  end
 
+  @spec run(Propagate.t(), Graph.t(), Layout.axes()) :: Propagate.t()
+  def run(state, graph, free) do
     edges =
       for {{_class, position}, edge} <- state.edges,
           edge.op not in @idle and work(edge.op, edge.rule) >= @large,
