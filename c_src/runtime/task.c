@@ -68,7 +68,8 @@ static void launch(nxs_task *task, int member, const nxs_range *box, int tiled,
     call.fixed_start[fixed] = box[i].start;
     call.fixed_length[fixed++] = step->loop[i].extent;
   }
-  for (int a = 0; a < step->access_count; a++)
+  bind(task, step, step->access, box, tiled, operands);
+  for (int a = 1; a < step->access_count; a++)
     bind(task, step, &step->access[a], box, tiled, &operands[a]);
 
   switch (step->kind) {
