@@ -292,7 +292,7 @@ static bool reshard_fits(const nxs_mesh *mesh, const nxs_instruction *op) {
   switch (op->opcode) {
   case NXS_OP_LOCAL_SLICE: return pieces_within(mesh, out, in);
   case NXS_OP_ALL_GATHER: return pieces_within(mesh, in, out);
-  case NXS_OP_ALL_TO_ALL: return axes_of(in) && axes_of(out);
+  case NXS_OP_ALL_TO_ALL: return !axes_of(in) == !axes_of(out);
   case NXS_OP_COLLECTIVE_PERMUTE: return same_pieces(mesh, in, out);
   case NXS_OP_ALL_REDUCE: return same_dimensions(in, out);
   default: return pieces_within(mesh, out, in) && (axes_of(out) & nxs_split_axes(in->partial));
