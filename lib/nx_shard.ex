@@ -138,8 +138,8 @@ defmodule NxShard do
   Dimensions must divide evenly, and a result may not vary along an axis that its spec leaves out.
   `fun` communicates through `NxShard.Collective`, and must take tensors only as arguments.
 
-  The function can be called directly or inside a compiled one, and differentiated. The gradient of a
-  replicated argument is summed over the devices.
+  The function can be called directly or inside a compiled one, and differentiated. From outside, the
+  gradient of a replicated argument is summed over the devices.
   """
   @spec shard_map(function(), Mesh.like(), [spec()], spec()) :: function()
   deftransform shard_map(fun, mesh, in_specs, out_specs) do

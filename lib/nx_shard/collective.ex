@@ -10,6 +10,9 @@ defmodule NxShard.Collective do
       iex> Nx.to_list(total.(Nx.tensor([1, 2, 10, 20])))
       [11, 22]
 
+  A gradient taken inside the function is that of the sum of all devices' values. So for the mean of
+  the devices' losses, take `pmean/2` of the gradient of each one's own loss.
+
   Every device must reach a collective. One inside a loop or branch whose condition may differ
   between devices is refused when the function is compiled.
   """
@@ -23,7 +26,7 @@ defmodule NxShard.Collective do
   @typedoc "A tensor expression, at the shape that one device sees."
   @type result :: %Nx.Tensor{}
 
-  @doc "The sum of the devices' tensors."
+  @doc "The sum of the devices' tensors, in their type."
   @spec psum(Nx.t(), Mesh.axis() | [Mesh.axis()]) :: result()
   deftransform psum(tensor, axes) do
     Markers.sum(tensor!(tensor), axes!(axes), Markers.mesh!())
@@ -32,7 +35,12 @@ defmodule NxShard.Collective do
   @doc "The mean of the devices' tensors."
   @spec pmean(Nx.t(), Mesh.axis() | [Mesh.axis()]) :: result()
   deftransform pmean(tensor, axes) do
-    Nx.divide(psum(tensor, axes), Layout.parts(axes!(axes), Markers.mesh!().shape))
+    x = tensor!(tensor)
+
+    Nx.divide(
+      psum(Nx.as_type(x, Nx.Type.to_aggregate(x.type)), axes),
+      Layout.parts(axes!(axes), Markers.mesh!().shape)
+    )
   end
 
   @doc "The elementwise maximum of the devices' tensors."

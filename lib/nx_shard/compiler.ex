@@ -38,13 +38,15 @@ defmodule NxShard.Compiler do
       nil ->
         graph
 
-      %{shape: shape} when shape == mesh.shape ->
+      %{shape: shape, axis_names: names}
+      when shape == mesh.shape and
+             (names == mesh.axis_names or names == nil or mesh.axis_names == nil) ->
         graph |> Manual.run() |> Simplify.run()
 
-      %{shape: shape} ->
+      other ->
         raise ArgumentError,
-              "NxShard.shard_map/4 was given a mesh of shape #{inspect(shape)}, but the function " <>
-                "runs on one of shape #{inspect(mesh.shape)}. Give both the same mesh"
+              "NxShard.shard_map/4 was given the #{Mesh.describe(other)}, but the function " <>
+                "runs on the #{Mesh.describe(mesh)}. Give both the same mesh"
     end
   end
 

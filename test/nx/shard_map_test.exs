@@ -179,6 +179,36 @@ defmodule NxShard.ShardMapTest do
     assert kinds(manual, [Nx.iota({4})]) == []
   end
 
+  defn first_scales(x, w), do: if(axis_index(:x) == 0, do: x * w, else: x)
+  defn first_sums(x), do: if(axis_index(:x) == 0, do: psum(x, :x), else: x)
+
+  test "a branch may differ between devices, unless it holds a collective" do
+    x = Nx.tensor([2.0, 3, 4, 5])
+    manual = mapped(&first_scales/2, [@rows, @rows], @rows)
+    assert Nx.to_list(manual.(x, x)) == [4, 3, 4, 5]
+
+    assert_raise ArgumentError, ~r/only some might reach it/, fn ->
+      mapped(&first_sums/1, [@rows], @rows).(x)
+    end
+
+    assert_raise ArgumentError, ~r/Take it inside/, fn ->
+      NxShard.jit_apply(&Nx.Defn.grad(&1, fn x -> Nx.sum(manual.(x, x)) end), [x])
+    end
+  end
+
+  test "pmean does not wrap" do
+    assert Nx.to_list(mapped(&pmean(&1, :x), [@rows], :replicated).(Nx.u8([200, 200, 200, 200]))) ==
+             [200]
+  end
+
+  test "the mean of the devices' own gradients is that of the mean loss" do
+    loss = &Nx.mean(Nx.sin(Nx.dot(&1, &2)))
+    gradient = fn x, w -> Nx.Defn.grad(w, &loss.(x, &1)) end
+    args = [random({8, 3}), random({3})]
+    manual = mapped(&pmean(gradient.(&1, &2), :x), [@rows, :replicated], :replicated)
+    assert_close(apply(manual, args), Nx.Defn.jit_apply(gradient, args))
+  end
+
   test "a loop may use collectives if the devices agree on its condition" do
     assert Nx.to_list(mapped(&settle/1, [@rows], @rows).(Nx.tensor([1.0, 8, 2, 4]))) == [
              0.125,

@@ -88,6 +88,14 @@ defmodule NxShard.SteeringTest do
                [:all_reduce]
     end
 
+    test "a factor that is only known at run time waits for the whole" do
+      fun = &Nx.add(Nx.multiply(Nx.sum(&1), &3), Nx.sum(&2))
+      args = [Nx.tensor([1.0e30, -1.0e30]), Nx.tensor([0.5, 2.0]), 1.0e10]
+
+      assert Nx.to_number(NxShard.jit_apply(fun, args, on([x: 2], [%{0 => :x}, %{0 => :x}, nil]))) ==
+               2.5
+    end
+
     test "a further sum shrinks it first" do
       opts = on([x: 2], [%{1 => :x}, %{0 => :x}])
 
@@ -276,6 +284,14 @@ defmodule NxShard.SteeringTest do
           [random(shape)]
         )
       end
+    end
+
+    test "runs as it is inside a manual region" do
+      manual =
+        NxShard.shard_map(&Spread.call(&1, @both), Mesh.new(x: 2), [%{0 => :x}], %{0 => :x})
+
+      x = random({4, 6})
+      assert_close(manual.(x), Spread.call(x, @both))
     end
 
     test "is refused if they make no sense" do

@@ -177,6 +177,8 @@ defmodule NxShard.Defn.Markers do
   end
 
   @spec sum(traced(), Layout.axes(), Mesh.t()) :: traced()
+  def sum(x, [], _mesh), do: x
+
   def sum(x, axes, mesh),
     do: collective(x, {:reduce, [:sum, axes]}, mesh, x.shape, &sum(&1, axes, mesh))
 

@@ -35,21 +35,29 @@ defmodule NxShard.IR.Linearize do
     {Map.put(values, node.id, Enum.map(numbered, &elem(&1, 0))), Enum.into(numbered, types)}
   end
 
-  # A scope is a path of regions, outermost first. A region is `{since, owner's id, index}`.
+  # A scope is a path of regions, outermost first. A region is `{since, owner, index}`.
   defp place(%Expr{op: :parameter}, acc), do: acc
 
   defp place(node, {scopes, members}) do
     scope = Enum.take_while(scopes[node.id], fn {since, _owner, _index} -> since < node.id end)
+    scope = if node.op == :enter, do: outside_branches(scope), else: scope
     scopes = used_in(scopes, node.args, scope)
 
     scopes =
       node.regions
       |> Enum.with_index()
       |> Enum.reduce(scopes, fn {region, index}, scopes ->
-        used_in(scopes, region.results, scope ++ [{region.since, node.id, index}])
+        used_in(scopes, region.results, scope ++ [{region.since, owner(node), index}])
       end)
 
     {scopes, Map.update(members, List.last(scope, :root), [node], &[node | &1])}
+  end
+
+  defp owner(node), do: {node.op, node.id}
+
+  # Every device enters a manual region, even if only one branch inside it reads the argument.
+  defp outside_branches(scope) do
+    scope |> Enum.reverse() |> Enum.drop_while(&match?({_, {:if, _}, _}, &1)) |> Enum.reverse()
   end
 
   defp used_in(scopes, nodes, scope) do
@@ -73,7 +81,7 @@ defmodule NxShard.IR.Linearize do
       results: values[node.id],
       attrs: Map.delete(node.attrs, :types),
       regions:
-        Enum.with_index(node.regions, &region(&1, {&1.since, node.id, &2}, members, values))
+        Enum.with_index(node.regions, &region(&1, {&1.since, owner(node), &2}, members, values))
     }
   end
 

@@ -7,7 +7,7 @@ defmodule NxShard.Passes.Manual do
   # A loop or branch whose predicate differs between devices lets each go its own way. All that is
   # inside it then counts as varying along every axis, so that no device waits for another.
 
-  alias NxShard.IR.{Elementwise, Expr, Graph, Op, PerDevice, Rebuild}
+  alias NxShard.IR.{Elementwise, Expr, Graph, Linearize, Op, PerDevice, Rebuild}
 
   @spec run(Graph.t()) :: Graph.t()
   def run(graph) do
@@ -51,9 +51,15 @@ defmodule NxShard.Passes.Manual do
             "tensors only as arguments, and give them only as results"
   end
 
-  defp build(%Op{name: name}, _nodes, %{divergent?: true})
-       when name in [:enter, :leave, :call, :tap] do
-    divergent!(if name in [:call, :tap], do: "a callback", else: "NxShard.shard_map/4")
+  defp build(%Op{name: name}, _nodes, %{divergent?: true}) when name in [:call, :tap] do
+    divergent!("a callback")
+  end
+
+  # Nx takes the whole rest of a backward pass into the branches.
+  defp build(%Op{name: name}, _nodes, %{divergent?: true}) when name in [:enter, :leave] do
+    raise ArgumentError,
+          "a gradient cannot be taken from outside NxShard.shard_map/4 through a branch whose " <>
+            "condition may differ between devices. Take it inside, or use Nx.select/3"
   end
 
   defp build(%Op{name: :enter, attrs: attrs} = op, nodes, context) do
@@ -100,6 +106,23 @@ defmodule NxShard.Passes.Manual do
     |> rejoin(op, nodes, context)
   end
 
+  # A block that already sees one shard just runs its function.
+  defp build(%Op{name: :block} = op, nodes, context) do
+    args = Rebuild.args(op, nodes)
+
+    if common_lead(args, context) do
+      params =
+        for value <- op.args,
+            {type, shape} = context.graph.types[value],
+            do: Expr.parameter(type, shape)
+
+      inner = Linearize.run(params, op.attrs.body.(params))
+      region(inner.body, args, %{}, %{context | graph: inner})
+    else
+      Rebuild.copy(op, args, Enum.map(op.results, &context.graph.types[&1]))
+    end
+  end
+
   defp build(op, nodes, context) do
     args = Rebuild.args(op, nodes)
     types = Enum.map(op.results, &context.graph.types[&1])
@@ -119,8 +142,9 @@ defmodule NxShard.Passes.Manual do
   @spec divergent!(String.t()) :: no_return()
   defp divergent!(what) do
     raise ArgumentError,
-          "#{what} stands in a loop or branch whose condition may differ between devices, so only " <>
-            "some might reach it. Agree on the condition first, with NxShard.Collective.pmax/2"
+          "#{what} is used only in a loop or branch whose condition may differ between devices, so only " <>
+            "some might reach it. Agree on the condition first, with NxShard.Collective.pmax/2, " <>
+            "or use Nx.select/3"
   end
 
   defp region(region, params, nodes, context),
@@ -254,11 +278,6 @@ defmodule NxShard.Passes.Manual do
 
         [Elementwise.select(inside, Expr.pad(x, Expr.scalar(0, type), amounts), fill, type)]
     end
-  end
-
-  defp lifted(%Op{name: :block, attrs: attrs}, _args, _lead, _types) do
-    raise ArgumentError,
-          "the block #{attrs.label} declares its loops, so it cannot stand inside NxShard.shard_map/4"
   end
 
   defp lifted(op, args, lead, types) do

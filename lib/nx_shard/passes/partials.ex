@@ -3,7 +3,7 @@ defmodule NxShard.Passes.Partials do
   # Decides which ops work on partial values as they are. That is sound for any op that is linear in
   # them, but it is only done on the way to an op that merges or shrinks them, and so saves traffic.
 
-  alias NxShard.IR.{Graph, Op}
+  alias NxShard.IR.{Graph, Op, Type}
   alias NxShard.Passes.Split
 
   @combiners %{sum: :add, product: :multiply, max: :max, min: :min}
@@ -13,14 +13,15 @@ defmodule NxShard.Passes.Partials do
   def pending(graph, splits) do
     if Enum.any?(splits, fn {_value, split} -> split.partial end) do
       uses = Enum.frequencies(Graph.uses(graph))
+      constants = moderate_constants(graph)
       regions = [graph.body | Enum.flat_map(Graph.ops(graph), & &1.regions)]
-      Enum.reduce(regions, %{}, &Map.merge(&2, in_region(&1, graph, splits, uses)))
+      Enum.reduce(regions, %{}, &Map.merge(&2, in_region(&1, graph, splits, uses, constants)))
     else
       %{}
     end
   end
 
-  defp in_region(region, graph, splits, uses) do
+  defp in_region(region, graph, splits, uses, constants) do
     # `could` has what each value would leave pending if every linear op carried it on.
     {carriers, could} =
       Enum.reduce(region.ops, {[], %{}}, fn op, {carriers, could} ->
@@ -35,7 +36,7 @@ defmodule NxShard.Passes.Partials do
             split.partial ->
               {carriers, Map.put(could, result, split.partial)}
 
-            partial = carries(op, carried, graph) ->
+            partial = carries(op, carried, constants, graph) ->
               {[{op, carried} | carriers], Map.put(could, result, partial)}
 
             true ->
@@ -56,7 +57,7 @@ defmodule NxShard.Passes.Partials do
     end)
   end
 
-  defp carries(%Op{args: [operand | _], results: [result]} = op, carried, graph) do
+  defp carries(%Op{args: [operand | _], results: [result]} = op, carried, constants, graph) do
     size = &Tuple.product(Graph.shape(graph, &1))
 
     grows? =
@@ -64,10 +65,34 @@ defmodule NxShard.Passes.Partials do
         partial && size.(value) < size.(result)
       end)
 
-    if operand && not grows?, do: linear(op.name, op.attrs, carried)
+    if operand && not grows? && scales_safely?(op, carried, constants, graph),
+      do: linear(op.name, op.attrs, carried)
   end
 
-  defp carries(_source, _carried, _graph), do: nil
+  defp carries(_source, _carried, _constants, _graph), do: nil
+
+  # A factor that is 0, infinite or huge could turn a part into NaN where the whole is a number.
+  defp scales_safely?(
+         %Op{name: :map, args: [_, _] = args, results: [result]},
+         carried,
+         constants,
+         graph
+       ) do
+    {{family, _bits}, _shape} = graph.types[result]
+    family in [:s, :u] or Enum.all?(Enum.zip_with(args, carried, &(&2 != nil or &1 in constants)))
+  end
+
+  defp scales_safely?(_op, _carried, _constants, _graph), do: true
+
+  defp moderate_constants(graph) do
+    for %Op{name: :constant, results: [value], attrs: %{data: data}} <- Graph.ops(graph),
+        {type, {}} <- [graph.types[value]],
+        {:ok, number} when abs(number) >= 1.0e-9 and abs(number) <= 1.0e9 <- [
+          Type.decode(data, type)
+        ],
+        into: MapSet.new(),
+        do: value
+  end
 
   defp linear(name, _attrs, [partial]) when name in [:view, :reshape], do: partial
   defp linear(:reduce, %{kind: kind}, [{kind, _axes} = partial]), do: partial
