@@ -3,7 +3,8 @@ defmodule NxShard.Collective do
   Communication between devices, inside a function given to `NxShard.shard_map/4`.
 
   Each takes a tensor, and then a mesh axis by name or index. Devices that differ only along that axis
-  take part together. The reductions also take a list of axes. All have gradients.
+  take part together. The reductions also take a container of tensors, and a list of axes. All have
+  gradients.
 
       iex> mesh = Nx.Defn.Mesh.new(x: 2)
       iex> total = NxShard.shard_map(&NxShard.Collective.psum(&1, :x), mesh, [%{0 => :x}], :replicated)
@@ -26,32 +27,34 @@ defmodule NxShard.Collective do
   @typedoc "A tensor expression, at the shape that one device sees."
   @type result :: %Nx.Tensor{}
 
+  @typedoc "One result, or a container of them like the one given."
+  @type results :: result() | Nx.Container.t()
+
   @doc "The sum of the devices' tensors, in their type."
-  @spec psum(Nx.t(), Mesh.axis() | [Mesh.axis()]) :: result()
-  deftransform psum(tensor, axes) do
-    Markers.sum(tensor!(tensor), axes!(axes), Markers.mesh!())
+  @spec psum(Nx.t() | Nx.Container.t(), Mesh.axis() | [Mesh.axis()]) :: results()
+  deftransform psum(tensors, axes) do
+    each(tensors, &Markers.sum(&1, axes!(axes), Markers.mesh!()))
   end
 
   @doc "The mean of the devices' tensors."
-  @spec pmean(Nx.t(), Mesh.axis() | [Mesh.axis()]) :: result()
-  deftransform pmean(tensor, axes) do
-    x = tensor!(tensor)
+  @spec pmean(Nx.t() | Nx.Container.t(), Mesh.axis() | [Mesh.axis()]) :: results()
+  deftransform pmean(tensors, axes) do
+    count = Layout.parts(axes!(axes), Markers.mesh!().shape)
 
-    Nx.divide(
-      psum(Nx.as_type(x, Nx.Type.to_aggregate(x.type)), axes),
-      Layout.parts(axes!(axes), Markers.mesh!().shape)
-    )
+    each(tensors, fn x ->
+      x |> Nx.as_type(Nx.Type.to_aggregate(x.type)) |> psum(axes) |> Nx.divide(count)
+    end)
   end
 
   @doc "The elementwise maximum of the devices' tensors."
-  @spec pmax(Nx.t(), Mesh.axis() | [Mesh.axis()]) :: result()
-  deftransform pmax(tensor, axes),
-    do: extreme(tensor!(tensor), :max, axes!(axes), Markers.mesh!())
+  @spec pmax(Nx.t() | Nx.Container.t(), Mesh.axis() | [Mesh.axis()]) :: results()
+  deftransform pmax(tensors, axes),
+    do: each(tensors, &extreme(&1, :max, axes!(axes), Markers.mesh!()))
 
   @doc "The elementwise minimum of the devices' tensors."
-  @spec pmin(Nx.t(), Mesh.axis() | [Mesh.axis()]) :: result()
-  deftransform pmin(tensor, axes),
-    do: extreme(tensor!(tensor), :min, axes!(axes), Markers.mesh!())
+  @spec pmin(Nx.t() | Nx.Container.t(), Mesh.axis() | [Mesh.axis()]) :: results()
+  deftransform pmin(tensors, axes),
+    do: each(tensors, &extreme(&1, :min, axes!(axes), Markers.mesh!()))
 
   @doc "Concatenates the devices' tensors along the dimension `:axis`, which defaults to 0."
   @spec all_gather(Nx.t(), Mesh.axis(), keyword()) :: result()
@@ -190,6 +193,8 @@ defmodule NxShard.Collective do
 
     put_elem(shape, dim, div(elem(shape, dim), elem(mesh.shape, axis)))
   end
+
+  defp each(tensors, fun), do: Nx.Defn.Composite.traverse(tensors, &fun.(tensor!(&1)))
 
   defp tensor!(tensor) do
     Markers.mesh!()

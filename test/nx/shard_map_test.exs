@@ -39,6 +39,22 @@ defmodule NxShard.ShardMapTest do
 
   defp shards(x), do: Nx.reshape(x, {4, :auto, Nx.axis_size(x, 1)})
 
+  test "the reductions take containers" do
+    mesh = Nx.Defn.Mesh.new(x: 2)
+
+    for {name, expected} <- [psum: [11, 22], pmean: [5.5, 11.0], pmax: [10, 20], pmin: [1, 2]] do
+      body = fn x ->
+        {a, %{b: b}} = apply(NxShard.Collective, name, [{x, %{b: Nx.multiply(x, 2)}}, :x])
+        Nx.stack([a, b])
+      end
+
+      reduced = NxShard.shard_map(body, mesh, [%{0 => :x}], :replicated)
+
+      assert Nx.to_list(reduced.(Nx.tensor([1, 2, 10, 20]))) ==
+               [expected, Enum.map(expected, &(&1 * 2))]
+    end
+  end
+
   test "the reductions" do
     for {collective, reduce} <- [
           {&psum/2, &Nx.sum/2},
