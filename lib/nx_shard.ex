@@ -34,7 +34,7 @@ defmodule NxShard do
   alias NxShard.{Backend, Plan, Runtime, Sharding, Visualization}
   alias NxShard.Defn.{Compiler, Markers, ShardJit, Shards, Specs}
   alias NxShard.Runtime.Buffer
-  alias NxShard.Sharding.{Layout, Spec}
+  alias NxShard.Sharding.Layout
 
   @typedoc """
   How to split a tensor: a map from dimensions to mesh axes, such as `%{0 => [:data]}`.
@@ -166,7 +166,7 @@ defmodule NxShard do
 
     {placed, []} =
       Composite.traverse(container, annotations, fn tensor, [annotation | rest] ->
-        layout = Spec.close(annotation || whole(tensor))
+        layout = Shards.close(annotation, tensor)
         buffer = Buffer.share(Backend.buffer(tensor))
 
         data = %Backend{

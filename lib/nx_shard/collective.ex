@@ -170,7 +170,8 @@ defmodule NxShard.Collective do
 
   defp permute(x, axis, pairs, mesh) do
     back = for {source, destination} <- pairs, do: {destination, source}
-    sources = for index <- 0..(elem(mesh.shape, axis) - 1), do: Map.new(back)[index]
+    source_of = Map.new(back)
+    sources = for index <- 0..(elem(mesh.shape, axis) - 1), do: source_of[index]
 
     Markers.collective(
       x,

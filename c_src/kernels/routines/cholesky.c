@@ -1,4 +1,5 @@
 /* The lower triangular L, where A = L L^H. It reads the lower triangle of A. */
+#include <complex.h>
 #include <string.h>
 
 #include "kernels/routines/matrix.h"
@@ -24,9 +25,7 @@ static double work(const nxs_problem *p) {
  * the factor is complete, and Nx accepts it. */
 static bool ends_in_zero_pivot(nxs_core a, const char *factor) {
   for (int64_t i = 0; i < a.rows; i++) {
-    const char *at = factor + i * (a.rows + 1) * nxs_width(a.type);
-    double pivot =
-        a.type == NXS_F32 || a.type == NXS_C64 ? *(const float *)at : *(const double *)at;
+    double pivot = creal(nxs_get(a.type, factor, i * a.columns + i));
     if (!(pivot > 0)) return pivot == 0 && i == a.rows - 1;
   }
   return false;

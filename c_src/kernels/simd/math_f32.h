@@ -13,18 +13,7 @@
 #define NXS_LN2_HIGH_F32 0x1.62e4p-1f
 #define NXS_LN2_LOW_F32 1.4286068e-6f
 
-/* c[0] + c[1] x + ..., with `count` coefficients. */
-NXS_INLINE vf32 polynomial_f32(vf32 x, const float *c, int count) {
-  vf32 sum = splat_f32(c[count - 1]);
-  NXS_UNROLL
-  for (int i = count - 2; i >= 0; i--)
-    sum = mul_add_f32(sum, x, splat_f32(c[i]));
-  return sum;
-}
-
-NXS_INLINE vf32 clamp_f32(vf32 x, float low, float high) {
-  return smaller_f32(splat_f32(high), larger_f32(splat_f32(low), x));
-}
+NXS_APPROXIMATION_BASICS(f32, float)
 
 /* The power of two whose exponent field is the low bits of `field`; zero for a field of zero. */
 NXS_INLINE vf32 from_exponent_f32(vu32 field) {

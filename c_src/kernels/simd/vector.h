@@ -122,4 +122,17 @@ NXS_INLINE vf64 mul_add_f64(vf64 a, vf64 b, vf64 c) {
 #endif
 }
 
+/* polynomial_T is c[0] + c[1] x + ..., with `count` coefficients. */
+#define NXS_APPROXIMATION_BASICS(T, Scalar)                                                        \
+  NXS_INLINE v##T polynomial_##T(v##T x, const Scalar *c, int count) {                             \
+    v##T sum = splat_##T(c[count - 1]);                                                            \
+    NXS_UNROLL                                                                                     \
+    for (int i = count - 2; i >= 0; i--)                                                           \
+      sum = mul_add_##T(sum, x, splat_##T(c[i]));                                                  \
+    return sum;                                                                                    \
+  }                                                                                                \
+  NXS_INLINE v##T clamp_##T(v##T x, Scalar low, Scalar high) {                                     \
+    return smaller_##T(splat_##T(high), larger_##T(splat_##T(low), x));                            \
+  }
+
 #endif
