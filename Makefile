@@ -33,8 +33,8 @@ setup: blas
 needs-nx: setup
 	$(MIX) nx.require
 
-demo: needs-nx
-	$(MIX) run examples/digits/train.exs
+demo: setup
+	$(MIX) run examples/digits/demo.exs
 
 iex: setup
 	$(WITH_ELIXIR) iex -S mix
