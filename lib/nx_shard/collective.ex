@@ -3,7 +3,7 @@ defmodule NxShard.Collective do
   Communication between devices, inside a function given to `NxShard.shard_map/4`.
 
   Each takes a tensor, and then a mesh axis by name or index. Devices that differ only along that axis
-  take part together. The reductions also take a container of tensors, and a list of axes. All have
+  take part together. A container of tensors works too, and the reductions take a list of axes. All have
   gradients.
 
       iex> mesh = Nx.Defn.Mesh.new(x: 2)
@@ -41,9 +41,11 @@ defmodule NxShard.Collective do
   deftransform pmean(tensors, axes) do
     count = Layout.parts(axes!(axes), Markers.mesh!().shape)
 
-    each(tensors, fn x ->
-      x |> Nx.as_type(Nx.Type.to_aggregate(x.type)) |> psum(axes) |> Nx.divide(count)
-    end)
+    tensors
+    |> each(
+      &Markers.sum(Nx.as_type(&1, Nx.Type.to_aggregate(&1.type)), axes!(axes), Markers.mesh!())
+    )
+    |> Nx.Defn.Composite.traverse(&Nx.divide(&1, count))
   end
 
   @doc "The elementwise maximum of the devices' tensors."
@@ -59,27 +61,15 @@ defmodule NxShard.Collective do
   @doc "Concatenates the devices' tensors along the dimension `:axis`, which defaults to 0."
   @spec all_gather(Nx.t(), Mesh.axis(), keyword()) :: result()
   deftransform all_gather(tensor, mesh_axis, opts \\ []) do
-    x = tensor!(tensor)
-
-    gather(
-      x,
-      axis!(mesh_axis),
-      Nx.axis_index(x, Keyword.validate!(opts, axis: 0)[:axis]),
-      Markers.mesh!()
-    )
+    dim = Keyword.validate!(opts, axis: 0)[:axis]
+    each(tensor, &gather(&1, axis!(mesh_axis), Nx.axis_index(&1, dim), Markers.mesh!()))
   end
 
   @doc "Sums the devices' tensors, and gives each its piece of the dimension `:axis`, which defaults to 0."
   @spec reduce_scatter(Nx.t(), Mesh.axis(), keyword()) :: result()
   deftransform reduce_scatter(tensor, mesh_axis, opts \\ []) do
-    x = tensor!(tensor)
-
-    scatter(
-      x,
-      axis!(mesh_axis),
-      Nx.axis_index(x, Keyword.validate!(opts, axis: 0)[:axis]),
-      Markers.mesh!()
-    )
+    dim = Keyword.validate!(opts, axis: 0)[:axis]
+    each(tensor, &scatter(&1, axis!(mesh_axis), Nx.axis_index(&1, dim), Markers.mesh!()))
   end
 
   @doc """
@@ -88,15 +78,12 @@ defmodule NxShard.Collective do
   """
   @spec all_to_all(Nx.t(), Mesh.axis(), keyword()) :: result()
   deftransform all_to_all(tensor, mesh_axis, opts \\ []) do
-    {x, opts} = {tensor!(tensor), Keyword.validate!(opts, split_axis: 0, concat_axis: 0)}
+    opts = Keyword.validate!(opts, split_axis: 0, concat_axis: 0)
 
-    exchange(
-      x,
-      axis!(mesh_axis),
-      Nx.axis_index(x, opts[:split_axis]),
-      Nx.axis_index(x, opts[:concat_axis]),
-      Markers.mesh!()
-    )
+    each(tensor, fn x ->
+      [split, concat] = for key <- [:split_axis, :concat_axis], do: Nx.axis_index(x, opts[key])
+      exchange(x, axis!(mesh_axis), split, concat, Markers.mesh!())
+    end)
   end
 
   @doc "Sends the tensor along `{source, destination}` pairs of indices. A device that gets none has zeros."
@@ -112,7 +99,7 @@ defmodule NxShard.Collective do
               "source and no destination twice, got: #{inspect(pairs)}"
     end
 
-    permute(tensor!(tensor), axis, pairs, mesh)
+    each(tensor, &permute(&1, axis, pairs, mesh))
   end
 
   @doc "This device's index along the mesh axis, as an s32 scalar."
@@ -195,7 +182,8 @@ defmodule NxShard.Collective do
     put_elem(shape, dim, div(elem(shape, dim), elem(mesh.shape, axis)))
   end
 
-  defp each(tensors, fun), do: Nx.Defn.Composite.traverse(tensors, &fun.(tensor!(&1)))
+  defp each(tensors, fun),
+    do: tensors |> Nx.Defn.Composite.traverse(&fun.(tensor!(&1))) |> Markers.note_place()
 
   defp tensor!(tensor) do
     Markers.mesh!()

@@ -206,9 +206,48 @@ defmodule NxShard.ShardMapTest do
     assert_raise ArgumentError, ~r/only some might reach it/, fn ->
       mapped(&first_sums/1, [@rows], @rows).(x)
     end
+  end
 
-    assert_raise ArgumentError, ~r/Take it inside/, fn ->
-      NxShard.jit_apply(&Nx.Defn.grad(&1, fn x -> Nx.sum(manual.(x, x)) end), [x])
+  defn first_takes_total(x, w) do
+    total = psum(x * w, :x)
+    y = Nx.sin(x) + pmax(x, :x)
+    {a, b} = if axis_index(:x) == 0, do: {total * w, y}, else: {y * y, x}
+    a + if(Nx.sum(a) > 0, do: a * b, else: b)
+  end
+
+  test "a branch that differs between devices can use an earlier collective, and differentiates" do
+    global = fn x, w ->
+      first? = Nx.equal(Nx.iota({4}), 0)
+      y = Nx.add(Nx.sin(x), Nx.reduce_max(x))
+      a = Nx.select(first?, Nx.multiply(Nx.sum(Nx.multiply(x, w)), w), Nx.multiply(y, y))
+      b = Nx.select(first?, y, x)
+      Nx.add(a, Nx.select(Nx.greater(a, 0), Nx.multiply(a, b), b))
+    end
+
+    manual = mapped(&first_takes_total/2, [@rows, :replicated], @rows)
+    args = [Nx.tensor([-0.9, -0.3, 0.2, 0.5]), Nx.tensor([0.7])]
+    assert_same(manual, global, args, [:all_reduce, :all_reduce])
+  end
+
+  test "a tensor that the function captures is replicated, and its gradient is summed" do
+    for {spec, body} <- [
+          {@rows, &Nx.multiply/2},
+          {:replicated, &Nx.multiply/2},
+          {@rows, fn _x, w -> Nx.tile(w, [2, 1]) end}
+        ] do
+      manual =
+        &NxShard.jit_apply(
+          fn x, w -> mapped(fn x -> body.(x, Nx.exp(w)) end, [spec], spec).(x) end,
+          [&1, &2], on_conflict: :reuse)
+
+      global = fn x, w ->
+        Nx.broadcast(
+          if(body == (&Nx.multiply/2), do: Nx.multiply(x, Nx.exp(w)), else: Nx.exp(w)),
+          x
+        )
+      end
+
+      assert_same(manual, global, [random({8, 3}), random({3})], [])
     end
   end
 
@@ -281,6 +320,15 @@ defmodule NxShard.ShardMapTest do
            ~r/no destination twice/},
           {fn -> mapped(&Nx.io_call(&1, fn _ -> :ok end), [@rows], @rows).(x) end,
            ~r/callback takes whole tensors/},
+          {fn ->
+             scaled =
+               &Nx.multiply(
+                 mapped(fn x -> x end, [@rows], @rows).(&1),
+                 Nx.vectorize(Nx.iota({2}), :v)
+               )
+
+             NxShard.jit_apply(&Nx.Defn.grad(&1, scaled), [x])
+           end, ~r/gradient of a vectorized value/},
           {fn -> psum(x, :x) end, ~r/only works inside/},
           {fn -> Nx.Defn.jit_apply(mapped(& &1, [@rows], @rows), [x]) end,
            ~r/needs the compiler NxShard/},

@@ -4,7 +4,7 @@ defmodule NxShard.Defn.Markers do
   # looks inside one, and it may have another shape than its operand.
 
   alias Nx.Defn.{Composite, Mesh}
-  alias NxShard.Defn.Specs
+  alias NxShard.Defn.{ManualBody, Specs}
   alias NxShard.IR.Expr
   alias NxShard.Sharding.{Layout, Spec}
 
@@ -14,7 +14,15 @@ defmodule NxShard.Defn.Markers do
   @spec mark(traced(), atom(), map(), tuple(), (traced() -> traced())) ::
           traced()
   def mark(x, op, attrs, shape, gradient) do
-    backward = &[gradient.(Nx.broadcast(&1, shape))]
+    backward = fn g ->
+      if g.vectorized_axes != [] or tuple_size(g.shape) > tuple_size(shape) do
+        raise ArgumentError,
+              "the gradient of a vectorized value cannot pass through NxShard.shard_map/4. " <>
+                "Devectorize the value and sum it, or take one gradient for each entry"
+      end
+
+      [gradient.(Nx.broadcast(g, shape))]
+    end
 
     %{
       Nx.Defn.Expr.metadata(x, %{nx_shard: {op, attrs}, custom_grad: {[x], backward}})
@@ -95,6 +103,33 @@ defmodule NxShard.Defn.Markers do
             "NxShard.Collective only works inside a function given to NxShard.shard_map/4"
   end
 
+  @doc """
+  Notes on collectives that were just made whether they were called in a branch.
+
+  An expression does not show whether a value that only one branch uses was written there or before.
+  The call stack does, as far as it goes. Its depth is fixed here, since ExUnit raises the VM's.
+  """
+  @spec note_place(term()) :: term()
+  def note_place(collectives) do
+    {:current_stacktrace, frames} = Process.info(self(), :current_stacktrace)
+    place = frames |> Enum.take(8) |> Enum.find_value(:unknown, &place/1)
+
+    Composite.traverse(collectives, fn
+      %{data: %{op: :metadata, args: [x, %{nx_shard: {:collective, attrs}} = metadata]}} = node ->
+        marker = {:collective, Map.put_new(attrs, :place, place)}
+        put_in(node.data.args, [x, %{metadata | nx_shard: marker}])
+
+      unchanged ->
+        unchanged
+    end)
+  end
+
+  defp place({__MODULE__, :trace, _arity, _location}), do: :top
+  defp place({Nx.Defn.Expr, :defn_while, _arity, _location}), do: :top
+  defp place({Nx.Defn.Expr, :defn_cond, _arity, _location}), do: :branch
+  defp place({Nx.Defn.Grad, :grad, _arity, _location}), do: :unknown
+  defp place(_frame), do: nil
+
   defp trace(fun, args, mesh, in_specs, out_specs) do
     if Process.get(__MODULE__),
       do: raise(ArgumentError, "NxShard.shard_map/4 cannot stand inside another")
@@ -113,13 +148,10 @@ defmodule NxShard.Defn.Markers do
     Process.put(__MODULE__, mesh)
 
     try do
-      each_leaf(
-        apply(fun, shards),
-        out_specs,
-        mesh,
-        "out_specs of NxShard.shard_map/4",
-        &leave(&1, &2, mesh)
-      )
+      apply(fun, shards)
+      |> Composite.traverse(&Nx.Defn.Expr.tensor/1)
+      |> ManualBody.prepare(&enter(&1, Layout.replicated(&1.shape), mesh))
+      |> each_leaf(out_specs, mesh, "out_specs of NxShard.shard_map/4", &leave(&1, &2, mesh))
     after
       Process.delete(__MODULE__)
     end

@@ -40,7 +40,10 @@ defmodule NxShard.IR.Linearize do
 
   defp place(node, {scopes, members}) do
     scope = Enum.take_while(scopes[node.id], fn {since, _owner, _index} -> since < node.id end)
-    scope = if node.op == :enter, do: outside_branches(scope), else: scope
+
+    scope =
+      if node.op == :enter or node.attrs[:place] == :top, do: outside_branches(scope), else: scope
+
     scopes = used_in(scopes, node.args, scope)
 
     scopes =
@@ -55,7 +58,8 @@ defmodule NxShard.IR.Linearize do
 
   defp owner(node), do: {node.op, node.id}
 
-  # Every device enters a manual region, even if only one branch inside it reads the argument.
+  # Every device enters a manual region, and takes part in a collective that was written before a
+  # branch, even if only that branch reads the result.
   defp outside_branches(scope) do
     scope |> Enum.reverse() |> Enum.drop_while(&match?({_, {:if, _}, _}, &1)) |> Enum.reverse()
   end
