@@ -88,6 +88,24 @@ defmodule NxShard.SteeringTest do
                [:all_reduce]
     end
 
+    test "so does one of 16-bit products, which is rounded once" do
+      fun =
+        &Nx.add(
+          Nx.add(Nx.dot(&1, &2), Nx.transpose(Nx.dot(Nx.abs(&1), &2))),
+          Nx.dot(&1, Nx.abs(&2))
+        )
+
+      opts = on([x: 4], [%{1 => :x}, %{0 => :x}])
+
+      for type <- [:bf16, :f16] do
+        args =
+          for shape <- [{3, 5}, {5, 3}],
+              do: Nx.as_type(Nx.round(Nx.multiply(random(shape), 3)), type)
+
+        assert kinds(fun, args, opts) == [:all_reduce]
+      end
+    end
+
     test "a factor that is only known at run time waits for the whole" do
       fun = &Nx.add(Nx.multiply(Nx.sum(&1), &3), Nx.sum(&2))
       args = [Nx.tensor([1.0e30, -1.0e30]), Nx.tensor([0.5, 2.0]), 1.0e10]
@@ -138,6 +156,14 @@ defmodule NxShard.SteeringTest do
              ]
     end
 
+    test "a single row" do
+      for fun <- [& &1[7], &Nx.subtract(&1, &1[-1])] do
+        assert plan(fun, [random({18, 5})], on([x: 3], [%{0 => :x}])) == [
+                 collective_permute: 5 * 4
+               ]
+      end
+    end
+
     test "a convolution" do
       opts = on([x: 4], [%{2 => :x}, :replicated])
 
@@ -171,6 +197,49 @@ defmodule NxShard.SteeringTest do
       assert Enum.sort(plan(&Nx.top_k(&1, k: 2), [random({3, 40})], opts)) == [
                all_gather: 3 * 8 * 4,
                all_gather: 3 * 8 * 8
+             ]
+    end
+
+    test "the gradient of a cumulative op or a top k" do
+      opts = on([x: 4], [%{1 => :x}])
+
+      for op <- [
+            &Nx.cumulative_sum(&1, axis: 1),
+            &Nx.cumulative_max(&1, axis: 1, reverse: true),
+            &elem(Nx.top_k(&1, k: 2), 0)
+          ] do
+        fun = &Nx.Defn.grad(&1, fn x -> Nx.sum(Nx.sin(op.(x))) end)
+        gathered = for {:all_gather, bytes} <- plan(fun, [random({2, 256})], opts), do: bytes
+        assert Enum.max(gathered) <= 2 * 4 * 2 * 8
+      end
+    end
+
+    test "a slice at a run-time start" do
+      opts = on([x: 2, y: 2], [%{0 => :x, 1 => :y}, :replicated])
+
+      for start <- [-3, 0, 4, 6, 40] do
+        assert plan(&Nx.slice(&1, [&2, &2], [3, 2]), [random({11, 9}), start], opts) == [
+                 all_reduce: 3 * 2 * 4
+               ]
+      end
+    end
+
+    test "an update of several entries" do
+      opts = on([x: 2, y: 2], [%{0 => :x, 1 => :y}, :replicated, :replicated])
+
+      for start <- [-3, 0, 4, 6, 40], shape <- [{3, 2}, {8, 1}] do
+        assert plan(
+                 &Nx.put_slice(&1, [&2, &2], &3),
+                 [random({11, 9}), start, random(shape)],
+                 opts
+               ) == []
+      end
+
+      interior = &Nx.put_slice(&1, [1, 0], &2)
+      opts = on([x: 4], [%{0 => :x}, %{0 => :x}])
+
+      assert plan(interior, [random({40, 3}), random({38, 3})], opts) == [
+               collective_permute: 3 * 4
              ]
     end
 

@@ -2,7 +2,7 @@ defmodule NxShard.IR.Indexing do
   @moduledoc false
   # Slices and lookups with run-time positions, in terms of views, gathers and scatters.
 
-  alias NxShard.IR.{Elementwise, Expr, Type}
+  alias NxShard.IR.{Elementwise, Expr, Sequences, Type}
 
   @type start :: Expr.t() | integer()
 
@@ -29,9 +29,25 @@ defmodule NxShard.IR.Indexing do
   @spec put_slice(Expr.t(), [start()], Expr.t()) :: Expr.t()
   def put_slice(x, starts, update) do
     case windows(x, starts, Tuple.to_list(update.shape)) do
-      [] -> update
-      windows -> Expr.scatter(:copy, x, index_row(windows), update, Enum.map(windows, & &1.axis))
+      [] ->
+        update
+
+      windows ->
+        if Expr.uniform(x) && Enum.all?(windows, &is_integer(&1.start)),
+          do: embed(update, Expr.uniform(x), x.shape, Map.new(windows, &{&1.axis, &1.start})),
+          else: Expr.scatter(:copy, x, index_row(windows), update, Enum.map(windows, & &1.axis))
     end
+  end
+
+  @doc "Pads `x` to `shape`, so that it lies at the given start of each dimension."
+  @spec embed(Expr.t(), Expr.t(), tuple(), %{non_neg_integer() => integer()}) :: Expr.t()
+  def embed(x, fill, shape, starts) do
+    amounts =
+      for dim <- Expr.axes(x), low = Map.get(starts, dim, 0) do
+        {low, elem(shape, dim) - elem(x.shape, dim) - low, 0}
+      end
+
+    Expr.pad(x, fill, amounts)
   end
 
   # The dimensions that are not taken whole.
@@ -84,6 +100,9 @@ defmodule NxShard.IR.Indexing do
   def scatter(function, x, indices, updates, axes) do
     type = if function == :add, do: Type.wide(x.type), else: x.type
 
+    {indices, updates} =
+      if function == :add and zero?(x), do: unpadded(indices, updates), else: {indices, updates}
+
     windows =
       Expr.reshape(Expr.convert(updates, type), Expr.windows_shape(x, indices, axes, ones(axes)))
 
@@ -91,6 +110,26 @@ defmodule NxShard.IR.Indexing do
       Expr.scatter(function, Expr.convert(x, type), index(indices), windows, axes),
       x.type
     )
+  end
+
+  # The gradient of a top k adds a row for every position in the order, though all but k are padding.
+  defp unpadded(indices, updates) do
+    with {{_rows, width}, {_}} <- {indices.shape, updates.shape},
+         %{op: :pad, args: [kept, fill]} = pad <-
+           if(updates.op == :reshape, do: hd(updates.args), else: updates),
+         true <- zero?(fill) and Enum.all?(pad.attrs.amounts, &match?({0, _high, 0}, &1)) do
+      rows = Expr.reshape(indices, Tuple.insert_at(pad.shape, Expr.rank(pad), width))
+      {Enum.reduce(Expr.axes(kept), rows, &Sequences.take(&2, &1, elem(kept.shape, &1))), kept}
+    else
+      _ -> {indices, updates}
+    end
+  end
+
+  defp zero?(x) do
+    case Expr.uniform(x) do
+      %{op: :constant, attrs: %{data: data}} -> :binary.decode_unsigned(data) == 0
+      _ -> false
+    end
   end
 
   defp ones(axes), do: Enum.map(axes, fn _ -> 1 end)

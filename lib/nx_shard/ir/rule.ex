@@ -6,8 +6,9 @@ defmodule NxShard.IR.Rule do
   # A dimension lists its factors, major to minor. With none, the op needs it whole. Factors are
   # parallel unless `reductions` gives them a kind, or they are `whole`: the op cannot split those,
   # though its results inherit their operands' splits. In `windows`, a factor has a reach into each
-  # operand, so splitting it takes halos. One that is `exact` is only part of some
-  # dimension, so it can only be split evenly. `volume` counts the op's iterations, roughly.
+  # operand, so splitting it takes halos. One that is `exact` is only part of some dimension, so it
+  # can only be split evenly. The op reads a single index of its operand's `picked` dimensions.
+  # `volume` counts the op's iterations, roughly.
 
   alias NxShard.Sharding.Layout
 
@@ -17,6 +18,7 @@ defmodule NxShard.IR.Rule do
             reductions: %{},
             whole: [],
             windows: %{},
+            picked: [],
             exact: [],
             volume: nil
 
@@ -33,6 +35,7 @@ defmodule NxShard.IR.Rule do
           reductions: %{factor() => NxShard.IR.Expr.kind()},
           whole: [factor()],
           windows: %{factor() => [reach()]},
+          picked: [non_neg_integer()],
           exact: [factor()],
           volume: pos_integer() | nil
         }

@@ -82,6 +82,7 @@ defmodule NxShard.IR.Rules do
       operands: [operand],
       results: [parallel(to)],
       windows: windows,
+      picked: for({[], dim} <- Enum.with_index(movers), elem(from, dim) > 1, do: dim),
       volume: Tuple.product(to)
     }
   end

@@ -2,7 +2,7 @@ defmodule NxShard.IR.Sequences do
   @moduledoc false
   # Ops that work along one axis, as routines of the runtime.
 
-  alias NxShard.IR.{Expr, Type}
+  alias NxShard.IR.{Expr, Type, View}
 
   @combiners %{sum: 0, product: 1, max: 2, min: 3}
 
@@ -14,6 +14,29 @@ defmodule NxShard.IR.Sequences do
     [values, positions] = along(wide, axis, :sort, [flag(direction == :desc)], results)
     [Expr.convert(values, x.type), positions]
   end
+
+  @doc "The first `count` entries along `axis`. A sort that they come from stops at that many."
+  @spec take(Expr.t(), non_neg_integer(), pos_integer()) :: Expr.t()
+  def take(x, axis, count) when elem(x.shape, axis) == count, do: x
+
+  def take(%{op: :map, attrs: %{function: :convert}, args: [source]} = x, axis, count),
+    do: Expr.convert(take(source, axis, count), x.type)
+
+  def take(%{op: :concatenate, attrs: %{axis: joined}} = x, axis, count) when joined != axis,
+    do: x.args |> Enum.map(&take(&1, axis, count)) |> Expr.concatenate(joined)
+
+  def take(%{op: :view, args: [source], attrs: view} = x, axis, count) do
+    dim = view |> View.sources(source.shape, x.shape) |> Enum.at(axis)
+    source = if dim, do: take(source, dim, count), else: source
+    Expr.view(source, put_elem(x.shape, axis, count), view)
+  end
+
+  def take(%{op: :result, args: [%{attrs: %{name: :sort, batch: axis}} = sort]} = x, axis, count) do
+    results = for {type, _shape} <- sort.attrs.types, do: {type, {count}}
+    :sort |> Expr.routine(sort.attrs.options, sort.args, axis, results) |> Enum.at(x.attrs.index)
+  end
+
+  def take(x, axis, count), do: Expr.slice_axes(x, %{axis => {0, count, 1}})
 
   @spec cumulate(Expr.kind(), Expr.t(), non_neg_integer(), boolean(), Type.t()) :: Expr.t()
   def cumulate(_kind, x, axis, _reverse?, type) when elem(x.shape, axis) == 1,

@@ -4,7 +4,7 @@ defmodule NxShard.Passes.Expand do
 
   alias Nx.Defn.Mesh
   alias NxShard.IR.{Elementwise, Expr, Graph, Op, Rebuild, Sequences}
-  alias NxShard.Passes.Split
+  alias NxShard.Passes.{Split, SplitWindows}
   alias NxShard.Sharding.Layout
 
   @scans {{:sum, :add}, {:product, :multiply}, {:max, :max}, {:min, :min}}
@@ -44,6 +44,9 @@ defmodule NxShard.Passes.Expand do
       true -> nil
     end
   end
+
+  defp expansion(%Op{name: name} = op, context) when name in [:gather, :scatter],
+    do: SplitWindows.expansion(op, context.graph, context.layouts, context.mesh.shape)
 
   defp expansion(_op, _context), do: nil
 

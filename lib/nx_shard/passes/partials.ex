@@ -34,7 +34,8 @@ defmodule NxShard.Passes.Partials do
 
           cond do
             split.partial ->
-              {carriers, Map.put(could, result, split.partial)}
+              {carriers,
+               if(wide?(graph, result), do: Map.put(could, result, split.partial), else: could)}
 
             partial = carries(op, carried, constants, graph) ->
               {[{op, carried} | carriers], Map.put(could, result, partial)}
@@ -65,11 +66,28 @@ defmodule NxShard.Passes.Partials do
         partial && size.(value) < size.(result)
       end)
 
-    if operand && not grows? && scales_safely?(op, carried, constants, graph),
-      do: linear(op.name, op.attrs, carried)
+    cond do
+      rounds?(op, graph) ->
+        hd(carried)
+
+      operand && not grows? && scales_safely?(op, carried, constants, graph) ->
+        linear(op.name, op.attrs, carried)
+
+      true ->
+        nil
+    end
   end
 
   defp carries(_source, _carried, _constants, _graph), do: nil
+
+  # The parts of a narrow lookup are bit patterns, which no arithmetic may touch.
+  defp wide?(graph, value), do: elem(elem(graph.types[value], 0), 1) >= 32
+
+  defp rounds?(%Op{name: :map, attrs: %{function: :convert}} = op, graph) do
+    Enum.all?(op.args ++ op.results, &(elem(graph.types[&1], 0) in [f: 32, f: 16, bf: 16]))
+  end
+
+  defp rounds?(_op, _graph), do: false
 
   # A factor that is 0, infinite or huge could turn a part into NaN where the whole is a number.
   defp scales_safely?(

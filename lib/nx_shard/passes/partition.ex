@@ -96,6 +96,16 @@ defmodule NxShard.Passes.Partition do
     )
   end
 
+  # A pending value keeps the type that it was summed in, so it is rounded only once, at the end.
+  defp op(%Op{args: [value], results: [result]} = op, state)
+       when is_map_key(state.pending, value) do
+    {type, _shape} = state.graph.types[value]
+    op = if op.attrs[:function] == :convert, do: %{op | name: :reshape, attrs: %{}}, else: op
+    state = update_in(state.graph.types[result], &put_elem(&1, 0, type))
+    split = state.splits[result]
+    emit(state, op, split.results, split.partial || state.pending[value])
+  end
+
   defp op(op, state) do
     split = state.splits[hd(op.results)]
 
@@ -128,17 +138,33 @@ defmodule NxShard.Passes.Partition do
     dims = Enum.map(sliding, &elem(&1, 0))
     whole = whole_along(layout, dims)
 
-    if sliding == [] or Enum.any?(state.forms[value], &local?(state, &1, whole)) do
-      in_layout(state, value, whole)
-    else
-      {form, state} = in_layout(state, value, layout)
+    cond do
+      Enum.any?(state.forms[value], &local?(state, &1, whole)) ->
+        in_layout(state, value, whole)
 
-      halo(
-        state,
-        form,
-        dims,
-        halo_size(Graph.shape(state.graph, value), layout, sliding, state.mesh)
-      )
+      sliding == [] ->
+        to_pick_from(state, value, layout, rule.picked)
+
+      true ->
+        {form, state} = to_pick_from(state, value, layout, rule.picked)
+        shape = Enum.reduce(rule.picked, Graph.shape(state.graph, value), &put_elem(&2, &1, 1))
+        halo(state, form, dims, halo_size(shape, layout, sliding, state.mesh))
+    end
+  end
+
+  # Where an op reads one index of a split dimension, only that index travels.
+  defp to_pick_from(state, value, layout, picked) do
+    own = state.layouts[value]
+    shape = Enum.reduce(picked, Graph.shape(state.graph, value), &put_elem(&2, &1, 1))
+    rest = whole_along(own, picked)
+
+    if rest != own and slices?(Reshard.steps(shape, {rest, nil}, layout, state.mesh)) do
+      {form, state} = in_layout(state, value, own)
+      size = Tuple.product(Layout.local_shape(shape, layout, state.mesh))
+      {form, state} = halo(state, form, picked, size)
+      reshard(state, form, layout)
+    else
+      in_layout(state, value, layout)
     end
   end
 
@@ -203,8 +229,8 @@ defmodule NxShard.Passes.Partition do
     end
   end
 
-  defp local?(state, form, layout),
-    do: Enum.all?(steps(state, form, layout), &(elem(&1, 0) == :local_slice))
+  defp local?(state, form, layout), do: slices?(steps(state, form, layout))
+  defp slices?(steps), do: Enum.all?(steps, &(elem(&1, 0) == :local_slice))
 
   defp steps(%{graph: graph} = state, form, layout) do
     Reshard.steps(Graph.shape(graph, form), graph.shardings[form], layout, state.mesh)
