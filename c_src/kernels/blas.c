@@ -1,9 +1,12 @@
 #include "kernels/blas.h"
 
 #include <pthread.h>
+#include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
+#include <unistd.h>
 
+#include "base/clock.h"
 #include "kernels/elements.h"
 
 /* Declared here because distributions disagree on where cblas.h is, and on whose it is. */
@@ -25,8 +28,38 @@ enum { SERIAL_BUILD = 0, OPENMP_BUILD = 2 };
 static pthread_once_t once = PTHREAD_ONCE_INIT;
 static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
 static pthread_cond_t vacancy = PTHREAD_COND_INITIALIZER;
-static long room;
+static long room, callers;
+static bool exiting;
 static char build[256];
+
+/* Lets no more callers in, and returns whether those inside left in time. */
+static bool drain(uint64_t patience_ns) {
+  for (uint64_t start = nxs_now_ns(); nxs_now_ns() - start < patience_ns; usleep(1000)) {
+    pthread_mutex_lock(&lock);
+    exiting = true;
+    bool empty = callers == 0;
+    pthread_mutex_unlock(&lock);
+    if (empty) return true;
+  }
+  return false;
+}
+
+/* When the process exits, OpenBLAS unmaps its work buffers, which crashes any thread that is using
+ * them. Only glibc tells a handler the status, and so lets it skip that and not wait for LAPACK. */
+#ifdef __GLIBC__
+static void before_exit(int status, void *context NXS_UNUSED) {
+  enum { PATIENCE_NS = 100000000 };
+  if (drain(PATIENCE_NS)) return;
+  fflush(NULL);
+  _exit(status);
+}
+#define WATCH_EXIT() on_exit(before_exit, NULL)
+#else
+static void before_exit(void) {
+  drain(UINT64_MAX);
+}
+#define WATCH_EXIT() atexit(before_exit)
+#endif
 
 /* OpenBLAS keeps a fixed table of work buffers, and ends the process when that overflows. A serial
  * build may have no locks at all. */
@@ -36,6 +69,7 @@ static void start(void) {
   const char *setting = strstr(build, "MAX_THREADS=");
   room = setting ? strtol(strchr(setting, '=') + 1, NULL, 10) : 1;
   if (room < 1 || openblas_get_parallel() == SERIAL_BUILD) room = 1;
+  WATCH_EXIT();
 }
 
 void nxs_blas_prepare_thread(void) {
@@ -59,15 +93,15 @@ const char *nxs_blas_kernel(void) {
 void nxs_blas_enter(void) {
   pthread_once(&once, start);
   pthread_mutex_lock(&lock);
-  while (room == 0)
+  while (callers == room || exiting)
     pthread_cond_wait(&vacancy, &lock);
-  room--;
+  callers++;
   pthread_mutex_unlock(&lock);
 }
 
 void nxs_blas_leave(void) {
   pthread_mutex_lock(&lock);
-  room++;
+  callers--;
   pthread_cond_signal(&vacancy);
   pthread_mutex_unlock(&lock);
 }

@@ -7,6 +7,7 @@
 
 #include "base/limits.h"
 #include "kernels/isa.h"
+#include "kernels/pace.h"
 
 typedef enum {
   /* Iterations are independent, so they may be divided and reordered. */
@@ -42,6 +43,7 @@ typedef struct {
   char *scratch;
   /* May be NULL. */
   nxs_lookahead *ahead;
+  nxs_pace *pace;
 } nxs_call;
 
 /* Drops loops that run once, and merges loops that every operand walks as one. */

@@ -4,8 +4,12 @@
 
 #include "kernels/elements.h"
 
-/* The side of the squares in which a transposing copy proceeds. */
-enum { SQUARE = 32 };
+enum {
+  /* The side of the squares in which a transposing copy proceeds. */
+  SQUARE = 32,
+  /* The most elements that are moved at a time. */
+  PIECE = 1 << 20,
+};
 
 /* A strided copy over some of a call's loops, prepared once so that it can be repeated cheaply. */
 typedef struct {
@@ -50,9 +54,14 @@ static void prepare(window *w, const nxs_call *call, unsigned loops, nxs_move_fn
   int64_t down = nxs_abs(stride_of(from, w->row_loop));
   if (down != 0 && down < nxs_abs(stride_of(from, w->column_loop))) {
     w->rows = w->columns = SQUARE;
-    nxs_odometer_add(&w->blocks, w->row_loop, SQUARE);
-    nxs_odometer_add(&w->blocks, w->column_loop, SQUARE);
+  } else if (w->rows * w->columns > PIECE) {
+    w->columns = nxs_min(w->columns, PIECE);
+    w->rows = PIECE / w->columns;
+  } else {
+    return;
   }
+  if (w->row_loop >= 0) nxs_odometer_add(&w->blocks, w->row_loop, w->rows);
+  nxs_odometer_add(&w->blocks, w->column_loop, w->columns);
 }
 
 static nxs_plane plane_at(const window *w, int operand, const int64_t *index) {
@@ -84,7 +93,8 @@ static void move_window(const window *w, int64_t *index, bool here) {
     nxs_plane from = here ? plane_at(w, 1, index) : nothing(w->call->operand->type);
     w->move(&to, &from, left(w, w->row_loop, w->rows, index),
             left(w, w->column_loop, w->columns, index));
-  } while (nxs_odometer_next(&w->blocks, w->call->extent, index));
+  } while (nxs_go_on(w->call->pace, w->rows * w->columns) &&
+           nxs_odometer_next(&w->blocks, w->call->extent, index));
 }
 
 static bool moves_an_index(const nxs_call *call, int loop) {
@@ -123,7 +133,7 @@ static void move_windows(nxs_call *call, nxs_move_fn *move, bool gathers) {
       index[indexed[i]] = here ? local : 0;
     }
     if (here || gathers) move_window(&w, index, here);
-  } while (nxs_odometer_next(&batch, call->extent, index));
+  } while (nxs_go_on(call->pace, 1) && nxs_odometer_next(&batch, call->extent, index));
 }
 
 void nxs_run_copy(nxs_call *call) {

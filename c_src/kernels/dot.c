@@ -8,7 +8,13 @@
 #include "kernels/elements.h"
 
 enum { M, N, K, GROUPS };
-enum { BLOCK = 384 };
+enum {
+  BLOCK = 384,
+  /* The most that one block may cost, in f32 multiply-adds of BLAS: about 25 ms. */
+  MAX_COST = 1 << 30,
+  /* BLAS itself goes along k in pieces no longer than this, so cutting k that far is free. */
+  DEEP = 512,
+};
 
 /* Operand 0 is c, 1 is a and 2 is b. */
 static const int row_group[3] = {M, M, K};
@@ -22,7 +28,8 @@ typedef struct {
   bool uses_blas;
   /* NULL for an operand that is used in place. */
   char *packed[3];
-  /* The block being multiplied. */
+  /* The size of a whole block, and the block being multiplied. */
+  int64_t block[GROUPS];
   int64_t start[GROUPS], length[GROUPS];
 } dot;
 
@@ -128,16 +135,32 @@ static nxs_plane block_of(const dot *d, int operand, char *data) {
                                      : (nxs_plane){d->packed[operand], d->length[columns], 1};
 }
 
-/* Steps to a group's next block. Only the groups of packed operands are cut into blocks. */
+static double block_cost(const dot *d) {
+  enum { PER_ELEMENT_MOVED = 64, WITHOUT_BLAS = 128 };
+  double m = (double)d->block[M], n = (double)d->block[N], k = (double)d->block[K];
+  if (!d->uses_blas) return WITHOUT_BLAS * m * n * k;
+  double weight = nxs_width(d->type) / (nxs_types[d->type].family == NXS_COMPLEX ? 2.0 : 4.0);
+  return weight * (m * n * k + PER_ELEMENT_MOVED * (m * k + k * n + m * n));
+}
+
+/* A packed operand must fit its scratch, and a block must be brief, since it cannot be stopped. */
+static void choose_blocks(dot *d) {
+  memcpy(d->block, d->size, sizeof d->block);
+  for (int operand = 0; operand < 3; operand++) {
+    if (!d->packed[operand]) continue;
+    d->block[row_group[operand]] = nxs_min(d->size[row_group[operand]], BLOCK);
+    d->block[column_group[operand]] = nxs_min(d->size[column_group[operand]], BLOCK);
+  }
+  while (block_cost(d) > MAX_COST) {
+    int group = d->block[K] > DEEP ? K : d->block[M] > d->block[N] ? M : N;
+    d->block[group] = nxs_round_up(nxs_ceil_div(d->block[group], 2), 16);
+  }
+}
+
 static bool next_block(dot *d, int group, bool first) {
-  bool blocked = false;
-  for (int operand = 0; operand < 3; operand++)
-    blocked |=
-        d->packed[operand] && (row_group[operand] == group || column_group[operand] == group);
   d->start[group] = first ? 0 : d->start[group] + d->length[group];
-  d->length[group] = d->size[group] - d->start[group];
-  if (blocked) d->length[group] = nxs_min(d->length[group], BLOCK);
-  return d->length[group] > 0;
+  d->length[group] = nxs_min(d->size[group] - d->start[group], d->block[group]);
+  return d->length[group] > 0 && !d->call->pace->stopped;
 }
 
 static void multiply_block(dot *d, char *const data[3]) {
@@ -154,6 +177,7 @@ static void multiply_block(dot *d, char *const data[3]) {
     } else {
       d->call->isa->products->multiply[d->type](&product);
     }
+    if (!nxs_go_on(d->call->pace, product.m * product.n * product.k)) return;
   }
   if (d->packed[0]) move_block(d, 0, data[0]);
 }
@@ -166,7 +190,7 @@ static void clear_result(nxs_call *call) {
   int64_t index[NXS_MAX_LOOPS] = {0};
   do {
     memset(nxs_address_at(call, call->operand, index), 0, (size_t)nxs_width(call->operand->type));
-  } while (nxs_odometer_next(&kept, call->extent, index));
+  } while (nxs_go_on(call->pace, 1) && nxs_odometer_next(&kept, call->extent, index));
 }
 
 void nxs_run_dot(nxs_call *call) {
@@ -191,6 +215,7 @@ void nxs_run_dot(nxs_call *call) {
   for (int operand = 0; operand < 3; operand++)
     if (!usable_in_place(&d, operand))
       d.packed[operand] = call->scratch + operand * packed_bytes(volume, d.type);
+  choose_blocks(&d);
 
   int64_t index[NXS_MAX_LOOPS] = {0};
   do {
@@ -200,5 +225,5 @@ void nxs_run_dot(nxs_call *call) {
     for (bool first_m = true; next_block(&d, M, first_m); first_m = false)
       for (bool first_n = true; next_block(&d, N, first_n); first_n = false)
         multiply_block(&d, data);
-  } while (nxs_odometer_next(&batch, call->extent, index));
+  } while (!call->pace->stopped && nxs_odometer_next(&batch, call->extent, index));
 }

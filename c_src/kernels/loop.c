@@ -217,7 +217,7 @@ static void choose_chunk(const walk *w, int64_t *rows, int64_t *columns) {
     if (route == STAGED && nxs_abs(stride[w->column_loop]) > 1 && nxs_abs(stride[w->row_loop]) == 1)
       *columns = nxs_min(*columns, TRANSPOSED_COLUMNS);
   }
-  if (!stages_rows) *columns = length;
+  if (!stages_rows) *columns = nxs_min(length, NXS_STRETCH);
   *rows = *columns <= SHORT_ROW ? w->kernel->chunk / *columns : 1;
 }
 
@@ -258,10 +258,13 @@ void nxs_run_loop(nxs_call *call, const nxs_loop_kernel *kernel) {
     int64_t total_rows = total_extent(&w, w.row_loop, rows);
     int64_t total_columns = total_extent(&w, w.column_loop, columns);
     if (kernel->fold) kernel->fold->start(w.totals, total_rows * total_columns);
-    for (bool more = !empty; more; more = nxs_odometer_next(&reduced, call->extent, w.index))
+    for (bool more = !empty; more; more = nxs_odometer_next(&reduced, call->extent, w.index)) {
       run_chunk(&w, block_extent(&w, w.row_loop, rows), block_extent(&w, w.column_loop, columns));
+      if (!nxs_go_on(call->pace, w.rows * w.columns)) return;
+    }
     if (!kernel->fold) continue;
     nxs_plane to = plane_at(&w, call->operand, nxs_address_at(call, call->operand, w.index));
     kernel->fold->finish(&to, w.totals, total_rows, total_columns);
+    if (!nxs_go_on(call->pace, total_rows * total_columns)) return;
   } while (nxs_odometer_next(&kept, call->extent, w.index));
 }

@@ -13,18 +13,22 @@ const nxs_routine *nxs_routine_at(int index) {
   return routines[index];
 }
 
-void nxs_run_routine(nxs_call *call, const nxs_problem *problem) {
+void nxs_run_routine(nxs_call *call, const nxs_problem *planned) {
+  nxs_problem problem = *planned;
+  problem.pace = call->pace;
   nxs_call_simplify(call);
   nxs_odometer batch = {0};
   for (int loop = 0; loop < call->rank; loop++)
     if (call->role[loop] != NXS_FIXED) nxs_odometer_add(&batch, loop, 1);
 
-  if (problem->routine->prepare) problem->routine->prepare(problem, call->scratch);
+  if (problem.routine->prepare) problem.routine->prepare(&problem, call->scratch);
+  /* LAPACK cannot report its progress, so each member is followed by a check. */
+  int64_t progress = problem.routine->uses_blas ? NXS_STRETCH : 1;
   int64_t index[NXS_MAX_LOOPS] = {0};
   do {
     char *cores[NXS_MAX_CORES];
     for (int i = 0; i < call->operand_count; i++)
       cores[i] = nxs_address_at(call, &call->operand[i], index);
-    problem->routine->solve(problem, cores, call->scratch);
-  } while (nxs_odometer_next(&batch, call->extent, index));
+    problem.routine->solve(&problem, cores, call->scratch);
+  } while (nxs_go_on(call->pace, progress) && nxs_odometer_next(&batch, call->extent, index));
 }

@@ -18,6 +18,8 @@ typedef struct {
   const struct nxs_routine *routine;
   nxs_core core[NXS_MAX_CORES];
   int64_t option[NXS_MAX_OPTIONS];
+  /* Set for `prepare` and `solve` only. */
+  nxs_pace *pace;
 } nxs_problem;
 
 typedef struct nxs_routine {
@@ -40,6 +42,6 @@ typedef struct nxs_routine {
 /* Returns NULL past the last routine. */
 const nxs_routine *nxs_routine_at(int index);
 
-void nxs_run_routine(nxs_call *call, const nxs_problem *problem);
+void nxs_run_routine(nxs_call *call, const nxs_problem *planned);
 
 #endif

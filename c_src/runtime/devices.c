@@ -1,5 +1,6 @@
 #include "runtime/devices.h"
 
+#include <math.h>
 #include <pthread.h>
 #include <sched.h>
 #include <signal.h>
@@ -15,6 +16,8 @@ enum {
   TURN_NS = 2000000,
   /* Waking a thread takes tens of microseconds, so a shorter wait than this is spun. */
   SPIN_NS = 100000,
+  /* A step gives way to steps this many times smaller, which bounds how deep they nest. */
+  SMALLER = 4,
 };
 
 typedef struct {
@@ -27,6 +30,8 @@ typedef struct {
   /* These two are under `lifecycle`. */
   bool started;
   pthread_t thread;
+  /* Its thread's own: when the step under way may next give way. */
+  uint64_t undisturbed_until;
   atomic_uint_fast64_t runs, busy_ns;
 } device;
 
@@ -72,9 +77,13 @@ static void enqueue(device *d, nxs_task *task) {
   pthread_mutex_unlock(&d->lock);
 }
 
-static nxs_task *remove_ready(device *d) {
+static bool can_advance(const device *d, const nxs_task *task, double most_work) {
+  return (nxs_task_ready(task) || atomic_load(&d->stopping)) && nxs_task_work(task) <= most_work;
+}
+
+static nxs_task *remove_ready(device *d, double most_work) {
   nxs_task *before = NULL, *task = d->head;
-  while (task && !nxs_task_ready(task) && !atomic_load(&d->stopping)) {
+  while (task && !can_advance(d, task, most_work)) {
     before = task;
     task = task->next;
   }
@@ -89,7 +98,7 @@ static nxs_task *remove_ready(device *d) {
 static nxs_task *next_task(device *d) {
   nxs_task *task;
   pthread_mutex_lock(&d->lock);
-  while (!(task = remove_ready(d)) && !atomic_load(&d->stopping))
+  while (!(task = remove_ready(d, INFINITY)) && !atomic_load(&d->stopping))
     pthread_cond_wait(&d->changed, &d->lock);
   pthread_mutex_unlock(&d->lock);
   return task;
@@ -103,24 +112,60 @@ static bool spin_until_ready(const device *d, const nxs_task *task) {
   return true;
 }
 
-/* Advances the task until it ends, has to wait, or has had its turn. */
-static nxs_progress take_turn(device *d, nxs_task *task) {
-  uint64_t start = nxs_now_ns();
+/* In the middle of another task's step, which `most_work` then reflects, that task is waiting too.
+ */
+static bool keeps_turn(const device *d, const nxs_task *task, double most_work, uint64_t start) {
+  if (most_work == INFINITY && !atomic_load(&d->has_queue)) return true;
+  return nxs_task_work(task) <= most_work && nxs_now_ns() - start < TURN_NS;
+}
+
+/* Advances the task until it ends, has to wait, comes to too large a step, or has had its turn. */
+static nxs_progress take_turn(device *d, nxs_task *task, double most_work, uint64_t start) {
   nxs_progress progress;
   do {
     if (atomic_load(&d->stopping)) nxs_devices_cancel(task->run);
     progress = nxs_task_advance(task);
     if (progress == NXS_OPENED) wake_all(task->run);
   } while (progress != NXS_BLOCKED && progress != NXS_ENDED &&
-           (!atomic_load(&d->has_queue) || nxs_now_ns() - start < TURN_NS));
-  atomic_fetch_add(&d->busy_ns, nxs_now_ns() - start);
+           keeps_turn(d, task, most_work, start));
   return progress;
 }
 
-static void end_task(device *d, nxs_run *run) {
+/* Ends the task, or puts it back in the queue. */
+static void put_down(device *d, nxs_task *task, nxs_progress progress) {
+  nxs_run *run = task->run;
+  if (progress != NXS_ENDED) {
+    enqueue(d, task);
+    return;
+  }
   atomic_fetch_add(&d->runs, 1);
   if (atomic_fetch_sub(&run->unfinished, 1) == 1)
     run->on_finish(run->context, atomic_load(&run->failure));
+}
+
+/* Serves smaller steps in the middle of a large one, which then has the device for as long. */
+static void give_way(device *d, double most_work) {
+  uint64_t start = nxs_now_ns();
+  if (start < d->undisturbed_until) return;
+  while (nxs_now_ns() - start < TURN_NS) {
+    pthread_mutex_lock(&d->lock);
+    nxs_task *task = remove_ready(d, most_work);
+    pthread_mutex_unlock(&d->lock);
+    if (!task) break;
+    nxs_progress progress = take_turn(d, task, most_work, start);
+    if (progress == NXS_BLOCKED) spin_until_ready(d, task);
+    put_down(d, task, progress);
+  }
+  uint64_t end = nxs_now_ns();
+  d->undisturbed_until = end + (end - start) + SPIN_NS;
+}
+
+static bool check_in_step(void *context) {
+  const nxs_task *task = context;
+  device *d = &devices[task->device];
+  if (atomic_load(&d->has_queue)) give_way(d, nxs_task_work(task) / SMALLER);
+  if (atomic_load(&d->stopping)) nxs_devices_cancel(task->run);
+  return atomic_load(&task->run->failure) == NXS_OK;
 }
 
 static void *serve(void *argument) {
@@ -129,14 +174,12 @@ static void *serve(void *argument) {
   for (nxs_task *task; (task = next_task(d));) {
     nxs_progress progress;
     do {
-      progress = take_turn(d, task);
+      uint64_t start = nxs_now_ns();
+      d->undisturbed_until = start + TURN_NS;
+      progress = take_turn(d, task, INFINITY, start);
+      atomic_fetch_add(&d->busy_ns, nxs_now_ns() - start);
     } while (progress == NXS_BLOCKED && spin_until_ready(d, task));
-
-    if (progress == NXS_ENDED) {
-      end_task(d, task->run);
-    } else {
-      enqueue(d, task);
-    }
+    put_down(d, task, progress);
   }
   return NULL;
 }
@@ -162,6 +205,8 @@ nxs_status nxs_devices_submit(nxs_run *run, void (*on_finish)(void *, nxs_status
   pthread_once(&once, initialise);
   run->on_finish = on_finish;
   run->context = context;
+  for (int i = 0; i < task_count(run); i++)
+    run->tasks[i].pace = (nxs_pace){.check = check_in_step, .context = &run->tasks[i]};
 
   /* The run may be gone as soon as its last task is queued. */
   int count = task_count(run);

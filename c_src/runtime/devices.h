@@ -1,6 +1,6 @@
 /* The devices: a thread each, started on first use, with a queue of tasks. A device never waits on
  * a task that is held at a barrier while another could run, so runs on overlapping meshes cannot
- * deadlock, and a long one gives way to others in turns. Thread-safe. */
+ * deadlock, and a long one gives way to others in turns, even in mid-step. Thread-safe. */
 #ifndef NXS_DEVICES_H
 #define NXS_DEVICES_H
 
@@ -13,7 +13,8 @@ nxs_status nxs_devices_submit(nxs_run *run, void (*on_finish)(void *, nxs_status
 /* Does all of a new, brief run on the calling thread, and credits it to its devices. */
 void nxs_devices_run_here(nxs_run *run);
 
-/* Makes a run end after the steps that are under way. Harmless at any time before it is freed. */
+/* Makes a run end, in mid-step unless that is in LAPACK. Harmless at any time before it is freed.
+ */
 void nxs_devices_cancel(nxs_run *run);
 
 /* Resumes a run that has called its host. Retains the results. */

@@ -7,6 +7,12 @@ static size_t bytes_of(const nxs_run *run, const nxs_access *access) {
   return (size_t)nxs_storage_bytes(nxs_accessed(&run->executable->schedule, access));
 }
 
+static void copy(nxs_task *task, char *restrict to, const char *restrict from, size_t bytes) {
+  enum { PIECE = 1 << 22 };
+  for (size_t done = 0; done < bytes && nxs_go_on(&task->pace, NXS_STRETCH); done += PIECE)
+    memcpy(to + done, from + done, bytes - done < PIECE ? bytes - done : PIECE);
+}
+
 static int result_count(const nxs_step *step) {
   int count = 0;
   while (count < step->access_count && step->access[count].writes)
@@ -26,10 +32,11 @@ nxs_status nxs_ask_host(nxs_task *task, const nxs_step *step, nxs_locator *addre
   if (!run->on_call) return NXS_CANCELLED;
   int first = result_count(step);
   for (int i = first; i < step->access_count; i++) {
-    nxs_buffer *copy = run->exchanged[i] = nxs_buffer_create(bytes_of(run, &step->access[i]));
-    if (!copy) return NXS_NO_MEMORY;
-    memcpy(copy->data, address(task, &step->access[i]), copy->bytes);
+    nxs_buffer *argument = run->exchanged[i] = nxs_buffer_create(bytes_of(run, &step->access[i]));
+    if (!argument) return NXS_NO_MEMORY;
+    copy(task, argument->data, address(task, &step->access[i]), argument->bytes);
   }
+  if (task->pace.stopped) return NXS_CANCELLED;
 
   task->awaited = &run->answered;
   nxs_barrier_arrive(task->awaited, 2, &task->ticket);
@@ -61,6 +68,6 @@ void nxs_take_answer(nxs_task *task, const nxs_step *step, nxs_locator *address)
   nxs_run *run = task->run;
   int count = result_count(step);
   for (int i = 0; i < count; i++)
-    memcpy(address(task, &step->access[i]), run->exchanged[i]->data, run->exchanged[i]->bytes);
+    copy(task, address(task, &step->access[i]), run->exchanged[i]->data, run->exchanged[i]->bytes);
   release_exchanged(run, 0, count);
 }

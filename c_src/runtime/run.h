@@ -22,6 +22,7 @@ typedef struct nxs_task {
   unsigned ticket;
   /* What the last test read. */
   bool predicate;
+  nxs_pace pace;
   /* For the device's queue. */
   struct nxs_task *next;
 } nxs_task;
@@ -83,7 +84,8 @@ typedef enum {
  */
 nxs_progress nxs_task_advance(nxs_task *task);
 
-/* Makes every task end at its next step. Returns false if the run had already failed. */
+/* Makes every task end at its next step or check of its pace. Returns false if the run had already
+ * failed. */
 bool nxs_run_fail(nxs_run *run, nxs_status reason);
 
 /* The two halves of a call step, which `address` locates the storages for. Asking fails only for
@@ -94,6 +96,9 @@ void nxs_take_answer(nxs_task *task, const nxs_step *step, nxs_locator *address)
 
 /* Retains the results of the call that waits, and lets its task go on. */
 nxs_status nxs_give_answer(nxs_run *run, nxs_buffer *const *results, int count, nxs_error *error);
+
+/* An estimate of the work in the task's current step or band. 0 if it is to end. */
+double nxs_task_work(const nxs_task *task);
 
 /* Whether advancing the task would do anything. */
 bool nxs_task_ready(const nxs_task *task);

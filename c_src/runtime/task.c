@@ -59,6 +59,7 @@ static void launch(nxs_task *task, int member, const nxs_range *box, int tiled,
   call.operand_count = step->access_count;
   call.operand = operands;
   call.ahead = ahead;
+  call.pace = &task->pace;
   call.isa = schedule_of(task)->isa;
   call.scratch = private_arena(task) + schedule_of(task)->private_bytes;
   for (int i = 0, fixed = 0; i < step->rank; i++) {
@@ -129,7 +130,7 @@ static void run_band(nxs_task *task, nxs_step *const *steps, const nxs_range *bo
         tile[i] = (nxs_range){0, steps[member]->loop[i].extent};
       launch(task, member, tile, tiles.count, member == band->busiest ? &ahead : NULL);
     }
-  } while (nxs_odometer_next(&tiles, extent, index));
+  } while (!task->pace.stopped && nxs_odometer_next(&tiles, extent, index));
 }
 
 /* Returns the step that comes next. */
@@ -156,6 +157,16 @@ static int run_step(nxs_task *task, nxs_step *const *steps) {
     }
   }
   return task->step + (int)nxs_max(1, step->band.length);
+}
+
+double nxs_task_work(const nxs_task *task) {
+  const nxs_schedule *schedule = schedule_of(task);
+  if (task->step == schedule->steps.count || atomic_load(&task->run->failure) != NXS_OK) return 0;
+  nxs_step *const *steps = schedule->steps.at + task->step;
+  double work = steps[0]->work;
+  for (int member = 1; member < steps[0]->band.length; member++)
+    work += steps[member]->work;
+  return work / schedule->mesh.devices;
 }
 
 bool nxs_task_ready(const nxs_task *task) {

@@ -71,7 +71,7 @@ static void nan_spreads(void) {
 static void refuses_other_types(void) {
   const nxs_type pairs[][2] = {{NXS_F32, NXS_F32}, {NXS_C64, NXS_S32}, {NXS_C64, NXS_F16}};
   for (int i = 0; i < 3; i++) {
-    nxs_problem p = {find_routine("fft"), {{pairs[i][0], 1, 4}, {pairs[i][1], 1, 4}}, {0}};
+    nxs_problem p = {find_routine("fft"), .core = {{pairs[i][0], 1, 4}, {pairs[i][1], 1, 4}}};
     CHECK(!p.routine->accepts(&p));
   }
 }

@@ -296,8 +296,8 @@ static void refuses_what_lapack_cannot_take(void) {
 
 static void thin_matrices_need_little_scratch(void) {
   nxs_core thin = f32s(3, 100000000), small = f32s(3, 3);
-  const nxs_problem problems[] = {{find_routine("svd"), {small, f32s(1, 3), thin, thin}, {0}},
-                                  {find_routine("qr"), {small, thin, thin}, {0}}};
+  const nxs_problem problems[] = {{find_routine("svd"), .core = {small, f32s(1, 3), thin, thin}},
+                                  {find_routine("qr"), .core = {small, thin, thin}}};
   for (const nxs_problem *p = problems; p < problems + 2; p++)
     CHECK(p->routine->accepts(p) &&
           p->routine->scratch_bytes(p) < 3 * (int64_t)sizeof(f32) * thin.rows * thin.columns);

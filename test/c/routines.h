@@ -92,7 +92,7 @@ static inline u64 hash_of_inputs(const nxs_problem *p, const matrix *operands) {
 static inline bool run_routine(const char *name, const matrix operands[NXS_MAX_CORES],
                                const int64_t options[NXS_MAX_OPTIONS]) {
   const nxs_routine *routine = find_routine(name);
-  nxs_problem p = {.routine = routine};
+  nxs_problem p = {.routine = routine, .pace = &(nxs_pace){0}};
   char *cores[NXS_MAX_CORES] = {0};
   int count = routine->result_count + routine->input_count;
   for (int i = 0; i < count; i++) {

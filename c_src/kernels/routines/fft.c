@@ -22,6 +22,7 @@ enum { MAX_RADIX = 61 };
 typedef struct {
   int64_t length, size;
   c128 *roots, *data, *spare, *filter, *chirp;
+  nxs_pace *pace;
 } plan;
 
 /* C's own product checks for infinities at every use. */
@@ -67,7 +68,7 @@ static int64_t size_for(int64_t length) {
 static plan plan_of(const nxs_problem *p, char *scratch) {
   int64_t length = p->core[OUTPUT].columns, size = size_for(length);
   c128 *at = (c128 *)scratch;
-  plan f = {length, size, at, at + size, at + 2 * size, NULL, NULL};
+  plan f = {length, size, at, at + size, at + 2 * size, NULL, NULL, p->pace};
   if (size > length) {
     f.filter = at + 3 * size;
     f.chirp = at + 4 * size;
@@ -109,8 +110,8 @@ INLINE void butterfly(c128 *out, const c128 *in, int radix, int64_t step, const 
 /* Turns `ways` interleaved transforms into `radix` times as many shorter ones. */
 INLINE void pass(const plan *f, int radix, int64_t ways) {
   int64_t step = f->size / radix;
-  for (int64_t start = 0; start < step; start += ways) {
-    for (int64_t way = 0; way < ways; way++) {
+  for (int64_t start = 0; start < step && !f->pace->stopped; start += ways) {
+    NXS_PACED_FOR(f->pace, way, 0, ways) {
       c128 parts[MAX_RADIX], *to = f->spare + radix * start + way;
       butterfly(parts, f->data + start + way, radix, step, f->roots);
       to[0] = parts[0];
@@ -143,13 +144,13 @@ static void transform(plan *f) {
 
 /* The second transform is an inverse, by conjugating before and after it. */
 static void convolve(plan *f) {
-  for (int64_t i = 0; i < f->length; i++)
+  NXS_PACED_FOR(f->pace, i, 0, f->length)
     f->data[i] = times(f->data[i], f->chirp[i]);
   transform(f);
-  for (int64_t i = 0; i < f->size; i++)
+  NXS_PACED_FOR(f->pace, i, 0, f->size)
     f->data[i] = conj(times(f->data[i], f->filter[i]));
   transform(f);
-  for (int64_t i = 0; i < f->length; i++)
+  NXS_PACED_FOR(f->pace, i, 0, f->length)
     f->data[i] = times(conj(f->data[i]), f->chirp[i]);
 }
 
@@ -172,21 +173,24 @@ static double work(const nxs_problem *p) {
 static void prepare(const nxs_problem *p, char *scratch) {
   plan f = plan_of(p, scratch);
   int64_t quarter = f.size % 4 ? f.size : f.size / 4;
-  for (int64_t k = 0; k < f.size; k++)
+  NXS_PACED_FOR(f.pace, k, 0, f.size)
     f.roots[k] = 2 * k > f.size ? conj(f.roots[f.size - k])
                  : k >= quarter ? times_minus_i(f.roots[k - quarter])
                                 : root(k, f.size);
   if (!f.chirp) return;
 
-  memset(f.data, 0, (size_t)f.size * sizeof(c128));
+  NXS_PACED_FOR(f.pace, k, 0, f.size)
+    f.data[k] = 0;
   /* Squares are kept modulo the period, so that angles lose no digits and nothing overflows. */
-  for (int64_t k = 0, square = 0; k < f.length; k++) {
+  int64_t square = 0;
+  NXS_PACED_FOR(f.pace, k, 0, f.length) {
     f.chirp[k] = root(square, 2 * f.length);
     f.data[k] = f.data[k ? f.size - k : 0] = conj(f.chirp[k]) / (double)f.size;
     square = (square + 2 * k + 1) % (2 * f.length);
   }
   transform(&f);
-  memcpy(f.filter, f.data, (size_t)f.size * sizeof(c128));
+  NXS_PACED_FOR(f.pace, k, 0, f.size)
+    f.filter[k] = f.data[k];
 }
 
 static double cleaned(double part, double eps) {
@@ -196,9 +200,10 @@ static double cleaned(double part, double eps) {
 static void solve(const nxs_problem *p, char *const *cores, char *scratch) {
   plan f = plan_of(p, scratch);
   int64_t given = nxs_min(p->core[INPUT].columns, f.length);
-  for (int64_t i = 0; i < given; i++)
+  NXS_PACED_FOR(f.pace, i, 0, given)
     f.data[i] = nxs_get(p->core[INPUT].type, cores[INPUT], i);
-  memset(f.data + given, 0, (size_t)(f.size - given) * sizeof(c128));
+  NXS_PACED_FOR(f.pace, i, given, f.size)
+    f.data[i] = 0;
 
   if (f.chirp) {
     convolve(&f);
@@ -209,7 +214,7 @@ static void solve(const nxs_problem *p, char *const *cores, char *scratch) {
   u64 bits = (u64)p->option[EPS_HIGH] << 32 | (u32)p->option[EPS_LOW];
   double eps;
   memcpy(&eps, &bits, sizeof eps);
-  for (int64_t i = 0; i < f.length; i++) {
+  NXS_PACED_FOR(f.pace, i, 0, f.length) {
     /* The inverse is the same transform, read backwards and scaled. */
     c128 x = p->option[INVERSE] ? f.data[i ? f.length - i : 0] / (double)f.length : f.data[i];
     nxs_set(p->core[OUTPUT].type, cores[OUTPUT], i,

@@ -27,8 +27,8 @@ static u64 key_of(const char *element, nxs_type type) {
 }
 
 /* Leaves the smallest `kept` entries in order at the front. */
-static void insert_smallest(entry *entries, int64_t count, int64_t kept) {
-  for (int64_t i = 1; i < count; i++) {
+static void insert_smallest(nxs_pace *pace, entry *entries, int64_t count, int64_t kept) {
+  NXS_PACED_FOR(pace, i, 1, count) {
     entry next = entries[i];
     if (i >= kept && next.key >= entries[kept - 1].key) continue;
     int64_t at = nxs_min(i, kept - 1);
@@ -39,21 +39,21 @@ static void insert_smallest(entry *entries, int64_t count, int64_t kept) {
 }
 
 /* Returns whichever of the two arrays ends up sorted. */
-static entry *radix_sort(entry *from, entry *to, int64_t count, int key_bytes) {
+static entry *radix_sort(nxs_pace *pace, entry *from, entry *to, int64_t count, int key_bytes) {
   int64_t starts[8][256];
   memset(starts, 0, (size_t)key_bytes * sizeof starts[0]);
-  for (int64_t i = 0; i < count; i++)
+  NXS_PACED_FOR(pace, i, 0, count)
     for (int byte = 0; byte < key_bytes; byte++)
       starts[byte][from[i].key >> 8 * byte & 255]++;
 
-  for (int byte = 0; byte < key_bytes; byte++) {
+  for (int byte = 0; byte < key_bytes && !pace->stopped; byte++) {
     int64_t *start = starts[byte];
     if (start[from[0].key >> 8 * byte & 255] == count) continue;
     for (int64_t digit = 0, total = 0; digit < 256; digit++) {
       total += start[digit];
       start[digit] = total - start[digit];
     }
-    for (int64_t i = 0; i < count; i++)
+    NXS_PACED_FOR(pace, i, 0, count)
       to[start[from[i].key >> 8 * byte & 255]++] = from[i];
     entry *sorted = to;
     to = from;
@@ -83,17 +83,18 @@ static void solve(const nxs_problem *p, char *const *cores, char *scratch) {
   nxs_type type = p->core[INPUT].type;
   int64_t count = p->core[INPUT].columns, kept = p->core[VALUES].columns, width = nxs_width(type);
   u64 flip = p->option[0] ? UINT64_MAX : 0;
+  nxs_pace *pace = p->pace;
   entry *entries = (entry *)scratch;
-  for (int64_t i = 0; i < count; i++)
+  NXS_PACED_FOR(pace, i, 0, count)
     entries[i] = (entry){key_of(cores[INPUT] + i * width, type) ^ flip, i};
 
   if (kept <= FEW) {
-    insert_smallest(entries, count, kept);
+    insert_smallest(pace, entries, count, kept);
   } else {
-    entries = radix_sort(entries, entries + count, count, (int)width);
+    entries = radix_sort(pace, entries, entries + count, count, (int)width);
   }
 
-  for (int64_t i = 0; i < kept; i++) {
+  NXS_PACED_FOR(pace, i, 0, kept) {
     s64 position = ((s64 *)cores[POSITIONS])[i] = entries[i].position;
     if (width == 4) {
       ((u32 *)cores[VALUES])[i] = ((const u32 *)cores[INPUT])[position];
