@@ -78,6 +78,12 @@ static void copy_into(nxs_lowering *l, nxs_view target, const nxs_value *domain,
   nxs_elementwise_step(l, NXS_STEP_MAP, NXS_COPY, domain, 2, (nxs_view[]){target, source});
 }
 
+/* A counter that does not move is 0 throughout. */
+static void clear(nxs_lowering *l, nxs_view target) {
+  nxs_view zeros = nxs_new_storage(l, &(nxs_value){.type = NXS_S32, .elements = 1}, NXS_COUNTER);
+  nxs_elementwise_step(l, NXS_STEP_MAP, NXS_CONVERT, l->op->result, 2, (nxs_view[]){target, zeros});
+}
+
 /* A piece is divided as the result is, so that devices write about what they go on to hold. */
 static void copy_piece(nxs_lowering *l, nxs_view target, int i) {
   nxs_value piece = *l->op->operands.at[i];
@@ -211,6 +217,7 @@ nxs_view nxs_lower_computation(nxs_lowering *l) {
   case NXS_OP_SCATTER: lower_scatter(l, result); break;
   case NXS_OP_VARIABLE:
     if (l->op->operands.count) copy_into(l, result, l->op->result, operand_view(l, 0));
+    if (l->op->result->starts_as_zeros) clear(l, result);
     break;
   default: lower_combination(l, result); break;
   }

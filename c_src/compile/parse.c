@@ -106,7 +106,7 @@ static nxs_status dimensions(parser *p, nxs_value *value, nxs_axes *used) {
 
 static nxs_status result(parser *p, nxs_instruction *op) {
   nxs_value *value = NXS_NEW(p->heap, nxs_value, 1);
-  const nxs_value **entry = NXS_APPEND(p->heap, p->program->values);
+  nxs_value **entry = NXS_APPEND(p->heap, p->program->values);
   if (!value || !entry) return NXS_NO_MEMORY;
   op->result = *entry = value;
   value->id = p->program->values.count - 1;

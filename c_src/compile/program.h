@@ -61,6 +61,9 @@ typedef struct {
   nxs_split partial;
   nxs_function pending;
   const struct nxs_instruction *definition;
+  /* Set by nxs_verify for a variable without an initial value that is read where only some of the
+   * ways there have assigned it. */
+  bool starts_as_zeros;
 } nxs_value;
 
 typedef struct nxs_instruction {
@@ -75,7 +78,7 @@ typedef struct nxs_instruction {
 
 typedef struct {
   nxs_mesh mesh;
-  NXS_LIST(const nxs_value *) values;
+  NXS_LIST(nxs_value *) values;
   NXS_LIST(const nxs_instruction *) instructions;
 } nxs_program;
 
@@ -86,8 +89,7 @@ nxs_status nxs_parse(const char *text, size_t length, nxs_heap *heap, nxs_progra
 
 /* Checks each op's types, shapes and shardings, and that regions nest. The later passes trust a
  * verified program. Its constants are to lie within `data_bytes`. */
-nxs_status nxs_verify(const nxs_program *program, size_t data_bytes, nxs_heap *heap,
-                      nxs_error *error);
+nxs_status nxs_verify(nxs_program *program, size_t data_bytes, nxs_heap *heap, nxs_error *error);
 
 /* Describes a routine's op, whose operands and attributes have been counted. */
 nxs_problem nxs_problem_of(const nxs_instruction *op);

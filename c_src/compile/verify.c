@@ -1,11 +1,15 @@
-/* The rules that span ops: nesting, scopes, and where partial values may go. */
+/* The rules that span ops: nesting, scopes, what is assigned, and where partial values may go. */
 #include "compile/program.h"
 
 typedef struct {
   nxs_opcode opener;
   /* The values from here on were defined inside. */
   int first_value;
+  /* Where its entries in the trail start, and those of its else. */
+  int first_write, first_else_write;
 } region;
+
+typedef enum { NEVER, MAYBE, SURELY } assignment;
 
 typedef struct {
   region open[NXS_MAX_NESTING];
@@ -14,11 +18,32 @@ typedef struct {
   int *scope;
   int scope_count;
   bool *visible;
+  /* For each value, and a stack of the variables that became sure in the open regions. */
+  assignment *assigned;
+  int *trail;
+  int trail_count;
 } verifier;
 
 static void close_scope(verifier *v) {
   while (v->scope_count > v->open[v->depth - 1].first_value)
     v->visible[v->scope[--v->scope_count]] = false;
+}
+
+static void doubt_writes(verifier *v, int first) {
+  for (int i = first; i < v->trail_count; i++)
+    v->assigned[v->trail[i]] = MAYBE;
+}
+
+/* After a region, a variable is sure only if both branches assigned it. */
+static void merge_writes(verifier *v, const region *r) {
+  int kept = r->first_write;
+  if (r->opener == NXS_OP_ELSE)
+    for (int i = r->first_write; i < r->first_else_write; i++)
+      if (v->assigned[v->trail[i]] == SURELY) v->trail[kept++] = v->trail[i];
+  doubt_writes(v, kept);
+  v->trail_count = kept;
+  for (int i = r->first_write; i < kept; i++)
+    v->assigned[v->trail[i]] = SURELY;
 }
 
 static const char *check_nesting(verifier *v, const nxs_instruction *op, bool last) {
@@ -29,18 +54,20 @@ static const char *check_nesting(verifier *v, const nxs_instruction *op, bool la
   case NXS_OP_LOOP:
   case NXS_OP_IF:
     if (v->depth == NXS_MAX_NESTING) return "regions nest at most 2048 deep";
-    v->open[v->depth++] = (region){op->opcode, v->scope_count};
+    v->open[v->depth++] = (region){op->opcode, v->scope_count, v->trail_count, 0};
     return NULL;
   case NXS_OP_BREAK_UNLESS: return inside == NXS_OP_LOOP ? NULL : "must be directly in a loop";
   case NXS_OP_ELSE:
     if (inside != NXS_OP_IF) return "must follow an if";
     close_scope(v);
     v->open[v->depth - 1].opener = NXS_OP_ELSE;
+    v->open[v->depth - 1].first_else_write = v->trail_count;
+    doubt_writes(v, v->open[v->depth - 1].first_write);
     return NULL;
   case NXS_OP_END:
     if (!v->depth) return "has no region to close";
     close_scope(v);
-    v->depth--;
+    merge_writes(v, &v->open[--v->depth]);
     return NULL;
   case NXS_OP_INPUT:
   case NXS_OP_RETURN: return v->depth ? "must be outside every region" : NULL;
@@ -91,13 +118,35 @@ static const char *check_values(verifier *v, const nxs_instruction *op) {
                                                      : NULL;
 }
 
+/* The operands that an op writes come first. */
+static int64_t written_by(const nxs_instruction *op) {
+  return op->opcode == NXS_OP_ROUTINE ? op->routine->result_count
+         : op->opcode == NXS_OP_CALL  ? op->attributes.at[1]
+                                      : op->opcode == NXS_OP_ASSIGN;
+}
+
+/* Memory is reused, so reading what was never written would show another run's data. */
+static const char *check_reads(verifier *v, nxs_program *program, const nxs_instruction *op) {
+  for (int i = op->operands.count - 1; i >= 0; i--) {
+    int id = op->operands.at[i]->id;
+    if (v->assigned[id] == SURELY) continue;
+    if (i < written_by(op)) {
+      v->assigned[v->trail[v->trail_count++] = id] = SURELY;
+    } else if (v->assigned[id] == MAYBE) {
+      program->values.at[id]->starts_as_zeros = true;
+    } else {
+      return "it reads a variable that has not been assigned";
+    }
+  }
+  if (op->result && (op->opcode != NXS_OP_VARIABLE || op->operands.count))
+    v->assigned[op->result->id] = SURELY;
+  return NULL;
+}
+
 /* The passes take the first write to an empty variable for its birth, and so would not keep it from
  * one round of a loop to the next. */
 static const char *check_loop_state(const verifier *v, const nxs_instruction *op) {
-  int64_t written = op->opcode == NXS_OP_ROUTINE ? op->routine->result_count
-                    : op->opcode == NXS_OP_CALL  ? op->attributes.at[1]
-                                                 : op->opcode == NXS_OP_ASSIGN;
-  for (int i = 0; i < written; i++) {
+  for (int i = 0; i < written_by(op); i++) {
     const nxs_value *variable = op->operands.at[i];
     for (const region *r = v->open; r < v->open + v->depth; r++)
       if (r->opener == NXS_OP_LOOP && !variable->definition->operands.count && r->first_value &&
@@ -107,11 +156,15 @@ static const char *check_loop_state(const verifier *v, const nxs_instruction *op
   return NULL;
 }
 
-nxs_status nxs_verify(const nxs_program *program, size_t data_bytes, nxs_heap *heap,
-                      nxs_error *error) {
+nxs_status nxs_verify(nxs_program *program, size_t data_bytes, nxs_heap *heap, nxs_error *error) {
+  int64_t operands = 0;
+  for (int i = 0; i < program->instructions.count; i++)
+    operands += program->instructions.at[i]->operands.count;
   verifier v = {.scope = NXS_NEW(heap, int, program->values.count),
-                .visible = NXS_NEW(heap, bool, program->values.count)};
-  if (!v.scope || !v.visible) return NXS_NO_MEMORY;
+                .visible = NXS_NEW(heap, bool, program->values.count),
+                .assigned = NXS_NEW(heap, assignment, program->values.count),
+                .trail = NXS_NEW(heap, int, operands)};
+  if (!v.scope || !v.visible || !v.assigned || !v.trail) return NXS_NO_MEMORY;
   if (program->instructions.count == 0) return NXS_FAIL(error, "the program is empty");
 
   for (int i = 0; i < program->instructions.count; i++) {
@@ -120,6 +173,7 @@ nxs_status nxs_verify(const nxs_program *program, size_t data_bytes, nxs_heap *h
     if (!fault) fault = check_nesting(&v, op, i == program->instructions.count - 1);
     if (!fault) fault = nxs_check_op(&program->mesh, op, data_bytes);
     if (!fault) fault = check_loop_state(&v, op);
+    if (!fault) fault = check_reads(&v, program, op);
     if (fault)
       return NXS_FAIL(error, "line %d: %s: %s", op->line, nxs_opcodes[op->opcode].name, fault);
   }

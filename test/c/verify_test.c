@@ -195,7 +195,7 @@ static const char *const ops[][2] = {
     {"all_reduce add %7 : f32[6/0]", RESHARD},
     {"reduce_scatter add %7 : f32[6/0]", NULL},
     {"reduce_scatter add %7 : f32[6/1]", RESHARD},
-    {"variable : f32[4 6]", NULL},
+    {"variable : f32[4 6]\ncall 0 1 %9", NULL},
     {"variable %0 %0 : f32[4 6]", ARITY},
     {"variable %5 : f32[4 6]", TYPES},
     {"variable %1 : f32[4 6]", SHAPES},
@@ -222,6 +222,10 @@ static void statements_nest_and_keep_to_their_scopes(void) {
        "line 14: assign: a variable from outside a loop needs an initial value"},
       {"%9 = variable : u8[]\nloop\ncall 0 1 %9\nend\nreturn",
        "line 13: call: a variable from outside a loop needs an initial value"},
+      {"%9 = variable : u8[]\nreturn %9",
+       "line 12: return: it reads a variable that has not been assigned"},
+      {"%9 = variable : u8[]\nassign %9 %9\nreturn",
+       "line 12: assign: it reads a variable that has not been assigned"},
       {"call 0 2 %8\nreturn", "line 11: call: wrong number of operands or attributes"},
       {"call 0 1 %8\nreturn",
        "line 11: call: a result must go to a variable without an initial value"},
@@ -248,6 +252,23 @@ static void statements_nest_and_keep_to_their_scopes(void) {
   };
   for (int i = 0; i < COUNT(cases); i++)
     CHECK(refuses(program("%s%s", PRELUDE, cases[i][0]), cases[i][1]));
+}
+
+static void a_variable_that_its_branch_skipped_holds_zeros(void) {
+  static const char *const branches[] = {
+      "if %0\nassign %2 %1\nend", "if %0\nassign %2 %1\nelse\nend",
+      "if %0\nassign %2 %1\nelse\nif %0\nassign %2 %1\nend\nend"};
+  const char *text = "mesh 2\n%%0 = input : u8[]\n%%1 = input : f64[2/0]\n"
+                     "%%2 = variable : f64[2/0]\n%s\nreturn %%2";
+  for (int i = 0; i < COUNT(branches); i++)
+    for (uint8_t taken = 0; taken < 2; taken++) {
+      double result[2];
+      evaluate(program(text, branches[i]), INPUTS(&taken, (double[]){3, 4}), result);
+      CHECK(result[0] == 3 * taken && result[1] == 4 * taken);
+    }
+  CHECK(strstr(describe(program(text, branches[0])), "counter"));
+  CHECK(
+      !strstr(describe(program(text, "if %0\nassign %2 %1\nelse\nassign %2 %1\nend")), "counter"));
 }
 
 static void functions_need_a_kernel(void) {
@@ -293,6 +314,7 @@ int main(void) {
   RUN(the_parser_says_what_it_expected);
   RUN(each_op_checks_its_operands);
   RUN(statements_nest_and_keep_to_their_scopes);
+  RUN(a_variable_that_its_branch_skipped_holds_zeros);
   RUN(functions_need_a_kernel);
   RUN(limits_hold_exactly);
   return finish();
