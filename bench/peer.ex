@@ -1,12 +1,11 @@
 defmodule Bench.Peer do
-  @moduledoc "A `peers.py` process. It sleeps between commands and ends with its caller."
+  @moduledoc "A Python process that serves commands. It sleeps between them and ends with its caller."
 
-  @script Path.join(__DIR__, "peers.py")
-
-  @spec start(Path.t(), [String.t()]) :: port()
-  def start(python, args) do
-    options = [:binary, :exit_status, line: 4096, args: [@script | args]]
-    Port.open({:spawn_executable, python}, options)
+  @doc "`args` starts with the script. The allocator is `:tuned` for speed, or the `:default`."
+  @spec start(Path.t(), [String.t()], :tuned | :default) :: port()
+  def start(python, [script | args], allocator \\ :tuned) do
+    args = ["-B", Path.join(__DIR__, script), "#{allocator}" | args]
+    Port.open({:spawn_executable, python}, [:binary, :exit_status, line: 4096, args: args])
   end
 
   @doc "Sends a command and waits for its reply."
@@ -16,7 +15,7 @@ defmodule Bench.Peer do
 
     receive do
       {^peer, {:data, {:eol, reply}}} -> reply
-      {^peer, {:exit_status, status}} -> raise "peers.py exited with #{status} on: #{command}"
+      {^peer, {:exit_status, status}} -> raise "a peer exited with #{status} on: #{command}"
     end
   end
 end

@@ -1,17 +1,18 @@
 """The benchmark's inputs, and its workloads on XLA:CPU (through JAX) and PyTorch.
 
-run.exs starts `python peers.py xla DEVICES` or `python peers.py torch`, and sends commands, one a
-line: a method of `Peer` and its argument. Each gets one line in reply.
+Bench.Peer starts `python peers.py ALLOCATOR xla DEVICES` or `python peers.py ALLOCATOR torch`, and
+sends commands, one a line: a method of `Peer` and its argument. Each gets one line in reply.
 
 Inputs are f32 and already on the device; a run ends when its result is ready.
 """
 
 import ctypes
+import math
 import os
 import statistics
 import sys
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import Any
 
@@ -23,6 +24,7 @@ Workloads = dict[str, Callable[..., Any]]
 MLP = [(784, 1024), (1024,), (1024, 1024), (1024,), (1024, 10), (10,)]
 D = 768
 HEADS = 12
+ALIGNMENT = 64
 
 SHAPES: dict[str, list[tuple[int, ...]]] = {
     "matmul": [(2048, 2048), (2048, 2048)],
@@ -71,6 +73,19 @@ def inputs(name: str) -> list[np.ndarray]:
         # Well conditioned, so that solutions can be compared, and yet in need of pivoting.
         return [arrays[0] + 2 * rng.permutation(np.eye(500, dtype=np.float32)), arrays[1]]
     return arrays
+
+
+def read_inputs(name: str, folder: str) -> Iterator[np.ndarray]:
+    """One at a time, each at an address that lets a peer use it without a copy."""
+    for index in range(len(SHAPES[name])):
+        with Path(folder, f"{index}.npy").open("rb") as file:
+            np.lib.format.read_magic(file)
+            shape, _, dtype = np.lib.format.read_array_header_1_0(file)
+            size = math.prod(shape) * dtype.itemsize
+            spare = np.empty(size + ALIGNMENT, np.uint8)
+            data = spare[-spare.ctypes.data % ALIGNMENT :][:size]
+            file.readinto(data)
+        yield data.view(dtype).reshape(shape)
 
 
 def invariants(name: str, results: list[np.ndarray]) -> list[np.ndarray]:
@@ -179,10 +194,10 @@ def torch_workloads() -> Workloads:
         return member.T @ x / member.sum(0).clamp(min=1)[:, None]
 
     def block(x: Array, qkv: Array, out: Array, up: Array, down: Array) -> Array:
-        parts = (f.layer_norm(x, (D,)) @ qkv).split(D, -1)
+        parts = (f.layer_norm(x, x.shape[-1:]) @ qkv).chunk(3, -1)
         q, k, v = (t.reshape(*x.shape[:2], HEADS, -1).transpose(1, 2) for t in parts)
         x = x + f.scaled_dot_product_attention(q, k, v).transpose(1, 2).reshape(x.shape) @ out
-        return x + f.gelu(f.layer_norm(x, (D,)) @ up, approximate="tanh") @ down
+        return x + f.gelu(f.layer_norm(x, x.shape[-1:]) @ up, approximate="tanh") @ down
 
     def train(x: Array, y: Array, *params: Array) -> list[Array]:
         p = [t.detach().requires_grad_() for t in params]
@@ -228,6 +243,10 @@ class Peer:
         """Replies with the compile time in ms, or `absent` if this peer lacks the workload."""
         raise NotImplementedError
 
+    def once(self, name_and_folder: str) -> str:
+        """Reads a workload's inputs from a folder and runs it, for Bench.Memory to watch."""
+        raise NotImplementedError
+
     def time(self, seconds: str) -> str:
         """Replies with the median in ms. Bench.Runner times NxShard in the same way."""
         self.run()
@@ -246,6 +265,13 @@ class Peer:
         for index, array in enumerate(arrays):
             np.save(Path(folder, f"{index}.npy"), array)
         return " ".join(map(str, SPLIT.get(self.name, [None] * len(arrays))))
+
+    def export_small(self, folder: str) -> str:
+        """Like `export`, with every dimension 32 times shorter."""
+        for index, array in enumerate(inputs(self.name)):
+            corner = tuple(slice(max(size // 32, 1)) for size in array.shape)
+            np.save(Path(folder, f"{index}.npy"), array[corner])
+        return "ok"
 
     def check(self, path: str) -> str:
         """Replies `ok` if the file holds this peer's results, one after another."""
@@ -291,6 +317,14 @@ class Xla(Peer):
         self.name, self.run = name, lambda: jax.block_until_ready(call(*args))
         return f"{compile_ms:f}"
 
+    def once(self, name_and_folder: str) -> str:
+        import jax
+
+        name, folder = name_and_folder.split(" ", 1)
+        args = [jax.device_put(array) for array in read_inputs(name, folder)]
+        jax.block_until_ready(jax.jit(xla_workloads()[name])(*args))
+        return "ok"
+
 
 class Torch(Peer):
     def version(self) -> str:
@@ -309,22 +343,28 @@ class Torch(Peer):
         self.name, self.run = name, lambda: workload(*args)
         return "0.0"
 
+    def once(self, name_and_folder: str) -> str:
+        import torch
 
-def keep_freed_memory() -> None:
-    """Stop glibc returning pages between runs, which slows a peer up to tenfold at random."""
-    if sys.platform == "linux":
+        name, folder = name_and_folder.split(" ", 1)
+        torch_workloads()[name](*map(torch.from_numpy, read_inputs(name, folder)))
+        return "ok"
+
+
+def tune_allocator(allocator: str) -> None:
+    """`tuned` stops glibc returning pages between runs, which can slow a peer tenfold."""
+    if allocator == "tuned" and sys.platform == "linux":
         trim_threshold, mmap_max, arena_max = -1, -4, -8
         for option, value in ((trim_threshold, 2**31 - 1), (mmap_max, 0), (arena_max, 1)):
             ctypes.CDLL(None).mallopt(option, value)
 
 
-def main(kind: str, *options: str) -> None:
-    keep_freed_memory()
-    peer = {"xla": Xla, "torch": Torch}[kind](*options)
+def serve(peer: object) -> None:
     for line in sys.stdin:
         command, *arguments = line.rstrip("\n").split(" ", 1)
         print(getattr(peer, command)(*arguments), flush=True)
 
 
 if __name__ == "__main__":
-    main(*sys.argv[1:])
+    tune_allocator(sys.argv[1])
+    serve({"xla": Xla, "torch": Torch}[sys.argv[2]](*sys.argv[3:]))

@@ -1,7 +1,9 @@
 defmodule Bench.Report do
   @moduledoc "Prints the results as Markdown, a row as soon as it is measured."
 
-  alias Bench.{Peer, Runner}
+  import Bench.Format
+
+  alias Bench.{Growth, Peaks, Peer, Runner}
 
   @columns [
     {"Workload", 13},
@@ -11,31 +13,49 @@ defmodule Bench.Report do
     {"vs XLA", 7},
     {"vs best", 7},
     {"Compile", 7},
-    {"XLA's", 7}
+    {"XLA's", 7},
+    {"Flops", 10},
+    {"Bytes", 7},
+    {"Of peak", 11}
   ]
 
-  @spec header(Runner.config()) :: :ok
-  def header(config) do
+  @spec machine(Runner.config()) :: :ok
+  def machine(config) do
     info = NxShard.Runtime.info()
 
-    IO.puts("""
+    IO.write("""
     - #{cpu()}, #{System.schedulers_online()} cores, #{:erlang.system_info(:system_architecture)}
     - NxShard #{Application.spec(:nx_shard, :vsn)} (#{info.isa}), Nx #{Application.spec(:nx, :vsn)}, \
     Elixir #{System.version()}, OTP #{System.otp_release()}
     - #{info.blas}, kernel #{info.blas_kernel}
     - #{Peer.ask(config.xla[1], "version")}, #{Peer.ask(config.torch, "version")}
+    """)
+  end
+
+  @spec peaks(Peaks.t()) :: :ok
+  def peaks(peaks) do
+    IO.puts(
+      "- Peaks: FMA #{scaled(peaks.flops, "flop/s")}; memory #{scaled(peaks.read, "B/s")} " <>
+        "reading, #{scaled(peaks.copy, "B/s")} copying (reads and writes)"
+    )
+  end
+
+  @spec header(Runner.config()) :: :ok
+  def header(config) do
+    IO.puts("""
 
     Times are in ms: the median of #{config.rounds} rounds' medians, ± half their range.
     A ratio is the peer's time over NxShard's, so above 1 NxShard is faster.
     NxShard's compile time includes tracing; XLA's does not.
+    The last column is NxShard's share of the peak that bounds those flops and bytes.
     """)
 
     print(for {title, _width} <- @columns, do: title)
     print(for {_title, width} <- @columns, do: String.duplicate("-", width))
   end
 
-  @spec row(String.t(), Runner.result()) :: :ok
-  def row(label, %{ms: ms, compile_ms: compile_ms} = result) do
+  @spec row(String.t(), Runner.result(), Peaks.t()) :: :ok
+  def row(label, %{ms: ms, compile_ms: compile_ms} = result, peaks) do
     ours =
       case result.status do
         :ok -> timing(ms.ours)
@@ -43,27 +63,48 @@ defmodule Bench.Report do
         {:unsupported, _why} -> "unsupported"
       end
 
-    ratios = [ratio(speedup(result, [:xla])), ratio(speedup(result, [:xla, :torch]))]
+    ratios = [ratio(Runner.speedup(result, [:xla])), ratio(Runner.speedup(result))]
     compiles = [number(compile_ms[:ours]), number(compile_ms[:xla])]
-    print([label, ours, timing(ms[:xla]), timing(ms[:torch])] ++ ratios ++ compiles)
+
+    print(
+      [label, ours, timing(ms[:xla]), timing(ms[:torch])] ++
+        ratios ++ compiles ++ work(result, peaks)
+    )
   end
 
-  @doc "Prints the geometric mean of the speed-ups over the faster peer."
-  @spec mean(String.t(), [Runner.result()]) :: :ok
-  def mean(title, results) do
-    case for(%{status: :ok} = result <- results, do: :math.log(speedup(result, [:xla, :torch]))) do
-      [] ->
-        :ok
+  defp work(%{status: :ok, cost: %{} = cost, ms: ms}, peaks) do
+    {bound, share} = Peaks.share(peaks, cost, Runner.median(ms.ours))
+    [scaled(cost.flops, "flop"), scaled(cost.bytes, "B"), "#{round(100 * share)}% #{bound}"]
+  end
 
-      logs ->
-        mean = ratio(:math.exp(Enum.sum(logs) / length(logs)))
-        IO.puts("- #{title}: #{mean} (geometric mean; #{length(logs)} of #{length(results)} ran)")
-    end
+  defp work(_result, _peaks), do: ~w(- - -)
+
+  @spec growth([Growth.point()]) :: :ok
+  def growth(points) do
+    IO.puts("""
+
+    | Layers, with gradients | Compile | Of which Nx's tracing | A layer |
+    | --: | --: | --: | --: |\
+    """)
+
+    Enum.each(points, fn %{layers: layers, ms: ms, tracing_ms: tracing_ms} ->
+      IO.puts("| #{layers} | #{number(ms)} | #{number(tracing_ms)} | #{number(ms / layers)} |")
+    end)
   end
 
   @doc "Prints what the table lacks: one device against two, or why a workload did not run."
   @spec note(String.t(), Runner.result()) :: :ok
   def note(label, %{status: {kind, why}}), do: IO.puts("- #{label} is #{kind}: #{why}")
+
+  def note(label, %{variants: variants, tokens: {prompt, new}, ms: ms}) do
+    rates =
+      for {name, times} <- [{"NxShard", ms.ours} | Enum.sort(variants)],
+          do: "#{name} #{number(1000 * new / Runner.median(times))}"
+
+    IO.puts(
+      "- #{label}, tokens a second over #{new} after a prompt of #{prompt}: #{Enum.join(rates, ", ")}"
+    )
+  end
 
   def note(label, %{ms: %{one: one, two: two}}) do
     speedup = ratio(Runner.median(one) / Runner.median(two))
@@ -81,28 +122,6 @@ defmodule Bench.Report do
   end
 
   def note(_label, _result), do: :ok
-
-  defp speedup(%{status: :ok, ms: ms}, peers) do
-    best = for({key, times} <- ms, key in peers, do: Runner.median(times)) |> Enum.min()
-    best / Runner.median(ms.ours)
-  end
-
-  defp speedup(_result, _peers), do: nil
-
-  defp timing(nil), do: "-"
-
-  defp timing(times) do
-    median = Runner.median(times)
-    {low, high} = Enum.min_max(times)
-    "#{number(median)} ±#{round(50 * (high - low) / median)}%"
-  end
-
-  defp ratio(nil), do: "-"
-  defp ratio(value), do: :erlang.float_to_binary(value, decimals: 2) <> "x"
-
-  # Three significant digits, or every digit before the point.
-  defp number(nil), do: "-"
-  defp number(ms), do: :erlang.float_to_binary(ms, decimals: max(2 - floor(:math.log10(ms)), 0))
 
   defp print(cells) do
     padded = Enum.zip_with(cells, @columns, &String.pad_trailing(&1, elem(&2, 1)))

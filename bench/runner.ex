@@ -1,7 +1,7 @@
 defmodule Bench.Runner do
   @moduledoc "Checks one workload against XLA's result, and times its contenders in turns."
 
-  alias Bench.{Peer, Workloads}
+  alias Bench.{Costs, Peer, Workloads}
 
   @typedoc "`xla` has a process for each device count; `folder` carries tensors to and from them."
   @type config :: %{
@@ -9,14 +9,21 @@ defmodule Bench.Runner do
           torch: port(),
           folder: Path.t(),
           rounds: pos_integer(),
-          seconds: float()
+          seconds: float(),
+          python: Path.t(),
+          tokens: pos_integer(),
+          model: String.t(),
+          chart: Path.t() | nil
         }
 
   @typedoc "`ms` holds each contender's median in every round."
   @type result :: %{
-          status: :ok | {:wrong | :unsupported, String.t()},
-          ms: %{atom() => [float()]},
-          compile_ms: %{atom() => float()}
+          :status => :ok | {:wrong | :unsupported, String.t()},
+          :ms => %{atom() => [float()]},
+          :compile_ms => %{atom() => float()},
+          optional(:cost) => Costs.t() | nil,
+          optional(:variants) => %{atom() => [float()]},
+          optional(:tokens) => {prompt :: pos_integer(), new :: pos_integer()}
         }
 
   # Long enough for the last contender's threads to stop spinning.
@@ -35,9 +42,9 @@ defmodule Bench.Runner do
       end
 
     case prepare(name, devices, xla, config) do
-      {:ok, timer, compile_ms} ->
+      {:ok, timer, %{compile_ms: compile_ms, cost: cost}} ->
         ms = alternate([{:ours, timer} | peers], config.rounds)
-        %{status: :ok, ms: ms, compile_ms: %{ours: compile_ms, xla: xla_compile_ms}}
+        %{status: :ok, ms: ms, compile_ms: %{ours: compile_ms, xla: xla_compile_ms}, cost: cost}
 
       failure ->
         %{
@@ -53,8 +60,8 @@ defmodule Bench.Runner do
   def scaling(name, %{xla: %{1 => xla}} = config) do
     Peer.ask(xla, "load #{name}")
 
-    with {:ok, one, _compile_ms} <- prepare(name, 1, xla, config),
-         {:ok, two, _compile_ms} <- prepare(name, 2, xla, config) do
+    with {:ok, one, _figures} <- prepare(name, 1, xla, config),
+         {:ok, two, _figures} <- prepare(name, 2, xla, config) do
       %{status: :ok, ms: alternate([one: one, two: two], config.rounds), compile_ms: %{}}
     else
       failure -> %{status: failure, ms: %{}, compile_ms: %{}}
@@ -70,15 +77,56 @@ defmodule Bench.Runner do
       for {key, splits} <- [auto: :auto] ++ by_hand,
           do: {key, prepare(name, 2, xla, config, splits)}
 
-    case Enum.find(prepared, &(not match?({_key, {:ok, _timer, _compile_ms}}, &1))) do
+    case Enum.find(prepared, &(not match?({_key, {:ok, _timer, _figures}}, &1))) do
       nil ->
-        timers = for {key, {:ok, timer, _compile_ms}} <- prepared, do: {key, timer}
+        timers = for {key, {:ok, timer, _figures}} <- prepared, do: {key, timer}
         %{status: :ok, ms: alternate(timers, config.rounds), compile_ms: %{}}
 
       {_key, failure} ->
         %{status: failure, ms: %{}, compile_ms: %{}}
     end
   end
+
+  @doc "The fastest of `peers`' times over ours, or nil if ours failed or none of them ran."
+  @spec speedup(result(), [atom()]) :: float() | nil
+  def speedup(%{status: status, ms: ms}, peers \\ [:xla, :torch]) do
+    theirs = for {key, times} <- ms, key in peers, do: median(times)
+    if status == :ok and theirs != [], do: Enum.min(theirs) / median(ms.ours)
+  end
+
+  @doc "The time to trace and compile `fun`, whatever has been compiled before."
+  @spec compile_ms(fun(), [Nx.Container.t()], keyword()) :: float()
+  def compile_ms(fun, args, options) do
+    # The cache goes by the function, its captured values included.
+    unseen = %{fun: fun, key: make_ref()}
+    whole = &apply(unseen.fun, Tuple.to_list(&1))
+    options = Keyword.replace_lazy(options, :input_shardings, &[List.to_tuple(&1)])
+    templates = Nx.to_template(List.to_tuple(args))
+    {us, _compiled} = :timer.tc(fn -> NxShard.compile(whole, [templates], options) end)
+    us / 1000
+  end
+
+  @doc """
+  Otherwise the first compilation pays for loading code, and with an installed Nx every call pays
+  for protocols that Mix could not consolidate.
+  """
+  @spec load_as_in_a_release() :: :ok
+  def load_as_in_a_release do
+    for app <- [:nx, :nx_shard], do: Code.ensure_all_loaded!(Application.spec(app, :modules))
+
+    for protocol <- [Nx.Container, Nx.LazyContainer], not Protocol.consolidated?(protocol) do
+      types = Protocol.extract_impls(protocol, :code.get_path())
+      {:ok, beam} = Protocol.consolidate(protocol, types)
+      {:module, _} = :code.load_binary(protocol, ~c"consolidated", beam)
+    end
+
+    :ok
+  end
+
+  @doc "Reads an input that a peer exported."
+  @spec input(Path.t(), non_neg_integer()) :: Nx.t()
+  def input(folder, index),
+    do: folder |> Path.join("#{index}.npy") |> File.read!() |> Nx.load_numpy!()
 
   @spec median([number()]) :: float()
   def median(numbers) do
@@ -92,11 +140,13 @@ defmodule Bench.Runner do
     {tensors, specs} = inputs(xla, config.folder)
     {args, options} = place(tensors, specs(splits, specs), devices)
 
-    {compile_us, callable} = :timer.tc(fn -> compile(fun, args, options) end)
+    {compile_ms, callable} = compile(fun, args, options)
     run = fn -> apply(callable, args) end
+    result = run.()
+    figures = %{compile_ms: compile_ms, cost: Costs.of(name, args, result)}
 
-    case check(run.(), xla, config.folder) do
-      "ok" -> {:ok, fn -> time(run, config.seconds) end, compile_us / 1000}
+    case check(result, xla, config.folder) do
+      "ok" -> {:ok, fn -> time(run, config.seconds) end, figures}
       difference -> {:wrong, difference}
     end
   rescue
@@ -104,19 +154,16 @@ defmodule Bench.Runner do
   end
 
   # An eager operation compiles at its first call.
-  defp compile({:eager, fun}, args, _options), do: tap(fun, &apply(&1, args))
+  defp compile({:eager, fun}, args, _options), do: {elem(:timer.tc(fun, args), 0) / 1000, fun}
 
-  defp compile(fun, args, options) do
-    NxShard.compile(fun, Enum.map(args, &Nx.to_template/1), options)
-    NxShard.jit(fun, options)
-  end
+  defp compile(fun, args, options),
+    do: {compile_ms(fun, args, options), NxShard.jit(fun, options)}
 
   defp inputs(xla, folder) do
     splits = xla |> Peer.ask("export #{folder}") |> String.split()
 
     for {split, index} <- Enum.with_index(splits) do
-      tensor = folder |> Path.join("#{index}.npy") |> File.read!() |> Nx.load_numpy!()
-      {tensor, if(split != "None", do: String.to_integer(split))}
+      {input(folder, index), if(split != "None", do: String.to_integer(split))}
     end
     |> Enum.unzip()
   end
@@ -142,8 +189,9 @@ defmodule Bench.Runner do
     Peer.ask(xla, "check #{path}")
   end
 
-  # Each round starts with another contender, so that none always follows the same one.
-  defp alternate(timers, rounds) do
+  @doc "Each round starts with another contender, so that none always follows the same one."
+  @spec alternate([{atom(), (-> float())}], pos_integer()) :: %{atom() => [float()]}
+  def alternate(timers, rounds) do
     for round <- 1..rounds,
         {later, first} = Enum.split(timers, rem(round, length(timers))),
         {key, timer} <- first ++ later do

@@ -43,6 +43,12 @@ defmodule Bench.Workloads do
     ]
   end
 
+  @doc "The label, workload and number of devices of each run on a mesh."
+  @spec on_meshes() :: [{String.t(), String.t(), pos_integer()}]
+  def on_meshes do
+    for name <- ~w(train megatron stencil), size <- [2, 8], do: {"#{name}@#{size}", name, size}
+  end
+
   @doc "These have targets of their own, so they stay out of the means."
   @spec extras() :: [{String.t(), fun() | {:eager, fun()}}]
   def extras do

@@ -1,5 +1,5 @@
 #!/bin/sh
-# Installs the benchmark's peers, jax and torch, into the Python environment at $1.
+# Installs the benchmark's peers, jax, torch and transformers, into the Python environment at $1.
 set -eu
 
 venv=$1
@@ -10,7 +10,7 @@ has_module() {
 }
 
 if [ ! -x "$venv/bin/pip" ]; then
-  echo "Installing jax and torch into $venv"
+  echo "Installing jax, torch and transformers into $venv"
   ${PYTHON:-python3} -m venv "$venv" || {
     echo "The benchmark needs Python 3 with venv (Debian: sudo apt-get install python3-venv)." >&2
     exit 1
@@ -24,3 +24,5 @@ has_module torch ||
   { "$python" -m pip install --quiet uv &&
     "$venv/bin/uv" pip install --quiet --python "$python" --torch-backend cpu torch; } ||
   "$python" -m pip install --quiet torch
+
+has_module transformers || "$python" -m pip install --quiet transformers

@@ -23,8 +23,9 @@ defmodule GPT2 do
     %__MODULE__{folder: folder, config: config, params: params}
   end
 
-  # Each pair of products splits the dimension between them, so it ends in one all_reduce.
-  defp spec(path, _template) do
+  @doc "How a weight is split. Each pair of products splits the dimension between them."
+  @spec spec([term()], Nx.t()) :: NxShard.spec()
+  def spec(path, _template) do
     case Enum.take(path, -2) do
       [:embedding] -> %{0 => :model}
       [:qkv, _weight_or_bias] -> %{-2 => :model}

@@ -1,0 +1,128 @@
+defmodule Bench do
+  @moduledoc "Measures NxShard, XLA and PyTorch on the same inputs, one at a time."
+
+  alias Bench.{Chart, Decoding, Growth, Memory, Peaks, Peer, Report, Runner, Summary, Workloads}
+
+  @switches [
+    python: :string,
+    rounds: :integer,
+    seconds: :float,
+    tokens: :integer,
+    model: :string,
+    chart: :string
+  ]
+  @defaults %{rounds: 5, seconds: 0.4, tokens: 64, model: "openai-community/gpt2", chart: nil}
+
+  @doc "Returns whether every result agreed with the peers'. `folder` is for scratch files."
+  @spec main([String.t()], Path.t()) :: boolean()
+  def main(argv, folder) do
+    {options, labels} = OptionParser.parse!(argv, strict: @switches)
+    python = options[:python] || Mix.raise("--python must name the peers' interpreter")
+    jobs = choose(labels)
+    counts = Enum.uniq([1 | for({:time, {_label, _name, size}} <- jobs, size, do: size)])
+
+    config =
+      @defaults
+      |> Map.merge(Map.new(options))
+      |> Map.merge(%{
+        xla: Map.new(counts, &{&1, Peer.start(python, ["peers.py", "xla", "#{&1}"])}),
+        torch: Peer.start(python, ["peers.py", "torch"]),
+        folder: folder
+      })
+
+    if config.rounds < 1, do: Mix.raise("--rounds must be at least 1")
+    if config.chart, do: File.mkdir_p!(Path.dirname(config.chart))
+    Runner.load_as_in_a_release()
+    run(jobs, config)
+  end
+
+  defp choose(labels) do
+    plain = for {name, _fun} <- Workloads.all() ++ Workloads.extras(), do: {name, name, nil}
+    timed = plain ++ Workloads.on_meshes() ++ [{"gpt2", "gpt2", nil}]
+
+    all =
+      for({label, _name, _devices} = row <- timed, do: {label, {:time, row}}) ++
+        for(name <- Memory.workloads(), do: {"memory:#{name}", {:memory, name}}) ++
+        [{"compile", {:growth, true}}, {"peaks", {:peaks, true}}]
+
+    if labels == [],
+      do: Enum.map(all, &elem(&1, 1)),
+      else: labels |> Enum.flat_map(&jobs(&1, all)) |> Enum.uniq()
+  end
+
+  defp jobs(label, all) do
+    with [] <- for({name, job} <- all, label in [name, hd(String.split(name, ":"))], do: job) do
+      Mix.raise("No label #{label}; choose from #{Enum.map_join(all, " ", &elem(&1, 0))} memory")
+    end
+  end
+
+  defp run(jobs, config) do
+    Report.machine(config)
+    peaks = if jobs[:time] || jobs[:peaks], do: tap(Peaks.measure(config.folder), &Report.peaks/1)
+    results = time(Keyword.get_values(jobs, :time), peaks, config)
+    notes = results ++ against_ourselves(results, config)
+    IO.puts("")
+    for {label, result} <- notes, do: Report.note(label, result)
+    if config.chart, do: File.write!(config.chart, chart(results))
+
+    growth = if jobs[:growth], do: tap(Growth.measure(config.rounds), &Report.growth/1)
+    IO.puts("")
+    Enum.each(Summary.speed(results), &IO.puts/1)
+    if growth, do: IO.puts(Summary.growth(growth))
+    for {:memory, name} <- jobs, do: IO.puts(memory(name, config))
+
+    not Enum.any?(notes, &match?({_label, %{status: {:wrong, _why}}}, &1))
+  end
+
+  defp time([], _peaks, _config), do: []
+
+  defp time(rows, peaks, config) do
+    Report.header(config)
+
+    for {label, name, devices} <- rows do
+      result =
+        if name == "gpt2",
+          do: Decoding.compare(config),
+          else: Runner.compare(name, devices, config)
+
+      Report.row(label, result, peaks)
+      :erlang.garbage_collect()
+      {label, result}
+    end
+  end
+
+  defp against_ourselves(results, config) do
+    scaling =
+      for {"matmul", _result} <- results do
+        {"matmul on one device against two", Runner.scaling("matmul", config)}
+      end
+
+    automatic =
+      for {name, by_hand} <- Workloads.by_hand(), List.keymember?(results, name, 0) do
+        {"#{name} on two devices", Runner.automatic(name, by_hand, config)}
+      end
+
+    scaling ++ automatic
+  end
+
+  defp memory(name, config) do
+    if Memory.available?(),
+      do: Summary.memory(name, Memory.compare(name, config)),
+      else: "- Peak memory of #{name}: not measured, since that needs Linux's /proc"
+  end
+
+  defp chart(results) do
+    groups = [
+      {"Against the faster peer", Workloads.all() ++ Workloads.extras()},
+      {"On a mesh, against XLA", Workloads.on_meshes()},
+      {"Decoding, against PyTorch", [{"gpt2"}]}
+    ]
+
+    Chart.svg(
+      for {heading, members} <- groups do
+        rows = Enum.filter(results, &List.keymember?(members, elem(&1, 0), 0))
+        {heading, for({label, result} <- rows, do: {label, Runner.speedup(result)})}
+      end
+    )
+  end
+end

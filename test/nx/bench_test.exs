@@ -1,0 +1,62 @@
+for file <- ~w(workloads peer costs runner format peaks summary chart) do
+  Code.require_file("../../bench/#{file}.ex", __DIR__)
+end
+
+defmodule NxShard.BenchTest do
+  use ExUnit.Case, async: true
+
+  alias Bench.{Chart, Costs, Peaks, Runner, Summary}
+
+  defp result(ours, peers) do
+    ms = Map.new([{:ours, ours} | peers], fn {key, ms} -> {key, [ms]} end)
+    %{status: :ok, ms: ms, compile_ms: %{ours: 2.0, xla: 50.0}}
+  end
+
+  test "the summary judges each target against the faster peer, and leaves out failures" do
+    lines =
+      Summary.speed([
+        {"gelu", result(1.0, xla: 8.0, torch: 9.0)},
+        {"sort", result(2.0, xla: 9.0, torch: 1.0)},
+        {"conv", %{result(1.0, xla: 99.0) | status: {:wrong, "differs"}}},
+        {"qr", result(1.0, xla: 99.0)},
+        {"train@2", result(2.0, xla: 8.0)},
+        {"train@8", result(3.0, xla: 12.0)}
+      ])
+
+    assert [plain, worst, mesh, crowding, compile] = lines
+    assert plain =~ "2 of 17): 2.00x; target at least 1.5x, met"
+    assert worst =~ "sort: 0.50x; target at least 0.9x, MISSED"
+    assert mesh =~ "2 of 6): 4.00x; target at least 3x, met"
+    assert crowding =~ "train@8 over train@2: 1.50x; target at most 1.3x, MISSED"
+    assert compile =~ "4 of 23): 25.00x; target at least 20x, met"
+    assert Summary.memory("block", ours: 30, xla: 20, torch: 40) =~ ~r/1.50x.*MISSED/
+  end
+
+  test "a workload's share is of the peak that bounds it" do
+    [a, b] = [Nx.template({10, 20}, :f32), Nx.template({20, 30}, :f32)]
+    cost = Costs.of("matmul", [a, b], Nx.template({10, 30}, :f32))
+    assert cost == %{flops: 12_000, bytes: 4400}
+    assert Peaks.share(%{flops: 12_000, read: 8800, copy: 1}, cost, 2000.0) == {"FMA", 0.5}
+    assert Peaks.share(%{flops: 48_000, read: 1, copy: 8800}, cost, 2000.0) == {"memory", 0.25}
+  end
+
+  test "every measured compilation traces afresh" do
+    test = self()
+    fun = &tap(Nx.exp(&1), fn _expr -> send(test, :traced) end)
+
+    for _ <- 1..2 do
+      Runner.compile_ms(fun, [Nx.iota({3})], [])
+      assert_received :traced
+    end
+  end
+
+  test "the chart draws a loss as long as the equal win" do
+    svg =
+      IO.iodata_to_binary(Chart.svg([{"Rows", [{"win", 4.0}, {"loss", 0.25}, {"wrong", nil}]}]))
+
+    assert [[length], [length]] =
+             Regex.scan(~r/width="(\d+)" height="14"/, svg, capture: :all_but_first)
+
+    assert svg =~ ">4.00x<" and svg =~ ">0.25x<" and svg =~ ">failed<"
+  end
+end
