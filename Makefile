@@ -5,16 +5,18 @@ export NX_SHARD_CACHE ?= $(or $(XDG_CACHE_HOME),$(HOME)/.cache)/nx_shard
 JOBS ?= $(shell getconf _NPROCESSORS_ONLN)
 VARIANT = plain asan tsan
 WERROR = yes
+DURATION = 900
 
 WITH_ELIXIR = sh scripts/toolchain.sh exec
 MIX = $(WITH_ELIXIR) mix
 NATIVE = --no-print-directory -f scripts/native.mk -j$(JOBS)
+CHECKS = --no-print-directory -f scripts/checks.mk -j$(JOBS)
 C_FILES = $(shell find c_src test/c -name '*.[ch]')
 
 # Steps share the cache and Mix's build folder, so only native.mk runs in parallel.
 .NOTPARALLEL:
 $(V).SILENT:
-.PHONY: compile nif setup demo iex doctor bench test test-c test-elixir accuracy \
+.PHONY: compile nif setup demo iex doctor bench test test-c test-elixir soak fuzz accuracy \
         lint lint-c lint-elixir format clean blas needs-nx
 
 compile: setup
@@ -49,11 +51,18 @@ bench: needs-nx
 test: test-c test-elixir
 
 test-c: blas
-	for variant in $(VARIANT); do $(MAKE) $(NATIVE) VARIANT=$$variant test || exit; done
+	for variant in $(VARIANT); do $(MAKE) $(CHECKS) VARIANT=$$variant test || exit; done
 
 test-elixir: setup
 	MIX_ENV=test $(MIX) compile $(if $(WERROR),--warnings-as-errors)
 	$(MIX) test $(if $(WERROR),--warnings-as-errors) $(ARGS)
+
+soak: needs-nx
+	$(MIX) test --only soak $(or $(ONLY:%=test/soak/%_test.exs),test/soak) $(ARGS)
+
+fuzz: blas
+	sh scripts/toolchain.sh need clang
+	$(MAKE) $(CHECKS) VARIANT=fuzz CC=clang DURATION=$(DURATION) fuzz
 
 accuracy: blas
 	$(MAKE) $(NATIVE) VARIANT=plain accuracy
@@ -63,7 +72,7 @@ lint: lint-c lint-elixir
 lint-c: setup
 	sh scripts/toolchain.sh need clang-format clang-tidy
 	clang-format --dry-run --Werror $(C_FILES)
-	$(MAKE) $(NATIVE) --keep-going VARIANT=plain lint
+	$(MAKE) $(CHECKS) --keep-going VARIANT=plain lint
 
 lint-elixir: setup
 	$(MIX) format --check-formatted

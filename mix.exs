@@ -7,7 +7,12 @@ defmodule Mix.Tasks.Compile.NxShardNif do
     make = System.get_env("MAKE") || System.find_executable("gmake") || "make"
 
     System.find_executable(make) ||
-      Mix.raise("NxShard needs GNU make and a C compiler, and #{make} is not on PATH")
+      Mix.raise("""
+      NxShard needs GNU make and a C compiler, and #{make} is not on PATH. To install them:
+        Debian, Ubuntu  sudo apt-get install build-essential
+        Fedora          sudo dnf install gcc make
+        macOS           xcode-select --install\
+      """)
 
     app_path = path_for_make(Mix.Project.app_path())
 

@@ -43,6 +43,9 @@ need() {
     clang-format | clang-tidy)
       missing "$1" "sudo apt-get install $1" "sudo dnf install clang-tools-extra" \
         "brew install llvm   (and put its bin folder on PATH)" ;;
+    clang)
+      missing clang "sudo apt-get install clang libclang-rt-dev" "sudo dnf install clang compiler-rt" \
+        "brew install llvm   (and put its bin folder on PATH)" ;;
     *)
       missing "a C compiler, and $1 is not on PATH" "sudo apt-get install build-essential" \
         "sudo dnf install gcc make" "xcode-select --install" ;;

@@ -31,4 +31,4 @@ ExUnit.after_suite(fn _results ->
   end
 end)
 
-ExUnit.start(exclude: missing)
+ExUnit.start(exclude: [:soak | missing])

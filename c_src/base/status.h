@@ -8,6 +8,8 @@ typedef enum {
   NXS_NO_MEMORY,
   NXS_NO_THREAD,
   NXS_CANCELLED,
+  /* A tensor no longer has its buffer. */
+  NXS_GONE,
 } nxs_status;
 
 /* Says what was wrong when a call returns NXS_INVALID. */

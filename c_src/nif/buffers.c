@@ -73,10 +73,6 @@ bool nxs_replace_term(ErlNifEnv *env, ERL_NIF_TERM term, nxs_buffer *buffer) {
   return held;
 }
 
-static ERL_NIF_TERM failure(ErlNifEnv *env, const char *reason) {
-  return enif_make_tuple2(env, nxs_atoms.error, enif_make_atom(env, reason));
-}
-
 static void free_environment(void *owner) {
   enif_free_env(owner);
 }
@@ -99,18 +95,19 @@ NXS_NIF(nxs_nif_from_binary) {
       alignment == 0)
     return enif_make_badarg(env);
 
+  nxs_check_growth(env);
   bool copies = binary.size <= COPIED_BYTES;
   nxs_buffer *buffer = copies ? nxs_buffer_create(binary.size) : borrow_binary(argv[0]);
   if (!buffer) return nxs_error_term(env, NXS_NO_MEMORY, NULL);
   if (copies) memcpy(buffer->data, binary.data, binary.size);
   if ((uintptr_t)buffer->data % alignment == 0) return nxs_ok_term(env, handle_term(env, buffer));
   nxs_buffer_release(buffer);
-  return failure(env, "misaligned");
+  return enif_make_tuple2(env, nxs_atoms.error, enif_make_atom(env, "misaligned"));
 }
 
 NXS_NIF(nxs_nif_to_binary) {
   nxs_buffer *buffer = nxs_retain_term(env, argv[0]);
-  if (!buffer) return failure(env, "deallocated");
+  if (!buffer) return nxs_error_term(env, NXS_GONE, NULL);
   handle *owner = new_handle(buffer);
   ERL_NIF_TERM binary = enif_make_resource_binary(env, owner, buffer->data, buffer->bytes);
   enif_release_resource(owner);
@@ -119,17 +116,18 @@ NXS_NIF(nxs_nif_to_binary) {
 
 NXS_NIF(nxs_nif_share) {
   nxs_buffer *buffer = nxs_retain_term(env, argv[0]);
-  return buffer ? nxs_ok_term(env, handle_term(env, buffer)) : failure(env, "deallocated");
+  return buffer ? nxs_ok_term(env, handle_term(env, buffer)) : nxs_error_term(env, NXS_GONE, NULL);
 }
 
 NXS_NIF(nxs_nif_deallocate) {
+  if (!enif_is_ref(env, argv[0])) return enif_make_badarg(env);
   return nxs_replace_term(env, argv[0], NULL) ? nxs_atoms.ok
                                               : enif_make_atom(env, "already_deallocated");
 }
 
 NXS_NIF(nxs_nif_address) {
   nxs_buffer *buffer = nxs_retain_term(env, argv[0]);
-  if (!buffer) return failure(env, "deallocated");
+  if (!buffer) return nxs_error_term(env, NXS_GONE, NULL);
   ERL_NIF_TERM address = enif_make_uint64(env, (uintptr_t)buffer->data);
   nxs_buffer_release(buffer);
   return nxs_ok_term(env, address);
@@ -154,6 +152,7 @@ NXS_NIF(nxs_nif_from_address) {
   ErlNifUInt64 address, bytes;
   if (!enif_get_uint64(env, argv[0], &address) || !enif_get_uint64(env, argv[1], &bytes))
     return enif_make_badarg(env);
+  nxs_check_growth(env);
   nxs_buffer *buffer = nxs_buffer_create(bytes);
   if (!buffer) return nxs_error_term(env, NXS_NO_MEMORY, NULL);
   // NOLINTNEXTLINE(performance-no-int-to-ptr): an address is what the caller gives

@@ -5,6 +5,7 @@
 
 #include "kernels/blas.h"
 #include "runtime/devices.h"
+#include "runtime/janitor.h"
 #include "runtime/pool.h"
 
 nxs_atom_table nxs_atoms;
@@ -25,6 +26,7 @@ static ERL_NIF_TERM c_string_term(ErlNifEnv *env, const char *text) {
 ERL_NIF_TERM nxs_error_term(ErlNifEnv *env, nxs_status status, const nxs_error *error) {
   const char *name = status == NXS_NO_MEMORY   ? "out_of_memory"
                      : status == NXS_NO_THREAD ? "no_thread"
+                     : status == NXS_GONE      ? "deallocated"
                                                : "cancelled";
   return enif_make_tuple2(env, nxs_atoms.error,
                           status == NXS_INVALID && error ? c_string_term(env, error->text)
@@ -64,16 +66,22 @@ static NXS_NIF(devices) {
   return list;
 }
 
-static NXS_NIF(memory) {
-  nxs_memory usage = nxs_pool_usage();
-  return enif_make_tuple3(env, enif_make_uint64(env, usage.live),
-                          enif_make_uint64(env, usage.pooled), enif_make_uint64(env, usage.peak));
+static void stop_threads(void) {
+  nxs_devices_stop();
+  nxs_janitor_stop();
+  nxs_pool_trim(0);
+}
+
+static NXS_NIF(stop) {
+  stop_threads();
+  return nxs_atoms.ok;
 }
 
 static int load(ErlNifEnv *env, void **state NXS_UNUSED, ERL_NIF_TERM info NXS_UNUSED) {
-  nxs_atoms = (nxs_atom_table){enif_make_atom(env, "ok"), enif_make_atom(env, "error"),
-                               enif_make_atom(env, "started"), enif_make_atom(env, "call")};
-  if (!nxs_load_buffers(env) || !nxs_load_runs(env)) return 1;
+  nxs_atoms = (nxs_atom_table){enif_make_atom(env, "ok"),      enif_make_atom(env, "error"),
+                               enif_make_atom(env, "started"), enif_make_atom(env, "call"),
+                               enif_make_atom(env, "timed"),   enif_make_atom(env, "grown")};
+  if (!nxs_load_buffers(env) || !nxs_load_programs(env) || !nxs_load_runs(env)) return 1;
   atomic_fetch_add(&loaded_versions, 1);
   return 0;
 }
@@ -83,16 +91,18 @@ static int upgrade(ErlNifEnv *env, void **state, void **old_state NXS_UNUSED, ER
 }
 
 static void unload(ErlNifEnv *env NXS_UNUSED, void *state NXS_UNUSED) {
-  if (atomic_fetch_sub(&loaded_versions, 1) > 1) return;
-  nxs_devices_stop();
-  nxs_pool_trim(0);
+  if (atomic_fetch_sub(&loaded_versions, 1) == 1) stop_threads();
 }
 
 static ErlNifFunc functions[] = {
     {"instruction_sets", 0, instruction_sets, 0},
     {"blas", 0, blas, 0},
     {"devices", 0, devices, 0},
-    {"memory", 0, memory, 0},
+    {"stop", 0, stop, ERL_NIF_DIRTY_JOB_IO_BOUND},
+    {"memory", 0, nxs_nif_memory, 0},
+    {"physical_memory", 0, nxs_nif_physical_memory, 0},
+    {"held_bytes", 1, nxs_nif_held_bytes, 0},
+    {"watch", 1, nxs_nif_watch, 0},
     {"from_binary", 2, nxs_nif_from_binary, 0},
     {"to_binary", 1, nxs_nif_to_binary, 0},
     {"address", 1, nxs_nif_address, 0},
@@ -101,6 +111,7 @@ static ErlNifFunc functions[] = {
     {"deallocate", 1, nxs_nif_deallocate, 0},
     {"compile", 3, nxs_nif_compile, ERL_NIF_DIRTY_JOB_CPU_BOUND},
     {"describe", 1, nxs_nif_describe, ERL_NIF_DIRTY_JOB_CPU_BOUND},
+    {"run_bytes", 1, nxs_nif_run_bytes, 0},
     {"run", 4, nxs_nif_run, 0},
     {"run", 5, nxs_nif_run, 0},
     {"answer", 2, nxs_nif_answer, 0},

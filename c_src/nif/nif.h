@@ -7,10 +7,11 @@
 #include "runtime/run.h"
 
 #define NXS_NIF(name)                                                                              \
-  ERL_NIF_TERM name(ErlNifEnv *env, int argc NXS_UNUSED, const ERL_NIF_TERM argv[] NXS_UNUSED)
+  ERL_NIF_TERM name(ErlNifEnv *env NXS_UNUSED, int argc NXS_UNUSED,                                \
+                    const ERL_NIF_TERM argv[] NXS_UNUSED)
 
 typedef struct {
-  ERL_NIF_TERM ok, error, started, call;
+  ERL_NIF_TERM ok, error, started, call, timed, grown;
 } nxs_atom_table;
 
 extern nxs_atom_table nxs_atoms;
@@ -29,7 +30,24 @@ ErlNifResourceType *nxs_open_resource(ErlNifEnv *env, const char *name,
                                       ErlNifResourceTypeInit callbacks);
 
 bool nxs_load_buffers(ErlNifEnv *env);
+bool nxs_load_programs(ErlNifEnv *env);
 bool nxs_load_runs(ErlNifEnv *env);
+
+typedef struct {
+  nxs_executable *executable;
+  /* Whether starting a run takes too long for a normal scheduler. */
+  bool starts_slowly;
+  /* Its share of the live bytes. */
+  size_t counted_bytes;
+  struct nxs_disposal *disposal;
+} nxs_compiled;
+
+/* Returns NULL if `term` is not a program. */
+nxs_compiled *nxs_get_program(ErlNifEnv *env, ERL_NIF_TERM term);
+
+/* Tells the watching process if the live bytes have grown by its margin. Call before adding some.
+ */
+void nxs_check_growth(ErlNifEnv *env);
 
 /* Makes a handle that has a reference of its own. */
 ERL_NIF_TERM nxs_buffer_term(ErlNifEnv *env, nxs_buffer *buffer);
@@ -48,8 +66,13 @@ NXS_NIF(nxs_nif_share);
 NXS_NIF(nxs_nif_deallocate);
 NXS_NIF(nxs_nif_compile);
 NXS_NIF(nxs_nif_describe);
+NXS_NIF(nxs_nif_run_bytes);
 NXS_NIF(nxs_nif_run);
 NXS_NIF(nxs_nif_answer);
 NXS_NIF(nxs_nif_cancel);
+NXS_NIF(nxs_nif_watch);
+NXS_NIF(nxs_nif_memory);
+NXS_NIF(nxs_nif_physical_memory);
+NXS_NIF(nxs_nif_held_bytes);
 
 #endif

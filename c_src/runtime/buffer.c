@@ -13,6 +13,7 @@ nxs_buffer *nxs_buffer_borrow(const void *data, size_t bytes, void (*return_to)(
   buffer->bytes = bytes;
   buffer->return_to = return_to;
   buffer->owner = owner;
+  if (return_to) nxs_pool_count(bytes);
   return buffer;
 }
 
@@ -31,6 +32,7 @@ nxs_buffer *nxs_buffer_retain(nxs_buffer *buffer) {
 void nxs_buffer_release(nxs_buffer *buffer) {
   if (!buffer || atomic_fetch_sub(&buffer->references, 1) > 1) return;
   if (buffer->return_to) {
+    nxs_pool_uncount(buffer->bytes);
     buffer->return_to(buffer->owner);
   } else {
     nxs_pool_give(buffer->data, buffer->bytes);

@@ -18,7 +18,8 @@ typedef struct {
 /* Both return a buffer with one reference, or NULL. */
 nxs_buffer *nxs_buffer_create(size_t bytes);
 
-/* The last release calls `return_to(owner)`, on whichever thread that happens. */
+/* The bytes count as live. The last release calls `return_to(owner)`, on whichever thread that
+ * happens. */
 nxs_buffer *nxs_buffer_borrow(const void *data, size_t bytes, void (*return_to)(void *),
                               void *owner);
 

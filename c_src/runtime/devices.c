@@ -3,15 +3,13 @@
 #include <math.h>
 #include <pthread.h>
 #include <sched.h>
-#include <signal.h>
 #include <unistd.h>
 
 #include "base/clock.h"
 #include "kernels/blas.h"
+#include "runtime/thread.h"
 
 enum {
-  /* LAPACK keeps large arrays on the stack. */
-  STACK_BYTES = 16 << 20,
   /* How long a task may keep a device from others. */
   TURN_NS = 2000000,
   /* Waking a thread takes tens of microseconds, so a shorter wait than this is spun. */
@@ -27,6 +25,8 @@ typedef struct {
   nxs_task *head, *tail;
   atomic_bool has_queue;
   atomic_bool stopping;
+  /* Under `gate`: whether it takes new runs. */
+  bool open;
   /* These two are under `lifecycle`. */
   bool started;
   pthread_t thread;
@@ -37,7 +37,10 @@ typedef struct {
 
 static device devices[NXS_MAX_DEVICES];
 static pthread_once_t once = PTHREAD_ONCE_INIT;
+/* Held while threads start or stop, which may take long. */
 static pthread_mutex_t lifecycle = PTHREAD_MUTEX_INITIALIZER;
+/* Held only briefly, so that a run is queued on all its devices or on none. */
+static pthread_mutex_t gate = PTHREAD_MUTEX_INITIALIZER;
 static long cores;
 
 static void initialise(void) {
@@ -184,46 +187,49 @@ static void *serve(void *argument) {
   return NULL;
 }
 
-/* The thread blocks all signals, which are for the host to handle. */
-static bool start(device *d) {
-  pthread_attr_t attributes;
-  if (pthread_attr_init(&attributes) != 0) return false;
-  sigset_t all, previous;
-  sigfillset(&all);
-  pthread_sigmask(SIG_SETMASK, &all, &previous);
-  d->started = pthread_attr_setstacksize(&attributes, STACK_BYTES) == 0 &&
-               pthread_create(&d->thread, &attributes, serve, d) == 0;
-  pthread_sigmask(SIG_SETMASK, &previous, NULL);
-  pthread_attr_destroy(&attributes);
-#ifdef __linux__
-  if (d->started) pthread_setname_np(d->thread, "nx_shard");
-#endif
-  return d->started;
+static void set_open(device *d, bool open) {
+  pthread_mutex_lock(&gate);
+  d->open = open;
+  pthread_mutex_unlock(&gate);
 }
 
-nxs_status nxs_devices_submit(nxs_run *run, void (*on_finish)(void *, nxs_status), void *context) {
-  pthread_once(&once, initialise);
+nxs_status nxs_devices_try_submit(nxs_run *run, void (*on_finish)(void *, nxs_status),
+                                  void *context) {
   run->on_finish = on_finish;
   run->context = context;
-  for (int i = 0; i < task_count(run); i++)
-    run->tasks[i].pace = (nxs_pace){.check = check_in_step, .context = &run->tasks[i]};
 
   /* The run may be gone as soon as its last task is queued. */
   int count = task_count(run);
   device *chosen[NXS_MAX_DEVICES];
-  bool started = true;
-  pthread_mutex_lock(&lifecycle);
-  for (int i = 0; i < count && started; i++) {
+  bool open = true;
+  pthread_mutex_lock(&gate);
+  for (int i = 0; i < count; i++) {
+    run->tasks[i].pace = (nxs_pace){.check = check_in_step, .context = &run->tasks[i]};
     chosen[i] = &devices[run->tasks[i].device];
-    started = chosen[i]->started || start(chosen[i]);
+    open &= chosen[i]->open;
   }
-  for (int i = 0; i < count && started; i++)
+  for (int i = 0; i < count && open; i++)
     enqueue(chosen[i], &run->tasks[i]);
-  pthread_mutex_unlock(&lifecycle);
+  pthread_mutex_unlock(&gate);
 
-  for (int i = 0; i < count && started; i++)
+  for (int i = 0; i < count && open; i++)
     pthread_cond_signal(&chosen[i]->changed);
-  return started ? NXS_OK : NXS_NO_THREAD;
+  return open ? NXS_OK : NXS_NO_THREAD;
+}
+
+nxs_status nxs_devices_submit(nxs_run *run, void (*on_finish)(void *, nxs_status), void *context) {
+  if (nxs_devices_try_submit(run, on_finish, context) == NXS_OK) return NXS_OK;
+  pthread_once(&once, initialise);
+  pthread_mutex_lock(&lifecycle);
+  for (int i = 0; i < task_count(run); i++) {
+    device *d = &devices[run->tasks[i].device];
+    d->started = d->started || nxs_thread_start(&d->thread, "nx_shard", serve, d);
+    if (!d->started) break;
+    set_open(d, true);
+  }
+  nxs_status status = nxs_devices_try_submit(run, on_finish, context);
+  pthread_mutex_unlock(&lifecycle);
+  return status;
 }
 
 void nxs_devices_run_here(nxs_run *run) {
@@ -268,6 +274,8 @@ nxs_device_usage nxs_devices_usage(int id) {
 void nxs_devices_stop(void) {
   pthread_once(&once, initialise);
   pthread_mutex_lock(&lifecycle);
+  for (device *d = devices; d < devices + NXS_MAX_DEVICES; d++)
+    set_open(d, false);
   for (device *d = devices; d < devices + NXS_MAX_DEVICES; d++) {
     atomic_store(&d->stopping, true);
     wake(d);

@@ -6,9 +6,14 @@
 
 #include "runtime/run.h"
 
-/* Hands a new run to its devices and returns at once. On NXS_OK, `on_finish` is called exactly
- * once, on a device's thread, and the run must live until then. It must not submit a run. */
+/* Hands a new run to its devices, after starting their threads. On NXS_OK, `on_finish` is called
+ * exactly once, on a device's thread, and the run must live until then. It must not submit a run.
+ */
 nxs_status nxs_devices_submit(nxs_run *run, void (*on_finish)(void *, nxs_status), void *context);
+
+/* The same, but it never waits: if a thread is not running, it returns NXS_NO_THREAD. */
+nxs_status nxs_devices_try_submit(nxs_run *run, void (*on_finish)(void *, nxs_status),
+                                  void *context);
 
 /* Does all of a new, brief run on the calling thread, and credits it to its devices. */
 void nxs_devices_run_here(nxs_run *run);

@@ -44,6 +44,17 @@ bool nxs_is_donated(const nxs_executable *executable, int input) {
   return input < schedule->input_count && buffer_storage(schedule, input)->donated;
 }
 
+uint64_t nxs_run_bytes(const nxs_executable *executable) {
+  const nxs_schedule *schedule = &executable->schedule;
+  uint64_t total = (uint64_t)nxs_arena_bytes(executable);
+  for (int i = 0; i < schedule->buffers.count; i++) {
+    const nxs_storage *storage = buffer_storage(schedule, i);
+    if (i >= schedule->input_count && storage->donated) continue;
+    if (__builtin_add_overflow(total, nxs_storage_bytes(storage), &total)) return UINT64_MAX;
+  }
+  return total;
+}
+
 static nxs_buffer *output_buffer(const nxs_storage *storage, nxs_buffer *const *inputs) {
   nxs_buffer *donor = storage->donated ? inputs[storage->donor] : NULL;
   /* The caller has one reference and this run the other. */
@@ -96,19 +107,11 @@ nxs_buffer *nxs_run_result(const nxs_run *run, int index) {
   return run->buffers[run->executable->schedule.results.at[index]];
 }
 
-void nxs_run_release_memory(nxs_run *run) {
-  for (int i = 0; i < run->executable->schedule.buffers.count; i++) {
-    nxs_buffer_release(run->buffers[i]);
-    run->buffers[i] = NULL;
-  }
-  nxs_pool_give(run->arena, (size_t)nxs_arena_bytes(run->executable));
-  run->arena = NULL;
-}
-
 void nxs_run_free(nxs_run *run) {
   if (!run) return;
-  nxs_run_release_memory(run);
-  /* These wait until now, as the host may still answer a run that has failed. */
+  for (int i = 0; i < run->executable->schedule.buffers.count; i++)
+    nxs_buffer_release(run->buffers[i]);
+  nxs_pool_give(run->arena, (size_t)nxs_arena_bytes(run->executable));
   for (int i = 0; i < run->executable->schedule.call_width; i++)
     nxs_buffer_release(run->exchanged[i]);
   free(run->times);

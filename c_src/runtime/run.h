@@ -57,6 +57,10 @@ nxs_status nxs_run_create(const nxs_executable *executable, nxs_buffer *const *i
                           int input_count, const int *devices, int device_count, nxs_run **out,
                           nxs_error *error);
 
+/* The memory that a run needs: its inputs, results and arena. An output that takes the place of a
+ * donated input is not counted. Saturates. */
+uint64_t nxs_run_bytes(const nxs_executable *executable);
+
 /* Borrows a result of a run that finished with NXS_OK. */
 nxs_buffer *nxs_run_result(const nxs_run *run, int index);
 
@@ -65,9 +69,6 @@ nxs_status nxs_run_profile(nxs_run *run);
 
 /* Whether the program gives up this input. */
 bool nxs_is_donated(const nxs_executable *executable, int input);
-
-/* Lets go of the arena, inputs and results of a run that has no task under way. */
-void nxs_run_release_memory(nxs_run *run);
 
 /* Consumes a run that has no task under way. Accepts NULL. */
 void nxs_run_free(nxs_run *run);

@@ -5,6 +5,7 @@ defmodule NxShard.Application do
   @impl true
   @spec start(Application.start_type(), term()) :: Supervisor.on_start()
   def start(_type, _args) do
-    Supervisor.start_link([NxShard.Cache], strategy: :one_for_one, name: NxShard.Supervisor)
+    children = [NxShard.Runtime.Sweeper, NxShard.Cache]
+    Supervisor.start_link(children, strategy: :one_for_one, name: NxShard.Supervisor)
   end
 end

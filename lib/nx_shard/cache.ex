@@ -8,7 +8,13 @@ defmodule NxShard.Cache do
 
   use GenServer
 
+  alias NxShard.Runtime.{Footprint, Limits}
+
   @default_size 4096
+  # Lighter entries are bounded well enough by their number.
+  @heavy_bytes 64 * 1024
+  # However heavy, so many stay: the traces and plans of the last four functions.
+  @always_kept 8
 
   @spec start_link(term()) :: GenServer.on_start()
   def start_link(_args), do: GenServer.start_link(__MODULE__, [], name: __MODULE__)
@@ -26,7 +32,7 @@ defmodule NxShard.Cache do
   @spec swap(term(), term()) :: term()
   def swap(key, value) do
     previous = lookup(key)
-    insert(key, value, limit!())
+    insert(key, value, limits!())
     with {:ok, value} <- previous, do: value, else: (:error -> nil)
   end
 
@@ -34,7 +40,7 @@ defmodule NxShard.Cache do
   def size, do: :ets.info(__MODULE__, :size)
 
   defp lookup(key) do
-    {value, last_use} = :ets.lookup_element(__MODULE__, key, 2)
+    {value, last_use, _bytes} = :ets.lookup_element(__MODULE__, key, 2)
     touch(last_use)
     {:ok, value}
   rescue
@@ -49,24 +55,24 @@ defmodule NxShard.Cache do
   defp touch(last_use), do: :atomics.put(last_use, 1, System.unique_integer([:monotonic]))
 
   defp build_once(key, build) do
-    limit = limit!()
+    limits = limits!()
     lock = :erlang.phash2(key, 0x100000000)
     locked? = GenServer.call(__MODULE__, {:lock, lock}, :infinity)
 
     try do
       case lookup(key) do
         {:ok, value} -> value
-        :error -> insert(key, build.(), limit)
+        :error -> insert(key, build.(), limits)
       end
     after
       if locked?, do: GenServer.cast(__MODULE__, {:unlock, lock, self()})
     end
   end
 
-  defp limit! do
+  defp limits! do
     case Application.get_env(:nx_shard, :cache_size, @default_size) do
       size when is_integer(size) and size > 0 ->
-        size
+        {size, Limits.fetch!(:cache_bytes)}
 
       other ->
         raise ArgumentError,
@@ -74,57 +80,75 @@ defmodule NxShard.Cache do
     end
   end
 
-  defp insert(key, value, limit) do
+  defp insert(key, value, limits) do
     last_use = :atomics.new(1, signed: true)
     touch(last_use)
-    :ets.insert(__MODULE__, {key, {value, last_use}})
-    if size() > limit, do: GenServer.call(__MODULE__, {:evict, limit}, :infinity)
+    footprint = Footprint.bytes({key, value})
+    bytes = if footprint < @heavy_bytes, do: 0, else: footprint
+    :ets.insert(__MODULE__, {key, {value, last_use, bytes}})
+    GenServer.call(__MODULE__, {:added, bytes, limits}, :infinity)
     value
   end
 
+  # `bytes` may count entries twice that have been replaced, until the next eviction.
   @impl true
   def init([]) do
     :ets.new(__MODULE__, [:set, :public, :named_table, read_concurrency: true])
-    {:ok, %{}}
+    {:ok, %{locks: %{}, bytes: 0}}
   end
 
   @impl true
-  def handle_call({:lock, lock}, {pid, _tag} = from, locks) do
+  def handle_call({:lock, lock}, {pid, _tag} = from, %{locks: locks} = state) do
     case locks do
       %{^lock => {^pid, _monitor, _waiting}} ->
-        {:reply, false, locks}
+        {:reply, false, state}
 
       %{^lock => {owner, monitor, waiting}} ->
-        {:noreply, %{locks | lock => {owner, monitor, waiting ++ [from]}}}
+        {:noreply, put_in(state.locks[lock], {owner, monitor, waiting ++ [from]})}
 
       %{} ->
-        {:noreply, grant(locks, lock, [from])}
+        {:noreply, %{state | locks: grant(locks, lock, [from])}}
     end
   end
 
-  # An eighth goes at a time, so that the scan is shared among many insertions.
-  def handle_call({:evict, limit}, _from, locks) do
-    if size() > limit do
-      stale =
-        :ets.select(__MODULE__, [{{:_, {:_, :"$1"}}, [], [:"$1"]}])
-        |> Enum.sort_by(&:atomics.get(&1, 1), :desc)
-        |> Enum.drop(limit - div(limit, 8))
-        |> Map.from_keys([])
-
-      guard = {:is_map_key, :"$1", {:const, stale}}
-      :ets.select_delete(__MODULE__, [{{:_, {:_, :"$1"}}, [guard], [true]}])
-    end
-
-    {:reply, :ok, locks}
+  def handle_call({:added, added, {most_entries, most_bytes}}, _from, state) do
+    bytes = state.bytes + added
+    full? = size() > most_entries or bytes > most_bytes
+    {:reply, :ok, %{state | bytes: if(full?, do: evict(most_entries, most_bytes), else: bytes)}}
   end
 
   @impl true
-  def handle_cast({:unlock, lock, pid}, locks), do: {:noreply, release(locks, lock, pid)}
+  def handle_cast({:unlock, lock, pid}, state),
+    do: {:noreply, update_in(state.locks, &release(&1, lock, pid))}
 
   @impl true
-  def handle_info({{:owner_down, lock}, _monitor, :process, pid, _reason}, locks) do
-    {:noreply, release(locks, lock, pid)}
+  def handle_info({{:owner_down, lock}, _monitor, :process, pid, _reason}, state),
+    do: handle_cast({:unlock, lock, pid}, state)
+
+  # An eighth goes at a time, so that the scan is shared among many insertions. Returns the bytes left.
+  defp evict(most_entries, most_bytes) do
+    {newer, older} =
+      :ets.select(__MODULE__, [{{:_, {:_, :"$1", :"$2"}}, [], [{{:"$1", :"$2"}}]}])
+      |> Enum.sort_by(&:atomics.get(elem(&1, 0), 1), :desc)
+      |> Enum.split(seven_eighths(most_entries))
+
+    {excess, bytes} =
+      newer
+      |> Enum.reject(&match?({_last_use, 0}, &1))
+      |> Enum.with_index()
+      |> Enum.flat_map_reduce(0, fn {{_last_use, bytes} = entry, age}, total ->
+        if age < @always_kept or total + bytes <= seven_eighths(most_bytes),
+          do: {[], total + bytes},
+          else: {[entry], total}
+      end)
+
+    guard = {:is_map_key, :"$1", {:const, Map.new(excess ++ older)}}
+    :ets.select_delete(__MODULE__, [{{:_, {:_, :"$1", :_}}, [guard], [true]}])
+    bytes
   end
+
+  defp seven_eighths(:infinity), do: :infinity
+  defp seven_eighths(limit), do: limit - div(limit, 8)
 
   defp release(locks, lock, pid) do
     case locks do

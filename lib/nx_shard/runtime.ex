@@ -26,10 +26,14 @@ defmodule NxShard.Runtime do
   def unwrap!({:error, message}) when is_binary(message), do: raise(ArgumentError, message)
 
   def unwrap!({:error, :deallocated}) do
-    raise ArgumentError, "the tensor has been deallocated, donated or sent from another node"
+    raise ArgumentError,
+          "the tensor has been deallocated, donated or sent from another node, or binary_to_term " <>
+            "restored it after its memory was freed. To store or send a tensor, use Nx.serialize/1"
   end
 
   def unwrap!({:error, :out_of_memory}), do: raise("NxShard could not allocate enough memory")
   def unwrap!({:error, :no_thread}), do: raise("NxShard could not start a device's thread")
-  def unwrap!({:error, :cancelled}), do: raise("NxShard's run was cancelled")
+
+  def unwrap!({:error, :cancelled}),
+    do: raise("NxShard's run was cancelled, because the :nx_shard application stopped")
 end

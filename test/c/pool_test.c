@@ -1,5 +1,8 @@
 /* The pool, and the buffers that draw on it. */
+#include <unistd.h>
+
 #include "programs.h"
+#include "runtime/janitor.h"
 #include "runtime/pool.h"
 
 #define MIB ((size_t)1 << 20)
@@ -51,6 +54,17 @@ static void the_pool_is_bounded(void) {
   CHECK(pooled_after(10, 1000) == 0);
 }
 
+static void idle_blocks_go_back_to_the_system(void) {
+  CHECK(pooled_after(3, MIB) == 3 * MIB);
+  for (int tries = 0; tries < 600 && nxs_pool_usage().pooled; tries++)
+    usleep(100000);
+  CHECK(nxs_pool_usage().pooled == 0);
+
+  CHECK(pooled_after(3, MIB) == 3 * MIB);
+  nxs_janitor_stop();
+  CHECK(nxs_pool_usage().pooled == 0);
+}
+
 static void an_impossible_size_fails_cleanly(void) {
   CHECK(!nxs_pool_take(SIZE_MAX) && !nxs_pool_take(SIZE_MAX / 32) && !nxs_buffer_create(SIZE_MAX));
   CHECK(nxs_pool_usage().live == 0);
@@ -70,9 +84,9 @@ static void the_last_release_frees_a_buffer(void) {
   int returns = 0;
   nxs_buffer *borrowed = nxs_buffer_borrow("data", 4, count_return, &returns);
   nxs_buffer_release(nxs_buffer_retain(borrowed));
-  CHECK(returns == 0 && nxs_pool_usage().live == 0);
+  CHECK(returns == 0 && nxs_pool_usage().live == 4);
   nxs_buffer_release(borrowed);
-  CHECK(returns == 1);
+  CHECK(returns == 1 && nxs_pool_usage().live == 0);
 }
 
 typedef struct {
@@ -116,6 +130,7 @@ int main(void) {
   RUN(blocks_are_aligned_and_counted);
   RUN(the_newest_block_of_a_similar_size_is_reused);
   RUN(the_pool_is_bounded);
+  RUN(idle_blocks_go_back_to_the_system);
   RUN(an_impossible_size_fails_cleanly);
   RUN(the_last_release_frees_a_buffer);
   RUN(threads_never_share_a_block);

@@ -113,7 +113,7 @@ defmodule NxShard.PipelineTest do
           {[buffer([1, 2])], [0], "expected 2 device ids, got 1"},
           {[buffer([1, 2])], [3, 3], "device id 3 is repeated or not below 256"},
           {[make_ref()], [0, 1],
-           "the tensor has been deallocated, donated or sent from another node"}
+           ~r/^the tensor has been deallocated, donated or sent from another node/}
         ] do
       assert_raise ArgumentError, message, fn -> Executable.run(executable, inputs, devices) end
     end

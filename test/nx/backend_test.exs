@@ -153,7 +153,11 @@ defmodule NxShard.BackendTest do
       assert Nx.to_list(Nx.cumulative_sum(Nx.add(x, x))) == [0, 2]
 
       huge = &Nx.add(Nx.iota({4_000_000, 4_000_000}, type: :c128), &1[0])
-      assert_raise RuntimeError, ~r/could not allocate/, fn -> NxShard.jit_apply(huge, [x]) end
+
+      assert_raise RuntimeError, ~r/could not allocate/, fn ->
+        NxShard.jit_apply(huge, [x], memory_limit: :infinity)
+      end
+
       assert Nx.to_list(x) == [0, 1]
     end
   end

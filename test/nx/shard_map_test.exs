@@ -238,7 +238,9 @@ defmodule NxShard.ShardMapTest do
       manual =
         &NxShard.jit_apply(
           fn x, w -> mapped(fn x -> body.(x, Nx.exp(w)) end, [spec], spec).(x) end,
-          [&1, &2], on_conflict: :reuse)
+          [&1, &2],
+          on_conflict: :reuse
+        )
 
       global = fn x, w ->
         Nx.broadcast(

@@ -48,8 +48,9 @@ defmodule NxShard.Defn.Call do
   end
 
   @doc "`inputs` are the used ones, on any backend. Returns the result, in its container."
-  @spec run(Trace.t(), Placement.t(), [Nx.Tensor.t()], %{atom() => function()}) :: term()
-  def run(trace, placement, inputs, hooks) do
+  @spec run(Trace.t(), Placement.t(), [Nx.Tensor.t()], %{atom() => function()}, keyword()) ::
+          term()
+  def run(trace, placement, inputs, hooks, opts \\ []) do
     %{executable: executable, mesh: mesh, layouts: layouts} = compiled = prepare(trace, placement)
     inputs = Enum.map(inputs, &Backend.buffer/1)
     host = &Host.serve(compiled.callees[&1], &2, hooks)
@@ -57,7 +58,7 @@ defmodule NxShard.Defn.Call do
 
     buffers =
       :telemetry.span([:nx_shard, :run], metadata, fn ->
-        {Executable.run(executable, inputs, mesh.device_ids, host), metadata}
+        {Executable.run(executable, inputs, mesh.device_ids, host, opts), metadata}
       end)
 
     {result, []} =
@@ -72,8 +73,9 @@ defmodule NxShard.Defn.Call do
   end
 
   @doc "Runs the program once, and drops its result."
-  @spec profile(Trace.t(), Placement.t(), [Nx.Tensor.t()], %{atom() => function()}) :: Profile.t()
-  def profile(trace, placement, inputs, hooks) do
+  @spec profile(Trace.t(), Placement.t(), [Nx.Tensor.t()], %{atom() => function()}, keyword()) ::
+          Profile.t()
+  def profile(trace, placement, inputs, hooks, opts) do
     %{executable: executable, mesh: %{device_ids: ids}, callees: callees} =
       prepare(trace, placement)
 
@@ -82,7 +84,7 @@ defmodule NxShard.Defn.Call do
     host = &Host.serve(callees[&1], &2, hooks)
 
     {total, times} =
-      :timer.tc(fn -> Executable.time(executable, inputs, ids, host) end, :nanosecond)
+      :timer.tc(fn -> Executable.time(executable, inputs, ids, host, opts) end, :nanosecond)
 
     executable |> Executable.describe() |> elem(0) |> Profile.new(times, total, ids)
   end

@@ -5,7 +5,7 @@ defmodule NxShard.Defn.Compiler do
   alias Nx.Defn.Mesh
   alias NxShard.Defn.{Call, Placement, Trace}
 
-  @options [:mesh, :input_shardings, :output_shardings, :check_indices]
+  @options [:mesh, :input_shardings, :output_shardings, :check_indices, :timeout, :memory_limit]
 
   @type thunks :: [(-> Nx.Tensor.t())]
 
@@ -60,8 +60,8 @@ defmodule NxShard.Defn.Compiler do
       placement = Placement.new(trace, vars, inputs, opts)
 
       case opts[:nx_shard_mode] do
-        nil -> Call.run(trace, placement, inputs, opts[:hooks] || %{})
-        :profile -> Call.profile(trace, placement, inputs, opts[:hooks] || %{})
+        nil -> Call.run(trace, placement, inputs, opts[:hooks] || %{}, opts)
+        :profile -> Call.profile(trace, placement, inputs, opts[:hooks] || %{}, opts)
         :explain -> Call.explain(trace, placement)
       end
     end

@@ -10,6 +10,8 @@ defmodule NxShard.Defn.Trace do
 
   defstruct [:id, :function, :source, :used, :output, :mesh]
 
+  @max_nesting 2048
+
   @typedoc """
   `used` are the positions of the inputs that the graph reads. `output` is the result with templates
   for tensors. `source` is a binary, which a cache hit does not copy. `mesh` is that of its manual regions.
@@ -59,7 +61,7 @@ defmodule NxShard.Defn.Trace do
     result = fun.(vars)
     results = Lower.scope(Composite.flatten_list([result]), params, options)
 
-    graph = params |> Linearize.run(results) |> Simplify.run()
+    graph = params |> Linearize.run(results) |> check_nesting!() |> Simplify.run()
     donated = for {%{donatable?: true}, param} <- Enum.zip(inputs, graph.body.params), do: param
     source = %{graph: %{graph | donated: donated}, templates: templates(vars), options: options}
     read = MapSet.new(Graph.uses(graph))
@@ -73,6 +75,26 @@ defmodule NxShard.Defn.Trace do
       output: Host.template(result),
       mesh: Manual.mesh(graph)
     }
+  end
+
+  # The runtime would refuse it too, but only after minutes in the passes.
+  defp check_nesting!(graph) do
+    depth = depth(graph.body)
+
+    if depth > @max_nesting do
+      raise ArgumentError,
+            "while and cond nest at most #{@max_nesting} deep, where each clause of a cond " <>
+              "counts as a level, got #{depth} levels"
+    end
+
+    graph
+  end
+
+  defp depth(region) do
+    for op <- region.ops,
+        inner <- op.regions,
+        reduce: 0,
+        do: (most -> max(most, 1 + depth(inner)))
   end
 
   @spec source(t()) :: source()

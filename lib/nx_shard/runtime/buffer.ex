@@ -4,11 +4,14 @@ defmodule NxShard.Runtime.Buffer do
 
   alias NxShard.IR.Type
   alias NxShard.Runtime
-  alias NxShard.Runtime.NIF
+  alias NxShard.Runtime.{Collector, NIF}
+
+  @negligible_bytes 1024
 
   @spec from_binary(bitstring(), Type.t()) :: NIF.buffer()
   def from_binary(data, type) do
     {data, alignment} = {Type.unpack(data, type), min(Type.width(type), 8)}
+    if byte_size(data) > @negligible_bytes, do: Collector.owe(byte_size(data))
 
     case NIF.from_binary(data, alignment) do
       {:error, :misaligned} -> Runtime.unwrap!(NIF.from_binary(:binary.copy(data), alignment))

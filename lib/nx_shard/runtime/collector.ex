@@ -20,6 +20,14 @@ defmodule NxShard.Runtime.Collector do
     :ok
   end
 
+  @doc "Counts bytes that this process was handed, which the next `make_room/1` takes into account."
+  @spec owe(non_neg_integer()) :: :ok
+  def owe(bytes) do
+    {owed, floor} = Process.get(__MODULE__, {0, 0})
+    Process.put(__MODULE__, {owed + bytes, floor})
+    :ok
+  end
+
   # Tensors that outlive two minor collections need a major one. `floor` is the least memory that
   # was live since the last of those.
   defp collect(floor) do

@@ -4,12 +4,16 @@ defmodule NxShard.Runtime.Executable do
 
   alias NxShard.IR.{Graph, Type}
   alias NxShard.Runtime
-  alias NxShard.Runtime.{Collector, Encoder, NIF}
+  alias NxShard.Runtime.{Collector, Encoder, Limits, NIF}
   alias NxShard.Sharding.Layout
 
-  defstruct [:program, :result_bytes]
+  defstruct [:program, :result_bytes, :run_bytes]
 
-  @type t :: %__MODULE__{program: NIF.program(), result_bytes: non_neg_integer()}
+  @type t :: %__MODULE__{
+          program: NIF.program(),
+          result_bytes: non_neg_integer(),
+          run_bytes: non_neg_integer()
+        }
 
   @type host :: (callee :: integer(), [NIF.buffer()] -> [NIF.buffer()])
 
@@ -23,8 +27,17 @@ defmodule NxShard.Runtime.Executable do
           do: Type.bytes(type, shape)
 
     case NIF.compile(text, constants, 0) do
-      {:error, message} when is_binary(message) -> refused!(message, text)
-      answer -> %__MODULE__{program: Runtime.unwrap!(answer), result_bytes: Enum.sum(bytes)}
+      {:error, message} when is_binary(message) ->
+        refused!(message, text)
+
+      answer ->
+        program = Runtime.unwrap!(answer)
+
+        %__MODULE__{
+          program: program,
+          result_bytes: Enum.sum(bytes),
+          run_bytes: NIF.run_bytes(program)
+        }
     end
   end
 
@@ -42,22 +55,28 @@ defmodule NxShard.Runtime.Executable do
           {steps :: String.t(), arena_bytes :: non_neg_integer(), work :: [float()]}
   def describe(executable), do: Runtime.unwrap!(NIF.describe(executable.program))
 
-  @doc "`host` serves the program's calls, in this process. If it fails, the run is cancelled."
-  @spec run(t(), [NIF.buffer()], [non_neg_integer()], host() | nil) :: [NIF.buffer()]
-  def run(executable, inputs, device_ids, host \\ nil) do
-    Collector.make_room(executable.result_bytes)
-    tag = make_ref()
+  @doc """
+  `host` serves the program's calls, in this process. If it fails, the run is cancelled.
 
-    finish(NIF.run(executable.program, inputs, device_ids, tag), tag, host)
+  Of `opts`, only `:timeout` and `:memory_limit` are read. The settings give their defaults.
+  """
+  @spec run(t(), [NIF.buffer()], [non_neg_integer()], host() | nil, keyword()) :: [NIF.buffer()]
+  def run(executable, inputs, device_ids, host \\ nil, opts \\ []) do
+    admit!(executable, opts)
+    tag = make_ref()
+    finish(NIF.run(executable.program, inputs, device_ids, tag), tag, host, opts)
   end
 
-  @doc "Like `run/4`, but returns each position's nanoseconds in each step."
-  @spec time(t(), [NIF.buffer()], [non_neg_integer()], host() | nil) :: [[non_neg_integer()]]
-  def time(executable, inputs, device_ids, host) do
+  @doc "Like `run/5`, but returns each position's nanoseconds in each step."
+  @spec time(t(), [NIF.buffer()], [non_neg_integer()], host() | nil, keyword()) :: [
+          [non_neg_integer()]
+        ]
+  def time(executable, inputs, device_ids, host, opts \\ []) do
+    admit!(executable, opts)
     tag = make_ref()
 
     {_results, times} =
-      finish(NIF.run(executable.program, inputs, device_ids, tag, :timed), tag, host)
+      finish(NIF.run(executable.program, inputs, device_ids, tag, :timed), tag, host, opts)
 
     size = div(byte_size(times), length(device_ids))
 
@@ -66,25 +85,54 @@ defmodule NxShard.Runtime.Executable do
     end
   end
 
-  defp finish(:started, tag, host), do: await(tag, host)
-  defp finish(answer, _tag, _host), do: Runtime.unwrap!(answer)
+  defp admit!(executable, opts) do
+    if List.keymember?(opts, :timeout, 0), do: Limits.fetch!(:timeout, opts)
+    limit = Limits.fetch!(:memory_limit, opts)
 
-  defp await(tag, host) do
-    receive do
-      {^tag, {:call, run, callee, arguments}} ->
-        serve(tag, run, fn -> host.(callee, arguments) end)
-        await(tag, host)
+    if limit != :infinity and executable.run_bytes > limit,
+      do: raise(NxShard.MemoryLimitError, needed: executable.run_bytes, limit: limit)
 
-      {^tag, answer} ->
-        Runtime.unwrap!(answer)
-    end
+    Collector.make_room(executable.result_bytes)
   end
 
-  defp serve(tag, run, results) do
-    Runtime.unwrap!(NIF.answer(run, results.()))
+  defp finish({:started, run}, tag, host, opts) do
+    timeout = Limits.fetch!(:timeout, opts)
+    deadline = if timeout != :infinity, do: System.monotonic_time(:millisecond) + timeout
+
+    case await(run, tag, host, deadline) do
+      :late -> raise NxShard.TimeoutError, timeout: timeout
+      answer -> Runtime.unwrap!(answer)
+    end
   catch
     kind, reason ->
       NIF.cancel(run)
-      receive do: ({^tag, {:error, _cancelled}} -> :erlang.raise(kind, reason, __STACKTRACE__))
+      flush(tag)
+      :erlang.raise(kind, reason, __STACKTRACE__)
+  end
+
+  defp finish(answer, _tag, _host, _opts), do: Runtime.unwrap!(answer)
+
+  defp await(run, tag, host, deadline) do
+    receive do
+      {^tag, {:call, callee, arguments}} ->
+        Runtime.unwrap!(NIF.answer(run, host.(callee, arguments)))
+        if time_left(deadline) == 0, do: :late, else: await(run, tag, host, deadline)
+
+      {^tag, answer} ->
+        answer
+    after
+      time_left(deadline) -> :late
+    end
+  end
+
+  defp time_left(nil), do: :infinity
+  defp time_left(deadline), do: max(deadline - System.monotonic_time(:millisecond), 0)
+
+  defp flush(tag) do
+    receive do
+      {^tag, _message} -> flush(tag)
+    after
+      0 -> :ok
+    end
   end
 end

@@ -7,7 +7,11 @@ defmodule NxShard.Runtime.NIF do
   @type program :: reference()
   @type error :: {:error, String.t() | :out_of_memory | :no_thread | :cancelled | :deallocated}
 
-  defp load, do: :erlang.load_nif(:filename.join(:code.priv_dir(:nx_shard), ~c"nx_shard"), 0)
+  # Once this module has been purged, as `recompile` may do, the programs in the cache are void.
+  defp load do
+    if :ets.whereis(NxShard.Cache) != :undefined, do: :ets.delete_all_objects(NxShard.Cache)
+    :erlang.load_nif(:filename.join(:code.priv_dir(:nx_shard), ~c"nx_shard"), 0)
+  end
 
   @doc "Those that this CPU can run, best first."
   @spec instruction_sets() :: [String.t()]
@@ -24,6 +28,21 @@ defmodule NxShard.Runtime.NIF do
   @doc "Live, pooled and peak bytes."
   @spec memory() :: {non_neg_integer(), non_neg_integer(), non_neg_integer()}
   def memory, do: :erlang.nif_error(:not_loaded)
+
+  @spec physical_memory() :: pos_integer()
+  def physical_memory, do: :erlang.nif_error(:not_loaded)
+
+  @doc "The bytes of a buffer, or of a program's constants. 0 for any other reference."
+  @spec held_bytes(reference()) :: non_neg_integer()
+  def held_bytes(_reference), do: :erlang.nif_error(:not_loaded)
+
+  @doc "Sends the caller `{:grown, lowest}`, once, when the live bytes are `margin` above their lowest."
+  @spec watch(non_neg_integer()) :: :ok
+  def watch(_margin), do: :erlang.nif_error(:not_loaded)
+
+  @doc "Cancels every run, joins every thread and empties the pool. A later run starts afresh."
+  @spec stop() :: :ok
+  def stop, do: :erlang.nif_error(:not_loaded)
 
   @doc "Wraps a binary, without copying a large one."
   @spec from_binary(binary(), pos_integer()) :: {:ok, buffer()} | {:error, :misaligned} | error()
@@ -54,22 +73,27 @@ defmodule NxShard.Runtime.NIF do
   @spec describe(program()) :: {:ok, {String.t(), non_neg_integer(), [float()]}} | error()
   def describe(_program), do: :erlang.nif_error(:not_loaded)
 
+  @doc "The memory of one run's inputs, results and intermediates."
+  @spec run_bytes(program()) :: non_neg_integer()
+  def run_bytes(_program), do: :erlang.nif_error(:not_loaded)
+
   @doc """
-  Answers at once, or returns `:started` and later sends `{tag, answer}`. Before that it may send
-  `{tag, {:call, run, callee, arguments}}`, and then waits for `answer/2` or `cancel/1`.
+  Answers at once, or returns `{:started, run}` and later sends `{tag, answer}`. Before that it may send
+  `{tag, {:call, callee, arguments}}`, and then waits for `answer/2` or `cancel/1`.
   """
   @spec run(program(), [buffer()], [non_neg_integer()], reference()) ::
-          {:ok, [buffer()]} | :started | error()
+          {:ok, [buffer()]} | {:started, reference()} | error()
   def run(_program, _inputs, _device_ids, _tag), do: :erlang.nif_error(:not_loaded)
 
   @doc "Like `run/4`. The buffers come with each position's nanoseconds in each step, as u64s."
   @spec run(program(), [buffer()], [non_neg_integer()], reference(), :timed) ::
-          {:ok, {[buffer()], binary()}} | :started | error()
+          {:ok, {[buffer()], binary()}} | {:started, reference()} | error()
   def run(_program, _inputs, _device_ids, _tag, :timed), do: :erlang.nif_error(:not_loaded)
 
   @spec answer(reference(), [buffer()]) :: {:ok, :started} | error()
   def answer(_run, _results), do: :erlang.nif_error(:not_loaded)
 
+  @doc "Stops a run. It sends nothing once this has returned."
   @spec cancel(reference()) :: :ok
   def cancel(_run), do: :erlang.nif_error(:not_loaded)
 end

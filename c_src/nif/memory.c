@@ -1,0 +1,57 @@
+/* Accounting for memory that the VM cannot see. */
+#include <pthread.h>
+#include <unistd.h>
+
+#include "nif/nif.h"
+#include "runtime/pool.h"
+
+static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
+/* Under `lock`. */
+static ErlNifPid watcher;
+/* The least that has been live since the watch began, and the growth that ends the watch. */
+static atomic_size_t lowest, margin = SIZE_MAX;
+
+NXS_NIF(nxs_nif_watch) {
+  ErlNifUInt64 bytes;
+  if (!enif_get_uint64(env, argv[0], &bytes)) return enif_make_badarg(env);
+  pthread_mutex_lock(&lock);
+  enif_self(env, &watcher);
+  atomic_store(&lowest, nxs_pool_live());
+  atomic_store(&margin, bytes);
+  pthread_mutex_unlock(&lock);
+  return nxs_atoms.ok;
+}
+
+/* A race on `lowest` only makes the message a little early or late. */
+void nxs_check_growth(ErlNifEnv *env) {
+  size_t live = nxs_pool_live(), low = atomic_load(&lowest);
+  if (live < low) atomic_store_explicit(&lowest, live, memory_order_relaxed);
+  if (live <= low || live - low <= atomic_load(&margin)) return;
+
+  pthread_mutex_lock(&lock);
+  bool first = atomic_exchange(&margin, SIZE_MAX) != SIZE_MAX;
+  ErlNifPid to = watcher;
+  pthread_mutex_unlock(&lock);
+  if (first)
+    enif_send(env, &to, NULL, enif_make_tuple2(env, nxs_atoms.grown, enif_make_uint64(env, low)));
+}
+
+NXS_NIF(nxs_nif_memory) {
+  nxs_memory usage = nxs_pool_usage();
+  return enif_make_tuple3(env, enif_make_uint64(env, usage.live),
+                          enif_make_uint64(env, usage.pooled), enif_make_uint64(env, usage.peak));
+}
+
+NXS_NIF(nxs_nif_physical_memory) {
+  long pages = sysconf(_SC_PHYS_PAGES), size = sysconf(_SC_PAGESIZE);
+  return enif_make_uint64(env, pages > 0 && size > 0 ? (uint64_t)pages * (uint64_t)size : SIZE_MAX);
+}
+
+NXS_NIF(nxs_nif_held_bytes) {
+  if (!enif_is_ref(env, argv[0])) return enif_make_badarg(env);
+  const nxs_compiled *program = nxs_get_program(env, argv[0]);
+  nxs_buffer *buffer = nxs_retain_term(env, argv[0]);
+  size_t bytes = program ? program->counted_bytes : buffer ? buffer->bytes : 0;
+  nxs_buffer_release(buffer);
+  return enif_make_uint64(env, bytes);
+}

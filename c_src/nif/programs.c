@@ -1,0 +1,115 @@
+/* Compiling, and what can be asked of a compiled program. */
+#include <stdlib.h>
+
+#include "nif/nif.h"
+#include "runtime/janitor.h"
+#include "runtime/pool.h"
+
+/* Constants up to this size are no more than a program's other overhead, and are not counted. */
+enum { SMALL_CONSTANTS = 4096 };
+
+/* Freeing a large executable is too slow for a scheduler, so this outlives the resource. */
+typedef struct nxs_disposal {
+  nxs_chore chore;
+  nxs_executable *executable;
+} disposal;
+
+static ErlNifResourceType *program_type;
+
+static void dispose(nxs_chore *chore) {
+  nxs_executable_free(((disposal *)chore)->executable);
+  free(chore);
+}
+
+static void destroy_program(ErlNifEnv *env NXS_UNUSED, void *object) {
+  const nxs_compiled *p = object;
+  nxs_pool_uncount(p->counted_bytes);
+  if (!nxs_janitor_add(&p->disposal->chore)) dispose(&p->disposal->chore);
+}
+
+bool nxs_load_programs(ErlNifEnv *env) {
+  program_type =
+      nxs_open_resource(env, "program", (ErlNifResourceTypeInit){.dtor = destroy_program});
+  return program_type != NULL;
+}
+
+nxs_compiled *nxs_get_program(ErlNifEnv *env, ERL_NIF_TERM term) {
+  void *object;
+  return enif_get_resource(env, term, program_type, &object) ? object : NULL;
+}
+
+/* From the nanoseconds that it takes to map a result, to make a handle and to wake a device. */
+static bool starts_slowly(const nxs_schedule *schedule) {
+  enum {
+    MAPPED_BYTES = 1 << 16,
+    MAP_NS = 8000,
+    HANDLE_NS = 300,
+    WAKE_NS = 10000,
+    SLOW_NS = 500000
+  };
+  int64_t ns = (int64_t)HANDLE_NS * (schedule->buffers.count + schedule->results.count) +
+               (int64_t)WAKE_NS * schedule->mesh.devices;
+  for (int i = schedule->input_count; i < schedule->buffers.count; i++)
+    if (nxs_storage_bytes(&schedule->storages.at[schedule->buffers.at[i]]) >= MAPPED_BYTES)
+      ns += MAP_NS;
+  return ns > SLOW_NS;
+}
+
+NXS_NIF(nxs_nif_compile) {
+  ErlNifBinary text, constants;
+  int isa;
+  if (!enif_inspect_iolist_as_binary(env, argv[0], &text) ||
+      !enif_inspect_iolist_as_binary(env, argv[1], &constants) ||
+      !enif_get_int(env, argv[2], &isa) || isa < 0 || !nxs_isa_at(isa))
+    return enif_make_badarg(env);
+
+  nxs_executable *executable;
+  nxs_error error;
+  nxs_status status = nxs_compile((nxs_bytes){(const char *)text.data, text.size},
+                                  (nxs_bytes){(const char *)constants.data, constants.size},
+                                  nxs_isa_at(isa), &executable, &error);
+  if (status != NXS_OK) return nxs_error_term(env, status, &error);
+
+  disposal *d = malloc(sizeof *d);
+  if (!d) {
+    nxs_executable_free(executable);
+    return nxs_error_term(env, NXS_NO_MEMORY, NULL);
+  }
+  *d = (disposal){{.perform = dispose}, executable};
+
+  nxs_compiled *p = enif_alloc_resource(program_type, sizeof *p);
+  *p = (nxs_compiled){executable, starts_slowly(&executable->schedule),
+                      constants.size > SMALL_CONSTANTS ? constants.size : 0, d};
+  nxs_pool_count(p->counted_bytes);
+  ERL_NIF_TERM term = enif_make_resource(env, p);
+  enif_release_resource(p);
+  return nxs_ok_term(env, term);
+}
+
+NXS_NIF(nxs_nif_describe) {
+  const nxs_compiled *p = nxs_get_program(env, argv[0]);
+  if (!p) return enif_make_badarg(env);
+  ERL_NIF_TERM work = enif_make_list(env, 0);
+  for (int position = p->executable->schedule.mesh.devices - 1; position >= 0; position--)
+    work =
+        enif_make_list_cell(env, enif_make_double(env, nxs_work_of(p->executable, position)), work);
+
+  char *text = NULL;
+  size_t length = 0;
+  FILE *stream = open_memstream(&text, &length);
+  if (stream) nxs_describe(p->executable, stream);
+
+  ERL_NIF_TERM answer =
+      stream && fclose(stream) == 0
+          ? nxs_ok_term(env, enif_make_tuple3(env, nxs_string_term(env, text, length),
+                                              enif_make_int64(env, nxs_arena_bytes(p->executable)),
+                                              work))
+          : nxs_error_term(env, NXS_NO_MEMORY, NULL);
+  free(text);
+  return answer;
+}
+
+NXS_NIF(nxs_nif_run_bytes) {
+  const nxs_compiled *p = nxs_get_program(env, argv[0]);
+  return p ? enif_make_uint64(env, nxs_run_bytes(p->executable)) : enif_make_badarg(env);
+}

@@ -1,0 +1,77 @@
+defmodule NxShard.Runtime.Limits do
+  @moduledoc false
+  # The bounds on time and memory: a call's option, or else the setting, or else the default.
+
+  alias NxShard.Runtime.NIF
+
+  @type name :: :timeout | :memory_limit | :cache_bytes | :sweep_bytes
+
+  # The longest that `receive` can wait.
+  @max_timeout 0xFFFFFFFF
+
+  @spec fetch!(name(), keyword()) :: non_neg_integer() | :infinity
+  def fetch!(name, opts \\ []) do
+    case with(nil <- opts[name], do: Application.get_env(:nx_shard, name)) do
+      nil ->
+        default(name)
+
+      :infinity ->
+        :infinity
+
+      ms when name == :timeout and ms in 0..@max_timeout ->
+        ms
+
+      bytes when name != :timeout and is_integer(bytes) and bytes >= 0 ->
+        bytes
+
+      other ->
+        raise ArgumentError,
+              "expected #{inspect(name)} to be #{unit(name)} or :infinity, got: #{inspect(other)}"
+    end
+  end
+
+  defp unit(:timeout), do: "a number of milliseconds below 2^32"
+  defp unit(_size), do: "a number of bytes"
+
+  defp default(:timeout), do: :infinity
+  defp default(:memory_limit), do: machine_memory()
+  defp default(:cache_bytes), do: min(1024 * 1024 * 1024, div(machine_memory(), 8))
+  defp default(:sweep_bytes), do: min(256 * 1024 * 1024, div(machine_memory(), 16))
+
+  @doc "The memory of the machine, or of its cgroup if that is less. It is read once."
+  @spec machine_memory() :: pos_integer()
+  def machine_memory do
+    with nil <- :persistent_term.get(__MODULE__, nil) do
+      bytes = Enum.min([NIF.physical_memory() | cgroup_limits("/")])
+      :persistent_term.put(__MODULE__, bytes)
+      bytes
+    end
+  end
+
+  @doc "The limits on this process's cgroup and those above it, under a file system's `root`."
+  @spec cgroup_limits(Path.t()) :: [non_neg_integer()]
+  def cgroup_limits(root) do
+    for line <- root |> Path.join("proc/self/cgroup") |> read() |> String.split("\n"),
+        [_id, controllers, group] <- [String.split(line, ":", parts: 3)],
+        {mount, file} <- limit_file(String.split(controllers, ",")),
+        # A container sees only the end of the path, mounted as the top.
+        folder <- group |> Path.split() |> Enum.scan(&Path.join(&2, &1)),
+        {bytes, _rest} <- [
+          [root, mount, folder, file] |> Path.join() |> read() |> Integer.parse()
+        ],
+        do: bytes
+  end
+
+  defp limit_file([""]), do: [{"sys/fs/cgroup", "memory.max"}]
+
+  defp limit_file(controllers) do
+    if "memory" in controllers, do: [{"sys/fs/cgroup/memory", "memory.limit_in_bytes"}], else: []
+  end
+
+  defp read(path) do
+    case File.read(path) do
+      {:ok, text} -> text
+      {:error, _reason} -> ""
+    end
+  end
+end
