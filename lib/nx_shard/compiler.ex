@@ -5,19 +5,28 @@ defmodule NxShard.Compiler do
   alias Nx.Defn.Mesh
   alias NxShard.IR.{Graph, Op}
   alias NxShard.Passes.{Auto, Expand, Manual, Partition, Propagate, Simplify}
-  alias NxShard.Sharding.Spec
+  alias NxShard.Sharding.{Annotation, Spec}
 
   @doc """
   `inputs` and `outputs` have an entry for each of the graph's, which is nil if it is free.
 
-  With `constraints: false` the specs that users wrote inside the graph are ignored.
+  With `constraints: false` the specs that users wrote inside the graph are ignored. With
+  `auto: false` the mesh axes that nothing mentions stay unused.
   """
   @spec partition(Graph.t(), Mesh.t(), [annotation], [annotation], keyword()) :: Graph.t()
-        when annotation: Spec.annotation() | nil
+        when annotation: Spec.annotation() | Annotation.t() | nil
   def partition(graph, mesh, inputs, outputs, opts \\ []) do
     context = %{mesh: mesh, inputs: inputs, constraints?: Keyword.get(opts, :constraints, true)}
-    graph |> constrain_outputs(outputs) |> plan(context, nil)
+    graph |> constrain_outputs(outputs) |> plan(context, if(opts[:auto] == false, do: []))
   end
+
+  @doc "The mesh for a graph that was given none."
+  @spec default_mesh(Graph.t()) :: Mesh.t()
+  def default_mesh(graph),
+    do: if(Auto.worthwhile?(graph), do: all_cores(), else: Mesh.new(cores: 1))
+
+  @spec all_cores() :: Mesh.t()
+  def all_cores, do: Mesh.new(cores: min(System.schedulers_online(), 256))
 
   # An expansion may bring in manual regions, or further ops to expand. The shardings that it fixes
   # are not the user's, so the same axes stay free.
@@ -54,12 +63,12 @@ defmodule NxShard.Compiler do
     params =
       for {value, annotation} <- Enum.zip(graph.body.params, inputs),
           annotation,
-          do: {value, {annotation, 0}}
+          do: {value, Annotation.new(annotation, 0)}
 
     constraints =
       for %Op{name: :constrain, results: [value], attrs: attrs} <- Graph.ops(graph),
           annotation = annotation(attrs.spec, context),
-          do: {value, {annotation, attrs.priority}}
+          do: {value, Annotation.new(annotation, attrs.priority)}
 
     Propagate.run(graph, Map.new(params ++ constraints), context.mesh.shape)
   end

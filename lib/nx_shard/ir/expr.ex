@@ -116,6 +116,10 @@ defmodule NxShard.IR.Expr do
     slice(x, for(dim <- axes(x), do: Map.get(ranges, dim, {0, elem(x.shape, dim), 1})))
   end
 
+  @spec reverse(t(), [non_neg_integer()]) :: t()
+  def reverse(x, axes),
+    do: slice_axes(x, Map.new(axes, &{&1, {elem(x.shape, &1) - 1, elem(x.shape, &1), -1}}))
+
   @spec reshape(t(), tuple()) :: t()
   def reshape(%__MODULE__{op: :reshape, args: [source]}, shape), do: reshape(source, shape)
 
@@ -234,10 +238,15 @@ defmodule NxShard.IR.Expr do
   Binds `x` to an annotation, or to `{spec, names}` that a user wrote, which waits for a mesh.
   Lower priorities spread first.
   """
-  @spec constrain(t(), list() | {term(), [atom()]}, non_neg_integer()) :: t()
+  @spec constrain(t(), list() | struct() | {term(), [atom()]}, non_neg_integer()) :: t()
   def constrain(x, spec, priority \\ 0) do
     new(:constrain, [x], x.type, x.shape, %{spec: spec, priority: priority})
   end
+
+  @doc "Is `x`, but lets shardings pass between it and `others`, which have its shape."
+  @spec shard_alike(t(), [t()]) :: t()
+  def shard_alike(x, others),
+    do: %{constrain(x, List.duplicate(:open, rank(x))) | args: [x | others]}
 
   @doc """
   Runs one of the runtime's routines on each member of a batch, which is the first `batch_rank`

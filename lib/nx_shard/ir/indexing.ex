@@ -95,6 +95,22 @@ defmodule NxShard.IR.Indexing do
   @spec gather(Expr.t(), Expr.t(), [non_neg_integer()]) :: Expr.t()
   def gather(x, indices, axes), do: Expr.gather(x, index(indices), axes, ones(axes))
 
+  @doc "Takes from each vector along `axis` the entries at its own `positions`."
+  @spec take_along(Expr.t(), Expr.t(), non_neg_integer()) :: Expr.t()
+  def take_along(x, positions, axis) do
+    last = Expr.rank(x) - 1
+
+    [table, rows] =
+      for y <- [x, index(positions)],
+          do: Expr.transpose(y, List.delete(Expr.axes(x), axis) ++ [axis])
+
+    starts = Expr.reshape(rows, Tuple.insert_at(rows.shape, last + 1, 1))
+
+    Expr.new(:gather, [table, starts], x.type, starts.shape, %{axes: [last], shared: last})
+    |> Expr.reshape(rows.shape)
+    |> Expr.transpose(x |> Expr.axes() |> List.delete(last) |> List.insert_at(axis, last))
+  end
+
   @doc "Copies or adds `updates` at single positions along `axes`."
   @spec scatter(:copy | :add, Expr.t(), Expr.t(), Expr.t(), [non_neg_integer()]) :: Expr.t()
   def scatter(function, x, indices, updates, axes) do
@@ -134,10 +150,11 @@ defmodule NxShard.IR.Indexing do
 
   defp ones(axes), do: Enum.map(axes, fn _ -> 1 end)
 
-  # The largest u64s would otherwise wrap to negative positions.
-  defp index(%{type: {:u, 64}} = x) do
+  @doc "Converts to the runtime's positions. The largest u64s would otherwise wrap to negative ones."
+  @spec index(Expr.t()) :: Expr.t()
+  def index(%{type: {:u, 64}} = x) do
     Expr.convert(Elementwise.compute(:min, [x, 0x7FFFFFFFFFFFFFFF], x.type), @index)
   end
 
-  defp index(x), do: Expr.convert(x, @index)
+  def index(x), do: Expr.convert(x, @index)
 end

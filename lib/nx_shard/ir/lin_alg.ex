@@ -107,7 +107,25 @@ defmodule NxShard.IR.LinAlg do
     Expr.routine(routine, options, operands, Expr.rank(a) - 2, results)
   end
 
-  defp core(x), do: {elem(x.shape, Expr.rank(x) - 2), elem(x.shape, Expr.rank(x) - 1)}
+  @doc "The shape of one matrix."
+  @spec core(Expr.t()) :: {pos_integer(), pos_integer()}
+  def core(x), do: {elem(x.shape, Expr.rank(x) - 2), elem(x.shape, Expr.rank(x) - 1)}
+
+  @doc "Compares each element's row with its column."
+  @spec compare_indices(atom(), Expr.t()) :: Expr.t()
+  def compare_indices(comparison, x),
+    do:
+      Expr.map(
+        comparison,
+        for(axis <- Enum.take(Expr.axes(x), -2), do: Expr.iota(x.shape, [axis]))
+      )
+
+  @spec adjoint(Expr.t()) :: Expr.t()
+  def adjoint(x), do: x |> transpose() |> conjugate()
+
+  @spec conjugate(Expr.t()) :: Expr.t()
+  def conjugate(%{type: {:c, _}} = x), do: Expr.map(:conjugate, [x])
+  def conjugate(x), do: x
 
   defp transpose(x) do
     {batch, [rows, columns]} = Enum.split(Expr.axes(x), -2)

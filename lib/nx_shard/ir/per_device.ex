@@ -5,7 +5,7 @@ defmodule NxShard.IR.PerDevice do
   # device's box is its local value, and the collectives are changes of sharding.
 
   alias NxShard.IR.{Elementwise, Expr, Reductions}
-  alias NxShard.Sharding.Layout
+  alias NxShard.Sharding.{Annotation, Layout}
 
   defstruct [:node, :mesh]
 
@@ -19,6 +19,21 @@ defmodule NxShard.IR.PerDevice do
           do: if(dim < tuple_size(mesh) and elem(node.shape, dim) > 1, do: [dim], else: [])
 
     %__MODULE__{node: Expr.constrain(node, layout), mesh: mesh}
+  end
+
+  @doc "Binds the local dimensions, as far as the annotation names axes that are `free`."
+  @spec constrain(t(), Annotation.t(), Layout.axes()) :: t()
+  def constrain(x, _annotation, []), do: x
+
+  def constrain(x, annotation, free) do
+    lead = Enum.with_index(lead(x), &{if(&1 > 1, do: [&2], else: []), false, 0})
+    usable? = &(&1 in free and elem(x.node.shape, &1) == 1)
+
+    local =
+      for {axes, open?, priority} <- annotation.dims,
+          do: {Enum.filter(axes, usable?), open?, priority}
+
+    %{x | node: Expr.constrain(x.node, %{annotation | dims: lead ++ local})}
   end
 
   @doc "The sizes of the leading dimensions."

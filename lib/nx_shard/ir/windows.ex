@@ -43,14 +43,16 @@ defmodule NxShard.IR.Windows do
     best = Reductions.position(kind, windows, within, :high)
     chosen = Elementwise.compute(:equal, [Expr.iota(windows.shape, within), best], best.type)
 
-    spread =
-      slides
-      |> Enum.with_index()
-      |> Enum.reduce(Elementwise.select(chosen, source, 0, wide), fn {slide, dim}, shares ->
-        overlap_add(shares, length(slides) - 1, slide, elem(x.shape, dim))
-      end)
+    shares = Elementwise.select(chosen, source, 0, wide)
+    Elementwise.compute(:add, [spread(shares, slides, x.shape), initial], type)
+  end
 
-    Elementwise.compute(:add, [spread, initial], type)
+  @doc "The adjoint of `windows/3` without dilation: adds each share to its element of `shape`."
+  @spec spread(Expr.t(), [slide()], tuple()) :: Expr.t()
+  def spread(shares, slides, shape) do
+    for {slide, dim} <- Enum.with_index(slides), reduce: shares do
+      shares -> overlap_add(shares, length(slides) - 1, slide, elem(shape, dim))
+    end
   end
 
   # Merges the first dimension, within a window, into the positions, which are then at `axis`.

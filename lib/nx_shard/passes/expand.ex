@@ -3,7 +3,7 @@ defmodule NxShard.Passes.Expand do
   # Rewrites ops that have a better way to run once it is known how their operands are split.
 
   alias Nx.Defn.Mesh
-  alias NxShard.IR.{Elementwise, Expr, Graph, Op, Rebuild, Sequences}
+  alias NxShard.IR.{Elementwise, Expr, Graph, Indexing, Op, Rebuild, Sequences}
   alias NxShard.Passes.{Split, SplitWindows}
   alias NxShard.Sharding.Layout
 
@@ -130,15 +130,7 @@ defmodule NxShard.Passes.Expand do
       end
 
     [best, picks] = Sequences.sort(values, last, direction, count)
-    rows = Expr.reshape(picks, Tuple.insert_at(picks.shape, last + 1, 1))
-
-    [
-      best,
-      Expr.reshape(
-        Expr.new(:gather, [positions, rows], {:s, 64}, rows.shape, %{axes: [last], shared: last}),
-        picks.shape
-      )
-    ]
+    [best, Indexing.take_along(positions, picks, last)]
   end
 
   defp pieces(x, fill, layout, parts, piece) do

@@ -8,14 +8,62 @@ defmodule NxShard.Passes.Manual do
   # inside it then counts as varying along every axis, so that no device waits for another.
 
   alias NxShard.IR.{Elementwise, Expr, Graph, Linearize, Op, PerDevice, Rebuild}
+  alias NxShard.Passes.Lockstep
+  alias NxShard.Sharding.Annotation
 
-  @spec run(Graph.t()) :: Graph.t()
-  def run(graph) do
+  @doc """
+  `:lockstep` says when devices that disagree stay together instead: `:never`, `:always`, or
+  `:if_needed` for a collective.
+  """
+  @spec run(Graph.t(), keyword()) :: Graph.t()
+  def run(graph, opts \\ []) do
     case mesh(graph) do
-      nil -> graph
-      mesh -> lift_graph(graph, %{graph: graph, mesh: mesh.shape, divergent?: false})
+      nil ->
+        graph
+
+      %{shape: mesh} ->
+        free =
+          for %Op{attrs: %{free: axes}} <- Graph.ops(graph), axis <- axes, uniq: true, do: axis
+
+        lockstep = Keyword.get(opts, :lockstep, :never)
+
+        context = %{
+          graph: graph,
+          mesh: mesh,
+          free: free,
+          lockstep: lockstep,
+          active: nil,
+          divergent?: false
+        }
+
+        graph |> lift_graph(context) |> open_pins(context)
     end
   end
+
+  # Where a region leaves some axes to propagation, the shardings that lifting fixed may gain those.
+  defp open_pins(graph, %{free: []}), do: graph
+
+  defp open_pins(graph, context),
+    do: Rebuild.graph(graph, &open_pin(&1, &2, %{context | graph: graph}))
+
+  defp open_pin(
+         %Op{name: :constrain, args: [value], attrs: %{spec: [axes | _] = layout}},
+         nodes,
+         context
+       )
+       when is_list(axes) do
+    barred = Enum.to_list(0..(tuple_size(context.mesh) - 1)) -- context.free
+
+    [
+      Expr.constrain(nodes[value], %Annotation{
+        dims: Enum.map(layout, &{&1, true, 0}),
+        barred: barred
+      })
+    ]
+  end
+
+  defp open_pin(op, nodes, context),
+    do: Rebuild.same(op, context.graph, nodes, &open_pin(&1, &2, context))
 
   @doc "The mesh of the graph's manual regions, if it has any."
   @spec mesh(Graph.t()) :: Nx.Defn.Mesh.t() | nil
@@ -70,7 +118,13 @@ defmodule NxShard.Passes.Manual do
   end
 
   defp build(%Op{name: :leave, attrs: attrs} = op, nodes, context) do
-    [PerDevice.leave(PerDevice.lift(hd(Rebuild.args(op, nodes)), context.mesh), attrs.layout)]
+    x = PerDevice.lift(hd(Rebuild.args(op, nodes)), context.mesh)
+    named = Enum.concat(attrs.layout)
+
+    lead =
+      Enum.with_index(PerDevice.lead(x), &if(attrs[:first?] && &2 not in named, do: 1, else: &1))
+
+    [PerDevice.leave(PerDevice.narrow(x, lead), attrs.layout)]
   end
 
   defp build(%Op{name: :collective, attrs: %{call: {:axis_index, [axis]}}}, _nodes, context) do
@@ -89,21 +143,25 @@ defmodule NxShard.Passes.Manual do
 
   defp build(%Op{name: :while} = op, nodes, context) do
     op
-    |> loop(Rebuild.args(op, nodes), nodes, context, context.divergent?)
+    |> loop(Rebuild.args(op, nodes), nodes, context, loop_mode(context))
     |> rejoin(op, nodes, context)
   end
 
-  defp build(%Op{name: :if, args: [predicate]} = op, nodes, context) do
-    inner = %{context | divergent?: context.divergent? or varies?(nodes[predicate])}
-    predicate = predicate(nodes[predicate], inner)
-    since = Expr.next_id()
-    [yes, no] = Enum.map(op.regions, &region(&1, [], nodes, inner))
-    leads = Enum.zip_with(yes, no, &common_lead([&1, &2], inner))
+  defp build(%Op{name: :if, args: [value]} = op, nodes, context) do
+    if varies?(nodes[value]) and lockstep?(op, context),
+      do: both_branches(op, nodes[value], nodes, context),
+      else: op |> branch(nodes[value], nodes, context) |> rejoin(op, nodes, context)
+  end
 
-    predicate
-    |> Expr.branch(since, conform(yes, leads, inner), conform(no, leads, inner))
-    |> wrap(leads, inner)
-    |> rejoin(op, nodes, context)
+  defp build(
+         %Op{name: :constrain, attrs: %{spec: %Annotation{} = annotation}} = op,
+         nodes,
+         context
+       ) do
+    case Rebuild.args(op, nodes) do
+      [%PerDevice{} = x] -> [PerDevice.constrain(x, annotation, context.free)]
+      [node] -> [Expr.constrain(node, annotation)]
+    end
   end
 
   # A block that already sees one shard just runs its function.
@@ -150,19 +208,73 @@ defmodule NxShard.Passes.Manual do
   defp region(region, params, nodes, context),
     do: Rebuild.region(region, params, nodes, &build(&1, &2, context))
 
+  defp lockstep?(op, %{lockstep: :if_needed}),
+    do:
+      Enum.any?(
+        Graph.ops(%{params: [], ops: [op], results: []}),
+        &(communicates?(&1) or &1.name == :leave)
+      )
+
+  defp lockstep?(_op, context), do: context.lockstep == :always
+
+  defp branch(op, predicate, nodes, context) do
+    inner = if varies?(predicate), do: %{context | divergent?: true}, else: context
+    predicate = predicate(predicate, inner)
+    since = Expr.next_id()
+    [yes, no] = Enum.map(op.regions, &region(&1, [], nodes, inner))
+    leads = Enum.zip_with(yes, no, &common_lead([&1, &2], inner))
+
+    predicate
+    |> Expr.branch(since, conform(yes, leads, inner), conform(no, leads, inner))
+    |> wrap(leads, inner)
+  end
+
+  # `active` keeps a loop in a branch from running, perhaps for ever, for devices that did not choose it.
+  defp both_branches(op, predicate, nodes, %{mesh: mesh} = context) do
+    [yes, no] =
+      Enum.zip_with(op.regions, [true, false], fn region, wanted ->
+        region(region, [], nodes, %{
+          context
+          | active: Lockstep.mask(context.active, predicate, wanted, mesh)
+        })
+      end)
+
+    Enum.zip_with(yes, no, &Lockstep.select(predicate, &1, &2, mesh))
+  end
+
+  defp loop_mode(%{divergent?: true}), do: :apart
+  defp loop_mode(%{active: nil}), do: :together
+  defp loop_mode(_context), do: :masked
+
+  # A loop's test and step, as functions of its state.
+  defp loop_parts(%Op{regions: [test, body]}, nodes, %{mesh: mesh} = context, :masked) do
+    going = &Lockstep.mask(context.active, hd(region(test, &1, nodes, context)), true, mesh)
+
+    {&Lockstep.any(going.(&1)),
+     fn state ->
+       active = going.(state)
+       next = region(body, state, nodes, %{context | active: active})
+       Enum.zip_with(next, state, &Lockstep.select(active, &1, &2, mesh))
+     end}
+  end
+
+  defp loop_parts(%Op{regions: [test, body]}, nodes, context, _mode),
+    do: {&hd(region(test, &1, nodes, context)), &region(body, &1, nodes, context)}
+
   # Builds the loop again until its state varies along all the axes that its body makes it.
-  defp loop(%Op{regions: [test, body]} = op, state, nodes, context, divergent?) do
-    inner = %{context | divergent?: divergent?}
+  defp loop(op, state, nodes, context, mode) do
+    inner = %{context | divergent?: mode == :apart}
+    {test, step} = loop_parts(op, nodes, inner, mode)
     leads = Enum.map(state, &common_lead([&1], inner))
     initial = conform(state, leads, inner)
     params = wrap(Enum.map(initial, &Expr.parameter(&1.type, &1.shape)), leads, inner)
 
     next_leads =
-      Enum.zip_with(params, region(body, params, nodes, inner), &common_lead([&1, &2], inner))
+      Enum.zip_with(params, step.(params), &common_lead([&1, &2], inner))
 
     cond do
-      not divergent? and varies?(hd(region(test, params, nodes, inner))) ->
-        loop(op, state, nodes, context, true)
+      mode == :together and varies?(test.(params)) ->
+        loop(op, state, nodes, context, if(lockstep?(op, context), do: :masked, else: :apart))
 
       next_leads != leads ->
         loop(
@@ -170,23 +282,22 @@ defmodule NxShard.Passes.Manual do
           state |> conform(next_leads, inner) |> wrap(next_leads, inner),
           nodes,
           context,
-          divergent?
+          mode
         )
 
       true ->
-        run = &region(&1, wrap(&2, leads, inner), nodes, inner)
-
         initial
         |> Expr.while(
-          &predicate(hd(run.(test, &1)), inner),
-          &conform(run.(body, &1), leads, inner)
+          &predicate(test.(wrap(&1, leads, inner)), inner),
+          &conform(step.(wrap(&1, leads, inner)), leads, inner)
         )
         |> wrap(leads, inner)
     end
   end
 
   # Once the devices are together again, results only vary along the axes that something inside did.
-  defp rejoin(results, _op, _nodes, %{divergent?: true}), do: results
+  defp rejoin(results, _op, _nodes, context) when context.divergent? or context.active != nil,
+    do: results
 
   defp rejoin(results, op, nodes, %{mesh: mesh} = context) do
     alone = %{params: [], ops: [op], results: []}
@@ -243,7 +354,7 @@ defmodule NxShard.Passes.Manual do
           "a callback takes whole tensors, so it cannot stand inside NxShard.shard_map/4"
   end
 
-  defp lifted(%Op{name: :constrain}, [x], lead, _types), do: [PerDevice.spread(x, lead)]
+  defp lifted(%Op{name: :constrain}, [x | _alike], lead, _types), do: [PerDevice.spread(x, lead)]
 
   defp lifted(%Op{name: :map, attrs: %{function: function}}, args, lead, [{type, shape}]) do
     widen = fn
@@ -302,7 +413,7 @@ defmodule NxShard.Passes.Manual do
   end
 
   defp shift(name, attrs, rank) do
-    attrs = if name in [:gather, :scatter], do: Map.put(attrs, :shared, 0), else: attrs
+    attrs = if name in [:gather, :scatter], do: Map.put_new(attrs, :shared, 0), else: attrs
 
     Map.new(attrs, fn
       {:axes, axes} -> {:axes, Enum.map(axes, &(&1 + rank))}

@@ -52,7 +52,7 @@ defmodule NxShard.Passes.Partition do
     {%{region | ops: Enum.reverse(inner.ops), results: results}, %{outer | graph: inner.graph}}
   end
 
-  defp op(%Op{name: :constrain, args: [value], results: [result]}, state) do
+  defp op(%Op{name: :constrain, args: [value | _alike], results: [result]}, state) do
     {form, state} = in_layout(state, value, state.layouts[result])
     add_form(state, result, form)
   end

@@ -4,13 +4,14 @@ defmodule NxShard.Passes.Propagate do
   # only ever gains axes, and only if it is open, so this ends.
   #
   # Conflicts have one answer. Ops that merely pass data through go before the others, and earlier
-  # ops before later ones. Within an op, parallel factors go before the others, and larger tensors
-  # before smaller ones.
+  # ops before later ones. Broadcasts go last, or a split bias would decide for a whole layer. Within
+  # an op, parallel factors go before the others, and larger tensors before smaller ones.
 
-  alias NxShard.IR.{Graph, Op, Rule, Rules}
-  alias NxShard.Sharding.{Layout, Spec}
+  alias NxShard.IR.{Graph, Op, Rule, Rules, View}
+  alias NxShard.Sharding.{Annotation, Layout, Spec}
 
-  defstruct [:mesh, :edges, :edges_of, :layouts, :annotations]
+  # `barred` has the axes that a value may not gain: also its own, which may still be waiting.
+  defstruct [:mesh, :edges, :edges_of, :layouts, :annotations, :barred]
 
   @typedoc "A rule and the values that it ties together, in the order that they get their way."
   @type edge :: %{
@@ -19,33 +20,34 @@ defmodule NxShard.Passes.Propagate do
           tensors: [{Op.value(), Rule.tensor()}],
           results: [Op.value()]
         }
-  @type key :: {0 | 1, non_neg_integer()}
+  @type key :: {0..2, non_neg_integer()}
 
   @type t :: %__MODULE__{
           mesh: Layout.mesh_shape(),
           edges: %{key() => edge()},
           edges_of: %{Op.value() => [key()]},
           layouts: %{Op.value() => Layout.t()},
-          annotations: %{Op.value() => Spec.annotation()}
+          annotations: %{Op.value() => Spec.annotation()},
+          barred: %{Op.value() => Layout.axes()}
         }
 
   @pass_through [:map, :view, :reshape, :constrain, :tap, :while, :if]
 
   @doc """
-  Values without an annotation are open in every dimension. An annotation with a priority above 0
+  Values without an annotation are open in every dimension. A dimension with a priority above 0
   waits, unchanged, until all lower ones have spread.
   """
   @spec run(
           Graph.t(),
-          %{Op.value() => {Spec.annotation(), non_neg_integer()}},
+          %{Op.value() => Annotation.t()},
           Layout.mesh_shape()
         ) :: t()
   def run(graph, annotations, mesh) do
     edges =
       graph
       |> Graph.ops()
-      |> Enum.flat_map(&edges(&1, graph))
-      |> Enum.with_index(&{{if(&1.op in @pass_through, do: 0, else: 1), &2}, &1})
+      |> Enum.flat_map(&for(edge <- edges(&1, graph), do: {turn(&1, graph), edge}))
+      |> Enum.with_index(fn {turn, edge}, position -> {{turn, position}, edge} end)
 
     edges_of =
       for({key, edge} <- edges, {value, _tensor} <- edge.tensors, do: {value, key})
@@ -59,24 +61,44 @@ defmodule NxShard.Passes.Propagate do
       edges: Map.new(edges),
       edges_of: edges_of,
       layouts: layouts,
-      annotations: Map.take(layouts, Map.keys(annotations))
+      annotations: Map.take(layouts, Map.keys(annotations)),
+      barred:
+        Map.new(annotations, fn {value, annotation} ->
+          {value, Enum.concat([annotation.barred | Annotation.layout(annotation)])}
+        end)
     }
 
-    annotations
-    |> Enum.group_by(fn {_value, {_annotation, priority}} -> priority end, fn {value,
-                                                                               {annotation, _}} ->
-      {value, annotation}
-    end)
+    for(
+      {value, %{dims: dims}} <- annotations,
+      {dim, index} <- Enum.with_index(dims),
+      do: {value, index, dim}
+    )
+    |> Enum.group_by(fn {_value, _index, {_axes, _open?, priority}} -> priority end)
     |> Enum.sort()
     |> Enum.reduce(state, fn {_priority, round}, state -> admit(state, round) end)
   end
 
-  defp admit(state, annotations) do
-    layouts =
-      Enum.into(annotations, state.layouts, fn {value, spec} -> {value, Spec.close(spec)} end)
+  defp turn(op, graph) do
+    cond do
+      op.name == :view and View.repeats?(op.attrs, Graph.shape(graph, hd(op.results))) -> 2
+      op.name in @pass_through -> 0
+      true -> 1
+    end
+  end
 
-    state = %{state | layouts: layouts, annotations: Enum.into(annotations, state.annotations)}
-    settle(state, revisit(:gb_sets.empty(), state, Enum.map(annotations, &elem(&1, 0))))
+  defp admit(state, dimensions) do
+    state =
+      for {value, index, {axes, open?, _priority}} <- dimensions, reduce: state do
+        state ->
+          state = update_in(state.layouts[value], &List.replace_at(&1, index, axes))
+
+          update_in(
+            state.annotations[value],
+            &List.replace_at(&1, index, if(open?, do: :open, else: axes))
+          )
+      end
+
+    settle(state, revisit(:gb_sets.empty(), state, Enum.map(dimensions, &elem(&1, 0))))
   end
 
   @doc "Splits an edge's factors as given, where its values are open, and spreads the effect."
@@ -152,17 +174,17 @@ defmodule NxShard.Passes.Propagate do
       offered = if value in edge.results, do: assignment, else: Map.drop(assignment, rule.whole)
       wanted = Rule.layout(rule, tensor, offered, state.mesh)
 
-      case grow(current, wanted, state.annotations[value]) do
+      case grow(current, wanted, state.annotations[value], state.barred[value] || []) do
         ^current -> {[], state}
         grown -> {[value], %{state | layouts: %{state.layouts | value => grown}}}
       end
     end)
   end
 
-  defp grow(same, same, _annotation), do: same
+  defp grow(same, same, _annotation, _barred), do: same
 
-  defp grow(current, wanted, annotation) do
-    taken = Enum.concat(current)
+  defp grow(current, wanted, annotation, barred) do
+    taken = Enum.concat([barred | current])
 
     Enum.zip_with([current, wanted, annotation || Enum.map(current, fn _ -> :open end)], fn
       [axes, wanted, :open] -> axes ++ Rule.extension(axes, wanted, taken)

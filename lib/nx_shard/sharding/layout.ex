@@ -13,6 +13,10 @@ defmodule NxShard.Sharding.Layout do
   @spec parts(axes(), mesh_shape()) :: pos_integer()
   def parts(axes, mesh), do: Enum.reduce(axes, 1, &(elem(mesh, &1) * &2))
 
+  @doc "How far apart, in mesh order, the neighbours along each axis are."
+  @spec strides(mesh_shape()) :: [pos_integer()]
+  def strides(mesh), do: tl(List.foldr(Tuple.to_list(mesh), [1], &[&1 * hd(&2) | &2]))
+
   @doc "The length of the longest piece of a dimension."
   @spec piece(pos_integer(), axes(), mesh_shape()) :: pos_integer()
   def piece(size, axes, mesh), do: div(size - 1, parts(axes, mesh)) + 1

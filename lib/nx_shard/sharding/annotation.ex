@@ -1,0 +1,21 @@
+defmodule NxShard.Sharding.Annotation do
+  @moduledoc false
+  # All that can be said of a value's sharding before propagation. An open dimension may gain axes
+  # after its own, but none that is `barred`. Lower priorities spread first.
+
+  alias NxShard.Sharding.{Layout, Spec}
+
+  defstruct dims: [], barred: []
+
+  @type dimension :: {Layout.axes(), open? :: boolean(), priority :: integer()}
+  @type t :: %__MODULE__{dims: [dimension()], barred: Layout.axes()}
+
+  @spec new(t() | Spec.annotation(), non_neg_integer()) :: t()
+  def new(%__MODULE__{} = annotation, _priority), do: annotation
+
+  def new(spec, priority),
+    do: %__MODULE__{dims: Enum.zip_with(Spec.close(spec), spec, &{&1, &2 == :open, priority})}
+
+  @spec layout(t()) :: Layout.t()
+  def layout(annotation), do: Enum.map(annotation.dims, &elem(&1, 0))
+end
