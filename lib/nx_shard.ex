@@ -24,6 +24,12 @@ defmodule NxShard do
 
     * `:check_indices` - when true, `Nx.take/3`, `Nx.gather/3`, `Nx.indexed_add/4` and their kin
       raise on an index out of range. By default lookups clamp it and updates skip it.
+
+    * `:timeout` - the milliseconds after which a run is stopped and `NxShard.TimeoutError` is raised.
+      Compiling does not count. Defaults to the setting of that name, or else `:infinity`.
+
+    * `:memory_limit` - a run that needs more bytes is refused with `NxShard.MemoryLimitError`. Defaults
+      to the setting of that name, or else the memory of the machine or its cgroup.
   """
 
   @behaviour Nx.Defn.Compiler
@@ -32,7 +38,8 @@ defmodule NxShard do
 
   alias Nx.Defn.{Composite, Mesh}
   alias NxShard.{Backend, Plan, Runtime, Sharding, Visualization}
-  alias NxShard.Defn.{Compiler, Markers, ShardJit, Shards, Specs}
+  alias NxShard.Defn.{Compiler, Imported, Markers, ShardJit, Shards, Specs}
+  alias NxShard.MLIR.Program
   alias NxShard.Runtime.Buffer
   alias NxShard.Sharding.Layout
 
@@ -69,9 +76,16 @@ defmodule NxShard do
   @spec jit(function(), keyword()) :: function()
   def jit(fun, opts \\ []), do: Nx.Defn.jit(fun, with_compiler(opts))
 
-  @doc "`Nx.Defn.jit_apply/3` with this compiler."
-  @spec jit_apply(function(), [term()], keyword()) :: term()
-  def jit_apply(fun, args, opts \\ []), do: Nx.Defn.jit_apply(fun, args, with_compiler(opts))
+  @doc """
+  `Nx.Defn.jit_apply/3` with this compiler.
+
+  It also takes a program from `NxShard.MLIR.parse!/1`, with that module's options, and then returns a
+  list of tensors.
+  """
+  @spec jit_apply(function() | Program.t(), [term()], keyword()) :: term()
+  def jit_apply(fun, args, opts \\ [])
+  def jit_apply(%Program{} = program, args, opts), do: Imported.call(program, args, opts)
+  def jit_apply(fun, args, opts), do: Nx.Defn.jit_apply(fun, args, with_compiler(opts))
 
   @doc """
   `Nx.Defn.compile/3` with this compiler.
@@ -107,11 +121,11 @@ defmodule NxShard do
       iex> NxShard.explain(&Nx.sum/1, [Nx.template({8}, :f32)], opts).collectives
       [%{kind: :all_reduce, axes: [:data], bytes: 4}]
   """
-  @spec explain(function(), [term()], keyword()) :: Plan.t()
+  @spec explain(function() | Program.t(), [term()], keyword()) :: Plan.t()
   def explain(fun, args, opts \\ []), do: jit_apply(fun, args, [nx_shard_mode: :explain] ++ opts)
 
   @doc "Runs a call once, like `jit_apply/3`, and returns an `NxShard.Profile` in place of its result."
-  @spec profile(function(), [term()], keyword()) :: NxShard.Profile.t()
+  @spec profile(function() | Program.t(), [term()], keyword()) :: NxShard.Profile.t()
   def profile(fun, args, opts \\ []), do: jit_apply(fun, args, [nx_shard_mode: :profile] ++ opts)
 
   @doc """
@@ -243,7 +257,12 @@ defmodule NxShard do
   @spec devices() :: [%{id: non_neg_integer(), runs: pos_integer(), busy_us: non_neg_integer()}]
   defdelegate devices, to: Runtime
 
-  @doc "Returns the bytes that tensors and runs hold, those kept for reuse, and the peak of the first."
+  @doc """
+  Returns the runtime's memory in bytes.
+
+  `live` covers tensors, runs under way and the constants of compiled programs, and `peak` is its
+  highest. `pooled` is kept for reuse, and returns to the system after three idle seconds.
+  """
   @spec memory() :: %{live: non_neg_integer(), pooled: non_neg_integer(), peak: non_neg_integer()}
   defdelegate memory, to: Runtime
 

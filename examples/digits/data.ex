@@ -3,6 +3,9 @@ defmodule Digits.Data do
 
   @type digit :: {pixels :: [float()], label :: 0..9}
 
+  # Only `tensors/1` needs Nx.
+  @compile {:no_warn_undefined, Nx}
+
   @held_out 360
 
   @doc "Returns the digits to train on, and those held out."

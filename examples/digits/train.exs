@@ -1,4 +1,5 @@
 Code.require_file("data.ex", __DIR__)
+Code.require_file("progress.ex", __DIR__)
 
 defmodule Digits.Model do
   @moduledoc "A two-layer classifier, in ordinary `defn`. Nothing here knows about sharding."
@@ -44,7 +45,7 @@ end
 defmodule Digits do
   @moduledoc "Trains the classifier with the batch split over `:data` and the hidden layer over `:model`."
 
-  alias Digits.{Data, Model}
+  alias Digits.{Data, Model, Progress}
 
   @hidden 256
   @batch 64
@@ -80,8 +81,11 @@ defmodule Digits do
     )
 
     IO.puts("w1 is split as #{inspect(NxShard.sharding(params.w1).dims)}.")
-    IO.puts("Accuracy on the held-out digits: #{percent(score.(params))}")
-    if score.(params) < @goal, do: raise("expected at least #{percent(@goal)}"), else: :ok
+    IO.puts("Accuracy on the held-out digits: #{Progress.percent(score.(params))}")
+
+    if score.(params) < @goal,
+      do: raise("expected at least #{Progress.percent(@goal)}"),
+      else: :ok
   end
 
   defp epoch(number, params, batches, step, score) do
@@ -91,12 +95,7 @@ defmodule Digits do
         {Nx.to_number(loss), params}
       end)
 
-    if number == 1 or rem(number, 5) == 0 do
-      loss = :erlang.float_to_binary(Enum.sum(losses) / length(losses), decimals: 4)
-      epoch = String.pad_leading("#{number}", 2)
-      IO.puts("epoch #{epoch}/#{@epochs}  loss #{loss}  held out #{percent(score.(params))}")
-    end
-
+    Progress.report(number, @epochs, losses, fn -> score.(params) end)
     params
   end
 
@@ -112,8 +111,6 @@ defmodule Digits do
   defp weights(rows, columns) do
     Nx.tensor(for _ <- 1..rows, do: for(_ <- 1..columns, do: :rand.normal(0, 1 / rows)))
   end
-
-  defp percent(share), do: "#{Float.round(100 * share, 1)}%"
 end
 
 Digits.main()

@@ -5,6 +5,7 @@ defmodule NxShard.DocsTest do
 
   doctest_file("README.md")
   doctest_file("docs/sharding.md")
+  doctest_file("docs/jax.md")
   doctest_file("docs/backend_documentation/nx.md")
 
   test "the notebook's cells run" do

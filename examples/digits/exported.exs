@@ -1,0 +1,72 @@
+Code.require_file("data.ex", __DIR__)
+Code.require_file("progress.ex", __DIR__)
+
+defmodule Digits.Exported do
+  @moduledoc "Trains the classifier without Nx, from the programs that `export.py` wrote."
+
+  alias Digits.{Data, Progress}
+  alias NxShard.{Array, MLIR}
+
+  @epochs 40
+  @goal 0.95
+
+  @spec main() :: :ok
+  def main do
+    [step, accuracy] =
+      for name <- ~w(step accuracy), do: MLIR.parse!(File.read!("#{__DIR__}/#{name}.mlir"))
+
+    {param_types, [_images, {_type, {batch}}]} = Enum.split(step.inputs, -2)
+    {train, test} = Data.split()
+
+    blanks = List.duplicate({List.duplicate(0.0, 64), -1}, batch)
+    batches = train |> Enum.chunk_every(batch, batch, blanks) |> Enum.map(&arrays/1)
+    held_out = arrays(test)
+    score = &number(hd(MLIR.run(accuracy, &1 ++ held_out)))
+
+    IO.puts("The plan for one training step:\n\n#{MLIR.explain(step)}")
+    IO.puts("Training on #{length(train)} digits, with #{length(test)} held out:\n")
+
+    params = Enum.map(param_types, &initial(elem(&1, 1)))
+    share = 1..@epochs |> Enum.reduce(params, &epoch(&1, &2, batches, step, score)) |> score.()
+
+    IO.puts("\nAccuracy on the held-out digits: #{Progress.percent(share)}")
+    if share < @goal, do: raise("expected at least #{Progress.percent(@goal)}"), else: :ok
+  end
+
+  defp epoch(count, params, batches, step, score) do
+    {losses, params} =
+      Enum.map_reduce(batches, params, fn batch, params ->
+        [loss | params] = MLIR.run(step, params ++ batch)
+        {number(loss), params}
+      end)
+
+    Progress.report(count, @epochs, losses, fn -> score.(params) end)
+    params
+  end
+
+  defp initial({size}), do: floats(List.duplicate(0.0, size), {size})
+
+  defp initial({rows, columns}),
+    do: floats(for(_ <- 1..(rows * columns), do: :rand.normal(0, 1 / rows)), {rows, columns})
+
+  defp arrays(digits) do
+    {images, labels} = Enum.unzip(digits)
+    data = for label <- labels, into: <<>>, do: <<label::native-32>>
+
+    [
+      floats(Enum.concat(images), {length(images), 64}),
+      %Array{type: {:s, 32}, shape: {length(labels)}, data: data}
+    ]
+  end
+
+  defp floats(numbers, shape),
+    do: %Array{
+      type: {:f, 32},
+      shape: shape,
+      data: for(x <- numbers, into: <<>>, do: <<x::float-native-32>>)
+    }
+
+  defp number(%Array{data: <<x::float-native-32>>}), do: x
+end
+
+Digits.Exported.main()

@@ -1,0 +1,87 @@
+defmodule NxShard.Defn.Imported do
+  @moduledoc false
+  # Calls an imported program with Nx's tensors, where a boolean is a u8.
+
+  alias NxShard.{Backend, Profile}
+  alias NxShard.MLIR.{Call, Program, Types}
+  alias NxShard.Runtime.{Buffer, Executable}
+
+  @spec call(Program.t(), [term()], keyword()) ::
+          [Backend.tensor()] | NxShard.Plan.t() | Profile.t()
+  def call(program, args, opts) do
+    {mode, opts} = Keyword.pop(Keyword.delete(opts, :compiler), :nx_shard_mode)
+    tensors = tensors!(program, args)
+
+    case mode do
+      :explain -> Call.explain(program, opts)
+      nil -> run(program, prepare(program, opts), buffers(tensors), opts)
+      :profile -> profile(prepare(program, opts), buffers(tensors), opts)
+    end
+  end
+
+  defp tensors!(program, args) do
+    if Enum.any?(program.inputs ++ program.outputs, &Types.empty?/1) do
+      raise ArgumentError,
+            "the program takes or gives an empty tensor, which Nx cannot hold. Use NxShard.MLIR.run/3"
+    end
+
+    wanted = Stream.concat(Enum.map(program.inputs, &elem(&1, 0)), Stream.cycle([nil]))
+    {tensors, given} = args |> Enum.zip_with(wanted, &tensor/2) |> Enum.unzip()
+    Call.check_arguments!(program, given)
+    tensors
+  end
+
+  # A number takes the argument's type, unless that would drop its fraction.
+  defp tensor(number, {family, _bits} = type)
+       when is_integer(number) or (is_float(number) and family not in [:s, :u]),
+       do: tensor(Nx.tensor(number, type: type, backend: Nx.BinaryBackend), type)
+
+  defp tensor(arg, wanted) do
+    tensor = arg |> Nx.to_tensor() |> Nx.devectorize()
+
+    {tensor,
+     {if(wanted == :bool and tensor.type == {:u, 8}, do: :bool, else: tensor.type), tensor.shape}}
+  end
+
+  # The program donates nothing, so handles of its own keep the caller's tensors as they are.
+  defp buffers(tensors), do: Enum.map(tensors, &Buffer.share(Backend.buffer(&1)))
+
+  defp prepare(program, opts) do
+    metadata = %{function: {NxShard.MLIR, :run, 3}, changes: []}
+
+    Call.prepare(program, opts, fn compile ->
+      :telemetry.span([:nx_shard, :compile], metadata, fn ->
+        compiled = compile.()
+        {compiled, Map.put(metadata, :mesh, compiled.mesh)}
+      end)
+    end)
+  end
+
+  defp run(program, %{executable: executable, mesh: mesh} = compiled, inputs, opts) do
+    metadata = %{function: {NxShard.MLIR, :run, 3}, mesh: mesh}
+    placed? = opts[:mesh] != nil or (program.mesh != nil and opts[:shardings] != :strip)
+
+    buffers =
+      :telemetry.span([:nx_shard, :run], metadata, fn ->
+        {Executable.run(executable, inputs, mesh.device_ids, nil, opts), metadata}
+      end)
+
+    Enum.zip_with([buffers, compiled.shardings, program.outputs], fn [
+                                                                       buffer,
+                                                                       sharding,
+                                                                       {type, shape}
+                                                                     ] ->
+      %{
+        Nx.template(shape, Types.storage(type))
+        | data: %Backend{buffer: buffer, sharding: sharding, placed?: placed?}
+      }
+    end)
+  end
+
+  defp profile(%{executable: executable, mesh: %{device_ids: ids}}, inputs, opts) do
+    {total, times} =
+      :timer.tc(fn -> Executable.time(executable, inputs, ids, nil, opts) end, :nanosecond)
+
+    executable |> Executable.describe() |> elem(0) |> Profile.new(times, total, ids)
+  end
+end

@@ -1,0 +1,113 @@
+defmodule NxShard.MLIR.Call do
+  @moduledoc false
+  # Compiles an imported program for a call's options, and runs it.
+
+  alias Nx.Defn.Mesh
+  alias NxShard.{Cache, Compiler, Plan, Sharding}
+  alias NxShard.IR.{Graph, Rebuild}
+  alias NxShard.MLIR.{Program, Types}
+  alias NxShard.Passes.{Manual, Simplify}
+  alias NxShard.Runtime.Executable
+
+  @type compiled :: %{executable: Executable.t(), mesh: Mesh.t(), shardings: [Sharding.t()]}
+
+  @doc "`given` has the type and shape of each argument."
+  @spec check_arguments!(Program.t(), [Types.tensor()]) :: :ok
+  def check_arguments!(%{inputs: inputs}, given) do
+    if length(given) != length(inputs) do
+      raise ArgumentError,
+            "the program takes #{length(inputs)} argument(s), got #{length(given)}. Pass " <>
+              "#{Types.format(inputs)}. JAX flattens containers, and drops unused arguments " <>
+              "unless jit has keep_unused=True"
+    end
+
+    for {{wanted, got}, number} <- Enum.with_index(Enum.zip(inputs, given), 1), wanted != got do
+      advice = if elem(wanted, 1) == elem(got, 1), do: "Convert it", else: "Reshape it"
+
+      raise ArgumentError,
+            "argument #{number} of the program must be #{describe(wanted)}, got #{describe(got)}. " <>
+              "#{advice}, or export the program for it"
+    end
+
+    :ok
+  end
+
+  defp describe({:bool, shape}), do: "bool with shape #{inspect(shape)}"
+  defp describe({type, shape}), do: "#{NxShard.IR.Type.name(type)} with shape #{inspect(shape)}"
+
+  @doc "`around` wraps a compilation, if there is one."
+  @spec prepare(Program.t(), keyword(), ((-> map()) -> map())) :: compiled()
+  def prepare(program, opts, around \\ & &1.()) do
+    {mode, mesh} = placement!(program, opts)
+
+    key =
+      {:imported, program.id, mode, if(mesh, do: mesh.shape, else: System.schedulers_online())}
+
+    compiled =
+      Cache.fetch(key, fn ->
+        around.(fn ->
+          {graph, mesh} = partition(program, mode, mesh)
+          layouts = Enum.map(graph.body.results, &Graph.layout(graph, &1))
+          %{executable: Executable.new(graph, mesh.shape), mesh: mesh, layouts: layouts}
+        end)
+      end)
+
+    mesh = mesh || compiled.mesh
+
+    %{
+      executable: compiled.executable,
+      mesh: mesh,
+      shardings: Enum.map(compiled.layouts, &Sharding.from_layout(&1, mesh))
+    }
+  end
+
+  @spec explain(Program.t(), keyword()) :: Plan.t()
+  def explain(program, opts) do
+    {mode, mesh} = placement!(program, opts)
+    {graph, mesh} = partition(program, mode, mesh)
+    Plan.new(graph, mesh)
+  end
+
+  defp placement!(program, opts) do
+    opts = Keyword.validate!(opts, [:mesh, :timeout, :memory_limit, shardings: :keep])
+    mesh = opts[:mesh] && Mesh.normalize!(opts[:mesh])
+
+    case {opts[:shardings], program.mesh} do
+      {:strip, _own} ->
+        {:strip, mesh || Mesh.new(cores: 1)}
+
+      {:keep, nil} ->
+        {:strip, mesh}
+
+      {:keep, own} when mesh == nil or mesh.shape == own.shape ->
+        {:keep, if(mesh, do: %{mesh | axis_names: mesh.axis_names || own.axis_names}, else: own)}
+
+      {:keep, own} ->
+        raise ArgumentError,
+              "the program is written for a mesh of shape #{inspect(own.shape)}, got #{inspect(mesh.shape)}. " <>
+                "Pass a mesh of its shape, or shardings: :strip to run it on any"
+
+      {other, _own} ->
+        raise ArgumentError, "expected :shardings to be :keep or :strip, got: #{inspect(other)}"
+    end
+  end
+
+  defp partition(%{annotations: {inputs, outputs}} = program, :keep, mesh) do
+    graph = program.graph |> Manual.run(lockstep: :if_needed) |> Simplify.run()
+    {Compiler.partition(graph, mesh, inputs, outputs, auto: false), mesh}
+  end
+
+  defp partition(program, :strip, mesh) do
+    graph = program.graph |> Manual.run(lockstep: :always) |> strip() |> Simplify.run()
+    mesh = mesh || Compiler.default_mesh(graph)
+    free = &Enum.map(&1, fn _value -> nil end)
+    {Compiler.partition(graph, mesh, free.(graph.body.params), free.(graph.body.results)), mesh}
+  end
+
+  defp strip(graph), do: Rebuild.graph(graph, &strip(&1, &2, graph))
+
+  defp strip(%{name: name, args: [value | _]}, nodes, _graph) when name in [:constrain, :permute],
+    do: [nodes[value]]
+
+  defp strip(op, nodes, graph), do: Rebuild.same(op, graph, nodes, &strip(&1, &2, graph))
+end

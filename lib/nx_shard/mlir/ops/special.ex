@@ -1,0 +1,132 @@
+defmodule NxShard.MLIR.Ops.Special do
+  @moduledoc false
+  # CHLO's special functions, as series in f64. Here the operators also build nodes.
+
+  import Kernel, except: [+: 2, -: 2, *: 2, /: 2]
+
+  alias NxShard.IR.{Elementwise, Expr}
+  alias NxShard.MLIR.Op
+
+  @f64 {:f, 64}
+  @pi :math.pi()
+
+  # The asymptotic series start this far up, where they are good to an f64.
+  @shift 12
+
+  # B2, B4 and so on.
+  @bernoulli Enum.map(
+               [{1, 6}, {-1, 30}, {1, 42}, {-1, 30}, {5, 66}, {-691, 2730}, {7, 6}, {-3617, 510}],
+               fn {numerator, denominator} -> Kernel./(numerator, denominator) end
+             )
+
+  @spec names() :: [String.t()]
+  def names, do: Enum.map(~w(lgamma digamma polygamma zeta bessel_i1e erf_inv), &"chlo.#{&1}")
+
+  @spec lower(String.t(), Op.t(), [Expr.t()], list()) :: Expr.t()
+  def lower(name, %{outputs: [{{family, _} = element, _} = type]} = op, args, [])
+      when family in [:f, :bf, :f8_e4m3fn] do
+    Op.fit!(op, op.inputs == List.duplicate(type, if(name in ~w(zeta polygamma), do: 2, else: 1)))
+
+    if name == "erf_inv" and element != @f64,
+      do: Elementwise.compute(:erf_inv, args, element),
+      else: name |> series(Enum.map(args, &Expr.convert(&1, @f64))) |> Expr.convert(element)
+  end
+
+  def lower(_name, op, _args, _combiners), do: Op.misfit!(op)
+
+  defp series("lgamma", [x]) do
+    reflect? = f(:less, [x, 0.5])
+    direct = log_gamma(where(reflect?, 1 - x, x))
+    reflected = f(:log, [@pi / f(:abs, [f(:sin, [angle(x)])])]) - direct
+    exact = where(f(:equal, [(x - 1) * (x - 2), 0]), 0, where(reflect?, reflected, direct))
+    where(Elementwise.infinite?(x), f(:abs, [x]), exact)
+  end
+
+  defp series("digamma", [x]) do
+    reflect? = f(:less, [x, 0.5])
+    y = where(reflect?, 1 - x, x)
+    z = y + @shift
+    tail = polynomial(Enum.with_index(@bernoulli, &(&1 / (2 * &2 + 2))), 1 / (z * z)) / (z * z)
+    direct = f(:log, [z]) - 0.5 / z - tail - sum(shifts(y), &(1 / &1))
+    where(reflect?, where(pole?(x), nan(), direct - @pi / f(:tan, [angle(x)])), direct)
+  end
+
+  # The Euler-Maclaurin formula.
+  defp series("zeta", [s, q]) do
+    z = q + @shift
+    power = &f(:pow, [&1, 0 - s])
+
+    {terms, _next} =
+      @bernoulli
+      |> Enum.with_index(1)
+      |> Enum.map_reduce(s / (2 * z), fn {number, k}, factor ->
+        {number * factor,
+         factor * (s + (2 * k - 1)) * (s + 2 * k) / (z * z * ((2 * k + 1) * (2 * k + 2)))}
+      end)
+
+    total = sum(shifts(q), power) + power.(z) * (z / (s - 1) + 0.5 + sum(terms, & &1))
+    at_pole = where(f(:equal, [f(:remainder, [s, 2]), 0]), total, nan())
+    where(f(:less, [s, 1]), nan(), where(pole?(q), at_pole, total))
+  end
+
+  defp series("polygamma", [n, x]) do
+    sign = 2 * f(:remainder, [n, 2]) - 1
+    derivative = sign * f(:exp, [log_gamma(n + 1)]) * series("zeta", [n + 1, x])
+    natural? = f(:equal, [n, f(:abs, [f(:floor, [n])])])
+    where(f(:equal, [n, 0]), series("digamma", [x]), where(natural?, derivative, nan()))
+  end
+
+  defp series("bessel_i1e", [x]) do
+    size = f(:abs, [x])
+    ascending = Enum.scan(1..40, 1, &(&2 / (&1 * (&1 + 1))))
+    asymptotic = Enum.scan(1..24, 1, &(&2 * ((2 * &1 - 1) ** 2 - 4) / (8 * &1)))
+    near = polynomial([1 | ascending], x * x / 4) * size / 2 * f(:exp, [0 - size])
+    far = polynomial([1 | asymptotic], 1 / size) / f(:sqrt, [2 * @pi * size])
+    f(:sign, [x]) * where(f(:less, [size, 20]), near, far)
+  end
+
+  # The runtime's has the precision of an f32, so Newton's method takes it from there. Near 1 that
+  # works on the logarithm of erfc, which is nearly a parabola.
+  defp series("erf_inv", [x]) do
+    size = f(:abs, [x])
+    tail? = f(:greater, [size, 0.5])
+    start = where(tail?, f(:sqrt, [0 - f(:log, [1 - size])]), f(:erf_inv, [size]))
+
+    root =
+      Enum.reduce(1..5, start, fn _step, y ->
+        rest = f(:erfc, [y])
+        miss = where(tail?, rest * f(:log, [rest / (1 - size)]), size - f(:erf, [y]))
+        y + miss * f(:exp, [y * y]) * (:math.sqrt(@pi) / 2)
+      end)
+
+    f(:sign, [x]) * where(f(:equal, [size, 1]), start, root)
+  end
+
+  # Stirling's series.
+  defp log_gamma(x) do
+    z = x + @shift
+    coefficients = Enum.with_index(@bernoulli, &(&1 / ((2 * &2 + 2) * (2 * &2 + 1))))
+    stirling = (z - 0.5) * f(:log, [z]) - z + :math.log(2 * @pi) / 2
+    stirling + polynomial(coefficients, 1 / (z * z)) / z - sum(shifts(x), &f(:log, [&1]))
+  end
+
+  defp shifts(x), do: Enum.map(0..(@shift - 1), &(x + &1))
+  defp angle(x), do: @pi * (x - f(:round, [x]))
+  defp pole?(x), do: f(:equal, [x, f(:min, [f(:floor, [x]), 0])])
+  defp nan, do: Expr.constant(<<0x7FF8000000000000::native-64>>, @f64, {})
+
+  defp polynomial(coefficients, x),
+    do: coefficients |> Enum.reverse() |> Enum.reduce(&(&2 * x + &1))
+
+  defp sum(items, fun), do: items |> Enum.map(fun) |> Enum.reduce(&(&1 + &2))
+
+  defp where(test, yes, no), do: Elementwise.select(test, yes, no, @f64)
+  defp f(function, operands), do: Elementwise.compute(function, operands, @f64)
+
+  for {operator, function} <- [+: :add, -: :subtract, *: :multiply, /: :divide] do
+    defp unquote(operator)(a, b) when is_number(a) and is_number(b),
+      do: Kernel.unquote(operator)(a, b)
+
+    defp unquote(operator)(a, b), do: f(unquote(function), [a, b])
+  end
+end

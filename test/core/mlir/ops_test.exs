@@ -1,0 +1,111 @@
+defmodule NxShard.MLIR.OpsTest do
+  # What StableHLO allows, but JAX does not write for the CPU.
+  use ExUnit.Case, async: true
+
+  import NxShard.MLIRText
+
+  # A capital stands for a common type.
+  defp run(body, type) do
+    types = %{
+      "I" => "tensor<i32>",
+      "B" => "tensor<i1>",
+      "V" => "tensor<7xi32>",
+      "M" => "tensor<2x2xf32>"
+    }
+
+    expand = &Regex.replace(~r/\b[IBVM]\b/, &1, fn letter -> types[letter] end)
+
+    evaluate(
+      expand.("%v = stablehlo.constant dense<[5, -3, 0, 3, -5, 1, 3]> : V\n" <> body),
+      expand.(type)
+    )
+  end
+
+  test "a sort takes any comparator, and is stable" do
+    body = """
+    %r = "stablehlo.sort"(%v) ({ ^bb0(%a: I, %b: I):
+      %x = stablehlo.abs %a : I
+      %y = stablehlo.abs %b : I
+      %c = stablehlo.compare GT, %x, %y : (I, I) -> B
+      stablehlo.return %c : B }) : (V) -> V
+    """
+
+    assert run(body, "V") == [5, -5, -3, 3, 3, 1, 0]
+  end
+
+  test "a reduction counts its initial value once, and keeps the order" do
+    sum = "%c = stablehlo.constant dense<100> : I\n%r = stablehlo.reduce(%v init: %c)"
+    assert run("#{sum} applies stablehlo.add across dimensions = [0] : (V, I) -> I", "I") == [104]
+    last = "reducer(%a: I, %b: I) { stablehlo.return %b : I }"
+    assert run("#{sum} across dimensions = [0] : (V, I) -> I #{last}", "I") == [3]
+  end
+
+  test "a scatter updates several tensors, in order, and skips what is out of range" do
+    body = """
+    %i = stablehlo.constant dense<[1, 1, 7, -1, 0, 1, 6]> : V
+    %r, %other = "stablehlo.scatter"(%v, %v, %i, %v, %i) ({ ^bb0(%a: I, %b: I, %c: I, %d: I):
+      %x = stablehlo.multiply %a, %c : I
+      %y = stablehlo.add %x, %d : I
+      stablehlo.return %y, %b : I, I
+    }) {scatter_dimension_numbers = #stablehlo.scatter<inserted_window_dims = [0],
+      scatter_dims_to_operand_dims = [0], index_vector_dim = 1>} : (V, V, V, V, V) -> (V, V)
+    """
+
+    assert run(body, "V") == [-25, 44, 0, 3, -5, 1, 15]
+  end
+
+  test "tuples, if, map and broadcast" do
+    body = """
+    %c = stablehlo.constant dense<2> : I
+    %p = stablehlo.constant dense<false> : B
+    %w = stablehlo.broadcast %c, sizes = [7] : (I) -> V
+    %t = stablehlo.tuple %c, %w : tuple<I, V>
+    %g = stablehlo.get_tuple_element %t[1] : (tuple<I, V>) -> V
+    %r = "stablehlo.if"(%p) ({ stablehlo.return %v : V }, {
+      %m = "stablehlo.map"(%v, %g) ({ ^bb0(%a: I, %b: I):
+        %x = stablehlo.multiply %a, %b : I
+        %y = stablehlo.add %x, %c : I
+        stablehlo.return %y : I }) {dimensions = array<i64: 0>} : (V, V) -> V
+      stablehlo.return %m : V }) : (B) -> V
+    """
+
+    assert run(body, "V") == [12, -4, 2, 8, -8, 4, 8]
+  end
+
+  test "a convolution reverses its window" do
+    body = """
+    %x = stablehlo.reshape %v : (V) -> tensor<1x7x1xi32>
+    %k = stablehlo.constant dense<[[[1]], [[10]]]> : tensor<2x1x1xi32>
+    %r = stablehlo.convolution(%x, %k) dim_numbers = [b, 0, f]x[0, i, o]->[b, 0, f],
+      window = {stride = [2], reverse = [true]} : (tensor<1x7x1xi32>, tensor<2x1x1xi32>) -> tensor<1x3x1xi32>
+    """
+
+    assert run(body, "tensor<1x3x1xi32>") == [47, 3, -49]
+  end
+
+  test "cholesky, dot and triangular_solve" do
+    body = """
+    %a = stablehlo.constant dense<[[4.0, 2.0], [99.0, 10.0]]> : M
+    %u = stablehlo.cholesky %a, lower = false : M
+    %b = stablehlo.dot %u, %u : (M, M) -> M
+    %r = "stablehlo.triangular_solve"(%u, %b) {left_side = true, lower = false, unit_diagonal = false,
+      transpose_a = #stablehlo<transpose NO_TRANSPOSE>} : (M, M) -> M
+    """
+
+    assert run(body, "M") == [2, 1, 0, 3]
+  end
+
+  test "collective_broadcast gives zeros outside its groups" do
+    body = """
+    %x = stablehlo.iota dim = 0 : tensor<8xi32>
+    %r = sdy.manual_computation(%x) in_shardings=[<@mesh, [{"x", "y"}]>]
+      out_shardings=[<@mesh, [{"x", "y"}]>] manual_axes={"x", "y"} (%a: tensor<1xi32>) {
+      %b = "stablehlo.collective_broadcast"(%a) {replica_groups = dense<[[6, 1], [2, 3]]> : tensor<2x2xi64>}
+        : (tensor<1xi32>) -> tensor<1xi32>
+      sdy.return %b : tensor<1xi32>
+    } : (tensor<8xi32>) -> tensor<8xi32>
+    """
+
+    assert run(body, "tensor<8xi32>") == [0, 6, 2, 2, 0, 0, 6, 0]
+  end
+end
