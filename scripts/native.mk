@@ -26,10 +26,14 @@ else
   SHARED += -Wl,--enable-new-dtags,-rpath,'$$ORIGIN'
 endif
 
-ISAS = baseline $(if $(filter __x86_64__,$(TARGET)),avx2)
+ISAS = baseline $(if $(filter __x86_64__,$(TARGET)),avx2 avx512) \
+       $(if $(filter __aarch64__,$(TARGET)),neon)
 isa.avx2 = -mavx2 -mfma
+isa.avx512 = $(isa.avx2) -mavx512f -mavx512dq -mavx512bw -mavx512vl
+isa.neon = -DNXS_NEON
 # The macros that this CPU must define to run an instruction set's tests.
 needs.avx2 = __AVX2__ __FMA__
+needs.avx512 = __AVX512F__ __AVX512DQ__ __AVX512BW__ __AVX512VL__
 
 WERROR = yes
 TESTING = $(if $(WERROR),-Werror) -fno-omit-frame-pointer
@@ -60,7 +64,7 @@ programs = $(basename $(call objects,$1,$2))
 
 CORE_OBJECTS = $(call objects,$(filter-out c_src/nif/%,$(SOURCES)),$(ISAS))
 NIF_OBJECTS = $(call objects,$(filter c_src/nif/%,$(SOURCES)))
-OBJECTS = $(call objects,$(SOURCES) $(TEST_SOURCES),$(ISAS))
+OBJECTS = $(call objects,$(SOURCES) $(TEST_SOURCES) $(wildcard bench/*.c),$(ISAS))
 
 $(V).SILENT:
 .SUFFIXES:
@@ -146,7 +150,7 @@ export UBSAN_OPTIONS ?= print_stacktrace=1
 
 # $(call run,ARGUMENTS): runs every prerequisite in turn, and fails if any did.
 run = status=0; for program in $^; do \
-        echo "  RUN   $${program\#$(BUILD)/}"; $(RUN) $$program $1 || status=1; \
+        echo "  RUN   $${program\#$(BUILD)/}"; $(RUN) $(EMULATOR) $$program $1 || status=1; \
       done; exit $$status
 
 test: $(call programs,$(CHOSEN),$(RUNNABLE))

@@ -1,10 +1,15 @@
 /* Who runs what, and in how large pieces. */
+#include <math.h>
+
 #include "compile/passes.h"
 
 /* Less work than this is not worth a barrier, so each replica repeats it. */
 #define WORTH_DIVIDING 131072.0
 /* The iterations in a tile of a band. A few arrays of this length fit a core's second cache. */
 #define TILE_VOLUME 16384.0
+/* A product needs more rows to repay its packing. */
+#define PRODUCT_TILE_VOLUME 65536.0
+#define MAX_TILE_VOLUME 262144.0
 /* Of finding a window, which is likely to miss the cache. */
 #define WINDOW_WORK 400.0
 /* A division counts as even if the replicas are busy for this share of the time. */
@@ -81,21 +86,6 @@ static void share_among_replicas(const nxs_mesh *mesh, nxs_step *step) {
   if (!step->repeated && step->replicas) step->divided = loop_to_divide(mesh, step, step->rank);
 }
 
-/* Whether iteration `i` of the first `rank` loops stays in the `i`th equal slab of the storage. */
-static bool stays_in_row(const nxs_schedule *schedule, const nxs_step *step,
-                         const nxs_access *access, int rank) {
-  int64_t slab = nxs_accessed(schedule, access)->elements;
-  for (int i = 0; i < rank; i++) {
-    if (slab % step->loop[i].extent != 0) return false;
-    slab /= step->loop[i].extent;
-    if (access->stride[i] != slab) return false;
-  }
-  int64_t lowest = access->offset, highest = access->offset;
-  for (int i = rank; i < step->rank; i++)
-    *(access->stride[i] < 0 ? &lowest : &highest) += access->stride[i] * (step->loop[i].extent - 1);
-  return lowest >= 0 && highest < slab;
-}
-
 /* Whether `later` can follow `earlier` row by row. Sets `linked` if one uses what the other writes.
  */
 static bool rows_independent(const nxs_schedule *schedule, const nxs_step *earlier,
@@ -103,7 +93,8 @@ static bool rows_independent(const nxs_schedule *schedule, const nxs_step *earli
   for (const nxs_access *a = earlier->access; a < earlier->access + earlier->access_count; a++)
     for (const nxs_access *b = later->access; b < later->access + later->access_count; b++) {
       if (a->storage != b->storage || (!a->writes && !b->writes)) continue;
-      if (!stays_in_row(schedule, earlier, a, rank) || !stays_in_row(schedule, later, b, rank))
+      if (!nxs_stays_in_row(schedule, earlier, a, rank) ||
+          !nxs_stays_in_row(schedule, later, b, rank))
         return false;
       *linked = true;
     }
@@ -118,10 +109,14 @@ static bool has_rows(const nxs_mesh *mesh, const nxs_step *step, int rank) {
   return rank > 0 && (!step->replicas || (divided >= 0 && evenness(mesh, step, divided) >= EVEN));
 }
 
+static bool can_join(const nxs_step *step) {
+  return nxs_is_fused(step) || step->kind == NXS_STEP_DOT;
+}
+
 /* Returns how many outer loops the band has in common once steps[length] has joined, or 0. */
 static int rank_with(const nxs_schedule *schedule, nxs_step *const *steps, int length, int most) {
   const nxs_step *first = steps[0], *next = steps[length];
-  if (!nxs_is_fused(next)) return 0;
+  if (!can_join(next)) return 0;
   int rank = 0;
   while (rank < most && rank < next->rank && first->loop[rank].role == NXS_PARALLEL &&
          next->loop[rank].role == NXS_PARALLEL &&
@@ -138,29 +133,63 @@ static int rank_with(const nxs_schedule *schedule, nxs_step *const *steps, int l
   return 0;
 }
 
+/* The elements that an access reaches from the loop `first` on. */
+static double reach(const nxs_step *step, const nxs_access *access, int first) {
+  double volume = 1;
+  for (int i = first; i < step->rank; i++)
+    if (access->stride[i]) volume *= (double)step->loop[i].extent;
+  return volume;
+}
+
 static double widest(nxs_step *const *steps, int length, int first_loop) {
   double volume = 1;
   for (int i = 0; i < length; i++)
-    if (nxs_step_volume(steps[i], first_loop) > volume)
-      volume = nxs_step_volume(steps[i], first_loop);
+    volume =
+        fmax(volume, steps[i]->kind == NXS_STEP_DOT ? reach(steps[i], steps[i]->access, first_loop)
+                                                    : nxs_step_volume(steps[i], first_loop));
   return volume;
+}
+
+/* The largest operand that a product would pack again for each tile. One that grows with the tile
+ * can never be repaid. */
+static double repacked(nxs_step *const *steps, const nxs_band *band) {
+  double volume = 0;
+  for (int i = 0; i < band->length; i++)
+    for (int a = 1; a < 3 && steps[i]->kind == NXS_STEP_DOT; a++)
+      for (int loop = 0; loop <= band->loop; loop++)
+        if (!steps[i]->access[a].stride[loop])
+          volume = fmax(volume, steps[i]->access[a].stride[band->loop]
+                                    ? 2 * MAX_TILE_VOLUME
+                                    : reach(steps[i], &steps[i]->access[a], band->loop + 1));
+  return volume;
+}
+
+/* Sets the band's tiles, and returns whether they are worth it. A tile must be at least as large as
+ * what its products pack again. */
+static bool choose_tiles(nxs_step *const *steps, nxs_band *band) {
+  double volume = TILE_VOLUME;
+  for (int i = 0; i < band->length; i++)
+    if (steps[i]->kind == NXS_STEP_DOT) volume = PRODUCT_TILE_VOLUME;
+  band->loop = 0;
+  while (band->loop < band->rank - 1 && widest(steps, band->length, band->loop + 1) > volume)
+    band->loop++;
+  volume = fmax(volume, repacked(steps, band));
+  band->rows = nxs_max(1, (int64_t)(volume / widest(steps, band->length, band->loop + 1)));
+  return volume <= MAX_TILE_VOLUME;
 }
 
 /* Returns the longest band that starts at steps[0], if it has more than a couple of tiles. */
 static nxs_band find_band(const nxs_schedule *schedule, nxs_step *const *steps, int available) {
-  if (!nxs_is_fused(steps[0])) return (nxs_band){0};
+  if (!can_join(steps[0])) return (nxs_band){0};
   nxs_band band = {.length = 1, .rank = steps[0]->rank};
-  for (; band.length < available && band.length < MAX_BAND; band.length++) {
-    int rank = rank_with(schedule, steps, band.length, band.rank);
-    if (rank == 0) break;
-    band.rank = rank;
+  while (band.length < available && band.length < MAX_BAND) {
+    nxs_band longer = {.length = band.length + 1,
+                       .rank = rank_with(schedule, steps, band.length, band.rank)};
+    if (longer.rank == 0 || !choose_tiles(steps, &longer)) break;
+    band = longer;
   }
-  if (band.length == 1 || widest(steps, band.length, 0) <= 2 * TILE_VOLUME) return (nxs_band){0};
-
-  while (band.loop < band.rank - 1 && widest(steps, band.length, band.loop + 1) > TILE_VOLUME)
-    band.loop++;
-  band.rows = nxs_max(1, (int64_t)(TILE_VOLUME / widest(steps, band.length, band.loop + 1)));
-  return band;
+  bool worth_it = band.length > 1 && widest(steps, band.length, 0) > 2 * TILE_VOLUME;
+  return worth_it ? band : (nxs_band){0};
 }
 
 void nxs_arrange(nxs_schedule *schedule) {
@@ -175,34 +204,5 @@ void nxs_arrange(nxs_schedule *schedule) {
     for (int member = 0; member < step->band.length; member++, i++)
       if (step->replicas)
         steps[i]->divided = loop_to_divide(&schedule->mesh, step, step->band.rank);
-  }
-}
-
-static bool is_new_stream(const nxs_schedule *schedule, nxs_step *const *steps, int member,
-                          const nxs_access *access) {
-  const nxs_band *band = &steps[0]->band;
-  const nxs_storage *storage = nxs_accessed(schedule, access);
-  for (int i = 0; i < band->stream_count; i++)
-    if (steps[band->stream[i].member]->access[band->stream[i].access].storage == access->storage)
-      return false;
-  return storage->home != NXS_TILE && storage->home != NXS_COUNTER &&
-         (double)storage->elements == nxs_step_volume(steps[member], 0) &&
-         steps[member]->rank > band->rank &&
-         stays_in_row(schedule, steps[member], access, band->rank);
-}
-
-void nxs_choose_streams(nxs_schedule *schedule) {
-  for (int i = 0; i < schedule->steps.count; i++) {
-    nxs_step **steps = &schedule->steps.at[i];
-    nxs_band *band = &steps[0]->band;
-    for (int member = 0; member < band->length; member++) {
-      if (steps[member]->work > steps[band->busiest]->work) band->busiest = member;
-      for (int a = 0; a < steps[member]->access_count && band->stream_count < NXS_MAX_LOOKAHEAD;
-           a++) {
-        if (!is_new_stream(schedule, steps, member, &steps[member]->access[a])) continue;
-        band->stream[band->stream_count].member = member;
-        band->stream[band->stream_count++].access = a;
-      }
-    }
   }
 }

@@ -68,31 +68,13 @@ static bool source_dies(const elider *e, int at, const nxs_storage *source,
          target->last <= next;
 }
 
-static int term_of(const nxs_step *step, int access) {
-  int t = 0;
-  while (step->term[t].kind == NXS_APPLY || step->term[t].access != access)
-    t++;
-  return t;
-}
-
-/* Whether the step is done with each element of the access `read` when it does `write`. */
-static bool reads_before(const nxs_step *step, int read, int write) {
-  if (step->kind != NXS_STEP_MAP || step->access[read].writes ||
-      !nxs_same_walk(&step->access[read], &step->access[write], step->rank))
-    return false;
-  for (int t = term_of(step, write) + 1; t < step->term_count; t++)
-    for (int i = 0; i < step->term[t].argument_count; i++)
-      if (step->term[t].argument[i] == term_of(step, read)) return false;
-  return true;
-}
-
 /* Whether `step` can write `written` over `read`. */
 static bool can_overwrite(const elider *e, const nxs_step *step, const nxs_storage *read,
                           const nxs_storage *written) {
   for (int w = 0; w < step->access_count; w++)
     for (int r = 0; r < step->access_count; r++)
       if (resolve(e, &step->access[w]) == written && resolve(e, &step->access[r]) == read &&
-          !reads_before(step, r, w))
+          !nxs_reads_before(step, r, w))
         return false;
   return true;
 }

@@ -4,6 +4,7 @@
 #include <string.h>
 
 #include "compile/passes.h"
+#include "kernels/copy.h"
 #include "kernels/dot.h"
 
 /* In the units of a step's work: about 50 microseconds, and the cost of starting a kernel. */
@@ -22,6 +23,7 @@ static nxs_status schedule_program(nxs_bytes text, size_t constant_bytes, nxs_sc
   nxs_link(schedule);
   nxs_arrange(schedule);
   NXS_TRY(nxs_choose_homes(schedule, heap));
+  NXS_TRY(nxs_write_in_place(schedule, heap));
   nxs_choose_streams(schedule);
   NXS_TRY(nxs_place_barriers(schedule, heap, error));
   return nxs_plan_memory(schedule, heap, error);
@@ -60,7 +62,16 @@ static nxs_status keep_schedule(nxs_schedule *schedule, nxs_heap *heap) {
   return NXS_OK;
 }
 
+static bool may_transpose(const nxs_step *copy) {
+  for (int i = 0; i < copy->rank; i++)
+    if (copy->access[0].stride[i] == 1 && nxs_abs(copy->access[1].stride[i]) > 1) return true;
+  return false;
+}
+
 static int64_t scratch_of(const nxs_schedule *schedule, const nxs_step *step) {
+  if (step->scalar_op) return nxs_scalar_scratch(step);
+  if (step->kind == NXS_STEP_COPY && may_transpose(step))
+    return nxs_copy_scratch(nxs_step_volume(step, 0));
   if (nxs_is_fused(step)) return nxs_loop_scratch(&step->kernel, schedule->isa, step->access_count);
   if (step->kind == NXS_STEP_ROUTINE)
     return nxs_round_up(step->problem.routine->scratch_bytes(&step->problem), NXS_ALIGNMENT);
@@ -88,6 +99,7 @@ static nxs_status finish(nxs_executable *executable, nxs_bytes constants, nxs_er
   for (int i = 0; i < schedule->steps.count; i++) {
     nxs_step *step = schedule->steps.at[i];
     if (nxs_is_fused(step)) NXS_TRY(nxs_select_stages(schedule, step, &executable->heap, error));
+    NXS_TRY(nxs_plan_scalars(schedule, step, &executable->heap));
     schedule->scratch_bytes = nxs_max(schedule->scratch_bytes, scratch_of(schedule, step));
   }
   executable->brief = is_brief(schedule);

@@ -66,3 +66,17 @@ bool nxs_devices_meet(const nxs_range *a, const nxs_range *b, int devices, int r
       if (i != j && boxes_meet(a + i * rank, b + j * rank, rank)) return true;
   return false;
 }
+
+bool nxs_stays_in_row(const nxs_schedule *schedule, const nxs_step *step, const nxs_access *access,
+                      int rank) {
+  int64_t slab = nxs_accessed(schedule, access)->elements;
+  for (int i = 0; i < rank; i++) {
+    if (slab % step->loop[i].extent != 0) return false;
+    slab /= step->loop[i].extent;
+    if (access->stride[i] != slab) return false;
+  }
+  int64_t lowest = access->offset, highest = access->offset;
+  for (int i = rank; i < step->rank; i++)
+    *(access->stride[i] < 0 ? &lowest : &highest) += access->stride[i] * (step->loop[i].extent - 1);
+  return lowest >= 0 && highest < slab;
+}

@@ -85,6 +85,13 @@ static nxs_view lower_value(nxs_lowering *l) {
   case NXS_OP_IOTA: return lower_iota(l);
   case NXS_OP_VIEW: return lower_view(l);
   case NXS_OP_RESHAPE: return lower_reshape(l);
+  case NXS_OP_DOT: return nxs_lower_dot(l);
+  case NXS_OP_ALL_REDUCE:
+  case NXS_OP_REDUCE_SCATTER: {
+    const nxs_value *parts = l->op->operands.at[0];
+    bool combined = parts->definition->opcode == NXS_OP_DOT && !l->views[parts->id].part_stride;
+    return combined ? l->views[parts->id] : nxs_lower_computation(l);
+  }
   /* These only change which device reads what. The barrier pass makes that safe. */
   case NXS_OP_LOCAL_SLICE:
   case NXS_OP_ALL_GATHER:
@@ -153,11 +160,24 @@ static void lower_statement(nxs_lowering *l) {
   }
 }
 
+static void survey(nxs_lowering *l, const nxs_program *program) {
+  for (int i = 0; i < program->instructions.count; i++) {
+    const nxs_instruction *op = program->instructions.at[i];
+    if (op->opcode == NXS_OP_IF || op->opcode == NXS_OP_BREAK_UNLESS)
+      l->may_diverge |= op->operands.at[0]->rank > 0;
+    if (op->opcode == NXS_OP_ALL_REDUCE || op->opcode == NXS_OP_REDUCE_SCATTER) continue;
+    for (int j = 0; j < op->operands.count; j++)
+      l->used_apart[op->operands.at[j]->id] = true;
+  }
+}
+
 nxs_status nxs_lower(const nxs_program *program, nxs_schedule *schedule, nxs_heap *heap,
                      nxs_error *error) {
   nxs_lowering l = {.schedule = schedule, .heap = heap, .error = error};
   l.views = NXS_NEW(heap, nxs_view, program->values.count);
-  if (!l.views) return NXS_NO_MEMORY;
+  l.used_apart = NXS_NEW(heap, bool, program->values.count);
+  if (!l.views || !l.used_apart) return NXS_NO_MEMORY;
+  survey(&l, program);
 
   for (int i = 0; i < program->instructions.count && l.status == NXS_OK; i++) {
     l.op = program->instructions.at[i];

@@ -16,8 +16,7 @@ static void lower_map(nxs_lowering *l, nxs_view result) {
                        views);
 }
 
-/* The axes that split the reduced loops split this one too, so each device fills its own part. */
-static void add_part_loop(nxs_lowering *l, const nxs_view *views) {
+void nxs_add_result_part_loop(nxs_lowering *l, const nxs_view *views) {
   nxs_add_part_loop(l, l->op->result->partial, views);
   if (l->step) l->step->partial = l->op->result->partial && !l->op->operands.at[0]->partial;
 }
@@ -38,26 +37,7 @@ static void lower_reduce(nxs_lowering *l, nxs_view result) {
     nxs_add_loop(l, in->shape[d], in->split[d], reduced ? NXS_REDUCED : NXS_PARALLEL,
                  (int64_t[]){reduced ? 0 : result.stride[kept++], views[1].stride[d]});
   }
-  add_part_loop(l, views);
-}
-
-static void lower_dot(nxs_lowering *l, nxs_view result) {
-  const nxs_value *a = l->op->operands.at[0], *b = l->op->operands.at[1], *out = l->op->result;
-  nxs_view views[3] = {result, nxs_in_memory(l, a)};
-  views[2] = nxs_in_memory(l, b);
-  nxs_begin_step(l, NXS_STEP_DOT, NXS_ADD, 3, views);
-  for (int label = 0; label < out->rank + a->rank; label++) {
-    int i = find_attribute(l->op, 0, a->rank, label);
-    int j = find_attribute(l->op, a->rank, b->rank, label);
-    int64_t strides[] = {0, i < 0 ? 0 : views[1].stride[i], j < 0 ? 0 : views[2].stride[j]};
-    if (label < out->rank) {
-      strides[0] = result.stride[label];
-      nxs_add_loop(l, out->shape[label], out->split[label], NXS_PARALLEL, strides);
-    } else if (i >= 0) {
-      nxs_add_loop(l, a->shape[i], a->split[i], NXS_REDUCED, strides);
-    }
-  }
-  add_part_loop(l, views);
+  nxs_add_result_part_loop(l, views);
 }
 
 /* Devices share an address space, so each reads the parts where they lie. As maps, the additions
@@ -165,7 +145,7 @@ static void indexed_step(nxs_lowering *l, nxs_step_kind kind, nxs_view *views, i
     nxs_add_loop(l, operand->shape[d] - windows->shape[shift + d] + 1, operand->split[d], NXS_FIXED,
                  strides);
   }
-  add_part_loop(l, views);
+  nxs_add_result_part_loop(l, views);
 }
 
 static void lower_gather(nxs_lowering *l, nxs_view result) {
@@ -210,7 +190,6 @@ nxs_view nxs_lower_computation(nxs_lowering *l) {
   switch (l->op->opcode) {
   case NXS_OP_MAP: lower_map(l, result); break;
   case NXS_OP_REDUCE: lower_reduce(l, result); break;
-  case NXS_OP_DOT: lower_dot(l, result); break;
   case NXS_OP_CONCATENATE: lower_concatenate(l, result); break;
   case NXS_OP_PAD: lower_pad(l, result); break;
   case NXS_OP_GATHER: lower_gather(l, result); break;

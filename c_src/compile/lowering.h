@@ -20,8 +20,11 @@ typedef struct {
   nxs_error *error;
   nxs_status status;
   const nxs_instruction *op;
-  /* By value. */
+  /* By value: its view, and whether anything but a reduction over devices uses it. */
   nxs_view *views;
+  bool *used_apart;
+  /* Whether devices may go their own ways somewhere, and so cannot share their work. */
+  bool may_diverge;
   /* The step being made, or NULL after a failure. */
   nxs_step *step;
 } nxs_lowering;
@@ -40,6 +43,9 @@ void nxs_add_loop(nxs_lowering *l, int64_t extent, nxs_split split, nxs_role rol
 /* Adds a last loop that picks each device's own part of the partial operands and result. */
 void nxs_add_part_loop(nxs_lowering *l, nxs_split partial, const nxs_view *views);
 
+/* The same for a reduction. The axes that split the reduced loops split this one too. */
+void nxs_add_result_part_loop(nxs_lowering *l, const nxs_view *views);
+
 /* Makes a step over the dimensions of `domain`, which all the views share. */
 void nxs_elementwise_step(nxs_lowering *l, nxs_step_kind kind, nxs_function function,
                           const nxs_value *domain, int count, const nxs_view *views);
@@ -55,6 +61,8 @@ nxs_view nxs_dense_from(nxs_lowering *l, const nxs_value *value, int first);
 
 /* The view of a storage that holds just `value`, in order, and is not a constant. */
 nxs_view nxs_whole_storage(nxs_lowering *l, const nxs_value *value);
+
+nxs_view nxs_lower_dot(nxs_lowering *l);
 
 void nxs_lower_routine(nxs_lowering *l);
 

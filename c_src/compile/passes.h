@@ -27,7 +27,10 @@ void nxs_arrange(nxs_schedule *schedule);
  */
 nxs_status nxs_choose_homes(nxs_schedule *schedule, nxs_heap *heap);
 
-/* Picks what each band fetches ahead. */
+/* Lets maps overwrite the operands that die in them. */
+nxs_status nxs_write_in_place(nxs_schedule *schedule, nxs_heap *heap);
+
+/* Picks what each band fetches ahead, and which results are written past the cache. */
 void nxs_choose_streams(nxs_schedule *schedule);
 
 /* Puts a barrier wherever a device would touch what another has just written, or the reverse. */
@@ -40,6 +43,17 @@ nxs_status nxs_plan_memory(nxs_schedule *schedule, nxs_heap *heap, nxs_error *er
 nxs_status nxs_select_stages(const nxs_schedule *schedule, nxs_step *step, nxs_heap *heap,
                              nxs_error *error);
 
+/* Lists a map's terms as array functions of single elements, in `heap`. Ports are as for stages. */
+nxs_status nxs_select_single(const nxs_schedule *schedule, const nxs_step *step, nxs_heap *heap,
+                             nxs_stage **ops, int *count);
+
+/* Gives a step its scalar ops, if it can run as such. They live in `heap`. */
+nxs_status nxs_plan_scalars(const nxs_schedule *schedule, nxs_step *step, nxs_heap *heap);
+int64_t nxs_scalar_scratch(const nxs_step *step);
+
+/* Whether the step is done with each element of the access `read` when it does `write`. */
+bool nxs_reads_before(const nxs_step *step, int read, int write);
+
 /* Sets each storage's `first` and `last` to the first and last step that touches it. */
 void nxs_find_uses(nxs_schedule *schedule);
 
@@ -48,6 +62,10 @@ void nxs_find_uses(nxs_schedule *schedule);
  */
 bool nxs_footprint(const nxs_schedule *schedule, const nxs_step *step, const nxs_access *access,
                    int position, nxs_range *footprint);
+
+/* Whether iteration `i` of the first `rank` loops stays in the `i`th equal slab of the storage. */
+bool nxs_stays_in_row(const nxs_schedule *schedule, const nxs_step *step, const nxs_access *access,
+                      int rank);
 
 /* Whether the box of one device in `a` meets that of another in `b`. Each holds a box per device.
  */

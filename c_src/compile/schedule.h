@@ -50,6 +50,8 @@ typedef struct {
   bool writes;
   /* Whether it reads the donor of its storage. */
   bool from_donor;
+  /* Whether it writes past the cache. */
+  bool streams;
   int64_t offset;
   int64_t stride[NXS_MAX_LOOPS];
 } nxs_access;
@@ -92,6 +94,20 @@ typedef struct {
  * exchange whole, dense storages with the host, and has no loops. */
 typedef enum { NXS_STEP_KINDS(NXS_STEP_CONSTANT) } nxs_step_kind;
 
+/* Where a scalar lies: in one of these, or from NXS_IN_BUFFER on in a buffer of the run. */
+enum { NXS_IN_PRIVATE, NXS_IN_SHARED, NXS_IN_CONSTANTS, NXS_IN_SCRATCH, NXS_IN_BUFFER };
+typedef struct {
+  int base;
+  int64_t offset;
+} nxs_place;
+
+/* An array function with a count of 1. The ports are its result and operands. */
+typedef struct {
+  nxs_array_fn *run;
+  nxs_type type;
+  nxs_place port[4];
+} nxs_scalar_op;
+
 /* Consecutive steps that run together a few rows at a time, while the rows are in cache. */
 typedef struct {
   /* In steps, counting the one that holds this. 0 if it starts no band. */
@@ -127,6 +143,10 @@ typedef struct {
   int term_count;
   nxs_term *term;
   nxs_loop_kernel kernel;
+  /* A step without loops may run as these instead, which need no setting up. A test has one, which
+   * only gives the predicate's place. */
+  int scalar_op_count;
+  nxs_scalar_op *scalar_op;
   nxs_problem problem;
   /* The number that the host knows a call by. */
   int64_t callee;
@@ -138,6 +158,8 @@ typedef struct {
   bool repeated;
 
   nxs_band band;
+  /* Whether it, or the band that it starts, writes anything past the cache. */
+  bool streams;
   /* Whether the devices wait for each other before it. */
   bool barrier;
   /* Whether some devices may not come to it, or not as often. No barrier can stand there. */

@@ -26,6 +26,8 @@ typedef struct {
   int64_t offset;
   nxs_type type;
   bool writes;
+  /* Whether it is written once, and would only push useful data out of the cache. */
+  bool streams;
   int64_t stride[NXS_MAX_LOOPS];
 } nxs_operand;
 

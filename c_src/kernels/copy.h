@@ -1,19 +1,30 @@
-/* The kernels that only move elements. */
+/* Strided copies of operand 1 to operand 0. */
 #ifndef NXS_COPY_H
 #define NXS_COPY_H
 
 #include "kernels/call.h"
 
-/* Copies operand 1 to operand 0. */
+/* For a copy of `volume` elements, unless it reads along the rows that it writes. */
+int64_t nxs_copy_scratch(double volume);
+
 void nxs_run_copy(nxs_call *call);
 
-/* In the next two, operands from 2 on are s64 indices. The nth of them says how far along the nth
- * NXS_FIXED loop the indexed operand starts. A device takes only those in its share of the loop. */
+/* A copy over some of a call's loops, prepared once so that it can be repeated cheaply. */
+typedef struct {
+  const nxs_call *call;
+  nxs_move_fn *move;
+  int row_loop, column_loop;
+  int64_t rows, columns;
+  nxs_odometer blocks;
+  /* Whether dense rows go past the cache, and whether they come from a tile. */
+  bool streams, turns;
+} nxs_window;
 
-/* Copies windows of operand 1 to operand 0. An index out of range is clamped. */
-void nxs_run_gather(nxs_call *call);
+/* `loops` has a bit for each. */
+void nxs_window_prepare(nxs_window *w, const nxs_call *call, unsigned loops, nxs_move_fn *move,
+                        bool has_scratch);
 
-/* Copies or adds operand 1 to windows of operand 0, in order. An index out of range is skipped. */
-void nxs_run_scatter(nxs_call *call, nxs_function combiner);
+/* With `repeats`, `from` is one element. */
+void nxs_window_move(const nxs_window *w, char *to, char *from, bool repeats);
 
 #endif

@@ -1,36 +1,34 @@
-/* Sorts the loops into batch, m, n and k by who moves with them. An operand that is a matrix to
- * BLAS is used in place; any other is packed a block at a time. */
+/* Picks the kernel for a product. BLAS and the plain kernel take an operand in place if it is a
+ * matrix to them, and otherwise a packed block of it at a time. */
 #include "kernels/dot.h"
 
 #include <string.h>
 
 #include "kernels/blas.h"
 #include "kernels/elements.h"
+#include "kernels/gemm.h"
 
-enum { M, N, K, GROUPS };
 enum {
   BLOCK = 384,
   /* The most that one block may cost, in f32 multiply-adds of BLAS: about 25 ms. */
   MAX_COST = 1 << 30,
   /* BLAS itself goes along k in pieces no longer than this, so cutting k that far is free. */
   DEEP = 512,
+  LARGE_SIDE = 32,
 };
 
 /* Operand 0 is c, 1 is a and 2 is b. */
-static const int row_group[3] = {M, M, K};
-static const int column_group[3] = {N, K, N};
+static const int row_group[3] = {NXS_M, NXS_M, NXS_K};
+static const int column_group[3] = {NXS_N, NXS_K, NXS_N};
 
 typedef struct {
-  const nxs_call *call;
-  nxs_type type;
-  nxs_odometer group[GROUPS];
-  int64_t size[GROUPS];
+  nxs_contraction p;
   bool uses_blas;
   /* NULL for an operand that is used in place. */
   char *packed[3];
   /* The size of a whole block, and the block being multiplied. */
-  int64_t block[GROUPS];
-  int64_t start[GROUPS], length[GROUPS];
+  int64_t block[NXS_GROUPS];
+  int64_t start[NXS_GROUPS], length[NXS_GROUPS];
 } dot;
 
 static int64_t packed_bytes(double volume, nxs_type type) {
@@ -39,52 +37,20 @@ static int64_t packed_bytes(double volume, nxs_type type) {
 }
 
 int64_t nxs_dot_scratch(double volume, nxs_type type) {
-  return 3 * packed_bytes(volume, type);
-}
-
-/* The stride of the group's innermost loop. */
-static int64_t inner_stride(const dot *d, int operand, int group) {
-  const nxs_odometer *loops = &d->group[group];
-  return loops->count ? d->call->operand[operand].stride[loops->loop[loops->count - 1]] : 0;
-}
-
-/* Whether the operand walks the group's loops with one stride. */
-static bool is_linear(const dot *d, int operand, int group) {
-  const nxs_odometer *loops = &d->group[group];
-  const int64_t *stride = d->call->operand[operand].stride;
-  for (int i = 1; i < loops->count; i++)
-    if (stride[loops->loop[i - 1]] != stride[loops->loop[i]] * d->call->extent[loops->loop[i]])
-      return false;
-  return true;
+  bool tiled = type <= NXS_F64 && volume > NXS_SMALL_PRODUCT;
+  return nxs_max(3 * packed_bytes(volume, type), tiled ? NXS_GEMM_SCRATCH : 0);
 }
 
 static nxs_plane plane_of(const dot *d, int operand, char *data) {
-  return (nxs_plane){data, inner_stride(d, operand, row_group[operand]),
-                     inner_stride(d, operand, column_group[operand])};
+  return (nxs_plane){data, nxs_inner_stride(&d->p, operand, row_group[operand]),
+                     nxs_inner_stride(&d->p, operand, column_group[operand])};
 }
 
 static bool usable_in_place(const dot *d, int operand) {
   int rows = row_group[operand], columns = column_group[operand];
-  return is_linear(d, operand, rows) && is_linear(d, operand, columns) &&
+  return nxs_is_linear(&d->p, operand, rows) && nxs_is_linear(&d->p, operand, columns) &&
          (!d->uses_blas ||
-          nxs_blas_accepts(plane_of(d, operand, NULL), d->size[rows], d->size[columns]));
-}
-
-/* Lists the operand's offset for each of the group's indices in the current block. */
-static void list_offsets(const dot *d, int operand, int group, int64_t *offsets) {
-  const nxs_odometer *loops = &d->group[group];
-  const int64_t *stride = d->call->operand[operand].stride, *extent = d->call->extent;
-  int64_t index[NXS_MAX_LOOPS], rest = d->start[group];
-  for (int i = loops->count - 1; i >= 0; i--) {
-    index[loops->loop[i]] = rest % extent[loops->loop[i]];
-    rest /= extent[loops->loop[i]];
-  }
-  for (int64_t at = 0; at < d->length[group]; at++) {
-    offsets[at] = 0;
-    for (int i = 0; i < loops->count; i++)
-      offsets[at] += index[loops->loop[i]] * stride[loops->loop[i]];
-    nxs_odometer_next(loops, extent, index);
-  }
+          nxs_blas_accepts(plane_of(d, operand, NULL), d->p.size[rows], d->p.size[columns]));
 }
 
 /* A packed block is dense along the group that the operand is denser in. */
@@ -107,10 +73,10 @@ static void move_block(const dot *d, int operand, char *data) {
   int outer = (by_column ? column_group : row_group)[operand];
   int inner = (by_column ? row_group : column_group)[operand];
   int64_t outer_offsets[BLOCK], inner_offsets[BLOCK];
-  list_offsets(d, operand, outer, outer_offsets);
-  list_offsets(d, operand, inner, inner_offsets);
+  nxs_list_offsets(&d->p, operand, outer, d->start[outer], d->length[outer], outer_offsets);
+  nxs_list_offsets(&d->p, operand, inner, d->start[inner], d->length[inner], inner_offsets);
 
-  int64_t width = nxs_width(d->type), count = d->length[inner];
+  int64_t width = nxs_width(d->p.type), count = d->length[inner];
   for (int64_t i = 0; i < d->length[outer]; i++) {
     char *dense = d->packed[operand] + i * count * width, *line = data + outer_offsets[i] * width;
     /* A constant width turns each copy into one load and one store. */
@@ -127,7 +93,7 @@ static nxs_plane block_of(const dot *d, int operand, char *data) {
   if (!d->packed[operand]) {
     nxs_plane plane = plane_of(d, operand, data);
     plane.data +=
-        (d->start[rows] * plane.row + d->start[columns] * plane.column) * nxs_width(d->type);
+        (d->start[rows] * plane.row + d->start[columns] * plane.column) * nxs_width(d->p.type);
     return plane;
   }
   if (operand != 0) move_block(d, operand, data);
@@ -137,47 +103,47 @@ static nxs_plane block_of(const dot *d, int operand, char *data) {
 
 static double block_cost(const dot *d) {
   enum { PER_ELEMENT_MOVED = 64, WITHOUT_BLAS = 128 };
-  double m = (double)d->block[M], n = (double)d->block[N], k = (double)d->block[K];
+  double m = (double)d->block[NXS_M], n = (double)d->block[NXS_N], k = (double)d->block[NXS_K];
   if (!d->uses_blas) return WITHOUT_BLAS * m * n * k;
-  double weight = nxs_width(d->type) / (nxs_types[d->type].family == NXS_COMPLEX ? 2.0 : 4.0);
+  double weight = nxs_width(d->p.type) / (nxs_types[d->p.type].family == NXS_COMPLEX ? 2.0 : 4.0);
   return weight * (m * n * k + PER_ELEMENT_MOVED * (m * k + k * n + m * n));
 }
 
 /* A packed operand must fit its scratch, and a block must be brief, since it cannot be stopped. */
 static void choose_blocks(dot *d) {
-  memcpy(d->block, d->size, sizeof d->block);
+  memcpy(d->block, d->p.size, sizeof d->block);
   for (int operand = 0; operand < 3; operand++) {
     if (!d->packed[operand]) continue;
-    d->block[row_group[operand]] = nxs_min(d->size[row_group[operand]], BLOCK);
-    d->block[column_group[operand]] = nxs_min(d->size[column_group[operand]], BLOCK);
+    d->block[row_group[operand]] = nxs_min(d->p.size[row_group[operand]], BLOCK);
+    d->block[column_group[operand]] = nxs_min(d->p.size[column_group[operand]], BLOCK);
   }
   while (block_cost(d) > MAX_COST) {
-    int group = d->block[K] > DEEP ? K : d->block[M] > d->block[N] ? M : N;
+    int group = d->block[NXS_K] > DEEP ? NXS_K : d->block[NXS_M] > d->block[NXS_N] ? NXS_M : NXS_N;
     d->block[group] = nxs_round_up(nxs_ceil_div(d->block[group], 2), 16);
   }
 }
 
 static bool next_block(dot *d, int group, bool first) {
   d->start[group] = first ? 0 : d->start[group] + d->length[group];
-  d->length[group] = nxs_min(d->size[group] - d->start[group], d->block[group]);
-  return d->length[group] > 0 && !d->call->pace->stopped;
+  d->length[group] = nxs_min(d->p.size[group] - d->start[group], d->block[group]);
+  return d->length[group] > 0 && !d->p.call->pace->stopped;
 }
 
 static void multiply_block(dot *d, char *const data[3]) {
-  for (bool first = true; next_block(d, K, first); first = false) {
+  for (bool first = true; next_block(d, NXS_K, first); first = false) {
     nxs_product product = {block_of(d, 1, data[1]),
                            block_of(d, 2, data[2]),
                            block_of(d, 0, data[0]),
-                           d->length[M],
-                           d->length[N],
-                           d->length[K],
+                           d->length[NXS_M],
+                           d->length[NXS_N],
+                           d->length[NXS_K],
                            !first};
     if (d->uses_blas) {
-      nxs_blas_multiply(&product, d->type);
+      nxs_blas_multiply(&product, d->p.type);
     } else {
-      d->call->isa->products->multiply[d->type](&product);
+      d->p.call->isa->products->multiply[d->p.type](&product);
     }
-    if (!nxs_go_on(d->call->pace, product.m * product.n * product.k)) return;
+    if (!nxs_go_on(d->p.call->pace, product.m * product.n * product.k)) return;
   }
   if (d->packed[0]) move_block(d, 0, data[0]);
 }
@@ -193,37 +159,54 @@ static void clear_result(nxs_call *call) {
   } while (nxs_go_on(call->pace, 1) && nxs_odometer_next(&kept, call->extent, index));
 }
 
+static void multiply_blocks(dot *d, char *const data[3]) {
+  for (bool first_m = true; next_block(d, NXS_M, first_m); first_m = false)
+    for (bool first_n = true; next_block(d, NXS_N, first_n); first_n = false)
+      multiply_block(d, data);
+}
+
+/* BLAS is tuned for each CPU, so it gets the large plain products unless our tiles are known to
+ * match it. */
+static bool suits_blas(const dot *d, nxs_gemm_method method) {
+  const int64_t *size = d->p.size;
+  return !d->p.call->isa->tiles->match_blas && method == NXS_BLOCKED_PRODUCT && !d->packed[NXS_C] &&
+         !d->packed[NXS_A] && !d->packed[NXS_B] &&
+         nxs_min(size[NXS_M], nxs_min(size[NXS_N], size[NXS_K])) >= LARGE_SIDE;
+}
+
 void nxs_run_dot(nxs_call *call) {
-  nxs_call_simplify(call);
-  dot d = {.call = call, .type = call->operand[0].type, .size = {1, 1, 1}};
-  nxs_odometer batch = {0};
-  for (int loop = 0; loop < call->rank; loop++) {
-    int group = call->role[loop] == NXS_REDUCED      ? K
-                : call->operand[2].stride[loop] == 0 ? M
-                : call->operand[1].stride[loop] == 0 ? N
-                                                     : GROUPS;
-    nxs_odometer_add(group == GROUPS ? &batch : &d.group[group], loop, 1);
-    if (group != GROUPS) d.size[group] *= call->extent[loop];
-  }
-  if (d.size[K] == 0) {
+  dot d;
+  nxs_contraction_of(call, &d.p);
+  if (d.p.size[NXS_K] == 0) {
     clear_result(call);
     return;
   }
 
-  double volume = (double)d.size[M] * (double)d.size[N] * (double)d.size[K];
-  d.uses_blas = !nxs_is_integer(d.type) && volume > NXS_SMALL_PRODUCT && d.size[M] * d.size[N] > 1;
+  double volume = (double)d.p.size[NXS_M] * (double)d.p.size[NXS_N] * (double)d.p.size[NXS_K];
+  d.uses_blas = !nxs_is_integer(d.p.type) && volume > NXS_SMALL_PRODUCT;
+  bool tiled = d.uses_blas && d.p.type <= NXS_F64;
+  nxs_gemm_method method = tiled ? nxs_gemm_choose(&d.p) : NXS_BLOCKED_PRODUCT;
+  /* The plain kernel sums a lone inner product in double precision. */
+  if (d.p.size[NXS_M] * d.p.size[NXS_N] == 1) {
+    d.uses_blas = false;
+    tiled &= method == NXS_INNER_PRODUCTS;
+  }
   for (int operand = 0; operand < 3; operand++)
-    if (!usable_in_place(&d, operand))
-      d.packed[operand] = call->scratch + operand * packed_bytes(volume, d.type);
-  choose_blocks(&d);
+    d.packed[operand] = usable_in_place(&d, operand)
+                            ? NULL
+                            : call->scratch + operand * packed_bytes(volume, d.p.type);
+  tiled = tiled && !suits_blas(&d, method);
+  if (!tiled) choose_blocks(&d);
 
   int64_t index[NXS_MAX_LOOPS] = {0};
   do {
     char *data[3];
     for (int operand = 0; operand < 3; operand++)
       data[operand] = nxs_address_at(call, &call->operand[operand], index);
-    for (bool first_m = true; next_block(&d, M, first_m); first_m = false)
-      for (bool first_n = true; next_block(&d, N, first_n); first_n = false)
-        multiply_block(&d, data);
-  } while (!call->pace->stopped && nxs_odometer_next(&batch, call->extent, index));
+    if (tiled) {
+      nxs_gemm(&d.p, method, data);
+    } else {
+      multiply_blocks(&d, data);
+    }
+  } while (!call->pace->stopped && nxs_odometer_next(&d.p.batch, call->extent, index));
 }

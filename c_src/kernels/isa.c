@@ -6,22 +6,34 @@
   extern const nxs_move_kernels nxs_moves_##set;                                                   \
   extern const nxs_fold_kernels nxs_folds_##set;                                                   \
   extern const nxs_product_kernels nxs_products_##set;                                             \
+  extern const nxs_tile_kernels nxs_tiles_##set;                                                   \
+  extern const nxs_array_kernels nxs_arrays_##set;                                                 \
   static const nxs_isa isa_##set = {#set,                                                          \
                                     &nxs_stages_##set,                                             \
                                     &nxs_converts_##set,                                           \
                                     &nxs_moves_##set,                                              \
                                     &nxs_folds_##set,                                              \
-                                    &nxs_products_##set};
+                                    &nxs_products_##set,                                           \
+                                    &nxs_tiles_##set,                                              \
+                                    &nxs_arrays_##set};
 
 DECLARE(baseline)
-#ifdef __x86_64__
+#if defined(__x86_64__)
 DECLARE(avx2)
+DECLARE(avx512)
+#elif defined(__aarch64__)
+DECLARE(neon)
 #endif
 
 const nxs_isa *nxs_isa_at(int index) {
-#ifdef __x86_64__
+#if defined(__x86_64__)
+  if (__builtin_cpu_supports("avx512f") && __builtin_cpu_supports("avx512dq") &&
+      __builtin_cpu_supports("avx512bw") && __builtin_cpu_supports("avx512vl") && index-- == 0)
+    return &isa_avx512;
   if (__builtin_cpu_supports("avx2") && __builtin_cpu_supports("fma") && index-- == 0)
     return &isa_avx2;
+#elif defined(__aarch64__)
+  if (index-- == 0) return &isa_neon;
 #endif
   return index == 0 ? &isa_baseline : NULL;
 }

@@ -18,7 +18,7 @@ typedef void nxs_array_fn(void *out, const void *a, const void *b, const void *c
 #define NXS_UNUSED __attribute__((unused))
 #define NXS_ARRAY_FN(name)                                                                         \
   void name(void *restrict out, const void *restrict a, const void *restrict b NXS_UNUSED,         \
-            const void *restrict c NXS_UNUSED, size_t count, nxs_type type NXS_UNUSED)
+            const void *restrict c NXS_UNUSED, size_t count NXS_UNUSED, nxs_type type NXS_UNUSED)
 
 /* Defines the array function `name`, which maps `x` of type `from` to `expression`. */
 #define NXS_MAP_ARRAY(name, from, to, expression)                                                  \
@@ -33,6 +33,8 @@ typedef void nxs_array_fn(void *out, const void *a, const void *b, const void *c
 typedef struct {
   char *data;
   size_t step;
+  /* Whether stores go past the cache. */
+  bool streams;
 } nxs_port;
 
 /* The real signature has vector arguments, so it differs between instruction sets. */
@@ -73,6 +75,8 @@ typedef struct {
    * comparison gives 0 or 1 in lanes of its operands' width. NULL where there is no such stage. */
   nxs_stage_fn *apply[NXS_FUNCTION_COUNT][NXS_COMPUTE_TYPES];
   nxs_stage_fn *flipped[NXS_FUNCTION_COUNT][NXS_COMPUTE_TYPES];
+  /* What `apply` does to a lane, as functions for a count of 1. Real types only. */
+  nxs_array_fn *single[NXS_FUNCTION_COUNT][NXS_COMPUTE_TYPES];
   /* Ends in an entry of NULLs. */
   const nxs_stage_pair *pairs;
 } nxs_stage_kernels;
@@ -80,9 +84,16 @@ typedef struct {
 typedef struct {
   /* By source and target, for real types. A float becomes an integer of the range of `type`. */
   nxs_array_fn *convert[NXS_COMPUTE_TYPES][NXS_COMPUTE_TYPES];
+  /* Between f32 and the bits of the 16-bit float `type`. */
+  nxs_array_fn *to_half, *from_half;
   /* Cuts 32-bit lanes to the bits of the narrow `type`. */
   nxs_array_fn *wrap;
 } nxs_convert_kernels;
+
+typedef struct {
+  /* Faster forms of some of the C library's functions. NULL for the others. */
+  nxs_array_fn *of_f32[NXS_FUNCTION_COUNT];
+} nxs_array_kernels;
 
 /* A matrix in memory. */
 typedef struct {
@@ -93,23 +104,36 @@ typedef struct {
 /* Planes go by pointer, as copying a struct that was just written waits for every earlier store. */
 typedef void nxs_move_fn(const nxs_plane *to, const nxs_plane *from, int64_t rows, int64_t columns);
 
+/* Moves single elements between a line, with a step, and a table, at offsets. */
+typedef void nxs_pick_fn(char *line, int64_t step, char *table, const int64_t *offsets,
+                         int64_t count);
+
+/* An element with this offset is skipped. */
+#define NXS_ELSEWHERE INT64_MIN
+
 typedef struct {
   nxs_move_fn *copy[NXS_TYPE_COUNT];
   /* Between memory and lanes, which differ for narrow types. */
   nxs_move_fn *to_lanes[NXS_TYPE_COUNT];
   nxs_move_fn *from_lanes[NXS_TYPE_COUNT];
   nxs_move_fn *add[NXS_COMPUTE_TYPES];
+  /* By the log of the width, and then as `add`. */
+  nxs_pick_fn *gather[5], *put[5], *put_adding[NXS_COMPUTE_TYPES];
+  /* Copies bytes past the cache. */
+  void (*stream)(char *to, const char *from, int64_t bytes);
+  /* Must come between streaming stores and whatever tells another thread of them. */
+  void (*end_streaming)(void);
 } nxs_move_kernels;
 
-/* Reduces dense matrices into totals of at most NXS_TOTAL_BYTES each, which may be more precise
- * than the elements. */
+/* Reduces matrices with dense rows into totals of at most NXS_TOTAL_BYTES each, which may be more
+ * precise than the elements. */
 enum { NXS_TOTAL_BYTES = 16 };
 typedef struct {
   void (*start)(void *totals, int64_t count);
   /* A total for each row. */
-  void (*rows)(void *totals, const void *values, int64_t rows, int64_t columns);
+  void (*rows)(void *totals, const nxs_plane *values, int64_t rows, int64_t columns);
   /* A total for each column. */
-  void (*columns)(void *totals, const void *values, int64_t rows, int64_t columns);
+  void (*columns)(void *totals, const nxs_plane *values, int64_t rows, int64_t columns);
   void (*finish)(const nxs_plane *to, const void *totals, int64_t rows, int64_t columns);
 } nxs_fold;
 
@@ -128,6 +152,52 @@ typedef struct {
   void (*multiply[NXS_COMPUTE_TYPES])(const nxs_product *product);
 } nxs_product_kernels;
 
+enum { NXS_TILE_ROWS = 6, NXS_INNER_ROWS = 2, NXS_INNER_COLUMNS = 4, NXS_MAX_PACKED = 1024 };
+
+/* A few dense rows of a times panels of b, each of which is as wide as a tile. */
+typedef struct {
+  int rows;
+  const char *const *a;
+  /* If not NULL, NXS_TILE_ROWS rows that are needed next. The strip fetches them, and its c. */
+  const char *const *next;
+  const char *b;
+  int64_t b_row, b_panel;
+  char *c[NXS_TILE_ROWS];
+  int64_t panels, depth;
+  bool accumulates;
+} nxs_strip;
+
+/* Copies the elements at `row[i] + column[j]` into panels, and fills up the last with zeros. */
+typedef struct {
+  char *to;
+  int64_t to_row, to_panel;
+  const char *from;
+  const int64_t *row, *column;
+  int64_t rows, columns;
+} nxs_packing;
+
+static inline bool nxs_are_adjacent(const int64_t *offsets, int64_t count) {
+  for (int64_t i = 1; i < count; i++)
+    if (offsets[i] != offsets[0] + i) return false;
+  return true;
+}
+
+typedef struct {
+  /* Of a tile. */
+  int64_t columns;
+  void (*strip)(const nxs_strip *strip);
+  /* Adds the inner products of 1 or NXS_INNER_ROWS dense vectors with NXS_INNER_COLUMNS others. */
+  void (*inner)(const char *const *a, int rows, const char *const *b, int64_t depth,
+                double *totals);
+  void (*pack)(const nxs_packing *packing);
+} nxs_tiling;
+
+typedef struct {
+  nxs_tiling by[NXS_F64 + 1];
+  /* Whether they were measured to be as fast as OpenBLAS on large matrices. */
+  bool match_blas;
+} nxs_tile_kernels;
+
 typedef struct {
   const char *name;
   const nxs_stage_kernels *stages;
@@ -135,6 +205,8 @@ typedef struct {
   const nxs_move_kernels *moves;
   const nxs_fold_kernels *folds;
   const nxs_product_kernels *products;
+  const nxs_tile_kernels *tiles;
+  const nxs_array_kernels *arrays;
 } nxs_isa;
 
 /* The instruction sets that this CPU can run, best first. Returns NULL past the last. */

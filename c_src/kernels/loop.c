@@ -6,8 +6,13 @@
 
 #include "kernels/elements.h"
 
+#define NOTHING_STAGED INT64_MIN
+
 enum {
   CHUNK = 1024,
+  /* A reduction that reads its operand in place takes more at a time. */
+  DIRECT_CHUNK = 4096,
+  DIRECT_ROWS = 128,
   /* Rows up to this long are worked on several at a time. */
   SHORT_ROW = CHUNK / 4,
   /* A transposed operand is read in squares, so that whole cache lines are used. */
@@ -23,7 +28,7 @@ typedef struct {
   char *staging;
   /* Where the current chunk starts, and what `staging` holds, so that a bias is staged once. */
   char *data;
-  const char *staged_from;
+  int64_t staged_from;
 } channel;
 
 typedef struct {
@@ -42,8 +47,9 @@ typedef struct {
   nxs_port port[NXS_MAX_OPERANDS + NXS_MAX_SLOTS];
 } walk;
 
-int64_t nxs_loop_chunk(double volume) {
-  return volume < CHUNK ? nxs_round_up((int64_t)volume, NXS_ALIGNMENT) : CHUNK;
+int64_t nxs_loop_chunk(double volume, bool has_stages) {
+  int64_t most = has_stages ? CHUNK : DIRECT_CHUNK;
+  return volume < (double)most ? nxs_round_up((int64_t)volume, NXS_ALIGNMENT) : most;
 }
 
 /* The spare block takes what a stage touches past the last lane. */
@@ -67,7 +73,7 @@ static void lay_out_scratch(walk *w) {
     next += staging_bytes(w->kernel, call->isa);
   }
   for (int slot = 0; slot < w->kernel->slot_count; slot++) {
-    w->port[call->operand_count + slot] = (nxs_port){next, 0};
+    w->port[call->operand_count + slot] = (nxs_port){.data = next};
     next += call->isa->stages->block_bytes;
   }
   w->totals = next;
@@ -77,21 +83,29 @@ static nxs_plane plane_at(const walk *w, const nxs_operand *operand, char *data)
   return (nxs_plane){data, operand->stride[w->row_loop], operand->stride[w->column_loop]};
 }
 
+/* A fold that reads its operand itself can step from row to row, if it combines along either loop.
+ */
+static bool takes_any_rows(const walk *w) {
+  const nxs_role *role = w->call->role;
+  return !w->kernel->stages && role[w->row_loop] != role[w->column_loop];
+}
+
 static route route_of(const walk *w, int i, int64_t rows, int64_t columns) {
-  const nxs_operand *operand = w->channel[i].operand;
+  const nxs_operand *operand = &w->call->operand[i];
   int64_t down = operand->stride[w->row_loop], across = operand->stride[w->column_loop];
   if (i == 0 && w->kernel->fold) return FOLDED;
   if (!operand->base) return COUNTED;
   /* Stages touch whole blocks, which would overrun an operand with narrower lanes. */
-  if (w->channel[i].width == w->kernel->lane_bytes && across == 1 && (rows == 1 || down == columns))
+  if (nxs_width(operand->type) == w->kernel->lane_bytes && across == 1 &&
+      (rows == 1 || down == columns || takes_any_rows(w)))
     return IN_PLACE;
   if (!operand->writes && w->kernel->stages && across == 0 && (rows == 1 || down == 0))
     return REPEATED;
   return STAGED;
 }
 
-static void stage_counter(const walk *w, const channel *ch) {
-  int64_t first = nxs_offset_at(w->call, ch->operand, w->index), columns = w->columns;
+static void stage_counter(const walk *w, const channel *ch, int64_t first) {
+  int64_t columns = w->columns;
   int64_t step = ch->operand->stride[w->column_loop];
   for (int64_t r = 0; r < w->rows; r++, first += ch->operand->stride[w->row_loop]) {
     if (ch->operand->type == NXS_S32) {
@@ -110,21 +124,23 @@ static void stage_input(const walk *w, channel *ch) {
   w->call->isa->moves->to_lanes[ch->operand->type](&(nxs_plane){ch->staging, w->columns, 1}, &from,
                                                    one_block ? 1 : w->rows,
                                                    one_block ? w->lanes : w->columns);
-  ch->staged_from = ch->data;
 }
 
 /* Points a channel's port at the current chunk. */
 static inline void advance(walk *w, int i) {
   channel *ch = &w->channel[i];
   w->port[i].data = ch->staging;
-  if (ch->route == COUNTED) stage_counter(w, ch);
-  if (ch->route == COUNTED || ch->route == FOLDED) return;
+  if (ch->route == FOLDED) return;
 
-  ch->data = ch->operand->base + nxs_offset_at(w->call, ch->operand, w->index) * ch->width;
+  int64_t offset = nxs_offset_at(w->call, ch->operand, w->index);
+  if (ch->route != COUNTED) ch->data = ch->operand->base + offset * ch->width;
   if (ch->route == IN_PLACE) {
     w->port[i].data = ch->data;
-  } else if (!ch->operand->writes && ch->staged_from != ch->data) {
-    stage_input(w, ch);
+    w->port[i].streams = ch->operand->streams;
+  } else if (!ch->operand->writes && ch->staged_from != offset) {
+    ch->staged_from = offset;
+    if (ch->route == COUNTED) stage_counter(w, ch, offset);
+    if (ch->route != COUNTED) stage_input(w, ch);
   }
 }
 
@@ -141,7 +157,8 @@ static void choose_routes(walk *w, int64_t rows, int64_t columns) {
   for (int i = 0; i < w->call->operand_count; i++) {
     channel *ch = &w->channel[i];
     ch->route = route_of(w, i, rows, columns);
-    ch->staged_from = NULL;
+    ch->staged_from = NOTHING_STAGED;
+    w->port[i].streams = false;
     w->port[i].step = ch->route == REPEATED ? 0 : (size_t)nxs_max(4, ch->width);
     if (is_constant(w, ch)) {
       advance(w, i);
@@ -161,6 +178,7 @@ static void run_tail(walk *w, int64_t done, int64_t count) {
     if (ch->route != IN_PLACE) continue;
     if (!ch->operand->writes) memcpy(ch->staging, port->data, bytes);
     port->data = ch->staging;
+    port->streams = false;
   }
 
   w->call->isa->stages->run(w->kernel->stages, w->port, (size_t)count, (size_t)w->lanes, NULL);
@@ -190,11 +208,15 @@ static void run_stages(walk *w) {
 
 static void fold_chunk(const walk *w) {
   const nxs_fold *fold = w->kernel->fold;
-  // NOLINTNEXTLINE(clang-analyzer-core.uninitialized.Assign): a reduction has two operands
-  const char *values = w->kernel->stages ? w->channel[0].staging : w->port[1].data;
+  nxs_plane values = {w->channel[0].staging, w->columns, 1};
+  if (!w->kernel->stages) {
+    // NOLINTNEXTLINE(clang-analyzer-core.uninitialized.Assign): a reduction has two operands
+    values.data = w->port[1].data;
+    if (w->channel[1].route == IN_PLACE) values.row = w->call->operand[1].stride[w->row_loop];
+  }
   bool by_row = w->call->role[w->column_loop] == NXS_REDUCED;
   bool one_line = by_row == (w->call->role[w->row_loop] == NXS_REDUCED);
-  (by_row ? fold->rows : fold->columns)(w->totals, values, one_line ? 1 : w->rows,
+  (by_row ? fold->rows : fold->columns)(w->totals, &values, one_line ? 1 : w->rows,
                                         one_line ? w->rows * w->columns : w->columns);
 }
 
@@ -219,6 +241,8 @@ static void choose_chunk(const walk *w, int64_t *rows, int64_t *columns) {
   }
   if (!stages_rows) *columns = nxs_min(length, NXS_STRETCH);
   *rows = *columns <= SHORT_ROW ? w->kernel->chunk / *columns : 1;
+  if (takes_any_rows(w) && route_of(w, 1, 1, length) == IN_PLACE)
+    *rows = nxs_max(*rows, nxs_min(DIRECT_ROWS, w->kernel->chunk));
 }
 
 static int64_t block_extent(const walk *w, int loop, int64_t block) {

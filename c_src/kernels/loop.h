@@ -21,7 +21,7 @@ typedef struct {
 enum { NXS_MAX_SLOTS = 8 * NXS_MAX_FUSED_OPS };
 
 /* Returns the chunk for a step of `volume` iterations. */
-int64_t nxs_loop_chunk(double volume);
+int64_t nxs_loop_chunk(double volume, bool has_stages);
 
 int64_t nxs_loop_scratch(const nxs_loop_kernel *kernel, const nxs_isa *isa, int operand_count);
 

@@ -2,7 +2,8 @@
 
 #define ROUTINES(X)                                                                                \
   X(cholesky)                                                                                      \
-  X(determinant) X(eigh) X(fft) X(lu) X(qr) X(scan) X(solve) X(sort) X(svd) X(triangular_solve)
+  X(determinant)                                                                                   \
+  X(eigh) X(fft) X(lu) X(qr) X(scan) X(solve) X(sort) X(sort_values) X(svd) X(triangular_solve)
 
 #define DECLARE(name) extern const nxs_routine nxs_##name##_routine;
 #define LIST(name) &nxs_##name##_routine,

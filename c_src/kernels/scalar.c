@@ -24,18 +24,19 @@
 
 /* The single-precision approximation of M. Giles, "Approximating the erfinv function", which Nx
  * uses at every precision. Normal random numbers only match Nx's bit for bit with the same one. */
+const double nxs_erf_inv_centre[] = {1.50140941,     0.246640727,    -0.00417768164,
+                                     -0.00125372503, 0.00021858087,  -4.39150654e-06,
+                                     -3.5233877e-06, 3.43273939e-07, 2.81022636e-08};
+const double nxs_erf_inv_tails[] = {2.83297682,    1.00167406,     0.00943887047,
+                                    -0.0076224613, 0.00573950773,  -0.00367342844,
+                                    0.00134934322, 0.000100950558, -0.000200214257};
+
 static f64 inverse_erf(f64 y) {
-  static const f64 centre[] = {1.50140941,     0.246640727,    -0.00417768164,
-                               -0.00125372503, 0.00021858087,  -4.39150654e-06,
-                               -3.5233877e-06, 3.43273939e-07, 2.81022636e-08};
-  static const f64 tails[] = {2.83297682,    1.00167406,     0.00943887047,
-                              -0.0076224613, 0.00573950773,  -0.00367342844,
-                              0.00134934322, 0.000100950558, -0.000200214257};
   if (fabs(y) == 1) return y * INFINITY;
   f64 depth = -log((1 - y) * (1 + y)), ratio = 0;
   f64 at = depth < 5 ? depth - 2.5 : sqrt(depth) - 3;
-  for (int power = 8; power >= 0; power--)
-    ratio = ratio * at + (depth < 5 ? centre : tails)[power];
+  for (int power = NXS_ERF_INV_TERMS - 1; power >= 0; power--)
+    ratio = ratio * at + (depth < 5 ? nxs_erf_inv_centre : nxs_erf_inv_tails)[power];
   return ratio * y;
 }
 
@@ -208,5 +209,27 @@ nxs_array_fn *nxs_complex_conversion(nxs_type from, nxs_type to) {
   case NXS_F64: return f64_to_c128;
   case NXS_C64: return to == NXS_C128 ? c64_to_c128 : c64_to_f32;
   default: return to == NXS_C64 ? c128_to_c64 : c128_to_f64;
+  }
+}
+
+NXS_ARRAY_FN(nxs_load_narrow) {
+  bool is_signed = nxs_types[type].family == NXS_SIGNED;
+  if (nxs_width(type) == 1) {
+    *(s32 *)out = is_signed ? *(const s8 *)a : *(const u8 *)a;
+  } else {
+    *(s32 *)out = is_signed ? *(const s16 *)a : *(const u16 *)a;
+  }
+}
+
+NXS_ARRAY_FN(nxs_store_element) {
+  int bits = nxs_types[type].bits;
+  if (bits == 32) {
+    *(u32 *)out = *(const u32 *)a;
+  } else if (bits == 64) {
+    *(u64 *)out = *(const u64 *)a;
+  } else if (bits == 16) {
+    *(u16 *)out = (u16) * (const u32 *)a;
+  } else {
+    *(u8 *)out = (u8) * (const u32 *)a;
   }
 }

@@ -2,6 +2,7 @@
 #include "base/clock.h"
 #include "kernels/copy.h"
 #include "kernels/dot.h"
+#include "kernels/indexed.h"
 #include "runtime/run.h"
 
 static const nxs_schedule *schedule_of(const nxs_task *task) {
@@ -39,6 +40,7 @@ static void bind(const nxs_task *task, const nxs_step *step, const nxs_access *a
   operand->base = base_of(task, access);
   operand->type = storage->type;
   operand->writes = access->writes;
+  operand->streams = access->streams;
   operand->offset = access->offset - origin_of(task, storage);
   for (int i = 0; i < step->rank; i++) {
     operand->stride[i] = access->stride[i];
@@ -48,11 +50,20 @@ static void bind(const nxs_task *task, const nxs_step *step, const nxs_access *a
   }
 }
 
+static uint64_t start_timing(const nxs_task *task) {
+  return task->run->times ? nxs_now_ns() : 0;
+}
+
+static void end_timing(const nxs_task *task, int member, uint64_t start) {
+  int64_t at = (int64_t)task->position * schedule_of(task)->steps.count + task->step + member;
+  if (task->run->times) task->run->times[at] += nxs_now_ns() - start;
+}
+
 /* Runs the step that is `member` steps after the task's current one. */
 static void launch(nxs_task *task, int member, const nxs_range *box, int tiled,
                    nxs_lookahead *ahead) {
   const nxs_step *step = schedule_of(task)->steps.at[task->step + member];
-  uint64_t *times = task->run->times, start = times ? nxs_now_ns() : 0;
+  uint64_t start = start_timing(task);
   nxs_operand operands[NXS_MAX_OPERANDS];
   nxs_call call;
   call.rank = step->rank;
@@ -82,9 +93,7 @@ static void launch(nxs_task *task, int member, const nxs_range *box, int tiled,
   case NXS_STEP_SCATTER: nxs_run_scatter(&call, step->function); break;
   default: nxs_run_loop(&call, &step->kernel); break;
   }
-  if (times)
-    times[(int64_t)task->position * schedule_of(task)->steps.count + task->step + member] +=
-        nxs_now_ns() - start;
+  end_timing(task, member, start);
 }
 
 /* Lists the rows that each of the band's streams will touch next, after its busiest step. */
@@ -133,19 +142,63 @@ static void run_band(nxs_task *task, nxs_step *const *steps, const nxs_range *bo
   } while (!task->pace.stopped && nxs_odometer_next(&tiles, extent, index));
 }
 
+static bool is_light(const nxs_step *step) {
+  return step->scalar_op || nxs_is_control(step);
+}
+
+static inline char *address_of(const nxs_run *run, char *const *bases, const nxs_place *place) {
+  return (place->base < NXS_IN_BUFFER ? bases[place->base]
+                                      : run->buffers[place->base - NXS_IN_BUFFER]->data) +
+         place->offset;
+}
+
+/* Returns the step that comes after a light one. */
+static inline int run_light_step(nxs_task *task, const nxs_step *step, int at, char *const *bases) {
+  const nxs_run *run = task->run;
+  const nxs_scalar_op *op = step->scalar_op;
+  if (step->kind == NXS_STEP_TEST) {
+    task->predicate = *address_of(run, bases, op->port) != 0;
+  } else if (step->kind == NXS_STEP_BREAK || step->kind == NXS_STEP_IF) {
+    return task->predicate ? at + 1 : step->target;
+  } else if (step->kind == NXS_STEP_ELSE || step->kind == NXS_STEP_END) {
+    return step->target;
+  } else if (op && (step->repeated || task->position == 0)) {
+    for (const nxs_scalar_op *end = op + step->scalar_op_count; op < end; op++)
+      op->run(address_of(run, bases, &op->port[0]), address_of(run, bases, &op->port[1]),
+              address_of(run, bases, &op->port[2]), address_of(run, bases, &op->port[3]), 1,
+              op->type);
+  }
+  return at + 1;
+}
+
+/* Runs control and scalar steps, loops included, for a few microseconds at most. */
+static int run_light_steps(nxs_task *task) {
+  enum { MOST_STEPS = 1024 };
+  const nxs_schedule *schedule = schedule_of(task);
+  char *bases[] = {[NXS_IN_PRIVATE] = private_arena(task),
+                   [NXS_IN_SHARED] = task->run->arena,
+                   [NXS_IN_CONSTANTS] = task->run->executable->constants,
+                   [NXS_IN_SCRATCH] = private_arena(task) + schedule->private_bytes};
+  nxs_step *const *steps = schedule->steps.at;
+  int at = task->step, count = schedule->steps.count, left = task->run->times ? 1 : MOST_STEPS;
+  do {
+    at = run_light_step(task, steps[at], at, bases);
+  } while (--left && at < count && is_light(steps[at]) && !steps[at]->barrier);
+  return at;
+}
+
 /* Returns the step that comes next. */
 static int run_step(nxs_task *task, nxs_step *const *steps) {
   const nxs_step *step = steps[0];
-  switch (step->kind) {
-  case NXS_STEP_CALL:
+  if (step->kind == NXS_STEP_CALL) {
     if (task->position == 0) nxs_take_answer(task, step, base_of);
     return task->step + 1;
-  case NXS_STEP_LOOP: return task->step + 1;
-  case NXS_STEP_BREAK:
-  case NXS_STEP_IF: return task->predicate ? task->step + 1 : step->target;
-  case NXS_STEP_ELSE:
-  case NXS_STEP_END: return step->target;
-  default: break;
+  }
+  if (is_light(step)) {
+    uint64_t start = start_timing(task);
+    int next = run_light_steps(task);
+    end_timing(task, 0, start);
+    return next;
   }
 
   nxs_range box[NXS_MAX_LOOPS];
@@ -155,6 +208,7 @@ static int run_step(nxs_task *task, nxs_step *const *steps) {
     } else {
       launch(task, 0, box, 0, NULL);
     }
+    if (step->streams) schedule_of(task)->isa->moves->end_streaming();
   }
   return task->step + (int)nxs_max(1, step->band.length);
 }

@@ -1,4 +1,4 @@
-/* Products, through the small kernel, BLAS in place, and packed blocks. */
+/* Products, through the plain kernel, our tiles, and BLAS. */
 #include "reference.h"
 
 typedef enum { DENSE, TRANSPOSED, INSET, STRIDED, REVERSED, REPEATED, LAYOUTS } layout;
@@ -45,6 +45,70 @@ static void packed_operands_span_several_blocks(void) {
       check_product(types[t], sizes[s], STRIDED, TRANSPOSED, false);
       check_product(types[t], sizes[s], DENSE, REVERSED, true);
     }
+}
+
+/* Each size crosses the edge of some block, panel or strip, for each of the three methods. */
+static void tiles_cover_every_edge(void) {
+  static const int sizes[][3] = {{53, 70, 390}, {13, 1030, 9}, {101, 35, 37}, {7, 4200, 19},
+                                 {1, 70, 4110}, {12, 131, 45}, {3, 263, 67},  {270, 2, 33},
+                                 {1, 1, 9001},  {4, 3, 4099}};
+  for (nxs_type type = NXS_F32; type <= NXS_F64; type++)
+    for (int s = 0; s < COUNT(sizes); s++) {
+      for (int pair = 0; pair < 4; pair += THINNING)
+        check_product(nxs_types[type].name, sizes[s], pair / 2, pair % 2, one_in(3));
+      check_product(nxs_types[type].name, sizes[s], below(LAYOUTS), below(LAYOUTS), one_in(2));
+    }
+}
+
+static void windows_and_broken_rows_are_packed(void) {
+  /* Convolutions with the channels first and last, and a row against some of a matrix's columns. */
+  CHECK(matches_reference("mesh 2\n%0 = input : f32[3 5 9 21]\n%1 = input : f32[14 5 3 3]\n"
+                          "%2 = view 0 0 0 0 0 1 1 1 2 1 3 1 2 1 3 1 %0 : f32[3 5 7 19 3 3]\n"
+                          "%3 = dot 0 4 2 3 5 6 1 4 5 6 %2 %1 : f32[3 14 7 19]\nreturn %3"));
+  CHECK(matches_reference("mesh 1\n%0 = input : f64[3 9 8 11]\n%1 = input : f64[3 3 11 18]\n"
+                          "%2 = view 0 0 0 0 0 1 1 1 2 1 1 1 2 1 3 1 %0 : f64[3 7 6 3 3 11]\n"
+                          "%3 = dot 0 1 2 4 5 6 4 5 6 3 %2 %1 : f64[3 7 6 18]\nreturn %3"));
+  CHECK(matches_reference("mesh 2\n%0 = input : f32[2 21]\n%1 = input : f32[21 3 150/0]\n"
+                          "%2 = dot 0 3 3 1 2 %0 %1 : f32[2 3 150/0]\nreturn %2"));
+}
+
+static void long_sums_are_blocked(void) {
+  enum { DEPTH = 200000, WIDTH = 64 };
+  float *tenths = allocate(DEPTH, sizeof *tenths), ones[WIDTH], sums[WIDTH];
+  for (int i = 0; i < DEPTH; i++)
+    tenths[i] = 0.1F;
+  for (int i = 0; i < WIDTH; i++)
+    ones[i] = 1;
+  evaluate(program("mesh 1\n%%0 = input : f32[%d]\n%%1 = input : f32[%d]\n%%2 = view 0 -1 0 0 1 "
+                   "%%1 : f32[%d %d]\n"
+                   "%%3 = dot 1 1 0 %%0 %%2 : f32[%d]\nreturn %%3",
+                   DEPTH, WIDTH, DEPTH, WIDTH, WIDTH),
+           INPUTS(tenths, ones), sums);
+  CHECK(sums[0] > 19999.8F && sums[0] < 20000.2F);
+  free(tenths);
+}
+
+static void devices_cut_the_weights_and_not_the_batch(void) {
+  const char *forward =
+      "mesh 4\n%0 = input : f32[8/0 400]\n%1 = input : f32[400 500]\n"
+      "%2 = dot 0 2 2 1 %0 %1 : f32[8/0 500]\n%3 = map add %2 %2 : f32[8/0 500]\nreturn %3";
+  CHECK(strstr(describe(forward), "dot 8x500/4x400") && matches_reference(forward));
+  const char *gradient =
+      "mesh 4\n%0 = input : f32[7/0 300]\n%1 = input : f32[7/0 200]\n"
+      "%2 = dot 2 0 2 1 %0 %1 : f32[300 200] partial/0\n"
+      "%3 = reduce_scatter add %2 : f32[300 200/0]\n%4 = map negate %3 : f32[300 200/0]\nreturn %4";
+  CHECK(strstr(describe(gradient), "dot 300/4x200x7") && matches_reference(gradient));
+}
+
+static void attention_is_one_band(void) {
+  const char *text =
+      "mesh 2\n%0 = input : f32[300 4/0 5]\n%1 = input : f32[290 4/0 5]\n"
+      "%2 = dot 1 0 3 2 0 3 %0 %1 : f32[4/0 300 290]\n"
+      "%3 = reduce max 2 %2 : f32[4/0 300]\n%4 = view 0 0 0 1 1 1 -1 0 %3 : f32[4/0 300 290]\n"
+      "%5 = map subtract %2 %4 : f32[4/0 300 290]\n"
+      "%6 = dot 1 0 3 3 1 2 %5 %1 : f32[300 4/0 5]\nreturn %6";
+  CHECK(strstr(describe(text), "band of 4") && !strstr(describe(text), "private"));
+  CHECK(matches_reference(text));
 }
 
 static void batches_and_interleaved_dimensions(void) {
@@ -106,6 +170,11 @@ int main(void) {
   RUN_ON_EACH_ISA(packed_operands_span_several_blocks);
   RUN_ON_EACH_ISA(batches_and_interleaved_dimensions);
   RUN_ON_EACH_ISA(complex_products_do_not_conjugate);
+  RUN_ON_EACH_ISA(tiles_cover_every_edge);
+  RUN_ON_EACH_ISA(windows_and_broken_rows_are_packed);
+  RUN_ON_EACH_ISA(long_sums_are_blocked);
+  RUN(devices_cut_the_weights_and_not_the_batch);
+  RUN(attention_is_one_band);
   RUN(devices_multiply_their_tiles_at_once);
   nxs_devices_stop();
   return finish();

@@ -93,6 +93,13 @@ static const struct {
 /* The index of the instruction set that programs are compiled for. */
 static int isa;
 
+static inline int isa_count(void) {
+  int count = 1;
+  while (nxs_isa_at(count))
+    count++;
+  return count;
+}
+
 static inline void run_on_each_isa(void (*test)(void), const char *name) {
   for (isa = 0; nxs_isa_at(isa); isa += THINNING) {
     char label[128];

@@ -6,7 +6,7 @@ static uint64_t first_seed, seeds = 3000 / THINNING;
 
 static void try_seeds(uint64_t count, bool large) {
   for (uint64_t seed = first_seed; seed < first_seed + count && !checks_failed; seed++) {
-    isa = nxs_isa_at(1) ? (int)(seed % 2) : 0;
+    isa = (int)(seed % (uint64_t)isa_count());
     if (!CHECK(matches_reference(random_program(seed, large)))) printf("seed %" PRIu64 "\n", seed);
   }
 }

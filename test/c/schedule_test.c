@@ -145,6 +145,13 @@ static void replicas_divide_large_work(void) {
                      "map 100003/3 subtract: shared input -> output\n"));
 }
 
+static void a_map_overwrites_the_product_that_it_reads(void) {
+  const char *text =
+      "mesh 1\n%0 = input : f32[40 30]\n%1 = dot 0 2 1 2 %0 %0 : f32[40 40]\n"
+      "%2 = map negate %1 : f32[40 40]\n%3 = dot 0 2 2 1 %2 %0 : f32[40 30]\nreturn %3";
+  CHECK(strstr(describe(text), "private1 -> private1") && matches_reference(text));
+}
+
 static void a_long_chain_reuses_its_arena(void) {
   enum { LINKS = 30, BYTES = 200 * 200 * 4 };
   for (int devices = 1; devices <= 4; devices += 3) {
@@ -257,6 +264,7 @@ int main(void) {
   RUN(an_all_reduce_fuses_with_its_user);
   RUN(what_stays_on_a_device_is_private);
   RUN(replicas_divide_large_work);
+  RUN(a_map_overwrites_the_product_that_it_reads);
   RUN(a_long_chain_reuses_its_arena);
   RUN(a_scatter_in_a_loop_is_in_place);
   RUN(an_update_of_loop_state_is_in_place);

@@ -1,117 +1,199 @@
-/* A stable sort of a vector. It gives the first k values, and their s64 positions. Its option says
- * whether to descend. NaN is the largest value, and the two zeros tie. */
-#include <math.h>
+/* Stable sorts of a vector, whose option says whether to descend. NaN is the largest value, and the
+ * two zeros tie. `sort` gives the first k values and their s64 positions, and `sort_values` just
+ * the values. */
 #include <string.h>
 
 #include "kernels/elements.h"
 #include "kernels/routine.h"
 
-enum { VALUES, POSITIONS, INPUT };
 /* Keeping up to this many in order, by insertion, beats a radix sort. */
-enum { FEW = 48 };
+enum { FEW = 40, DIGITS = 256 };
 
 typedef struct {
   u64 key;
   s64 position;
-} entry;
+} pair;
 
-/* Maps an element to an unsigned number of its width that is in the same order. */
-static u64 key_of(const char *element, nxs_type type) {
+/* How an element's bits become an unsigned key that is in the same order. */
+typedef struct {
+  bool is_float;
+  u64 sign, infinity, flip;
+} ordering;
+
+static ordering ordering_of(const nxs_problem *p) {
+  nxs_type type = p->core[0].type;
   bool wide = nxs_width(type) == 8;
-  u64 bits = wide ? *(const u64 *)element : *(const u32 *)element;
-  u64 sign = UINT64_C(1) << (wide ? 63 : 31), size = bits & (sign - 1);
-  if (nxs_types[type].family == NXS_UNSIGNED) return bits;
-  if (nxs_types[type].family == NXS_SIGNED) return bits ^ sign;
-  if (wide ? isnan(*(const f64 *)element) : isnan(*(const f32 *)element)) return sign | (sign - 1);
-  return bits & sign ? sign - size : sign + size;
+  u64 sign = UINT64_C(1) << (wide ? 63 : 31);
+  return (ordering){
+      nxs_types[type].family == NXS_FLOAT, sign, wide ? UINT64_C(0x7FF0000000000000) : 0x7F800000,
+      (p->option[0] ? sign | (sign - 1) : 0) ^ (nxs_types[type].family == NXS_SIGNED ? sign : 0)};
 }
 
-/* Leaves the smallest `kept` entries in order at the front. */
-static void insert_smallest(nxs_pace *pace, entry *entries, int64_t count, int64_t kept) {
-  NXS_PACED_FOR(pace, i, 1, count) {
-    entry next = entries[i];
-    if (i >= kept && next.key >= entries[kept - 1].key) continue;
-    int64_t at = nxs_min(i, kept - 1);
-    for (; at > 0 && entries[at - 1].key > next.key; at--)
-      entries[at] = entries[at - 1];
-    entries[at] = next;
+static inline u64 key_of(ordering o, u64 bits) {
+  if (!o.is_float) return bits ^ o.flip;
+  u64 size = bits & (o.sign - 1), negative = 0 - (u64)((bits & o.sign) != 0);
+  return (size > o.infinity ? o.sign | (o.sign - 1) : o.sign + ((size ^ negative) - negative)) ^
+         o.flip;
+}
+
+/* The inverse, except for NaN and -0. */
+static inline u64 bits_of(ordering o, u64 key) {
+  key ^= o.flip;
+  if (!o.is_float) return key;
+  return key & o.sign ? key - o.sign : (o.sign - key) | o.sign;
+}
+
+/* Defines order_NAME, which puts the first `kept` entries in order and returns where they are.
+ * There is room for as many again after `count` of them. */
+#define ORDER(name, Entry, KEY, key_bytes)                                                         \
+  static void insert_##name(nxs_pace *pace, Entry entries[], int64_t count, int64_t kept) {        \
+    NXS_PACED_FOR(pace, i, 1, count) {                                                             \
+      Entry next = entries[i];                                                                     \
+      if (i >= kept && KEY(next) >= KEY(entries[kept - 1])) continue;                              \
+      int64_t at = nxs_min(i, kept - 1);                                                           \
+      for (; at > 0 && KEY(entries[at - 1]) > KEY(next); at--)                                     \
+        entries[at] = entries[at - 1];                                                             \
+      entries[at] = next;                                                                          \
+    }                                                                                              \
+  }                                                                                                \
+  static const void *order_##name(nxs_pace *pace, Entry from[], int64_t count, int64_t kept) {     \
+    if (kept <= FEW) {                                                                             \
+      insert_##name(pace, from, count, kept);                                                      \
+      return from;                                                                                 \
+    }                                                                                              \
+    int64_t starts[key_bytes][DIGITS] = {{0}};                                                     \
+    NXS_PACED_FOR(pace, i, 0, count) {                                                             \
+      u64 key = KEY(from[i]);                                                                      \
+      _Pragma("GCC unroll 8") for (int byte = 0; byte < (key_bytes); byte++)                       \
+          starts[byte][key >> 8 * byte & 255]++;                                                   \
+    }                                                                                              \
+    __typeof__(from) to = from + count, sorted;                                                    \
+    for (int byte = 0; byte < (key_bytes) && !pace->stopped; byte++) {                             \
+      int64_t *start = starts[byte];                                                               \
+      if (start[KEY(from[0]) >> 8 * byte & 255] == count) continue;                                \
+      for (int64_t digit = 0, total = 0; digit < DIGITS; digit++) {                                \
+        total += start[digit];                                                                     \
+        start[digit] = total - start[digit];                                                       \
+      }                                                                                            \
+      NXS_PACED_FOR(pace, i, 0, count) {                                                           \
+        Entry next = from[i];                                                                      \
+        to[start[KEY(next) >> 8 * byte & 255]++] = next;                                           \
+      }                                                                                            \
+      sorted = to;                                                                                 \
+      to = from;                                                                                   \
+      from = sorted;                                                                               \
+    }                                                                                              \
+    return from;                                                                                   \
+  }
+
+#define ITSELF(entry) (entry)
+#define HIGH_HALF(entry) ((entry) >> 32)
+#define FIELD(entry) ((entry).key)
+
+ORDER(u32, u32, ITSELF, 4)
+ORDER(u64, u64, ITSELF, 8)
+ORDER(packed, u64, HIGH_HALF, 4)
+ORDER(pairs, pair, FIELD, 8)
+
+typedef struct {
+  nxs_pace *pace;
+  ordering ordering;
+  const char *input;
+  char *values, *scratch;
+  /* May be NULL. */
+  s64 *positions;
+  int64_t count, kept;
+  bool wide;
+} job;
+
+static inline u64 element(const job *j, int64_t i) {
+  return j->wide ? ((const u64 *)j->input)[i] : ((const u32 *)j->input)[i];
+}
+
+static inline void take(const job *j, int64_t i, s64 position) {
+  if (j->positions) j->positions[i] = position;
+  if (j->wide) ((u64 *)j->values)[i] = element(j, position);
+  if (!j->wide) ((u32 *)j->values)[i] = (u32)element(j, position);
+}
+
+/* A 32-bit key and its position share a word if they can. */
+static void sort_by_position(const job j) {
+  if (!j.wide && j.count <= UINT32_MAX) {
+    NXS_PACED_FOR(j.pace, i, 0, j.count)
+      ((u64 *)j.scratch)[i] = key_of(j.ordering, element(&j, i)) << 32 | (u64)i;
+    const u64 *sorted = order_packed(j.pace, (u64 *)j.scratch, j.count, j.kept);
+    NXS_PACED_FOR(j.pace, i, 0, j.kept)
+      take(&j, i, (u32)sorted[i]);
+  } else {
+    NXS_PACED_FOR(j.pace, i, 0, j.count)
+      ((pair *)j.scratch)[i] = (pair){key_of(j.ordering, element(&j, i)), i};
+    const pair *sorted = order_pairs(j.pace, (pair *)j.scratch, j.count, j.kept);
+    NXS_PACED_FOR(j.pace, i, 0, j.kept)
+      take(&j, i, sorted[i].position);
   }
 }
 
-/* Returns whichever of the two arrays ends up sorted. */
-static entry *radix_sort(nxs_pace *pace, entry *from, entry *to, int64_t count, int key_bytes) {
-  int64_t starts[8][256];
-  memset(starts, 0, (size_t)key_bytes * sizeof starts[0]);
-  NXS_PACED_FOR(pace, i, 0, count)
-    for (int byte = 0; byte < key_bytes; byte++)
-      starts[byte][from[i].key >> 8 * byte & 255]++;
-
-  for (int byte = 0; byte < key_bytes && !pace->stopped; byte++) {
-    int64_t *start = starts[byte];
-    if (start[from[0].key >> 8 * byte & 255] == count) continue;
-    for (int64_t digit = 0, total = 0; digit < 256; digit++) {
-      total += start[digit];
-      start[digit] = total - start[digit];
-    }
-    NXS_PACED_FOR(pace, i, 0, count)
-      to[start[from[i].key >> 8 * byte & 255]++] = from[i];
-    entry *sorted = to;
-    to = from;
-    from = sorted;
+/* Sorts just the keys. Returns false if they would not give the elements back. */
+#define SORT_KEYS(U)                                                                               \
+  static bool sort_keys_##U(const job j) {                                                         \
+    U lost = 0;                                                                                    \
+    NXS_PACED_FOR(j.pace, i, 0, j.count) {                                                         \
+      U bits = ((const U *)j.input)[i], key = (U)key_of(j.ordering, bits);                         \
+      lost |= (U)bits_of(j.ordering, key) ^ bits;                                                  \
+      ((U *)j.scratch)[i] = key;                                                                   \
+    }                                                                                              \
+    if (lost) return false;                                                                        \
+    const U *sorted = order_##U(j.pace, (U *)j.scratch, j.count, j.kept);                          \
+    NXS_PACED_FOR(j.pace, i, 0, j.kept)                                                            \
+      ((U *)j.values)[i] = (U)bits_of(j.ordering, sorted[i]);                                      \
+    return true;                                                                                   \
   }
-  return from;
+
+SORT_KEYS(u32)
+SORT_KEYS(u64)
+
+static nxs_core input_of(const nxs_problem *p) {
+  return p->core[p->routine->result_count];
 }
 
 static bool accepts(const nxs_problem *p) {
-  const nxs_core *core = p->core;
-  nxs_type type = core[INPUT].type;
-  return !nxs_is_narrow(type) && nxs_types[type].family != NXS_COMPLEX &&
-         core[VALUES].type == type && core[POSITIONS].type == NXS_S64 &&
-         core[VALUES].columns == core[POSITIONS].columns &&
-         core[VALUES].columns <= core[INPUT].columns;
+  nxs_core input = input_of(p), values = p->core[0], positions = p->core[1];
+  return !nxs_is_narrow(input.type) && nxs_types[input.type].family != NXS_COMPLEX &&
+         values.type == input.type && values.columns <= input.columns &&
+         (p->routine->result_count == 1 ||
+          (positions.type == NXS_S64 && positions.columns == values.columns));
 }
 
 static int64_t scratch_bytes(const nxs_problem *p) {
-  return 2 * p->core[INPUT].columns * (int64_t)sizeof(entry);
+  nxs_core input = input_of(p);
+  bool packs = nxs_width(input.type) == 4 && input.columns <= UINT32_MAX;
+  return 2 * input.columns * (int64_t)(packs ? sizeof(u64) : sizeof(pair));
 }
 
 static double work(const nxs_problem *p) {
-  return 150 * (double)p->core[INPUT].columns;
+  return 150 * (double)input_of(p).columns;
 }
 
 static void solve(const nxs_problem *p, char *const *cores, char *scratch) {
-  nxs_type type = p->core[INPUT].type;
-  int64_t count = p->core[INPUT].columns, kept = p->core[VALUES].columns, width = nxs_width(type);
-  u64 flip = p->option[0] ? UINT64_MAX : 0;
-  nxs_pace *pace = p->pace;
-  entry *entries = (entry *)scratch;
-  NXS_PACED_FOR(pace, i, 0, count)
-    entries[i] = (entry){key_of(cores[INPUT] + i * width, type) ^ flip, i};
-
-  if (kept <= FEW) {
-    insert_smallest(pace, entries, count, kept);
-  } else {
-    entries = radix_sort(pace, entries, entries + count, count, (int)width);
-  }
-
-  NXS_PACED_FOR(pace, i, 0, kept) {
-    s64 position = ((s64 *)cores[POSITIONS])[i] = entries[i].position;
-    if (width == 4) {
-      ((u32 *)cores[VALUES])[i] = ((const u32 *)cores[INPUT])[position];
-    } else {
-      ((u64 *)cores[VALUES])[i] = ((const u64 *)cores[INPUT])[position];
-    }
-  }
+  int results = p->routine->result_count;
+  job j = {p->pace,
+           ordering_of(p),
+           cores[results],
+           cores[0],
+           scratch,
+           results == 2 ? (s64 *)cores[1] : NULL,
+           input_of(p).columns,
+           p->core[0].columns,
+           nxs_width(p->core[0].type) == 8};
+  if (j.positions || !(j.wide ? sort_keys_u64 : sort_keys_u32)(j)) sort_by_position(j);
 }
 
-const nxs_routine nxs_sort_routine = {
-    .name = "sort",
-    .result_count = 2,
-    .input_count = 1,
-    .option_count = 1,
-    .core_rank = {1, 1, 1},
-    .accepts = accepts,
-    .scratch_bytes = scratch_bytes,
-    .work = work,
-    .solve = solve,
-};
+#define ROUTINE(routine_name, results)                                                             \
+  {                                                                                                \
+    .name = (routine_name), .result_count = (results), .input_count = 1, .option_count = 1,        \
+    .core_rank = {1, 1, 1}, .accepts = accepts, .scratch_bytes = scratch_bytes, .work = work,      \
+    .solve = solve,                                                                                \
+  }
+
+const nxs_routine nxs_sort_routine = ROUTINE("sort", 2);
+const nxs_routine nxs_sort_values_routine = ROUTINE("sort_values", 1);

@@ -61,6 +61,60 @@ static NXS_ARRAY_FN(wrap) {
   }
 }
 
+static inline u32 bits_of(f32 x) {
+  u32 bits;
+  memcpy(&bits, &x, sizeof bits);
+  return bits;
+}
+
+static inline f32 float_of(u32 bits) {
+  f32 x;
+  memcpy(&x, &bits, sizeof x);
+  return x;
+}
+
+/* A select in bits, since compilers will not vectorise one between floating-point results. */
+static inline u32 either(bool first, u32 a, u32 b) {
+  return (a & -(u32)first) | (b & ~-(u32)first);
+}
+
+enum { INFINITE = 0x7F800000, QUIET_NAN = 0x7FC00000, F16_REBIAS = (127 - 15) << 23 };
+
+/* Drops the low `count` bits, to nearest even. A carry runs on into the exponent. */
+static inline u32 rounded_off(u32 bits, int count) {
+  return (bits + (1U << (count - 1)) - 1 + (bits >> count & 1)) >> count;
+}
+
+static inline u32 to_f16(u32 bits) {
+  u32 size = bits & INT32_MAX, normal = rounded_off(size - F16_REBIAS, 13);
+  /* The last place of 0.5 is f16's smallest step. */
+  u32 subnormal = bits_of(float_of(size) + 0.5F) - bits_of(0.5F);
+  u32 finite = either((s32)size < 0x38800000, subnormal, normal < 0x7C00 ? normal : 0x7C00);
+  return either((s32)size > INFINITE, 0x7E00, finite | (bits >> 16 & 0x8000));
+}
+
+static inline u32 from_f16(u32 bits) {
+  s32 size = (s32)(bits & 0x7FFF);
+  u32 finite = either(size < 0x400, bits_of((f32)size * 0x1p-24F), ((u32)size << 13) + F16_REBIAS);
+  return either(size < 0x7C00, finite, size == 0x7C00 ? INFINITE : QUIET_NAN) | (bits & 0x8000)
+                                                                                    << 16;
+}
+
+NXS_MAP_ARRAY(f32_to_f16, u32, u32, to_f16(x))
+NXS_MAP_ARRAY(f16_to_f32, u32, u32, from_f16(x))
+NXS_MAP_ARRAY(f32_to_bf16, u32, u32,
+              (s32)(x &INT32_MAX) > INFINITE ? QUIET_NAN >> 16 : rounded_off(x, 16))
+NXS_MAP_ARRAY(bf16_to_f32, u32, u32,
+              (s32)(x & 0x7FFF) > INFINITE >> 16 ? QUIET_NAN | (x & 0x8000) << 16 : x << 16)
+
+static NXS_ARRAY_FN(to_half) {
+  (type == NXS_F16 ? f32_to_f16 : f32_to_bf16)(out, a, b, c, count, type);
+}
+
+static NXS_ARRAY_FN(from_half) {
+  (type == NXS_F16 ? f16_to_f32 : bf16_to_f32)(out, a, b, c, count, type);
+}
+
 #define TO_FLOATS(from) [NXS_F32] = from##_to_f32, [NXS_F64] = from##_to_f64
 #define TO_32_BITS(function) [NXS_S32] = (function), [NXS_U32] = (function)
 #define TO_64_BITS(function) [NXS_S64] = (function), [NXS_U64] = (function)
@@ -76,5 +130,7 @@ const nxs_convert_kernels NXS_FOR_ISA(nxs_converts) = {
             [NXS_S64] = {TO_FLOATS(s64), TO_32_BITS(u64_to_u32)},
             [NXS_U64] = {TO_FLOATS(u64), TO_32_BITS(u64_to_u32)},
         },
+    .to_half = to_half,
+    .from_half = from_half,
     .wrap = wrap,
 };

@@ -1,5 +1,5 @@
-/* Reductions. A row is folded in vectors of its own type, and that result joins a total that is f64
- * for f32 sums and products. Rows are at most a chunk long, so long sums are blocked. */
+/* Reductions. A row, or a few rows of a column, are folded in vectors of their own type. That
+ * result joins a total that is f64 for f32 sums and products, so long sums are blocked. */
 #include <math.h>
 
 #include "kernels/elements.h"
@@ -11,52 +11,110 @@
 #define MULTIPLY(a, b) ((a) * (b))
 #define MAX(a, b) ((((a) > (b)) | ((a) != (a))) ? (a) : (b))
 #define MIN(a, b) ((((a) < (b)) | ((a) != (a))) ? (a) : (b))
+/* In vectors, a maximum or minimum may lose a NaN, so those are looked for apart. */
 #define VECTOR_ADD(T, a, b) ADD(a, b)
 #define VECTOR_MULTIPLY(T, a, b) MULTIPLY(a, b)
-#define VECTOR_MAX(T, a, b) select_##T(((a) > (b)) | ((a) != (a)), a, b)
-#define VECTOR_MIN(T, a, b) select_##T(((a) < (b)) | ((a) != (a)), a, b)
+#define VECTOR_MAX(T, a, b) larger_##T(a, b)
+#define VECTOR_MIN(T, a, b) smaller_##T(a, b)
 
-/* Folds the leading groups of four vectors of `row` into `total`, and advances `c` past them. */
-#define VECTOR_HEAD(T, OP)                                                                         \
-  enum { LANES = sizeof(v##T) / sizeof(T), GROUP = 4 * LANES };                                    \
-  if (columns >= GROUP) {                                                                          \
-    v##T part[4];                                                                                  \
-    for (int64_t i = 0; i < 4; i++)                                                                \
-      part[i] = load_##T(row + i * LANES);                                                         \
-    for (c = GROUP; c + GROUP <= columns; c += GROUP)                                              \
+#define INTEGER_ORDER(T)                                                                           \
+  NXS_INLINE v##T larger_##T(v##T a, v##T b) {                                                     \
+    for (size_t i = 0; i < sizeof a / sizeof a[0]; i++)                                            \
+      a[i] = a[i] > b[i] ? a[i] : b[i];                                                            \
+    return a;                                                                                      \
+  }                                                                                                \
+  NXS_INLINE v##T smaller_##T(v##T a, v##T b) {                                                    \
+    for (size_t i = 0; i < sizeof a / sizeof a[0]; i++)                                            \
+      a[i] = a[i] < b[i] ? a[i] : b[i];                                                            \
+    return a;                                                                                      \
+  }
+
+INTEGER_ORDER(s32)
+INTEGER_ORDER(s64)
+INTEGER_ORDER(u32)
+INTEGER_ORDER(u64)
+
+/* A matrix with fewer rows and columns than FEW is folded straight into its totals. */
+enum { FEW = 32, COLUMN_BLOCK = 8 };
+
+/* Folds the leading whole vectors of a row, and returns how many elements that is: none if it must
+ * keep a NaN. */
+#define VECTORS(name, T, Total, OP, seeks_nan)                                                     \
+  NXS_ACROSS_LANES(name##_##T##_lanes, T, T, VECTOR_##OP(T, a, b))                                 \
+  NXS_INLINE int64_t name##_##T##_head(Total *total, const T *row, int64_t columns) {              \
+    const int64_t lanes = sizeof(v##T) / sizeof(T);                                                \
+    if (columns < lanes) return 0;                                                                 \
+    v##T part[4] = {load_##T(row)};                                                                \
+    vu64 nan = (vu64)(part[0] != part[0]);                                                         \
+    bool wide = columns >= 4 * lanes;                                                              \
+    int64_t c = wide ? 4 * lanes : lanes;                                                          \
+    for (int64_t i = 1; i < 4 && wide; i++) {                                                      \
+      part[i] = load_##T(row + i * lanes);                                                         \
+      nan |= (vu64)(part[i] != part[i]);                                                           \
+    }                                                                                              \
+    for (; c + 4 * lanes <= columns; c += 4 * lanes) {                                             \
+      NXS_UNROLL                                                                                   \
       for (int64_t i = 0; i < 4; i++) {                                                            \
-        v##T next = load_##T(row + c + i * LANES);                                                 \
+        v##T next = load_##T(row + c + i * lanes);                                                 \
+        nan |= (vu64)(next != next);                                                               \
         part[i] = VECTOR_##OP(T, part[i], next);                                                   \
       }                                                                                            \
-    part[0] = VECTOR_##OP(T, part[0], part[1]);                                                    \
-    part[2] = VECTOR_##OP(T, part[2], part[3]);                                                    \
-    part[0] = VECTOR_##OP(T, part[0], part[2]);                                                    \
-    for (int i = 0; i < LANES; i++)                                                                \
-      total = OP(total, part[0][i]);                                                               \
+    }                                                                                              \
+    for (; c + lanes <= columns; c += lanes) {                                                     \
+      v##T next = load_##T(row + c);                                                               \
+      nan |= (vu64)(next != next);                                                                 \
+      part[0] = VECTOR_##OP(T, part[0], next);                                                     \
+    }                                                                                              \
+    if ((seeks_nan) && any_lane(nan)) return 0;                                                    \
+    if (wide)                                                                                      \
+      part[0] =                                                                                    \
+          VECTOR_##OP(T, VECTOR_##OP(T, part[0], part[1]), VECTOR_##OP(T, part[2], part[3]));      \
+    Total folded = name##_##T##_lanes(part[0]);                                                    \
+    *total = OP(*total, folded);                                                                   \
+    return c;                                                                                      \
   }
-#define NO_HEAD(T, OP)
+#define NO_VECTORS(name, T, Total, OP, seeks_nan)                                                  \
+  NXS_INLINE int64_t name##_##T##_head(const Total *total NXS_UNUSED, const T *row NXS_UNUSED,     \
+                                       int64_t columns NXS_UNUSED) {                               \
+    return 0;                                                                                      \
+  }
 
-#define FOLD(name, T, Total, OP, identity, HEAD)                                                   \
+#define FOLD(name, T, Total, OP, identity, HEAD, seeks_nan)                                        \
+  HEAD(name, T, Total, OP, seeks_nan)                                                              \
   static void name##_##T##_start(void *totals, int64_t count) {                                    \
     for (int64_t i = 0; i < count; i++)                                                            \
       ((Total *)totals)[i] = (identity);                                                           \
   }                                                                                                \
-  static void name##_##T##_rows(void *totals, const void *values, int64_t rows, int64_t columns) { \
-    for (int64_t r = 0; r < rows; r++) {                                                           \
-      const T *row = (const T *)values + r * columns;                                              \
+  static void name##_##T##_rows(void *totals, const nxs_plane *values, int64_t rows,               \
+                                int64_t columns) {                                                 \
+    const T *row = (const T *)values->data;                                                        \
+    for (int64_t r = 0, step = values->row; r < rows; r++) {                                       \
       Total total = ((Total *)totals)[r];                                                          \
-      int64_t c = 0;                                                                               \
-      HEAD(T, OP)                                                                                  \
+      int64_t c =                                                                                  \
+          rows >= FEW || columns >= FEW ? name##_##T##_head(&total, row + r * step, columns) : 0;  \
       for (; c < columns; c++)                                                                     \
-        total = OP(total, row[c]);                                                                 \
+        total = OP(total, row[r * step + c]);                                                      \
       ((Total *)totals)[r] = total;                                                                \
     }                                                                                              \
   }                                                                                                \
-  static void name##_##T##_columns(void *restrict totals, const void *restrict values,             \
-                                   int64_t rows, int64_t columns) {                                \
-    for (int64_t r = 0; r < rows; r++)                                                             \
+  static void name##_##T##_columns(void *restrict totals, const nxs_plane *values, int64_t rows,   \
+                                   int64_t columns) {                                              \
+    const T *restrict x = (const T *)values->data;                                                 \
+    int64_t step = values->row, blocks = rows >= FEW ? rows / COLUMN_BLOCK : 0;                    \
+    for (int64_t r = 0; r < blocks; r++)                                                           \
       for (int64_t c = 0; c < columns; c++) {                                                      \
-        Total total = ((Total *)totals)[c], next = ((const T *)values)[r * columns + c];           \
+        T part = x[r * step + c];                                                                  \
+        NXS_UNROLL                                                                                 \
+        for (int64_t i = 1; i < COLUMN_BLOCK; i++) {                                               \
+          T next = x[(r + i * blocks) * step + c];                                                 \
+          part = OP(part, next);                                                                   \
+        }                                                                                          \
+        Total total = ((Total *)totals)[c], next = part;                                           \
+        ((Total *)totals)[c] = OP(total, next);                                                    \
+      }                                                                                            \
+    for (int64_t r = blocks * COLUMN_BLOCK; r < rows; r++)                                         \
+      for (int64_t c = 0; c < columns; c++) {                                                      \
+        Total total = ((Total *)totals)[c], next = x[r * step + c];                                \
         ((Total *)totals)[c] = OP(total, next);                                                    \
       }                                                                                            \
   }                                                                                                \
@@ -69,18 +127,18 @@
   }
 
 #define RING_FOLDS(T, Total, HEAD)                                                                 \
-  FOLD(add, T, Total, ADD, 0, HEAD)                                                                \
-  FOLD(multiply, T, Total, MULTIPLY, 1, HEAD)
+  FOLD(add, T, Total, ADD, 0, HEAD, false)                                                         \
+  FOLD(multiply, T, Total, MULTIPLY, 1, HEAD, false)
 #define ORDER_FOLDS(T, lowest, highest)                                                            \
-  FOLD(max, T, T, MAX, lowest, VECTOR_HEAD)                                                        \
-  FOLD(min, T, T, MIN, highest, VECTOR_HEAD)
+  FOLD(max, T, T, MAX, lowest, VECTORS, true)                                                      \
+  FOLD(min, T, T, MIN, highest, VECTORS, true)
 
-RING_FOLDS(f32, f64, VECTOR_HEAD)
-RING_FOLDS(f64, f64, VECTOR_HEAD)
-RING_FOLDS(u32, u32, VECTOR_HEAD)
-RING_FOLDS(u64, u64, VECTOR_HEAD)
-RING_FOLDS(c64, c128, NO_HEAD)
-RING_FOLDS(c128, c128, NO_HEAD)
+RING_FOLDS(f32, f64, VECTORS)
+RING_FOLDS(f64, f64, VECTORS)
+RING_FOLDS(u32, u32, VECTORS)
+RING_FOLDS(u64, u64, VECTORS)
+RING_FOLDS(c64, c128, NO_VECTORS)
+RING_FOLDS(c128, c128, NO_VECTORS)
 ORDER_FOLDS(f32, -INFINITY, INFINITY)
 ORDER_FOLDS(f64, -INFINITY, INFINITY)
 ORDER_FOLDS(s32, INT32_MIN, INT32_MAX)

@@ -1,7 +1,7 @@
 /* Strided copies. The common strides get loops of their own, which the compiler vectorises. */
 #include "kernels/elements.h"
 #include "kernels/isa.h"
-#include "kernels/simd/vector.h"
+#include "kernels/simd/squares.h"
 
 typedef struct {
   u64 low, high;
@@ -32,8 +32,8 @@ typedef struct {
 
 MOVE(copy_8, u8, u8, COPY)
 MOVE(copy_16, u16, u16, COPY)
-MOVE(copy_32, u32, u32, COPY)
-MOVE(copy_64, u64, u64, COPY)
+MOVE(plain_32, u32, u32, COPY)
+MOVE(plain_64, u64, u64, COPY)
 MOVE(copy_128, u128, u128, COPY)
 MOVE(widen_s8, s32, s8, CAST)
 MOVE(widen_s16, s32, s16, CAST)
@@ -48,6 +48,83 @@ MOVE(add_u64, u64, u64, ADD)
 MOVE(add_c64, c64, c64, ADD)
 MOVE(add_c128, c128, c128, ADD)
 
+/* Goes down two squares' worth of the source's rows at a time, so that it reads few streams. */
+#define TRANSPOSING(bits)                                                                          \
+  static void transpose_##bits(const nxs_plane *to, const nxs_plane *from, int64_t rows,           \
+                               int64_t columns) {                                                  \
+    const int64_t width = (bits) / 8, side = 16 / width, to_row = to->row * width,                 \
+                  from_column = from->column * width;                                              \
+    int64_t whole_rows = rows / side * side, whole_columns = columns / (2 * side) * 2 * side;      \
+    char *target = to->data, *source = from->data;                                                 \
+    for (int64_t c = 0; c < whole_columns; c += 2 * side)                                          \
+      for (int64_t r = 0; r < whole_rows; r += side)                                               \
+        for (int64_t half = c; half <= c + side; half += side) {                                   \
+          const char *lines[4];                                                                    \
+          for (int64_t i = 0; i < side; i++)                                                       \
+            lines[i] = source + (half + i) * from_column + r * width;                              \
+          transpose_square_##bits(target + r * to_row + half * width, to_row, lines);              \
+        }                                                                                          \
+    if (whole_rows < rows)                                                                         \
+      plain_##bits(&(nxs_plane){target + whole_rows * to_row, to->row, 1},                         \
+                   &(nxs_plane){source + whole_rows * width, 1, from->column}, rows - whole_rows,  \
+                   whole_columns);                                                                 \
+    if (whole_columns < columns)                                                                   \
+      plain_##bits(&(nxs_plane){target + whole_columns * width, to->row, 1},                       \
+                   &(nxs_plane){source + whole_columns * from_column, 1, from->column}, rows,      \
+                   columns - whole_columns);                                                       \
+  }                                                                                                \
+  static void copy_##bits(const nxs_plane *to, const nxs_plane *from, int64_t rows,                \
+                          int64_t columns) {                                                       \
+    if (to->column == 1 && from->row == 1 && from->column != 0 && from->column != 1) {             \
+      transpose_##bits(to, from, rows, columns);                                                   \
+    } else {                                                                                       \
+      plain_##bits(to, from, rows, columns);                                                       \
+    }                                                                                              \
+  }
+
+TRANSPOSING(32)
+TRANSPOSING(64)
+
+#define PICK(name, T, statement)                                                                   \
+  static void name(char *line, int64_t step, char *table, const int64_t *offsets, int64_t count) { \
+    for (int64_t i = 0; i < count; i++) {                                                          \
+      if (offsets[i] == NXS_ELSEWHERE) continue;                                                   \
+      T *mine = (T *)line + i * step, *theirs = (T *)table + offsets[i];                           \
+      statement;                                                                                   \
+    }                                                                                              \
+  }
+#define PICKS(bits)                                                                                \
+  PICK(gather_##bits, u##bits, *mine = *theirs) PICK(put_##bits, u##bits, *theirs = *mine)
+#define PUT_ADDING(T) PICK(put_adding_##T, T, *theirs += *mine)
+
+PICKS(8)
+PICKS(16)
+PICKS(32)
+PICKS(64)
+PICKS(128)
+PUT_ADDING(f32)
+PUT_ADDING(f64)
+PUT_ADDING(u32)
+PUT_ADDING(u64)
+PUT_ADDING(c64)
+PUT_ADDING(c128)
+
+/* Lines that it would only fill in part get plain stores. */
+static void stream(char *to, const char *from, int64_t bytes) {
+  int64_t done = nxs_min(bytes, (int64_t)(-(uintptr_t)to % NXS_ALIGNMENT));
+  if (done) memcpy(to, from, (size_t)done);
+  for (; done + NXS_ALIGNMENT <= bytes; done += NXS_ALIGNMENT)
+    for (int64_t i = done; i < done + NXS_ALIGNMENT; i += NXS_VECTOR_BYTES)
+      stream_u32(to + i, load_u32(from + i));
+  if (done < bytes) memcpy(to + done, from + done, (size_t)(bytes - done));
+}
+
+static void end_streaming(void) {
+#ifdef NXS_X86
+  _mm_sfence();
+#endif
+}
+
 #define BY_TYPE(signed_8, other_8, signed_16, other_16)                                            \
   {                                                                                                \
     [NXS_F32] = copy_32, [NXS_S32] = copy_32, [NXS_U32] = copy_32, [NXS_F64] = copy_64,            \
@@ -58,16 +135,23 @@ MOVE(add_c128, c128, c128, ADD)
     [NXS_BF16] = (other_16),                                                                       \
   }
 
+#define BY_WIDTH(name)                                                                             \
+  { name##_8, name##_16, name##_32, name##_64, name##_128 }
+#define BY_COMPUTE_TYPE(name)                                                                      \
+  {                                                                                                \
+    [NXS_F32] = name##_f32, [NXS_F64] = name##_f64, [NXS_S32] = name##_u32,                        \
+    [NXS_S64] = name##_u64, [NXS_U32] = name##_u32, [NXS_U64] = name##_u64,                        \
+    [NXS_C64] = name##_c64, [NXS_C128] = name##_c128                                               \
+  }
+
 const nxs_move_kernels NXS_FOR_ISA(nxs_moves) = {
     .copy = BY_TYPE(copy_8, copy_8, copy_16, copy_16),
     .to_lanes = BY_TYPE(widen_s8, widen_u8, widen_s16, widen_u16),
     .from_lanes = BY_TYPE(narrow_8, narrow_8, narrow_16, narrow_16),
-    .add = {[NXS_F32] = add_f32,
-            [NXS_F64] = add_f64,
-            [NXS_S32] = add_u32,
-            [NXS_S64] = add_u64,
-            [NXS_U32] = add_u32,
-            [NXS_U64] = add_u64,
-            [NXS_C64] = add_c64,
-            [NXS_C128] = add_c128},
+    .stream = stream,
+    .end_streaming = end_streaming,
+    .add = BY_COMPUTE_TYPE(add),
+    .gather = BY_WIDTH(gather),
+    .put = BY_WIDTH(put),
+    .put_adding = BY_COMPUTE_TYPE(put_adding),
 };

@@ -1,6 +1,7 @@
 /* The stages of fused loops. Each ends in a call to the next that the compiler turns into a jump,
  * so the block stays in registers. Chains are short, so a build that keeps the calls is only
  * slower. */
+#include "kernels/elements.h"
 #include "kernels/isa.h"
 #include "kernels/simd/math_f32.h"
 #include "kernels/simd/math_f64.h"
@@ -28,6 +29,7 @@ typedef void stage_fn(PARAMETERS);
 
 #define LOAD(i, from) r##i = load_u32(VECTOR(from, i));
 #define STORE(i, to) store_u32(VECTOR(to, i), r##i);
+#define STREAM(i, to) stream_u32(VECTOR(to, i), r##i);
 
 static void load(PARAMETERS) {
   const char *from = PORT(0);
@@ -37,7 +39,11 @@ static void load(PARAMETERS) {
 
 static void store(PARAMETERS) {
   char *to = PORT(0);
-  EACH(STORE, to)
+  if (ports[stage->port[0]].streams && (uintptr_t)to % NXS_VECTOR_BYTES == 0) {
+    EACH(STREAM, to)
+  } else {
+    EACH(STORE, to)
+  }
   NEXT();
 }
 
@@ -88,28 +94,41 @@ static void run(const nxs_stage *chain, const nxs_port *ports, size_t count, siz
     APPLY2(i, T, expression)                                                                       \
   }
 
+#define SINGLE(name, T, arity, expression)                                                         \
+  static NXS_ARRAY_FN(name##_##T##_single) {                                                       \
+    const T *x = a, *y = (arity) > 1 ? b : a, *z = (arity) > 2 ? c : a;                            \
+    {                                                                                              \
+      v##T a = splat_##T(*x), b NXS_UNUSED = splat_##T(*y), c NXS_UNUSED = splat_##T(*z);          \
+      *(T *)out = ((v##T)(expression))[0];                                                         \
+    }                                                                                              \
+  }
+
 #define UNARY(name, T, expression)                                                                 \
+  SINGLE(name, T, 1, expression)                                                                   \
   static void name##_##T##_stage(PARAMETERS) {                                                     \
     EACH(APPLY1, T, expression)                                                                    \
     NEXT();                                                                                        \
   }
-#define BINARY(name, T, expression)                                                                \
+#define BINARY_STAGE(name, T, expression)                                                          \
   static void name##_##T##_stage(PARAMETERS) {                                                     \
     const char *second = PORT(0);                                                                  \
     EACH(APPLY2, T, expression)                                                                    \
     NEXT();                                                                                        \
   }
-#define TERNARY(name, T, expression)                                                               \
+#define TERNARY_STAGE(name, T, expression)                                                         \
   static void name##_##T##_stage(PARAMETERS) {                                                     \
     const char *second = PORT(0), *third = PORT(1);                                                \
     EACH(APPLY3, T, expression)                                                                    \
     NEXT();                                                                                        \
   }
+#define BINARY(name, T, expression) SINGLE(name, T, 2, expression) BINARY_STAGE(name, T, expression)
+#define TERNARY(name, T, expression)                                                               \
+  SINGLE(name, T, 3, expression) TERNARY_STAGE(name, T, expression)
 
 #define ARITHMETIC(T)                                                                              \
   BINARY(add, T, a + b)                                                                            \
   BINARY(subtract, T, a - b)                                                                       \
-  BINARY(subtract_from, T, b - a)                                                                  \
+  BINARY_STAGE(subtract_from, T, b - a)                                                            \
   BINARY(multiply, T, (a) * (b))                                                                   \
   BINARY(equal, T, -(a == b))                                                                      \
   BINARY(not_equal, T, -(a != b))                                                                  \
@@ -142,7 +161,7 @@ static void run(const nxs_stage *chain, const nxs_port *ports, size_t count, siz
   ARITHMETIC(T)                                                                                    \
   ORDER(T)                                                                                         \
   BINARY(divide, T, a / b)                                                                         \
-  BINARY(divide_into, T, b / a)                                                                    \
+  BINARY_STAGE(divide_into, T, b / a)                                                              \
   BINARY(max, T, select_##T(a != a, a, larger_##T(a, b)))                                          \
   BINARY(min, T, select_##T(a != a, a, smaller_##T(a, b)))                                         \
   UNARY(abs, T, magnitude_##T(a))                                                                  \
@@ -174,15 +193,17 @@ static void run(const nxs_stage *chain, const nxs_port *ports, size_t count, siz
   UNARY(abs, S, select_##U(a < 0, -(v##U)a, (v##U)a))                                              \
   UNARY(sign, S, (a < 0) - (a > 0))                                                                \
   UNARY(sign, U, -(a != 0))                                                                        \
+  BINARY(and, U, (a) & (b))                                                                        \
+  BINARY(or, U, a | b)                                                                             \
+  BINARY(xor, U, a ^ b)                                                                            \
   TERNARY(select, U, select_##U(a == 0, c, b))
 
 FLOAT_STAGES(f32, u32, UINT32_C(1) << 31, 0x1p23F)
 FLOAT_STAGES(f64, u64, UINT64_C(1) << 63, 0x1p52)
 INTEGER_STAGES(s32, u32, 32)
 INTEGER_STAGES(s64, u64, 64)
-BINARY(and, u32, (a) & (b))
-BINARY(or, u32, a | b)
-BINARY(xor, u32, a ^ b)
+UNARY(to_f32, s32, __builtin_convertvector(a, vf32))
+UNARY(to_f32, u32, __builtin_convertvector(a, vf32))
 
 /* Passing the block on costs about as much as adding to it, so the commonest steps also come in
  * pairs. Each still rounds twice. */
@@ -196,7 +217,7 @@ BINARY(xor, u32, a ^ b)
   X(load, multiply_f32_stage, ((void)a, (b) * (c)))                                                \
   X(load, divide_f32_stage, ((void)a, b / c))
 
-#define DEFINE_PAIR(first, second, expression) TERNARY(first##_then_##second, f32, expression)
+#define DEFINE_PAIR(first, second, expression) TERNARY_STAGE(first##_then_##second, f32, expression)
 #define LIST_PAIR(first, second, expression)                                                       \
   {(nxs_stage_fn *)(first), (nxs_stage_fn *)(second),                                              \
    (nxs_stage_fn *)first##_then_##second##_f32_stage},
@@ -208,9 +229,6 @@ static const nxs_stage_pair pairs[] = {PAIRS(LIST_PAIR){NULL, NULL, NULL}};
 #define SIGNED(name) [NXS_S32] = STAGE(name, s32), [NXS_S64] = STAGE(name, s64)
 #define UNSIGNED(name) [NXS_U32] = STAGE(name, u32), [NXS_U64] = STAGE(name, u64)
 #define SIGNLESS(name) [NXS_S32] = STAGE(name, u32), [NXS_S64] = STAGE(name, u64), UNSIGNED(name)
-#define BITS(name)                                                                                 \
-  [NXS_S32] = STAGE(name, u32), [NXS_S64] = STAGE(name, u32), [NXS_U32] = STAGE(name, u32),        \
-  [NXS_U64] = STAGE(name, u32)
 #define RING(name) FLOATS(name), SIGNLESS(name)
 #define ORDERED(name) FLOATS(name), SIGNED(name), UNSIGNED(name)
 #define PAIRWISE(name) [NXS_C64] = STAGE(name, f32), [NXS_C128] = STAGE(name, f64)
@@ -218,7 +236,26 @@ static const nxs_stage_pair pairs[] = {PAIRS(LIST_PAIR){NULL, NULL, NULL}};
 #define COMMUTATIVE                                                                                \
   [NXS_ADD] = {RING(add), PAIRWISE(add)}, [NXS_MULTIPLY] = {RING(multiply)},                       \
   [NXS_EQUAL] = {RING(equal)}, [NXS_NOT_EQUAL] = {RING(not_equal)},                                \
-  [NXS_BITWISE_AND] = {BITS(and)}, [NXS_BITWISE_OR] = {BITS(or)}, [NXS_BITWISE_XOR] = {BITS(xor)}
+  [NXS_BITWISE_AND] = {SIGNLESS(and)}, [NXS_BITWISE_OR] = {SIGNLESS(or)},                          \
+  [NXS_BITWISE_XOR] = {SIGNLESS(xor)}
+
+/* Maxima and minima are not flipped: which zero wins a tie must not depend on what was fused. The
+ * conversions are to f32. */
+#define FUNCTIONS                                                                                  \
+  COMMUTATIVE,                                                                                     \
+      [NXS_MAX] = {ORDERED(max)}, [NXS_MIN] = {ORDERED(min)},                                      \
+      [NXS_SUBTRACT] = {RING(subtract), PAIRWISE(subtract)}, [NXS_DIVIDE] = {FLOATS(divide)},      \
+      [NXS_LESS] = {ORDERED(less)}, [NXS_LESS_EQUAL] = {ORDERED(less_equal)},                      \
+      [NXS_GREATER] = {ORDERED(greater)}, [NXS_GREATER_EQUAL] = {ORDERED(greater_equal)},          \
+      [NXS_LEFT_SHIFT] = {SIGNLESS(left_shift)},                                                   \
+      [NXS_RIGHT_SHIFT] = {SIGNED(right_shift), UNSIGNED(right_shift)},                            \
+      [NXS_SELECT] = {UNSIGNED(select)}, [NXS_NEGATE] = {RING(negate), PAIRWISE(negate)},          \
+      [NXS_ABS] = {FLOATS(abs), SIGNED(abs)}, [NXS_SIGN] = {ORDERED(sign)},                        \
+      [NXS_FLOOR] = {FLOATS(floor)}, [NXS_CEIL] = {FLOATS(ceil)}, [NXS_ROUND] = {FLOATS(round)},   \
+      [NXS_SQRT] = {FLOATS(sqrt)}, [NXS_RSQRT] = {FLOATS(rsqrt)}, [NXS_EXP] = {FLOATS(exp)},       \
+      [NXS_LOG] = {FLOATS(log)}, [NXS_TANH] = {FLOATS(tanh)}, [NXS_ERF] = {FLOATS(erf)},           \
+      [NXS_SIGMOID] = {FLOATS(sigmoid)},                                                           \
+      [NXS_CONVERT] = {[NXS_S32] = STAGE(to_f32, s32), [NXS_U32] = STAGE(to_f32, u32)}
 
 const nxs_stage_kernels NXS_FOR_ISA(nxs_stages) = {
     .block_bytes = BLOCK_BYTES,
@@ -228,35 +265,7 @@ const nxs_stage_kernels NXS_FOR_ISA(nxs_stages) = {
     .store = (nxs_stage_fn *)store,
     .stop = (nxs_stage_fn *)stop,
     .array = (nxs_stage_fn *)array,
-    .apply =
-        {
-            COMMUTATIVE,
-            /* Not flipped: which zero wins a tie must not depend on what was fused. */
-            [NXS_MAX] = {ORDERED(max)},
-            [NXS_MIN] = {ORDERED(min)},
-            [NXS_SUBTRACT] = {RING(subtract), PAIRWISE(subtract)},
-            [NXS_DIVIDE] = {FLOATS(divide)},
-            [NXS_LESS] = {ORDERED(less)},
-            [NXS_LESS_EQUAL] = {ORDERED(less_equal)},
-            [NXS_GREATER] = {ORDERED(greater)},
-            [NXS_GREATER_EQUAL] = {ORDERED(greater_equal)},
-            [NXS_LEFT_SHIFT] = {SIGNLESS(left_shift)},
-            [NXS_RIGHT_SHIFT] = {SIGNED(right_shift), UNSIGNED(right_shift)},
-            [NXS_SELECT] = {UNSIGNED(select)},
-            [NXS_NEGATE] = {RING(negate), PAIRWISE(negate)},
-            [NXS_ABS] = {FLOATS(abs), SIGNED(abs)},
-            [NXS_SIGN] = {ORDERED(sign)},
-            [NXS_FLOOR] = {FLOATS(floor)},
-            [NXS_CEIL] = {FLOATS(ceil)},
-            [NXS_ROUND] = {FLOATS(round)},
-            [NXS_SQRT] = {FLOATS(sqrt)},
-            [NXS_RSQRT] = {FLOATS(rsqrt)},
-            [NXS_EXP] = {FLOATS(exp)},
-            [NXS_LOG] = {FLOATS(log)},
-            [NXS_TANH] = {FLOATS(tanh)},
-            [NXS_ERF] = {FLOATS(erf)},
-            [NXS_SIGMOID] = {FLOATS(sigmoid)},
-        },
+    .apply = {FUNCTIONS},
     .flipped =
         {
             COMMUTATIVE,
@@ -267,4 +276,7 @@ const nxs_stage_kernels NXS_FOR_ISA(nxs_stages) = {
             [NXS_GREATER] = {ORDERED(less)},
             [NXS_GREATER_EQUAL] = {ORDERED(less_equal)},
         },
+#undef STAGE
+#define STAGE(name, T) name##_##T##_single
+    .single = {FUNCTIONS},
 };

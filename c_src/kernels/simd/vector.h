@@ -6,7 +6,12 @@
 #include <stdint.h>
 #include <string.h>
 
-#if defined(__AVX2__) && defined(__FMA__)
+#if defined(__AVX512F__) && defined(__AVX512DQ__)
+#include <immintrin.h>
+#define NXS_VECTOR_BYTES 64
+#define NXS_HAS_FMA 1
+#define NXS_X86(name) _mm512_##name
+#elif defined(__AVX2__) && defined(__FMA__)
 #include <immintrin.h>
 #define NXS_VECTOR_BYTES 32
 #define NXS_HAS_FMA 1
@@ -16,9 +21,19 @@
 #define NXS_VECTOR_BYTES 16
 #define NXS_HAS_FMA 0
 #define NXS_X86(name) _mm_##name
+#elif defined(NXS_NEON)
+#include <arm_neon.h>
+#define NXS_VECTOR_BYTES 16
+#define NXS_HAS_FMA 1
 #else
 #define NXS_VECTOR_BYTES 16
 #define NXS_HAS_FMA 0
+#endif
+
+#if NXS_VECTOR_BYTES == 64 || defined(NXS_NEON)
+#define NXS_VECTOR_REGISTERS 32
+#else
+#define NXS_VECTOR_REGISTERS 16
 #endif
 
 #define NXS_INLINE static inline __attribute__((always_inline))
@@ -31,6 +46,10 @@
 #define NXS_UNROLL _Pragma("GCC unroll 16")
 #endif
 
+#define NXS_UNROLL_BY_4 _Pragma("GCC unroll 4")
+
+#define NXS_JOIN_(a, b) a##b
+#define NXS_JOIN(a, b) NXS_JOIN_(a, b)
 #define NXS_PASTE_(a, b) a##_##b
 #define NXS_PASTE(a, b) NXS_PASTE_(a, b)
 /* The name that an exported symbol has in this instruction set's build. */
@@ -80,6 +99,13 @@ NXS_VECTOR_BASICS(u64, uint64_t, vs64)
     return NXS_X86(sqrt_##suffix)(a);                                                              \
   }
 #else
+#ifdef NXS_NEON
+#define NXS_ROOTS(T, root) a = vsqrtq_##T(a);
+#else
+#define NXS_ROOTS(T, root)                                                                         \
+  for (size_t i = 0; i < sizeof a / sizeof a[0]; i++)                                              \
+    a[i] = root(a[i]);
+#endif
 #define NXS_FLOAT_BASICS(T, suffix, root)                                                          \
   NXS_INLINE v##T larger_##T(v##T a, v##T b) {                                                     \
     return select_##T(a > b, a, b);                                                                \
@@ -88,8 +114,7 @@ NXS_VECTOR_BASICS(u64, uint64_t, vs64)
     return select_##T(a < b, a, b);                                                                \
   }                                                                                                \
   NXS_INLINE v##T sqrt_##T(v##T a) {                                                               \
-    for (size_t i = 0; i < sizeof a / sizeof a[0]; i++)                                            \
-      a[i] = root(a[i]);                                                                           \
+    NXS_ROOTS(T, root)                                                                             \
     return a;                                                                                      \
   }
 #endif
@@ -105,20 +130,56 @@ NXS_INLINE void leave_vector_code(void) {
 #endif
 }
 
-/* a * b + c, rounded once where NXS_HAS_FMA. The build forbids implicit contraction. */
-NXS_INLINE vf32 mul_add_f32(vf32 a, vf32 b, vf32 c) {
-#if NXS_HAS_FMA
-  return NXS_X86(fmadd_ps)(a, b, c);
+/* mul_add_T is a * b + c, rounded once where NXS_HAS_FMA. The build forbids implicit contraction.
+ */
+#if defined(NXS_NEON)
+#define NXS_MUL_ADD(T, suffix) vfmaq_##T(c, a, b)
+#elif NXS_HAS_FMA
+#define NXS_MUL_ADD(T, suffix) NXS_X86(fmadd_##suffix)(a, b, c)
 #else
-  return a * b + c;
+#define NXS_MUL_ADD(T, suffix) (a * b + c)
 #endif
+
+NXS_INLINE vf32 mul_add_f32(vf32 a, vf32 b, vf32 c) {
+  return NXS_MUL_ADD(f32, ps);
 }
 
 NXS_INLINE vf64 mul_add_f64(vf64 a, vf64 b, vf64 c) {
-#if NXS_HAS_FMA
-  return NXS_X86(fmadd_pd)(a, b, c);
+  return NXS_MUL_ADD(f64, pd);
+}
+
+/* Defines `name`, which combines a vector's lanes by halves. `combine` works on `a` and `b`. */
+#define NXS_ACROSS_LANES(name, T, Scalar, combine)                                                 \
+  NXS_INLINE Scalar name(v##T a) {                                                                 \
+    enum { COUNT = sizeof a / sizeof a[0] };                                                       \
+    NXS_UNROLL                                                                                     \
+    for (int half = COUNT / 2; half > 0; half /= 2) {                                              \
+      v##T b = a;                                                                                  \
+      NXS_UNROLL                                                                                   \
+      for (int i = 0; i < COUNT; i++)                                                              \
+        b[i] = a[i ^ half];                                                                        \
+      a = (combine);                                                                               \
+    }                                                                                              \
+    return a[0];                                                                                   \
+  }
+
+NXS_ACROSS_LANES(sum_of_lanes_f32, f32, float, a + b)
+NXS_ACROSS_LANES(sum_of_lanes_f64, f64, double, a + b)
+
+#if NXS_VECTOR_BYTES == 32
+NXS_INLINE uint64_t any_lane(vu64 a) {
+  return !_mm256_testz_si256((__m256i)a, (__m256i)a);
+}
 #else
-  return a * b + c;
+NXS_ACROSS_LANES(any_lane, u64, uint64_t, a | b)
+#endif
+
+/* Stores to an aligned address, past the cache where the CPU can. See `end_streaming`. */
+NXS_INLINE void stream_u32(void *to, vu32 value) {
+#ifdef NXS_X86
+  NXS_X86(stream_ps)(to, (vf32)value);
+#else
+  store_u32(to, value);
 #endif
 }
 

@@ -9,14 +9,15 @@ defmodule NxShard.Runtime.Encoder do
   alias NxShard.Sharding.Layout
 
   # `waiting` has the deferred ops that the current region has not written yet, by result.
-  defstruct [:graph, :deferred, listing: %Listing{}, waiting: %{}]
+  defstruct [:graph, :deferred, :used, listing: %Listing{}, waiting: %{}]
 
   @combiners %{sum: :add, product: :multiply, max: :max, min: :min}
   @flag {{{:u, 8}, {}}, {[], nil}}
 
   @spec encode(Graph.t(), Layout.mesh_shape()) :: {text :: iodata(), constants :: iodata()}
   def encode(graph, mesh) do
-    state = %__MODULE__{graph: graph, deferred: Demand.deferred(graph)}
+    used = Map.from_keys(Graph.uses(graph), true)
+    state = %__MODULE__{graph: graph, deferred: Demand.deferred(graph), used: used}
     state = statement(state, [:mesh | Tuple.to_list(mesh)], [])
     input = &if(&1 in graph.donated, do: [:input, 1], else: [:input])
     state = Enum.reduce(graph.body.params, state, &define(&2, &1, input.(&1), []))
@@ -107,6 +108,10 @@ defmodule NxShard.Runtime.Encoder do
     |> assign(op.results, no.results)
     |> statement([:end], [])
   end
+
+  defp op(state, %Op{attrs: %{name: :sort} = attrs, results: [values, positions]} = op)
+       when not is_map_key(state.used, positions),
+       do: op(state, %{op | attrs: %{attrs | name: :sort_values}, results: [values]})
 
   defp op(state, %Op{name: :routine, attrs: attrs} = op) do
     words = [:routine, attrs.name | attrs.options]

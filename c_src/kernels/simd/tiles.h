@@ -1,0 +1,174 @@
+/* The register tiles of real matrix products. tiles.c includes this once per type, with T, BITS and
+ * NAMED defined. */
+
+#define V NXS_JOIN(v, T)
+#define LANES ((int64_t)(sizeof(V) / sizeof(T)))
+#define WIDTH (TILE_VECTORS * LANES)
+#define SIDE (128 / BITS)
+
+NXS_INLINE void NAMED(tile)(const nxs_strip *s, int rows, const T *b, int64_t column) {
+  const T *a[NXS_TILE_ROWS];
+  V sum[NXS_TILE_ROWS][TILE_VECTORS];
+  NXS_UNROLL
+  for (int i = 0; i < rows; i++) {
+    a[i] = (const T *)s->a[i];
+    NXS_UNROLL
+    for (int j = 0; j < TILE_VECTORS; j++)
+      sum[i][j] = (V){0};
+  }
+
+  const int64_t b_row = s->b_row, depth = s->depth;
+  NXS_UNROLL_BY_4
+  for (int64_t k = 0; k < depth; k++, b += b_row) {
+    V right[TILE_VECTORS];
+    NXS_UNROLL
+    for (int j = 0; j < TILE_VECTORS; j++)
+      right[j] = NAMED(load)(b + j * LANES);
+    NXS_UNROLL
+    for (int i = 0; i < rows; i++) {
+      V left = NAMED(splat)(a[i][k]);
+      NXS_UNROLL
+      for (int j = 0; j < TILE_VECTORS; j++)
+        sum[i][j] = NAMED(mul_add)(left, right[j], sum[i][j]);
+    }
+  }
+
+  const bool accumulates = s->accumulates;
+  NXS_UNROLL
+  for (int i = 0; i < rows; i++) {
+    T *c = (T *)s->c[i] + column;
+    NXS_UNROLL
+    for (int j = 0; j < TILE_VECTORS; j++)
+      NAMED(store)(c + j * LANES, accumulates ? sum[i][j] + NAMED(load)(c + j * LANES) : sum[i][j]);
+  }
+}
+
+NXS_INLINE void NAMED(tiles)(const nxs_strip *s, int rows) {
+  const int64_t line = NXS_ALIGNMENT / sizeof(T);
+  int64_t share = nxs_ceil_div(s->depth, line * s->panels) * line, fetched = 0;
+  for (int64_t panel = 0; panel < s->panels; panel++) {
+    if (s->next) {
+      for (int i = 0; i < rows; i++)
+        for (int64_t j = 0; j < WIDTH; j += line)
+          __builtin_prefetch((T *)s->c[i] + panel * WIDTH + j + line - 1, 1);
+      for (int64_t end = nxs_min(s->depth, fetched + share); fetched < end; fetched += line)
+        for (int i = 0; i < NXS_TILE_ROWS; i++)
+          __builtin_prefetch((const T *)s->next[i] + fetched, 0, 2);
+    }
+    NAMED(tile)(s, rows, (const T *)s->b + panel * s->b_panel, panel * WIDTH);
+  }
+}
+
+static void NAMED(strip)(const nxs_strip *s) {
+  switch (s->rows) {
+  case 1: NAMED(tiles)(s, 1); break;
+  case 2: NAMED(tiles)(s, 2); break;
+  case 3: NAMED(tiles)(s, 3); break;
+  case 4: NAMED(tiles)(s, 4); break;
+  case 5: NAMED(tiles)(s, 5); break;
+  default: NAMED(tiles)(s, 6); break;
+  }
+}
+
+NXS_INLINE void NAMED(inner_rows)(const char *const *a, int rows, const char *const *b,
+                                  int64_t depth, double *totals) {
+  V sum[NXS_INNER_ROWS][NXS_INNER_COLUMNS] = {{{0}}};
+  int64_t k = 0;
+  for (; k + LANES <= depth; k += LANES) {
+    NXS_UNROLL
+    for (int j = 0; j < NXS_INNER_COLUMNS; j++) {
+      V right = NAMED(load)((const T *)b[j] + k);
+      NXS_UNROLL
+      for (int i = 0; i < rows; i++)
+        sum[i][j] = NAMED(mul_add)(NAMED(load)((const T *)a[i] + k), right, sum[i][j]);
+    }
+  }
+  NXS_UNROLL
+  for (int i = 0; i < rows; i++) {
+    NXS_UNROLL
+    for (int j = 0; j < NXS_INNER_COLUMNS; j++) {
+      double total = NAMED(sum_of_lanes)(sum[i][j]);
+      for (int64_t rest = k; rest < depth; rest++)
+        total += (double)((const T *)a[i])[rest] * ((const T *)b[j])[rest];
+      totals[i * NXS_INNER_COLUMNS + j] += total;
+    }
+  }
+}
+
+static void NAMED(inner)(const char *const *a, int rows, const char *const *b, int64_t depth,
+                         double *totals) {
+  if (rows == 1) {
+    NAMED(inner_rows)(a, 1, b, depth, totals);
+  } else {
+    NAMED(inner_rows)(a, NXS_INNER_ROWS, b, depth, totals);
+  }
+}
+
+NXS_INLINE T *NAMED(packed_at)(const nxs_packing *p, int64_t row, int64_t column) {
+  return (T *)p->to + column / WIDTH * p->to_panel + row * p->to_row + column % WIDTH;
+}
+
+/* Packs the columns from `first` to `last`, which make whole squares, if rows are adjacent. */
+static void NAMED(pack_across)(const nxs_packing *p, int64_t first, int64_t last) {
+  for (int64_t c = first; c < last; c += SIDE) {
+    const char *from[SIDE];
+    for (int i = 0; i < SIDE; i++)
+      from[i] = (const char *)((const T *)p->from + p->row[0] + p->column[c + i]);
+    T *to = NAMED(packed_at)(p, 0, c);
+    int64_t r = 0, rows = p->rows, to_row = p->to_row;
+    for (; r + SIDE <= rows; r += SIDE) {
+      NXS_PASTE(transpose_square, BITS)((char *)(to + r * to_row), to_row * (BITS / 8), from);
+      for (int i = 0; i < SIDE; i++)
+        from[i] += 16;
+    }
+    for (int64_t extra = 0; r + extra < rows; extra++)
+      for (int i = 0; i < SIDE; i++)
+        to[(r + extra) * to_row + i] = ((const T *)from[i])[extra];
+  }
+}
+
+/* Packs a few rows at a time, so that the source is read in order and the panels in runs. */
+static void NAMED(pack_along)(const nxs_packing *p, int64_t first) {
+  enum { BUNDLE = 8 };
+  const int64_t columns = p->columns, to_row = p->to_row;
+  bool adjacent[NXS_MAX_PACKED / LANES + 1];
+  for (int64_t c = first; c < columns; c += LANES)
+    adjacent[c / LANES] = c + LANES <= columns && nxs_are_adjacent(p->column + c, LANES);
+
+  for (int64_t r = 0; r < p->rows; r += BUNDLE) {
+    int64_t count = nxs_min(BUNDLE, p->rows - r);
+    const T *from[BUNDLE];
+    for (int64_t i = 0; i < count; i++)
+      from[i] = (const T *)p->from + p->row[r + i];
+    for (int64_t c = first; c < columns; c += LANES) {
+      T *to = NAMED(packed_at)(p, r, c);
+      const int64_t *column = p->column + c, start = *column;
+      if (adjacent[c / LANES]) {
+        for (int64_t i = 0; i < count; i++)
+          NAMED(store)(to + i * to_row, NAMED(load)(from[i] + start));
+      } else {
+        for (int64_t j = 0; j < LANES && c + j < columns; j++)
+          for (int64_t i = 0, at = column[j]; i < count; i++)
+            to[i * to_row + j] = from[i][at];
+      }
+    }
+  }
+}
+
+static void NAMED(pack)(const nxs_packing *p) {
+  /* Rubbish in the spare lanes would not reach the result, but subnormals there are slow. */
+  if (p->columns % WIDTH)
+    for (int64_t r = 0; r < p->rows; r++)
+      memset(NAMED(packed_at)(p, r, p->columns / WIDTH * WIDTH), 0, WIDTH * sizeof(T));
+
+  bool across = p->rows >= SIDE && p->columns >= LANES && p->column[1] != p->column[0] + 1 &&
+                nxs_are_adjacent(p->row, p->rows);
+  int64_t transposed = across ? p->columns / LANES * LANES : 0;
+  NAMED(pack_across)(p, 0, transposed);
+  if (transposed < p->columns) NAMED(pack_along)(p, transposed);
+}
+
+#undef V
+#undef LANES
+#undef WIDTH
+#undef SIDE

@@ -1,0 +1,71 @@
+/* Both sorts against the definition of a stable order. */
+#include "programs.h"
+#include "routines.h"
+
+static long double number_at(matrix m, int64_t i) {
+  switch (m.type) {
+  case NXS_F32: return ((f32 *)m.data)[i];
+  case NXS_F64: return ((f64 *)m.data)[i];
+  case NXS_S32: return ((s32 *)m.data)[i];
+  case NXS_U32: return ((u32 *)m.data)[i];
+  case NXS_S64: return (long double)((s64 *)m.data)[i];
+  default: return (long double)((u64 *)m.data)[i];
+  }
+}
+
+static int compare(matrix m, int64_t i, int64_t j) {
+  long double a = number_at(m, i), b = number_at(m, j);
+  if (isnan(a) || isnan(b)) return !!isnan(a) - !!isnan(b);
+  return (a > b) - (a < b);
+}
+
+/* Any bits, with many ties. The low ones are clear, so that a double tells the integers apart. */
+static matrix random_row(nxs_type type, int count, bool specials) {
+  static const double special[] = {0.0, -0.0, NAN, -NAN, INFINITY, -INFINITY};
+  matrix m = new_matrix(type, 1, count);
+  size_t width = (size_t)nxs_width(type);
+  for (int i = 0; i < count; i++) {
+    u64 bits = random_bits() << (width == 8 ? 12 : 0);
+    memcpy(m.data + i * width, i && one_in(4) ? m.data + below(i) * width : (char *)&bits, width);
+    if (nxs_is_integer(type)) continue;
+    if (isnan(number_at(m, i))) put(m, 0, i, -INFINITY);
+    if (specials && one_in(5)) put(m, 0, i, special[below(COUNT(special))]);
+  }
+  return m;
+}
+
+static void check_sorts(nxs_type type, int count, int kept, int descends, bool specials) {
+  matrix input = random_row(type, count, specials), positions = new_matrix(NXS_S64, 1, kept);
+  matrix values = new_matrix(type, 1, kept), alone = new_matrix(type, 1, kept);
+  int64_t options[NXS_MAX_OPTIONS] = {descends}, width = nxs_width(type);
+  CHECK(run_routine("sort", (matrix[NXS_MAX_CORES]){values, positions, input}, options));
+  CHECK(run_routine("sort_values", (matrix[NXS_MAX_CORES]){alone, input}, options));
+  CHECK(memcmp(values.data, alone.data, bytes_of(values)) == 0);
+
+  bool right = true;
+  for (int i = 0; i < count; i++) {
+    int rank = 0;
+    for (int j = 0; j < count; j++) {
+      int order = descends ? compare(input, i, j) : compare(input, j, i);
+      rank += order < 0 || (order == 0 && j < i);
+    }
+    if (rank < kept)
+      right &= ((s64 *)positions.data)[rank] == i &&
+               !memcmp(values.data + rank * width, input.data + i * width, (size_t)width);
+  }
+  CHECK(right);
+  free_matrices();
+}
+
+static void every_type_direction_and_length(void) {
+  static const int sizes[][2] = {{1, 1}, {9, 9}, {41, 41}, {300, 300}, {300, 5}, {300, 70}};
+  for (nxs_type type = NXS_F32; type <= NXS_U64; type++)
+    for (int s = 0; s < COUNT(sizes); s++)
+      for (int way = 0; way < 4; way++)
+        check_sorts(type, sizes[s][0], sizes[s][1], way % 2, way / 2);
+}
+
+int main(void) {
+  RUN(every_type_direction_and_length);
+  return finish();
+}
