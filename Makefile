@@ -11,7 +11,7 @@ WITH_ELIXIR = sh scripts/toolchain.sh exec
 MIX = $(WITH_ELIXIR) mix
 NATIVE = --no-print-directory -f scripts/native.mk -j$(JOBS)
 CHECKS = --no-print-directory -f scripts/checks.mk -j$(JOBS)
-C_FILES = $(shell find c_src test/c -name '*.[ch]')
+C_FILES = $(shell find c_src test/c bench -name '*.[ch]')
 
 # Steps share the cache and Mix's build folder, so only native.mk runs in parallel.
 .NOTPARALLEL:

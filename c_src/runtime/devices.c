@@ -16,6 +16,8 @@ enum {
   SPIN_NS = 100000,
   /* A step gives way to steps this many times smaller, which bounds how deep they nest. */
   SMALLER = 4,
+  /* About a turn's work. */
+  TURN_WORK = 16000000,
 };
 
 typedef struct {
@@ -30,8 +32,8 @@ typedef struct {
   /* These two are under `lifecycle`. */
   bool started;
   pthread_t thread;
-  /* Its thread's own: when the step under way may next give way. */
-  uint64_t undisturbed_until;
+  /* Its thread's own: when the step under way may next give way at all, and when to a long step. */
+  uint64_t undisturbed_until, repaid_at;
   atomic_uint_fast64_t runs, busy_ns;
 } device;
 
@@ -146,10 +148,12 @@ static void put_down(device *d, nxs_task *task, nxs_progress progress) {
     run->on_finish(run->context, atomic_load(&run->failure));
 }
 
-/* Serves smaller steps in the middle of a large one, which then has the device for as long. */
+/* Serves smaller steps in the middle of a large one, which is then owed as much time. Until it
+ * has had that, only short steps may interrupt it. */
 static void give_way(device *d, double most_work) {
   uint64_t start = nxs_now_ns();
   if (start < d->undisturbed_until) return;
+  if (start < d->repaid_at && most_work > TURN_WORK) most_work = TURN_WORK;
   while (nxs_now_ns() - start < TURN_NS) {
     pthread_mutex_lock(&d->lock);
     nxs_task *task = remove_ready(d, most_work);
@@ -159,8 +163,9 @@ static void give_way(device *d, double most_work) {
     if (progress == NXS_BLOCKED) spin_until_ready(d, task);
     put_down(d, task, progress);
   }
-  uint64_t end = nxs_now_ns();
-  d->undisturbed_until = end + (end - start) + SPIN_NS;
+  uint64_t end = nxs_now_ns(), given = end - start;
+  d->undisturbed_until = end + (given < TURN_NS ? given : TURN_NS) + SPIN_NS;
+  if (d->repaid_at < end + given) d->repaid_at = end + given;
 }
 
 static bool check_in_step(void *context) {
@@ -178,7 +183,7 @@ static void *serve(void *argument) {
     nxs_progress progress;
     do {
       uint64_t start = nxs_now_ns();
-      d->undisturbed_until = start + TURN_NS;
+      d->undisturbed_until = d->repaid_at = start + TURN_NS;
       progress = take_turn(d, task, INFINITY, start);
       atomic_fetch_add(&d->busy_ns, nxs_now_ns() - start);
     } while (progress == NXS_BLOCKED && spin_until_ready(d, task));

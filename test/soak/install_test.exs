@@ -121,6 +121,12 @@ defmodule NxShard.Soak.InstallTest do
     # Unlike `eval`, this boots in embedded mode, which loads the NIF before any application starts.
     env = [{"RELEASE_DISTRIBUTION", "none"}, {"ERL_AFLAGS", "-s Elixir.Demo main -s init stop"}]
     assert run!([Path.join(moved, "bin/demo"), "start"], moved, env) =~ @answer
+
+    # As if OpenBLAS had stayed behind.
+    [nif] = Path.wildcard("#{moved}/lib/nx_shard-*/priv/nx_shard.so")
+    File.write!(nif, String.replace(File.read!(nif), "libopenblas.", "libopenblas_"))
+    {output, status} = attempt([Path.join(moved, "bin/demo"), "eval", start], moved, [])
+    assert status != 0 and output =~ "sudo apt-get install libopenblas0", output
   end
 
   test "under Mix.install", %{folder: folder} do

@@ -78,6 +78,9 @@ defmodule NxShard.Soak.TimingTest do
     short.(small)
     caller = spawn(fn -> NxShard.jit_apply(&Nx.dot(&1, &1), [huge], on(0..1)) end)
     await_running(caller)
+
+    # After this has interrupted it, the huge product is owed time, but not by short runs.
+    NxShard.jit_apply(&Nx.dot(&1, &1), [square(3500)], on(0..1))
     worst = Enum.max(for _ <- 1..30, do: ms_taken(fn -> short.(small) end))
     assert Process.alive?(caller)
     Process.exit(caller, :kill)

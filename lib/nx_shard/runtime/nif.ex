@@ -3,6 +3,14 @@ defmodule NxShard.Runtime.NIF do
 
   @on_load :load
 
+  # A release may have moved to a machine without it.
+  @missing_blas """
+  NxShard needs OpenBLAS at run time. To install it:
+    Debian, Ubuntu  sudo apt-get install libopenblas0
+    Fedora          sudo dnf install openblas-serial
+    macOS           brew install openblas
+  """
+
   @type buffer :: reference()
   @type program :: reference()
   @type error :: {:error, String.t() | :out_of_memory | :no_thread | :cancelled | :deallocated}
@@ -10,7 +18,12 @@ defmodule NxShard.Runtime.NIF do
   # Once this module has been purged, as `recompile` may do, the programs in the cache are void.
   defp load do
     if :ets.whereis(NxShard.Cache) != :undefined, do: :ets.delete_all_objects(NxShard.Cache)
-    :erlang.load_nif(:filename.join(:code.priv_dir(:nx_shard), ~c"nx_shard"), 0)
+
+    with {:error, {:load_failed, reason}} = error <-
+           :erlang.load_nif(:filename.join(:code.priv_dir(:nx_shard), ~c"nx_shard"), 0) do
+      if to_string(reason) =~ "libopenblas", do: IO.puts(:stderr, @missing_blas)
+      error
+    end
   end
 
   @doc "Those that this CPU can run, best first."
