@@ -8,6 +8,8 @@ defmodule NxShard.LimitsTest do
   alias Nx.Defn.Mesh
   alias NxShard.MemoryLimitError
 
+  doctest_file("docs/guarantees.md")
+
   @mib 1024 * 1024
 
   describe ":memory_limit" do

@@ -37,18 +37,19 @@ defmodule NxShard.StoppingTest do
   end
 
   test "a run that ends just as its timeout passes leaves no message" do
-    count = NxShard.jit(&count_to/1, [timeout: 1] ++ on(10..11))
-
-    outcomes =
-      for last <- Enum.concat(1..3000//10, [-1]) do
+    # The timeout homes in on the run's own time.
+    {outcomes, _timeout} =
+      Enum.map_reduce(1..150, 0, fn _round, timeout ->
         try do
-          assert Nx.to_number(count.(Nx.s64(last))) == last
+          count = NxShard.jit_apply(&count_to/1, [Nx.s64(20_000)], [timeout: timeout] ++ on([10]))
+          assert Nx.to_number(count) == 20_000
+          {:done, max(timeout - 1, 0)}
         rescue
-          TimeoutError -> :late
+          TimeoutError -> {:late, timeout + 1}
         end
-      end
+      end)
 
-    assert true in outcomes and :late in outcomes
+    assert :done in outcomes and :late in outcomes
     refute_receive _late, 50
   end
 
