@@ -6,7 +6,6 @@ defmodule NxShard.Defn.Call do
   alias NxShard.{Backend, Cache, Compiler, Plan, Profile, Sharding}
   alias NxShard.Defn.{Changes, Host, Placement, Trace}
   alias NxShard.IR.Graph
-  alias NxShard.Passes.Auto
   alias NxShard.Runtime.{Buffer, Executable}
   alias NxShard.Sharding.Layout
 
@@ -105,14 +104,8 @@ defmodule NxShard.Defn.Call do
   end
 
   defp partition(graph, inputs, placement) do
-    mesh = placement.mesh || default_mesh(graph)
+    mesh = placement.mesh || Compiler.default_mesh(graph)
     outputs = placement.outputs || Enum.map(graph.body.results, fn _ -> nil end)
     {Compiler.partition(graph, mesh, inputs, outputs, constraints: placement.mesh != nil), mesh}
   end
-
-  defp default_mesh(graph),
-    do: if(Auto.worthwhile?(graph), do: all_cores(), else: Mesh.new(cores: 1))
-
-  @spec all_cores() :: Mesh.t()
-  def all_cores, do: Mesh.new(cores: min(System.schedulers_online(), 256))
 end
