@@ -96,24 +96,32 @@ defmodule NxShard.MLIR.Collectives do
 
   def coordinate(_dividend, _divisor), do: nil
 
-  @spec lower(Op.t(), [Expr.t()], [Combiner.t()], region()) :: [Expr.t()]
-  def lower(%{name: "stablehlo.replica_id"}, [], [], _region), do: [Expr.scalar(0, @u32)]
+  @doc "Outside a manual region `mesh` is nil. JAX leaves out a region whose axes all have size 1."
+  @spec lower(Op.t(), [Expr.t()], [Combiner.t()], Mesh.t() | nil) :: [Expr.t()]
+  def lower(%{name: "stablehlo.replica_id"}, [], [], _mesh), do: [Expr.scalar(0, @u32)]
+  def lower(%{name: "stablehlo.partition_id"}, [], [], nil), do: [Expr.scalar(0, @u32)]
 
-  def lower(%{name: "stablehlo.partition_id"}, [], [], %{mesh: mesh}) do
+  def lower(%{name: "stablehlo.partition_id"}, [], [], mesh) do
     position = Expr.map(:copy, [number(all_axes(mesh), mesh)])
     [put_in(position.attrs[:position], mesh)]
   end
 
-  def lower(op, args, combiners, %{mesh: mesh}) do
+  def lower(op, args, _combiners, nil) do
+    alone? = Enum.all?(groups(op), &match?([_only], Enum.uniq(&1)))
+    Op.check!(op, alone?, "it stands outside a manual region")
+    args
+  end
+
+  def lower(op, args, combiners, mesh) do
     name = Ops.short_name(op)
     Op.fit!(op, length(args) == length(op.outputs))
+    groups = with [] when name != "collective_permute" <- groups(op), do: [positions(mesh)]
 
-    groups =
-      groups(
-        op,
-        if(name == "collective_permute", do: "source_target_pairs", else: "replica_groups"),
-        mesh
-      )
+    Op.check!(
+      op,
+      Enum.all?(Enum.concat(groups), &(&1 in 0..(Mesh.size(mesh) - 1))),
+      "it names a device that the mesh lacks"
+    )
 
     Enum.zip_with(args, op.outputs, fn
       %{op: :empty}, type -> Ops.empty(type)
@@ -190,21 +198,16 @@ defmodule NxShard.MLIR.Collectives do
     dim
   end
 
-  defp groups(op, key, mesh) do
+  defp groups(op) do
+    key =
+      if op.name == "stablehlo.collective_permute",
+        do: "source_target_pairs",
+        else: "replica_groups"
+
     %{type: {_element, {_count, size}}} =
       Op.fetch!(op, key, nil, "a matrix", &match?(%Dense{type: {_, {_, _}}}, &1))
 
-    ids = Op.integers!(op, key)
-
-    Op.check!(
-      op,
-      Enum.all?(ids, &(&1 in 0..(Mesh.size(mesh) - 1))),
-      "#{key} names a device that the mesh lacks"
-    )
-
-    if ids == [] and key == "replica_groups",
-      do: [positions(mesh)],
-      else: Enum.chunk_every(ids, max(size, 1))
+    Enum.chunk_every(Op.integers!(op, key), max(size, 1))
   end
 
   # The axes, major to minor, that the groups run through, or nil if there are none such.
@@ -317,7 +320,7 @@ defmodule NxShard.MLIR.Collectives do
   defp scale(shape, dim, times, over),
     do: put_elem(shape, dim, div(elem(shape, dim) * times, over))
 
-  defp all_axes(mesh), do: Enum.to_list(0..(tuple_size(mesh.shape) - 1)//1)
+  defp all_axes(mesh), do: Layout.all_axes(mesh.shape)
   defp positions(mesh), do: Enum.to_list(0..(Mesh.size(mesh) - 1))
 
   defp at(position, axes, %{shape: shape}) do

@@ -119,6 +119,13 @@ defmodule NxShard.MLIR.Lower do
 
   defp statement(op, scope, unused) do
     args = operands(op, scope)
+
+    Op.check!(
+      op,
+      not Enum.any?(op.results, &is_map_key(scope.values, &1)),
+      "its result's name is taken"
+    )
+
     results = evaluate(%{op | inputs: types(args)}, args, scope)
 
     case op do
@@ -231,7 +238,10 @@ defmodule NxShard.MLIR.Lower do
       for name <- List.wrap(op.attrs["called_computations"]),
           do: hd(scope.functions[name].regions)
 
-    lower(%{op | name: "@" <> Op.string!(op, "call_target_name"), regions: regions}, args, scope)
+    lower(%{op | name: "@" <> Op.string!(op, "call_target_name"), regions: regions}, args, %{
+      scope
+      | values: %{}
+    })
   end
 
   defp lower(%{name: "stablehlo.while", regions: [test, body]} = op, args, scope) do
@@ -265,8 +275,8 @@ defmodule NxShard.MLIR.Lower do
     do: [ManualRegion.border(op, x, scope.shardings)]
 
   defp lower(%{name: name} = op, args, scope) when name in @collectives do
-    region = ManualRegion.around(op, scope.shardings, scope.manual)
-    Collectives.lower(op, nodes(args), combiners(op, scope), region)
+    mesh = ManualRegion.mesh(scope.shardings, scope.manual)
+    Collectives.lower(op, nodes(args), combiners(op, scope), mesh)
   end
 
   defp lower(%{attrs: %{"value" => {:resource, name, type}}} = op, args, scope) do

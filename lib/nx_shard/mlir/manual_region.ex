@@ -121,7 +121,7 @@ defmodule NxShard.MLIR.ManualRegion do
     Collectives.leave(x, Annotation.layout(annotation), %{mesh: shardings.mesh, axes: []})
   end
 
-  defp fully_manual!(_op, "{manual}", mesh), do: Enum.to_list(0..(tuple_size(mesh.shape) - 1))
+  defp fully_manual!(_op, "{manual}", mesh), do: Layout.all_axes(mesh.shape)
 
   defp fully_manual!(op, _partly, _mesh),
     do:
@@ -130,12 +130,8 @@ defmodule NxShard.MLIR.ManualRegion do
         "NxShard reads partly manual regions only in Shardy's form. Export with Shardy on"
       )
 
-  @doc "The region that a collective stands in. The older form, with no names, marks only its borders."
-  @spec around(Op.t(), Shardings.t(), Layout.axes()) :: Collectives.region()
-  def around(_op, %{mesh: nil}, _axes), do: %{mesh: Mesh.new({1}), axes: []}
-
-  def around(op, %{mesh: mesh}, axes) do
-    Op.check!(op, axes != [] or mesh.axis_names == nil, "it stands outside a manual region")
-    %{mesh: mesh, axes: axes}
-  end
+  @doc "The mesh, if this may be a manual region. The older form, with no names, marks only borders."
+  @spec mesh(Shardings.t(), Layout.axes()) :: Mesh.t() | nil
+  def mesh(%{mesh: mesh}, manual),
+    do: if(mesh && (manual != [] or mesh.axis_names == nil), do: mesh)
 end

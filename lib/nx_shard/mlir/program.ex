@@ -34,6 +34,15 @@ defmodule NxShard.MLIR.Program do
           do: {Op.string!(op, "sym_name"), function!(op)}
 
     main = main!(functions)
+
+    for %{name: "func.func"} = op <- ops,
+        do:
+          Op.check!(
+            op,
+            functions[op.attrs["sym_name"]].at == op.at,
+            "a later function has its name"
+          )
+
     measure(main, functions, 0, %{})
 
     {inputs, outputs} = main.attrs["function_type"]

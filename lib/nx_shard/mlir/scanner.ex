@@ -91,7 +91,7 @@ defmodule NxShard.MLIR.Scanner do
   def string(text), do: expected!(text, "a string")
 
   defp string(text, start, pieces) do
-    size = span(text, :plain, 0)
+    size = plain(text, 0)
 
     case text do
       <<piece::binary-size(^size), ?", rest::binary>> when pieces == [] ->
@@ -210,6 +210,9 @@ defmodule NxShard.MLIR.Scanner do
     end
   end
 
+  defp plain(<<c, rest::binary>>, size) when c not in ~c"\"\\\r\n", do: plain(rest, size + 1)
+  defp plain(_text, size), do: size
+
   defp take(text, size) do
     <<token::binary-size(^size), rest::binary>> = text
     {token, skip(rest)}
@@ -218,7 +221,7 @@ defmodule NxShard.MLIR.Scanner do
   defp span(_text, class, size) when class in [:digit, :hex] and size > 4 * @max_digits, do: size
 
   defp span(<<c, rest::binary>>, class, size)
-       when (class == :plain and c not in ~c"\"\\\r\n") or is_digit(c) or
+       when is_digit(c) or
               (class == :hex and (c in ?a..?f or c in ?A..?F)) or
               (class in [:word, :name] and (is_letter(c) or c in ~c".$")) or
               (class == :name and c == ?-),

@@ -38,14 +38,43 @@ defmodule NxShard.MLIR.Shardings do
 
     tilings = for op <- ops, text when is_binary(text) <- written(op), do: {op, text}
 
-    %__MODULE__{
-      named: Map.new(declared, fn {op, mesh} -> {Op.string!(op, "sym_name"), mesh} end),
-      mesh:
-        Enum.max_by(meshes, &{Mesh.size(&1), tuple_size(&1.shape)}, fn ->
-          Tilings.mesh(tilings)
-        end)
-    }
+    named = Map.new(declared, fn {op, mesh} -> {Op.string!(op, "sym_name"), mesh} end)
+
+    mesh =
+      Enum.max_by(meshes, &{Mesh.size(&1), tuple_size(&1.shape)}, fn -> Tilings.mesh(tilings) end)
+
+    for %{name: "sdy.manual_computation"} = op <- ops,
+        %{mesh: _, dims: _} = sharding <- Enum.take(written(op), 1),
+        reduce: %__MODULE__{named: named, mesh: mesh} do
+      shardings ->
+        %{shardings | mesh: refine(shardings.mesh, own_axes(shardings, op, sharding), op)}
+    end
   end
+
+  # A manual region cannot be coarsened, so the mesh's axes are cut where the region's mesh cuts them.
+  defp refine(%{axis_names: [_ | _]} = mesh, other, op) do
+    cuts = other |> Enum.map(&elem(&1, 1)) |> List.to_tuple() |> Layout.strides() |> Enum.uniq()
+
+    axes =
+      Enum.zip_with([mesh.axis_names, Tuple.to_list(mesh.shape), Layout.strides(mesh.shape)], fn [
+                                                                                                   name,
+                                                                                                   size,
+                                                                                                   stride
+                                                                                                 ] ->
+        inner =
+          for cut <- cuts,
+              cut > stride and cut < stride * size,
+              rem(cut, stride) == 0 and rem(stride * size, cut) == 0,
+              do: cut
+
+        sizes = Enum.zip_with([stride * size | inner], inner ++ [stride], &div/2)
+        if inner == [], do: [{name, size}], else: Enum.with_index(sizes, &{"#{name}.#{&2}", &1})
+      end)
+
+    mesh!(op, Enum.concat(axes), mesh.device_ids)
+  end
+
+  defp refine(mesh, _other, _op), do: mesh
 
   defp written(%{attrs: attrs}) do
     owners =

@@ -84,12 +84,8 @@ defmodule NxShard.MLIR.Tilings do
   end
 
   defp parse!(op, text) do
-    # The iota form is written out, so its size is checked before that.
-    with [_match, sizes] <- Regex.run(~r/devices\s*=\s*\[([\d,\s]*)/, text),
-         true <-
-           byte_size(text) > 4096 or
-             Enum.product(for [n] <- Regex.scan(~r/\d+/, sizes), do: String.to_integer(n)) > 256 do
-      Source.fail!(op, "a mesh has at most 256 devices, and #{Source.excerpt(text)} has more")
+    if byte_size(text) > 4096 or device_count(text) > 256 do
+      Source.fail!(op, "#{Source.excerpt(text)} is too large: a mesh has at most 256 devices")
     end
 
     OpSharding.parse!(
@@ -97,6 +93,12 @@ defmodule NxShard.MLIR.Tilings do
     )
   rescue
     error in ArgumentError -> Source.fail!(op, error.message)
+  end
+
+  # The iota form is written out, so its size is checked before that.
+  defp device_count(text) do
+    sizes = List.first(Regex.run(~r/\[[\d,\s]*/, text) || [""])
+    Enum.product(for [digits] <- Regex.scan(~r/\d+/, sizes), do: String.to_integer(digits))
   end
 
   # Reads the holders as a nest of evenly spaced runs, or gives nil if they are not one.

@@ -29,5 +29,5 @@ defmodule NxShard.Passes.Lockstep do
   end
 
   @spec any(PerDevice.t()) :: PerDevice.t()
-  def any(mask), do: PerDevice.reduce(mask, :max, Enum.to_list(0..(tuple_size(mask.mesh) - 1)//1))
+  def any(mask), do: PerDevice.reduce(mask, :max, Layout.all_axes(mask.mesh))
 end

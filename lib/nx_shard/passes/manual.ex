@@ -8,7 +8,7 @@ defmodule NxShard.Passes.Manual do
   # inside it then counts as varying along every axis, so that no device waits for another.
 
   alias NxShard.IR.{Elementwise, Expr, Graph, Linearize, Op, PerDevice, Rebuild}
-  alias NxShard.Passes.Lockstep
+  alias NxShard.Passes.{FreeAxes, Lockstep}
   alias NxShard.Sharding.Annotation
 
   @doc """
@@ -22,9 +22,7 @@ defmodule NxShard.Passes.Manual do
         graph
 
       %{shape: mesh} ->
-        free =
-          for %Op{attrs: %{free: axes}} <- Graph.ops(graph), axis <- axes, uniq: true, do: axis
-
+        free = FreeAxes.find(graph)
         lockstep = Keyword.get(opts, :lockstep, :never)
 
         context = %{
@@ -36,34 +34,9 @@ defmodule NxShard.Passes.Manual do
           divergent?: false
         }
 
-        graph |> lift_graph(context) |> open_pins(context)
+        graph |> lift_graph(context) |> FreeAxes.open(free, mesh)
     end
   end
-
-  # Where a region leaves some axes to propagation, the shardings that lifting fixed may gain those.
-  defp open_pins(graph, %{free: []}), do: graph
-
-  defp open_pins(graph, context),
-    do: Rebuild.graph(graph, &open_pin(&1, &2, %{context | graph: graph}))
-
-  defp open_pin(
-         %Op{name: :constrain, args: [value], attrs: %{spec: [axes | _] = layout}},
-         nodes,
-         context
-       )
-       when is_list(axes) do
-    barred = Enum.to_list(0..(tuple_size(context.mesh) - 1)) -- context.free
-
-    [
-      Expr.constrain(nodes[value], %Annotation{
-        dims: Enum.map(layout, &{&1, true, 0}),
-        barred: barred
-      })
-    ]
-  end
-
-  defp open_pin(op, nodes, context),
-    do: Rebuild.same(op, context.graph, nodes, &open_pin(&1, &2, context))
 
   @doc "The mesh of the graph's manual regions, if it has any."
   @spec mesh(Graph.t()) :: Nx.Defn.Mesh.t() | nil
@@ -141,10 +114,15 @@ defmodule NxShard.Passes.Manual do
     ]
   end
 
+  # Lifting builds a body several times, which nested loops would multiply.
   defp build(%Op{name: :while} = op, nodes, context) do
-    op
-    |> loop(Rebuild.args(op, nodes), nodes, context, loop_mode(context))
-    |> rejoin(op, nodes, context)
+    if loop_mode(context) == :together and ordinary?(op, nodes) do
+      Rebuild.same(op, context.graph, nodes, &build(&1, &2, context))
+    else
+      op
+      |> loop(Rebuild.args(op, nodes), nodes, context, loop_mode(context))
+      |> rejoin(op, nodes, context)
+    end
   end
 
   defp build(%Op{name: :if, args: [value]} = op, nodes, context) do
@@ -160,7 +138,7 @@ defmodule NxShard.Passes.Manual do
        ) do
     case Rebuild.args(op, nodes) do
       [%PerDevice{} = x] -> [PerDevice.constrain(x, annotation, context.free)]
-      [node] -> [Expr.constrain(node, annotation)]
+      [node] -> [if(context.divergent?, do: node, else: Expr.constrain(node, annotation))]
     end
   end
 
@@ -211,7 +189,7 @@ defmodule NxShard.Passes.Manual do
   defp lockstep?(op, %{lockstep: :if_needed}),
     do:
       Enum.any?(
-        Graph.ops(%{params: [], ops: [op], results: []}),
+        Graph.ops(alone(op)),
         &(communicates?(&1) or &1.name == :leave)
       )
 
@@ -241,6 +219,13 @@ defmodule NxShard.Passes.Manual do
 
     Enum.zip_with(yes, no, &Lockstep.select(predicate, &1, &2, mesh))
   end
+
+  defp ordinary?(op, nodes) do
+    not Enum.any?(Graph.ops(alone(op)), &(&1.name in [:enter, :collective])) and
+      not Enum.any?(Graph.uses(alone(op)), &match?(%PerDevice{}, nodes[&1]))
+  end
+
+  defp alone(op), do: %{params: [], ops: [op], results: []}
 
   defp loop_mode(%{divergent?: true}), do: :apart
   defp loop_mode(%{active: nil}), do: :together
@@ -300,7 +285,7 @@ defmodule NxShard.Passes.Manual do
     do: results
 
   defp rejoin(results, op, nodes, %{mesh: mesh} = context) do
-    alone = %{params: [], ops: [op], results: []}
+    alone = alone(op)
 
     indices =
       for %Op{attrs: %{call: {:axis_index, [axis]}}} <- Graph.ops(alone),

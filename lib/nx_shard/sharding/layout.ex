@@ -10,6 +10,9 @@ defmodule NxShard.Sharding.Layout do
   @spec replicated(tuple()) :: t()
   def replicated(shape), do: List.duplicate([], tuple_size(shape))
 
+  @spec all_axes(mesh_shape()) :: axes()
+  def all_axes(mesh), do: Enum.to_list(0..(tuple_size(mesh) - 1)//1)
+
   @spec parts(axes(), mesh_shape()) :: pos_integer()
   def parts(axes, mesh), do: Enum.reduce(axes, 1, &(elem(mesh, &1) * &2))
 

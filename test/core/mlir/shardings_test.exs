@@ -82,6 +82,25 @@ defmodule NxShard.MLIR.ShardingsTest do
            ]
   end
 
+  test "deeply nested loops beside a manual region compile" do
+    loops =
+      Enum.reduce(40..1//-1, "%w41 = stablehlo.abs %i40 : T", fn depth, inner ->
+        """
+        %w#{depth} = stablehlo.while(%i#{depth} = %i#{depth - 1}) : T
+        cond { stablehlo.return %p : tensor<i1> } do { #{inner} stablehlo.return %w#{depth + 1} : T }
+        """
+      end)
+
+    body = """
+    %p = stablehlo.constant dense<false> : tensor<i1>
+    %i0 = sdy.manual_computation(%a) in_shardings=[<@mesh, [{"x"}, {}]>] out_shardings=[<@mesh, [{"x"}, {}]>]
+      manual_axes={"x"} (%v: tensor<4x8xf32>) { sdy.return %v : tensor<4x8xf32> } : (T) -> T
+    #{loops} %r = stablehlo.abs %w1 : T
+    """
+
+    assert List.last(dims(plan([nil], body))) == [~w(x), []]
+  end
+
   test "the older strings imply a mesh" do
     plan = MLIR.explain(MLIR.parse!(JaxCase.text("test/fixtures/jax/cases/older_shardings")))
     assert plan.mesh.shape == {2, 4}

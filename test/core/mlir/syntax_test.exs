@@ -77,6 +77,7 @@ defmodule NxShard.MLIR.SyntaxTest do
            ~r/^line 3, column 23: expected `:`, got `%a`. Correct/},
           {"%r = stablehlo.add %a, %a : tensor<3xf32>",
            ~r/^line 3, .* but gets \(tensor<2xf32>, /},
+          {"%a = stablehlo.abs %a : T", ~r/name is taken/},
           {"%r = stablehlo.and %a, %a : T", ~r/^line 3, column 6: invalid stablehlo.and/},
           {"%r = stablehlo.reverse %a, dims = [1] : T", ~r/dimensions below 1/},
           {"%r = stablehlo.slice %a [1:3] : (T) -> T", ~r/outside the operand/},
@@ -90,7 +91,8 @@ defmodule NxShard.MLIR.SyntaxTest do
           {"%r = call @other(%a) : (T) -> T", ~r/not in the text/},
           {~s(%r = sdy.reshard %a <@mesh, [{"z"}]> : T), ~r/^line 3, .* no axis "z"/},
           {~s(%r = sdy.reshard %a <@mesh, [{"x", "x"}]> : T), ~r/uses a mesh axis twice/},
-          {"%r = stablehlo.partition_id : tensor<ui32>", ~r/outside a manual region/}
+          {~s|%r = "stablehlo.all_gather"(%a) {replica_groups = dense<[[0, 1]]> : tensor<1x2xi64>} : (T) -> T|,
+           ~r/outside a manual region/}
         ] do
       assert refusal(String.replace(program("%a: T", body, "T"), "T", "tensor<2xf32>")) =~ message
     end

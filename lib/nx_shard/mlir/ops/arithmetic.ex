@@ -76,6 +76,8 @@ defmodule NxShard.MLIR.Ops.Arithmetic do
 
   @functions Map.merge(@direct, @built)
 
+  @total? Map.new(~w(NOTYPE FLOAT SIGNED UNSIGNED TOTALORDER), &{&1, &1 == "TOTALORDER"})
+
   @directions %{
     "EQ" => :equal,
     "NE" => :not_equal,
@@ -104,7 +106,7 @@ defmodule NxShard.MLIR.Ops.Arithmetic do
 
   def lower("compare", %{inputs: [same, same]} = op, args, []) do
     direction = Op.choice!(op, "comparison_direction", @directions)
-    total? = op.attrs["compare_type"] == "TOTALORDER"
+    total? = is_map_key(op.attrs, "compare_type") and Op.choice!(op, "compare_type", @total?)
     compare(direction, if(total?, do: Enum.map(args, &Bits.total_order/1), else: args))
   end
 
@@ -126,7 +128,7 @@ defmodule NxShard.MLIR.Ops.Arithmetic do
   def lower("convert", %{outputs: [{element, _shape}]}, [x], []), do: convert(x, element)
 
   def lower("bitcast_convert", %{inputs: [{from, _}], outputs: [{to, shape}]} = op, [x], []) do
-    Op.fit!(op, :bool not in [from, to])
+    Op.fit!(op, :bool not in [from, to] and (from == to or {:c, 128} not in [from, to]))
     Op.fit!(op, elem(from, 1) * Tuple.product(x.shape) == elem(to, 1) * Tuple.product(shape))
     Bits.cast(x, to)
   end
@@ -213,7 +215,7 @@ defmodule NxShard.MLIR.Ops.Arithmetic do
 
   @doc "Converts as XLA does. The runtime alone would wrap integers, and saturate f8E4M3FN."
   @spec convert(Expr.t(), Types.element()) :: Expr.t()
-  def convert(x, :bool), do: Elementwise.truth(x)
+  def convert(x, :bool), do: Elementwise.truth(Elementwise.real(x))
   def convert(%{type: type} = x, type), do: x
 
   def convert(%{type: {:c, _}} = x, {family, _} = type) when family != :c,

@@ -99,7 +99,9 @@ defmodule NxShard.MLIR.Ops.Bits do
         word
       end
 
-    select(nan?(x), x, cast(word, wide), x.type)
+    # Without a fraction there is no NaN.
+    infinity = Expr.constant(<<0x7F800000::native-32>>, {:f, 32}, {})
+    select(nan?(x), if(mantissa_bits > 0, do: x, else: infinity), cast(word, wide), x.type)
   end
 
   defp round_off(word, count) when count <= 0, do: word
