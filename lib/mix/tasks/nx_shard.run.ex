@@ -22,8 +22,10 @@ defmodule Mix.Tasks.NxShard.Run do
 
   alias NxShard.{MLIR, Npy}
 
-  # Mix is there when a task runs, but is no dependency of the application.
-  @dialyzer [:no_undefined_callbacks, :no_unknown]
+  # Mix is no dependency of the application, so Dialyzer does not know it, and this never calls it.
+  @dialyzer :no_undefined_callbacks
+
+  @requirements ["app.config"]
 
   @switches [out: :string, explain: :boolean, strip: :boolean, timeout: :integer, help: :boolean]
 
@@ -32,7 +34,7 @@ defmodule Mix.Tasks.NxShard.Run do
     {opts, files, invalid} = OptionParser.parse(argv, strict: @switches, aliases: [h: :help])
 
     cond do
-      opts[:help] -> Mix.shell().info(@moduledoc)
+      opts[:help] -> IO.puts(@moduledoc)
       invalid != [] -> usage!("#{elem(hd(invalid), 0)} is not an option, or lacks its value")
       files == [] -> usage!("expected the file of a program")
       !opts[:out] and !opts[:explain] -> usage!("expected --out DIR, or --explain")
@@ -40,10 +42,13 @@ defmodule Mix.Tasks.NxShard.Run do
     end
   end
 
-  defp usage!(reason), do: Mix.raise("#{reason}. See mix nx_shard.run --help")
+  @spec fail!(String.t()) :: no_return()
+  defp fail!(message), do: raise(%Mix.Error{message: message, mix: 1})
+
+  @spec usage!(String.t()) :: no_return()
+  defp usage!(reason), do: fail!("#{reason}. See mix nx_shard.run --help")
 
   defp execute(path, inputs, opts) do
-    Mix.Task.run("app.config")
     {:ok, _started} = Application.ensure_all_started(:nx_shard)
 
     program = parse!(path)
@@ -55,7 +60,7 @@ defmodule Mix.Tasks.NxShard.Run do
     if inputs != [],
       do: MLIR.Call.check_arguments!(program, Enum.map(arrays, &{&1.type, &1.shape}))
 
-    if opts[:explain], do: Mix.shell().info(to_string(MLIR.explain(program, options)))
+    if opts[:explain], do: IO.puts(MLIR.explain(program, options))
     if opts[:out], do: program |> MLIR.run(arrays, options) |> write!(opts[:out])
   rescue
     error in [
@@ -65,13 +70,13 @@ defmodule Mix.Tasks.NxShard.Run do
       NxShard.MemoryLimitError,
       NxShard.TimeoutError
     ] ->
-      Mix.raise(Exception.message(error))
+      fail!(Exception.message(error))
   end
 
   defp parse!(path) do
     path |> File.read!() |> MLIR.parse!()
   rescue
-    error in ArgumentError -> Mix.raise("#{path}: #{error.message}")
+    error in ArgumentError -> fail!("#{path}: #{error.message}")
   end
 
   defp write!(arrays, folder) do
@@ -80,7 +85,7 @@ defmodule Mix.Tasks.NxShard.Run do
     for {array, index} <- Enum.with_index(arrays) do
       path = Path.join(folder, "out#{index}.npy")
       Npy.write!(array, path)
-      Mix.shell().info("#{path}: #{MLIR.Types.format({array.type, array.shape})}")
+      IO.puts("#{path}: #{MLIR.Types.format({array.type, array.shape})}")
     end
   end
 end

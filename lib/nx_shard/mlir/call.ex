@@ -84,8 +84,9 @@ defmodule NxShard.MLIR.Call do
 
       {:keep, own} ->
         raise ArgumentError,
-              "the program is written for a mesh of shape #{inspect(own.shape)}, got #{inspect(mesh.shape)}. " <>
-                "Pass a mesh of its shape, or shardings: :strip to run it on any"
+              "the program is written for a mesh of shape #{inspect(own.shape)}, " <>
+                "got #{inspect(mesh.shape)}. Pass a mesh of its shape, " <>
+                "or shardings: :strip to run it on any"
 
       {other, _own} ->
         raise ArgumentError, "expected :shardings to be :keep or :strip, got: #{inspect(other)}"

@@ -31,6 +31,9 @@ defmodule NxShard.MLIR.Lower do
         }
 
   @returns ~w(func.return stablehlo.return sdy.return)
+  @borders ~w(@SPMDFullToShardShape @SPMDShardToFullShape)
+  @identities ~w(stablehlo.optimization_barrier sdy.propagation_barrier @Sharding @LayoutConstraint
+                 @annotate_device_placement)
   @collectives Collectives.names()
   @constraints Shardings.names()
 
@@ -61,17 +64,13 @@ defmodule NxShard.MLIR.Lower do
 
     {body, [return]} = Enum.split(ops, -1)
 
-    scope =
-      bind(
-        %{scope | groups: Map.merge(scope.groups, groups(body))},
-        Enum.map(names, &{&1, 0}),
-        args
-      )
-
+    scope = %{scope | groups: Map.merge(scope.groups, groups(body))}
+    scope = bind(scope, Enum.map(names, &{&1, 0}), args)
     unused = unused_constraints(ops)
     operands(return, Enum.reduce(body, scope, &statement(&1, &2, unused)))
   end
 
+  # Every member is tied to the first few, which joins them all in linear work.
   defp groups(ops) do
     for %{name: "sdy.sharding_group", operands: [{name, _at}]} = op <- ops, reduce: %{} do
       groups ->
@@ -141,14 +140,7 @@ defmodule NxShard.MLIR.Lower do
     do: %{scope | values: Enum.into(Enum.zip(names, values), scope.values)}
 
   defp operands(op, scope) do
-    args =
-      for {{name, index} = key, at} <- op.operands do
-        scope.values[key] ||
-          Source.fail!(
-            at,
-            "%#{Source.excerpt(name)}#{if index != 0, do: "##{index}"} is not defined here. Check its spelling, and that no line is missing"
-          )
-      end
+    args = for {name, at} <- op.operands, do: scope.values[name] || undefined!(name, at)
 
     if op.inputs not in [nil, types(args)],
       do:
@@ -158,6 +150,15 @@ defmodule NxShard.MLIR.Lower do
         )
 
     args
+  end
+
+  @spec undefined!({String.t(), non_neg_integer()}, Source.position()) :: no_return()
+  defp undefined!({name, index}, at) do
+    Source.fail!(
+      at,
+      "%#{Source.excerpt(name)}#{if index != 0, do: "##{index}"} is not defined here. " <>
+        "Check its spelling, and that no line is missing"
+    )
   end
 
   defp evaluate(op, args, scope) do
@@ -224,9 +225,7 @@ defmodule NxShard.MLIR.Lower do
        when name in ~w(stablehlo.create_token stablehlo.after_all),
        do: Enum.map(op.outputs, &Ops.empty/1)
 
-  defp lower(%{name: name}, args, _scope)
-       when name in ~w(stablehlo.optimization_barrier sdy.propagation_barrier @Sharding @LayoutConstraint @annotate_device_placement),
-       do: nodes(args)
+  defp lower(%{name: name}, args, _scope) when name in @identities, do: nodes(args)
 
   defp lower(%{name: name} = op, [{x, _type}], scope) when name in @constraints do
     sharding = op.attrs["sharding"] || op.attrs["out_sharding"]
@@ -238,10 +237,8 @@ defmodule NxShard.MLIR.Lower do
       for name <- List.wrap(op.attrs["called_computations"]),
           do: hd(scope.functions[name].regions)
 
-    lower(%{op | name: "@" <> Op.string!(op, "call_target_name"), regions: regions}, args, %{
-      scope
-      | values: %{}
-    })
+    op = %{op | name: "@" <> Op.string!(op, "call_target_name"), regions: regions}
+    lower(op, args, %{scope | values: %{}})
   end
 
   defp lower(%{name: "stablehlo.while", regions: [test, body]} = op, args, scope) do
@@ -271,7 +268,7 @@ defmodule NxShard.MLIR.Lower do
     end)
   end
 
-  defp lower(%{name: "@SPMD" <> _} = op, [{x, _type}], scope),
+  defp lower(%{name: name} = op, [{x, _type}], scope) when name in @borders,
     do: [ManualRegion.border(op, x, scope.shardings)]
 
   defp lower(%{name: name} = op, args, scope) when name in @collectives do

@@ -56,7 +56,8 @@ defmodule NxShard.MLIR.ManualRegion do
          Layout.parts(axes, shardings.mesh.shape) != Enum.product(Enum.map(names, &sizes[&1])) do
       Source.fail!(
         op,
-        "this region's mesh does not fit the program's #{Mesh.describe(shardings.mesh)}. Use one mesh for both"
+        "this region's mesh does not fit the program's #{Mesh.describe(shardings.mesh)}. " <>
+          "Use one mesh for both"
       )
     end
 

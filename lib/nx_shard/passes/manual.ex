@@ -6,6 +6,7 @@ defmodule NxShard.Passes.Manual do
   #
   # A loop or branch whose predicate differs between devices lets each go its own way. All that is
   # inside it then counts as varying along every axis, so that no device waits for another.
+  # Where that will not do, `NxShard.Passes.Lockstep` keeps them together.
 
   alias NxShard.IR.{Elementwise, Expr, Graph, Linearize, Op, PerDevice, Rebuild}
   alias NxShard.Passes.{FreeAxes, Lockstep}

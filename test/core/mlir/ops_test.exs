@@ -72,6 +72,21 @@ defmodule NxShard.MLIR.OpsTest do
     assert run(body, "V") == [12, -4, 2, 8, -8, 4, 8]
   end
 
+  test "a complex number is true by its real part, and a format without a fraction has no NaN" do
+    complex = "%z = stablehlo.constant dense<[(0.0, 1.0), (2.0, 0.0)]> : tensor<2xcomplex<f32>>"
+    convert = "%r = stablehlo.convert %z : (tensor<2xcomplex<f32>>) -> tensor<2xi1>"
+    assert run("#{complex} #{convert}", "tensor<2xi1>") == [0, 1]
+
+    floats = "%x = stablehlo.constant dense<[[0x7FC00000, 1.4], [1.6, -0.3]]> : M"
+
+    assert run("#{floats} %r = stablehlo.reduce_precision %x, format = e8m0 : M", "M") == [
+             :infinity,
+             1,
+             2,
+             -0.25
+           ]
+  end
+
   test "a convolution reverses its window" do
     body = """
     %x = stablehlo.reshape %v : (V) -> tensor<1x7x1xi32>
