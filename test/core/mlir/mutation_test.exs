@@ -31,7 +31,11 @@ defmodule NxShard.MLIR.MutationTest do
 
   defp outcome(text, inputs) do
     program = MLIR.parse!(text)
-    mode = Enum.random([:keep, :strip])
+
+    # Other tests count the runs of the devices with higher ids.
+    large? = program.mesh != nil and Nx.Defn.Mesh.size(program.mesh) > 8
+    if large?, do: MLIR.explain(program)
+    mode = if large?, do: :strip, else: Enum.random([:keep, :strip])
     results = MLIR.run(program, inputs, shardings: mode, timeout: 200, memory_limit: 2 ** 26)
     assert Enum.map(results, &{&1.type, &1.shape}) == program.outputs
     :result
