@@ -15,6 +15,8 @@ enum {
   /* BLAS itself goes along k in pieces no longer than this, so cutting k that far is free. */
   DEEP = 512,
   LARGE_SIDE = 32,
+  MANY_MEMBERS = 16,
+  SMALL_MEMBER = 24 * 24 * 24,
 };
 
 /* Operand 0 is c, 1 is a and 2 is b. */
@@ -174,6 +176,38 @@ static bool suits_blas(const dot *d, nxs_gemm_method method) {
          nxs_min(size[NXS_M], nxs_min(size[NXS_N], size[NXS_K])) >= LARGE_SIDE;
 }
 
+/* With many small matrices, setting up each would cost more than multiplying it. */
+static bool suits_small(const dot *d, double volume) {
+  const nxs_contraction *p = &d->p;
+  int64_t members = 1;
+  for (int i = 0; i < p->batch.count; i++)
+    members *= p->call->extent[p->batch.loop[i]];
+  return p->type <= NXS_F64 && members >= MANY_MEMBERS && volume <= SMALL_MEMBER &&
+         p->size[NXS_N] * nxs_width(p->type) >= 16 && nxs_is_dense(p, NXS_B, NXS_N) &&
+         nxs_is_dense(p, NXS_C, NXS_N) && nxs_is_linear(p, NXS_A, NXS_M) &&
+         nxs_is_linear(p, NXS_C, NXS_M) && nxs_is_linear(p, NXS_A, NXS_K) &&
+         nxs_is_linear(p, NXS_B, NXS_K);
+}
+
+static void multiply_small(const dot *d) {
+  const nxs_call *call = d->p.call;
+  nxs_product product = {plane_of(d, NXS_A, NULL),
+                         plane_of(d, NXS_B, NULL),
+                         plane_of(d, NXS_C, NULL),
+                         d->p.size[NXS_M],
+                         d->p.size[NXS_N],
+                         d->p.size[NXS_K],
+                         false};
+  int64_t index[NXS_MAX_LOOPS] = {0};
+  do {
+    product.a.data = nxs_address_at(call, &call->operand[NXS_A], index);
+    product.b.data = nxs_address_at(call, &call->operand[NXS_B], index);
+    product.c.data = nxs_address_at(call, &call->operand[NXS_C], index);
+    call->isa->tiles->by[d->p.type].small(&product);
+  } while (nxs_go_on(call->pace, product.m * product.n * product.k) &&
+           nxs_odometer_next(&d->p.batch, call->extent, index));
+}
+
 void nxs_run_dot(nxs_call *call) {
   dot d;
   nxs_contraction_of(call, &d.p);
@@ -183,6 +217,11 @@ void nxs_run_dot(nxs_call *call) {
   }
 
   double volume = (double)d.p.size[NXS_M] * (double)d.p.size[NXS_N] * (double)d.p.size[NXS_K];
+  if (suits_small(&d, volume)) {
+    multiply_small(&d);
+    return;
+  }
+
   d.uses_blas = !nxs_is_integer(d.p.type) && volume > NXS_SMALL_PRODUCT;
   bool tiled = d.uses_blas && d.p.type <= NXS_F64;
   nxs_gemm_method method = tiled ? nxs_gemm_choose(&d.p) : NXS_BLOCKED_PRODUCT;

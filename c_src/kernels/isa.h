@@ -190,6 +190,8 @@ typedef struct {
   void (*inner)(const char *const *a, int rows, const char *const *b, int64_t depth,
                 double *totals);
   void (*pack)(const nxs_packing *packing);
+  /* Packs nothing, and does not accumulate. Rows of b and c are dense, and at least 16 bytes. */
+  void (*small)(const nxs_product *product);
 } nxs_tiling;
 
 typedef struct {

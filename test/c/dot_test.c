@@ -121,6 +121,9 @@ static void batches_and_interleaved_dimensions(void) {
       {"3 4 400", "400 5", "0 2 3 3 1", "3 5 4"},
       {"30 14", "5", "0 2 1", "30 5 14"},
       {"", "7", "0", "7"},
+      /* Many small members, in wide vectors and narrow ones. */
+      {"40 7 5", "40 5 19", "0 1 3 0 3 2", "40 7 19"},
+      {"40 3 2", "40 3 5", "0 3 1 0 3 2", "40 2 5"},
   };
   for (nxs_type type = 0; (int)type < NXS_COMPUTE_TYPES; type++)
     for (int i = 0; i < COUNT(products); i++) {

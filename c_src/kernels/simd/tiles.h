@@ -104,6 +104,35 @@ static void NAMED(inner)(const char *const *a, int rows, const char *const *b, i
   }
 }
 
+/* Four rows at a time, in vectors of the type `Vector`. The last rows and columns may be done
+ * twice. */
+#define SMALL(Vector)                                                                              \
+  const int64_t lanes = sizeof(Vector) / sizeof(T);                                                \
+  for (int64_t row = 0; row < p.m; row += 4)                                                       \
+    for (int64_t column = 0; column < p.n; column += lanes) {                                      \
+      int64_t j = nxs_min(column, p.n - lanes), at[4];                                             \
+      Vector sum[4] = {{0}}, right;                                                                \
+      for (int i = 0; i < 4; i++)                                                                  \
+        at[i] = nxs_min(row + i, p.m - 1);                                                         \
+      for (int64_t k = 0; k < p.k; k++) {                                                          \
+        memcpy(&right, (const T *)p.b.data + k * p.b.row + j, sizeof right);                       \
+        for (int i = 0; i < 4; i++)                                                                \
+          sum[i] += ((const T *)p.a.data)[at[i] * p.a.row + k * p.a.column] * right;               \
+      }                                                                                            \
+      for (int i = 0; i < 4; i++)                                                                  \
+        memcpy((T *)p.c.data + at[i] * p.c.row + j, &sum[i], sizeof right);                        \
+    }
+
+static void NAMED(small)(const nxs_product *product) {
+  typedef T narrow __attribute__((vector_size(16)));
+  const nxs_product p = *product;
+  if (p.n >= LANES) {
+    SMALL(V)
+  } else {
+    SMALL(narrow)
+  }
+}
+
 NXS_INLINE T *NAMED(packed_at)(const nxs_packing *p, int64_t row, int64_t column) {
   return (T *)p->to + column / WIDTH * p->to_panel + row * p->to_row + column % WIDTH;
 }
@@ -168,6 +197,7 @@ static void NAMED(pack)(const nxs_packing *p) {
   if (transposed < p->columns) NAMED(pack_along)(p, transposed);
 }
 
+#undef SMALL
 #undef V
 #undef LANES
 #undef WIDTH
