@@ -10,6 +10,7 @@
 /* A product needs more rows to repay its packing. */
 #define PRODUCT_TILE_VOLUME 65536.0
 #define MAX_TILE_VOLUME 262144.0
+#define NARROWEST_PACKING 48.0
 /* Of finding a window, which is likely to miss the cache. */
 #define WINDOW_WORK 400.0
 /* A division counts as even if the replicas are busy for this share of the time. */
@@ -150,17 +151,27 @@ static double widest(nxs_step *const *steps, int length, int first_loop) {
   return volume;
 }
 
-/* The largest operand that a product would pack again for each tile. One that grows with the tile
- * can never be repaid. */
+/* What packing an operand for one tile costs, in elements. A narrow one is padded to a panel. */
+static double packing(const nxs_step *dot, const nxs_access *operand, int first) {
+  double depth = 1, all = reach(dot, operand, first);
+  for (int i = first; i < dot->rank; i++)
+    if (dot->loop[i].role == NXS_REDUCED) depth *= (double)dot->loop[i].extent;
+  return fmax(all, NARROWEST_PACKING * depth);
+}
+
+/* The most that a product would pack again for each tile. What grows with the tile is never repaid.
+ */
 static double repacked(nxs_step *const *steps, const nxs_band *band) {
   double volume = 0;
   for (int i = 0; i < band->length; i++)
-    for (int a = 1; a < 3 && steps[i]->kind == NXS_STEP_DOT; a++)
+    for (int a = 1; a < 3 && steps[i]->kind == NXS_STEP_DOT; a++) {
+      const nxs_access *operand = &steps[i]->access[a];
       for (int loop = 0; loop <= band->loop; loop++)
-        if (!steps[i]->access[a].stride[loop])
-          volume = fmax(volume, steps[i]->access[a].stride[band->loop]
-                                    ? 2 * MAX_TILE_VOLUME
-                                    : reach(steps[i], &steps[i]->access[a], band->loop + 1));
+        if (!operand->stride[loop])
+          volume = fmax(volume, operand->stride[band->loop]
+                                    ? INFINITY
+                                    : packing(steps[i], operand, band->loop + 1));
+    }
   return volume;
 }
 
@@ -174,8 +185,9 @@ static bool choose_tiles(nxs_step *const *steps, nxs_band *band) {
   while (band->loop < band->rank - 1 && widest(steps, band->length, band->loop + 1) > volume)
     band->loop++;
   volume = fmax(volume, repacked(steps, band));
+  if (volume > MAX_TILE_VOLUME) return false;
   band->rows = nxs_max(1, (int64_t)(volume / widest(steps, band->length, band->loop + 1)));
-  return volume <= MAX_TILE_VOLUME;
+  return true;
 }
 
 /* Returns the longest band that starts at steps[0], if it has more than a couple of tiles. */

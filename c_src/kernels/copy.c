@@ -50,7 +50,8 @@ void nxs_window_prepare(nxs_window *w, const nxs_call *call, unsigned loops, nxs
   bool transposes = down != 0 && down < nxs_abs(stride_of(from, w->column_loop));
   bool long_rows = stride_of(call->operand, w->column_loop) == 1 &&
                    w->columns * nxs_width(from->type) >= TILE_ROW_BYTES / 4;
-  w->turns = transposes && long_rows && has_scratch && w->rows * w->columns >= LARGE;
+  bool has_squares = nxs_width(from->type) == 4 || nxs_width(from->type) == 8;
+  w->turns = transposes && has_squares && long_rows && has_scratch && w->rows * w->columns >= LARGE;
   w->streams =
       call->operand->streams && long_rows && (w->turns || stride_of(from, w->column_loop) == 1);
   if (w->turns) {

@@ -168,12 +168,14 @@ static void multiply_blocks(dot *d, char *const data[3]) {
 }
 
 /* BLAS is tuned for each CPU, so it gets the large plain products unless our tiles are known to
- * match it. */
+ * match it. It also gets those that would leave most of a tile empty. */
 static bool suits_blas(const dot *d, nxs_gemm_method method) {
-  const int64_t *size = d->p.size;
-  return !d->p.call->isa->tiles->match_blas && method == NXS_BLOCKED_PRODUCT && !d->packed[NXS_C] &&
-         !d->packed[NXS_A] && !d->packed[NXS_B] &&
-         nxs_min(size[NXS_M], nxs_min(size[NXS_N], size[NXS_K])) >= LARGE_SIDE;
+  if (method != NXS_BLOCKED_PRODUCT || d->packed[NXS_C] || d->packed[NXS_A] || d->packed[NXS_B])
+    return false;
+  const nxs_tile_kernels *tiles = d->p.call->isa->tiles;
+  int64_t columns = d->p.size[NXS_N], other = nxs_min(d->p.size[NXS_M], d->p.size[NXS_K]);
+  if (columns < tiles->by[d->p.type].columns && other < LARGE_SIDE) return true;
+  return !tiles->match_blas && nxs_min(columns, other) >= LARGE_SIDE;
 }
 
 /* With many small matrices, setting up each would cost more than multiplying it. */

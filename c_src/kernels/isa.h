@@ -33,7 +33,7 @@ typedef void nxs_array_fn(void *out, const void *a, const void *b, const void *c
 typedef struct {
   char *data;
   size_t step;
-  /* Whether stores go past the cache. */
+  /* Whether stores go past the cache. The data must then be aligned. */
   bool streams;
 } nxs_port;
 

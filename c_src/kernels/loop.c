@@ -136,7 +136,10 @@ static inline void advance(walk *w, int i) {
   if (ch->route != COUNTED) ch->data = ch->operand->base + offset * ch->width;
   if (ch->route == IN_PLACE) {
     w->port[i].data = ch->data;
-    w->port[i].streams = ch->operand->streams;
+    /* A line that also got a plain store would be written twice, and read in between. */
+    w->port[i].streams =
+        ch->operand->streams &&
+        ((uintptr_t)ch->data | (uintptr_t)(w->rows * w->columns * ch->width)) % NXS_ALIGNMENT == 0;
   } else if (!ch->operand->writes && ch->staged_from != offset) {
     ch->staged_from = offset;
     if (ch->route == COUNTED) stage_counter(w, ch, offset);

@@ -171,19 +171,20 @@ static inline int run_light_step(nxs_task *task, const nxs_step *step, int at, c
   return at + 1;
 }
 
-/* Runs control and scalar steps, loops included, for a few microseconds at most. */
+/* Runs control and scalar steps, loops included, a bounded number at a time. */
 static int run_light_steps(nxs_task *task) {
-  enum { MOST_STEPS = 1024 };
+  enum { MOST_OPS = 4096 };
   const nxs_schedule *schedule = schedule_of(task);
   char *bases[] = {[NXS_IN_PRIVATE] = private_arena(task),
                    [NXS_IN_SHARED] = task->run->arena,
                    [NXS_IN_CONSTANTS] = task->run->executable->constants,
                    [NXS_IN_SCRATCH] = private_arena(task) + schedule->private_bytes};
   nxs_step *const *steps = schedule->steps.at;
-  int at = task->step, count = schedule->steps.count, left = task->run->times ? 1 : MOST_STEPS;
+  int at = task->step, count = schedule->steps.count, left = task->run->times ? 1 : MOST_OPS;
   do {
+    left -= 1 + steps[at]->scalar_op_count;
     at = run_light_step(task, steps[at], at, bases);
-  } while (--left && at < count && is_light(steps[at]) && !steps[at]->barrier);
+  } while (left > 0 && at < count && is_light(steps[at]) && !steps[at]->barrier);
   return at;
 }
 

@@ -86,7 +86,6 @@ static f32 random_argument(nxs_function function) {
                              function == NXS_ERF_INV ? -23 : -14 - below(16));
 }
 
-/* Two roundings differ only where a result lies next to a tie, and then by one place. */
 static void vectors_agree_with_the_c_library(void) {
   enum { LENGTH = 100003 };
   static f32 x[LENGTH], y[LENGTH], got[LENGTH], expected[LENGTH];
@@ -96,16 +95,16 @@ static void vectors_agree_with_the_c_library(void) {
       x[i] = random_argument(f);
       y[i] = random_argument(f);
     }
+    /* Squares of these lie exactly between two floats. */
+    for (int i = 0; i < 800; i++) {
+      x[i] = (f32)(4097 + 2 * i);
+      y[i] = 2;
+    }
     nxs_isa_at(isa)->arrays->of_f32[f](got, x, y, NULL, LENGTH, NXS_F32);
     nxs_scalar_function(f, NXS_F32)(expected, x, y, NULL, LENGTH, NXS_F32);
-    int different = 0;
-    for (int i = 0; i < LENGTH; i++) {
-      if (same_element((char *)&got[i], (char *)&expected[i], NXS_F32)) continue;
-      different++;
-      if (!CHECK(got[i] != expected[i] && nextafterf(got[i], expected[i]) == expected[i]))
+    for (int i = 0; i < LENGTH; i++)
+      if (!CHECK(same_element((char *)&got[i], (char *)&expected[i], NXS_F32)))
         printf("%s(%a, %a) = %a\n", nxs_functions[f].name, x[i], y[i], got[i]);
-    }
-    CHECK(different <= 1);
   }
 }
 

@@ -26,6 +26,7 @@ static void results_are_written_past_the_cache(void) {
       "%2 = view 0 0 1 1 0 1 %0 : s64[1027 1031]",
       "%2 = view 1 1 0 1 1 1 %0 : s64[1030 1026]",
       "%2 = map subtract %0 %1 : s64[1031 1027]",
+      "%2 = map negate %0 : s64[1031 1027]",
   };
   for (int i = 0; i < COUNT(ops); i += THINNING) {
     const char *text = program("mesh 1\n%%0 = input : s64[1031 1027]\n"

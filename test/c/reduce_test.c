@@ -120,7 +120,27 @@ static void empty_shards_change_no_total(void) {
     }
 }
 
+static void totals_do_not_overflow_on_the_way(void) {
+  enum { SIDE = 32 };
+  static const struct {
+    const char *function;
+    float even, odd, total;
+  } cases[] = {
+      {"multiply", 0x1p40F, 0x1p-40F, 1}, {"multiply", 0x1p40F, 0, 0}, {"add", 3e38F, -3e38F, 0}};
+  for (int i = 0; i < 2 * COUNT(cases); i++) {
+    float x[SIDE * SIDE], totals[SIDE];
+    for (int at = 0; at < SIDE * SIDE; at++)
+      x[at] = (at + at / SIDE) % 2 ? cases[i / 2].odd : cases[i / 2].even;
+    evaluate(
+        program("mesh 1\n%%0 = input : f32[32 32]\n%%1 = reduce %s %d %%0 : f32[32]\nreturn %%1",
+                cases[i / 2].function, i % 2),
+        INPUTS(x), totals);
+    CHECK(totals[0] == cases[i / 2].total && totals[SIDE - 1] == cases[i / 2].total);
+  }
+}
+
 int main(void) {
+  RUN_ON_EACH_ISA(totals_do_not_overflow_on_the_way);
   RUN_ON_EACH_ISA(every_set_of_axes);
   RUN_ON_EACH_ISA(products_of_floats);
   RUN_ON_EACH_ISA(nan_and_infinity);

@@ -1,5 +1,6 @@
 /* Functions of f32 that are computed in f64 vectors and rounded once, so that they agree with the
- * C library's. An element outside a method's range is left to the library itself. */
+ * C library's. An element outside a method's range, or next to a tie, is left to the library
+ * itself. */
 #include "kernels/elements.h"
 #include "kernels/isa.h"
 #include "kernels/scalar.h"
@@ -48,6 +49,12 @@ NXS_INLINE vf64 inverse_erf(vf64 x) {
   return select_f64(depth < 5, centre, tail) * x;
 }
 
+/* Whether the methods' errors could decide which way it rounds to f32. */
+NXS_INLINE vs64 near_a_tie(vf64 x) {
+  enum { DROPPED = 1 << 29, ERROR = 1 << 11 };
+  return (((vu64)x + (DROPPED / 2 + ERROR)) & (DROPPED - 2 * ERROR)) == 0;
+}
+
 NXS_INLINE vf64 widened(const f32 *from, size_t count) {
   narrowed x = *from - (narrowed){0};
   if (count == LANES) {
@@ -62,10 +69,11 @@ NXS_INLINE vf64 widened(const f32 *from, size_t count) {
 #define FUNCTION(NAME, arity, expression, in_range)                                                \
   NXS_INLINE vs64 NAME##_lanes(f32 *out, const f32 *a, const f32 *b, size_t count) {               \
     vf64 x = widened(a, count), y NXS_UNUSED = (arity) > 1 ? widened(b, count) : x;                \
-    narrowed result = __builtin_convertvector(expression, narrowed);                               \
+    vf64 exact = (expression);                                                                     \
+    narrowed result = __builtin_convertvector(exact, narrowed);                                    \
     for (size_t i = 0; i < count; i++)                                                             \
       out[i] = result[i];                                                                          \
-    return ~(in_range);                                                                            \
+    return ~(in_range) | near_a_tie(exact);                                                        \
   }                                                                                                \
   static NXS_ARRAY_FN(NAME##_f32) {                                                                \
     const f32 *x = a, *y = (arity) > 1 ? b : a;                                                    \

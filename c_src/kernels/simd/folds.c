@@ -1,5 +1,5 @@
-/* Reductions. A row, or a few rows of a column, are folded in vectors of their own type. That
- * result joins a total that is f64 for f32 sums and products, so long sums are blocked. */
+/* Reductions. A row is folded in vectors of its own type, and that result joins a total that is f64
+ * for f32 sums and products. Rows are at most a chunk long, so long sums are blocked. */
 #include <math.h>
 
 #include "kernels/elements.h"
@@ -38,7 +38,7 @@ INTEGER_ORDER(u64)
 enum { FEW = 32, COLUMN_BLOCK = 8 };
 
 /* Folds the leading whole vectors of a row, and returns how many elements that is: none if it must
- * keep a NaN. */
+ * keep a NaN, or overflows where the wider total may not. */
 #define VECTORS(name, T, Total, OP, seeks_nan)                                                     \
   NXS_ACROSS_LANES(name##_##T##_lanes, T, T, VECTOR_##OP(T, a, b))                                 \
   NXS_INLINE int64_t name##_##T##_head(Total *total, const T *row, int64_t columns) {              \
@@ -70,6 +70,7 @@ enum { FEW = 32, COLUMN_BLOCK = 8 };
       part[0] =                                                                                    \
           VECTOR_##OP(T, VECTOR_##OP(T, part[0], part[1]), VECTOR_##OP(T, part[2], part[3]));      \
     Total folded = name##_##T##_lanes(part[0]);                                                    \
+    if (sizeof(Total) > sizeof(T) && folded - folded != 0) return 0;                               \
     *total = OP(*total, folded);                                                                   \
     return c;                                                                                      \
   }
@@ -103,14 +104,14 @@ enum { FEW = 32, COLUMN_BLOCK = 8 };
     int64_t step = values->row, blocks = rows >= FEW ? rows / COLUMN_BLOCK : 0;                    \
     for (int64_t r = 0; r < blocks; r++)                                                           \
       for (int64_t c = 0; c < columns; c++) {                                                      \
-        T part = x[r * step + c];                                                                  \
+        Total part = x[r * step + c];                                                              \
         NXS_UNROLL                                                                                 \
         for (int64_t i = 1; i < COLUMN_BLOCK; i++) {                                               \
-          T next = x[(r + i * blocks) * step + c];                                                 \
+          Total next = x[(r + i * blocks) * step + c];                                             \
           part = OP(part, next);                                                                   \
         }                                                                                          \
-        Total total = ((Total *)totals)[c], next = part;                                           \
-        ((Total *)totals)[c] = OP(total, next);                                                    \
+        Total total = ((Total *)totals)[c];                                                        \
+        ((Total *)totals)[c] = OP(total, part);                                                    \
       }                                                                                            \
     for (int64_t r = blocks * COLUMN_BLOCK; r < rows; r++)                                         \
       for (int64_t c = 0; c < columns; c++) {                                                      \
@@ -126,19 +127,20 @@ enum { FEW = 32, COLUMN_BLOCK = 8 };
             (T)((const Total *)totals)[r * columns + c];                                           \
   }
 
-#define RING_FOLDS(T, Total, HEAD)                                                                 \
-  FOLD(add, T, Total, ADD, 0, HEAD, false)                                                         \
-  FOLD(multiply, T, Total, MULTIPLY, 1, HEAD, false)
+/* Products of floats go in order, since one lane's zero and another's infinity would make a NaN. */
+#define RING_FOLDS(T, Total, SUM_HEAD, PRODUCT_HEAD)                                               \
+  FOLD(add, T, Total, ADD, 0, SUM_HEAD, false)                                                     \
+  FOLD(multiply, T, Total, MULTIPLY, 1, PRODUCT_HEAD, false)
 #define ORDER_FOLDS(T, lowest, highest)                                                            \
   FOLD(max, T, T, MAX, lowest, VECTORS, true)                                                      \
   FOLD(min, T, T, MIN, highest, VECTORS, true)
 
-RING_FOLDS(f32, f64, VECTORS)
-RING_FOLDS(f64, f64, VECTORS)
-RING_FOLDS(u32, u32, VECTORS)
-RING_FOLDS(u64, u64, VECTORS)
-RING_FOLDS(c64, c128, NO_VECTORS)
-RING_FOLDS(c128, c128, NO_VECTORS)
+RING_FOLDS(f32, f64, VECTORS, NO_VECTORS)
+RING_FOLDS(f64, f64, VECTORS, NO_VECTORS)
+RING_FOLDS(u32, u32, VECTORS, VECTORS)
+RING_FOLDS(u64, u64, VECTORS, VECTORS)
+RING_FOLDS(c64, c128, NO_VECTORS, NO_VECTORS)
+RING_FOLDS(c128, c128, NO_VECTORS, NO_VECTORS)
 ORDER_FOLDS(f32, -INFINITY, INFINITY)
 ORDER_FOLDS(f64, -INFINITY, INFINITY)
 ORDER_FOLDS(s32, INT32_MIN, INT32_MAX)

@@ -39,7 +39,7 @@ static void load(PARAMETERS) {
 
 static void store(PARAMETERS) {
   char *to = PORT(0);
-  if (ports[stage->port[0]].streams && (uintptr_t)to % NXS_VECTOR_BYTES == 0) {
+  if (ports[stage->port[0]].streams) {
     EACH(STREAM, to)
   } else {
     EACH(STORE, to)
