@@ -7,6 +7,29 @@ defmodule NxShard.Soak.FaultsTest do
   @moduletag :capture_log
   @moduletag timeout: 900_000
 
+  # The process lingers after OpenBLAS has cleaned up, so a thread that is still in it crashes.
+  @tag :tmp_dir
+  test "halting during LAPACK", %{tmp_dir: tmp} do
+    File.write!(Path.join(tmp, "linger.c"), """
+    #include <stdlib.h>
+    #include <unistd.h>
+    static void linger(int status, void *context) { if (status == 7) usleep(500000); }
+    __attribute__((constructor)) static void start(void) { on_exit(linger, NULL); }
+    """)
+
+    assert {"", 0} = System.cmd("cc", ~w(-shared -fPIC linger.c -o linger.so), cd: tmp)
+
+    script =
+      quote do
+        determinant = fn -> Nx.LinAlg.determinant(Nx.add(Nx.eye(8000, type: :f64), 0.001)) end
+        await_running(spawn(fn -> NxShard.jit_apply(determinant, [], on([0])) end))
+        Process.sleep(3000)
+        System.halt(7)
+      end
+
+    assert in_new_vm(script, env: [{"LD_PRELOAD", Path.join(tmp, "linger.so")}]) == {"", 7}
+  end
+
   @tag :tmp_dir
   test "failures in turn", %{tmp_dir: tmp} do
     {app, state} = {Path.join(tmp, "nx_shard"), Path.join(tmp, "faults")}
