@@ -80,7 +80,8 @@ static NXS_NIF(stop) {
 static int load(ErlNifEnv *env, void **state NXS_UNUSED, ERL_NIF_TERM info NXS_UNUSED) {
   nxs_atoms = (nxs_atom_table){enif_make_atom(env, "ok"),      enif_make_atom(env, "error"),
                                enif_make_atom(env, "started"), enif_make_atom(env, "call"),
-                               enif_make_atom(env, "timed"),   enif_make_atom(env, "grown")};
+                               enif_make_atom(env, "timed"),   enif_make_atom(env, "grown"),
+                               enif_make_atom(env, "late")};
   if (!nxs_load_buffers(env) || !nxs_load_programs(env) || !nxs_load_runs(env)) return 1;
   atomic_fetch_add(&loaded_versions, 1);
   return 0;
@@ -116,6 +117,7 @@ static ErlNifFunc functions[] = {
     {"run", 5, nxs_nif_run, 0},
     {"answer", 2, nxs_nif_answer, 0},
     {"cancel", 1, nxs_nif_cancel, 0},
+    {"cancel_after", 2, nxs_nif_cancel_after, 0},
 };
 
 ERL_NIF_INIT(Elixir.NxShard.Runtime.NIF, functions, load, NULL, upgrade, unload)

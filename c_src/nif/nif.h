@@ -11,7 +11,7 @@
                     const ERL_NIF_TERM argv[] NXS_UNUSED)
 
 typedef struct {
-  ERL_NIF_TERM ok, error, started, call, timed, grown;
+  ERL_NIF_TERM ok, error, started, call, timed, grown, late;
 } nxs_atom_table;
 
 extern nxs_atom_table nxs_atoms;
@@ -70,6 +70,7 @@ NXS_NIF(nxs_nif_run_bytes);
 NXS_NIF(nxs_nif_run);
 NXS_NIF(nxs_nif_answer);
 NXS_NIF(nxs_nif_cancel);
+NXS_NIF(nxs_nif_cancel_after);
 NXS_NIF(nxs_nif_watch);
 NXS_NIF(nxs_nif_memory);
 NXS_NIF(nxs_nif_physical_memory);

@@ -2,13 +2,17 @@
 #include <pthread.h>
 #include <stdlib.h>
 
+#include "base/clock.h"
 #include "nif/nif.h"
 #include "runtime/devices.h"
+#include "runtime/janitor.h"
 
 /* A longer list of buffers takes too long to read on a normal scheduler. */
 enum { MOST_BUFFERS_AT_ONCE = 2000 };
 
 typedef struct {
+  /* While the janitor has this, it also has a reference to the submission. */
+  nxs_chore expiry;
   pthread_mutex_t lock;
   /* These two are under `lock`. `run` is NULL once it is over, and an abandoned one sends nothing.
    */
@@ -64,6 +68,7 @@ static void free_run(submission *s) {
   nxs_run *run = s->run;
   s->run = NULL;
   pthread_mutex_unlock(&s->lock);
+  if (s->expiry.perform && nxs_janitor_remove(&s->expiry)) enif_release_resource(s);
   nxs_run_free(run);
 }
 
@@ -247,6 +252,36 @@ NXS_NIF(nxs_nif_answer) {
   release_all(&results);
   return status == NXS_OK ? nxs_ok_term(env, nxs_atoms.started)
                           : nxs_error_term(env, status, &error);
+}
+
+static void expire(nxs_chore *chore) {
+  submission *s = (submission *)chore;
+  pthread_mutex_lock(&s->lock);
+  /* A janitor that is being stopped does its chores early. */
+  if (s->run && !s->abandoned && nxs_now_ns() >= chore->due_ns) {
+    s->abandoned = true;
+    nxs_devices_cancel(s->run);
+    ErlNifEnv *env = enif_alloc_env();
+    enif_send(NULL, &s->caller, env,
+              enif_make_tuple2(env, enif_make_copy(env, s->tag), nxs_atoms.late));
+    enif_free_env(env);
+  }
+  pthread_mutex_unlock(&s->lock);
+  enif_release_resource(s);
+}
+
+NXS_NIF(nxs_nif_cancel_after) {
+  submission *s = get_submission(env, argv[0]);
+  unsigned ms;
+  if (!s || !enif_get_uint(env, argv[1], &ms)) return enif_make_badarg(env);
+  pthread_mutex_lock(&s->lock);
+  if (s->run && !s->expiry.perform) {
+    s->expiry = (nxs_chore){.perform = expire, .due_ns = nxs_now_ns() + ms * UINT64_C(1000000)};
+    enif_keep_resource(s);
+    if (!nxs_janitor_add(&s->expiry)) enif_release_resource(s);
+  }
+  pthread_mutex_unlock(&s->lock);
+  return nxs_atoms.ok;
 }
 
 NXS_NIF(nxs_nif_cancel) {

@@ -56,6 +56,17 @@ bool nxs_janitor_add(nxs_chore *chore) {
   return taken;
 }
 
+bool nxs_janitor_remove(nxs_chore *chore) {
+  pthread_mutex_lock(&lock);
+  nxs_chore **place = &chores;
+  while (*place && *place != chore)
+    place = &(*place)->next;
+  bool found = *place != NULL;
+  if (found) *place = chore->next;
+  pthread_mutex_unlock(&lock);
+  return found;
+}
+
 void nxs_janitor_stop(void) {
   pthread_mutex_lock(&lock);
   bool working = state == WORKING;

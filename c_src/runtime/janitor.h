@@ -17,6 +17,9 @@ typedef struct nxs_chore {
 /* Borrows the chore until it is performed. Returns false if there is no thread for that. */
 bool nxs_janitor_add(nxs_chore *chore);
 
+/* Takes a chore back. Returns false if it is too late for that. */
+bool nxs_janitor_remove(nxs_chore *chore);
+
 /* Performs every chore, due or not, and joins the thread. A later chore starts it again. */
 void nxs_janitor_stop(void);
 

@@ -49,6 +49,7 @@ defmodule NxShard.Runtime.NIFTest do
       run: [copy, [x], [0], make_ref(), :timed],
       answer: [run, [x]],
       cancel: [run],
+      cancel_after: [run, 1],
       held_bytes: [x],
       deallocate: [x],
       watch: [2 ** 40]
@@ -105,6 +106,16 @@ defmodule NxShard.Runtime.NIFTest do
     assert NIF.answer(run, [buffer("late")]) == {:error, :cancelled}
     assert NIF.cancel(run) == :ok
     assert NIF.to_binary(result) == {:ok, "wxyz"}
+  end
+
+  test "the runtime keeps a run's deadline itself" do
+    {{late, late_tag}, {prompt, prompt_tag}} = {waiting_run(), waiting_run()}
+    NIF.cancel_after(prompt, 60_000)
+    NIF.cancel_after(late, 5)
+    assert_receive {^late_tag, :late}, 30_000
+    NIF.answer(prompt, [buffer("wxyz")])
+    assert_receive {^prompt_tag, {:ok, [_result]}}, 30_000
+    refute_receive _more, 20
   end
 
   @tag :tmp_dir

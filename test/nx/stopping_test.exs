@@ -53,6 +53,12 @@ defmodule NxShard.StoppingTest do
     refute_receive _late, 50
   end
 
+  test "a timeout that passes during a callback is raised when that returns" do
+    opts = [timeout: 20, hooks: %{round: fn _x -> Process.sleep(100) end}]
+    assert_raise TimeoutError, fn -> NxShard.jit_apply(&chatter/1, [0], opts) end
+    refute_receive _late, 20
+  end
+
   test "the setting is the default, also for eager ops and profiles, and an option overrides it" do
     x = square(1500)
     put_setting(:timeout, 0)

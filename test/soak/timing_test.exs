@@ -30,6 +30,9 @@ defmodule NxShard.Soak.TimingTest do
     ]
   end
 
+  # Sleeping would measure the VM's timers.
+  defp spin_until_ended(runs), do: ended(0..1) >= runs or spin_until_ended(runs)
+
   defp ms_taken(fun), do: div(elem(:timer.tc(fun), 0), 1000)
 
   test "a run stops within 100 ms of its caller's death or its timeout" do
@@ -46,13 +49,13 @@ defmodule NxShard.Soak.TimingTest do
 
         killed =
           ms_taken(fn ->
-            Process.exit(caller, :kill) && eventually(fn -> ended(0..1) == before + 2 end)
+            Process.exit(caller, :kill) && spin_until_ended(before + 2)
           end)
 
         timed_out =
           ms_taken(fn ->
             assert_raise NxShard.TimeoutError, fn -> timed.(x) end
-            eventually(fn -> ended(0..1) == before + 4 end)
+            spin_until_ended(before + 4)
           end)
 
         {name, max(killed, timed_out - wait)}
@@ -83,7 +86,9 @@ defmodule NxShard.Soak.TimingTest do
     NxShard.jit_apply(&Nx.dot(&1, &1), [square(3500)], on(0..1))
     worst = Enum.max(for _ <- 1..30, do: ms_taken(fn -> short.(small) end))
     assert Process.alive?(caller)
+    before = ended(0..1)
     Process.exit(caller, :kill)
+    eventually(fn -> ended(0..1) == before + 2 end)
     report("ms for a short run", worst)
     assert worst < 100
   end

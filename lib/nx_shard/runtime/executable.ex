@@ -99,6 +99,10 @@ defmodule NxShard.Runtime.Executable do
     timeout = Limits.fetch!(:timeout, opts)
     deadline = if timeout != :infinity, do: System.monotonic_time(:millisecond) + timeout
 
+    # The VM's timers are only the fallback. A scheduler that spins while idle, and yields its core
+    # to a busy device each time, fires them hundreds of milliseconds late.
+    if deadline, do: NIF.cancel_after(run, timeout)
+
     case await(run, tag, host, deadline) do
       :late -> raise NxShard.TimeoutError, timeout: timeout
       answer -> Runtime.unwrap!(answer)
@@ -115,7 +119,9 @@ defmodule NxShard.Runtime.Executable do
   defp await(run, tag, host, deadline) do
     receive do
       {^tag, {:call, callee, arguments}} ->
-        Runtime.unwrap!(NIF.answer(run, host.(callee, arguments)))
+        # A run that was cancelled meanwhile has a message to say why.
+        answer = NIF.answer(run, host.(callee, arguments))
+        if answer != {:error, :cancelled}, do: Runtime.unwrap!(answer)
         if time_left(deadline) == 0, do: :late, else: await(run, tag, host, deadline)
 
       {^tag, answer} ->

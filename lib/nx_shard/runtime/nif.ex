@@ -109,4 +109,8 @@ defmodule NxShard.Runtime.NIF do
   @doc "Stops a run. It sends nothing once this has returned."
   @spec cancel(reference()) :: :ok
   def cancel(_run), do: :erlang.nif_error(:not_loaded)
+
+  @doc "Cancels a run that lasts this much longer, and sends `{tag, :late}`, if a thread can be had."
+  @spec cancel_after(reference(), non_neg_integer()) :: :ok
+  def cancel_after(_run, _milliseconds), do: :erlang.nif_error(:not_loaded)
 end
