@@ -1,7 +1,19 @@
 defmodule Bench do
   @moduledoc "Measures NxShard, XLA and PyTorch on the same inputs, one at a time."
 
-  alias Bench.{Chart, Decoding, Growth, Memory, Peaks, Peer, Report, Runner, Summary, Workloads}
+  alias Bench.{
+    Chart,
+    Decoding,
+    Growth,
+    Memory,
+    Nodes,
+    Peaks,
+    Peer,
+    Report,
+    Runner,
+    Summary,
+    Workloads
+  }
 
   @switches [
     python: :string,
@@ -43,7 +55,7 @@ defmodule Bench do
     all =
       for({label, _name, _devices} = row <- timed, do: {label, {:time, row}}) ++
         for(name <- Memory.workloads(), do: {"memory:#{name}", {:memory, name}}) ++
-        [{"compile", {:growth, true}}, {"peaks", {:peaks, true}}]
+        [{"compile", {:growth, true}}, {"peaks", {:peaks, true}}, {"nodes", {:nodes, true}}]
 
     if labels == [],
       do: Enum.map(all, &elem(&1, 1)),
@@ -70,6 +82,7 @@ defmodule Bench do
     Enum.each(Summary.speed(results), &IO.puts/1)
     if growth, do: IO.puts(Summary.growth(growth))
     for {:memory, name} <- jobs, do: IO.puts(memory(name, config))
+    if jobs[:nodes], do: Enum.each(Nodes.measure(config), &IO.puts/1)
 
     not Enum.any?(notes, &match?({_label, %{status: {:wrong, _why}}}, &1))
   end

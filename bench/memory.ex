@@ -92,7 +92,9 @@ defmodule Bench.Memory do
     high_water(pid) - before
   end
 
-  defp high_water(pid) do
+  @doc "The most resident bytes that a process of the system has had."
+  @spec high_water(String.t() | pos_integer()) :: non_neg_integer()
+  def high_water(pid) do
     [_line, kib] = Regex.run(~r/VmHWM:\s*(\d+) kB/, File.read!("/proc/#{pid}/status"))
     1024 * String.to_integer(kib)
   end

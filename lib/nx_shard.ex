@@ -40,7 +40,6 @@ defmodule NxShard do
   alias NxShard.{Backend, Plan, Runtime, Sharding, Visualization}
   alias NxShard.Defn.{Compiler, Imported, Markers, ShardJit, Shards, Specs}
   alias NxShard.MLIR.Program
-  alias NxShard.Runtime.Buffer
   alias NxShard.Sharding.Layout
 
   @typedoc """
@@ -163,7 +162,7 @@ defmodule NxShard do
   defp with_compiler(opts), do: Keyword.put(opts, :compiler, __MODULE__)
 
   @doc """
-  Places a tensor or container on `mesh`, or redistributes it. No data is copied.
+  Places a tensor or container on `mesh`, or redistributes it. Within a node, no data is copied.
 
   With nothing to propagate from, `:auto` and `:open` keep dimensions whole.
 
@@ -180,16 +179,7 @@ defmodule NxShard do
 
     {placed, []} =
       Composite.traverse(container, annotations, fn tensor, [annotation | rest] ->
-        layout = Shards.close(annotation, tensor)
-        buffer = Buffer.share(Backend.buffer(tensor))
-
-        data = %Backend{
-          buffer: buffer,
-          sharding: Sharding.from_layout(layout, mesh),
-          placed?: true
-        }
-
-        {%{tensor | data: data}, rest}
+        {Shards.place(tensor, Shards.close(annotation, tensor), mesh), rest}
       end)
 
     placed
@@ -235,6 +225,21 @@ defmodule NxShard do
   @spec from_shards([piece], Mesh.like(), spec()) :: Backend.tensor()
         when piece: shard() | Backend.tensor() | Nx.Tensor.t() | number() | nil
   defdelegate from_shards(shards, mesh, spec), to: Shards, as: :from_list
+
+  @doc """
+  Builds a placed tensor by calling `fun` for each distinct shard, on the node that holds it.
+
+  `fun` gets the shard's `:device_id`, `:offsets` and `:shape`, and returns a tensor of that shape and
+  of the template's type. Its code must be on that node. It is not called for an empty shard, and
+  replicas on different nodes each get a call.
+
+      iex> rows = fn %{offsets: [first], shape: shape} -> Nx.add(Nx.iota(shape), 10 * first) end
+      iex> x = NxShard.shard_from(Nx.template({3}, :s32), Nx.Defn.Mesh.new(data: 2), %{0 => :data}, rows)
+      iex> Nx.to_list(x)
+      [0, 1, 20]
+  """
+  @spec shard_from(Nx.Tensor.t(), Mesh.like(), spec(), (map() -> Nx.t())) :: Backend.tensor()
+  defdelegate shard_from(template, mesh, spec, fun), to: Shards, as: :from_function
 
   @doc """
   Draws which device holds which tile of a tensor.

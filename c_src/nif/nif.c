@@ -82,7 +82,9 @@ static int load(ErlNifEnv *env, void **state NXS_UNUSED, ERL_NIF_TERM info NXS_U
                                enif_make_atom(env, "started"), enif_make_atom(env, "call"),
                                enif_make_atom(env, "timed"),   enif_make_atom(env, "grown"),
                                enif_make_atom(env, "late")};
-  if (!nxs_load_buffers(env) || !nxs_load_programs(env) || !nxs_load_runs(env)) return 1;
+  if (!nxs_load_buffers(env) || !nxs_load_leases(env) || !nxs_load_programs(env) ||
+      !nxs_load_runs(env))
+    return 1;
   atomic_fetch_add(&loaded_versions, 1);
   return 0;
 }
@@ -110,6 +112,9 @@ static ErlNifFunc functions[] = {
     {"from_address", 2, nxs_nif_from_address, ERL_NIF_DIRTY_JOB_CPU_BOUND},
     {"share", 1, nxs_nif_share, 0},
     {"deallocate", 1, nxs_nif_deallocate, 0},
+    {"lease", 2, nxs_nif_lease, 0},
+    {"lease_held?", 1, nxs_nif_lease_held, 0},
+    {"end_lease", 1, nxs_nif_end_lease, 0},
     {"compile", 3, nxs_nif_compile, ERL_NIF_DIRTY_JOB_CPU_BOUND},
     {"describe", 1, nxs_nif_describe, ERL_NIF_DIRTY_JOB_CPU_BOUND},
     {"run_bytes", 1, nxs_nif_run_bytes, 0},

@@ -30,6 +30,7 @@ ErlNifResourceType *nxs_open_resource(ErlNifEnv *env, const char *name,
                                       ErlNifResourceTypeInit callbacks);
 
 bool nxs_load_buffers(ErlNifEnv *env);
+bool nxs_load_leases(ErlNifEnv *env);
 bool nxs_load_programs(ErlNifEnv *env);
 bool nxs_load_runs(ErlNifEnv *env);
 
@@ -64,6 +65,9 @@ NXS_NIF(nxs_nif_from_address);
 NXS_NIF(nxs_nif_to_binary);
 NXS_NIF(nxs_nif_share);
 NXS_NIF(nxs_nif_deallocate);
+NXS_NIF(nxs_nif_lease);
+NXS_NIF(nxs_nif_lease_held);
+NXS_NIF(nxs_nif_end_lease);
 NXS_NIF(nxs_nif_compile);
 NXS_NIF(nxs_nif_describe);
 NXS_NIF(nxs_nif_run_bytes);

@@ -47,6 +47,8 @@ defmodule Digits do
 
   alias Digits.{Data, Model, Progress}
 
+  @compile {:no_warn_undefined, Loopback}
+
   @hidden 256
   @batch 64
   @epochs 40
@@ -57,7 +59,7 @@ defmodule Digits do
 
   @spec main() :: :ok
   def main do
-    mesh = Nx.Defn.Mesh.new(data: 2, model: 2)
+    mesh = Nx.Defn.Mesh.new([data: 2, model: 2], nodes: nodes(System.get_env("NODES", "1")))
     {train, test} = Data.split()
     place = &NxShard.shard(Data.tensors(&1), mesh, {@by_row, @by_row})
     batches = train |> Enum.chunk_every(@batch) |> Enum.map(place)
@@ -87,6 +89,16 @@ defmodule Digits do
       do: raise("expected at least #{Progress.percent(@goal)}"),
       else: :ok
   end
+
+  defp nodes("1"), do: nil
+
+  defp nodes(count) when count in ~w(2 4) do
+    Code.require_file("../nodes/loopback.ex", __DIR__)
+    for {node, _peer} <- Loopback.start(String.to_integer(count)), do: node
+  end
+
+  defp nodes(other),
+    do: raise(ArgumentError, "expected NODES to be 1, 2 or 4, got: #{inspect(other)}")
 
   defp epoch(number, params, batches, step, score) do
     {losses, params} =

@@ -5,7 +5,13 @@ defmodule NxShard.Application do
   @impl true
   @spec start(Application.start_type(), term()) :: Supervisor.on_start()
   def start(_type, _args) do
-    children = [NxShard.Runtime.Sweeper, NxShard.Cache]
+    children = [
+      NxShard.Runtime.Sweeper,
+      NxShard.Cache,
+      NxShard.Cluster.Store,
+      NxShard.Cluster.Leases
+    ]
+
     Supervisor.start_link(children, strategy: :one_for_one, name: NxShard.Supervisor)
   end
 end

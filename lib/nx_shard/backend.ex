@@ -18,7 +18,7 @@ defmodule NxShard.Backend do
 
   alias Nx.Defn.Mesh
   alias Nx.Tensor
-  alias NxShard.Runtime
+  alias NxShard.{Data, Runtime}
   alias NxShard.Backend.Eager
   alias NxShard.Runtime.{Buffer, NIF}
 
@@ -26,7 +26,7 @@ defmodule NxShard.Backend do
 
   @typedoc "`placed?` tells a mesh that the user chose from one that the compiler did."
   @type t :: %__MODULE__{
-          buffer: reference(),
+          buffer: Data.t(),
           sharding: NxShard.Sharding.t() | nil,
           placed?: boolean()
         }
@@ -36,15 +36,19 @@ defmodule NxShard.Backend do
 
   @doc false
   @spec buffer(tensor() | Tensor.t()) :: NIF.buffer()
-  def buffer(%Tensor{data: %__MODULE__{buffer: buffer}}), do: buffer
+  def buffer(tensor), do: Data.here(data(tensor))
 
-  def buffer(%Tensor{data: %module{}} = tensor)
+  @doc false
+  @spec data(tensor() | Tensor.t()) :: Data.t()
+  def data(%Tensor{data: %__MODULE__{buffer: data}}), do: data
+
+  def data(%Tensor{data: %module{}} = tensor)
       when module in [Nx.Defn.Expr, Nx.TemplateBackend] do
     raise ArgumentError,
           "expected a tensor that has data, got a template or an expression: #{Kernel.inspect(tensor)}"
   end
 
-  def buffer(%Tensor{} = tensor), do: Buffer.from_binary(Nx.to_binary(tensor), tensor.type)
+  def data(%Tensor{} = tensor), do: Buffer.from_binary(Nx.to_binary(tensor), tensor.type)
 
   @impl true
   def init(opts) do
@@ -59,7 +63,7 @@ defmodule NxShard.Backend do
 
   @impl true
   def to_binary(tensor, limit) do
-    Buffer.to_binary(tensor.data.buffer, tensor.type, min(limit, Nx.flat_size(tensor)))
+    Data.to_binary(tensor.data.buffer, tensor.type, min(limit, Nx.flat_size(tensor)))
   end
 
   @impl true
@@ -78,17 +82,17 @@ defmodule NxShard.Backend do
   def iota(out, axis, _opts), do: Eager.run(:iota, out, [axis, []])
 
   @impl true
-  def backend_deallocate(tensor), do: NIF.deallocate(tensor.data.buffer)
+  def backend_deallocate(tensor), do: Data.deallocate(tensor.data.buffer)
 
   @impl true
-  def backend_copy(tensor, __MODULE__, _opts), do: update_in(tensor.data.buffer, &Buffer.share/1)
+  def backend_copy(tensor, __MODULE__, _opts), do: update_in(tensor.data.buffer, &Data.share/1)
 
   def backend_copy(tensor, backend, opts),
     do: backend.from_binary(tensor, Nx.to_binary(tensor), opts)
 
   @impl true
   def backend_transfer(tensor, __MODULE__, _opts) do
-    Runtime.unwrap!(NIF.address(tensor.data.buffer))
+    Data.check!(tensor.data.buffer)
     tensor
   end
 
@@ -153,6 +157,11 @@ defmodule NxShard.Backend do
       raise ArgumentError,
             "NxShard only gives :local pointers, to types of 8 bits or more, " <>
               "got #{Kernel.inspect(opts)} for #{Kernel.inspect(tensor.type)}"
+    end
+
+    if not is_reference(tensor.data.buffer) do
+      raise ArgumentError,
+            "a tensor on a mesh of nodes has no one address. Move it to this node with NxShard.shard/3"
     end
 
     address = Runtime.unwrap!(NIF.address(tensor.data.buffer))

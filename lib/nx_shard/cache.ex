@@ -39,7 +39,8 @@ defmodule NxShard.Cache do
   @spec size() :: non_neg_integer()
   def size, do: :ets.info(__MODULE__, :size)
 
-  defp lookup(key) do
+  @spec lookup(term()) :: {:ok, term()} | :error
+  def lookup(key) do
     {value, last_use, _bytes} = :ets.lookup_element(__MODULE__, key, 2)
     touch(last_use)
     {:ok, value}

@@ -3,8 +3,9 @@ defmodule NxShard.Compiler do
   # The way from a simplified graph to an SPMD program, for any frontend.
 
   alias Nx.Defn.Mesh
+  alias NxShard.Cluster.Topology
   alias NxShard.IR.{Graph, Op}
-  alias NxShard.Passes.{Auto, Expand, Manual, Partition, Propagate, Simplify}
+  alias NxShard.Passes.{Auto, Expand, Guards, Manual, Partition, Propagate, Simplify}
   alias NxShard.Sharding.{Annotation, Spec}
 
   @doc """
@@ -17,6 +18,7 @@ defmodule NxShard.Compiler do
         when annotation: Spec.annotation() | Annotation.t() | nil
   def partition(graph, mesh, inputs, outputs, opts \\ []) do
     context = %{mesh: mesh, inputs: inputs, constraints?: Keyword.get(opts, :constraints, true)}
+    graph = if mesh.nodes, do: Guards.run(graph), else: graph
     graph |> constrain_outputs(outputs) |> plan(context, if(opts[:auto] == false, do: []))
   end
 
@@ -34,7 +36,9 @@ defmodule NxShard.Compiler do
     graph = lift(graph, mesh)
     propagated = propagate(graph, context)
     free = free || free_axes(propagated, context.inputs)
-    layouts = Auto.run(propagated, graph, free).layouts
+
+    layouts =
+      Auto.run(propagated, graph, free, Topology.crossing_axes(Topology.new(mesh))).layouts
 
     case Expand.run(graph, layouts, mesh) do
       nil -> Partition.run(graph, layouts, mesh.shape)

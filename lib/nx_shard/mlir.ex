@@ -16,10 +16,10 @@ defmodule NxShard.MLIR do
     * `:timeout` and `:memory_limit` - as for any call.
   """
 
-  alias NxShard.{Array, Plan, Runtime}
+  alias NxShard.{Array, Data, Plan, Runner, Runtime}
   alias NxShard.IR.Type
   alias NxShard.MLIR.{Call, Program, Source, Types}
-  alias NxShard.Runtime.{Buffer, Executable, NIF}
+  alias NxShard.Runtime.{Buffer, NIF}
 
   @doc """
   Reads the text of a program, such as `jax.jit(f).lower(...).as_text()` gives.
@@ -43,8 +43,8 @@ defmodule NxShard.MLIR do
           do: Buffer.from_binary(data, {:u, 8 * width(type)})
 
     executable
-    |> Executable.run(inputs, mesh.device_ids, nil, opts)
-    |> Enum.map(&Runtime.unwrap!(NIF.to_binary(&1)))
+    |> Runner.run(inputs, mesh, nil, opts)
+    |> Enum.map(&Runtime.unwrap!(NIF.to_binary(Data.here(&1))))
     |> Types.fill_in(program.outputs, fn _empty -> "" end)
     |> Enum.zip_with(program.outputs, fn data, {type, shape} ->
       %Array{type: type, shape: shape, data: data}

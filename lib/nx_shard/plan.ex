@@ -6,6 +6,7 @@ defmodule NxShard.Plan do
     * `inputs` and `outputs` have an `NxShard.Sharding` for each tensor, with containers flattened.
     * `collectives` has an entry for each, in program order. `bytes` is the size of the result on
       the device that holds the most, whether or not a copy is needed. A loop's body counts once.
+      On a mesh of nodes an entry also has `crossing_bytes`: the most that a node sends to others for it.
     * `work` has each device's estimated share of the work, in mesh order.
     * `peak_bytes` is the memory of a run on all devices together: inputs, results and intermediates.
     * `program` is the SPMD program, and `kernels` the steps that the runtime makes of it. Both are
@@ -13,6 +14,7 @@ defmodule NxShard.Plan do
   """
 
   alias Nx.Defn.Mesh
+  alias NxShard.Cluster.Survey
   alias NxShard.IR.{Graph, Printer, Type}
   alias NxShard.Plan.Table
   alias NxShard.Runtime.Executable
@@ -22,7 +24,12 @@ defmodule NxShard.Plan do
   defstruct [:mesh, :inputs, :outputs, :collectives, :work, :peak_bytes, :program, :kernels]
 
   @type kind :: :all_reduce | :reduce_scatter | :all_gather | :all_to_all | :collective_permute
-  @type collective :: %{kind: kind(), axes: [Mesh.axis()], bytes: pos_integer()}
+  @type collective :: %{
+          :kind => kind(),
+          :axes => [Mesh.axis()],
+          :bytes => pos_integer(),
+          optional(:crossing_bytes) => non_neg_integer()
+        }
 
   @type t :: %__MODULE__{
           mesh: Mesh.t(),
@@ -39,6 +46,34 @@ defmodule NxShard.Plan do
   @spec new(Graph.t(), Mesh.t()) :: t()
   def new(graph, mesh) do
     sharding = &Sharding.from_layout(Graph.layout(graph, &1), mesh)
+    %{work: work} = survey = if mesh.nodes, do: Survey.new(graph, mesh), else: survey(graph, mesh)
+
+    describe = fn op ->
+      entry = collective(op, graph, mesh)
+
+      if entry && mesh.nodes,
+        do: Map.put(entry, :crossing_bytes, survey.crossing[hd(op.results)] || 0),
+        else: entry
+    end
+
+    note = fn op ->
+      with %{bytes: bytes} = entry <- describe.(op),
+           do: "#{Table.bytes(bytes)} for #{op.attrs.cause || "a result"}#{crossing([entry])}"
+    end
+
+    %__MODULE__{
+      mesh: mesh,
+      inputs: Enum.map(graph.body.params, sharding),
+      outputs: Enum.map(graph.body.results, sharding),
+      collectives: Enum.flat_map(Graph.ops(graph), &List.wrap(describe.(&1))),
+      work: Enum.map(work, &(&1 / max(Enum.sum(work), 1))),
+      peak_bytes: survey.peak_bytes,
+      program: graph |> Printer.rows(Mesh.axes(mesh), note) |> Table.format(),
+      kernels: survey.kernels
+    }
+  end
+
+  defp survey(graph, mesh) do
     {kernels, arena_bytes, work} = graph |> Executable.new(mesh.shape) |> Executable.describe()
 
     held =
@@ -46,21 +81,16 @@ defmodule NxShard.Plan do
           {type, shape} = graph.types[value],
           do: Type.bytes(type, shape)
 
-    note = fn op ->
-      with %{bytes: bytes} <- collective(op, graph, mesh),
-           do: "#{Table.bytes(bytes)} for #{op.attrs.cause || "a result"}"
-    end
+    %{kernels: kernels, work: work, peak_bytes: arena_bytes + Enum.sum(held)}
+  end
 
-    %__MODULE__{
-      mesh: mesh,
-      inputs: Enum.map(graph.body.params, sharding),
-      outputs: Enum.map(graph.body.results, sharding),
-      collectives: Enum.flat_map(Graph.ops(graph), &List.wrap(collective(&1, graph, mesh))),
-      work: Enum.map(work, &(&1 / max(Enum.sum(work), 1))),
-      peak_bytes: arena_bytes + Enum.sum(held),
-      program: graph |> Printer.rows(Mesh.axes(mesh), note) |> Table.format(),
-      kernels: kernels
-    }
+  @doc false
+  @spec crossing([collective()]) :: String.t()
+  def crossing(collectives) do
+    case for(%{crossing_bytes: bytes} <- collectives, do: bytes) do
+      [] -> ""
+      bytes -> ", #{Table.bytes(Enum.sum(bytes))} from a node to others"
+    end
   end
 
   defp collective(%{attrs: %{over: [_ | _] = axes}, results: [result]} = op, graph, mesh) do
@@ -85,7 +115,7 @@ defmodule NxShard.Plan do
       #{Mesh.describe(plan.mesh)}
 
       #{plan.program}
-      collectives: #{length(plan.collectives)}, #{Table.bytes(bytes)} on a device
+      collectives: #{length(plan.collectives)}, #{Table.bytes(bytes)} on a device#{NxShard.Plan.crossing(plan.collectives)}
       work by device: #{Enum.map_join(plan.work, " ", &Table.percent/1)}
       peak memory: #{Table.bytes(plan.peak_bytes)}
       """

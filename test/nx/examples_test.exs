@@ -19,10 +19,20 @@ defmodule NxShard.ExamplesTest do
     {output, String.to_float(accuracy)}
   end
 
-  test "the demo prints its plan and reaches 95%" do
+  test "the demo prints its plan and reaches 95%, with the same losses on two nodes" do
     {output, accuracy} = run("train.exs")
     assert output =~ "all_reduce/model" and output =~ "all_reduce/data"
     assert accuracy >= 95
+
+    for module <- [Digits, Digits.Model], do: :code.delete(module)
+    System.put_env("NODES", "2")
+    on_exit(fn -> System.delete_env("NODES") end)
+    {spread, accuracy} = run("train.exs")
+    assert spread =~ "from a node to others" and accuracy >= 95
+
+    losses = &for([_line, loss] <- Regex.scan(~r/loss ([\d.]+)/, &1), do: String.to_float(loss))
+    assert length(losses.(spread)) == 9
+    Enum.zip_with(losses.(output), losses.(spread), &assert_in_delta(&1, &2, 1.5e-4))
   end
 
   @tag :axon

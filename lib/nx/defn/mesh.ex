@@ -21,7 +21,7 @@ defmodule Nx.Defn.Mesh do
           shape: tuple(),
           axis_names: [axis_name()] | nil,
           device_ids: [non_neg_integer()] | nil,
-          nodes: nil
+          nodes: [node()] | nil
         }
 
   @typedoc "A mesh of this module, or an `%Nx.Mesh{}`."
@@ -41,10 +41,12 @@ defmodule Nx.Defn.Mesh do
     * `:name` - defaults to `"mesh"`
     * `:device_ids` - distinct ids below #{@max_devices}, one for each position. Defaults to
       counting from 0
+    * `:nodes` - connected nodes, each of which gets an equal block of the devices, in
+      row-major order. Defaults to this node alone. See `docs/nodes.md`
   """
   @spec new([{axis_name(), pos_integer()}] | tuple(), keyword()) :: t()
   def new(axes, opts \\ []) do
-    opts = Keyword.validate!(opts, [:device_ids, name: "mesh"])
+    opts = Keyword.validate!(opts, [:device_ids, :nodes, name: "mesh"])
     {names, shape} = split_axes(axes)
     normalize!(struct!(__MODULE__, [shape: shape, axis_names: names] ++ opts))
   end
@@ -83,13 +85,31 @@ defmodule Nx.Defn.Mesh do
     sizes = Tuple.to_list(mesh.shape)
     free = &for({entry, axis} <- Enum.with_index(&1), not is_map_key(fixed, axis), do: entry)
 
-    ids =
-      for {id, place} <- Enum.zip(mesh.device_ids, NxShard.Sharding.Tiles.grid(sizes)),
-          Enum.all?(fixed, fn {axis, at} -> Enum.at(place, axis) == at end),
-          do: id
+    chosen =
+      for place <- NxShard.Sharding.Tiles.grid(sizes),
+          do: Enum.all?(fixed, fn {axis, at} -> Enum.at(place, axis) == at end)
 
     names = mesh.axis_names && free.(mesh.axis_names)
-    %{mesh | shape: List.to_tuple(free.(sizes)), axis_names: names, device_ids: ids}
+    %{select(mesh, chosen, List.to_tuple(free.(sizes))) | axis_names: names}
+  end
+
+  # The devices for which `chosen` is true, as a mesh of this shape. A node may then hold several
+  # blocks, if the nodes' shares differ.
+  @doc false
+  @spec select(t(), [boolean()], tuple()) :: t()
+  def select(mesh, chosen, shape) do
+    pick = &for({entry, true} <- Enum.zip(&1, chosen), do: entry)
+    runs = mesh |> node_of_each() |> pick.() |> Enum.chunk_by(& &1)
+    block = runs |> Enum.map(&length/1) |> Enum.reduce(&Integer.gcd/2)
+    nodes = runs |> Enum.concat() |> Enum.take_every(block)
+    %{mesh | shape: shape, device_ids: pick.(mesh.device_ids), nodes: elsewhere(nodes)}
+  end
+
+  @doc false
+  @spec node_of_each(t()) :: [node()]
+  def node_of_each(mesh) do
+    nodes = mesh.nodes || [node()]
+    Enum.flat_map(nodes, &List.duplicate(&1, div(size(mesh), length(nodes))))
   end
 
   defp fixed_axes!(mesh, coordinates) do
@@ -131,12 +151,11 @@ defmodule Nx.Defn.Mesh do
     check_shape!(mesh.shape)
     check_names!(mesh.axis_names, mesh.shape)
 
-    if mesh.nodes != nil do
-      raise ArgumentError,
-            "a mesh lies on one node, so its :nodes must be nil, got: #{inspect(mesh.nodes)}"
-    end
-
-    %{mesh | device_ids: device_ids!(mesh.device_ids, size(mesh))}
+    %{
+      mesh
+      | device_ids: device_ids!(mesh.device_ids, size(mesh)),
+        nodes: nodes!(mesh.nodes, size(mesh))
+    }
   end
 
   def normalize!(other) do
@@ -183,6 +202,26 @@ defmodule Nx.Defn.Mesh do
     end
   end
 
+  defp nodes!(nil, _count), do: nil
+
+  defp nodes!(nodes, count) do
+    if not (is_list(nodes) and nodes != [] and
+              Enum.all?(nodes, &(is_atom(&1) and Atom.to_string(&1) =~ "@"))) do
+      raise ArgumentError,
+            "expected the mesh's nodes to be a list of names like :\"a@host\", got: #{inspect(nodes)}"
+    end
+
+    if rem(count, length(nodes)) != 0 do
+      raise ArgumentError,
+            "the mesh's #{count} device(s) cannot be shared equally among #{length(nodes)} nodes. " <>
+              "Give it a multiple of #{length(nodes)}"
+    end
+
+    elsewhere(nodes)
+  end
+
+  defp elsewhere(nodes), do: if(Enum.any?(nodes, &(&1 != node())), do: nodes)
+
   defp device_ids!(nil, count), do: Enum.to_list(0..(count - 1))
   defp device_ids!(%Range{} = ids, count), do: device_ids!(Enum.to_list(ids), count)
 
@@ -201,7 +240,9 @@ defmodule Nx.Defn.Mesh do
   @spec describe(t()) :: String.t()
   def describe(mesh) do
     sizes = Enum.zip_with(axes(mesh), Tuple.to_list(mesh.shape), &"#{&1}: #{&2}")
-    "mesh: [#{Enum.join(sizes, ", ")}], devices: [#{Enum.join(mesh.device_ids, ", ")}]"
+
+    "mesh: [#{Enum.join(sizes, ", ")}], devices: [#{Enum.join(mesh.device_ids, ", ")}]" <>
+      if(mesh.nodes, do: ", nodes: [#{Enum.join(mesh.nodes, ", ")}]", else: "")
   end
 
   @doc false

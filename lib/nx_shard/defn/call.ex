@@ -3,14 +3,13 @@ defmodule NxShard.Defn.Call do
   # The second level of the compile cache, and the run itself.
 
   alias Nx.Defn.{Composite, Mesh}
-  alias NxShard.{Backend, Cache, Compiler, Plan, Profile, Sharding}
+  alias NxShard.{Backend, Cache, Compiler, Plan, Profile, Runner, Sharding}
   alias NxShard.Defn.{Changes, Host, Placement, Trace}
   alias NxShard.IR.Graph
-  alias NxShard.Runtime.{Buffer, Executable}
   alias NxShard.Sharding.Layout
 
   @typep compiled :: %{
-           executable: Executable.t(),
+           executable: Runner.t(),
            mesh: Mesh.t(),
            layouts: [Layout.t()],
            callees: map()
@@ -19,7 +18,7 @@ defmodule NxShard.Defn.Call do
   @doc "Compiles what the placement needs, unless that has been done."
   @spec prepare(Trace.t(), Placement.t()) :: compiled()
   def prepare(trace, %{mesh: mesh} = placement) do
-    where = if mesh, do: {mesh.shape, mesh.axis_names}, else: System.schedulers_online()
+    where = if mesh, do: {Runner.key(mesh), mesh.axis_names}, else: System.schedulers_online()
     key = {:plan, trace.id, where, placement.inputs, placement.outputs}
     compiled = Cache.fetch(key, fn -> compile(trace, placement) end)
     %{compiled | mesh: mesh || compiled.mesh}
@@ -33,7 +32,7 @@ defmodule NxShard.Defn.Call do
       graph = update_in(graph.body.params, &Trace.take_used(&1, trace))
       {graph, mesh} = partition(graph, placement.inputs, placement)
       layouts = Enum.map(graph.body.results, &Graph.layout(graph, &1))
-      executable = Executable.new(graph, mesh.shape)
+      executable = Runner.new(graph, mesh)
 
       compiled = %{
         executable: executable,
@@ -51,13 +50,13 @@ defmodule NxShard.Defn.Call do
           term()
   def run(trace, placement, inputs, hooks, opts \\ []) do
     %{executable: executable, mesh: mesh, layouts: layouts} = compiled = prepare(trace, placement)
-    inputs = Enum.map(inputs, &Backend.buffer/1)
+    inputs = Enum.map(inputs, &Backend.data/1)
     host = &Host.serve(compiled.callees[&1], &2, hooks)
     metadata = %{function: trace.function, mesh: mesh}
 
     buffers =
       :telemetry.span([:nx_shard, :run], metadata, fn ->
-        {Executable.run(executable, inputs, mesh.device_ids, host, opts), metadata}
+        {Runner.run(executable, inputs, mesh, host, opts), metadata}
       end)
 
     {result, []} =
@@ -75,17 +74,9 @@ defmodule NxShard.Defn.Call do
   @spec profile(Trace.t(), Placement.t(), [Nx.Tensor.t()], %{atom() => function()}, keyword()) ::
           Profile.t()
   def profile(trace, placement, inputs, hooks, opts) do
-    %{executable: executable, mesh: %{device_ids: ids}, callees: callees} =
-      prepare(trace, placement)
-
-    # Handles of its own keep the caller's tensors alive, even those marked for donation.
-    inputs = Enum.map(inputs, &Buffer.share(Backend.buffer(&1)))
+    %{executable: executable, mesh: mesh, callees: callees} = prepare(trace, placement)
     host = &Host.serve(callees[&1], &2, hooks)
-
-    {total, times} =
-      :timer.tc(fn -> Executable.time(executable, inputs, ids, host, opts) end, :nanosecond)
-
-    executable |> Executable.describe() |> elem(0) |> Profile.new(times, total, ids)
+    Runner.profile(executable, Enum.map(inputs, &Backend.data/1), mesh, host, opts)
   end
 
   @doc "Unused inputs stay in the plan, so that its inputs line up with the arguments."

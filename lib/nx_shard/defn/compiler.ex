@@ -34,10 +34,14 @@ defmodule NxShard.Defn.Compiler do
         [opts]
 
       mesh ->
-        part = %{mesh | shape: put_elem(mesh.shape, 0, 1)}
+        shape = put_elem(mesh.shape, 0, 1)
 
-        for ids <- Enum.chunk_every(mesh.device_ids, Mesh.size(part)) do
-          Keyword.merge(opts, mesh: %{part | device_ids: ids}, nx_shard_partition: true)
+        for first <- 0..(elem(mesh.shape, 0) - 1) do
+          chosen =
+            for position <- 0..(Mesh.size(mesh) - 1),
+                do: div(position, Tuple.product(shape)) == first
+
+          Keyword.merge(opts, mesh: Mesh.select(mesh, chosen, shape), nx_shard_partition: true)
         end
     end
   end

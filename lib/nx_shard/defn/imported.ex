@@ -2,9 +2,8 @@ defmodule NxShard.Defn.Imported do
   @moduledoc false
   # Calls an imported program with Nx's tensors, where a boolean is a u8.
 
-  alias NxShard.{Backend, Profile}
+  alias NxShard.{Backend, Data, Profile, Runner}
   alias NxShard.MLIR.{Call, Program, Types}
-  alias NxShard.Runtime.{Buffer, Executable}
 
   @spec call(Program.t(), [term()], keyword()) ::
           [Backend.tensor()] | NxShard.Plan.t() | Profile.t()
@@ -44,7 +43,7 @@ defmodule NxShard.Defn.Imported do
   end
 
   # The program donates nothing, so handles of its own keep the caller's tensors as they are.
-  defp buffers(tensors), do: Enum.map(tensors, &Buffer.share(Backend.buffer(&1)))
+  defp buffers(tensors), do: Enum.map(tensors, &Data.share(Backend.data(&1)))
 
   defp prepare(program, opts) do
     metadata = %{function: {NxShard.MLIR, :run, 3}, changes: []}
@@ -63,7 +62,7 @@ defmodule NxShard.Defn.Imported do
 
     buffers =
       :telemetry.span([:nx_shard, :run], metadata, fn ->
-        {Executable.run(executable, inputs, mesh.device_ids, nil, opts), metadata}
+        {Runner.run(executable, inputs, mesh, nil, opts), metadata}
       end)
 
     Enum.zip_with([buffers, compiled.shardings, program.outputs], fn [
@@ -78,10 +77,6 @@ defmodule NxShard.Defn.Imported do
     end)
   end
 
-  defp profile(%{executable: executable, mesh: %{device_ids: ids}}, inputs, opts) do
-    {total, times} =
-      :timer.tc(fn -> Executable.time(executable, inputs, ids, nil, opts) end, :nanosecond)
-
-    executable |> Executable.describe() |> elem(0) |> Profile.new(times, total, ids)
-  end
+  defp profile(compiled, inputs, opts),
+    do: Runner.profile(compiled.executable, inputs, compiled.mesh, nil, opts)
 end

@@ -84,9 +84,7 @@ defmodule NxShard.Defn.Ops do
   def lower(:broadcast, [x, _shape, axes], out), do: Expr.broadcast(x, out.shape, axes)
   def lower(:transpose, [x, axes], _out), do: Expr.transpose(x, axes)
 
-  def lower(:reverse, [x, axes], _out) do
-    Expr.slice_axes(x, Map.new(axes, &{&1, {elem(x.shape, &1) - 1, elem(x.shape, &1), -1}}))
-  end
+  def lower(:reverse, [x, axes], _out), do: Expr.reverse(x, axes)
 
   def lower(:pad, [x, fill, config], %{type: type}) do
     Expr.pad(Expr.convert(x, type), Expr.convert(fill, type), config)

@@ -3,7 +3,9 @@ defmodule NxShard.Defn.Shards do
   # Takes a tensor apart into one for each device, and puts such tensors together.
 
   alias Nx.Defn.Mesh
-  alias NxShard.{Backend, Sharding}
+  alias NxShard.{Backend, Data, Sharding}
+  alias NxShard.Cluster.Placing
+  alias NxShard.IR.Type
   alias NxShard.Defn.Specs
   alias NxShard.Runtime.Buffer
   alias NxShard.Sharding.{Boxes, Layout, Spec, Tiles}
@@ -12,6 +14,56 @@ defmodule NxShard.Defn.Shards do
   @type pieces :: [Backend.tensor() | Nx.Tensor.t() | nil]
 
   @label "NxShard.from_shards/3"
+
+  @spec place(Backend.tensor() | Nx.Tensor.t(), Layout.t(), Mesh.t()) :: Backend.tensor()
+  def place(tensor, layout, mesh),
+    do:
+      placed(
+        tensor,
+        Data.place(Backend.data(tensor), tensor.type, shape(tensor), layout, mesh),
+        layout,
+        mesh
+      )
+
+  defp placed(tensor, data, layout, mesh),
+    do: %{
+      tensor
+      | data: %Backend{buffer: data, sharding: Sharding.from_layout(layout, mesh), placed?: true}
+    }
+
+  @doc "What `NxShard.shard_from/4` does."
+  @spec from_function(Nx.Tensor.t(), Mesh.like(), term(), function()) :: Backend.tensor()
+  def from_function(%Nx.Tensor{type: type} = template, mesh, spec, fun)
+      when is_function(fun, 1) do
+    mesh = Mesh.normalize!(mesh)
+    [annotation] = Specs.for_container(spec, template, mesh, "spec given to NxShard.shard_from/4")
+    layout = close(annotation, template)
+
+    data =
+      Placing.make({__MODULE__, :make_shard, [fun, type]}, type, shape(template), layout, mesh)
+
+    placed(%{template | donatable?: false}, data, layout, mesh)
+  end
+
+  def from_function(template, _mesh, _spec, fun) do
+    raise ArgumentError,
+          "expected NxShard.shard_from/4 to be given a template and a function of one argument, " <>
+            "got: #{inspect(template, limit: 8)} and #{inspect(fun)}"
+  end
+
+  @spec make_shard(function(), Type.t(), map()) :: binary()
+  def make_shard(fun, type, entry) do
+    shard = Nx.devectorize(Nx.to_tensor(fun.(entry)))
+
+    if {shard.type, shard.shape} != {type, entry.shape} do
+      fail!(
+        "NxShard.shard_from/4",
+        "expected #{describe(Nx.template(entry.shape, type))} for device #{entry.device_id}, got #{describe(shard)}"
+      )
+    end
+
+    Type.unpack(Nx.to_binary(shard), type)
+  end
 
   @spec split(Backend.tensor(), Layout.t(), Mesh.t()) :: [NxShard.shard()]
   def split(tensor, layout, mesh) do
@@ -33,7 +85,7 @@ defmodule NxShard.Defn.Shards do
   # It does not count as placed, so that the shards of different devices can meet in one call.
   defp on_device(like, shape, data, id) do
     mesh = Mesh.new([cores: 1], device_ids: [id])
-    build(like, shape, data, Sharding.from_layout(Layout.replicated(shape), mesh), false)
+    build(like, shape, data, Sharding.from_layout(Layout.replicated(shape), mesh))
   end
 
   @doc "What `NxShard.from_shards/3` does."
@@ -160,11 +212,10 @@ defmodule NxShard.Defn.Shards do
           piece = Enum.find(replicas, & &1),
           do: {tile, shape(piece), data(piece)}
 
-    sharding = Sharding.from_layout(layout, mesh)
-    build(Enum.find(pieces, & &1), shape, Boxes.join(tiles), sharding, true)
+    pieces |> Enum.find(& &1) |> build(shape, Boxes.join(tiles), nil) |> place(layout, mesh)
   end
 
-  defp build(like, shape, data, sharding, placed?) do
+  defp build(like, shape, data, sharding) do
     {outer, inner} = Enum.split(Tuple.to_list(shape), length(like.vectorized_axes))
     buffer = Buffer.from_binary(data, like.type)
 
@@ -173,7 +224,7 @@ defmodule NxShard.Defn.Shards do
       | shape: List.to_tuple(inner),
         vectorized_axes: Enum.zip(Keyword.keys(like.vectorized_axes), outer),
         donatable?: false,
-        data: %Backend{buffer: buffer, sharding: sharding, placed?: placed?}
+        data: %Backend{buffer: buffer, sharding: sharding}
     }
   end
 

@@ -62,6 +62,10 @@ defmodule NxShard.IR.Expr do
     end
   end
 
+  @doc "The f32 with these bits, such as an infinity, in any type."
+  @spec from_bits(non_neg_integer(), Type.t()) :: t()
+  def from_bits(bits, type), do: convert(constant(<<bits::native-32>>, {:f, 32}, {}), type)
+
   @doc "The value of a scalar constant, if it is an integer or a finite f32 or f64."
   @spec to_number(t()) :: {:ok, number()} | :error
   def to_number(%__MODULE__{op: :constant, shape: {}} = x), do: Type.decode(x.attrs.data, x.type)
@@ -274,7 +278,9 @@ defmodule NxShard.IR.Expr do
     new_multiple(:tap, operands, types, %{callee: callee(), host: function})
   end
 
-  defp callee, do: rem(System.unique_integer([:positive, :monotonic]), 0x100000000000)
+  @doc "A number for a call to the host that no other has."
+  @spec callee() :: non_neg_integer()
+  def callee, do: rem(System.unique_integer([:positive, :monotonic]), 0x100000000000)
 
   @doc """
   Loops while `test` maps the state to a u8 scalar other than 0. `step` maps it to the next state.

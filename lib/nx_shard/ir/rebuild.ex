@@ -8,13 +8,17 @@ defmodule NxShard.IR.Rebuild do
 
   @doc "`build` maps an op and the nodes made so far to the op's results."
   @spec graph(Graph.t(), (Op.t(), nodes() -> [Expr.t()])) :: Graph.t()
-  def graph(%Graph{body: body} = graph, build) do
+  def graph(graph, build), do: from_params(graph, &region(graph.body, &1, %{}, build))
+
+  @doc "A graph with the same inputs. `results` maps their nodes to those of the results."
+  @spec from_params(Graph.t(), ([Expr.t()] -> [Expr.t()])) :: Graph.t()
+  def from_params(%Graph{body: body} = graph, results) do
     params =
       for value <- body.params,
           {type, shape} = graph.types[value],
           do: Expr.parameter(type, shape)
 
-    rebuilt = Linearize.run(params, region(body, params, %{}, build))
+    rebuilt = Linearize.run(params, results.(params))
 
     donated =
       for {old, new} <- Enum.zip(body.params, rebuilt.body.params), old in graph.donated, do: new

@@ -9,6 +9,17 @@ defmodule NxShard.IR.Reductions do
     kind |> Expr.reduce(Expr.convert(x, Type.wide(type)), axes) |> Expr.convert(type)
   end
 
+  @doc "What leaves any value as it is."
+  @spec neutral(Expr.kind(), Type.t()) :: Expr.t()
+  def neutral(:sum, type), do: Expr.scalar(0, type)
+  def neutral(:product, type), do: Expr.scalar(1, type)
+  def neutral(:max, {:f, _} = type), do: Expr.from_bits(0xFF800000, type)
+  def neutral(:min, {:f, _} = type), do: Expr.from_bits(0x7F800000, type)
+  def neutral(:max, {:u, _} = type), do: Expr.scalar(0, type)
+  def neutral(:min, {:u, _} = type), do: Expr.scalar(-1, type)
+  def neutral(:max, {_signed, bits} = type), do: Expr.scalar(-(2 ** (bits - 1)), type)
+  def neutral(:min, {_signed, bits} = type), do: Expr.scalar(2 ** (bits - 1) - 1, type)
+
   @doc """
   The position of the maximum or minimum along `axes`, in row-major order. As in Nx, the last NaN wins if there is one.
 

@@ -3,13 +3,12 @@ defmodule NxShard.MLIR.Call do
   # Compiles an imported program for a call's options, and runs it.
 
   alias Nx.Defn.Mesh
-  alias NxShard.{Cache, Compiler, Plan, Sharding}
+  alias NxShard.{Cache, Compiler, Plan, Runner, Sharding}
   alias NxShard.IR.{Graph, Rebuild}
   alias NxShard.MLIR.{Program, Types}
   alias NxShard.Passes.{Manual, Simplify}
-  alias NxShard.Runtime.Executable
 
-  @type compiled :: %{executable: Executable.t(), mesh: Mesh.t(), shardings: [Sharding.t()]}
+  @type compiled :: %{executable: Runner.t(), mesh: Mesh.t(), shardings: [Sharding.t()]}
 
   @doc "`given` has the type and shape of each argument."
   @spec check_arguments!(Program.t(), [Types.tensor()]) :: :ok
@@ -41,14 +40,15 @@ defmodule NxShard.MLIR.Call do
     {mode, mesh} = placement!(program, opts)
 
     key =
-      {:imported, program.id, mode, if(mesh, do: mesh.shape, else: System.schedulers_online())}
+      {:imported, program.id, mode,
+       if(mesh, do: Runner.key(mesh), else: System.schedulers_online())}
 
     compiled =
       Cache.fetch(key, fn ->
         around.(fn ->
           {graph, mesh} = partition(program, mode, mesh)
           layouts = Enum.map(graph.body.results, &Graph.layout(graph, &1))
-          %{executable: Executable.new(graph, mesh.shape), mesh: mesh, layouts: layouts}
+          %{executable: Runner.new(graph, mesh), mesh: mesh, layouts: layouts}
         end)
       end)
 

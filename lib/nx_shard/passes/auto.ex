@@ -15,6 +15,9 @@ defmodule NxShard.Passes.Auto do
   # A part is written, read by another core and added.
   @combining 3
   @barrier 2000
+  # Between nodes: an element over a 10 Gbit/s link, and a round trip.
+  @sending 15
+  @round_trip 400_000
   # Of a piece whose rows are cut, against one of whole rows.
   @strided 1.02
   # Below this, waking more devices does not pay.
@@ -41,15 +44,16 @@ defmodule NxShard.Passes.Auto do
     Enum.reject(axes, &(&1 in mentioned))
   end
 
-  @spec run(Propagate.t(), Graph.t(), Layout.axes()) :: Propagate.t()
-  def run(state, graph, free) do
+  @doc "Devices that differ along the `crossing` axes are on different nodes."
+  @spec run(Propagate.t(), Graph.t(), Layout.axes(), Layout.axes()) :: Propagate.t()
+  def run(state, graph, free, crossing) do
     edges =
       for {{_class, position}, edge} <- state.edges,
           edge.op not in @idle and work(edge.op, edge.rule) >= @large,
           do: {{-work(edge.op, edge.rule), position}, edge}
 
     for {_rank, edge} <- List.keysort(edges, 0), axis <- free, reduce: state do
-      state -> split(state, graph, edge, axis)
+      state -> split(state, edge, axis, &cost(state, graph, edge, &1, crossing))
     end
   end
 
@@ -59,7 +63,7 @@ defmodule NxShard.Passes.Auto do
   defp work(:dot, rule), do: rule.volume * @multiply_add
   defp work(_op, rule), do: rule.volume
 
-  defp split(state, graph, %{rule: rule} = edge, axis) do
+  defp split(state, %{rule: rule} = edge, axis, cost) do
     current = Rule.assign(Propagate.wishes(state, edge))
     factors = rule.sizes |> Map.drop(rule.whole) |> Map.keys() |> Enum.sort()
 
@@ -67,13 +71,14 @@ defmodule NxShard.Passes.Auto do
       state
     else
       choices = for factor <- factors, do: Map.update(current, factor, [axis], &(&1 ++ [axis]))
-      Propagate.impose(state, edge, Enum.min_by(choices, &cost(state, graph, edge, &1)))
+      Propagate.impose(state, edge, Enum.min_by(choices, cost))
     end
   end
 
   # The time of the busiest device.
-  defp cost(%{mesh: mesh}, graph, %{rule: rule} = edge, assignment) do
+  defp cost(%{mesh: mesh}, graph, %{rule: rule} = edge, assignment, crossing) do
     assignment = Rule.realizable(rule, assignment, mesh)
+    crosses? = fn axes -> Enum.any?(axes, &(&1 in crossing)) end
 
     share =
       Enum.product(
@@ -84,7 +89,9 @@ defmodule NxShard.Passes.Auto do
     summed = assignment |> Map.take(Map.keys(rule.reductions)) |> Map.values() |> Enum.concat()
 
     exchanges =
-      Enum.count([summed | Map.values(Map.take(assignment, Map.keys(rule.windows)))], &(&1 != []))
+      for axes <- [summed | Map.values(Map.take(assignment, Map.keys(rule.windows)))],
+          axes != [],
+          do: if(crosses?.(axes), do: @round_trip, else: @barrier)
 
     traffic =
       for {value, tensor} <- edge.tensors do
@@ -92,14 +99,15 @@ defmodule NxShard.Passes.Auto do
         size = Tuple.product(Layout.local_shape(Graph.shape(graph, value), layout, mesh))
 
         size * if(List.last(layout, []) == [], do: 1, else: @strided) *
-          weight(edge, value, summed)
+          weight(edge, value, summed, crosses?)
       end
 
-    work(edge.op, rule) * share + Enum.sum(traffic) + exchanges * @barrier
+    work(edge.op, rule) * share + Enum.sum(traffic) + Enum.sum(exchanges)
   end
 
-  defp weight(edge, value, summed) do
+  defp weight(edge, value, summed, crosses?) do
     cond do
+      value in edge.results and crosses?.(summed) -> 1 + @combining + @sending
       value in edge.results -> if summed == [], do: 1, else: 1 + @combining
       edge.op == :dot -> @packing
       true -> 1

@@ -3,7 +3,7 @@ defmodule NxShard.Passes.Expand do
   # Rewrites ops that have a better way to run once it is known how their operands are split.
 
   alias Nx.Defn.Mesh
-  alias NxShard.IR.{Elementwise, Expr, Graph, Indexing, Op, Rebuild, Sequences}
+  alias NxShard.IR.{Elementwise, Expr, Graph, Indexing, Op, Rebuild, Reductions, Sequences}
   alias NxShard.Passes.{Split, SplitWindows}
   alias NxShard.Sharding.Layout
 
@@ -77,7 +77,7 @@ defmodule NxShard.Passes.Expand do
   defp scan(x, [combiner, reverse], layout, parts, piece) do
     {kind, function} = elem(@scans, combiner)
     {last, reverse?} = {Expr.rank(x) - 1, reverse == 1}
-    neutral = neutral(kind, x.type)
+    neutral = Reductions.neutral(kind, x.type)
 
     local =
       x
@@ -113,8 +113,8 @@ defmodule NxShard.Passes.Expand do
 
     worst =
       if direction == :asc and elem(x.type, 0) == :f,
-        do: special(0x7FC00000, x.type),
-        else: neutral(if(direction == :desc, do: :max, else: :min), x.type)
+        do: Expr.from_bits(0x7FC00000, x.type),
+        else: Reductions.neutral(if(direction == :desc, do: :max, else: :min), x.type)
 
     [values, positions] =
       x |> pieces(worst, layout, parts, piece) |> Sequences.sort(last + 1, direction, count)
@@ -146,16 +146,4 @@ defmodule NxShard.Passes.Expand do
     do: Expr.pad(x, fill, List.duplicate({0, 0, 0}, Expr.rank(x) - 1) ++ [amounts])
 
   defp whole(layout), do: List.replace_at(layout, -1, [])
-
-  defp neutral(:sum, type), do: Expr.scalar(0, type)
-  defp neutral(:product, type), do: Expr.scalar(1, type)
-  defp neutral(:max, {:f, _} = type), do: special(0xFF800000, type)
-  defp neutral(:min, {:f, _} = type), do: special(0x7F800000, type)
-  defp neutral(:max, {:u, _} = type), do: Expr.scalar(0, type)
-  defp neutral(:min, {:u, _} = type), do: Expr.scalar(-1, type)
-  defp neutral(:max, {_signed, bits} = type), do: Expr.scalar(-(2 ** (bits - 1)), type)
-  defp neutral(:min, {_signed, bits} = type), do: Expr.scalar(2 ** (bits - 1) - 1, type)
-
-  defp special(bits, type),
-    do: Expr.convert(Expr.constant(<<bits::native-32>>, {:f, 32}, {}), type)
 end

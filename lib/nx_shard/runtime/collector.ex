@@ -42,6 +42,6 @@ defmodule NxShard.Runtime.Collector do
     :erlang.garbage_collect(self(), type: type)
     # Destructors only run once the process has been scheduled out.
     :erlang.yield()
-    Runtime.memory().live
+    Runtime.memory().live + NxShard.Cluster.Leases.bytes()
   end
 end

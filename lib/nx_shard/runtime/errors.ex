@@ -10,15 +10,16 @@ defmodule NxShard.TimeoutError do
 end
 
 defmodule NxShard.MemoryLimitError do
-  @moduledoc "Raised in place of a run that would exceed `:memory_limit`. Both fields are in bytes."
+  @moduledoc "Raised in place of a run that would exceed `:memory_limit`. `needed` and `limit` are in bytes. On a mesh of nodes, `node` is the one that refused."
 
-  defexception [:needed, :limit]
+  defexception [:needed, :limit, :node]
 
-  @type t :: %__MODULE__{needed: pos_integer(), limit: non_neg_integer()}
+  @type t :: %__MODULE__{needed: pos_integer(), limit: non_neg_integer(), node: node() | nil}
 
   @impl true
-  def message(%{needed: needed, limit: limit}) do
-    "the run needs #{size(needed)} for its inputs, results and intermediates, but NxShard's " <>
+  def message(%{needed: needed, limit: limit, node: node}) do
+    "the run needs #{size(needed)} for its inputs, results and intermediates" <>
+      "#{node && " on #{inspect(node)}"}, but NxShard's " <>
       ":memory_limit is #{size(limit)}. By default that is the memory of the machine or its cgroup"
   end
 

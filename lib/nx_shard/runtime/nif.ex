@@ -78,6 +78,16 @@ defmodule NxShard.Runtime.NIF do
   @spec deallocate(buffer()) :: :ok | :already_deallocated
   def deallocate(_buffer), do: :erlang.nif_error(:not_loaded)
 
+  @doc "Sends `owner` the message `{:lease_ended, number}`, once, when it is ended or collected."
+  @spec lease(pid(), non_neg_integer()) :: reference()
+  def lease(_owner, _number), do: :erlang.nif_error(:not_loaded)
+
+  @spec lease_held?(reference()) :: boolean()
+  def lease_held?(_lease), do: :erlang.nif_error(:not_loaded)
+
+  @spec end_lease(reference()) :: :ok | :already_deallocated
+  def end_lease(_lease), do: :erlang.nif_error(:not_loaded)
+
   @doc "`isa` is an index into `instruction_sets/0`."
   @spec compile(iodata(), iodata(), non_neg_integer()) :: {:ok, program()} | error()
   def compile(_text, _constants, _isa), do: :erlang.nif_error(:not_loaded)

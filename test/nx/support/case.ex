@@ -98,10 +98,21 @@ defmodule NxShard.Case do
     end
   end
 
-  def random_options(args) do
-    mesh = random_mesh()
+  @doc "With `nodes`, the mesh lies on two or four of them."
+  def random_options(args, nodes \\ nil) do
+    mesh =
+      if nodes, do: random_mesh_on(Enum.take(nodes, Enum.random([2, 4]))), else: random_mesh()
+
     specs = for arg <- args, do: Composite.traverse(arg, &random_spec(Nx.to_tensor(&1), mesh))
     [mesh: mesh, input_shardings: specs]
+  end
+
+  defp random_mesh_on(nodes) do
+    sizes = for _ <- 1..Enum.random(1..3), do: Enum.random([1, 2, 2, 3, 4, 6])
+
+    if Enum.product(sizes) <= 12 and rem(Enum.product(sizes), length(nodes)) == 0,
+      do: Mesh.new(Enum.zip([:x, :y, :z], sizes), nodes: nodes),
+      else: random_mesh_on(nodes)
   end
 
   @doc "Like `assert_agrees/3`, on `count` random meshes and shardings."
@@ -109,7 +120,7 @@ defmodule NxShard.Case do
     expected = Nx.Defn.jit_apply(fun, args, compiler: Nx.Defn.Evaluator)
 
     for _ <- 1..Keyword.get(opts, :count, 8) do
-      options = random_options(args)
+      options = random_options(args, opts[:nodes])
       got = NxShard.jit_apply(fun, args, options)
 
       assert_close(

@@ -59,4 +59,16 @@ defmodule NxShard.Models do
     shapes = shapes ++ [up: {width, 2 * width}, down: {2 * width, width}]
     Map.new(shapes, fn {name, shape} -> {name, Nx.divide(NxShard.Case.random(shape), 2)} end)
   end
+
+  # These run on other nodes, which have compiled modules only.
+
+  def counting_shard(test) do
+    fn %{device_id: id, offsets: [first], shape: shape} ->
+      send(test, {:made, {node(), id}})
+      Nx.add(Nx.iota(shape), first)
+    end
+  end
+
+  def keep_sharded(mesh, spec),
+    do: :persistent_term.put(__MODULE__, NxShard.shard(Nx.iota({4}), mesh, spec))
 end

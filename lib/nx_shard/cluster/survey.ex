@@ -1,0 +1,53 @@
+defmodule NxShard.Cluster.Survey do
+  @moduledoc false
+  # What a plan says of a graph on a mesh of nodes. It compiles every site's program here.
+
+  alias Nx.Defn.Mesh
+  alias NxShard.Cluster.{Batch, Site, Stage, Topology, Transfers}
+  alias NxShard.IR.{Graph, Op}
+  alias NxShard.Runtime.Executable
+
+  @typedoc "`crossing` has, by a collective's result, the most bytes that a node sends to others for it."
+  @type t :: %{
+          kernels: String.t(),
+          work: [float()],
+          peak_bytes: non_neg_integer(),
+          crossing: %{Op.value() => non_neg_integer()}
+        }
+
+  @spec new(Graph.t(), Mesh.t()) :: t()
+  def new(graph, mesh) do
+    stage = Stage.run(graph, Topology.new(mesh))
+    batched = Batch.run(stage)
+
+    executables =
+      for site <- Topology.sites(stage.topology), do: Site.compile(batched, site).executable
+
+    descriptions = Enum.map(executables, &Executable.describe/1)
+
+    %{
+      kernels: elem(hd(descriptions), 0),
+      work: Enum.flat_map(descriptions, &elem(&1, 2)),
+      peak_bytes: executables |> Enum.map(& &1.run_bytes) |> Enum.sum(),
+      crossing: crossing(stage)
+    }
+  end
+
+  defp crossing(%{topology: topology} = stage) do
+    for op <- Graph.ops(stage.graph),
+        {from, to, bytes} <- Transfers.bytes(op, stage),
+        not Topology.same_node?(topology, from, to),
+        reduce: %{} do
+      sent ->
+        Map.update(
+          sent,
+          {op.attrs.cause, div(from, topology.sites_per_node)},
+          bytes,
+          &(&1 + bytes)
+        )
+    end
+    |> Enum.reduce(%{}, fn {{cause, _node}, bytes}, most ->
+      Map.update(most, cause, bytes, &max(&1, bytes))
+    end)
+  end
+end
