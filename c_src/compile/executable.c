@@ -22,6 +22,7 @@ static nxs_status schedule_program(nxs_bytes text, size_t constant_bytes, nxs_sc
   NXS_TRY(nxs_elide_copies(schedule, heap));
   nxs_link(schedule);
   nxs_arrange(schedule);
+  nxs_choose_slices(schedule);
   NXS_TRY(nxs_choose_homes(schedule, heap));
   NXS_TRY(nxs_write_in_place(schedule, heap));
   nxs_choose_streams(schedule);

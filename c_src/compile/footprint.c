@@ -15,12 +15,13 @@ bool nxs_footprint(const nxs_schedule *schedule, const nxs_step *step, const nxs
   for (int d = 0; d < storage->rank; d++)
     footprint[d] = (nxs_range){0, 0};
   nxs_range box[NXS_MAX_LOOPS];
-  if (!nxs_step_box(&schedule->mesh, step, position, box)) return true;
+  if (!step->slices && !nxs_step_box(&schedule->mesh, step, position, box)) return true;
 
-  if (step->kind == NXS_STEP_CALL) {
+  /* Any device may take any slice. */
+  if (step->kind == NXS_STEP_CALL || step->slices) {
     for (int d = 0; d < storage->rank; d++)
       footprint[d].end = storage->shape[d];
-    return true;
+    return !step->slices;
   }
 
   /* When a reduction is empty, its result is still written. */

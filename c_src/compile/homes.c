@@ -80,6 +80,8 @@ static nxs_range span_of(const nxs_storage *storage, const nxs_range *box) {
 /* Sets what the storage would hold, and from where, if it can be private. */
 static bool fits_private(const chooser *c, nxs_storage *storage, const use *uses) {
   int devices = c->schedule->mesh.devices;
+  for (const use *u = uses; u; u = u->next)
+    if (u->step->slices) return false;
   find_hulls(c, uses, storage->rank);
   if (nxs_devices_meet(c->hulls, c->hulls, devices, storage->rank))
     for (const use *u = uses; u; u = u->next)

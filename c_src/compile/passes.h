@@ -23,6 +23,9 @@ void nxs_link(nxs_schedule *schedule);
 /* Decides how replicas share each step, and groups steps into bands. */
 void nxs_arrange(nxs_schedule *schedule);
 
+/* Picks the steps that devices share out as they go. */
+void nxs_choose_slices(nxs_schedule *schedule);
+
 /* Finds each storage's lifetime, and moves those that no other device needs out of shared memory.
  */
 nxs_status nxs_choose_homes(nxs_schedule *schedule, nxs_heap *heap);
@@ -48,7 +51,7 @@ nxs_status nxs_select_single(const nxs_schedule *schedule, const nxs_step *step,
                              nxs_stage **ops, int *count);
 
 /* Gives a step its scalar ops, if it can run as such. They live in `heap`. */
-nxs_status nxs_plan_scalars(const nxs_schedule *schedule, nxs_step *step, nxs_heap *heap);
+nxs_status nxs_plan_scalars(nxs_schedule *schedule, nxs_step *step, nxs_heap *heap);
 int64_t nxs_scalar_scratch(const nxs_step *step);
 
 /* Whether the step is done with each element of the access `read` when it does `write`. */

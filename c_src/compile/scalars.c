@@ -5,8 +5,19 @@
 
 enum { SLOT_BYTES = 8 };
 
+/* Returns -1 if there is no room for another. */
+static int buffer_base(nxs_schedule *schedule, int buffer) {
+  int i = 0;
+  while (i < schedule->scalar_buffer_count && schedule->scalar_buffers[i] != buffer)
+    i++;
+  if (i == NXS_MAX_SCALAR_BUFFERS) return -1;
+  if (i == schedule->scalar_buffer_count)
+    schedule->scalar_buffers[schedule->scalar_buffer_count++] = buffer;
+  return NXS_IN_BUFFER + i;
+}
+
 /* Returns false if the place differs between devices, or there is none. */
-static bool find_place(const nxs_schedule *schedule, const nxs_access *access, nxs_place *place) {
+static bool find_place(nxs_schedule *schedule, const nxs_access *access, nxs_place *place) {
   const nxs_storage *storage = nxs_accessed(schedule, access);
   for (int position = 0; storage->origin && position < schedule->mesh.devices; position++)
     if (storage->origin[position] != 0) return false;
@@ -19,8 +30,8 @@ static bool find_place(const nxs_schedule *schedule, const nxs_access *access, n
   case NXS_INPUT:
   case NXS_OUTPUT:
     *place = (nxs_place){
-        NXS_IN_BUFFER + (access->from_donor ? storage->donor : (int)storage->place), offset};
-    break;
+        buffer_base(schedule, access->from_donor ? storage->donor : (int)storage->place), offset};
+    return place->base >= 0;
   default: return false;
   }
   return true;
@@ -63,10 +74,10 @@ static nxs_status list_ops(const nxs_schedule *schedule, nxs_step *step, const n
 }
 
 int64_t nxs_scalar_scratch(const nxs_step *step) {
-  return nxs_round_up((int64_t)step->scalar_op_count * SLOT_BYTES, NXS_ALIGNMENT);
+  return nxs_round_up((int64_t)2 * step->scalar_op_count * SLOT_BYTES, NXS_ALIGNMENT);
 }
 
-nxs_status nxs_plan_scalars(const nxs_schedule *schedule, nxs_step *step, nxs_heap *heap) {
+nxs_status nxs_plan_scalars(nxs_schedule *schedule, nxs_step *step, nxs_heap *heap) {
   bool suits =
       step->kind == NXS_STEP_MAP || step->kind == NXS_STEP_COPY || step->kind == NXS_STEP_TEST;
   if (!suits || step->rank > 0 || !is_real(schedule, step)) return NXS_OK;

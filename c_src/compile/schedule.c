@@ -3,7 +3,7 @@
 #include <string.h>
 
 /* Long pieces of a divided loop start on a cache line. */
-enum { PIECE_GRAIN = 16, LONG_PIECE = 16 * PIECE_GRAIN };
+enum { PIECE_GRAIN = 16, LONG_PIECE = 16 * PIECE_GRAIN, LONG_SLICE = 3 * PIECE_GRAIN };
 
 double nxs_step_volume(const nxs_step *step, int first) {
   double volume = 1;
@@ -35,4 +35,13 @@ bool nxs_step_box(const nxs_mesh *mesh, const nxs_step *step, int position, nxs_
     if (box[i].start == box[i].end && loop->role == NXS_PARALLEL) return false;
   }
   return true;
+}
+
+bool nxs_slice_box(const nxs_step *step, int slice, nxs_range *box) {
+  nxs_range *range = &box[step->sliced];
+  int64_t piece = nxs_ceil_div(range->end - range->start, step->slices);
+  if (piece >= LONG_SLICE) piece = nxs_round_up(piece, PIECE_GRAIN);
+  int64_t start = nxs_min(range->end, range->start + piece * slice);
+  *range = (nxs_range){start, nxs_min(range->end, start + piece)};
+  return range->start < range->end;
 }

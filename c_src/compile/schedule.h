@@ -94,8 +94,9 @@ typedef struct {
  * exchange whole, dense storages with the host, and has no loops. */
 typedef enum { NXS_STEP_KINDS(NXS_STEP_CONSTANT) } nxs_step_kind;
 
-/* Where a scalar lies: in one of these, or from NXS_IN_BUFFER on in a buffer of the run. */
+/* Where a scalar lies: in one of these, or from NXS_IN_BUFFER on in one of `scalar_buffers`. */
 enum { NXS_IN_PRIVATE, NXS_IN_SHARED, NXS_IN_CONSTANTS, NXS_IN_SCRATCH, NXS_IN_BUFFER };
+enum { NXS_MAX_SCALAR_BUFFERS = 16 };
 typedef struct {
   int base;
   int64_t offset;
@@ -157,6 +158,10 @@ typedef struct {
   int divided;
   bool repeated;
 
+  /* If not 0, each device's box of the step or band is cut into this many slices along the loop
+   * `sliced`, and any device takes the next. So a slow core does not hold the others up. */
+  int slices, sliced;
+
   nxs_band band;
   /* Whether it, or the band that it starts, writes anything past the cache. */
   bool streams;
@@ -180,6 +185,8 @@ typedef struct {
   NXS_LIST(int) results;
   /* The arena is the shared part, then a private part and kernel scratch for each device. */
   int64_t shared_bytes, private_bytes, scratch_bytes;
+  /* The buffers that scalar ops touch. Steps that would need more run as loops. */
+  int scalar_buffer_count, scalar_buffers[NXS_MAX_SCALAR_BUFFERS];
   /* The most accesses that any call has. */
   int call_width;
 } nxs_schedule;
@@ -205,6 +212,9 @@ double nxs_step_volume(const nxs_step *step, int first);
 
 /* Whether two accesses reach the same elements on every iteration of the first `rank` loops. */
 bool nxs_same_walk(const nxs_access *a, const nxs_access *b, int rank);
+
+/* Narrows a box to one of its slices. Returns false if that is empty. */
+bool nxs_slice_box(const nxs_step *step, int slice, nxs_range *box);
 
 /* Fills in a range for each loop. Returns false if the device has nothing to do. */
 bool nxs_step_box(const nxs_mesh *mesh, const nxs_step *step, int position, nxs_range *box);

@@ -173,7 +173,9 @@ static bool compute(selector *s, int t) {
   save_held(s, t);
   hold(s, first);
 
-  nxs_array_fn *array = lanes == NXS_F32 ? s->isa->arrays->of_f32[term->function] : NULL;
+  /* The two forms agree, and for one element the library's is quicker. */
+  nxs_array_fn *array =
+      lanes == NXS_F32 && !s->single ? s->isa->arrays->of_f32[term->function] : NULL;
   if (!array) array = nxs_scalar_function(term->function, lanes);
   if (term->function == NXS_CONVERT) {
     convert(s, from, term->type);
@@ -197,8 +199,20 @@ static bool compute(selector *s, int t) {
   return true;
 }
 
-static void store(selector *s, const nxs_term *term) {
-  if (s->single) {
+/* Whether the last function of a single element can write the term's result itself. */
+static bool can_store_directly(const selector *s, int t) {
+  const nxs_term *term = &s->step->term[t], *source = term - 1;
+  return s->single && term->argument[0] == t - 1 && source->kind == NXS_APPLY &&
+         s->last_use[t - 1] == t && !nxs_is_narrow(term->type) && s->stage_count &&
+         s->stage[s->stage_count - 1].port[0] == s->mirror &&
+         s->stage[s->stage_count - 1].array == s->isa->stages->single[source->function][term->type];
+}
+
+static void store(selector *s, int t) {
+  const nxs_term *term = &s->step->term[t];
+  if (can_store_directly(s, t)) {
+    s->stage[s->stage_count - 1].port[0] = (uint16_t)term->access;
+  } else if (s->single) {
     s->stage[s->stage_count++] = (nxs_stage){.array = nxs_store_element,
                                              .port = {(uint16_t)term->access, (uint16_t)s->mirror},
                                              .type = term->type};
@@ -226,7 +240,7 @@ static nxs_status select_terms(selector *s, nxs_error *error) {
     if (term->kind == NXS_WRITE) {
       if (s->held != term->argument[0]) save_held(s, t);
       hold(s, term->argument[0]);
-      store(s, term);
+      store(s, t);
     } else if (term->kind == NXS_APPLY && !compute(s, t)) {
       return NXS_FAIL(error, "line %d: %s is not defined on %s", step->line,
                       nxs_functions[term->function].name,

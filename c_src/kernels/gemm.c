@@ -81,29 +81,30 @@ static void deliver(const product *g, char *row, const int64_t *column, const ch
 }
 
 static void find_runs(product *g) {
-  int64_t *runs = g->runs;
-  int64_t wide = g->kernels->columns, panels = nxs_ceil_div(g->columns, wide);
-  for (int64_t i = panels - 1; i >= 0; i--) {
+  int64_t wide = g->kernels->columns, run = 0, next = 0;
+  for (int64_t i = nxs_ceil_div(g->columns, wide) - 1; i >= 0; i--) {
     const int64_t *column = g->column + i * wide;
-    runs[i] = (i + 1) * wide <= g->columns && nxs_are_adjacent(column, wide);
-    if (runs[i] && i + 1 < panels && column[wide] == column[0] + wide) runs[i] += runs[i + 1];
+    bool whole = (i + 1) * wide <= g->columns && nxs_are_adjacent(column, wide);
+    g->runs[i] = run = !whole ? 0 : next == column[0] + wide ? run + 1 : 1;
+    next = column[0];
   }
 }
 
 /* A panel that is short, or scattered in c, goes through a tile of its own. */
 static void multiply_strip(const product *g, nxs_strip s, const int64_t *c_row) {
-  const int64_t *runs = g->runs;
   _Alignas(NXS_ALIGNMENT) char tile[NXS_TILE_ROWS][PANEL_BYTES];
   const char *packed = s.b;
   bool accumulates = s.accumulates;
+  int rows = s.rows;
   for (int64_t panel = 0, at; (at = panel * g->kernels->columns) < g->columns; panel += s.panels) {
-    for (int i = 0; i < s.rows; i++)
-      s.c[i] = runs[panel] ? g->data[NXS_C] + (c_row[i] + g->column[at]) * g->width : tile[i];
+    int64_t run = g->runs[panel];
+    for (int i = 0; i < rows; i++)
+      s.c[i] = run ? g->data[NXS_C] + (c_row[i] + g->column[at]) * g->width : tile[i];
     s.b = packed + panel * s.b_panel * g->width;
-    s.panels = nxs_max(1, runs[panel]);
-    s.accumulates = accumulates && runs[panel];
+    s.panels = nxs_max(1, run);
+    s.accumulates = accumulates && run;
     g->kernels->strip(&s);
-    for (int i = 0; i < s.rows && !runs[panel]; i++)
+    for (int i = 0; i < rows && !run; i++)
       deliver(g, g->data[NXS_C] + c_row[i] * g->width, g->column + at, tile[i],
               nxs_min(g->kernels->columns, g->columns - at), accumulates);
   }

@@ -8,6 +8,7 @@
   extern const nxs_product_kernels nxs_products_##set;                                             \
   extern const nxs_tile_kernels nxs_tiles_##set;                                                   \
   extern const nxs_array_kernels nxs_arrays_##set;                                                 \
+  extern const nxs_network_kernels nxs_networks_##set;                                             \
   static const nxs_isa isa_##set = {#set,                                                          \
                                     &nxs_stages_##set,                                             \
                                     &nxs_converts_##set,                                           \
@@ -15,7 +16,8 @@
                                     &nxs_folds_##set,                                              \
                                     &nxs_products_##set,                                           \
                                     &nxs_tiles_##set,                                              \
-                                    &nxs_arrays_##set};
+                                    &nxs_arrays_##set,                                             \
+                                    &nxs_networks_##set};
 
 DECLARE(baseline)
 #if defined(__x86_64__)

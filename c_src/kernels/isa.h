@@ -75,7 +75,8 @@ typedef struct {
    * comparison gives 0 or 1 in lanes of its operands' width. NULL where there is no such stage. */
   nxs_stage_fn *apply[NXS_FUNCTION_COUNT][NXS_COMPUTE_TYPES];
   nxs_stage_fn *flipped[NXS_FUNCTION_COUNT][NXS_COMPUTE_TYPES];
-  /* What `apply` does to a lane, as functions for a count of 1. Real types only. */
+  /* What `apply` does to a lane, as functions for a count of 1, which may write over an operand.
+   * Real types only. */
   nxs_array_fn *single[NXS_FUNCTION_COUNT][NXS_COMPUTE_TYPES];
   /* Ends in an entry of NULLs. */
   const nxs_stage_pair *pairs;
@@ -201,6 +202,13 @@ typedef struct {
 } nxs_tile_kernels;
 
 typedef struct {
+  /* Sorts 32-bit elements, with scratch for twice as many, and at least 32. Returns false for
+   * floats that tie without being the same: NaN and -0. */
+  bool (*sort)(void *out, const void *in, int64_t count, nxs_type type, bool descends,
+               void *scratch);
+} nxs_network_kernels;
+
+typedef struct {
   const char *name;
   const nxs_stage_kernels *stages;
   const nxs_convert_kernels *converts;
@@ -209,6 +217,7 @@ typedef struct {
   const nxs_product_kernels *products;
   const nxs_tile_kernels *tiles;
   const nxs_array_kernels *arrays;
+  const nxs_network_kernels *networks;
 } nxs_isa;
 
 /* The instruction sets that this CPU can run, best first. Returns NULL past the last. */

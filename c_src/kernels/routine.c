@@ -17,6 +17,7 @@ const nxs_routine *nxs_routine_at(int index) {
 void nxs_run_routine(nxs_call *call, const nxs_problem *planned) {
   nxs_problem problem = *planned;
   problem.pace = call->pace;
+  problem.isa = call->isa;
   nxs_call_simplify(call);
   nxs_odometer batch = {0};
   for (int loop = 0; loop < call->rank; loop++)

@@ -20,6 +20,7 @@ typedef struct {
   int64_t option[NXS_MAX_OPTIONS];
   /* Set for `prepare` and `solve` only. */
   nxs_pace *pace;
+  const nxs_isa *isa;
 } nxs_problem;
 
 typedef struct nxs_routine {

@@ -20,6 +20,8 @@ typedef struct nxs_task {
    */
   nxs_barrier *awaited;
   unsigned ticket;
+  /* The run's tickets that went to the sliced steps before this one. */
+  uint64_t spent_tickets;
   /* What the last test read. */
   bool predicate;
   nxs_pace pace;
@@ -32,6 +34,8 @@ typedef struct nxs_run {
   nxs_buffer **buffers;
   char *arena;
   nxs_barrier barrier;
+  /* Counts the requests for a slice. Each device's last one in a step comes away empty. */
+  atomic_uint_fast64_t tickets;
   atomic_int unfinished;
   /* NXS_OK, or why the tasks are to end early. */
   _Atomic nxs_status failure;

@@ -142,31 +142,49 @@ static void run_band(nxs_task *task, nxs_step *const *steps, const nxs_range *bo
   } while (!task->pace.stopped && nxs_odometer_next(&tiles, extent, index));
 }
 
+static void run_box(nxs_task *task, nxs_step *const *steps, const nxs_range *box) {
+  if (steps[0]->band.length) {
+    run_band(task, steps, box);
+  } else {
+    launch(task, 0, box, 0, NULL);
+  }
+}
+
+/* Slices go round the positions, so that devices in step each get their own. */
+static void run_slices(nxs_task *task, nxs_step *const *steps) {
+  const nxs_mesh *mesh = &schedule_of(task)->mesh;
+  uint64_t count = (uint64_t)steps[0]->slices * (uint64_t)mesh->devices, ticket;
+  while (!task->pace.stopped &&
+         (ticket = atomic_fetch_add(&task->run->tickets, 1) - task->spent_tickets) < count) {
+    nxs_range box[NXS_MAX_LOOPS];
+    if (nxs_step_box(mesh, steps[0], (int)ticket % mesh->devices, box) &&
+        nxs_slice_box(steps[0], (int)ticket / mesh->devices, box))
+      run_box(task, steps, box);
+  }
+  task->spent_tickets += count + (uint64_t)mesh->devices;
+}
+
 static bool is_light(const nxs_step *step) {
   return step->scalar_op || nxs_is_control(step);
 }
 
-static inline char *address_of(const nxs_run *run, char *const *bases, const nxs_place *place) {
-  return (place->base < NXS_IN_BUFFER ? bases[place->base]
-                                      : run->buffers[place->base - NXS_IN_BUFFER]->data) +
-         place->offset;
+static inline char *address_of(char *const *bases, const nxs_place *place) {
+  return bases[place->base] + place->offset;
 }
 
 /* Returns the step that comes after a light one. */
 static inline int run_light_step(nxs_task *task, const nxs_step *step, int at, char *const *bases) {
-  const nxs_run *run = task->run;
   const nxs_scalar_op *op = step->scalar_op;
   if (step->kind == NXS_STEP_TEST) {
-    task->predicate = *address_of(run, bases, op->port) != 0;
+    task->predicate = *address_of(bases, op->port) != 0;
   } else if (step->kind == NXS_STEP_BREAK || step->kind == NXS_STEP_IF) {
     return task->predicate ? at + 1 : step->target;
   } else if (step->kind == NXS_STEP_ELSE || step->kind == NXS_STEP_END) {
     return step->target;
   } else if (op && (step->repeated || task->position == 0)) {
     for (const nxs_scalar_op *end = op + step->scalar_op_count; op < end; op++)
-      op->run(address_of(run, bases, &op->port[0]), address_of(run, bases, &op->port[1]),
-              address_of(run, bases, &op->port[2]), address_of(run, bases, &op->port[3]), 1,
-              op->type);
+      op->run(address_of(bases, &op->port[0]), address_of(bases, &op->port[1]),
+              address_of(bases, &op->port[2]), address_of(bases, &op->port[3]), 1, op->type);
   }
   return at + 1;
 }
@@ -175,10 +193,13 @@ static inline int run_light_step(nxs_task *task, const nxs_step *step, int at, c
 static int run_light_steps(nxs_task *task) {
   enum { MOST_OPS = 4096 };
   const nxs_schedule *schedule = schedule_of(task);
-  char *bases[] = {[NXS_IN_PRIVATE] = private_arena(task),
-                   [NXS_IN_SHARED] = task->run->arena,
-                   [NXS_IN_CONSTANTS] = task->run->executable->constants,
-                   [NXS_IN_SCRATCH] = private_arena(task) + schedule->private_bytes};
+  char *bases[NXS_IN_BUFFER + NXS_MAX_SCALAR_BUFFERS] = {
+      [NXS_IN_PRIVATE] = private_arena(task),
+      [NXS_IN_SHARED] = task->run->arena,
+      [NXS_IN_CONSTANTS] = task->run->executable->constants,
+      [NXS_IN_SCRATCH] = private_arena(task) + schedule->private_bytes};
+  for (int i = 0; i < schedule->scalar_buffer_count; i++)
+    bases[NXS_IN_BUFFER + i] = task->run->buffers[schedule->scalar_buffers[i]]->data;
   nxs_step *const *steps = schedule->steps.at;
   int at = task->step, count = schedule->steps.count, left = task->run->times ? 1 : MOST_OPS;
   do {
@@ -202,15 +223,14 @@ static int run_step(nxs_task *task, nxs_step *const *steps) {
     return next;
   }
 
-  nxs_range box[NXS_MAX_LOOPS];
-  if (nxs_step_box(&schedule_of(task)->mesh, step, task->position, box)) {
-    if (step->band.length) {
-      run_band(task, steps, box);
-    } else {
-      launch(task, 0, box, 0, NULL);
-    }
-    if (step->streams) schedule_of(task)->isa->moves->end_streaming();
+  if (step->slices) {
+    run_slices(task, steps);
+  } else {
+    nxs_range box[NXS_MAX_LOOPS];
+    if (nxs_step_box(&schedule_of(task)->mesh, step, task->position, box))
+      run_box(task, steps, box);
   }
+  if (step->streams) schedule_of(task)->isa->moves->end_streaming();
   return task->step + (int)nxs_max(1, step->band.length);
 }
 

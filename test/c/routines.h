@@ -23,6 +23,7 @@ typedef struct {
 
 static _Thread_local char *matrices[MAX_MATRICES];
 static _Thread_local int matrix_count;
+static int routine_isa;
 
 static inline char *garbage(size_t bytes) {
   char *data = bytes ? malloc(bytes) : NULL;
@@ -92,7 +93,7 @@ static inline u64 hash_of_inputs(const nxs_problem *p, const matrix *operands) {
 static inline bool run_routine(const char *name, const matrix operands[NXS_MAX_CORES],
                                const int64_t options[NXS_MAX_OPTIONS]) {
   const nxs_routine *routine = find_routine(name);
-  nxs_problem p = {.routine = routine, .pace = &(nxs_pace){0}};
+  nxs_problem p = {.routine = routine, .pace = &(nxs_pace){0}, .isa = nxs_isa_at(routine_isa)};
   char *cores[NXS_MAX_CORES] = {0};
   int count = routine->result_count + routine->input_count;
   for (int i = 0; i < count; i++) {

@@ -58,14 +58,30 @@ static void check_sorts(nxs_type type, int count, int kept, int descends, bool s
 }
 
 static void every_type_direction_and_length(void) {
-  static const int sizes[][2] = {{1, 1}, {9, 9}, {41, 41}, {300, 300}, {300, 5}, {300, 70}};
+  static const int sizes[][2] = {{1, 1},     {9, 9},     {16, 16}, {41, 41},
+                                 {256, 256}, {300, 300}, {300, 5}, {300, 70}};
+  routine_isa = isa;
   for (nxs_type type = NXS_F32; type <= NXS_U64; type++)
     for (int s = 0; s < COUNT(sizes); s++)
       for (int way = 0; way < 4; way++)
         check_sorts(type, sizes[s][0], sizes[s][1], way % 2, way / 2);
 }
 
+static void long_rows_without_positions_take_the_radix_sort(void) {
+  enum { LENGTH = 140000 };
+  matrix input = random_row(NXS_F32, LENGTH, false), positions = new_matrix(NXS_S64, 1, LENGTH);
+  matrix values = new_matrix(NXS_F32, 1, LENGTH), alone = new_matrix(NXS_F32, 1, LENGTH);
+  CHECK(run_routine("sort", (matrix[NXS_MAX_CORES]){values, positions, input}, NULL));
+  CHECK(run_routine("sort_values", (matrix[NXS_MAX_CORES]){alone, input}, NULL));
+  bool ordered = memcmp(values.data, alone.data, bytes_of(values)) == 0;
+  for (int i = 1; i < LENGTH; i++)
+    ordered &= compare(alone, i - 1, i) <= 0;
+  CHECK(ordered);
+  free_matrices();
+}
+
 int main(void) {
-  RUN(every_type_direction_and_length);
+  RUN(long_rows_without_positions_take_the_radix_sort);
+  RUN_ON_EACH_ISA(every_type_direction_and_length);
   return finish();
 }

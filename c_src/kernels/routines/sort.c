@@ -8,6 +8,8 @@
 
 /* Keeping up to this many in order, by insertion, beats a radix sort. */
 enum { FEW = 40, DIGITS = 256 };
+/* The lengths at which a network beats both. */
+enum { SHORTEST_NETWORK = 16, LONGEST_NETWORK = 1 << 17 };
 
 typedef struct {
   u64 key;
@@ -185,6 +187,13 @@ static void solve(const nxs_problem *p, char *const *cores, char *scratch) {
            input_of(p).columns,
            p->core[0].columns,
            nxs_width(p->core[0].type) == 8};
+  bool suits_network = !j.positions && !j.wide && j.kept == j.count &&
+                       j.count >= SHORTEST_NETWORK && j.count <= LONGEST_NETWORK;
+  if (suits_network &&
+      p->isa->networks->sort(j.values, j.input, j.count, p->core[0].type, p->option[0], scratch)) {
+    nxs_go_on(j.pace, j.count);
+    return;
+  }
   if (j.positions || !(j.wide ? sort_keys_u64 : sort_keys_u32)(j)) sort_by_position(j);
 }
 

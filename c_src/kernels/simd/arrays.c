@@ -49,10 +49,12 @@ NXS_INLINE vf64 inverse_erf(vf64 x) {
   return select_f64(depth < 5, centre, tail) * x;
 }
 
-/* Whether the methods' errors could decide which way it rounds to f32. */
+/* Whether the methods' errors could decide which way it rounds to f32. Subnormals have other ties.
+ */
 NXS_INLINE vs64 near_a_tie(vf64 x) {
   enum { DROPPED = 1 << 29, ERROR = 1 << 11 };
-  return (((vu64)x + (DROPPED / 2 + ERROR)) & (DROPPED - 2 * ERROR)) == 0;
+  return ((((vu64)x + (DROPPED / 2 + ERROR)) & (DROPPED - 2 * ERROR)) == 0) |
+         ((magnitude(x) < 0x1p-126) & (magnitude(x) > 0x1p-151));
 }
 
 NXS_INLINE vf64 widened(const f32 *from, size_t count) {

@@ -17,23 +17,6 @@
 #define VECTOR_MAX(T, a, b) larger_##T(a, b)
 #define VECTOR_MIN(T, a, b) smaller_##T(a, b)
 
-#define INTEGER_ORDER(T)                                                                           \
-  NXS_INLINE v##T larger_##T(v##T a, v##T b) {                                                     \
-    for (size_t i = 0; i < sizeof a / sizeof a[0]; i++)                                            \
-      a[i] = a[i] > b[i] ? a[i] : b[i];                                                            \
-    return a;                                                                                      \
-  }                                                                                                \
-  NXS_INLINE v##T smaller_##T(v##T a, v##T b) {                                                    \
-    for (size_t i = 0; i < sizeof a / sizeof a[0]; i++)                                            \
-      a[i] = a[i] < b[i] ? a[i] : b[i];                                                            \
-    return a;                                                                                      \
-  }
-
-INTEGER_ORDER(s32)
-INTEGER_ORDER(s64)
-INTEGER_ORDER(u32)
-INTEGER_ORDER(u64)
-
 /* A matrix with fewer rows and columns than FEW is folded straight into its totals. */
 enum { FEW = 32, COLUMN_BLOCK = 8 };
 

@@ -95,12 +95,13 @@ static void run(const nxs_stage *chain, const nxs_port *ports, size_t count, siz
   }
 
 #define SINGLE(name, T, arity, expression)                                                         \
-  static NXS_ARRAY_FN(name##_##T##_single) {                                                       \
-    const T *x = a, *y = (arity) > 1 ? b : a, *z = (arity) > 2 ? c : a;                            \
-    {                                                                                              \
-      v##T a = splat_##T(*x), b NXS_UNUSED = splat_##T(*y), c NXS_UNUSED = splat_##T(*z);          \
-      *(T *)out = ((v##T)(expression))[0];                                                         \
-    }                                                                                              \
+  static void name##_##T##_single(void *out, const void *first, const void *second,                \
+                                  const void *third, size_t count NXS_UNUSED,                      \
+                                  nxs_type type NXS_UNUSED) {                                      \
+    v##T a = splat_##T(*(const T *)first),                                                         \
+         b NXS_UNUSED = splat_##T(*(const T *)((arity) > 1 ? second : first)),                     \
+         c NXS_UNUSED = splat_##T(*(const T *)((arity) > 2 ? third : first));                      \
+    *(T *)out = ((v##T)(expression))[0];                                                           \
   }
 
 #define UNARY(name, T, expression)                                                                 \

@@ -122,6 +122,23 @@ NXS_VECTOR_BASICS(u64, uint64_t, vs64)
 NXS_FLOAT_BASICS(f32, ps, __builtin_sqrtf)
 NXS_FLOAT_BASICS(f64, pd, __builtin_sqrt)
 
+#define NXS_INTEGER_ORDER(T)                                                                       \
+  NXS_INLINE v##T larger_##T(v##T a, v##T b) {                                                     \
+    for (size_t i = 0; i < sizeof a / sizeof a[0]; i++)                                            \
+      a[i] = a[i] > b[i] ? a[i] : b[i];                                                            \
+    return a;                                                                                      \
+  }                                                                                                \
+  NXS_INLINE v##T smaller_##T(v##T a, v##T b) {                                                    \
+    for (size_t i = 0; i < sizeof a / sizeof a[0]; i++)                                            \
+      a[i] = a[i] < b[i] ? a[i] : b[i];                                                            \
+    return a;                                                                                      \
+  }
+
+NXS_INTEGER_ORDER(s32)
+NXS_INTEGER_ORDER(s64)
+NXS_INTEGER_ORDER(u32)
+NXS_INTEGER_ORDER(u64)
+
 /* Call before baseline code runs. Compilers do this themselves, except around vector arguments, and
  * without it each switch between the two encodings stalls for hundreds of cycles. */
 NXS_INLINE void leave_vector_code(void) {

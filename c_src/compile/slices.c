@@ -1,0 +1,76 @@
+/* Which steps the devices share out as they go. Cores differ in speed from moment to moment, when
+ * they share their hardware or the system gives them other work, and fixed shares would wait for
+ * the slowest. The slices themselves are fixed, so results do not depend on who takes which. */
+#include "compile/passes.h"
+
+/* A slice should take about 100 microseconds at least. */
+#define SLICE_WORK 1000000.0
+
+enum {
+  FEWEST_SLICES = 4,
+  MOST_SLICES = 16,
+  /* Each slice of a product reads the whole of the operand that the loop does not cut. */
+  NARROWEST_PRODUCT = 160,
+  /* Inner loops are cut only into long runs. */
+  SHORTEST_RUN = 1024,
+};
+
+/* The elements of the operand of a product that does not move with the loop. */
+static double untouched(const nxs_step *dot, int loop) {
+  for (int a = 1; a < 3; a++) {
+    double volume = 1;
+    for (int i = 0; i < dot->rank; i++)
+      if (dot->access[a].stride[i]) volume *= (double)dot->loop[i].extent;
+    if (!dot->access[a].stride[loop]) return volume;
+  }
+  return 0;
+}
+
+/* The most slices that a device's share of the loop is worth. */
+static int64_t slices_along(const nxs_mesh *mesh, const nxs_step *step, int loop) {
+  if (step->loop[loop].role != NXS_PARALLEL) return 0;
+  int64_t parts = nxs_split_parts(mesh, step->loop[loop].split);
+  if (loop == step->divided) parts *= nxs_split_parts(mesh, step->replicas);
+  int64_t length = step->loop[loop].extent / parts;
+
+  if (step->band.length)
+    return loop > step->band.loop ? 0 : loop < step->band.loop ? length : length / step->band.rows;
+  if (step->kind != NXS_STEP_DOT) {
+    for (int a = 0; a < step->access_count; a++)
+      if (nxs_abs(step->access[a].stride[loop]) == 1)
+        return length / (step->kind == NXS_STEP_COPY ? SHORTEST_RUN / 4 : SHORTEST_RUN);
+    return length;
+  }
+  /* Cutting the rows of a product packs its other operand again, which only a small one can bear.
+   */
+  double again = untouched(step, loop) * MOST_SLICES * mesh->devices;
+  if (again * NARROWEST_PRODUCT <= nxs_step_volume(step, 0) &&
+      nxs_abs(step->access->stride[loop]) != 1)
+    return length;
+  bool skinny =
+      nxs_step_volume(step, 0) < 16 * (double)step->loop[loop].extent *
+                                     (double)step->loop[step->rank - 1 - step->partial].extent;
+  return step->access->stride[loop] == 1 && !skinny ? length / NARROWEST_PRODUCT : 0;
+}
+
+void nxs_choose_slices(nxs_schedule *schedule) {
+  const nxs_mesh *mesh = &schedule->mesh;
+  for (int i = 0, length; i < schedule->steps.count && mesh->devices > 1; i += length) {
+    nxs_step **steps = &schedule->steps.at[i], *step = steps[0];
+    length = (int)nxs_max(1, step->band.length);
+    double work = 0;
+    for (int member = 0; member < length; member++)
+      work += steps[member]->work / mesh->devices;
+    int64_t worth = work / SLICE_WORK < MOST_SLICES ? (int64_t)(work / SLICE_WORK) : MOST_SLICES;
+    if (step->divergent || step->repeated || step->kind == NXS_STEP_SCATTER) continue;
+
+    for (int loop = 0; loop < step->rank - step->partial; loop++) {
+      int slices = (int)nxs_min(worth, slices_along(mesh, step, loop));
+      if (slices < 2 || worth < FEWEST_SLICES || slices <= step->slices) continue;
+      step->slices = slices;
+      step->sliced = loop;
+    }
+    for (int member = 1; member < length; member++)
+      steps[member]->slices = step->slices;
+  }
+}
