@@ -49,11 +49,13 @@ NXS_NIF(nxs_nif_lease) {
 }
 
 NXS_NIF(nxs_nif_lease_held) {
+  if (!enif_is_ref(env, argv[0])) return enif_make_badarg(env);
   lease *l = get_lease(env, argv[0]);
   return enif_make_atom(env, l && atomic_load(&l->held) ? "true" : "false");
 }
 
 NXS_NIF(nxs_nif_end_lease) {
+  if (!enif_is_ref(env, argv[0])) return enif_make_badarg(env);
   lease *l = get_lease(env, argv[0]);
   return l && end(env, l) ? nxs_atoms.ok : enif_make_atom(env, "already_deallocated");
 }

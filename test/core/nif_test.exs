@@ -52,16 +52,21 @@ defmodule NxShard.Runtime.NIFTest do
       cancel_after: [run, 1],
       held_bytes: [x],
       deallocate: [x],
-      watch: [2 ** 40]
+      watch: [2 ** 40],
+      lease: [self(), 1],
+      lease_held?: [NIF.lease(self(), 2)],
+      end_lease: [NIF.lease(self(), 3)]
     ]
 
     with_arguments = for {name, arity} <- NIF.__info__(:functions), arity > 0, do: {name, arity}
     assert Enum.sort(for {name, args} <- calls, do: {name, length(args)}) == with_arguments
 
     for {name, args} <- calls, {good, position} <- Enum.with_index(args) do
-      any_ref? = name in [:held_bytes, :deallocate] or {name, position} == {:run, 3}
+      any_ref? =
+        name in [:held_bytes, :deallocate, :lease_held?, :end_lease] or
+          {name, position} == {:run, 3}
 
-      for bad <- junk ++ if(any_ref?, do: [], else: [[run], [x | x] | refs -- [good]]) do
+      for bad <- (junk -- [good]) ++ if(any_ref?, do: [], else: [[run], [x | x] | refs -- [good]]) do
         assert refused?(name, List.replace_at(args, position, bad)),
                "#{name} took #{inspect(bad)} as argument #{position}"
       end
