@@ -103,6 +103,7 @@ static nxs_status finish(nxs_executable *executable, nxs_bytes constants, nxs_er
     NXS_TRY(nxs_plan_scalars(schedule, step, &executable->heap));
     schedule->scratch_bytes = nxs_max(schedule->scratch_bytes, scratch_of(schedule, step));
   }
+  NXS_TRY(nxs_generate(schedule, &executable->heap, &executable->code));
   executable->brief = is_brief(schedule);
   executable->constants = (char *)constants.bytes;
   KEEP(&executable->heap, executable->constants, constants.length);
@@ -132,6 +133,7 @@ nxs_status nxs_compile(nxs_bytes text, nxs_bytes constants, const nxs_isa *isa,
 
 void nxs_executable_free(nxs_executable *executable) {
   if (!executable) return;
+  nxs_code_pages_free(&executable->code);
   nxs_heap_free(&executable->heap);
   free(executable);
 }

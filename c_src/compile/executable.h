@@ -6,6 +6,7 @@
 
 #include "base/status.h"
 #include "compile/schedule.h"
+#include "generate/generate.h"
 
 typedef struct {
   nxs_schedule schedule;
@@ -13,6 +14,7 @@ typedef struct {
   /* Whether a run takes less time than handing it to other threads would. */
   bool brief;
   nxs_heap heap;
+  nxs_code_pages code;
 } nxs_executable;
 
 typedef struct {

@@ -1,6 +1,9 @@
 #include "kernels/isa.h"
 
-#define DECLARE(set)                                                                               \
+/* A shorter loop would not repay the writing of its code. */
+enum { WORTH_CODE = 2048 };
+
+#define DECLARE(set, generates_from)                                                               \
   extern const nxs_stage_kernels nxs_stages_##set;                                                 \
   extern const nxs_convert_kernels nxs_converts_##set;                                             \
   extern const nxs_move_kernels nxs_moves_##set;                                                   \
@@ -17,14 +20,15 @@
                                     &nxs_products_##set,                                           \
                                     &nxs_tiles_##set,                                              \
                                     &nxs_arrays_##set,                                             \
-                                    &nxs_networks_##set};
+                                    &nxs_networks_##set,                                           \
+                                    generates_from};
 
-DECLARE(baseline)
+DECLARE(baseline, 0)
 #if defined(__x86_64__)
-DECLARE(avx2)
-DECLARE(avx512)
+DECLARE(avx2, WORTH_CODE)
+DECLARE(avx512, WORTH_CODE)
 #elif defined(__aarch64__)
-DECLARE(neon)
+DECLARE(neon, 0)
 #endif
 
 const nxs_isa *nxs_isa_at(int index) {

@@ -218,6 +218,8 @@ typedef struct {
   const nxs_tile_kernels *tiles;
   const nxs_array_kernels *arrays;
   const nxs_network_kernels *networks;
+  /* If not 0, loops of this many iterations get machine code of their own. */
+  int64_t generates_from;
 } nxs_isa;
 
 /* The instruction sets that this CPU can run, best first. Returns NULL past the last. */

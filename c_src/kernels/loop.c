@@ -1,5 +1,6 @@
 /* Walks the two inner loops in chunks of rows and columns. Stages only see dense lanes, so for each
- * chunk an operand is used in place, repeated from one block, or copied through a staging area. */
+ * chunk an operand is used in place, repeated from one block, or copied through a staging area.
+ * Generated code does the same, but steps from row to row and repeats an element by itself. */
 #include "kernels/loop.h"
 
 #include <string.h>
@@ -17,6 +18,7 @@ enum {
   SHORT_ROW = CHUNK / 4,
   /* A transposed operand is read in squares, so that whole cache lines are used. */
   TRANSPOSED_COLUMNS = 64,
+  CODE_CHUNK = 16384,
 };
 
 typedef enum { IN_PLACE, REPEATED, STAGED, COUNTED, FOLDED } route;
@@ -34,6 +36,8 @@ typedef struct {
 typedef struct {
   const nxs_call *call;
   const nxs_loop_kernel *kernel;
+  /* NULL when the stages run. */
+  const nxs_code *code;
   int row_loop, column_loop;
   int64_t lanes;
   char *totals;
@@ -45,6 +49,7 @@ typedef struct {
   uint8_t moving[NXS_MAX_OPERANDS];
   channel channel[NXS_MAX_OPERANDS];
   nxs_port port[NXS_MAX_OPERANDS + NXS_MAX_SLOTS];
+  nxs_frame frame;
 } walk;
 
 int64_t nxs_loop_chunk(double volume, bool has_stages) {
@@ -95,6 +100,9 @@ static route route_of(const walk *w, int i, int64_t rows, int64_t columns) {
   int64_t down = operand->stride[w->row_loop], across = operand->stride[w->column_loop];
   if (i == 0 && w->kernel->fold) return FOLDED;
   if (!operand->base) return COUNTED;
+  if (w->code)
+    return w->code->repeats[i] || (across == 1 && nxs_width(operand->type) == 4) ? IN_PLACE
+                                                                                 : STAGED;
   /* Stages touch whole blocks, which would overrun an operand with narrower lanes. */
   if (nxs_width(operand->type) == w->kernel->lane_bytes && across == 1 &&
       (rows == 1 || down == columns || takes_any_rows(w)))
@@ -104,10 +112,22 @@ static route route_of(const walk *w, int i, int64_t rows, int64_t columns) {
   return STAGED;
 }
 
+/* Whether each row of a chunk takes its own room in the channel's staging area. */
+static bool stages_each_row(const walk *w, const nxs_operand *operand, route route) {
+  if (route == FOLDED) return !w->code || !w->code->fold;
+  return route != IN_PLACE && route != REPEATED &&
+         (!w->code || operand->writes || operand->stride[w->row_loop] != 0);
+}
+
+static int64_t staged_rows(const walk *w, const channel *ch) {
+  return stages_each_row(w, ch->operand, ch->route) ? w->rows : 1;
+}
+
 static void stage_counter(const walk *w, const channel *ch, int64_t first) {
   int64_t columns = w->columns;
   int64_t step = ch->operand->stride[w->column_loop];
-  for (int64_t r = 0; r < w->rows; r++, first += ch->operand->stride[w->row_loop]) {
+  for (int64_t r = 0, rows = staged_rows(w, ch); r < rows;
+       r++, first += ch->operand->stride[w->row_loop]) {
     if (ch->operand->type == NXS_S32) {
       for (int64_t c = 0; c < columns; c++)
         ((s32 *)ch->staging)[r * columns + c] = (s32)(first + c * step);
@@ -122,7 +142,7 @@ static void stage_input(const walk *w, channel *ch) {
   bool one_block = ch->route == REPEATED;
   nxs_plane from = plane_at(w, ch->operand, ch->data);
   w->call->isa->moves->to_lanes[ch->operand->type](&(nxs_plane){ch->staging, w->columns, 1}, &from,
-                                                   one_block ? 1 : w->rows,
+                                                   staged_rows(w, ch),
                                                    one_block ? w->lanes : w->columns);
 }
 
@@ -157,6 +177,7 @@ static void choose_routes(walk *w, int64_t rows, int64_t columns) {
   w->rows = rows;
   w->columns = columns;
   w->moving_count = 0;
+  if (w->code) nxs_code_set_columns(&w->frame, columns);
   for (int i = 0; i < w->call->operand_count; i++) {
     channel *ch = &w->channel[i];
     ch->route = route_of(w, i, rows, columns);
@@ -199,7 +220,21 @@ static void run_stages(walk *w) {
   isa->stages->run(w->kernel->stages, w->port, (size_t)(count - tail), (size_t)w->lanes,
                    w->call->ahead);
   if (tail) run_tail(w, count - tail, tail);
+}
 
+static bool run_code(walk *w) {
+  for (int i = 0; i < w->call->operand_count; i++) {
+    const channel *ch = &w->channel[i];
+    int64_t step = ch->route == IN_PLACE                        ? ch->operand->stride[w->row_loop]
+                   : stages_each_row(w, ch->operand, ch->route) ? w->columns
+                                                                : ch->route == FOLDED;
+    w->frame.operand[i] = (nxs_cursor){w->port[i].data, 4 * step};
+  }
+  return nxs_run_code(w->code, &w->frame, w->call, w->rows);
+}
+
+static void deliver_staged(const walk *w) {
+  const nxs_isa *isa = w->call->isa;
   for (int m = 0; m < w->moving_count; m++) {
     const channel *ch = &w->channel[w->moving[m]];
     if (ch->route != STAGED || !ch->operand->writes) continue;
@@ -223,28 +258,43 @@ static void fold_chunk(const walk *w) {
                                         one_line ? w->rows * w->columns : w->columns);
 }
 
-static void run_chunk(walk *w, int64_t rows, int64_t columns) {
+static void fold_totals(const walk *w) {
+  bool one_line = w->call->role[w->row_loop] == NXS_REDUCED;
+  const nxs_fold *fold = w->kernel->fold;
+  (one_line ? fold->rows : fold->columns)(w->totals, &(nxs_plane){w->channel[0].staging, 0, 1}, 1,
+                                          w->rows);
+}
+
+static bool run_chunk(walk *w, int64_t rows, int64_t columns) {
   if (rows != w->rows || columns != w->columns) choose_routes(w, rows, columns);
   for (int m = 0; m < w->moving_count; m++)
     advance(w, w->moving[m]);
-  if (w->kernel->stages) run_stages(w);
-  if (w->kernel->fold) fold_chunk(w);
+  if (w->code && !run_code(w)) return false;
+  if (!w->code && w->kernel->stages) run_stages(w);
+  deliver_staged(w);
+  if (w->kernel->fold) (w->code && w->code->fold ? fold_totals : fold_chunk)(w);
+  return true;
 }
 
 static void choose_chunk(const walk *w, int64_t *rows, int64_t *columns) {
   int64_t length = nxs_max(1, w->call->extent[w->column_loop]);
-  bool stages_rows = false;
+  bool stages_any = false, stages_rows = false;
   *columns = nxs_min(length, w->kernel->chunk);
   for (int i = 0; i < w->call->operand_count; i++) {
     const int64_t *stride = w->call->operand[i].stride;
     route route = route_of(w, i, 1, length);
-    stages_rows |= route != IN_PLACE && route != REPEATED;
+    bool is_total = route == FOLDED && w->code && w->code->fold;
+    stages_any |= route != IN_PLACE && route != REPEATED && !is_total;
+    stages_rows |= stages_each_row(w, &w->call->operand[i], route);
     if (route == STAGED && nxs_abs(stride[w->column_loop]) > 1 && nxs_abs(stride[w->row_loop]) == 1)
       *columns = nxs_min(*columns, TRANSPOSED_COLUMNS);
   }
-  if (!stages_rows) *columns = nxs_min(length, NXS_STRETCH);
-  *rows = *columns <= SHORT_ROW ? w->kernel->chunk / *columns : 1;
-  if (takes_any_rows(w) && route_of(w, 1, 1, length) == IN_PLACE)
+  if (!stages_any) *columns = nxs_min(length, w->kernel->fold ? DIRECT_CHUNK : NXS_STRETCH);
+  *rows = *columns <= SHORT_ROW || w->code ? w->kernel->chunk / *columns : 1;
+  if (w->code && !stages_rows) *rows = nxs_min(CODE_CHUNK / *columns, w->kernel->chunk);
+  /* Otherwise the rest of a long row would be read a pass later. */
+  if (w->code && !stages_rows && *columns < length) *rows = 1;
+  if (!w->code && takes_any_rows(w) && route_of(w, 1, 1, length) == IN_PLACE)
     *rows = nxs_max(*rows, nxs_min(DIRECT_ROWS, w->kernel->chunk));
 }
 
@@ -256,11 +306,10 @@ static int64_t total_extent(const walk *w, int loop, int64_t block) {
   return w->call->role[loop] == NXS_REDUCED ? 1 : block_extent(w, loop, block);
 }
 
-void nxs_run_loop(nxs_call *call, const nxs_loop_kernel *kernel) {
-  nxs_call_simplify(call);
-  nxs_call_widen(call, 2);
-
+/* Returns false if the code gave up. */
+static bool walk_call(const nxs_call *call, const nxs_loop_kernel *kernel, const nxs_code *code) {
   walk w;
+  w.code = code;
   w.call = call;
   w.kernel = kernel;
   w.row_loop = call->rank - 2;
@@ -286,12 +335,25 @@ void nxs_run_loop(nxs_call *call, const nxs_loop_kernel *kernel) {
     int64_t total_columns = total_extent(&w, w.column_loop, columns);
     if (kernel->fold) kernel->fold->start(w.totals, total_rows * total_columns);
     for (bool more = !empty; more; more = nxs_odometer_next(&reduced, call->extent, w.index)) {
-      run_chunk(&w, block_extent(&w, w.row_loop, rows), block_extent(&w, w.column_loop, columns));
-      if (!nxs_go_on(call->pace, w.rows * w.columns)) return;
+      if (!run_chunk(&w, block_extent(&w, w.row_loop, rows),
+                     block_extent(&w, w.column_loop, columns)))
+        return false;
+      if (!nxs_go_on(call->pace, w.rows * w.columns)) return true;
     }
     if (!kernel->fold) continue;
     nxs_plane to = plane_at(&w, call->operand, nxs_address_at(call, call->operand, w.index));
     kernel->fold->finish(&to, w.totals, total_rows, total_columns);
-    if (!nxs_go_on(call->pace, total_rows * total_columns)) return;
+    if (!nxs_go_on(call->pace, total_rows * total_columns)) return true;
   } while (nxs_odometer_next(&kept, call->extent, w.index));
+  return true;
+}
+
+/* Only a reduction's code gives up, and a reduction overwrites no operand, so it can start again.
+ */
+void nxs_run_loop(nxs_call *call, const nxs_loop_kernel *kernel) {
+  nxs_call_simplify(call);
+  nxs_call_widen(call, 2);
+  if (kernel->code && nxs_code_suits(kernel->code, call) && walk_call(call, kernel, kernel->code))
+    return;
+  walk_call(call, kernel, NULL);
 }

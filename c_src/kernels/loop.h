@@ -3,6 +3,7 @@
 #define NXS_LOOP_H
 
 #include "kernels/call.h"
+#include "kernels/code.h"
 
 typedef struct {
   /* Their ports are the call's operands, then `slot_count` blocks of scratch. NULL when the
@@ -15,6 +16,8 @@ typedef struct {
   const nxs_fold *fold;
   /* The most lanes that are worked on at a time. */
   int64_t chunk;
+  /* If not NULL, it takes the stages' place in the calls that it suits. */
+  const nxs_code *code;
 } nxs_loop_kernel;
 
 /* A fused op needs a slot for its result, and a conversion two for each of its three hops. */

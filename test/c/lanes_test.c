@@ -5,41 +5,9 @@
 #include "kernels/elements.h"
 #include "kernels/minifloat.h"
 #include "kernels/scalar.h"
-#include "programs.h"
+#include "samples.h"
 
 enum { SAMPLES = 24, WIDEST = 8 };
-
-static void fill(char *data, nxs_type type, int count) {
-  static const double special[] = {0.0, -0.0, 1, -1, NAN, INFINITY, -INFINITY, 1e-40};
-  for (int i = 0; i < count; i++) {
-    double x =
-        one_in(4) ? special[below(COUNT(special))] : ldexp(below(2001) - 1000, below(8) - 11);
-    u64 bits = one_in(2) ? (u64)below(40) : random_bits();
-    if (nxs_types[type].bits < 8) bits &= 1;
-    if (type == NXS_F32) memcpy(&bits, &(f32){(f32)x}, sizeof(f32));
-    if (type == NXS_F64) memcpy(&bits, &x, sizeof x);
-    memcpy(data + (int64_t)i * nxs_width(type), &bits, (size_t)nxs_width(type));
-  }
-}
-
-/* Which NaN comes out of two is not defined. */
-static bool same_element(const char *a, const char *b, nxs_type type) {
-  if (type == NXS_F32 && isnan(*(const f32 *)a)) return isnan(*(const f32 *)b);
-  if (type == NXS_F64 && isnan(*(const f64 *)a)) return isnan(*(const f64 *)b);
-  return memcmp(a, b, (size_t)nxs_width(type)) == 0;
-}
-
-static const char *mapping(nxs_function function, nxs_type from, nxs_type to, const char *shape) {
-  program("mesh 1\n");
-  for (int i = 0; i < nxs_functions[function].arity; i++)
-    append("%%%d = input : %s[%s]\n", i,
-           nxs_types[function == NXS_SELECT && !i ? NXS_U8 : from].name, shape);
-  append("%%%d = map %s", nxs_functions[function].arity, nxs_functions[function].name);
-  for (int i = 0; i < nxs_functions[function].arity; i++)
-    append(" %%%d", i);
-  append(" : %s[%s]\nreturn %%%d", nxs_types[to].name, shape, nxs_functions[function].arity);
-  return source;
-}
 
 /* Returns whether the runtime has the function on these types. */
 static bool check_scalars(nxs_function function, nxs_type from, nxs_type to) {

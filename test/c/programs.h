@@ -111,9 +111,23 @@ static inline void run_on_each_isa(void (*test)(void), const char *name) {
 
 #define RUN_ON_EACH_ISA(test) run_on_each_isa(test, #test)
 
+/* Which loops get machine code, on an instruction set that has it. */
+static enum { LONG_LOOPS, EVERY_LOOP, NO_LOOP } generated;
+
+static inline const nxs_isa *tested_isa(void) {
+  static nxs_isa changed[4][3];
+  if (generated == LONG_LOOPS || !nxs_isa_at(isa)->generates_from) return nxs_isa_at(isa);
+  nxs_isa *set = &changed[isa][generated];
+  if (!set->name) {
+    *set = *nxs_isa_at(isa);
+    set->generates_from = generated == EVERY_LOOP;
+  }
+  return set;
+}
+
 static inline nxs_status try_compile(const char *text, nxs_executable **out, nxs_error *error) {
   return nxs_compile((nxs_bytes){text, strlen(text)},
-                     (nxs_bytes){(const char *)&constants, sizeof constants}, nxs_isa_at(isa), out,
+                     (nxs_bytes){(const char *)&constants, sizeof constants}, tested_isa(), out,
                      error);
 }
 

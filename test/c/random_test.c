@@ -7,6 +7,7 @@ static uint64_t first_seed, seeds = 3000 / THINNING;
 static void try_seeds(uint64_t count, bool large) {
   for (uint64_t seed = first_seed; seed < first_seed + count && !checks_failed; seed++) {
     isa = (int)(seed % (uint64_t)isa_count());
+    generated = seed / (uint64_t)isa_count() % 3;
     if (!CHECK(matches_reference(random_program(seed, large)))) printf("seed %" PRIu64 "\n", seed);
   }
 }

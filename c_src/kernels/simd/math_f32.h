@@ -1,17 +1,14 @@
 /* Elementary functions of f32 vectors; docs/numerics.md gives their errors. They never branch, so
- * a lane's result depends on that lane alone. Polynomials are near-minimax fits, nudged so that
- * results at 1, 2 and 3 round correctly. Clamps pass the input last, so that NaN survives them. */
+ * a lane's result depends on that lane alone. Clamps pass the input last, so that NaN survives
+ * them. generate/elementary.c must do the same operations. */
 #ifndef NXS_SIMD_MATH_F32_H
 #define NXS_SIMD_MATH_F32_H
 
 #include <math.h>
 
+#include "kernels/coefficients.h"
 #include "kernels/simd/math_f64.h"
 #include "kernels/simd/vector.h"
-
-/* ln(2) in two parts. The first is short, so its product with an exponent is exact. */
-#define NXS_LN2_HIGH_F32 0x1.62e4p-1f
-#define NXS_LN2_LOW_F32 1.4286068e-6f
 
 NXS_APPROXIMATION_BASICS(f32, float)
 
@@ -22,7 +19,7 @@ NXS_INLINE vf32 from_exponent_f32(vu32 field) {
 
 /* Returns the integer n nearest x * scale, and leaves n + bias in the low bits of `*field`. */
 NXS_INLINE vf32 nearest_exponent_f32(vf32 x, float scale, float bias, vu32 *field) {
-  vf32 shifter = splat_f32(0x1.8p23f + bias);
+  vf32 shifter = splat_f32(NXS_SHIFTER_F32 + bias);
   vf32 shifted = mul_add_f32(x, splat_f32(scale), shifter);
   *field = (vu32)shifted;
   return shifted - shifter;
@@ -30,22 +27,19 @@ NXS_INLINE vf32 nearest_exponent_f32(vf32 x, float scale, float bias, vu32 *fiel
 
 /* Returns x - n ln(2) for the nearest integer n, and leaves n + bias in `*field`'s low bits. */
 NXS_INLINE vf32 reduce_ln2_f32(vf32 x, float bias, vu32 *field) {
-  vf32 n = nearest_exponent_f32(x, 1.442695f, bias, field);
+  vf32 n = nearest_exponent_f32(x, NXS_LOG2_E_F32, bias, field);
   return mul_add_f32(n, splat_f32(-NXS_LN2_LOW_F32),
                      mul_add_f32(n, splat_f32(-NXS_LN2_HIGH_F32), x));
 }
 
 /* Returns exp(x) / 2^n, near 1, and leaves n + bias in the low bits of `*field`. */
 NXS_INLINE vf32 exp_fraction_f32(vf32 x, float bias, vu32 *field) {
-  /* exp(r) for |r| <= ln(2) / 2. */
-  static const float c[] = {1, 0.99999946f, 0.4999914f, 0.16668111f, 0.041899104f, 0.008265922f};
+  static const float c[] = {NXS_EXP_FRACTION_F32};
   return polynomial_f32(reduce_ln2_f32(x, bias, field), c, 6);
 }
 
 NXS_INLINE vf32 exp_f32(vf32 x) {
-  /* exp_fraction_f32's polynomial, refitted to round correctly at x = 1, 2 and 3. That takes most
-   * of an ulp, which sigmoid cannot spare. */
-  static const float c[] = {1, 0.99999964f, 0.49999157f, 0.16666932f, 0.04189361f, 0.0083495835f};
+  static const float c[] = {NXS_EXP_F32};
   /* 2^n is applied in two halves, since it may be out of range itself. At the lower clamp both
    * are zero, which spares masked softmax inputs a slow underflow. */
   vu32 field;
@@ -63,14 +57,13 @@ NXS_INLINE vf32 sigmoid_f32(vf32 x) {
 }
 
 NXS_INLINE vf32 tanh_f32(vf32 x) {
-  /* tanh(r) / r in r^2, for |r| <= ln(2) / 4. */
-  static const float c[] = {1, -0.3333036f, 0.13086064f};
+  static const float c[] = {NXS_TANH_F32};
   /* The addition formula for x = n ln(2) / 2 + r, where tanh(n ln(2) / 2) = (2^n - 1) / (2^n + 1).
    * Subtracting 1 - 2^n instead of adding its opposite keeps the sign of zero. */
   vu32 field;
   x = clamp_f32(x, -10, 10);
-  vf32 n = nearest_exponent_f32(x, 2.88539f, 127, &field);
-  vf32 r = mul_add_f32(n, splat_f32(-0.3465736f), x);
+  vf32 n = nearest_exponent_f32(x, NXS_TWICE_LOG2_E_F32, 127, &field);
+  vf32 r = mul_add_f32(n, splat_f32(-NXS_HALF_LN2_F32), x);
   vf32 t = r * polynomial_f32(r * r, c, 3);
   vf32 sum = 1 + from_exponent_f32(field);
   vf32 difference = 1 - from_exponent_f32(field);
@@ -90,12 +83,8 @@ NXS_INLINE vf32 log_f32(vf32 x) {
 }
 
 NXS_INLINE vf32 erf_f32(vf32 x) {
-  /* erf(a) / a - 1 in a^2, for a <= 1. */
-  static const float inner[] = {0.12837917f,   -0.37612626f,    0.112835854f, -0.026853813f,
-                                0.0051883277f, -0.00080101955f, 7.853867e-5f};
-  /* log(erfc(a)) in a - 1, for 1 <= a <= 4. Beyond that erf rounds to 1. */
-  static const float outer[] = {-1.8496054f,  -2.6389606f,  -0.8432321f,
-                                -0.04096662f, 0.008920883f, -0.0010991077f};
+  static const float inner[] = {NXS_ERF_INNER_F32};
+  static const float outer[] = {NXS_ERF_OUTER_F32};
   vu32 sign = (vu32)x & 0x80000000;
   vf32 a = smaller_f32(splat_f32(4), (vf32)((vu32)x ^ sign));
   vf32 small = mul_add_f32(a, polynomial_f32(a * a, inner, 7), a);

@@ -1,0 +1,240 @@
+/* The loops around a body: over rows, and along each in unrolled rounds, then in single vectors,
+ * then in one that is masked. */
+#include "generate/generate.h"
+
+#include <string.h>
+#include <sys/mman.h>
+
+#include "generate/registers.h"
+
+enum {
+  /* The CPU's own prefetching starts afresh on each page, so large operands are fetched this far
+   * ahead. */
+  FETCH_DISTANCE = 2048,
+  FETCHED_BYTES = 1 << 20,
+  ENTRY_ALIGNMENT = 32,
+  MAX_CODE_BYTES = 64 << 20,
+};
+
+typedef struct {
+  const nxs_schedule *schedule;
+  nxs_assembly a;
+  /* The loop at hand. */
+  const nxs_step *step;
+  nxs_code *code;
+  bool in_band;
+  nxs_body body;
+} generator;
+
+/* Where a loop's functions start in the code, or 0. */
+typedef struct {
+  nxs_step *step;
+  nxs_code *code;
+  int entry[2];
+} written;
+
+static int column_loop(const nxs_step *step) {
+  return step->rank - 1 - step->partial;
+}
+
+static nxs_memory_at ahead_cursor(int stretch) {
+  return nxs_field_at(NXS_IN_FRAME(ahead), stretch, sizeof(nxs_cursor));
+}
+
+static void fetch(generator *g, nxs_memory_at cursor, bool far, int distance) {
+  nxs_point_at(&g->a, cursor);
+  for (int line = 0; line < NXS_CODE_ROUND; line += NXS_ALIGNMENT)
+    nxs_x86_prefetch(&g->a, far, (nxs_memory_at){RDX, distance + line});
+}
+
+static void fetch_for_round(generator *g) {
+  for (int i = 0; i < g->code->fetches; i++)
+    fetch(g, ahead_cursor(i), true, 0);
+  for (int i = 0; i < g->step->access_count && !g->in_band; i++) {
+    const nxs_access *access = &g->step->access[i];
+    const nxs_storage *storage = nxs_accessed(g->schedule, access);
+    if (!access->writes && access->stride[column_loop(g->step)] == 1 &&
+        nxs_code_reaches(storage->type, storage->home == NXS_COUNTER) &&
+        nxs_storage_bytes(storage) >= FETCHED_BYTES)
+      fetch(g, nxs_operand_cursor(i), false, FETCH_DISTANCE);
+  }
+}
+
+static bool write_rounds(generator *g, nxs_round round, nxs_memory_at end) {
+  nxs_assembly *a = &g->a;
+  nxs_x86_integer(a, CMP_WITH, RAX, end);
+  int skip = nxs_x86_jump(a, IF_NOT_BELOW, 0), top = a->bytes.count;
+  if (round.vectors > 1) fetch_for_round(g);
+  bool fits = nxs_write_round(a, &g->body, round);
+  if (!round.masked) {
+    nxs_x86_add(a, RAX, round.vectors * NXS_CODE_VECTOR);
+    nxs_x86_integer(a, CMP_WITH, RAX, end);
+    nxs_x86_jump(a, IF_BELOW, top);
+  }
+  nxs_x86_land(a, skip);
+  return fits;
+}
+
+static void across_lanes(nxs_assembly *a, nxs_vex combine, int reg) {
+  static const uint8_t swaps[] = {0x01, 0x4E, 0xB1};
+  for (int i = 0; i < 3; i++) {
+    nxs_x86_vectors(a, i ? VPERMILPS : VPERM2F128, 0, i ? 0 : reg, reg);
+    NXS_X86_BYTES(a, swaps[i]);
+    nxs_x86_vectors(a, combine, reg, reg, 0);
+  }
+}
+
+static void start_total(generator *g) {
+  nxs_x86_vector_memory(&g->a, VBROADCASTSS, NXS_TOTAL_REGISTER, 0,
+                        nxs_constant_at(&g->body, g->body.identity));
+  if (g->body.seeks_nan)
+    nxs_x86_vectors(&g->a, VXORPS, NXS_NAN_REGISTER, NXS_NAN_REGISTER, NXS_NAN_REGISTER);
+}
+
+/* A lane of all ones is a NaN. */
+static void store_total(generator *g) {
+  nxs_assembly *a = &g->a;
+  across_lanes(a, g->body.combine, NXS_TOTAL_REGISTER);
+  if (g->body.seeks_nan) {
+    across_lanes(a, VORPS, NXS_NAN_REGISTER);
+    nxs_x86_vectors(a, VORPS, NXS_TOTAL_REGISTER, NXS_TOTAL_REGISTER, NXS_NAN_REGISTER);
+  }
+  nxs_x86_integer(a, MOV_FROM, RDX, nxs_operand_cursor(0));
+  nxs_x86_vector_memory(a, VMOVSS_STORE, NXS_TOTAL_REGISTER, 0, (nxs_memory_at){RDX, 0});
+}
+
+static void move_on(nxs_assembly *a, nxs_memory_at cursor) {
+  nxs_x86_integer(a, MOV_FROM, RDX, nxs_field_at(cursor, 1, offsetof(nxs_cursor, step)));
+  nxs_x86_integer(a, ADD_TO, RDX, cursor);
+}
+
+static void next_row(generator *g) {
+  for (int i = 0; i < g->code->fetches; i++)
+    move_on(&g->a, ahead_cursor(i));
+  for (int i = 0; i < g->step->access_count; i++) {
+    bool moves = g->step->access[i].writes;
+    for (int loop = 0; loop < g->step->rank; loop++)
+      moves |= g->step->access[i].stride[loop] != 0;
+    if (moves) move_on(&g->a, nxs_operand_cursor(i));
+  }
+}
+
+/* Returns where the function starts, or 0 if it has no room. */
+static int write_function(generator *g, int constants, bool streams) {
+  nxs_assembly *a = &g->a;
+  do
+    NXS_X86_BYTES(a, 0xCC); /* int3 */
+  while (a->bytes.count % ENTRY_ALIGNMENT && !a->failed);
+  int entry = a->bytes.count;
+  NXS_X86_BYTES(a, 0xF3, 0x0F, 0x1E, 0xFA); /* endbr64 */
+  nxs_x86_address(a, RSI, constants);
+
+  int row = a->bytes.count;
+  const nxs_access *streaming = streams ? g->step->access : NULL;
+  if (g->code->fold) start_total(g);
+  NXS_X86_BYTES(a, 0x31, 0xC0); /* xor eax, eax */
+  bool fits = write_rounds(g, (nxs_round){NXS_CODE_UNROLL, false, streaming},
+                           NXS_IN_FRAME(unrolled_bytes)) &&
+              write_rounds(g, (nxs_round){1, false, streaming}, NXS_IN_FRAME(whole_bytes)) &&
+              write_rounds(g, (nxs_round){1, true, NULL}, NXS_IN_FRAME(row_bytes));
+  if (g->code->fold) store_total(g);
+  next_row(g);
+  nxs_x86_decrement(a, NXS_IN_FRAME(rows));
+  nxs_x86_jump(a, IF_NOT_ZERO, row);
+  NXS_X86_BYTES(a, 0xC5, 0xF8, 0x77, 0xC3); /* vzeroupper, ret */
+  return fits ? entry : 0;
+}
+
+/* Products of floats go in order, since one lane's zero and another's infinity would make a NaN. */
+static nxs_code_fold fold_of(const nxs_schedule *schedule, const nxs_step *step) {
+  if (step->loop[column_loop(step)].role != NXS_REDUCED) return NXS_NO_FOLD;
+  if (nxs_is_integer(nxs_accessed(schedule, step->access)->type)) return NXS_INTEGER_FOLD;
+  if (step->function == NXS_MULTIPLY) return NXS_NO_FOLD;
+  return step->function == NXS_ADD ? NXS_FLOAT_SUM : NXS_FLOAT_EXTREME;
+}
+
+static bool is_worth_code(const nxs_schedule *schedule, const nxs_step *step) {
+  return nxs_is_fused(step) && step->rank > step->partial &&
+         nxs_step_volume(step, 0) >= (double)schedule->isa->generates_from &&
+         (fold_of(schedule, step) ||
+          (step->kernel.stages && step->loop[column_loop(step)].role != NXS_REDUCED));
+}
+
+static nxs_status write_loop(generator *g, nxs_heap *heap, int fetches, written *w) {
+  const nxs_step *step = g->step = w->step;
+  bool *repeats = NXS_NEW(heap, bool, step->access_count), streams = false;
+  w->code = g->code = NXS_NEW(heap, nxs_code, 1);
+  if (!repeats || !g->code) return NXS_NO_MEMORY;
+  *g->code = (nxs_code){{NULL}, fold_of(g->schedule, step), fetches, repeats};
+  for (int i = 0; i < step->access_count; i++) {
+    const nxs_access *access = &step->access[i];
+    const nxs_storage *storage = nxs_accessed(g->schedule, access);
+    repeats[i] = !access->writes && access->stride[column_loop(step)] == 0 &&
+                 nxs_code_reaches(storage->type, storage->home == NXS_COUNTER);
+    streams |= access->streams;
+  }
+
+  nxs_expand(step, g->code, &g->body);
+  if (g->body.unsupported) return NXS_OK;
+  int constants = g->a.bytes.count;
+  for (const nxs_body_op *op = g->body.op; op < g->body.op + g->body.count; op++)
+    if (op->kind == NXS_BODY_CONSTANT) nxs_x86_bytes(&g->a, &(uint32_t){(uint32_t)op->number}, 4);
+  for (int variant = 0; variant <= streams; variant++)
+    w->entry[variant] = write_function(g, constants, variant);
+  return g->a.failed ? NXS_NO_MEMORY : NXS_OK;
+}
+
+static nxs_status write_loops(generator *g, nxs_heap *heap, written *loops) {
+  nxs_step **steps = g->schedule->steps.at;
+  for (int i = 0, start = 0; i < g->schedule->steps.count; i++) {
+    if (i >= start + steps[start]->band.length) start = i;
+    const nxs_band *band = &steps[start]->band;
+    if (!is_worth_code(g->schedule, steps[i]) || g->a.bytes.count > MAX_CODE_BYTES) continue;
+    g->in_band = band->length;
+    loops[i].step = steps[i];
+    NXS_TRY(write_loop(g, heap, i == start + band->busiest ? band->stream_count : 0, &loops[i]));
+  }
+  return NXS_OK;
+}
+
+/* A system may forbid new code, which is no error. */
+static nxs_status install(const generator *g, const written *loops, nxs_code_pages *pages) {
+  size_t bytes = (size_t)g->a.bytes.count;
+  char *start = mmap(NULL, bytes, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANON, -1, 0);
+  if (start == MAP_FAILED) return NXS_NO_MEMORY;
+  *pages = (nxs_code_pages){memcpy(start, g->a.bytes.at, bytes), bytes};
+  if (mprotect(start, bytes, PROT_READ | PROT_EXEC) != 0) return NXS_OK;
+
+  for (const written *w = loops; w < loops + g->schedule->steps.count; w++)
+    for (int variant = 0; variant < 2 && w->entry[variant]; variant++) {
+      char *entry = start + w->entry[variant];
+      memcpy(&w->code->run[variant], &entry, sizeof entry);
+      w->step->kernel.code = w->code;
+    }
+  return NXS_OK;
+}
+
+nxs_status nxs_generate(nxs_schedule *schedule, nxs_heap *heap, nxs_code_pages *pages) {
+  bool any = false;
+  for (int i = 0; i < schedule->steps.count && schedule->isa->generates_from; i++)
+    any |= is_worth_code(schedule, schedule->steps.at[i]);
+  if (!any) return NXS_OK;
+
+  nxs_heap scratch = {0};
+  generator *g = NXS_NEW(&scratch, generator, 1);
+  written *loops = NXS_NEW(&scratch, written, schedule->steps.count);
+  nxs_status status = NXS_NO_MEMORY;
+  if (g && loops) {
+    g->schedule = schedule;
+    g->a.heap = &scratch;
+    status = write_loops(g, heap, loops);
+    if (status == NXS_OK && g->a.bytes.count) status = install(g, loops, pages);
+  }
+  nxs_heap_free(&scratch);
+  return status;
+}
+
+void nxs_code_pages_free(nxs_code_pages *pages) {
+  if (pages->start) munmap(pages->start, pages->bytes);
+  *pages = (nxs_code_pages){0};
+}

@@ -1,0 +1,260 @@
+/* Goes through the operations in order, and through the vectors for each. When registers run out,
+ * the value that is needed last gives way. */
+#include "generate/registers.h"
+
+enum { REGISTERS = 16, NONE = -1, NEVER = NXS_MAX_BODY };
+
+/* One vector of an operation's value. */
+typedef struct {
+  int16_t op, vector;
+  /* The next operation that needs it. */
+  int16_t next;
+  int8_t in_register, in_slot;
+} instance;
+
+typedef struct {
+  nxs_assembly *a;
+  const nxs_body *body;
+  nxs_round round;
+  /* By operation: its first user, and the user of each argument after itself. */
+  int16_t first_use[NXS_MAX_BODY], later_use[NXS_MAX_BODY][3];
+  instance value[NXS_MAX_BODY][NXS_CODE_UNROLL];
+  /* The registers from `usable` on hold the total, its NaNs and the mask. */
+  int usable, mask;
+  instance *holder[REGISTERS];
+  /* A bit for each register that the current instruction needs, and each slot in use. */
+  unsigned pinned;
+  uint64_t slots;
+  bool overflowed;
+  /* The operand that RDX points into. */
+  int64_t pointed;
+} allocator;
+
+nxs_memory_at nxs_constant_at(const nxs_body *body, int value) {
+  nxs_memory_at at = {RSI, 0};
+  for (int i = 0; i < value; i++)
+    at.offset += body->op[i].kind == NXS_BODY_CONSTANT ? 4 : 0;
+  return at;
+}
+
+void nxs_point_at(nxs_assembly *a, nxs_memory_at cursor) {
+  nxs_x86_integer(a, MOV_FROM, RDX, cursor);
+  NXS_X86_BYTES(a, 0x48, 0x01, 0xC2); /* add rdx, rax */
+}
+
+static bool is_needed(const allocator *r, int op) {
+  return r->body->op[op].kind >= NXS_BODY_WRITE || r->first_use[op] != NEVER;
+}
+
+static void find_uses(allocator *r) {
+  for (int op = 0; op < r->body->count; op++)
+    r->first_use[op] = NEVER;
+  for (int op = r->body->count - 1; op >= 0; op--) {
+    const int *argument = r->body->op[op].argument;
+    for (int v = 0; v < r->round.vectors; v++)
+      r->value[op][v] = (instance){(int16_t)op, (int16_t)v, r->first_use[op], NONE, NONE};
+    if (!is_needed(r, op)) continue;
+    for (int i = 0; i < 3 && argument[i] != NXS_NO_VALUE; i++)
+      r->later_use[op][i] = r->first_use[argument[i]];
+    for (int i = 0; i < 3 && argument[i] != NXS_NO_VALUE; i++)
+      r->first_use[argument[i]] = (int16_t)op;
+  }
+}
+
+static nxs_memory_at slot_at(int slot) {
+  return nxs_field_at(NXS_IN_FRAME(spilled), slot, NXS_CODE_VECTOR);
+}
+
+static nxs_memory_at operand_at(allocator *r, int64_t operand, int vector) {
+  if (r->pointed != operand) nxs_point_at(r->a, nxs_operand_cursor(operand));
+  r->pointed = operand;
+  return (nxs_memory_at){RDX, vector * NXS_CODE_VECTOR};
+}
+
+static void evict(allocator *r, int reg) {
+  instance *x = r->holder[reg];
+  if (x->in_slot == NONE && r->body->op[x->op].kind == NXS_BODY_COMPUTE) {
+    r->overflowed |= r->slots == UINT64_MAX;
+    x->in_slot = (int8_t)(r->overflowed ? 0 : __builtin_ctzll(~r->slots));
+    r->slots |= UINT64_C(1) << x->in_slot;
+    nxs_x86_vector_memory(r->a, VSTORE, reg, 0, slot_at(x->in_slot));
+  }
+  x->in_register = NONE;
+  r->holder[reg] = NULL;
+}
+
+/* A value that needs no store goes first, unless the current operation has yet to use it. */
+static int reluctance(const allocator *r, const instance *x, int op) {
+  bool stored = x->in_slot != NONE || r->body->op[x->op].kind != NXS_BODY_COMPUTE;
+  return -(x->next * NXS_CODE_UNROLL + x->vector) - (stored && x->next > op ? 4 * NEVER : 0);
+}
+
+static int free_register(allocator *r, int op) {
+  int best = NONE;
+  for (int reg = 0; reg < r->usable; reg++) {
+    if (r->pinned >> reg & 1) continue;
+    if (best == NONE || !r->holder[reg] ||
+        reluctance(r, r->holder[reg], op) < reluctance(r, r->holder[best], op))
+      best = reg;
+    if (!r->holder[best]) break;
+  }
+  if (r->holder[best]) evict(r, best);
+  r->pinned |= 1U << best;
+  return best;
+}
+
+static void put(allocator *r, instance *x, int reg) {
+  r->holder[reg] = x;
+  x->in_register = (int8_t)reg;
+}
+
+static void load(allocator *r, const instance *x, int reg) {
+  const nxs_body_op *source = &r->body->op[x->op];
+  if (source->kind == NXS_BODY_COMPUTE) {
+    nxs_x86_vector_memory(r->a, VLOAD, reg, 0, slot_at(x->in_slot));
+  } else if (source->kind == NXS_BODY_CONSTANT) {
+    nxs_x86_vector_memory(r->a, VBROADCASTSS, reg, 0, nxs_constant_at(r->body, x->op));
+  } else if (source->kind == NXS_BODY_REPEATED) {
+    nxs_x86_integer(r->a, MOV_FROM, RCX, nxs_operand_cursor(source->number));
+    nxs_x86_vector_memory(r->a, VBROADCASTSS, reg, 0, (nxs_memory_at){RCX, 0});
+  } else {
+    nxs_memory_at at = operand_at(r, source->number, x->vector);
+    bool masked = r->round.masked;
+    nxs_x86_vector_memory(r->a, masked ? VMASKMOV_LOAD : VLOAD, reg, masked ? r->mask : 0, at);
+  }
+}
+
+static instance *argument_of(allocator *r, int op, int i, int vector) {
+  int source = r->body->op[op].argument[i];
+  return &r->value[source][r->body->op[source].uniform ? 0 : vector];
+}
+
+/* Brings an operation's arguments into pinned registers, and returns how many it has. */
+static int gather(allocator *r, int op, int vector, int *reg) {
+  int count = 0;
+  for (; count < 3 && r->body->op[op].argument[count] != NXS_NO_VALUE; count++) {
+    const instance *x = argument_of(r, op, count, vector);
+    if (x->in_register != NONE) r->pinned |= 1U << x->in_register;
+  }
+  for (int i = 0; i < count; i++) {
+    instance *x = argument_of(r, op, i, vector);
+    if (x->in_register == NONE) {
+      put(r, x, free_register(r, op));
+      load(r, x, x->in_register);
+    }
+    reg[i] = (unsigned char)x->in_register;
+  }
+  return count;
+}
+
+/* Frees the registers and slots of the arguments that nothing needs any more. */
+static void retire(allocator *r, int op, int vector, int count) {
+  bool is_last = r->body->op[op].uniform || vector == r->round.vectors - 1;
+  for (int i = 0; i < count; i++) {
+    instance *x = argument_of(r, op, i, vector);
+    if (is_last || !r->body->op[x->op].uniform) x->next = r->later_use[op][i];
+    if (x->next != NEVER) continue;
+    if (x->in_register != NONE) r->holder[x->in_register] = NULL;
+    if (x->in_slot != NONE) r->slots &= ~(UINT64_C(1) << x->in_slot);
+    x->in_register = x->in_slot = NONE;
+  }
+}
+
+static void multiply_add(allocator *r, nxs_vex instruction, int to, const int *reg) {
+  if (to == reg[0] || to == reg[1]) {
+    nxs_x86_vectors(r->a, instruction, to, reg[to == reg[0]], reg[2]);
+    return;
+  }
+  if (to != reg[2]) nxs_x86_vectors(r->a, VLOAD, to, 0, reg[2]);
+  nxs_x86_vectors(r->a, instruction + NXS_OVER_TERM, to, reg[0], reg[1]);
+}
+
+static void compute(allocator *r, int op, int vector) {
+  const nxs_body_op *o = &r->body->op[op];
+  int reg[3] = {0}, count = gather(r, op, vector, reg), to = NONE;
+  retire(r, op, vector, count);
+  for (int i = 0; i < count; i++)
+    if (!r->holder[reg[i]]) to = reg[i];
+  if (to == NONE) to = free_register(r, op);
+  put(r, &r->value[op][vector], to);
+
+  if (o->instruction == VPSHIFTD) {
+    nxs_x86_vectors(r->a, VPSHIFTD, o->shift, to, reg[0]);
+  } else if (count == 3 && o->instruction != VBLENDVPS) {
+    multiply_add(r, o->instruction, to, reg);
+  } else {
+    nxs_x86_vectors(r->a, o->instruction, to, count > 1 ? reg[0] : 0, reg[count > 1]);
+  }
+  if (o->instruction == VBLENDVPS) NXS_X86_BYTES(r->a, reg[2] << 4);
+  if (o->number != NXS_NO_VALUE) NXS_X86_BYTES(r->a, (uint8_t)o->number);
+}
+
+static void write_out(allocator *r, int op, int vector) {
+  int reg[3] = {0};
+  gather(r, op, vector, reg);
+  int64_t operand = r->body->op[op].number;
+  bool masked = r->round.masked,
+       streams = r->round.streaming && r->round.streaming[operand].streams;
+  nxs_vex store = masked ? VMASKMOV_STORE : streams ? VMOVNTPS : VSTORE;
+  nxs_x86_vector_memory(r->a, store, reg[0], masked ? r->mask : 0, operand_at(r, operand, vector));
+  retire(r, op, vector, 1);
+}
+
+/* The vectors are combined first, so that the total's chain of operations is short. */
+static void fold(allocator *r, int op) {
+  int part = free_register(r, op), spare = free_register(r, op), so_far = part;
+  unsigned held = r->pinned;
+  for (int vector = 0; vector < r->round.vectors; vector++) {
+    int reg[3] = {0};
+    gather(r, op, vector, reg);
+    retire(r, op, vector, 1);
+    if (r->round.masked) {
+      nxs_x86_vector_memory(r->a, VBROADCASTSS, part, 0,
+                            nxs_constant_at(r->body, r->body->identity));
+      nxs_x86_vectors(r->a, VBLENDVPS, part, part, reg[0]);
+      NXS_X86_BYTES(r->a, r->mask << 4);
+      reg[0] = part;
+    }
+    /* A maximum gives its second operand if either is NaN, so looking at every other one will do.
+     */
+    if (r->body->seeks_nan && (vector % 2 || vector == r->round.vectors - 1)) {
+      nxs_x86_vectors(r->a, VCMPPS, spare, vector ? so_far : reg[0], reg[0]);
+      NXS_X86_BYTES(r->a, CMP_UNORDERED);
+      nxs_x86_vectors(r->a, VORPS, NXS_NAN_REGISTER, NXS_NAN_REGISTER, spare);
+    }
+    if (vector) nxs_x86_vectors(r->a, r->body->combine, part, so_far, reg[0]);
+    so_far = vector ? part : reg[0];
+    r->pinned = held | 1U << so_far;
+  }
+  nxs_x86_vectors(r->a, r->body->combine, NXS_TOTAL_REGISTER, NXS_TOTAL_REGISTER, so_far);
+}
+
+bool nxs_write_round(nxs_assembly *a, const nxs_body *body, nxs_round round) {
+  allocator r;
+  r.a = a;
+  r.body = body;
+  r.round = round;
+  r.usable = REGISTERS - body->seeks_nan - round.masked;
+  for (int op = 0; op < body->count; op++)
+    r.usable -= body->op[op].kind == NXS_BODY_FOLD;
+  r.mask = r.usable;
+  for (int reg = 0; reg < REGISTERS; reg++)
+    r.holder[reg] = NULL;
+  r.slots = 0;
+  r.overflowed = false;
+  r.pointed = NONE;
+  find_uses(&r);
+
+  if (round.masked) nxs_x86_vector_memory(a, VLOAD, r.mask, 0, NXS_IN_FRAME(mask));
+  for (int op = 0; op < body->count; op++) {
+    nxs_body_kind kind = body->op[op].kind;
+    int vectors = body->op[op].uniform || kind == NXS_BODY_FOLD ? 1 : round.vectors;
+    for (int vector = 0; vector < vectors && is_needed(&r, op); vector++) {
+      r.pinned = 0;
+      if (kind == NXS_BODY_COMPUTE) compute(&r, op, vector);
+      if (kind == NXS_BODY_WRITE) write_out(&r, op, vector);
+      if (kind == NXS_BODY_FOLD) fold(&r, op);
+    }
+  }
+  return !r.overflowed;
+}

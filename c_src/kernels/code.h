@@ -1,0 +1,65 @@
+/* A fused loop as machine code, written when the program was compiled. It works on rows of 32-bit
+ * lanes, and gives the bits that the stages give. */
+#ifndef NXS_CODE_H
+#define NXS_CODE_H
+
+#include <stdalign.h>
+
+#include "kernels/call.h"
+
+enum {
+  NXS_CODE_LANES = 8,
+  NXS_CODE_VECTOR = 4 * NXS_CODE_LANES,
+  /* The vectors that it works on side by side, so that each hides the others' latency. */
+  NXS_CODE_UNROLL = 4,
+  NXS_CODE_ROUND = NXS_CODE_UNROLL * NXS_CODE_VECTOR,
+  NXS_CODE_SPILLS = 64,
+};
+
+/* Where a row starts, and the bytes to the next. */
+typedef struct {
+  const char *data;
+  int64_t step;
+} nxs_cursor;
+
+/* The code's only argument. It counts `rows` down, and moves the cursors along. */
+typedef struct {
+  int64_t rows;
+  /* The bytes of a row that make unrolled rounds, that make whole vectors, and all of them. */
+  int64_t unrolled_bytes, whole_bytes, row_bytes;
+  /* The lanes of the last vector that exist. */
+  int32_t mask[NXS_CODE_LANES];
+  nxs_cursor ahead[NXS_MAX_LOOKAHEAD], operand[NXS_MAX_OPERANDS];
+  alignas(NXS_CODE_VECTOR) char spilled[NXS_CODE_SPILLS][NXS_CODE_VECTOR];
+} nxs_frame;
+
+typedef void nxs_code_fn(nxs_frame *frame);
+
+/* Code that folds leaves an element for each row in operand 0. */
+typedef enum { NXS_NO_FOLD, NXS_INTEGER_FOLD, NXS_FLOAT_SUM, NXS_FLOAT_EXTREME } nxs_code_fold;
+
+typedef struct {
+  /* The second, if there is one, writes past the cache. Its rows must be whole cache lines. */
+  nxs_code_fn *run[2];
+  nxs_code_fold fold;
+  /* The stretches of a lookahead that it fetches. */
+  int fetches;
+  /* By operand, whether a row of it is one element, which every lane gets. */
+  bool *repeats;
+} nxs_code;
+
+/* Whether code can use such an operand where it lies, if that is dense or repeated. */
+static inline bool nxs_code_reaches(nxs_type type, bool is_counter) {
+  return nxs_width(type) == 4 && !is_counter;
+}
+
+/* Whether the call's last loop is as the code expects. */
+bool nxs_code_suits(const nxs_code *code, const nxs_call *call);
+
+void nxs_code_set_columns(nxs_frame *frame, int64_t columns);
+
+/* The frame's operands must be set. Returns false if a float sum is not finite, which a wider total
+ * might have been, or an extreme is NaN, whose bits are lost. */
+bool nxs_run_code(const nxs_code *code, nxs_frame *frame, const nxs_call *call, int64_t rows);
+
+#endif

@@ -1,0 +1,247 @@
+/* Generated code against the stages, bit for bit. Inputs have exactly their size, and results start
+ * as rubbish. */
+#include <sys/mman.h>
+#include <unistd.h>
+
+#include "samples.h"
+
+enum { MOST = 1 << 16, OPERANDS = 3 };
+
+static _Alignas(8) char in[OPERANDS][8 * MOST];
+
+static int loops_with_code(const nxs_executable *executable) {
+  int count = 0;
+  for (int i = 0; i < executable->schedule.steps.count; i++)
+    count += executable->schedule.steps.at[i]->kernel.code != NULL;
+  return count;
+}
+
+static bool same_results(const nxs_run *a, const nxs_run *b) {
+  const nxs_schedule *schedule = &a->executable->schedule;
+  for (int r = 0; r < schedule->results.count; r++) {
+    nxs_type type = schedule->storages.at[schedule->buffers.at[schedule->results.at[r]]].type;
+    const nxs_buffer *ours = nxs_run_result(a, r), *theirs = nxs_run_result(b, r);
+    for (size_t at = 0; at < ours->bytes; at += (size_t)nxs_width(type))
+      if (!same_element(ours->data + at, theirs->data + at, type)) return false;
+  }
+  return true;
+}
+
+/* Returns how many loops got code, or -1 if the runtime has no such program. */
+static int check_against_stages(const char *text, const void *const *inputs) {
+  nxs_executable *with, *without;
+  generated = EVERY_LOOP;
+  if (try_compile(text, &with, &(nxs_error){""}) != NXS_OK) return -1;
+  generated = NO_LOOP;
+  without = compile(text);
+  CHECK(loops_with_code(without) == 0);
+
+  nxs_run *ours = prepare(with, inputs, 0), *theirs = prepare(without, inputs, 0);
+  run_in_turns(ours, false);
+  run_in_turns(theirs, false);
+  if (!CHECK(same_results(ours, theirs))) printf("%s\n", text);
+  int count = loops_with_code(with);
+  nxs_run_free(ours);
+  nxs_run_free(theirs);
+  nxs_executable_free(with);
+  nxs_executable_free(without);
+  return count;
+}
+
+static int coded_loops(const char *text) {
+  return check_against_stages(text, INPUTS(in[0], in[1], in[2]));
+}
+
+static void every_function_and_conversion_agrees(void) {
+  int with_code = 0;
+  for (nxs_function f = 0; f < NXS_FUNCTION_COUNT; f++)
+    for (nxs_type from = 0; from < NXS_TYPE_COUNT; from++) {
+      if (nxs_width(from) > 4) continue;
+      for (int i = 0; i < OPERANDS; i++)
+        fill(in[i], f == NXS_SELECT && !i ? NXS_U8 : from, 1021);
+      for (nxs_type to = 0; to < NXS_TYPE_COUNT; to++)
+        with_code += coded_loops(mapping(f, from, to, "1021")) > 0;
+    }
+  CHECK(with_code > 200);
+}
+
+static void elementary_functions_agree_on_all_sizes_of_argument(void) {
+  static const nxs_function functions[] = {NXS_EXP,   NXS_TANH,  NXS_ERF, NXS_SIGMOID,
+                                           NXS_RSQRT, NXS_FLOOR, NXS_CEIL};
+  for (int round = 0; round < 20 / THINNING; round++) {
+    for (u32 i = 0; i < MOST; i++)
+      ((u32 *)in[0])[i] = i << 16 | (u32)below(1 << 16);
+    for (int f = 0; f < COUNT(functions); f++)
+      CHECK(coded_loops(mapping(functions[f], NXS_F32, NXS_F32, "65536")) == 1);
+  }
+}
+
+/* Few digits, so that the order of a sum does not matter. */
+static void fill_small(char *data, nxs_type type, int count) {
+  for (int i = 0; i < count; i++)
+    if (type == NXS_F32) {
+      ((f32 *)data)[i] = (f32)(below(200) - 100) + 0.5F;
+    } else {
+      ((u32 *)data)[i] = (u32)random_bits() | 1;
+    }
+}
+
+static const char *reduction(const char *combiner, nxs_type type, int rows, int columns,
+                             const char *axes, const char *shape) {
+  const char *t = nxs_types[type].name;
+  return program("mesh 1\n%%0 = input : %s[%d %d]\n%%1 = view 0 1 0 1 1 1 %%0 : %s[%d %d]\n"
+                 "%%2 = map negate %%1 : %s[%d %d]\n%%3 = reduce %s %s %%2 : %s[%s]\n"
+                 "%%4 = reduce %s %s %%1 : %s[%s]\nreturn %%3 %%4",
+                 t, rows, columns + 1, t, rows, columns, t, rows, columns, combiner, axes, t, shape,
+                 combiner, axes, t, shape);
+}
+
+static void rows_of_every_length_reduce_alike(void) {
+  static const nxs_type types[] = {NXS_F32, NXS_S32, NXS_U32};
+  for (int length = 2; length < 5000; length += length < 100 ? THINNING : 1237)
+    for (int t = 0; t < COUNT(types); t++)
+      for (int c = 0; c < NXS_COMBINERS; c++) {
+        fill_small(in[0], types[t], 5 * (length + 1));
+        int expected = types[t] == NXS_F32 && c == NXS_MULTIPLY ? 0 : 2;
+        const char *name = nxs_functions[c].name;
+        CHECK(coded_loops(reduction(name, types[t], 5, length, "1", "5")) == expected);
+        CHECK(coded_loops(reduction(name, types[t], 5, length, "0 1", "")) == expected);
+      }
+}
+
+static void a_nan_anywhere_in_a_row_survives_an_extreme(void) {
+  enum { LENGTH = 83 };
+  for (int at = 1; at <= LENGTH; at++) {
+    fill_small(in[0], NXS_F32, 2 * (LENGTH + 1));
+    ((f32 *)in[0])[at] = NAN;
+    CHECK(coded_loops(reduction("max", NXS_F32, 2, LENGTH, "1", "2")) == 2);
+    CHECK(coded_loops(reduction("min", NXS_F32, 2, LENGTH, "1", "2")) == 2);
+  }
+}
+
+static void a_sum_that_overflows_on_its_way_comes_back(void) {
+  f32 x[64], sum;
+  for (int i = 0; i < 64; i++)
+    x[i] = i % 2 ? 0x1p127F : -0x1p127F;
+  generated = EVERY_LOOP;
+  evaluate("mesh 1\n%0 = input : f32[64]\n%1 = reduce add 0 %0 : f32[]\nreturn %1", INPUTS(x),
+           &sum);
+  CHECK(sum == 0);
+}
+
+/* Operands that are dense, repeated along either loop, transposed or counted. */
+static int append_sources(const char *t, int rows, int columns) {
+  program("mesh 1\n%%0 = input : %s[%d %d]\n%%1 = input : %s[%d %d]\n%%2 = input : %s[%d]\n", t,
+          rows, columns, t, columns, rows, t, rows + columns);
+  append("%%3 = iota %d : s32[%d %d]\n", below(2), rows, columns);
+  append("%%4 = map convert %%3 : %s[%d %d]\n", t, rows, columns);
+  append("%%5 = view 0 0 1 1 0 1 %%1 : %s[%d %d]\n", t, rows, columns);
+  append("%%6 = view 0 0 1 -1 0 %%2 : %s[%d %d]\n", t, rows, columns);
+  append("%%7 = view 1 -1 0 0 1 %%2 : %s[%d %d]\n", t, rows, columns);
+  append("%%8 = view 2 -1 0 -1 0 %%2 : %s[%d %d]\n", t, rows, columns);
+  append("%%9 = map add %%0 %%0 : %s[%d %d]\n", t, rows, columns);
+  return 10;
+}
+
+/* Values are used again much later, so that many do not fit the registers. */
+static void long_chains_agree(void) {
+  static const char *const on_floats[] = {"add", "subtract", "multiply", "divide",
+                                          "max", "min",      "abs",      "tanh",
+                                          "exp", "sigmoid",  "erf",      "negate"};
+  static const char *const on_integers[] = {"add",        "subtract",    "multiply", "bitwise_xor",
+                                            "left_shift", "right_shift", "abs",      "negate",
+                                            "abs",        "negate",      "abs",      "negate"};
+  static const char *const comparisons[] = {"less", "equal", "greater_equal", "not_equal"};
+  int tried = 2000 / THINNING, with_code = 0;
+  for (int seed = 0; seed < tried && !checks_failed; seed++) {
+    nxs_type type = one_in(3) ? NXS_S32 : NXS_F32;
+    const char *t = nxs_types[type].name;
+    int rows = 2 + below(20), columns = 2 + below(one_in(8) ? 3000 : 90),
+        usable[64] = {0, 4, 5, 6, 7, 8};
+    int next = append_sources(t, rows, columns), count = 6;
+    for (int ops = 1 + below(30); ops > 0; ops--) {
+      int x = usable[count - 1], y = usable[below(count)], f = below(12);
+      if (one_in(6)) {
+        append("%%%d = map %s %%%d %%%d : u8[%d %d]\n", next, comparisons[below(4)], x, y, rows,
+               columns);
+        append("%%%d = map select %%%d %%%d %%%d", next + 1, next, y, usable[below(count)]);
+        next++;
+      } else {
+        append("%%%d = map %s", next, (type == NXS_F32 ? on_floats : on_integers)[f]);
+        append(" %%%d", f < 6 && one_in(2) ? y : x);
+        if (f < 6) append(" %%%d", usable[below(count)]);
+      }
+      append(" : %s[%d %d]\n", t, rows, columns);
+      usable[count++] = next++;
+    }
+    for (int total = usable[count - 1]; count > 6; total = next++)
+      append("%%%d = map subtract %%%d %%%d : %s[%d %d]\n", next, usable[--count], total, t, rows,
+             columns);
+    append("return %%%d %%%d", next - 1, usable[6]);
+    for (int i = 0; i < OPERANDS; i++)
+      fill(in[i], type, rows * columns + 2);
+    int loops = coded_loops(source);
+    if (!CHECK(loops >= 0)) printf("%s\n", source);
+    with_code += loops > 0;
+  }
+  CHECK(with_code > tried * 9 / 10);
+}
+
+/* A sanitizer cannot see into generated code, so the operand ends where memory does. */
+static void nothing_past_an_operand_is_read(void) {
+  size_t page = (size_t)sysconf(_SC_PAGESIZE);
+  char *pages = mmap(NULL, 2 * page, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANON, -1, 0);
+  if (pages == MAP_FAILED || mprotect(pages + page, page, PROT_NONE)) give_up("no pages", "");
+  generated = EVERY_LOOP;
+  for (int length = 8; length < 80; length++) {
+    f32 *x = (f32 *)(pages + page) - length;
+    for (int i = 0; i < length; i++)
+      x[i] = (f32)i;
+    nxs_executable *executable =
+        compile(program("mesh 1\n%%0 = input : f32[%d]\n%%1 = map negate %%0 : f32[%d]\nreturn %%1",
+                        length, length));
+    nxs_buffer *input = nxs_buffer_borrow(x, sizeof *x * (size_t)length, NULL, NULL);
+    nxs_run *run = prepare(executable, INPUTS(x), 0);
+    nxs_buffer *own = run->buffers[0];
+    run->buffers[0] = input;
+    run_in_turns(run, false);
+    run->buffers[0] = own;
+    CHECK(((f32 *)nxs_run_result(run, 0)->data)[length - 1] == (f32)(1 - length));
+    free(input);
+    nxs_run_free(run);
+    nxs_executable_free(executable);
+  }
+  munmap(pages, 2 * page);
+}
+
+static void large_results_go_past_the_cache_whatever_their_rows(void) {
+  enum { ROWS = 2100 };
+  for (int columns = 1024; columns <= 1032; columns += 4 * THINNING) {
+    f32 *x = allocate((int64_t)ROWS * columns, sizeof *x);
+    fill_small((char *)x, NXS_F32, ROWS * columns);
+    program("mesh 2\n%%0 = input : f32[%d/0 %d]\n%%1 = reduce max 1 %%0 : f32[%d/0]\n", ROWS,
+            columns, ROWS);
+    append("%%2 = view 0 0 1 -1 0 %%1 : f32[%d/0 %d]\n", ROWS, columns);
+    append("%%3 = map subtract %%0 %%2 : f32[%d/0 %d]\nreturn %%3", ROWS, columns);
+    CHECK(check_against_stages(source, INPUTS(x)) == 2);
+    free(x);
+  }
+}
+
+int main(void) {
+  for (isa = 0; nxs_isa_at(isa); isa++) {
+    if (!nxs_isa_at(isa)->generates_from) {
+      printf("%s has no generated code\n", nxs_isa_at(isa)->name);
+      continue;
+    }
+    RUN(every_function_and_conversion_agrees);
+    RUN(elementary_functions_agree_on_all_sizes_of_argument);
+    RUN(rows_of_every_length_reduce_alike);
+    RUN(a_nan_anywhere_in_a_row_survives_an_extreme);
+    RUN(a_sum_that_overflows_on_its_way_comes_back);
+    RUN(long_chains_agree);
+    RUN(nothing_past_an_operand_is_read);
+    RUN(large_results_go_past_the_cache_whatever_their_rows);
+  }
+  return finish();
+}
