@@ -29,7 +29,7 @@ typedef struct {
   /* By storage. */
   pending *pending;
   int stretch;
-  bool touched, sliced;
+  bool touched;
   int64_t dead_bytes;
 } placer;
 
@@ -90,8 +90,6 @@ static nxs_status place_before(placer *p, int start, int end) {
   NXS_LIST(shared_access) shared = {0};
   nxs_step *first = p->schedule->steps.at[start];
   first->barrier = nxs_is_control(first) && p->touched && !first->divergent;
-  /* One counter gives out the slices, so it serves one step at a time. */
-  first->barrier |= first->slices && p->sliced;
 
   for (int i = start; i < end; i++) {
     const nxs_step *step = p->schedule->steps.at[i];
@@ -108,11 +106,9 @@ static nxs_status place_before(placer *p, int start, int end) {
 
   if (first->barrier) {
     p->stretch++;
-    p->touched = p->sliced = false;
+    p->touched = false;
     p->dead_bytes = 0;
   }
-  p->sliced |= first->slices != 0;
-  p->touched |= p->sliced;
   for (int i = 0; i < shared.count; i++)
     record(p, &shared.at[i], end);
   return NXS_OK;
@@ -120,7 +116,7 @@ static nxs_status place_before(placer *p, int start, int end) {
 
 nxs_status nxs_place_barriers(nxs_schedule *schedule, nxs_heap *heap, nxs_error *error) {
   if (schedule->mesh.devices == 1) return NXS_OK;
-  placer p = {schedule, heap, NXS_NEW(heap, pending, schedule->storages.count), 1, false, false, 0};
+  placer p = {schedule, heap, NXS_NEW(heap, pending, schedule->storages.count), 1, false, 0};
   if (!p.pending) return NXS_NO_MEMORY;
   for (int start = 0, end; start < schedule->steps.count; start = end) {
     end = start + (int)nxs_max(1, schedule->steps.at[start]->band.length);

@@ -4,31 +4,10 @@
 #include "compile/passes.h"
 
 typedef struct {
-  /* Steps with the same block run all or not at all, in order. */
-  int block;
-  /* The step that opens the innermost loop around it, or -1. */
-  int loop;
-} position;
-
-typedef struct {
   nxs_schedule *schedule;
-  position *position;
+  nxs_position *position;
   int *alias;
 } elider;
-
-static void find_positions(const elider *e) {
-  position open[NXS_MAX_NESTING + 1] = {{0, -1}};
-  for (int i = 0, depth = 0; i < e->schedule->steps.count; i++) {
-    nxs_step_kind kind = e->schedule->steps.at[i]->kind;
-    if (kind == NXS_STEP_LOOP || kind == NXS_STEP_IF) {
-      open[depth + 1] = (position){i + 1, kind == NXS_STEP_LOOP ? i : open[depth].loop};
-      depth++;
-    }
-    if (kind == NXS_STEP_BREAK || kind == NXS_STEP_ELSE) open[depth].block = i + 1;
-    if (kind == NXS_STEP_END) depth--;
-    e->position[i] = open[depth];
-  }
-}
 
 static nxs_storage *resolve(const elider *e, const nxs_access *access) {
   int storage = access->storage;
@@ -150,13 +129,13 @@ static void merge_where(const elider *e, merge_test *test) {
 }
 
 nxs_status nxs_elide_copies(nxs_schedule *schedule, nxs_heap *heap) {
-  elider e = {schedule, NXS_NEW(heap, position, schedule->steps.count),
+  elider e = {schedule, NXS_NEW(heap, nxs_position, schedule->steps.count),
               NXS_NEW(heap, int, schedule->storages.count)};
   if (!e.position || !e.alias) return NXS_NO_MEMORY;
   for (int s = 0; s < schedule->storages.count; s++)
     e.alias[s] = s;
   nxs_find_uses(schedule);
-  find_positions(&e);
+  nxs_find_positions(schedule, e.position);
   merge_where(&e, source_dies);
   merge_where(&e, target_is_free);
 
@@ -171,7 +150,7 @@ nxs_status nxs_elide_copies(nxs_schedule *schedule, nxs_heap *heap) {
   schedule->steps.count = kept;
 
   nxs_find_uses(schedule);
-  find_positions(&e);
+  nxs_find_positions(schedule, e.position);
   reuse_donations(&e);
   return NXS_OK;
 }

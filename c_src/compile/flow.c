@@ -14,6 +14,20 @@ void nxs_find_uses(nxs_schedule *schedule) {
   }
 }
 
+void nxs_find_positions(const nxs_schedule *schedule, nxs_position *position) {
+  nxs_position open[NXS_MAX_NESTING + 1] = {{0, -1}};
+  for (int i = 0, depth = 0; i < schedule->steps.count; i++) {
+    nxs_step_kind kind = schedule->steps.at[i]->kind;
+    if (kind == NXS_STEP_LOOP || kind == NXS_STEP_IF) {
+      open[depth + 1] = (nxs_position){i + 1, kind == NXS_STEP_LOOP ? i : open[depth].loop};
+      depth++;
+    }
+    if (kind == NXS_STEP_BREAK || kind == NXS_STEP_ELSE) open[depth].block = i + 1;
+    if (kind == NXS_STEP_END) depth--;
+    position[i] = open[depth];
+  }
+}
+
 /* A test that has loops reads another element on each device. */
 static void mark_divergence(nxs_schedule *schedule) {
   nxs_step **steps = schedule->steps.at;

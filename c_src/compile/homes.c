@@ -112,8 +112,8 @@ static nxs_status choose_private(const chooser *c, nxs_heap *heap) {
   nxs_storage *storages = c->schedule->storages.at;
   int count = c->schedule->storages.count;
   for (int s = 0; s < count; s++) {
-    if (storages[s].home == NXS_OUTPUT) stop_repeating(c->uses[s]);
-    if (storages[s].home != NXS_SHARED || !c->uses[s]) continue;
+    if (storages[s].home == NXS_OUTPUT || storages[s].twin) stop_repeating(c->uses[s]);
+    if (storages[s].home != NXS_SHARED || storages[s].twin || !c->uses[s]) continue;
     storages[s].home = NXS_PRIVATE;
     storages[s].origin = NXS_NEW(heap, int64_t, c->schedule->mesh.devices);
     if (!storages[s].origin) return NXS_NO_MEMORY;
@@ -175,6 +175,15 @@ static void outlive_loops(nxs_schedule *schedule) {
   }
 }
 
+static void outlive_twins(nxs_schedule *schedule) {
+  for (int s = 0; s < schedule->storages.count; s++) {
+    nxs_storage *storage = &schedule->storages.at[s];
+    if (!storage->twin) continue;
+    storage->first = (int)nxs_min(storage->first, schedule->storages.at[storage->twin - 1].first);
+    storage->last = (int)nxs_max(storage->last, schedule->storages.at[storage->twin - 1].last);
+  }
+}
+
 nxs_status nxs_choose_homes(nxs_schedule *schedule, nxs_heap *heap) {
   chooser c = {schedule, NXS_NEW(heap, use *, schedule->storages.count),
                NXS_NEW(heap, nxs_range, (int64_t)schedule->mesh.devices * MAX_STORAGE_RANK)};
@@ -183,6 +192,7 @@ nxs_status nxs_choose_homes(nxs_schedule *schedule, nxs_heap *heap) {
 
   nxs_find_uses(schedule);
   outlive_loops(schedule);
+  outlive_twins(schedule);
   for (int i = 0; i < schedule->steps.count; i++)
     if (schedule->steps.at[i]->band.length) fit_to_band(schedule, i);
   return choose_private(&c, heap);

@@ -23,7 +23,7 @@ bool nxs_reads_before(const nxs_step *step, int read, int write) {
 
 static bool alike(const nxs_schedule *schedule, const nxs_storage *a, const nxs_storage *b) {
   if (a->home != b->home || a->type != b->type || a->rank != b->rank || a->held != b->held ||
-      memcmp(a->shape, b->shape, (size_t)a->rank * sizeof *a->shape) != 0)
+      a->twin || b->twin || memcmp(a->shape, b->shape, (size_t)a->rank * sizeof *a->shape) != 0)
     return false;
   return a->home == NXS_SHARED ||
          (a->home == NXS_PRIVATE &&

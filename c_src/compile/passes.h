@@ -17,6 +17,9 @@ nxs_status nxs_fuse(nxs_schedule *schedule, nxs_heap *heap);
  * Lets outputs take the place of donated inputs. */
 nxs_status nxs_elide_copies(nxs_schedule *schedule, nxs_heap *heap);
 
+/* Keeps loop state inside the array that each iteration would copy it to. */
+nxs_status nxs_embed_loop_state(nxs_schedule *schedule, nxs_heap *heap);
+
 /* Sets the target of each control step, and marks where devices may part ways. */
 void nxs_link(nxs_schedule *schedule);
 
@@ -59,6 +62,16 @@ bool nxs_reads_before(const nxs_step *step, int read, int write);
 
 /* Sets each storage's `first` and `last` to the first and last step that touches it. */
 void nxs_find_uses(nxs_schedule *schedule);
+
+typedef struct {
+  /* Steps with the same block run all or not at all, in order. */
+  int block;
+  /* The step that opens the innermost loop around it, or -1. */
+  int loop;
+} nxs_position;
+
+/* Fills in an entry for each step. An `end` counts as outside what it ends. */
+void nxs_find_positions(const nxs_schedule *schedule, nxs_position *position);
 
 /* Writes a range for each dimension of the accessed storage, which together hold all that the
  * device touches. The first is empty if it touches nothing. Returns whether it touches all of them.

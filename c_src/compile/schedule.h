@@ -43,7 +43,11 @@ typedef struct {
    */
   bool donated;
   int donor;
+  /* If not 0, the storage, plus 1, that it changes places with at the swap step of their `pair`. */
+  int twin, pair;
 } nxs_storage;
+
+enum { NXS_MAX_TWINS = 64 };
 
 typedef struct {
   int storage;
@@ -87,7 +91,8 @@ typedef struct {
   X(BREAK, "break")                                                                                \
   X(IF, "if")                                                                                      \
   X(ELSE, "else")                                                                                  \
-  X(END, "end")
+  X(END, "end")                                                                                    \
+  X(SWAP, "swap")
 
 #define NXS_STEP_CONSTANT(constant, name) NXS_STEP_##constant,
 /* A test reads a predicate, and the break or if after it acts on that. A call has the first device
@@ -171,6 +176,8 @@ typedef struct {
   bool divergent;
   /* The step that comes next when a control step jumps. */
   int target;
+  /* The twins that a swap step is for. */
+  int pair;
 } nxs_step;
 
 typedef struct {

@@ -12,7 +12,8 @@ enum {
   /* Each slice of a product reads the whole of the operand that the loop does not cut. */
   NARROWEST_PRODUCT = 160,
   /* Inner loops are cut only into long runs. */
-  SHORTEST_RUN = 1024,
+  SHORTEST_RUN = 4096,
+  SHORTEST_COPIED_RUN = 256,
 };
 
 /* The elements of the operand of a product that does not move with the loop. */
@@ -38,7 +39,7 @@ static int64_t slices_along(const nxs_mesh *mesh, const nxs_step *step, int loop
   if (step->kind != NXS_STEP_DOT) {
     for (int a = 0; a < step->access_count; a++)
       if (nxs_abs(step->access[a].stride[loop]) == 1)
-        return length / (step->kind == NXS_STEP_COPY ? SHORTEST_RUN / 4 : SHORTEST_RUN);
+        return length / (step->kind == NXS_STEP_COPY ? SHORTEST_COPIED_RUN : SHORTEST_RUN);
     return length;
   }
   /* Cutting the rows of a product packs its other operand again, which only a small one can bear.

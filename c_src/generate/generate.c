@@ -7,14 +7,11 @@
 
 #include "generate/registers.h"
 
-enum {
-  /* The CPU's own prefetching starts afresh on each page, so large operands are fetched this far
-   * ahead. */
-  FETCH_DISTANCE = 2048,
-  FETCHED_BYTES = 1 << 20,
-  ENTRY_ALIGNMENT = 32,
-  MAX_CODE_BYTES = 64 << 20,
-};
+enum { ENTRY_ALIGNMENT = 32, MAX_CODE_BYTES = 64 << 20 };
+
+/* For operands' rows. The function must keep the caller's values of those from FIRST_SAVED on. */
+static const nxs_register pointers[] = {RCX, R8, R9, R10, R11, RBX, R12, R13, R14, R15};
+enum { POINTERS = sizeof pointers / sizeof *pointers, FIRST_SAVED = 5 };
 
 typedef struct {
   const nxs_schedule *schedule;
@@ -22,8 +19,8 @@ typedef struct {
   /* The loop at hand. */
   const nxs_step *step;
   nxs_code *code;
-  bool in_band;
   nxs_body body;
+  nxs_register row[NXS_MAX_OPERANDS];
 } generator;
 
 /* Where a loop's functions start in the code, or 0. */
@@ -41,22 +38,11 @@ static nxs_memory_at ahead_cursor(int stretch) {
   return nxs_field_at(NXS_IN_FRAME(ahead), stretch, sizeof(nxs_cursor));
 }
 
-static void fetch(generator *g, nxs_memory_at cursor, bool far, int distance) {
-  nxs_point_at(&g->a, cursor);
-  for (int line = 0; line < NXS_CODE_ROUND; line += NXS_ALIGNMENT)
-    nxs_x86_prefetch(&g->a, far, (nxs_memory_at){RDX, distance + line});
-}
-
-static void fetch_for_round(generator *g) {
-  for (int i = 0; i < g->code->fetches; i++)
-    fetch(g, ahead_cursor(i), true, 0);
-  for (int i = 0; i < g->step->access_count && !g->in_band; i++) {
-    const nxs_access *access = &g->step->access[i];
-    const nxs_storage *storage = nxs_accessed(g->schedule, access);
-    if (!access->writes && access->stride[column_loop(g->step)] == 1 &&
-        nxs_code_reaches(storage->type, storage->home == NXS_COUNTER) &&
-        nxs_storage_bytes(storage) >= FETCHED_BYTES)
-      fetch(g, nxs_operand_cursor(i), false, FETCH_DISTANCE);
+static void fetch_ahead(generator *g) {
+  for (int i = 0; i < g->code->fetches; i++) {
+    nxs_x86_integer(&g->a, MOV_FROM, RDX, ahead_cursor(i));
+    for (int line = 0; line < NXS_CODE_ROUND; line += NXS_ALIGNMENT)
+      nxs_x86_prefetch(&g->a, (nxs_memory_at){RDX, line, true});
   }
 }
 
@@ -64,7 +50,7 @@ static bool write_rounds(generator *g, nxs_round round, nxs_memory_at end) {
   nxs_assembly *a = &g->a;
   nxs_x86_integer(a, CMP_WITH, RAX, end);
   int skip = nxs_x86_jump(a, IF_NOT_BELOW, 0), top = a->bytes.count;
-  if (round.vectors > 1) fetch_for_round(g);
+  if (round.vectors > 1) fetch_ahead(g);
   bool fits = nxs_write_round(a, &g->body, round);
   if (!round.masked) {
     nxs_x86_add(a, RAX, round.vectors * NXS_CODE_VECTOR);
@@ -99,24 +85,39 @@ static void store_total(generator *g) {
     across_lanes(a, VORPS, NXS_NAN_REGISTER);
     nxs_x86_vectors(a, VORPS, NXS_TOTAL_REGISTER, NXS_TOTAL_REGISTER, NXS_NAN_REGISTER);
   }
-  nxs_x86_integer(a, MOV_FROM, RDX, nxs_operand_cursor(0));
-  nxs_x86_vector_memory(a, VMOVSS_STORE, NXS_TOTAL_REGISTER, 0, (nxs_memory_at){RDX, 0});
+  if (g->row[0] == RDX) nxs_x86_integer(a, MOV_FROM, RDX, nxs_operand_cursor(0));
+  nxs_x86_vector_memory(a, VMOVSS_STORE, NXS_TOTAL_REGISTER, 0, (nxs_memory_at){.base = g->row[0]});
 }
 
-static void move_on(nxs_assembly *a, nxs_memory_at cursor) {
-  nxs_x86_integer(a, MOV_FROM, RDX, nxs_field_at(cursor, 1, offsetof(nxs_cursor, step)));
-  nxs_x86_integer(a, ADD_TO, RDX, cursor);
+static void move_on(nxs_assembly *a, nxs_memory_at cursor, nxs_register row) {
+  nxs_memory_at step = nxs_field_at(cursor, 1, offsetof(nxs_cursor, step));
+  nxs_x86_integer(a, row == RDX ? MOV_FROM : ADD_FROM, row, step);
+  if (row == RDX) nxs_x86_integer(a, ADD_TO, RDX, cursor);
 }
 
 static void next_row(generator *g) {
   for (int i = 0; i < g->code->fetches; i++)
-    move_on(&g->a, ahead_cursor(i));
+    move_on(&g->a, ahead_cursor(i), RDX);
   for (int i = 0; i < g->step->access_count; i++) {
     bool moves = g->step->access[i].writes;
     for (int loop = 0; loop < g->step->rank; loop++)
       moves |= g->step->access[i].stride[loop] != 0;
-    if (moves) move_on(&g->a, nxs_operand_cursor(i));
+    if (moves) move_on(&g->a, nxs_operand_cursor(i), g->row[i]);
   }
+}
+
+/* Dense operands go first. Returns how many registers are taken. */
+static int load_pointers(generator *g) {
+  int taken = 0;
+  for (int repeats = 0; repeats < 2; repeats++)
+    for (int i = 0; i < g->step->access_count; i++) {
+      if (g->code->repeats[i] != repeats) continue;
+      g->row[i] = taken < POINTERS ? pointers[taken++] : RDX;
+      if (g->row[i] == RDX) continue;
+      if (taken > FIRST_SAVED) nxs_x86_push(&g->a, g->row[i]);
+      nxs_x86_integer(&g->a, MOV_FROM, g->row[i], nxs_operand_cursor(i));
+    }
+  return taken;
 }
 
 /* Returns where the function starts, or 0 if it has no room. */
@@ -129,18 +130,21 @@ static int write_function(generator *g, int constants, bool streams) {
   NXS_X86_BYTES(a, 0xF3, 0x0F, 0x1E, 0xFA); /* endbr64 */
   nxs_x86_address(a, RSI, constants);
 
-  int row = a->bytes.count;
+  int taken = load_pointers(g), row = a->bytes.count;
   const nxs_access *streaming = streams ? g->step->access : NULL;
   if (g->code->fold) start_total(g);
   NXS_X86_BYTES(a, 0x31, 0xC0); /* xor eax, eax */
-  bool fits = write_rounds(g, (nxs_round){NXS_CODE_UNROLL, false, streaming},
-                           NXS_IN_FRAME(unrolled_bytes)) &&
-              write_rounds(g, (nxs_round){1, false, streaming}, NXS_IN_FRAME(whole_bytes)) &&
-              write_rounds(g, (nxs_round){1, true, NULL}, NXS_IN_FRAME(row_bytes));
+  bool fits =
+      write_rounds(g, (nxs_round){NXS_CODE_UNROLL, false, streaming, g->row},
+                   NXS_IN_FRAME(unrolled_bytes)) &&
+      write_rounds(g, (nxs_round){1, false, streaming, g->row}, NXS_IN_FRAME(whole_bytes)) &&
+      write_rounds(g, (nxs_round){1, true, NULL, g->row}, NXS_IN_FRAME(row_bytes));
   if (g->code->fold) store_total(g);
   next_row(g);
   nxs_x86_decrement(a, NXS_IN_FRAME(rows));
   nxs_x86_jump(a, IF_NOT_ZERO, row);
+  while (taken > FIRST_SAVED)
+    nxs_x86_pop(a, pointers[--taken]);
   NXS_X86_BYTES(a, 0xC5, 0xF8, 0x77, 0xC3); /* vzeroupper, ret */
   return fits ? entry : 0;
 }
@@ -190,7 +194,6 @@ static nxs_status write_loops(generator *g, nxs_heap *heap, written *loops) {
     if (i >= start + steps[start]->band.length) start = i;
     const nxs_band *band = &steps[start]->band;
     if (!is_worth_code(g->schedule, steps[i]) || g->a.bytes.count > MAX_CODE_BYTES) continue;
-    g->in_band = band->length;
     loops[i].step = steps[i];
     NXS_TRY(write_loop(g, heap, i == start + band->busiest ? band->stream_count : 0, &loops[i]));
   }

@@ -31,15 +31,10 @@ typedef struct {
 } allocator;
 
 nxs_memory_at nxs_constant_at(const nxs_body *body, int value) {
-  nxs_memory_at at = {RSI, 0};
+  nxs_memory_at at = {.base = RSI};
   for (int i = 0; i < value; i++)
     at.offset += body->op[i].kind == NXS_BODY_CONSTANT ? 4 : 0;
   return at;
-}
-
-void nxs_point_at(nxs_assembly *a, nxs_memory_at cursor) {
-  nxs_x86_integer(a, MOV_FROM, RDX, cursor);
-  NXS_X86_BYTES(a, 0x48, 0x01, 0xC2); /* add rdx, rax */
 }
 
 static bool is_needed(const allocator *r, int op) {
@@ -65,10 +60,16 @@ static nxs_memory_at slot_at(int slot) {
   return nxs_field_at(NXS_IN_FRAME(spilled), slot, NXS_CODE_VECTOR);
 }
 
+static nxs_register row_of(allocator *r, int64_t operand) {
+  if (r->round.row[operand] == RDX && r->pointed != operand) {
+    nxs_x86_integer(r->a, MOV_FROM, RDX, nxs_operand_cursor(operand));
+    r->pointed = operand;
+  }
+  return r->round.row[operand];
+}
+
 static nxs_memory_at operand_at(allocator *r, int64_t operand, int vector) {
-  if (r->pointed != operand) nxs_point_at(r->a, nxs_operand_cursor(operand));
-  r->pointed = operand;
-  return (nxs_memory_at){RDX, vector * NXS_CODE_VECTOR};
+  return (nxs_memory_at){row_of(r, operand), vector * NXS_CODE_VECTOR, true};
 }
 
 static void evict(allocator *r, int reg) {
@@ -115,8 +116,8 @@ static void load(allocator *r, const instance *x, int reg) {
   } else if (source->kind == NXS_BODY_CONSTANT) {
     nxs_x86_vector_memory(r->a, VBROADCASTSS, reg, 0, nxs_constant_at(r->body, x->op));
   } else if (source->kind == NXS_BODY_REPEATED) {
-    nxs_x86_integer(r->a, MOV_FROM, RCX, nxs_operand_cursor(source->number));
-    nxs_x86_vector_memory(r->a, VBROADCASTSS, reg, 0, (nxs_memory_at){RCX, 0});
+    nxs_memory_at at = {.base = row_of(r, source->number)};
+    nxs_x86_vector_memory(r->a, VBROADCASTSS, reg, 0, at);
   } else {
     nxs_memory_at at = operand_at(r, source->number, x->vector);
     bool masked = r->round.masked;

@@ -72,13 +72,31 @@ enum { CMP_EQ = 0, CMP_LT = 0x11, CMP_LE = 0x12, CMP_UNORDERED = 3, CMP_NE = 4 }
 /* Each is an opcode for a 64-bit register and memory. */
 typedef enum { MOV_FROM = 0x8B, ADD_FROM = 0x03, ADD_TO = 0x01, CMP_WITH = 0x3B } nxs_integer_op;
 
-typedef enum { RAX = 0, RCX = 1, RDX = 2, RSI = 6, RDI = 7 } nxs_register;
+typedef enum {
+  RAX,
+  RCX,
+  RDX,
+  RBX,
+  RSP,
+  RBP,
+  RSI,
+  RDI,
+  R8,
+  R9,
+  R10,
+  R11,
+  R12,
+  R13,
+  R14,
+  R15
+} nxs_register;
 
 typedef enum { IF_BELOW = 0x82, IF_NOT_BELOW = 0x83, IF_NOT_ZERO = 0x85 } nxs_condition;
 
 typedef struct {
   nxs_register base;
   int32_t offset;
+  bool plus_rax;
 } nxs_memory_at;
 
 void nxs_x86_bytes(nxs_assembly *a, const void *bytes, int count);
@@ -92,9 +110,11 @@ void nxs_x86_vector_memory(nxs_assembly *a, nxs_vex instruction, int first, int 
                            nxs_memory_at at);
 void nxs_x86_integer(nxs_assembly *a, nxs_integer_op op, nxs_register r, nxs_memory_at at);
 void nxs_x86_add(nxs_assembly *a, nxs_register r, int32_t amount);
+void nxs_x86_push(nxs_assembly *a, nxs_register r);
+void nxs_x86_pop(nxs_assembly *a, nxs_register r);
 void nxs_x86_decrement(nxs_assembly *a, nxs_memory_at at);
-/* Into the second cache, or else the first. */
-void nxs_x86_prefetch(nxs_assembly *a, bool far, nxs_memory_at at);
+/* Into the second cache. */
+void nxs_x86_prefetch(nxs_assembly *a, nxs_memory_at at);
 /* Puts the address of an earlier byte of the code in a register. */
 void nxs_x86_address(nxs_assembly *a, nxs_register r, int target);
 

@@ -20,13 +20,17 @@ typedef struct nxs_task {
    */
   nxs_barrier *awaited;
   unsigned ticket;
-  /* The run's tickets that went to the sliced steps before this one. */
-  uint64_t spent_tickets;
+  /* The slices that a position has in the steps before this one. */
+  uint64_t slices_before;
+  /* A bit for each pair of twins that have changed places. */
+  uint64_t swapped;
   /* What the last test read. */
   bool predicate;
   nxs_pace pace;
   /* For the device's queue. */
   struct nxs_task *next;
+  /* How many of this position's slices have been claimed, by any task. */
+  alignas(NXS_ALIGNMENT) atomic_uint_fast64_t next_slice;
 } nxs_task;
 
 typedef struct nxs_run {
@@ -34,8 +38,6 @@ typedef struct nxs_run {
   nxs_buffer **buffers;
   char *arena;
   nxs_barrier barrier;
-  /* Counts the requests for a slice. Each device's last one in a step comes away empty. */
-  atomic_uint_fast64_t tickets;
   atomic_int unfinished;
   /* NXS_OK, or why the tasks are to end early. */
   _Atomic nxs_status failure;

@@ -18,6 +18,8 @@ static char *private_arena(const nxs_task *task) {
 static char *base_of(const nxs_task *task, const nxs_access *access) {
   const nxs_storage *storage = nxs_accessed(schedule_of(task), access);
   if (access->from_donor) return task->run->buffers[storage->donor]->data;
+  if (storage->twin && task->swapped >> storage->pair & 1)
+    storage = &schedule_of(task)->storages.at[storage->twin - 1];
   switch (storage->home) {
   case NXS_SHARED: return task->run->arena + storage->place;
   case NXS_PRIVATE:
@@ -150,18 +152,28 @@ static void run_box(nxs_task *task, nxs_step *const *steps, const nxs_range *box
   }
 }
 
-/* Slices go round the positions, so that devices in step each get their own. */
+/* Returns a slice of `owner`'s box that no device has had yet, or -1. */
+static int claim_slice(const nxs_task *task, nxs_task *owner, int slices) {
+  uint64_t first = task->slices_before, seen = atomic_load(&owner->next_slice);
+  while (seen < first + (uint64_t)slices)
+    if (atomic_compare_exchange_weak(&owner->next_slice, &seen, seen + 1))
+      return (int)(seen - first);
+  return -1;
+}
+
+/* A device starts with its own slices, whose data are likeliest to be in its cache. */
 static void run_slices(nxs_task *task, nxs_step *const *steps) {
   const nxs_mesh *mesh = &schedule_of(task)->mesh;
-  uint64_t count = (uint64_t)steps[0]->slices * (uint64_t)mesh->devices, ticket;
-  while (!task->pace.stopped &&
-         (ticket = atomic_fetch_add(&task->run->tickets, 1) - task->spent_tickets) < count) {
-    nxs_range box[NXS_MAX_LOOPS];
-    if (nxs_step_box(mesh, steps[0], (int)ticket % mesh->devices, box) &&
-        nxs_slice_box(steps[0], (int)ticket / mesh->devices, box))
-      run_box(task, steps, box);
+  for (int i = 0; i < mesh->devices; i++) {
+    nxs_task *owner = &task->run->tasks[(task->position + i) % mesh->devices];
+    for (int slice;
+         !task->pace.stopped && (slice = claim_slice(task, owner, steps[0]->slices)) >= 0;) {
+      nxs_range box[NXS_MAX_LOOPS];
+      if (nxs_step_box(mesh, steps[0], owner->position, box) && nxs_slice_box(steps[0], slice, box))
+        run_box(task, steps, box);
+    }
   }
-  task->spent_tickets += count + (uint64_t)mesh->devices;
+  task->slices_before += (uint64_t)steps[0]->slices;
 }
 
 static bool is_light(const nxs_step *step) {
@@ -181,6 +193,8 @@ static inline int run_light_step(nxs_task *task, const nxs_step *step, int at, c
     return task->predicate ? at + 1 : step->target;
   } else if (step->kind == NXS_STEP_ELSE || step->kind == NXS_STEP_END) {
     return step->target;
+  } else if (step->kind == NXS_STEP_SWAP) {
+    task->swapped ^= UINT64_C(1) << step->pair;
   } else if (op && (step->repeated || task->position == 0)) {
     for (const nxs_scalar_op *end = op + step->scalar_op_count; op < end; op++)
       op->run(address_of(bases, &op->port[0]), address_of(bases, &op->port[1]),

@@ -141,9 +141,11 @@ static inline const char *run_both_ways(const nxs_executable *executable, const 
 static inline verdict exercise(const char *text, size_t length) {
   nxs_executable *executable;
   nxs_error error = {""};
-  nxs_status status = nxs_compile(
-      (nxs_bytes){text, length}, (nxs_bytes){(const char *)&constants, sizeof constants},
-      nxs_isa_at(nxs_isa_at(1) && length % 4 == 0), &executable, &error);
+  isa = (int)(length % (size_t)isa_count());
+  generated = length % 5 ? EVERY_LOOP : NO_LOOP;
+  nxs_status status = nxs_compile((nxs_bytes){text, length},
+                                  (nxs_bytes){(const char *)&constants, sizeof constants},
+                                  tested_isa(), &executable, &error);
   if (status != NXS_OK) {
     bool explained = status == NXS_INVALID && !executable && error.text[0];
     return (verdict){false, explained ? NULL : "it is refused without a reason"};
@@ -153,7 +155,7 @@ static inline verdict exercise(const char *text, size_t length) {
   if (!accesses_stay_inside(&executable->schedule)) {
     v.fault = "an access leaves its storage";
   } else if (v.ran) {
-    v.fault = run_both_ways(executable, noise(length % 3 != 0));
+    v.fault = run_both_ways(executable, noise(length % 7 > 1));
   }
   nxs_executable_free(executable);
   return v;

@@ -39,7 +39,7 @@ static void products_are_shared_out(void) {
                             1));
 }
 
-/* Nothing but the counter of slices ties the two sums of a round together. */
+/* No barrier stands between the two sums of a round, so a device may be a step ahead. */
 static void each_round_of_a_loop_gets_all_its_slices(void) {
   CHECK(is_sliced_and_right(
       "mesh 2\n%0 = input : s32[1301/0 1299]\n%1 = input : s32[1700003/0]\n"
