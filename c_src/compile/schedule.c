@@ -2,8 +2,9 @@
 
 #include <string.h>
 
-/* Long pieces of a divided loop start on a cache line. */
-enum { PIECE_GRAIN = 16, LONG_PIECE = 16 * PIECE_GRAIN, LONG_SLICE = 3 * PIECE_GRAIN };
+/* Pieces of a loop start on a cache line, or on the widest panel of a product, if they are so many
+ * of those long. Slices may be less even than the devices' shares. */
+enum { LINE = 16, PANEL = 64, EVEN_SHARE = 16, EVEN_SLICE = 2 };
 
 double nxs_step_volume(const nxs_step *step, int first) {
   double volume = 1;
@@ -17,11 +18,12 @@ bool nxs_same_walk(const nxs_access *a, const nxs_access *b, int rank) {
          memcmp(a->stride, b->stride, (size_t)rank * sizeof *a->stride) == 0;
 }
 
-static nxs_range divide(nxs_range whole, int parts, int index) {
-  int64_t piece = nxs_ceil_div(whole.end - whole.start, parts);
-  if (piece >= LONG_PIECE) piece = nxs_round_up(piece, PIECE_GRAIN);
-  int64_t start = nxs_min(whole.end, whole.start + piece * index);
-  return (nxs_range){start, nxs_min(whole.end, start + piece)};
+static nxs_range divide(nxs_range whole, int parts, int index, int64_t fewest) {
+  int64_t length = whole.end - whole.start, piece = length / parts;
+  int64_t grain = piece >= fewest * PANEL ? PANEL : piece >= fewest * LINE ? LINE : 1;
+  int64_t each = nxs_ceil_div(length, grain) / parts, longer = nxs_ceil_div(length, grain) % parts;
+  int64_t start = whole.start + (each * index + nxs_min(index, longer)) * grain;
+  return (nxs_range){start, nxs_min(whole.end, start + (each + (index < longer)) * grain)};
 }
 
 bool nxs_step_box(const nxs_mesh *mesh, const nxs_step *step, int position, nxs_range *box) {
@@ -31,7 +33,8 @@ bool nxs_step_box(const nxs_mesh *mesh, const nxs_step *step, int position, nxs_
   for (int i = 0; i < step->rank; i++) {
     const nxs_loop *loop = &step->loop[i];
     box[i] = nxs_split_range(mesh, loop->split, loop->extent, position);
-    if (i == step->divided) box[i] = divide(box[i], nxs_split_parts(mesh, step->replicas), replica);
+    if (i == step->divided)
+      box[i] = divide(box[i], nxs_split_parts(mesh, step->replicas), replica, EVEN_SHARE);
     if (box[i].start == box[i].end && loop->role == NXS_PARALLEL) return false;
   }
   return true;
@@ -39,9 +42,6 @@ bool nxs_step_box(const nxs_mesh *mesh, const nxs_step *step, int position, nxs_
 
 bool nxs_slice_box(const nxs_step *step, int slice, nxs_range *box) {
   nxs_range *range = &box[step->sliced];
-  int64_t piece = nxs_ceil_div(range->end - range->start, step->slices);
-  if (piece >= LONG_SLICE) piece = nxs_round_up(piece, PIECE_GRAIN);
-  int64_t start = nxs_min(range->end, range->start + piece * slice);
-  *range = (nxs_range){start, nxs_min(range->end, start + piece)};
+  *range = divide(*range, step->slices, slice, EVEN_SLICE);
   return range->start < range->end;
 }

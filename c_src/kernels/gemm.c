@@ -11,9 +11,8 @@ enum {
   MAX_DEPTH = DEPTH_BYTES / 4,
   /* The rows of a that are listed, and perhaps packed, at a time. */
   ROWS = 8 * NXS_TILE_ROWS,
-  /* The widest panel of any instruction set, and the columns of the narrowest. */
+  /* The widest panel of any instruction set. */
   PANEL_BYTES = 256,
-  NARROWEST_PANEL = 4,
   /* Up to this many rows, packing b costs more than it saves. */
   FEW_ROWS = 12,
   FEW_INNER_ROWS = 4,
@@ -32,9 +31,7 @@ typedef struct {
   char *const *data;
   int64_t width;
   /* The columns of c that are being computed. */
-  int64_t columns, column[NXS_MAX_PACKED];
-  /* For each panel of them, how many from it on lie side by side in c. */
-  int64_t runs[NXS_MAX_PACKED / NARROWEST_PANEL];
+  nxs_columns columns;
 } product;
 
 static bool suits_streaming(const nxs_contraction *p) {
@@ -67,26 +64,13 @@ static int64_t even_piece(int64_t total, int64_t most, int64_t grain) {
   return nxs_round_up(nxs_ceil_div(total, nxs_ceil_div(total, most)), grain);
 }
 
-/* Takes dense sums to the listed columns of a row of c. */
-static void deliver(const product *g, char *row, const int64_t *column, const char *sums,
-                    int64_t count, bool accumulates) {
-#define DELIVER(T)                                                                                 \
-  for (int64_t j = 0; j < count; j++)                                                              \
-    ((T *)row)[column[j]] = ((const T *)sums)[j] + (accumulates ? ((T *)row)[column[j]] : 0);
-  if (g->width == 4) {
-    DELIVER(f32)
-  } else {
-    DELIVER(f64)
-  }
-}
-
-static void find_runs(product *g) {
-  int64_t wide = g->kernels->columns, run = 0, next = 0;
-  for (int64_t i = nxs_ceil_div(g->columns, wide) - 1; i >= 0; i--) {
-    const int64_t *column = g->column + i * wide;
-    bool whole = (i + 1) * wide <= g->columns && nxs_are_adjacent(column, wide);
-    g->runs[i] = run = !whole ? 0 : next == column[0] + wide ? run + 1 : 1;
-    next = column[0];
+static void list_columns(const product *g, int operand, nxs_group group, int64_t first,
+                         int64_t count, nxs_columns *columns) {
+  columns->count = count;
+  nxs_list_offsets(g->p, operand, group, first, count, columns->at);
+  for (int64_t j = count - 1, run = 0; j >= 0; j--) {
+    run = run && columns->at[j + 1] == columns->at[j] + 1 ? run + 1 : 1;
+    columns->run[j] = (int16_t)run;
   }
 }
 
@@ -95,18 +79,20 @@ static void multiply_strip(const product *g, nxs_strip s, const int64_t *c_row) 
   _Alignas(NXS_ALIGNMENT) char tile[NXS_TILE_ROWS][PANEL_BYTES];
   const char *packed = s.b;
   bool accumulates = s.accumulates;
-  int rows = s.rows;
-  for (int64_t panel = 0, at; (at = panel * g->kernels->columns) < g->columns; panel += s.panels) {
-    int64_t run = g->runs[panel];
-    for (int i = 0; i < rows; i++)
-      s.c[i] = run ? g->data[NXS_C] + (c_row[i] + g->column[at]) * g->width : tile[i];
+  int64_t wide = g->kernels->columns;
+  for (int64_t panel = 0, at; (at = panel * wide) < g->columns.count; panel += s.panels) {
+    int64_t run = g->columns.run[at] / wide;
+    for (int i = 0; i < NXS_TILE_ROWS; i++)
+      s.c[i] =
+          run && i < s.rows ? g->data[NXS_C] + (c_row[i] + g->columns.at[at]) * g->width : tile[i];
     s.b = packed + panel * s.b_panel * g->width;
     s.panels = nxs_max(1, run);
+    s.columns = run ? 0 : nxs_min(wide, g->columns.count - at);
     s.accumulates = accumulates && run;
     g->kernels->strip(&s);
-    for (int i = 0; i < rows && !run; i++)
-      deliver(g, g->data[NXS_C] + c_row[i] * g->width, g->column + at, tile[i],
-              nxs_min(g->kernels->columns, g->columns - at), accumulates);
+    for (int i = 0; i < s.rows && !run; i++)
+      g->kernels->deliver(g->data[NXS_C] + c_row[i] * g->width, &g->columns, at, s.columns, tile[i],
+                          accumulates);
   }
 }
 
@@ -121,12 +107,13 @@ static void find_rows(const product *g, int64_t first, int64_t count, int64_t k,
     for (int64_t i = 0; i < listed; i++)
       rows[i] = g->data[NXS_A] + (row[i] + k) * g->width;
   } else {
-    int64_t along[MAX_DEPTH], distance = (DEPTH_BYTES + NXS_ALIGNMENT) / g->width;
+    nxs_columns along;
+    int64_t distance = (DEPTH_BYTES + NXS_ALIGNMENT) / g->width;
     char *packed = p->call->scratch + NXS_GEMM_SCRATCH - ROWS * distance * g->width;
     nxs_list_offsets(p, NXS_A, NXS_M, first, count, row);
-    nxs_list_offsets(p, NXS_A, NXS_K, k, depth, along);
-    g->kernels->pack(&(nxs_packing){packed, distance, g->kernels->columns, g->data[NXS_A], row,
-                                    along, count, depth});
+    list_columns(g, NXS_A, NXS_K, k, depth, &along);
+    g->kernels->pack(
+        &(nxs_packing){packed, distance, g->kernels->columns, g->data[NXS_A], row, count, &along});
     for (int64_t i = 0; i < count; i++)
       rows[i] = packed + i * distance * g->width;
   }
@@ -148,7 +135,7 @@ static bool multiply_block(const product *g, int64_t k, nxs_strip s) {
       s.next = rows + i + s.rows;
       multiply_strip(g, s, c_row + i);
     }
-    if (!nxs_go_on(p->call->pace, count * g->columns * s.depth)) return false;
+    if (!nxs_go_on(p->call->pace, count * g->columns.count * s.depth)) return false;
   }
   return true;
 }
@@ -165,17 +152,16 @@ static void multiply_blocked(product *g, int64_t first) {
       .b = p->call->scratch, .b_row = wide, .b_panel = depth * wide + NXS_ALIGNMENT / g->width};
 
   for (int64_t n = first; n < total; n += columns) {
-    int64_t b_column[NXS_MAX_PACKED], b_row[MAX_DEPTH];
-    g->columns = nxs_min(columns, total - n);
-    nxs_list_offsets(p, NXS_C, NXS_N, n, g->columns, g->column);
-    nxs_list_offsets(p, NXS_B, NXS_N, n, g->columns, b_column);
-    find_runs(g);
+    int64_t b_row[MAX_DEPTH];
+    nxs_columns b_columns;
+    list_columns(g, NXS_C, NXS_N, n, nxs_min(columns, total - n), &g->columns);
+    list_columns(g, NXS_B, NXS_N, n, g->columns.count, &b_columns);
     for (int64_t k = 0; k < p->size[NXS_K]; k += depth) {
       s.depth = nxs_min(depth, p->size[NXS_K] - k);
       s.accumulates = k > 0;
       nxs_list_offsets(p, NXS_B, NXS_K, k, s.depth, b_row);
       g->kernels->pack(&(nxs_packing){p->call->scratch, wide, s.b_panel, g->data[NXS_B], b_row,
-                                      b_column, s.depth, g->columns});
+                                      s.depth, &b_columns});
       if (!multiply_block(g, k, s)) return;
     }
   }
@@ -208,13 +194,12 @@ static void deliver_sums(product *g, nxs_range columns, int64_t sums_row, bool a
   const nxs_contraction *p = g->p;
   int64_t c_row[FEW_ROWS];
   nxs_list_offsets(p, NXS_C, NXS_M, 0, p->size[NXS_M], c_row);
-  for (int64_t n = columns.start; n < columns.end; n += g->columns) {
-    g->columns = nxs_min(NXS_MAX_PACKED, columns.end - n);
-    nxs_list_offsets(p, NXS_C, NXS_N, n, g->columns, g->column);
+  for (int64_t n = columns.start; n < columns.end; n += NXS_MAX_PACKED) {
+    list_columns(g, NXS_C, NXS_N, n, nxs_min(NXS_MAX_PACKED, columns.end - n), &g->columns);
     for (int64_t i = 0; i < p->size[NXS_M]; i++)
-      deliver(g, g->data[NXS_C] + c_row[i] * g->width, g->column,
-              p->call->scratch + i * sums_row + (n - columns.start) * g->width, g->columns,
-              accumulates);
+      g->kernels->deliver(g->data[NXS_C] + c_row[i] * g->width, &g->columns, 0, g->columns.count,
+                          p->call->scratch + i * sums_row + (n - columns.start) * g->width,
+                          accumulates);
   }
 }
 

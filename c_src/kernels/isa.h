@@ -165,23 +165,26 @@ typedef struct {
   int64_t b_row, b_panel;
   char *c[NXS_TILE_ROWS];
   int64_t panels, depth;
+  /* If not 0, only so many columns of the one panel matter, but all of `a` and `c` must be set. */
+  int64_t columns;
   bool accumulates;
 } nxs_strip;
 
-/* Copies the elements at `row[i] + column[j]` into panels, and fills up the last with zeros. */
+/* The offsets of some columns, and how many lie side by side from each one on. */
+typedef struct {
+  int64_t count, at[NXS_MAX_PACKED];
+  int16_t run[NXS_MAX_PACKED];
+} nxs_columns;
+
+/* Copies the elements at `row[i] + columns->at[j]` into panels. Zeros fill up the last vector. */
 typedef struct {
   char *to;
   int64_t to_row, to_panel;
   const char *from;
-  const int64_t *row, *column;
-  int64_t rows, columns;
+  const int64_t *row;
+  int64_t rows;
+  const nxs_columns *columns;
 } nxs_packing;
-
-static inline bool nxs_are_adjacent(const int64_t *offsets, int64_t count) {
-  for (int64_t i = 1; i < count; i++)
-    if (offsets[i] != offsets[0] + i) return false;
-  return true;
-}
 
 typedef struct {
   /* Of a tile. */
@@ -191,6 +194,9 @@ typedef struct {
   void (*inner)(const char *const *a, int rows, const char *const *b, int64_t depth,
                 double *totals);
   void (*pack)(const nxs_packing *packing);
+  /* Takes dense sums to a range of the columns of a row of c. */
+  void (*deliver)(char *row, const nxs_columns *columns, int64_t first, int64_t count,
+                  const char *sums, bool accumulates);
   /* Packs nothing, and does not accumulate. Rows of b and c are dense, and at least 16 bytes. */
   void (*small)(const nxs_product *product);
 } nxs_tiling;

@@ -18,7 +18,10 @@ enum { TILE_VECTORS = NXS_VECTOR_REGISTERS / 8 };
 #include "kernels/simd/tiles.h"
 
 #define KERNELS(T)                                                                                 \
-  { TILE_VECTORS * sizeof(v##T) / sizeof(T), strip_##T, inner_##T, pack_##T, small_##T }
+  {                                                                                                \
+    TILE_VECTORS * sizeof(v##T) / sizeof(T), strip_##T, inner_##T, pack_##T, deliver_##T,          \
+        small_##T                                                                                  \
+  }
 
 const nxs_tile_kernels NXS_FOR_ISA(nxs_tiles) = {
-    {[NXS_F32] = KERNELS(f32), [NXS_F64] = KERNELS(f64)}, NXS_VECTOR_BYTES == 32};
+    {[NXS_F32] = KERNELS(f32), [NXS_F64] = KERNELS(f64)}, NXS_VECTOR_BYTES >= 32};

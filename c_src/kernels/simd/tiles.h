@@ -6,14 +6,14 @@
 #define WIDTH (TILE_VECTORS * LANES)
 #define SIDE (128 / BITS)
 
-NXS_INLINE void NAMED(tile)(const nxs_strip *s, int rows, const T *b, int64_t column) {
+NXS_INLINE void NAMED(tile)(const nxs_strip *s, int rows, int vectors, const T *b, int64_t column) {
   const T *a[NXS_TILE_ROWS];
   V sum[NXS_TILE_ROWS][TILE_VECTORS];
   NXS_UNROLL
   for (int i = 0; i < rows; i++) {
     a[i] = (const T *)s->a[i];
     NXS_UNROLL
-    for (int j = 0; j < TILE_VECTORS; j++)
+    for (int j = 0; j < vectors; j++)
       sum[i][j] = (V){0};
   }
 
@@ -22,13 +22,13 @@ NXS_INLINE void NAMED(tile)(const nxs_strip *s, int rows, const T *b, int64_t co
   for (int64_t k = 0; k < depth; k++, b += b_row) {
     V right[TILE_VECTORS];
     NXS_UNROLL
-    for (int j = 0; j < TILE_VECTORS; j++)
+    for (int j = 0; j < vectors; j++)
       right[j] = NAMED(load)(b + j * LANES);
     NXS_UNROLL
     for (int i = 0; i < rows; i++) {
       V left = NAMED(splat)(a[i][k]);
       NXS_UNROLL
-      for (int j = 0; j < TILE_VECTORS; j++)
+      for (int j = 0; j < vectors; j++)
         sum[i][j] = NAMED(mul_add)(left, right[j], sum[i][j]);
     }
   }
@@ -38,35 +38,43 @@ NXS_INLINE void NAMED(tile)(const nxs_strip *s, int rows, const T *b, int64_t co
   for (int i = 0; i < rows; i++) {
     T *c = (T *)s->c[i] + column;
     NXS_UNROLL
-    for (int j = 0; j < TILE_VECTORS; j++)
+    for (int j = 0; j < vectors; j++)
       NAMED(store)(c + j * LANES, accumulates ? sum[i][j] + NAMED(load)(c + j * LANES) : sum[i][j]);
   }
 }
 
-NXS_INLINE void NAMED(tiles)(const nxs_strip *s, int rows) {
+NXS_INLINE void NAMED(tiles)(const nxs_strip *s, int rows, int vectors) {
   const int64_t line = NXS_ALIGNMENT / sizeof(T);
   int64_t share = nxs_ceil_div(s->depth, line * s->panels) * line, fetched = 0;
   for (int64_t panel = 0; panel < s->panels; panel++) {
     if (s->next) {
       for (int i = 0; i < rows; i++)
-        for (int64_t j = 0; j < WIDTH; j += line)
+        for (int64_t j = 0; j < vectors * LANES; j += line)
           __builtin_prefetch((T *)s->c[i] + panel * WIDTH + j + line - 1, 1);
       for (int64_t end = nxs_min(s->depth, fetched + share); fetched < end; fetched += line)
         for (int i = 0; i < NXS_TILE_ROWS; i++)
           __builtin_prefetch((const T *)s->next[i] + fetched, 0, 2);
     }
-    NAMED(tile)(s, rows, (const T *)s->b + panel * s->b_panel, panel * WIDTH);
+    NAMED(tile)(s, rows, vectors, (const T *)s->b + panel * s->b_panel, panel * WIDTH);
   }
 }
 
 static void NAMED(strip)(const nxs_strip *s) {
+  switch (nxs_ceil_div(s->columns, LANES) % TILE_VECTORS) {
+  case 1: NAMED(tiles)(s, NXS_TILE_ROWS, 1); return;
+#if NXS_VECTOR_REGISTERS == 32
+  case 2: NAMED(tiles)(s, NXS_TILE_ROWS, 2); return;
+  case 3: NAMED(tiles)(s, NXS_TILE_ROWS, 3); return;
+#endif
+  default: break;
+  }
   switch (s->rows) {
-  case 1: NAMED(tiles)(s, 1); break;
-  case 2: NAMED(tiles)(s, 2); break;
-  case 3: NAMED(tiles)(s, 3); break;
-  case 4: NAMED(tiles)(s, 4); break;
-  case 5: NAMED(tiles)(s, 5); break;
-  default: NAMED(tiles)(s, 6); break;
+  case 1: NAMED(tiles)(s, 1, TILE_VECTORS); break;
+  case 2: NAMED(tiles)(s, 2, TILE_VECTORS); break;
+  case 3: NAMED(tiles)(s, 3, TILE_VECTORS); break;
+  case 4: NAMED(tiles)(s, 4, TILE_VECTORS); break;
+  case 5: NAMED(tiles)(s, 5, TILE_VECTORS); break;
+  default: NAMED(tiles)(s, 6, TILE_VECTORS); break;
   }
 }
 
@@ -137,48 +145,65 @@ NXS_INLINE T *NAMED(packed_at)(const nxs_packing *p, int64_t row, int64_t column
   return (T *)p->to + column / WIDTH * p->to_panel + row * p->to_row + column % WIDTH;
 }
 
-/* Packs the columns from `first` to `last`, which make whole squares, if rows are adjacent. */
-static void NAMED(pack_across)(const nxs_packing *p, int64_t first, int64_t last) {
-  for (int64_t c = first; c < last; c += SIDE) {
-    const char *from[SIDE];
-    for (int i = 0; i < SIDE; i++)
-      from[i] = (const char *)((const T *)p->from + p->row[0] + p->column[c + i]);
+NXS_INLINE void NAMED(move_run)(T *to, const T *from, int64_t count, bool adds) {
+  int64_t j = 0;
+  for (; j + LANES <= count; j += LANES)
+    NAMED(store)
+    (to + j, adds ? NAMED(load)(from + j) + NAMED(load)(to + j) : NAMED(load)(from + j));
+  if (j == count) return;
+  V rest = NAMED(load_first)(from + j, count - j);
+  NAMED(store_first)(to + j, adds ? rest + NAMED(load_first)(to + j, count - j) : rest, count - j);
+}
+
+static void NAMED(deliver)(char *row, const nxs_columns *columns, int64_t first, int64_t count,
+                           const char *sums, bool accumulates) {
+  for (int64_t j = 0, run; j < count; j += run) {
+    T *to = (T *)row + columns->at[first + j];
+    const T *from = (const T *)sums + j;
+    run = nxs_min(columns->run[first + j], count - j);
+    if (run > 1) NAMED(move_run)(to, from, run, accumulates);
+    if (run == 1) *to = accumulates ? *from + *to : *from;
+  }
+}
+
+/* Packs the columns up to `last`, which make whole vectors, if rows are adjacent. */
+static void NAMED(pack_across)(const nxs_packing *p, int64_t last) {
+  const T *from = (const T *)p->from + p->row[0];
+  const int64_t rows = p->rows, to_row = p->to_row;
+  for (int64_t c = 0; c < last; c += LANES) {
     T *to = NAMED(packed_at)(p, 0, c);
-    int64_t r = 0, rows = p->rows, to_row = p->to_row;
-    for (; r + SIDE <= rows; r += SIDE) {
-      NXS_PASTE(transpose_square, BITS)((char *)(to + r * to_row), to_row * (BITS / 8), from);
-      for (int i = 0; i < SIDE; i++)
-        from[i] += 16;
+    int64_t column[LANES];
+    memcpy(column, p->columns->at + c, sizeof column);
+    for (int64_t next = 0; next < rows; next += SIDE) {
+      int64_t r = nxs_min(next, rows - SIDE);
+      NXS_PASTE(transpose_squares, BITS)
+      ((char *)(to + r * to_row), to_row * (BITS / 8), (const char *)(from + r), column);
     }
-    for (int64_t extra = 0; r + extra < rows; extra++)
-      for (int i = 0; i < SIDE; i++)
-        to[(r + extra) * to_row + i] = ((const T *)from[i])[extra];
   }
 }
 
 /* Packs a few rows at a time, so that the source is read in order and the panels in runs. */
 static void NAMED(pack_along)(const nxs_packing *p, int64_t first) {
   enum { BUNDLE = 8 };
-  const int64_t columns = p->columns, to_row = p->to_row;
-  bool adjacent[NXS_MAX_PACKED / LANES + 1];
-  for (int64_t c = first; c < columns; c += LANES)
-    adjacent[c / LANES] = c + LANES <= columns && nxs_are_adjacent(p->column + c, LANES);
-
+  const int64_t columns = p->columns->count, to_row = p->to_row;
   for (int64_t r = 0; r < p->rows; r += BUNDLE) {
     int64_t count = nxs_min(BUNDLE, p->rows - r);
     const T *from[BUNDLE];
     for (int64_t i = 0; i < count; i++)
       from[i] = (const T *)p->from + p->row[r + i];
-    for (int64_t c = first; c < columns; c += LANES) {
+    for (int64_t c = first, run; c < columns; c += run) {
       T *to = NAMED(packed_at)(p, r, c);
-      const int64_t *column = p->column + c, start = *column;
-      if (adjacent[c / LANES]) {
+      const int64_t start = p->columns->at[c];
+      run = nxs_min(p->columns->run[c], LANES - c % LANES);
+      if (run == LANES) {
         for (int64_t i = 0; i < count; i++)
           NAMED(store)(to + i * to_row, NAMED(load)(from[i] + start));
+      } else if (run == 1) {
+        for (int64_t i = 0; i < count; i++)
+          to[i * to_row] = from[i][start];
       } else {
-        for (int64_t j = 0; j < LANES && c + j < columns; j++)
-          for (int64_t i = 0, at = column[j]; i < count; i++)
-            to[i * to_row + j] = from[i][at];
+        for (int64_t i = 0; i < count; i++)
+          NAMED(store_first)(to + i * to_row, NAMED(load_first)(from[i] + start, run), run);
       }
     }
   }
@@ -186,15 +211,15 @@ static void NAMED(pack_along)(const nxs_packing *p, int64_t first) {
 
 static void NAMED(pack)(const nxs_packing *p) {
   /* Rubbish in the spare lanes would not reach the result, but subnormals there are slow. */
-  if (p->columns % WIDTH)
-    for (int64_t r = 0; r < p->rows; r++)
-      memset(NAMED(packed_at)(p, r, p->columns / WIDTH * WIDTH), 0, WIDTH * sizeof(T));
+  int64_t whole = p->columns->count / LANES * LANES;
+  for (int64_t r = 0; r < p->rows && whole < p->columns->count; r++)
+    NAMED(store)(NAMED(packed_at)(p, r, whole), (V){0});
 
-  bool across = p->rows >= SIDE && p->columns >= LANES && p->column[1] != p->column[0] + 1 &&
-                nxs_are_adjacent(p->row, p->rows);
-  int64_t transposed = across ? p->columns / LANES * LANES : 0;
-  NAMED(pack_across)(p, 0, transposed);
-  if (transposed < p->columns) NAMED(pack_along)(p, transposed);
+  bool across = p->rows >= SIDE && p->columns->run[0] == 1;
+  for (int64_t r = 1; r < p->rows && across; r++)
+    across = p->row[r] == p->row[0] + r;
+  if (across) NAMED(pack_across)(p, whole);
+  if (!across || whole < p->columns->count) NAMED(pack_along)(p, across ? whole : 0);
 }
 
 #undef SMALL
