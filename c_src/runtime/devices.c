@@ -3,7 +3,6 @@
 #include <math.h>
 #include <pthread.h>
 #include <sched.h>
-#include <unistd.h>
 
 #include "base/clock.h"
 #include "kernels/blas.h"
@@ -43,18 +42,12 @@ static pthread_once_t once = PTHREAD_ONCE_INIT;
 static pthread_mutex_t lifecycle = PTHREAD_MUTEX_INITIALIZER;
 /* Held only briefly, so that a run is queued on all its devices or on none. */
 static pthread_mutex_t gate = PTHREAD_MUTEX_INITIALIZER;
-static long cores;
 
 static void initialise(void) {
   for (int i = 0; i < NXS_MAX_DEVICES; i++) {
     pthread_mutex_init(&devices[i].lock, NULL);
     pthread_cond_init(&devices[i].changed, NULL);
   }
-  cores = sysconf(_SC_NPROCESSORS_ONLN);
-#ifdef __linux__
-  cpu_set_t allowed;
-  if (sched_getaffinity(0, sizeof allowed, &allowed) == 0) cores = CPU_COUNT(&allowed);
-#endif
 }
 
 static int task_count(const nxs_run *run) {
@@ -111,7 +104,6 @@ static nxs_task *next_task(device *d) {
 
 /* Yielding lets a peer that shares this core get to the barrier. */
 static bool spin_until_ready(const device *d, const nxs_task *task) {
-  if (task_count(task->run) > cores) return false;
   for (uint64_t start = nxs_now_ns(); !nxs_task_ready(task); sched_yield())
     if (atomic_load(&d->has_queue) || nxs_now_ns() - start > SPIN_NS) return false;
   return true;
