@@ -41,7 +41,7 @@ static nxs_memory_at ahead_cursor(int stretch) {
 static void fetch_ahead(generator *g) {
   for (int i = 0; i < g->code->fetches; i++) {
     nxs_x86_integer(&g->a, MOV_FROM, RDX, ahead_cursor(i));
-    for (int line = 0; line < NXS_CODE_ROUND; line += NXS_ALIGNMENT)
+    for (int line = 0; line < NXS_CODE_UNROLL * g->a.vector_bytes; line += NXS_ALIGNMENT)
       nxs_x86_prefetch(&g->a, (nxs_memory_at){RDX, line, true});
   }
 }
@@ -53,7 +53,7 @@ static bool write_rounds(generator *g, nxs_round round, nxs_memory_at end) {
   if (round.vectors > 1) fetch_ahead(g);
   bool fits = nxs_write_round(a, &g->body, round);
   if (!round.masked) {
-    nxs_x86_add(a, RAX, round.vectors * NXS_CODE_VECTOR);
+    nxs_x86_add(a, RAX, round.vectors * a->vector_bytes);
     nxs_x86_integer(a, CMP_WITH, RAX, end);
     nxs_x86_jump(a, IF_BELOW, top);
   }
@@ -62,17 +62,15 @@ static bool write_rounds(generator *g, nxs_round round, nxs_memory_at end) {
 }
 
 static void across_lanes(nxs_assembly *a, nxs_vex combine, int reg) {
-  static const uint8_t swaps[] = {0x01, 0x4E, 0xB1};
-  for (int i = 0; i < 3; i++) {
-    nxs_x86_vectors(a, i ? VPERMILPS : VPERM2F128, 0, i ? 0 : reg, reg);
-    NXS_X86_BYTES(a, swaps[i]);
+  for (int bytes = a->vector_bytes / 2; bytes >= 4; bytes /= 2) {
+    nxs_x86_exchange(a, 0, reg, bytes);
     nxs_x86_vectors(a, combine, reg, reg, 0);
   }
 }
 
 static void start_total(generator *g) {
-  nxs_x86_vector_memory(&g->a, VBROADCASTSS, NXS_TOTAL_REGISTER, 0,
-                        nxs_constant_at(&g->body, g->body.identity));
+  nxs_x86_move(&g->a, VBROADCASTSS, NXS_TOTAL_REGISTER,
+               nxs_constant_at(&g->body, g->body.identity));
   if (g->body.seeks_nan)
     nxs_x86_vectors(&g->a, VXORPS, NXS_NAN_REGISTER, NXS_NAN_REGISTER, NXS_NAN_REGISTER);
 }
@@ -86,7 +84,7 @@ static void store_total(generator *g) {
     nxs_x86_vectors(a, VORPS, NXS_TOTAL_REGISTER, NXS_TOTAL_REGISTER, NXS_NAN_REGISTER);
   }
   if (g->row[0] == RDX) nxs_x86_integer(a, MOV_FROM, RDX, nxs_operand_cursor(0));
-  nxs_x86_vector_memory(a, VMOVSS_STORE, NXS_TOTAL_REGISTER, 0, (nxs_memory_at){.base = g->row[0]});
+  nxs_x86_move(a, VMOVSS_STORE, NXS_TOTAL_REGISTER, (nxs_memory_at){.base = g->row[0]});
 }
 
 static void move_on(nxs_assembly *a, nxs_memory_at cursor, nxs_register row) {
@@ -230,6 +228,7 @@ nxs_status nxs_generate(nxs_schedule *schedule, nxs_heap *heap, nxs_code_pages *
   if (g && loops) {
     g->schedule = schedule;
     g->a.heap = &scratch;
+    g->a.vector_bytes = schedule->isa->code_vector_bytes;
     status = write_loops(g, heap, loops);
     if (status == NXS_OK && g->a.bytes.count) status = install(g, loops, pages);
   }

@@ -1,5 +1,5 @@
-/* Machine code for the fused loops of a schedule, on x86-64 with AVX2 and FMA. Wherever a loop or
- * the system does not allow it, the loop keeps to its stages. */
+/* Machine code for the fused loops of a schedule, on x86-64 with AVX2 or AVX-512. Wherever a loop
+ * or the system does not allow it, the loop keeps to its stages. */
 #ifndef NXS_GENERATE_H
 #define NXS_GENERATE_H
 

@@ -2,7 +2,7 @@
  * the value that is needed last gives way. */
 #include "generate/registers.h"
 
-enum { REGISTERS = 16, NONE = -1, NEVER = NXS_MAX_BODY };
+enum { MOST_REGISTERS = 32, MASK_REGISTER = 13, NONE = -1, NEVER = NXS_MAX_BODY };
 
 /* One vector of an operation's value. */
 typedef struct {
@@ -19,9 +19,9 @@ typedef struct {
   /* By operation: its first user, and the user of each argument after itself. */
   int16_t first_use[NXS_MAX_BODY], later_use[NXS_MAX_BODY][3];
   instance value[NXS_MAX_BODY][NXS_CODE_UNROLL];
-  /* The registers from `usable` on hold the total, its NaNs and the mask. */
-  int usable, mask;
-  instance *holder[REGISTERS];
+  /* A bit for each register that exists, and does not hold the total, its NaNs or the mask. */
+  uint32_t usable;
+  instance *holder[MOST_REGISTERS];
   /* A bit for each register that the current instruction needs, and each slot in use. */
   unsigned pinned;
   uint64_t slots;
@@ -57,7 +57,7 @@ static void find_uses(allocator *r) {
 }
 
 static nxs_memory_at slot_at(int slot) {
-  return nxs_field_at(NXS_IN_FRAME(spilled), slot, NXS_CODE_VECTOR);
+  return nxs_field_at(NXS_IN_FRAME(spilled), slot, NXS_WIDEST_VECTOR);
 }
 
 static nxs_register row_of(allocator *r, int64_t operand) {
@@ -69,7 +69,7 @@ static nxs_register row_of(allocator *r, int64_t operand) {
 }
 
 static nxs_memory_at operand_at(allocator *r, int64_t operand, int vector) {
-  return (nxs_memory_at){row_of(r, operand), vector * NXS_CODE_VECTOR, true};
+  return (nxs_memory_at){row_of(r, operand), vector * r->a->vector_bytes, true};
 }
 
 static void evict(allocator *r, int reg) {
@@ -78,7 +78,7 @@ static void evict(allocator *r, int reg) {
     r->overflowed |= r->slots == UINT64_MAX;
     x->in_slot = (int8_t)(r->overflowed ? 0 : __builtin_ctzll(~r->slots));
     r->slots |= UINT64_C(1) << x->in_slot;
-    nxs_x86_vector_memory(r->a, VSTORE, reg, 0, slot_at(x->in_slot));
+    nxs_x86_move(r->a, VSTORE, reg, slot_at(x->in_slot));
   }
   x->in_register = NONE;
   r->holder[reg] = NULL;
@@ -92,8 +92,8 @@ static int reluctance(const allocator *r, const instance *x, int op) {
 
 static int free_register(allocator *r, int op) {
   int best = NONE;
-  for (int reg = 0; reg < r->usable; reg++) {
-    if (r->pinned >> reg & 1) continue;
+  for (int reg = 0; reg < MOST_REGISTERS; reg++) {
+    if ((r->pinned | ~r->usable) >> reg & 1) continue;
     if (best == NONE || !r->holder[reg] ||
         reluctance(r, r->holder[reg], op) < reluctance(r, r->holder[best], op))
       best = reg;
@@ -109,19 +109,23 @@ static void put(allocator *r, instance *x, int reg) {
   x->in_register = (int8_t)reg;
 }
 
+static void move_row(allocator *r, nxs_vex instruction, int reg, int64_t operand, int vector) {
+  nxs_memory_at at = operand_at(r, operand, vector);
+  if (r->round.masked) nxs_x86_move_masked(r->a, instruction, reg, MASK_REGISTER, at);
+  if (!r->round.masked) nxs_x86_move(r->a, instruction, reg, at);
+}
+
 static void load(allocator *r, const instance *x, int reg) {
   const nxs_body_op *source = &r->body->op[x->op];
   if (source->kind == NXS_BODY_COMPUTE) {
-    nxs_x86_vector_memory(r->a, VLOAD, reg, 0, slot_at(x->in_slot));
+    nxs_x86_move(r->a, VLOAD, reg, slot_at(x->in_slot));
   } else if (source->kind == NXS_BODY_CONSTANT) {
-    nxs_x86_vector_memory(r->a, VBROADCASTSS, reg, 0, nxs_constant_at(r->body, x->op));
+    nxs_x86_move(r->a, VBROADCASTSS, reg, nxs_constant_at(r->body, x->op));
   } else if (source->kind == NXS_BODY_REPEATED) {
     nxs_memory_at at = {.base = row_of(r, source->number)};
-    nxs_x86_vector_memory(r->a, VBROADCASTSS, reg, 0, at);
+    nxs_x86_move(r->a, VBROADCASTSS, reg, at);
   } else {
-    nxs_memory_at at = operand_at(r, source->number, x->vector);
-    bool masked = r->round.masked;
-    nxs_x86_vector_memory(r->a, masked ? VMASKMOV_LOAD : VLOAD, reg, masked ? r->mask : 0, at);
+    move_row(r, VLOAD, reg, source->number, x->vector);
   }
 }
 
@@ -180,24 +184,23 @@ static void compute(allocator *r, int op, int vector) {
   put(r, &r->value[op][vector], to);
 
   if (o->instruction == VPSHIFTD) {
-    nxs_x86_vectors(r->a, VPSHIFTD, o->shift, to, reg[0]);
-  } else if (count == 3 && o->instruction != VBLENDVPS) {
+    nxs_x86_compute(r->a, VPSHIFTD, o->shift, to, reg[0], (int)o->number);
+  } else if (o->instruction == VBLENDVPS) {
+    nxs_x86_select(r->a, to, reg[2], reg[1], reg[0]);
+  } else if (count == 3) {
     multiply_add(r, o->instruction, to, reg);
   } else {
-    nxs_x86_vectors(r->a, o->instruction, to, count > 1 ? reg[0] : 0, reg[count > 1]);
+    nxs_x86_compute(r->a, o->instruction, to, count > 1 ? reg[0] : 0, reg[count > 1],
+                    (int)o->number);
   }
-  if (o->instruction == VBLENDVPS) NXS_X86_BYTES(r->a, reg[2] << 4);
-  if (o->number != NXS_NO_VALUE) NXS_X86_BYTES(r->a, (uint8_t)o->number);
 }
 
 static void write_out(allocator *r, int op, int vector) {
   int reg[3] = {0};
   gather(r, op, vector, reg);
   int64_t operand = r->body->op[op].number;
-  bool masked = r->round.masked,
-       streams = r->round.streaming && r->round.streaming[operand].streams;
-  nxs_vex store = masked ? VMASKMOV_STORE : streams ? VMOVNTPS : VSTORE;
-  nxs_x86_vector_memory(r->a, store, reg[0], masked ? r->mask : 0, operand_at(r, operand, vector));
+  bool streams = r->round.streaming && r->round.streaming[operand].streams;
+  move_row(r, streams ? VMOVNTPS : VSTORE, reg[0], operand, vector);
   retire(r, op, vector, 1);
 }
 
@@ -210,17 +213,14 @@ static void fold(allocator *r, int op) {
     gather(r, op, vector, reg);
     retire(r, op, vector, 1);
     if (r->round.masked) {
-      nxs_x86_vector_memory(r->a, VBROADCASTSS, part, 0,
-                            nxs_constant_at(r->body, r->body->identity));
-      nxs_x86_vectors(r->a, VBLENDVPS, part, part, reg[0]);
-      NXS_X86_BYTES(r->a, r->mask << 4);
+      nxs_x86_move(r->a, VBROADCASTSS, part, nxs_constant_at(r->body, r->body->identity));
+      nxs_x86_select(r->a, part, MASK_REGISTER, reg[0], part);
       reg[0] = part;
     }
     /* A maximum gives its second operand if either is NaN, so looking at every other one will do.
      */
     if (r->body->seeks_nan && (vector % 2 || vector == r->round.vectors - 1)) {
-      nxs_x86_vectors(r->a, VCMPPS, spare, vector ? so_far : reg[0], reg[0]);
-      NXS_X86_BYTES(r->a, CMP_UNORDERED);
+      nxs_x86_compute(r->a, VCMPPS, spare, vector ? so_far : reg[0], reg[0], CMP_UNORDERED);
       nxs_x86_vectors(r->a, VORPS, NXS_NAN_REGISTER, NXS_NAN_REGISTER, spare);
     }
     if (vector) nxs_x86_vectors(r->a, r->body->combine, part, so_far, reg[0]);
@@ -235,18 +235,18 @@ bool nxs_write_round(nxs_assembly *a, const nxs_body *body, nxs_round round) {
   r.a = a;
   r.body = body;
   r.round = round;
-  r.usable = REGISTERS - body->seeks_nan - round.masked;
+  r.usable = a->vector_bytes == NXS_WIDEST_VECTOR ? UINT32_MAX : UINT16_MAX;
+  r.usable &= ~(body->seeks_nan << NXS_NAN_REGISTER | round.masked << MASK_REGISTER);
   for (int op = 0; op < body->count; op++)
-    r.usable -= body->op[op].kind == NXS_BODY_FOLD;
-  r.mask = r.usable;
-  for (int reg = 0; reg < REGISTERS; reg++)
+    if (body->op[op].kind == NXS_BODY_FOLD) r.usable &= ~(1U << NXS_TOTAL_REGISTER);
+  for (int reg = 0; reg < MOST_REGISTERS; reg++)
     r.holder[reg] = NULL;
   r.slots = 0;
   r.overflowed = false;
   r.pointed = NONE;
   find_uses(&r);
 
-  if (round.masked) nxs_x86_vector_memory(a, VLOAD, r.mask, 0, NXS_IN_FRAME(mask));
+  if (round.masked) nxs_x86_load_mask(a, MASK_REGISTER, NXS_IN_FRAME(mask));
   for (int op = 0; op < body->count; op++) {
     nxs_body_kind kind = body->op[op].kind;
     int vectors = body->op[op].uniform || kind == NXS_BODY_FOLD ? 1 : round.vectors;

@@ -10,10 +10,12 @@
 typedef struct {
   nxs_heap *heap;
   NXS_LIST(uint8_t) bytes;
+  /* 32 for AVX2, and 64 for AVX-512. */
+  int vector_bytes;
   bool failed;
 } nxs_assembly;
 
-/* A 256-bit instruction is its VEX prefix field, its opcode map and its opcode. */
+/* A vector instruction is its prefix field, its opcode map and its opcode, in either width. */
 #define NXS_VEX(prefix, map, opcode) ((prefix) << 16 | (map) << 8 | (opcode))
 
 typedef enum {
@@ -21,11 +23,7 @@ typedef enum {
   VSTORE = NXS_VEX(0, 1, 0x11),
   VMOVSS_STORE = NXS_VEX(2, 1, 0x11),
   VMOVNTPS = NXS_VEX(0, 1, 0x2B),
-  VMASKMOV_LOAD = NXS_VEX(1, 2, 0x2C),
-  VMASKMOV_STORE = NXS_VEX(1, 2, 0x2E),
   VBROADCASTSS = NXS_VEX(1, 2, 0x18),
-  VPERM2F128 = NXS_VEX(1, 3, 0x06),
-  VPERMILPS = NXS_VEX(1, 3, 0x04),
   VBLENDVPS = NXS_VEX(1, 3, 0x4A),
   VANDPS = NXS_VEX(0, 1, 0x54),
   VANDNPS = NXS_VEX(0, 1, 0x55),
@@ -106,8 +104,17 @@ void nxs_x86_bytes(nxs_assembly *a, const void *bytes, int count);
 
 /* The registers go in Intel's order. `second` is 0 for an instruction of two. */
 void nxs_x86_vectors(nxs_assembly *a, int instruction, int first, int second, int third);
-void nxs_x86_vector_memory(nxs_assembly *a, nxs_vex instruction, int first, int second,
-                           nxs_memory_at at);
+/* The same with an immediate, or -1. A comparison gives a vector of masks in either width. */
+void nxs_x86_compute(nxs_assembly *a, nxs_vex instruction, int first, int second, int third,
+                     int immediate);
+void nxs_x86_select(nxs_assembly *a, int to, int mask, int yes, int no);
+/* Each lane gets that of `from` which is `bytes` away, up or down. */
+void nxs_x86_exchange(nxs_assembly *a, int to, int from, int bytes);
+void nxs_x86_move(nxs_assembly *a, nxs_vex instruction, int reg, nxs_memory_at at);
+/* A VLOAD or VSTORE of the lanes of a mask, which must be the one that was loaded last. */
+void nxs_x86_load_mask(nxs_assembly *a, int mask, nxs_memory_at at);
+void nxs_x86_move_masked(nxs_assembly *a, nxs_vex instruction, int reg, int mask, nxs_memory_at at);
+
 void nxs_x86_integer(nxs_assembly *a, nxs_integer_op op, nxs_register r, nxs_memory_at at);
 void nxs_x86_add(nxs_assembly *a, nxs_register r, int32_t amount);
 void nxs_x86_push(nxs_assembly *a, nxs_register r);

@@ -2,9 +2,12 @@
 
 #include <math.h>
 
+/* The stages do better on shorter rows, since they join them. */
+enum { SHORTEST_ROW = 8 };
+
 bool nxs_code_suits(const nxs_code *code, const nxs_call *call) {
   int column_loop = call->rank - 1;
-  if (call->extent[column_loop] < NXS_CODE_LANES ||
+  if (call->extent[column_loop] < SHORTEST_ROW ||
       (code->fold != NXS_NO_FOLD) != (call->role[column_loop] == NXS_REDUCED))
     return false;
   for (int i = 0; i < call->operand_count; i++)
@@ -12,12 +15,14 @@ bool nxs_code_suits(const nxs_code *code, const nxs_call *call) {
   return true;
 }
 
-void nxs_code_set_columns(nxs_frame *frame, int64_t columns) {
+void nxs_code_set_columns(nxs_frame *frame, const nxs_isa *isa, int64_t columns) {
+  int64_t vector = isa->code_vector_bytes;
   frame->row_bytes = 4 * columns;
-  frame->whole_bytes = frame->row_bytes & -(int64_t)NXS_CODE_VECTOR;
-  frame->unrolled_bytes = frame->row_bytes - frame->row_bytes % NXS_CODE_ROUND;
-  for (int lane = 0; lane < NXS_CODE_LANES; lane++)
-    frame->mask[lane] = -(lane < columns % NXS_CODE_LANES);
+  frame->whole_bytes = frame->row_bytes & -vector;
+  frame->unrolled_bytes = frame->row_bytes & -(NXS_CODE_UNROLL * vector);
+  int32_t left = (int32_t)(frame->row_bytes - frame->whole_bytes) / 4;
+  for (int32_t lane = 0; lane < NXS_WIDEST_VECTOR / 4; lane++)
+    frame->mask[lane] = -(lane < left);
 }
 
 /* A stretch that has run out leaves the code fetching its own frame. */

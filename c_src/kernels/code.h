@@ -8,11 +8,9 @@
 #include "kernels/call.h"
 
 enum {
-  NXS_CODE_LANES = 8,
-  NXS_CODE_VECTOR = 4 * NXS_CODE_LANES,
+  NXS_WIDEST_VECTOR = 64,
   /* The vectors that it works on side by side, so that each hides the others' latency. */
   NXS_CODE_UNROLL = 4,
-  NXS_CODE_ROUND = NXS_CODE_UNROLL * NXS_CODE_VECTOR,
   NXS_CODE_SPILLS = 64,
 };
 
@@ -28,9 +26,9 @@ typedef struct {
   /* The bytes of a row that make unrolled rounds, that make whole vectors, and all of them. */
   int64_t unrolled_bytes, whole_bytes, row_bytes;
   /* The lanes of the last vector that exist. */
-  int32_t mask[NXS_CODE_LANES];
+  int32_t mask[NXS_WIDEST_VECTOR / 4];
   nxs_cursor ahead[NXS_MAX_LOOKAHEAD], operand[NXS_MAX_OPERANDS];
-  alignas(NXS_CODE_VECTOR) char spilled[NXS_CODE_SPILLS][NXS_CODE_VECTOR];
+  alignas(NXS_WIDEST_VECTOR) char spilled[NXS_CODE_SPILLS][NXS_WIDEST_VECTOR];
 } nxs_frame;
 
 typedef void nxs_code_fn(nxs_frame *frame);
@@ -56,7 +54,7 @@ static inline bool nxs_code_reaches(nxs_type type, bool is_counter) {
 /* Whether the call's last loop is as the code expects. */
 bool nxs_code_suits(const nxs_code *code, const nxs_call *call);
 
-void nxs_code_set_columns(nxs_frame *frame, int64_t columns);
+void nxs_code_set_columns(nxs_frame *frame, const nxs_isa *isa, int64_t columns);
 
 /* The frame's operands must be set. Returns false if a float sum is not finite, which a wider total
  * might have been, or an extreme is NaN, whose bits are lost. */

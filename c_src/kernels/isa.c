@@ -3,7 +3,7 @@
 /* A shorter loop would not repay the writing of its code. */
 enum { WORTH_CODE = 2048 };
 
-#define DECLARE(set, generates_from)                                                               \
+#define DECLARE(set, code_vector_bytes)                                                            \
   extern const nxs_stage_kernels nxs_stages_##set;                                                 \
   extern const nxs_convert_kernels nxs_converts_##set;                                             \
   extern const nxs_move_kernels nxs_moves_##set;                                                   \
@@ -21,12 +21,13 @@ enum { WORTH_CODE = 2048 };
                                     &nxs_tiles_##set,                                              \
                                     &nxs_arrays_##set,                                             \
                                     &nxs_networks_##set,                                           \
-                                    generates_from};
+                                    (code_vector_bytes) ? WORTH_CODE : 0,                          \
+                                    code_vector_bytes};
 
 DECLARE(baseline, 0)
 #if defined(__x86_64__)
-DECLARE(avx2, WORTH_CODE)
-DECLARE(avx512, WORTH_CODE)
+DECLARE(avx2, 32)
+DECLARE(avx512, 64)
 #elif defined(__aarch64__)
 DECLARE(neon, 0)
 #endif

@@ -226,6 +226,7 @@ typedef struct {
   const nxs_network_kernels *networks;
   /* If not 0, loops of this many iterations get machine code of their own. */
   int64_t generates_from;
+  int code_vector_bytes;
 } nxs_isa;
 
 /* The instruction sets that this CPU can run, best first. Returns NULL past the last. */

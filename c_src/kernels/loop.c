@@ -177,7 +177,7 @@ static void choose_routes(walk *w, int64_t rows, int64_t columns) {
   w->rows = rows;
   w->columns = columns;
   w->moving_count = 0;
-  if (w->code) nxs_code_set_columns(&w->frame, columns);
+  if (w->code) nxs_code_set_columns(&w->frame, w->call->isa, columns);
   for (int i = 0; i < w->call->operand_count; i++) {
     channel *ch = &w->channel[i];
     ch->route = route_of(w, i, rows, columns);

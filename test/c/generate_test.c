@@ -98,7 +98,7 @@ static const char *reduction(const char *combiner, nxs_type type, int rows, int 
 
 static void rows_of_every_length_reduce_alike(void) {
   static const nxs_type types[] = {NXS_F32, NXS_S32, NXS_U32};
-  for (int length = 2; length < 5000; length += length < 100 ? THINNING : 1237)
+  for (int length = 2; length < 5000; length += length < 170 ? THINNING : 1237)
     for (int t = 0; t < COUNT(types); t++)
       for (int c = 0; c < NXS_COMBINERS; c++) {
         fill_small(in[0], types[t], 5 * (length + 1));
@@ -110,7 +110,7 @@ static void rows_of_every_length_reduce_alike(void) {
 }
 
 static void a_nan_anywhere_in_a_row_survives_an_extreme(void) {
-  enum { LENGTH = 83 };
+  enum { LENGTH = 163 };
   for (int at = 1; at <= LENGTH; at++) {
     fill_small(in[0], NXS_F32, 2 * (LENGTH + 1));
     ((f32 *)in[0])[at] = NAN;
@@ -193,7 +193,7 @@ static void nothing_past_an_operand_is_read(void) {
   char *pages = mmap(NULL, 2 * page, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANON, -1, 0);
   if (pages == MAP_FAILED || mprotect(pages + page, page, PROT_NONE)) give_up("no pages", "");
   generated = EVERY_LOOP;
-  for (int length = 8; length < 80; length++) {
+  for (int length = 8; length < 160; length++) {
     f32 *x = (f32 *)(pages + page) - length;
     for (int i = 0; i < length; i++)
       x[i] = (f32)i;

@@ -149,7 +149,7 @@ NXS_INLINE void NAMED(move_run)(T *to, const T *from, int64_t count, bool adds) 
   int64_t j = 0;
   for (; j + LANES <= count; j += LANES)
     NAMED(store)
-    (to + j, adds ? NAMED(load)(from + j) + NAMED(load)(to + j) : NAMED(load)(from + j));
+  (to + j, adds ? NAMED(load)(from + j) + NAMED(load)(to + j) : NAMED(load)(from + j));
   if (j == count) return;
   V rest = NAMED(load_first)(from + j, count - j);
   NAMED(store_first)(to + j, adds ? rest + NAMED(load_first)(to + j, count - j) : rest, count - j);
