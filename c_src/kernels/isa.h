@@ -159,7 +159,8 @@ enum { NXS_TILE_ROWS = 6, NXS_INNER_ROWS = 2, NXS_INNER_COLUMNS = 4, NXS_MAX_PAC
 typedef struct {
   int rows;
   const char *const *a;
-  /* If not NULL, NXS_TILE_ROWS rows that are needed next. The strip fetches them, and its c. */
+  /* If not NULL, NXS_TILE_ROWS rows that are needed next. The strip fetches them, and its c.
+   * Otherwise it fetches further along the rows of b. */
   const char *const *next;
   const char *b;
   int64_t b_row, b_panel;

@@ -54,6 +54,11 @@ NXS_INLINE void NAMED(tiles)(const nxs_strip *s, int rows, int vectors) {
       for (int64_t end = nxs_min(s->depth, fetched + share); fetched < end; fetched += line)
         for (int i = 0; i < NXS_TILE_ROWS; i++)
           __builtin_prefetch((const T *)s->next[i] + fetched, 0, 2);
+    } else {
+      for (int64_t k = 0; k < s->depth; k++)
+        for (int64_t j = 0; j < vectors * LANES; j += line)
+          __builtin_prefetch((const T *)s->b + panel * s->b_panel + k * s->b_row + j +
+                             STREAM_LEAD * line);
     }
     NAMED(tile)(s, rows, vectors, (const T *)s->b + panel * s->b_panel, panel * WIDTH);
   }
