@@ -4,7 +4,12 @@ defmodule Bench.Growth do
   alias Bench.{Runner, Workloads}
 
   @typedoc "`tracing_ms` is the part of `ms` in which Nx builds the expression and its gradient."
-  @type point :: %{layers: pos_integer(), ms: float(), tracing_ms: float()}
+  @type point :: %{
+          layers: pos_integer(),
+          ms: float(),
+          tracing_ms: float(),
+          reductions: pos_integer()
+        }
 
   @depths [1, 4, 16, 64]
   @width 768
@@ -21,9 +26,17 @@ defmodule Bench.Growth do
       %{
         layers: depth,
         ms: median.(fn -> Runner.compile_ms(&gradient/2, args, []) end),
-        tracing_ms: median.(fn -> elem(:timer.tc(trace), 0) / 1000 end)
+        tracing_ms: median.(fn -> elem(:timer.tc(trace), 0) / 1000 end),
+        reductions: reductions(fn -> Runner.compile_ms(&gradient/2, args, []) end)
       }
     end
+  end
+
+  # The VM's count of work, which unlike time does not depend on what fits the caches.
+  defp reductions(fun) do
+    {:reductions, before} = Process.info(self(), :reductions)
+    fun.()
+    elem(Process.info(self(), :reductions), 1) - before
   end
 
   defp templates(depth) do

@@ -83,12 +83,15 @@ defmodule Bench.Report do
   def growth(points) do
     IO.puts("""
 
-    | Layers, with gradients | Compile | Of which Nx's tracing | A layer |
-    | --: | --: | --: | --: |\
+    | Layers, with gradients | Compile | Of which Nx's tracing | A layer | Reductions a layer |
+    | --: | --: | --: | --: | --: |\
     """)
 
-    Enum.each(points, fn %{layers: layers, ms: ms, tracing_ms: tracing_ms} ->
-      IO.puts("| #{layers} | #{number(ms)} | #{number(tracing_ms)} | #{number(ms / layers)} |")
+    Enum.each(points, fn %{layers: layers, ms: ms, tracing_ms: tracing_ms} = point ->
+      IO.puts(
+        "| #{layers} | #{number(ms)} | #{number(tracing_ms)} | #{number(ms / layers)} | " <>
+          "#{div(point.reductions, layers)} |"
+      )
     end)
   end
 

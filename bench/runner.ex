@@ -114,7 +114,9 @@ defmodule Bench.Runner do
   def load_as_in_a_release do
     for app <- [:nx, :nx_shard], do: Code.ensure_all_loaded!(Application.spec(app, :modules))
 
-    for protocol <- [Nx.Container, Nx.LazyContainer], not Protocol.consolidated?(protocol) do
+    protocols = [Nx.Container, Nx.LazyContainer, Enumerable, Collectable, String.Chars]
+
+    for protocol <- protocols, not Protocol.consolidated?(protocol) do
       types = Protocol.extract_impls(protocol, :code.get_path())
       {:ok, beam} = Protocol.consolidate(protocol, types)
       {:module, _} = :code.load_binary(protocol, ~c"consolidated", beam)

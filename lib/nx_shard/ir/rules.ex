@@ -16,6 +16,27 @@ defmodule NxShard.IR.Rules do
     with_sizes(rule(op.name, op.attrs, operands, results), operands ++ results)
   end
 
+  @doc """
+  Pairs each op with `fun.(op)`, which is called once for ops that have the same rule and `detail`.
+  The layers of a model repeat, and the garbage collector has far less to copy if they share.
+  """
+  @spec map_alike([Op.t()], Graph.t(), (Op.t() -> term()), (Op.t() -> value)) :: [{Op.t(), value}]
+        when value: term()
+  def map_alike(ops, graph, detail \\ fn _op -> nil end, fun) do
+    {pairs, _known} =
+      Enum.map_reduce(ops, %{}, fn op, known ->
+        shapes = Enum.map(op.results ++ op.args, &Graph.shape(graph, &1))
+        key = {op.name, op.args != [] && has_rule?(op) && op.attrs, shapes, detail.(op)}
+
+        case known do
+          %{^key => value} -> {{op, value}, known}
+          %{} -> with value = fun.(op), do: {{op, value}, Map.put(known, key, value)}
+        end
+      end)
+
+    pairs
+  end
+
   @doc "The rule that ties together values of one shape, such as those in one slot of a loop."
   @spec identity(tuple(), pos_integer()) :: Rule.t()
   def identity(shape, operand_count) do

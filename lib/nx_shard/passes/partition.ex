@@ -14,11 +14,14 @@ defmodule NxShard.Passes.Partition do
   @spec run(Graph.t(), %{Op.value() => Layout.t()}, Layout.mesh_shape()) :: Graph.t()
   def run(graph, layouts, mesh) do
     splits =
-      for op <- Graph.ops(graph),
-          Rules.has_rule?(op) and op.name not in [:constrain, :permute],
-          into: %{} do
-        {hd(op.results), Split.choose(op, graph, layouts, mesh)}
-      end
+      Graph.ops(graph)
+      |> Enum.filter(&(Rules.has_rule?(&1) and &1.name not in [:constrain, :permute]))
+      |> Rules.map_alike(
+        graph,
+        fn op -> Enum.map(op.results ++ op.args, &layouts[&1]) end,
+        &Split.choose(&1, graph, layouts, mesh)
+      )
+      |> Map.new(fn {op, split} -> {hd(op.results), split} end)
 
     pending = Partials.pending(graph, splits)
 

@@ -46,7 +46,13 @@ defmodule NxShard.Passes.Propagate do
     edges =
       graph
       |> Graph.ops()
-      |> Enum.flat_map(&for(edge <- edges(&1, graph), do: {turn(&1, graph), edge}))
+      |> Rules.map_alike(
+        graph,
+        &{turn(&1, graph), Rules.has_rule?(&1) && Rules.for_op(&1, graph)}
+      )
+      |> Enum.flat_map(fn {op, {turn, rule}} ->
+        for edge <- edges(op, rule, graph), do: {turn, edge}
+      end)
       |> Enum.with_index(fn {turn, edge}, position -> {{turn, position}, edge} end)
 
     edges_of =
@@ -120,17 +126,17 @@ defmodule NxShard.Passes.Propagate do
     end)
   end
 
-  defp edges(%Op{name: :while, regions: [_test, body]} = op, graph) do
+  defp edges(%Op{name: :while, regions: [_test, body]} = op, _rule, graph) do
     slot_edges(op, [op.results, op.args, body.params, body.results], graph)
   end
 
-  defp edges(%Op{name: :if} = op, graph) do
+  defp edges(%Op{name: :if} = op, _rule, graph) do
     slot_edges(op, [op.results | Enum.map(op.regions, & &1.results)], graph)
   end
 
-  defp edges(%Op{name: :tap} = op, graph), do: slot_edges(op, [op.results, op.args], graph)
-  defp edges(%Op{name: :call}, _graph), do: []
-  defp edges(op, graph), do: [edge(op, Rules.for_op(op, graph), op.results ++ op.args, graph)]
+  defp edges(%Op{name: :tap} = op, _rule, graph), do: slot_edges(op, [op.results, op.args], graph)
+  defp edges(%Op{name: :call}, _rule, _graph), do: []
+  defp edges(op, rule, graph), do: [edge(op, rule, op.results ++ op.args, graph)]
 
   defp slot_edges(op, columns, graph) do
     Enum.zip_with(columns, fn [result | others] = values ->

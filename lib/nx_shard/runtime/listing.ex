@@ -6,10 +6,10 @@ defmodule NxShard.Runtime.Listing do
   alias NxShard.IR.{Graph, Type}
   alias NxShard.Sharding.Layout
 
-  defstruct lines: [], numbers: %{}, count: 0, constants: [], constant_bytes: 0
+  defstruct text: "", numbers: %{}, count: 0, constants: [], constant_bytes: 0
 
   @type t :: %__MODULE__{
-          lines: [iodata()],
+          text: binary(),
           numbers: %{term() => non_neg_integer()},
           count: non_neg_integer(),
           constants: iodata(),
@@ -22,7 +22,7 @@ defmodule NxShard.Runtime.Listing do
   @alignment 16
 
   @spec finish(t()) :: {text :: iodata(), constants :: iodata()}
-  def finish(listing), do: {Enum.reverse(listing.lines), listing.constants}
+  def finish(listing), do: {listing.text, listing.constants}
 
   @spec statement(t(), [word()], [term()]) :: t()
   def statement(listing, words, args), do: add(listing, call(listing, words, args))
@@ -51,7 +51,7 @@ defmodule NxShard.Runtime.Listing do
     %{listing | numbers: Enum.into(numbers, listing.numbers)}
   end
 
-  defp add(listing, line), do: %{listing | lines: [[line, ?\n] | listing.lines]}
+  defp add(listing, line), do: %{listing | text: listing.text <> IO.iodata_to_binary([line, ?\n])}
 
   defp call(listing, words, args) do
     operands = for name <- args, do: [" %", Integer.to_string(Map.fetch!(listing.numbers, name))]
