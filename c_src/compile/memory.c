@@ -1,4 +1,5 @@
-/* Replays the steps against a best-fit allocator, once for each arena. */
+/* Replays the steps against a best-fit allocator, once for each arena. Until a result is first
+ * written, its buffer is room for shared storages too. */
 #include <string.h>
 
 #include "compile/passes.h"
@@ -20,7 +21,8 @@ static void remove_hole(arena *a, int i) {
   memmove(&a->holes[i], &a->holes[i + 1], (size_t)(--a->hole_count - i) * sizeof *a->holes);
 }
 
-static int64_t take(arena *a, int64_t bytes) {
+/* Returns -1 if no hole is large enough. */
+static int64_t take_from_hole(arena *a, int64_t bytes) {
   int best = -1;
   int64_t best_room = INT64_MAX;
   for (int i = 0; i < a->hole_count; i++) {
@@ -31,12 +33,16 @@ static int64_t take(arena *a, int64_t bytes) {
     }
   }
 
-  if (best >= 0) {
-    int64_t start = a->holes[best].start;
-    a->holes[best].start += bytes;
-    if (best_room == bytes) remove_hole(a, best);
-    return start;
-  }
+  if (best < 0) return -1;
+  int64_t start = a->holes[best].start;
+  a->holes[best].start += bytes;
+  if (best_room == bytes) remove_hole(a, best);
+  return start;
+}
+
+static int64_t take(arena *a, int64_t bytes) {
+  int64_t start = take_from_hole(a, bytes);
+  if (start >= 0) return start;
   /* The arena grows, from the hole at its end if it has one. */
   if (a->hole_count && a->holes[a->hole_count - 1].end == a->bytes)
     a->bytes = a->holes[--a->hole_count].start;
@@ -73,9 +79,58 @@ static void enter(const calendar *c, int step, int storage) {
   c->head[step] = storage + 1;
 }
 
+enum { MOST_LENDERS = 8, SMALLEST_LOAN = 1 << 12 };
+
+typedef struct {
+  const nxs_storage *result;
+  arena room;
+} lender;
+
+/* Picks the largest results. One that a loop writes first would have to last into the next round.
+ */
+static nxs_status choose_lenders(const nxs_schedule *schedule, nxs_heap *heap, lender *lenders) {
+  nxs_position *position = NXS_NEW(heap, nxs_position, schedule->steps.count);
+  if (!position) return NXS_NO_MEMORY;
+  nxs_find_positions(schedule, position);
+  for (int i = schedule->input_count; i < schedule->buffers.count; i++) {
+    const nxs_storage *result = &schedule->storages.at[schedule->buffers.at[i]];
+    if (result->donated || result->first < 0 || position[result->first].loop >= 0) continue;
+    lender *least = lenders;
+    for (lender *l = lenders; l < lenders + MOST_LENDERS; l++)
+      if (l->room.bytes < least->room.bytes) least = l;
+    if (nxs_storage_bytes(result) > nxs_max(least->room.bytes, SMALLEST_LOAN - 1))
+      *least = (lender){result, {.bytes = nxs_storage_bytes(result)}};
+  }
+  for (lender *l = lenders; l < lenders + MOST_LENDERS && l->result; l++) {
+    l->room.holes = NXS_NEW(heap, nxs_range, schedule->storages.count + 1);
+    if (!l->room.holes) return NXS_NO_MEMORY;
+    give_back(&l->room, (nxs_range){0, l->room.bytes});
+  }
+  return NXS_OK;
+}
+
+static bool borrow(lender *lenders, nxs_storage *storage, int free_at) {
+  for (lender *l = lenders; l < lenders + MOST_LENDERS && l->result; l++) {
+    if (free_at > l->result->first || footprint_of(storage) < SMALLEST_LOAN) continue;
+    storage->place = take_from_hole(&l->room, footprint_of(storage));
+    if (storage->place < 0) continue;
+    storage->lender = (int)l->result->place + 1;
+    return true;
+  }
+  return false;
+}
+
+static arena *arena_of(const nxs_storage *storage, arena *own, lender *lenders) {
+  for (lender *l = lenders; l < lenders + MOST_LENDERS && l->result; l++)
+    if (l->result->place + 1 == storage->lender) return &l->room;
+  return own;
+}
+
 /* `free_at[i]` is the first step that may reuse what step `i` used last. */
 static nxs_status plan_arena(nxs_schedule *schedule, bool shared, const int *free_at,
                              nxs_heap *heap, int64_t *bytes) {
+  lender lenders[MOST_LENDERS] = {{0}};
+  if (shared) NXS_TRY(choose_lenders(schedule, heap, lenders));
   nxs_storage *storages = schedule->storages.at;
   arena a = {NXS_NEW(heap, nxs_range, schedule->storages.count + 1), 0, 0};
   calendar births, deaths;
@@ -94,11 +149,14 @@ static nxs_status plan_arena(nxs_schedule *schedule, bool shared, const int *fre
   for (int i = 0; i < schedule->steps.count && a.bytes <= MAX_ARENA_BYTES; i++) {
     for (int entry = deaths.head[i]; entry; entry = deaths.next[entry]) {
       const nxs_storage *dead = &storages[entry - 1];
-      give_back(&a, (nxs_range){dead->place, dead->place + footprint_of(dead)});
+      give_back(arena_of(dead, &a, lenders),
+                (nxs_range){dead->place, dead->place + footprint_of(dead)});
     }
     for (int entry = births.head[i]; entry && a.bytes <= MAX_ARENA_BYTES;
-         entry = births.next[entry])
-      storages[entry - 1].place = take(&a, footprint_of(&storages[entry - 1]));
+         entry = births.next[entry]) {
+      nxs_storage *born = &storages[entry - 1];
+      if (!borrow(lenders, born, free_at[born->last])) born->place = take(&a, footprint_of(born));
+    }
   }
   *bytes = a.bytes;
   return NXS_OK;

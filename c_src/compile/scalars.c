@@ -19,7 +19,7 @@ static int buffer_base(nxs_schedule *schedule, int buffer) {
 /* Returns false if the place differs between devices, or there is none. */
 static bool find_place(nxs_schedule *schedule, const nxs_access *access, nxs_place *place) {
   const nxs_storage *storage = nxs_accessed(schedule, access);
-  if (storage->twin) return false;
+  if (storage->twin || storage->lender) return false;
   for (int position = 0; storage->origin && position < schedule->mesh.devices; position++)
     if (storage->origin[position] != 0) return false;
 

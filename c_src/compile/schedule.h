@@ -36,6 +36,8 @@ typedef struct {
   int64_t *origin;
   /* An index into the run's buffers, or a byte offset into an arena or the constants. */
   int64_t place;
+  /* If not 0, the buffer, plus 1, that a shared storage lies in instead of the arena. */
+  int lender;
   /* The steps between which it is needed. `first` is -1 if no step uses it. */
   int first, last;
   /* For an input, whether the caller gives it up. For an output, whether it takes the place of such

@@ -33,8 +33,10 @@ typedef struct {
   int64_t start[NXS_GROUPS], length[NXS_GROUPS];
 } dot;
 
+/* Real floats come here only as small products, or as a lone inner product. */
 static int64_t packed_bytes(double volume, nxs_type type) {
-  int64_t elements = volume < BLOCK * BLOCK ? (int64_t)volume : (int64_t)BLOCK * BLOCK;
+  int64_t most = type <= NXS_F64 ? NXS_SMALL_PRODUCT : BLOCK * BLOCK;
+  int64_t elements = volume < (double)most ? (int64_t)volume : most;
   return nxs_round_up(elements * nxs_width(type), NXS_ALIGNMENT);
 }
 

@@ -21,7 +21,9 @@ static char *base_of(const nxs_task *task, const nxs_access *access) {
   if (storage->twin && task->swapped >> storage->pair & 1)
     storage = &schedule_of(task)->storages.at[storage->twin - 1];
   switch (storage->home) {
-  case NXS_SHARED: return task->run->arena + storage->place;
+  case NXS_SHARED:
+    return (storage->lender ? task->run->buffers[storage->lender - 1]->data : task->run->arena) +
+           storage->place;
   case NXS_PRIVATE:
   case NXS_TILE: return private_arena(task) + storage->place;
   case NXS_INPUT:

@@ -31,6 +31,19 @@ static void large_programs_reach_every_kind_of_schedule(void) {
   }
 }
 
+static void large_programs_keep_intermediates_in_their_results(void) {
+  int lent = 0;
+  for (uint64_t seed = 0; seed < 1000 / THINNING; seed++) {
+    nxs_executable *executable = compile(random_program(seed, true));
+    bool lends = false;
+    for (int s = 0; s < executable->schedule.storages.count; s++)
+      lends |= executable->schedule.storages.at[s].lender != 0;
+    nxs_executable_free(executable);
+    if (lends) lent += CHECK(matches_reference(source));
+  }
+  CHECK(lent > 0);
+}
+
 int main(int argc, char **argv) {
   if (argc == 3) {
     first_seed = strtoull(argv[1], NULL, 10);
@@ -39,6 +52,7 @@ int main(int argc, char **argv) {
   RUN(small_programs_match_the_reference);
   RUN(large_programs_match_the_reference);
   RUN(large_programs_reach_every_kind_of_schedule);
+  RUN(large_programs_keep_intermediates_in_their_results);
   nxs_devices_stop();
   return finish();
 }
