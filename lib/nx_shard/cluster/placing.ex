@@ -8,7 +8,7 @@ defmodule NxShard.Cluster.Placing do
   alias NxShard.Runtime.{Collector, NIF}
   alias NxShard.Sharding.{Layout, Tiles}
 
-  @typedoc "Gets a shard's device, offsets and shape as a last argument, and gives the runtime's bytes."
+  @typedoc "Gets a shard's device, offsets and shape as a last argument, and gives a buffer."
   @type maker :: {module(), atom(), [term()]}
 
   @doc "Moves a buffer or a remote tensor. The latter goes from node to node."
@@ -72,7 +72,19 @@ defmodule NxShard.Cluster.Placing do
         {Region.of_box(box), apply(module, function, args ++ [entry])}
       end
 
-    if parts != [], do: Wire.buffer(Wire.join(parts), type)
+    case parts do
+      [] ->
+        nil
+
+      [{_region, buffer}] ->
+        buffer
+
+      _ ->
+        Wire.buffer(
+          Wire.join(for {region, buffer} <- parts, do: {region, Wire.bytes(buffer)}),
+          type
+        )
+    end
   end
 
   defp fill(remote, task, send) do

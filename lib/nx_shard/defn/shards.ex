@@ -51,7 +51,7 @@ defmodule NxShard.Defn.Shards do
             "got: #{inspect(template, limit: 8)} and #{inspect(fun)}"
   end
 
-  @spec make_shard(function(), Type.t(), map()) :: binary()
+  @spec make_shard(function(), Type.t(), map()) :: NxShard.Runtime.NIF.buffer()
   def make_shard(fun, type, entry) do
     shard = Nx.devectorize(Nx.to_tensor(fun.(entry)))
 
@@ -62,7 +62,7 @@ defmodule NxShard.Defn.Shards do
       )
     end
 
-    Type.unpack(Nx.to_binary(shard), type)
+    Buffer.share(Data.here(Backend.data(shard)))
   end
 
   @spec split(Backend.tensor(), Layout.t(), Mesh.t()) :: [NxShard.shard()]
