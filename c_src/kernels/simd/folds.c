@@ -1,5 +1,5 @@
-/* Reductions. A row is folded in vectors of its own type, and that result joins a total that is f64
- * for f32 sums and products. Rows are at most a chunk long, so long sums are blocked. */
+/* Reductions. A row is folded in vectors, and that result joins a total. Both are f64 for f32 sums
+ * and products. Rows are at most a chunk long, so long sums are blocked. */
 #include <math.h>
 
 #include "kernels/elements.h"
@@ -20,40 +20,47 @@
 /* A matrix with fewer rows and columns than FEW is folded straight into its totals. */
 enum { FEW = 32, COLUMN_BLOCK = 8 };
 
+/* A vector of totals, from as many elements. */
+#define LOAD(T, Total, from)                                                                       \
+  __extension__({                                                                                  \
+    T __attribute__((vector_size(sizeof(v##Total) / sizeof(Total) * sizeof(T)))) elements;         \
+    memcpy(&elements, from, sizeof elements);                                                      \
+    __builtin_convertvector(elements, v##Total);                                                   \
+  })
+
 /* Folds the leading whole vectors of a row, and returns how many elements that is: none if it must
- * keep a NaN, or overflows where the wider total may not. */
+ * keep a NaN. */
 #define VECTORS(name, T, Total, OP, seeks_nan)                                                     \
-  NXS_ACROSS_LANES(name##_##T##_lanes, T, T, VECTOR_##OP(T, a, b))                                 \
+  NXS_ACROSS_LANES(name##_##T##_lanes, Total, Total, VECTOR_##OP(Total, a, b))                     \
   NXS_INLINE int64_t name##_##T##_head(Total *total, const T *row, int64_t columns) {              \
-    const int64_t lanes = sizeof(v##T) / sizeof(T);                                                \
+    const int64_t lanes = sizeof(v##Total) / sizeof(Total);                                        \
     if (columns < lanes) return 0;                                                                 \
-    v##T part[4] = {load_##T(row)};                                                                \
+    v##Total part[4] = {LOAD(T, Total, row)};                                                      \
     vu64 nan = (vu64)(part[0] != part[0]);                                                         \
     bool wide = columns >= 4 * lanes;                                                              \
     int64_t c = wide ? 4 * lanes : lanes;                                                          \
     for (int64_t i = 1; i < 4 && wide; i++) {                                                      \
-      part[i] = load_##T(row + i * lanes);                                                         \
+      part[i] = LOAD(T, Total, row + i * lanes);                                                   \
       nan |= (vu64)(part[i] != part[i]);                                                           \
     }                                                                                              \
     for (; c + 4 * lanes <= columns; c += 4 * lanes) {                                             \
       NXS_UNROLL                                                                                   \
       for (int64_t i = 0; i < 4; i++) {                                                            \
-        v##T next = load_##T(row + c + i * lanes);                                                 \
+        v##Total next = LOAD(T, Total, row + c + i * lanes);                                       \
         nan |= (vu64)(next != next);                                                               \
-        part[i] = VECTOR_##OP(T, part[i], next);                                                   \
+        part[i] = VECTOR_##OP(Total, part[i], next);                                               \
       }                                                                                            \
     }                                                                                              \
     for (; c + lanes <= columns; c += lanes) {                                                     \
-      v##T next = load_##T(row + c);                                                               \
+      v##Total next = LOAD(T, Total, row + c);                                                     \
       nan |= (vu64)(next != next);                                                                 \
-      part[0] = VECTOR_##OP(T, part[0], next);                                                     \
+      part[0] = VECTOR_##OP(Total, part[0], next);                                                 \
     }                                                                                              \
     if ((seeks_nan) && any_lane(nan)) return 0;                                                    \
     if (wide)                                                                                      \
-      part[0] =                                                                                    \
-          VECTOR_##OP(T, VECTOR_##OP(T, part[0], part[1]), VECTOR_##OP(T, part[2], part[3]));      \
+      part[0] = VECTOR_##OP(Total, VECTOR_##OP(Total, part[0], part[1]),                           \
+                            VECTOR_##OP(Total, part[2], part[3]));                                 \
     Total folded = name##_##T##_lanes(part[0]);                                                    \
-    if (sizeof(Total) > sizeof(T) && folded - folded != 0) return 0;                               \
     *total = OP(*total, folded);                                                                   \
     return c;                                                                                      \
   }

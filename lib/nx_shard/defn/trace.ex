@@ -31,10 +31,16 @@ defmodule NxShard.Defn.Trace do
   @doc "`key`, `vars` and `fun` are as Nx passes them to a compiler."
   @spec fetch(function(), [term()], ([term()] -> term()), Lower.options()) :: t()
   def fetch(key, vars, fun, options) do
-    Cache.fetch({:trace, key, code_version(key), templates(vars), options}, fn ->
+    Cache.fetch({:trace, key, code_version(key), Enum.map(vars, &signature/1), options}, fn ->
       new(name(key), vars, fun, options)
     end)
   end
+
+  # A template, in a form that is quick to hash.
+  defp signature(%Nx.Tensor{} = t),
+    do: [t.type, t.shape, t.names, t.vectorized_axes, t.donatable?]
+
+  defp signature(container), do: Composite.traverse(container, &signature/1)
 
   defp templates(vars),
     do: Enum.map(vars, &Composite.traverse(&1, fn var -> %{var | data: nil} end))
