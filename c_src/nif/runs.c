@@ -175,12 +175,11 @@ static void replace_donated(ErlNifEnv *env, const nxs_compiled *p, ERL_NIF_TERM 
 }
 
 static ERL_NIF_TERM run_here(ErlNifEnv *env, nxs_run *run) {
-  ErlNifTime start = enif_monotonic_time(ERL_NIF_USEC);
-  nxs_devices_run_here(run);
+  /* A timeslice is about a millisecond, and each result takes a little more. */
+  int64_t percent =
+      1 + (int64_t)nxs_devices_run_here(run) / 10000 + run->executable->schedule.results.count / 32;
   ERL_NIF_TERM results = results_term(env, run);
   nxs_run_free(run);
-  /* A timeslice is about a millisecond. */
-  ErlNifTime percent = 1 + (enif_monotonic_time(ERL_NIF_USEC) - start) / 10;
   if (!may_take_long()) enif_consume_timeslice(env, (int)nxs_min(100, percent));
   return results;
 }

@@ -229,7 +229,7 @@ nxs_status nxs_devices_submit(nxs_run *run, void (*on_finish)(void *, nxs_status
   return status;
 }
 
-void nxs_devices_run_here(nxs_run *run) {
+uint64_t nxs_devices_run_here(nxs_run *run) {
   uint64_t start = nxs_now_ns();
   int count = task_count(run);
   /* Each pass takes every task to the next barrier, or to the end. */
@@ -244,11 +244,12 @@ void nxs_devices_run_here(nxs_run *run) {
     }
   }
 
-  uint64_t share = (nxs_now_ns() - start) / (uint64_t)count;
+  uint64_t elapsed = nxs_now_ns() - start;
   for (int i = 0; i < count; i++) {
     atomic_fetch_add(&devices[run->tasks[i].device].runs, 1);
-    atomic_fetch_add(&devices[run->tasks[i].device].busy_ns, share);
+    atomic_fetch_add(&devices[run->tasks[i].device].busy_ns, elapsed / (uint64_t)count);
   }
+  return elapsed;
 }
 
 void nxs_devices_cancel(nxs_run *run) {

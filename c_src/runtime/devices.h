@@ -15,8 +15,9 @@ nxs_status nxs_devices_submit(nxs_run *run, void (*on_finish)(void *, nxs_status
 nxs_status nxs_devices_try_submit(nxs_run *run, void (*on_finish)(void *, nxs_status),
                                   void *context);
 
-/* Does all of a new, brief run on the calling thread, and credits it to its devices. */
-void nxs_devices_run_here(nxs_run *run);
+/* Does all of a new, brief run on the calling thread, and credits it to its devices. Returns the
+ * nanoseconds that it took. */
+uint64_t nxs_devices_run_here(nxs_run *run);
 
 /* Makes a run end, in mid-step unless that is in LAPACK. Harmless at any time before it is freed.
  */

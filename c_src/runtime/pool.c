@@ -17,6 +17,8 @@
 enum {
   /* Smaller blocks are left to malloc. */
   SMALLEST_POOLED = 1 << 16,
+  /* Aligning a smaller one to a cache line would cost more than it saves. */
+  SMALLEST_ALIGNED = 1 << 12,
   /* A multiple of every platform's page size. */
   PAGE_MULTIPLE = 1 << 16,
   HUGE_PAGE = 1 << 21,
@@ -104,8 +106,9 @@ static void *reuse(size_t bytes) {
 
 static void *allocate(size_t bytes) {
   void *start = NULL;
+  if (bytes < SMALLEST_ALIGNED) return malloc(bytes ? bytes : 1);
   if (bytes < SMALLEST_POOLED)
-    return posix_memalign(&start, NXS_ALIGNMENT, bytes ? bytes : 1) == 0 ? start : NULL;
+    return posix_memalign(&start, NXS_ALIGNMENT, bytes) == 0 ? start : NULL;
   start = reuse(bytes);
   if (!start) start = map(bytes);
   if (start) return start;

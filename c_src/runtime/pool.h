@@ -10,7 +10,7 @@ typedef struct {
   size_t live, pooled, peak;
 } nxs_memory;
 
-/* Returns uninitialised memory aligned to NXS_ALIGNMENT, or NULL. */
+/* Returns uninitialised memory, or NULL. From 4 KiB on, it is aligned to NXS_ALIGNMENT. */
 void *nxs_pool_take(size_t bytes);
 
 /* `bytes` is what was asked for. Accepts NULL. Leaves slow work to the janitor. */

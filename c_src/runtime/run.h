@@ -34,6 +34,7 @@ typedef struct nxs_task {
 } nxs_task;
 
 typedef struct nxs_run {
+  void *allocation;
   const nxs_executable *executable;
   nxs_buffer **buffers;
   char *arena;

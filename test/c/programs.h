@@ -249,7 +249,8 @@ static inline void run_in_turns(nxs_run *run, bool backward) {
 static inline void evaluate(const char *text, const void *const *inputs, void *result) {
   nxs_executable *executable = compile(text);
   nxs_run *run = prepare(executable, inputs, 0);
-  (executable->brief ? nxs_devices_run_here : run_on_threads)(run);
+  if (executable->brief) nxs_devices_run_here(run);
+  if (!executable->brief) run_on_threads(run);
   memcpy(result, nxs_run_result(run, 0)->data, nxs_run_result(run, 0)->bytes);
   nxs_run_free(run);
   nxs_executable_free(executable);
