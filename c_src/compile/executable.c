@@ -78,7 +78,8 @@ static int64_t scratch_of(const nxs_schedule *schedule, const nxs_step *step) {
   if (step->kind == NXS_STEP_ROUTINE)
     return nxs_round_up(step->problem.routine->scratch_bytes(&step->problem), NXS_ALIGNMENT);
   if (step->kind != NXS_STEP_DOT) return 0;
-  return nxs_dot_scratch(nxs_step_volume(step, 0), nxs_accessed(schedule, step->access)->type);
+  return nxs_dot_scratch(nxs_step_volume(step, 0), step->rank,
+                         nxs_accessed(schedule, step->access)->type);
 }
 
 /* A brief run may execute on any thread, so it must not loop, or wait for BLAS or the host. */

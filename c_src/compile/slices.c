@@ -70,6 +70,8 @@ void nxs_choose_slices(nxs_schedule *schedule) {
       if (slices < 2 || worth < FEWEST_SLICES || slices <= step->slices) continue;
       step->slices = slices;
       step->sliced = loop;
+      /* A convolution does better on whole images. */
+      if (step->kind == NXS_STEP_DOT && slices >= MOST_SLICES / 2) break;
     }
     for (int member = 1; member < length; member++)
       steps[member]->slices = step->slices;

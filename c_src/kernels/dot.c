@@ -7,6 +7,7 @@
 #include "kernels/blas.h"
 #include "kernels/elements.h"
 #include "kernels/gemm.h"
+#include "kernels/winograd.h"
 
 enum {
   BLOCK = 384,
@@ -40,8 +41,9 @@ static int64_t packed_bytes(double volume, nxs_type type) {
   return nxs_round_up(elements * nxs_width(type), NXS_ALIGNMENT);
 }
 
-int64_t nxs_dot_scratch(double volume, nxs_type type) {
+int64_t nxs_dot_scratch(double volume, int rank, nxs_type type) {
   bool tiled = type <= NXS_F64 && volume > NXS_SMALL_PRODUCT;
+  if (tiled && rank >= NXS_WINOGRAD_LOOPS) return NXS_WINOGRAD_SCRATCH;
   return nxs_max(3 * packed_bytes(volume, type), tiled ? NXS_GEMM_SCRATCH : 0);
 }
 
@@ -213,6 +215,7 @@ static void multiply_small(const dot *d) {
 }
 
 void nxs_run_dot(nxs_call *call) {
+  if (nxs_winograd(call)) return;
   dot d;
   nxs_contraction_of(call, &d.p);
   if (d.p.size[NXS_K] == 0) {

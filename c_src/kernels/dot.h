@@ -7,8 +7,8 @@
 /* Products of up to this many multiplications never reach BLAS. */
 enum { NXS_SMALL_PRODUCT = 1024 };
 
-/* Returns the scratch for a step of `volume` multiplications. It is bounded. */
-int64_t nxs_dot_scratch(double volume, nxs_type type);
+/* Returns the scratch for a step of `volume` multiplications in `rank` loops. It is bounded. */
+int64_t nxs_dot_scratch(double volume, int rank, nxs_type type);
 
 /* Sums operand 1 times operand 2 over the reduced loops, into operand 0. */
 void nxs_run_dot(nxs_call *call);

@@ -214,7 +214,10 @@ static void multiply_streamed(product *g) {
 
   for (int64_t n = 0; n < whole; n += columns) {
     int64_t count = nxs_min(columns, whole - n);
-    nxs_strip s = {.b = g->data[NXS_B] + n * g->width, .b_panel = wide, .panels = count / wide};
+    nxs_strip s = {.b = g->data[NXS_B] + n * g->width,
+                   .b_panel = wide,
+                   .panels = count / wide,
+                   .streams = true};
     for (int64_t k = 0; k < apart; k++) {
       s.depth = nxs_ceil_div(p->size[NXS_K] - k, apart);
       s.accumulates = k % STREAMED_BLOCK > 0;

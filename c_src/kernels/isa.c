@@ -10,6 +10,7 @@ enum { WORTH_CODE = 2048 };
   extern const nxs_fold_kernels nxs_folds_##set;                                                   \
   extern const nxs_product_kernels nxs_products_##set;                                             \
   extern const nxs_tile_kernels nxs_tiles_##set;                                                   \
+  extern const nxs_winograd_kernels nxs_winograd_##set;                                            \
   extern const nxs_array_kernels nxs_arrays_##set;                                                 \
   extern const nxs_network_kernels nxs_networks_##set;                                             \
   static const nxs_isa isa_##set = {#set,                                                          \
@@ -19,6 +20,7 @@ enum { WORTH_CODE = 2048 };
                                     &nxs_folds_##set,                                              \
                                     &nxs_products_##set,                                           \
                                     &nxs_tiles_##set,                                              \
+                                    &nxs_winograd_##set,                                           \
                                     &nxs_arrays_##set,                                             \
                                     &nxs_networks_##set,                                           \
                                     (code_vector_bytes) ? WORTH_CODE : 0,                          \

@@ -159,8 +159,7 @@ enum { NXS_TILE_ROWS = 6, NXS_INNER_ROWS = 2, NXS_INNER_COLUMNS = 4, NXS_MAX_PAC
 typedef struct {
   int rows;
   const char *const *a;
-  /* If not NULL, NXS_TILE_ROWS rows that are needed next. The strip fetches them, and its c.
-   * Otherwise it fetches further along the rows of b. */
+  /* If not NULL, NXS_TILE_ROWS rows that are needed next. The strip fetches them, and its c. */
   const char *const *next;
   const char *b;
   int64_t b_row, b_panel;
@@ -169,6 +168,8 @@ typedef struct {
   /* If not 0, only so many columns of the one panel matter, but all of `a` and `c` must be set. */
   int64_t columns;
   bool accumulates;
+  /* Whether it fetches further along the rows of b. */
+  bool streams;
 } nxs_strip;
 
 /* The offsets of some columns, and how many lie side by side from each one on. */
@@ -208,6 +209,23 @@ typedef struct {
   bool match_blas;
 } nxs_tile_kernels;
 
+/* The elements from one pixel to the next, and from one tile to the next. */
+enum { NXS_WINOGRAD_CHANNELS = 64 };
+
+/* Tiles side by side. The first two count the elements between rows of pixels, and between points.
+ */
+typedef struct {
+  int64_t pixel_row, point, tiles, channels;
+} nxs_tile_row;
+
+typedef struct {
+  /* For one input channel, whose nine taps lie as pixels do. */
+  void (*weights)(float *points, int64_t point, const float *taps, int64_t channels);
+  void (*inputs)(const nxs_tile_row *row, float *points, const float *pixels);
+  /* Returns whether all are finite. */
+  bool (*results)(const nxs_tile_row *row, float *pixels, const float *points, bool accumulates);
+} nxs_winograd_kernels;
+
 typedef struct {
   /* Sorts 32-bit elements, with scratch for twice as many, and at least 32. Returns false for
    * floats that tie without being the same: NaN and -0. */
@@ -223,6 +241,7 @@ typedef struct {
   const nxs_fold_kernels *folds;
   const nxs_product_kernels *products;
   const nxs_tile_kernels *tiles;
+  const nxs_winograd_kernels *winograd;
   const nxs_array_kernels *arrays;
   const nxs_network_kernels *networks;
   /* If not 0, loops of this many iterations get machine code of their own. */

@@ -48,30 +48,26 @@ MOVE(add_u64, u64, u64, ADD)
 MOVE(add_c64, c64, c64, ADD)
 MOVE(add_c128, c128, c128, ADD)
 
-/* Goes down two squares' worth of the source's rows at a time, so that it reads few streams. */
+/* Goes down a vector's worth of the source's rows at a time. The last squares overlap others. */
 #define TRANSPOSING(bits)                                                                          \
   static void transpose_##bits(const nxs_plane *to, const nxs_plane *from, int64_t rows,           \
                                int64_t columns) {                                                  \
-    const int64_t width = (bits) / 8, side = 16 / width, to_row = to->row * width,                 \
-                  from_column = from->column * width;                                              \
-    int64_t whole_rows = rows / side * side, whole_columns = columns / (2 * side) * 2 * side;      \
-    char *target = to->data, *source = from->data;                                                 \
-    for (int64_t c = 0; c < whole_columns; c += 2 * side)                                          \
-      for (int64_t r = 0; r < whole_rows; r += side)                                               \
-        for (int64_t half = c; half <= c + side; half += side) {                                   \
-          const char *lines[4];                                                                    \
-          for (int64_t i = 0; i < side; i++)                                                       \
-            lines[i] = source + (half + i) * from_column + r * width;                              \
-          transpose_square_##bits(target + r * to_row + half * width, to_row, lines);              \
-        }                                                                                          \
-    if (whole_rows < rows)                                                                         \
-      plain_##bits(&(nxs_plane){target + whole_rows * to_row, to->row, 1},                         \
-                   &(nxs_plane){source + whole_rows * width, 1, from->column}, rows - whole_rows,  \
-                   whole_columns);                                                                 \
-    if (whole_columns < columns)                                                                   \
-      plain_##bits(&(nxs_plane){target + whole_columns * width, to->row, 1},                       \
-                   &(nxs_plane){source + whole_columns * from_column, 1, from->column}, rows,      \
-                   columns - whole_columns);                                                       \
+    enum { WIDTH = (bits) / 8, SIDE = 16 / WIDTH, LANES = NXS_VECTOR_BYTES / WIDTH };              \
+    if (rows < SIDE || columns < LANES) {                                                          \
+      plain_##bits(to, from, rows, columns);                                                       \
+      return;                                                                                      \
+    }                                                                                              \
+    int64_t lines[LANES], to_row = to->row * WIDTH;                                                \
+    for (int i = 0; i < LANES; i++)                                                                \
+      lines[i] = i * from->column;                                                                 \
+    for (int64_t column = 0; column < columns; column += LANES) {                                  \
+      int64_t c = nxs_min(column, columns - LANES);                                                \
+      char *target = to->data + c * WIDTH, *source = from->data + c * from->column * WIDTH;        \
+      for (int64_t row = 0; row < rows; row += SIDE) {                                             \
+        int64_t r = nxs_min(row, rows - SIDE);                                                     \
+        transpose_squares_##bits(target + r * to_row, to_row, source + r * WIDTH, lines);          \
+      }                                                                                            \
+    }                                                                                              \
   }                                                                                                \
   static void copy_##bits(const nxs_plane *to, const nxs_plane *from, int64_t rows,                \
                           int64_t columns) {                                                       \

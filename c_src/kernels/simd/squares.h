@@ -1,78 +1,60 @@
-/* Transposes of squares whose rows are 16 bytes. Wider ones would need shuffles across a vector's
- * halves, which cost more than they save. */
+/* Transposes of as many squares as make a vector, side by side. A square's rows are 16 bytes, since
+ * wider ones would need shuffles across a vector's pieces, which cost more than they save.
+ *
+ * `row` has the offset of each row from `from`, in elements. `to_row` counts bytes. */
 #ifndef NXS_SIMD_SQUARES_H
 #define NXS_SIMD_SQUARES_H
 
+#include "kernels/isa.h"
 #include "kernels/simd/vector.h"
 
-typedef float quarters __attribute__((vector_size(16)));
-typedef double halves __attribute__((vector_size(16)));
-
-/* `from` has the address of each row. `to_row` counts bytes. */
-NXS_INLINE void transpose_square_32(char *to, int64_t to_row, const char *const *from) {
-  quarters r[4];
-  for (int i = 0; i < 4; i++)
-    memcpy(&r[i], from[i], sizeof r[i]);
-  quarters low[] = {{r[0][0], r[1][0], r[0][1], r[1][1]}, {r[2][0], r[3][0], r[2][1], r[3][1]}};
-  quarters high[] = {{r[0][2], r[1][2], r[0][3], r[1][3]}, {r[2][2], r[3][2], r[2][3], r[3][3]}};
-  halves a = (halves)low[0], b = (halves)low[1], c = (halves)high[0], d = (halves)high[1];
-  halves columns[] = {{a[0], b[0]}, {a[1], b[1]}, {c[0], d[0]}, {c[1], d[1]}};
-  for (int i = 0; i < 4; i++)
-    memcpy(to + i * to_row, &columns[i], sizeof columns[i]);
-}
-
-NXS_INLINE void transpose_square_64(char *to, int64_t to_row, const char *const *from) {
-  halves a, b;
-  memcpy(&a, from[0], sizeof a);
-  memcpy(&b, from[1], sizeof b);
-  halves columns[] = {{a[0], b[0]}, {a[1], b[1]}};
-  for (int i = 0; i < 2; i++)
-    memcpy(to + i * to_row, &columns[i], sizeof columns[i]);
-}
-
-/* As many squares as make a vector, side by side. */
-#if NXS_VECTOR_BYTES > 16
-NXS_INLINE vf32 load_pieces(const char *from, const int64_t *row, int apart, int64_t width) {
-#define PIECE(i) _mm_loadu_ps((const float *)(from + row[(int64_t)(i)*apart] * width))
-  __m256 low = _mm256_set_m128(PIECE(1), PIECE(0));
-#if NXS_VECTOR_BYTES == 64
-  __m512 three = _mm512_insertf32x4(_mm512_castps256_ps512(low), PIECE(2), 2);
-  return _mm512_insertf32x4(three, PIECE(3), 3);
+/* A vector of 16 bytes from each of the rows that are `apart`. */
+NXS_INLINE vf32 load_pieces(const char *from, const int64_t *row, int64_t apart NXS_UNUSED,
+                            int64_t width) {
+#if NXS_VECTOR_BYTES == 16
+  return load_f32(from + *row * width);
 #else
+#define PIECE(i) _mm_loadu_ps((const float *)(from + row[(i)*apart] * width))
+  __m256 low = _mm256_set_m128(PIECE(1), PIECE(0));
+#if NXS_VECTOR_BYTES == 32
   return low;
+#else
+  return _mm512_insertf32x4(_mm512_insertf32x4(_mm512_castps256_ps512(low), PIECE(2), 2), PIECE(3),
+                            3);
 #endif
 #undef PIECE
+#endif
 }
 
+/* In each piece, the elements of the low or high halves of `a` and `b` in turn. */
+#ifdef NXS_X86
+#define LOW_32 NXS_X86(unpacklo_ps)
+#define HIGH_32 NXS_X86(unpackhi_ps)
+#define LOW_64 NXS_X86(unpacklo_pd)
+#define HIGH_64 NXS_X86(unpackhi_pd)
+#else
+#define LOW_32(a, b) ((vf32){(a)[0], (b)[0], (a)[1], (b)[1]})
+#define HIGH_32(a, b) ((vf32){(a)[2], (b)[2], (a)[3], (b)[3]})
+#define LOW_64(a, b) ((vf64){(a)[0], (b)[0]})
+#define HIGH_64(a, b) ((vf64){(a)[1], (b)[1]})
+#endif
+
 NXS_INLINE void store_interleaved(char *to, int64_t to_row, vf32 a, vf32 b) {
-  store_f64(to, NXS_X86(unpacklo_pd)((vf64)a, (vf64)b));
-  store_f64(to + to_row, NXS_X86(unpackhi_pd)((vf64)a, (vf64)b));
+  store_f64(to, LOW_64((vf64)a, (vf64)b));
+  store_f64(to + to_row, HIGH_64((vf64)a, (vf64)b));
 }
 
 NXS_INLINE void transpose_squares_32(char *to, int64_t to_row, const char *from,
                                      const int64_t *row) {
   vf32 a = load_pieces(from, row, 4, 4), b = load_pieces(from, row + 1, 4, 4);
   vf32 c = load_pieces(from, row + 2, 4, 4), d = load_pieces(from, row + 3, 4, 4);
-  store_interleaved(to, to_row, NXS_X86(unpacklo_ps)(a, b), NXS_X86(unpacklo_ps)(c, d));
-  store_interleaved(to + 2 * to_row, to_row, NXS_X86(unpackhi_ps)(a, b),
-                    NXS_X86(unpackhi_ps)(c, d));
+  store_interleaved(to, to_row, LOW_32(a, b), LOW_32(c, d));
+  store_interleaved(to + 2 * to_row, to_row, HIGH_32(a, b), HIGH_32(c, d));
 }
 
 NXS_INLINE void transpose_squares_64(char *to, int64_t to_row, const char *from,
                                      const int64_t *row) {
   store_interleaved(to, to_row, load_pieces(from, row, 2, 8), load_pieces(from, row + 1, 2, 8));
 }
-#else
-NXS_INLINE void transpose_squares_32(char *to, int64_t to_row, const char *from,
-                                     const int64_t *row) {
-  const char *rows[] = {from + 4 * row[0], from + 4 * row[1], from + 4 * row[2], from + 4 * row[3]};
-  transpose_square_32(to, to_row, rows);
-}
-
-NXS_INLINE void transpose_squares_64(char *to, int64_t to_row, const char *from,
-                                     const int64_t *row) {
-  transpose_square_64(to, to_row, (const char *[]){from + 8 * row[0], from + 8 * row[1]});
-}
-#endif
 
 #endif

@@ -54,7 +54,7 @@ NXS_INLINE void NAMED(tiles)(const nxs_strip *s, int rows, int vectors) {
       for (int64_t end = nxs_min(s->depth, fetched + share); fetched < end; fetched += line)
         for (int i = 0; i < NXS_TILE_ROWS; i++)
           __builtin_prefetch((const T *)s->next[i] + fetched, 0, 2);
-    } else {
+    } else if (s->streams) {
       for (int64_t k = 0; k < s->depth; k++)
         for (int64_t j = 0; j < vectors * LANES; j += line)
           __builtin_prefetch((const T *)s->b + panel * s->b_panel + k * s->b_row + j +
