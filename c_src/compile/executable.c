@@ -105,6 +105,7 @@ static nxs_status finish(nxs_executable *executable, nxs_bytes constants, nxs_er
     NXS_TRY(nxs_plan_scalars(schedule, step, &executable->heap));
     schedule->scratch_bytes = nxs_max(schedule->scratch_bytes, scratch_of(schedule, step));
   }
+  nxs_chain_light_steps(schedule);
   NXS_TRY(nxs_generate(schedule, &executable->heap, &executable->code));
   executable->brief = is_brief(schedule);
   executable->constants = (char *)constants.bytes;

@@ -57,6 +57,9 @@ nxs_status nxs_select_single(const nxs_schedule *schedule, const nxs_step *step,
 nxs_status nxs_plan_scalars(nxs_schedule *schedule, nxs_step *step, nxs_heap *heap);
 int64_t nxs_scalar_scratch(const nxs_step *step);
 
+/* Sets where each light step leads, past any that only jump. */
+void nxs_chain_light_steps(nxs_schedule *schedule);
+
 /* Whether the step is done with each element of the access `read` when it does `write`. */
 bool nxs_reads_before(const nxs_step *step, int read, int write);
 

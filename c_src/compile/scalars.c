@@ -87,3 +87,29 @@ nxs_status nxs_plan_scalars(nxs_schedule *schedule, nxs_step *step, nxs_heap *he
     if (!find_place(schedule, &step->access[a], &places[a])) return NXS_OK;
   return list_ops(schedule, step, places, heap);
 }
+
+static int successor(const nxs_step *step, int at, bool predicate) {
+  bool asks = step->kind == NXS_STEP_BREAK || step->kind == NXS_STEP_IF;
+  bool jumps = asks ? !predicate : step->kind == NXS_STEP_ELSE || step->kind == NXS_STEP_END;
+  return jumps ? step->target : at + 1;
+}
+
+static bool only_jumps(const nxs_step *step) {
+  return nxs_is_control(step) && step->kind != NXS_STEP_SWAP && !step->barrier;
+}
+
+/* An empty loop would lead on for ever. */
+void nxs_chain_light_steps(nxs_schedule *schedule) {
+  enum { MOST_HOPS = 4 };
+  nxs_step **steps = schedule->steps.at;
+  for (int i = 0; i < schedule->steps.count; i++) {
+    steps[i]->follows_lightly = nxs_is_light(steps[i]) && !steps[i]->barrier;
+    for (int predicate = 0; predicate < 2; predicate++) {
+      int at = successor(steps[i], i, predicate);
+      for (int hop = 0; hop < MOST_HOPS && at < schedule->steps.count && only_jumps(steps[at]);
+           hop++)
+        at = successor(steps[at], at, predicate);
+      steps[i]->then[predicate] = at;
+    }
+  }
+}

@@ -178,6 +178,10 @@ typedef struct {
   bool divergent;
   /* The step that comes next when a control step jumps. */
   int target;
+  /* For a light step, the next that has anything to do, by what the last test read. */
+  int then[2];
+  /* Whether it is light and has no barrier, so that a light step can go straight on to it. */
+  bool follows_lightly;
   /* The twins that a swap step is for. */
   int pair;
 } nxs_step;
@@ -202,6 +206,10 @@ typedef struct {
 
 static inline bool nxs_is_control(const nxs_step *step) {
   return step->kind >= NXS_STEP_LOOP;
+}
+
+static inline bool nxs_is_light(const nxs_step *step) {
+  return step->scalar_op || nxs_is_control(step);
 }
 
 static inline bool nxs_is_fused(const nxs_step *step) {

@@ -178,35 +178,25 @@ static void run_slices(nxs_task *task, nxs_step *const *steps) {
   task->slices_before += (uint64_t)steps[0]->slices;
 }
 
-static bool is_light(const nxs_step *step) {
-  return step->scalar_op || nxs_is_control(step);
-}
-
 static inline char *address_of(char *const *bases, const nxs_place *place) {
   return bases[place->base] + place->offset;
 }
 
-/* Returns the step that comes after a light one. */
-static inline int run_light_step(nxs_task *task, const nxs_step *step, int at, char *const *bases) {
+static inline void run_light_step(nxs_task *task, const nxs_step *step, char *const *bases) {
   const nxs_scalar_op *op = step->scalar_op;
   if (step->kind == NXS_STEP_TEST) {
     task->predicate = *address_of(bases, op->port) != 0;
-  } else if (step->kind == NXS_STEP_BREAK || step->kind == NXS_STEP_IF) {
-    return task->predicate ? at + 1 : step->target;
-  } else if (step->kind == NXS_STEP_ELSE || step->kind == NXS_STEP_END) {
-    return step->target;
-  } else if (step->kind == NXS_STEP_SWAP) {
-    task->swapped ^= UINT64_C(1) << step->pair;
-  } else if (op && (step->repeated || task->position == 0)) {
+  } else if (!op) {
+    if (step->kind == NXS_STEP_SWAP) task->swapped ^= UINT64_C(1) << step->pair;
+  } else if (step->repeated || task->position == 0) {
     for (const nxs_scalar_op *end = op + step->scalar_op_count; op < end; op++)
       op->run(address_of(bases, &op->port[0]), address_of(bases, &op->port[1]),
               address_of(bases, &op->port[2]), address_of(bases, &op->port[3]), 1, op->type);
   }
-  return at + 1;
 }
 
 /* Runs control and scalar steps, loops included, a bounded number at a time. */
-static int run_light_steps(nxs_task *task) {
+__attribute__((noinline)) static int run_light_steps(nxs_task *task) {
   enum { MOST_OPS = 4096 };
   const nxs_schedule *schedule = schedule_of(task);
   char *bases[NXS_IN_BUFFER + NXS_MAX_SCALAR_BUFFERS] = {
@@ -219,9 +209,13 @@ static int run_light_steps(nxs_task *task) {
   nxs_step *const *steps = schedule->steps.at;
   int at = task->step, count = schedule->steps.count, left = task->run->times ? 1 : MOST_OPS;
   do {
-    left -= 1 + steps[at]->scalar_op_count;
-    at = run_light_step(task, steps[at], at, bases);
-  } while (left > 0 && at < count && is_light(steps[at]) && !steps[at]->barrier);
+    const nxs_step *step = steps[at];
+    left -= 1 + step->scalar_op_count;
+    run_light_step(task, step, bases);
+    /* A branch lets the CPU run ahead, where an index would wait for the predicate. */
+    at = step->then[1];
+    if (__builtin_expect_with_probability(!task->predicate, 0, 0.9999)) at = step->then[0];
+  } while (left > 0 && at < count && steps[at]->follows_lightly);
   return at;
 }
 
@@ -232,7 +226,7 @@ static int run_step(nxs_task *task, nxs_step *const *steps) {
     if (task->position == 0) nxs_take_answer(task, step, base_of);
     return task->step + 1;
   }
-  if (is_light(step)) {
+  if (nxs_is_light(step)) {
     uint64_t start = start_timing(task);
     int next = run_light_steps(task);
     end_timing(task, 0, start);
