@@ -23,7 +23,7 @@ defmodule Bench do
     model: :string,
     chart: :string
   ]
-  @defaults %{rounds: 5, seconds: 0.4, tokens: 64, model: "openai-community/gpt2", chart: nil}
+  @defaults %{rounds: 15, seconds: 0.1, tokens: 64, model: "openai-community/gpt2", chart: nil}
 
   @doc "Returns whether every result agreed with the peers'. `folder` is for scratch files."
   @spec main([String.t()], Path.t()) :: boolean()
@@ -79,7 +79,7 @@ defmodule Bench do
 
     growth = if jobs[:growth], do: tap(Growth.measure(config.rounds), &Report.growth/1)
     IO.puts("")
-    Enum.each(Summary.speed(results), &IO.puts/1)
+    Enum.each(Summary.speed(notes), &IO.puts/1)
     if growth, do: IO.puts(Summary.growth(growth))
     for {:memory, name} <- jobs, do: IO.puts(memory(name, config))
     if jobs[:nodes], do: Enum.each(Nodes.measure(config), &IO.puts/1)
@@ -107,7 +107,7 @@ defmodule Bench do
   defp against_ourselves(results, config) do
     scaling =
       for {"matmul", _result} <- results do
-        {"matmul on one device against two", Runner.scaling("matmul", config)}
+        {"matmul on one device against two", Runner.scaling("matmul", [one: 1, two: 2], config)}
       end
 
     automatic =
@@ -115,7 +115,12 @@ defmodule Bench do
         {"#{name} on two devices", Runner.automatic(name, by_hand, config)}
       end
 
-    scaling ++ automatic
+    crowding =
+      for {label, name, 8} <- Workloads.on_meshes(), List.keymember?(results, label, 0) do
+        {"#{label} over #{name}@2", Runner.scaling(name, [two: 2, eight: 8], config)}
+      end
+
+    scaling ++ automatic ++ crowding
   end
 
   defp memory(name, config) do

@@ -17,8 +17,16 @@ defmodule Bench.Peaks do
     flags = ~w(-O2 -ffp-contract=fast -pthread #{native})
     run!(cc, cc_flags ++ flags ++ ["-I", @headers, @source, "-o", probe])
 
-    rates = probe |> run!(["#{System.schedulers_online()}"]) |> String.split()
-    Map.new(Enum.zip([:flops, :read, :copy], Enum.map(rates, &String.to_integer/1)))
+    # A shared host has slow spells, which last longer than one probe.
+    rates =
+      for _try <- 1..5 do
+        probe
+        |> run!(["#{System.schedulers_online()}"])
+        |> String.split()
+        |> Enum.map(&String.to_integer/1)
+      end
+
+    Map.new(Enum.zip([:flops, :read, :copy], Enum.zip_with(rates, &Enum.max/1)))
   end
 
   defp run!(command, args) do

@@ -55,17 +55,11 @@ defmodule Bench.Runner do
     end
   end
 
-  @doc "Runs a workload on one device against two."
-  @spec scaling(String.t(), config()) :: result()
-  def scaling(name, %{xla: %{1 => xla}} = config) do
+  @doc "Runs a workload on two meshes in turns. `sizes` has a key and a device count for each."
+  @spec scaling(String.t(), [{atom(), pos_integer()}], config()) :: result()
+  def scaling(name, sizes, %{xla: %{1 => xla}} = config) do
     Peer.ask(xla, "load #{name}")
-
-    with {:ok, one, _figures} <- prepare(name, 1, xla, config),
-         {:ok, two, _figures} <- prepare(name, 2, xla, config) do
-      %{status: :ok, ms: alternate([one: one, two: two], config.rounds), compile_ms: %{}}
-    else
-      failure -> %{status: failure, ms: %{}, compile_ms: %{}}
-    end
+    in_turns(for({key, size} <- sizes, do: {key, prepare(name, size, xla, config)}), config)
   end
 
   @doc "Runs a workload on two devices with no specs, against each hand-written sharding."
@@ -77,6 +71,10 @@ defmodule Bench.Runner do
       for {key, splits} <- [auto: :auto] ++ by_hand,
           do: {key, prepare(name, 2, xla, config, splits)}
 
+    in_turns(prepared, config)
+  end
+
+  defp in_turns(prepared, config) do
     case Enum.find(prepared, &(not match?({_key, {:ok, _timer, _figures}}, &1))) do
       nil ->
         timers = for {key, {:ok, timer, _figures}} <- prepared, do: {key, timer}

@@ -17,7 +17,7 @@ defmodule Bench.Summary do
   def speed(results) do
     ran = for {_label, %{status: :ok}} = row <- results, do: row
     plain = Enum.filter(ran, &List.keymember?(Workloads.all(), elem(&1, 0), 0))
-    meshes = Enum.filter(ran, &(elem(&1, 0) =~ "@"))
+    meshes = Enum.filter(ran, &List.keymember?(Workloads.on_meshes(), elem(&1, 0), 0))
     {overheads, kernels} = Enum.split_with(plain, &(elem(&1, 0) in @overheads))
     {plain_count, mesh_count} = {length(Workloads.all()), length(Workloads.on_meshes())}
     compile = &(&1.compile_ms.xla / &1.compile_ms.ours)
@@ -33,7 +33,7 @@ defmodule Bench.Summary do
       worst("The worst of them, overheads aside", kernels, 0.9),
       worst("The worse of #{Enum.join(@overheads, " and ")}", overheads, 0.4),
       mean("Mesh workloads, against XLA", meshes, mesh_count, &Runner.speedup/1, 3),
-      crowding(Map.new(meshes)),
+      crowding(ran),
       mean("Compiling, against XLA", plain ++ meshes, plain_count + mesh_count, compile, 20),
       decoding(Map.new(ran)["gpt2"])
     ])
@@ -54,13 +54,9 @@ defmodule Bench.Summary do
     [at_least("#{title}, #{label}", Runner.speedup(result), target)]
   end
 
-  defp crowding(meshes) do
-    for {label, name, 8} <- Workloads.on_meshes(),
-        eight = meshes[label],
-        two = meshes["#{name}@2"] do
-      slowdown = Runner.median(eight.ms.ours) / Runner.median(two.ms.ours)
-      at_most("Time of #{label} over #{name}@2", slowdown, 1.3)
-    end
+  defp crowding(results) do
+    for {label, %{ms: %{two: two, eight: eight}}} <- results,
+        do: at_most("Time of #{label}", Runner.median(eight) / Runner.median(two), 1.3)
   end
 
   defp decoding(nil), do: []

@@ -20,7 +20,8 @@ defmodule NxShard.BenchTest do
         {"conv", %{result(1.0, xla: 99.0) | status: {:wrong, "differs"}}},
         {"qr", result(1.0, xla: 99.0)},
         {"train@2", result(2.0, xla: 8.0)},
-        {"train@8", result(3.0, xla: 12.0)}
+        {"train@8", result(3.0, xla: 12.0)},
+        {"train@8 over train@2", %{status: :ok, ms: %{two: [2.0], eight: [3.0]}}}
       ])
 
     assert [plain, worst, mesh, crowding, compile] = lines
