@@ -209,7 +209,7 @@ nxs_status nxs_embed_loop_state(nxs_schedule *schedule, nxs_heap *heap) {
     e.position = position;
     while (e.copy < schedule->steps.count && !find_embedding(&e))
       e.copy++;
-    if (e.copy == schedule->steps.count) break;
+    if (e.copy >= schedule->steps.count) break;
     NXS_TRY(embed(&e, heap, done));
     e.copy = e.start;
   }

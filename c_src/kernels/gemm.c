@@ -64,10 +64,10 @@ static int64_t even_piece(int64_t total, int64_t most, int64_t grain) {
   return nxs_round_up(nxs_ceil_div(total, nxs_ceil_div(total, most)), grain);
 }
 
-static void list_columns(const product *g, int operand, nxs_group group, int64_t first,
+static void list_columns(const nxs_contraction *p, int operand, nxs_group group, int64_t first,
                          int64_t count, nxs_columns *columns) {
   columns->count = count;
-  nxs_list_offsets(g->p, operand, group, first, count, columns->at);
+  nxs_list_offsets(p, operand, group, first, count, columns->at);
   for (int64_t j = count - 1, run = 0; j >= 0; j--) {
     run = run && columns->at[j + 1] == columns->at[j] + 1 ? run + 1 : 1;
     columns->run[j] = (int16_t)run;
@@ -111,7 +111,7 @@ static void find_rows(const product *g, int64_t first, int64_t count, int64_t k,
     int64_t distance = (DEPTH_BYTES + NXS_ALIGNMENT) / g->width;
     char *packed = p->call->scratch + NXS_GEMM_SCRATCH - ROWS * distance * g->width;
     nxs_list_offsets(p, NXS_A, NXS_M, first, count, row);
-    list_columns(g, NXS_A, NXS_K, k, depth, &along);
+    list_columns(p, NXS_A, NXS_K, k, depth, &along);
     g->kernels->pack(
         &(nxs_packing){packed, distance, g->kernels->columns, g->data[NXS_A], row, count, &along});
     for (int64_t i = 0; i < count; i++)
@@ -154,8 +154,8 @@ static void multiply_blocked(product *g, int64_t first) {
   for (int64_t n = first; n < total; n += columns) {
     int64_t b_row[MAX_DEPTH];
     nxs_columns b_columns;
-    list_columns(g, NXS_C, NXS_N, n, nxs_min(columns, total - n), &g->columns);
-    list_columns(g, NXS_B, NXS_N, n, g->columns.count, &b_columns);
+    list_columns(p, NXS_C, NXS_N, n, nxs_min(columns, total - n), &g->columns);
+    list_columns(p, NXS_B, NXS_N, n, g->columns.count, &b_columns);
     for (int64_t k = 0; k < p->size[NXS_K]; k += depth) {
       s.depth = nxs_min(depth, p->size[NXS_K] - k);
       s.accumulates = k > 0;
@@ -195,7 +195,7 @@ static void deliver_sums(product *g, nxs_range columns, int64_t sums_row, bool a
   int64_t c_row[FEW_ROWS];
   nxs_list_offsets(p, NXS_C, NXS_M, 0, p->size[NXS_M], c_row);
   for (int64_t n = columns.start; n < columns.end; n += NXS_MAX_PACKED) {
-    list_columns(g, NXS_C, NXS_N, n, nxs_min(NXS_MAX_PACKED, columns.end - n), &g->columns);
+    list_columns(p, NXS_C, NXS_N, n, nxs_min(NXS_MAX_PACKED, columns.end - n), &g->columns);
     for (int64_t i = 0; i < p->size[NXS_M]; i++)
       g->kernels->deliver(g->data[NXS_C] + c_row[i] * g->width, &g->columns, 0, g->columns.count,
                           p->call->scratch + i * sums_row + (n - columns.start) * g->width,

@@ -5,7 +5,7 @@
 
 enum { LANES = NXS_VECTOR_BYTES / 4, PIXEL = NXS_WINOGRAD_CHANNELS };
 
-NXS_INLINE void spread_taps(vf32 *to, int step, vf32 a, vf32 b, vf32 c) {
+NXS_INLINE void spread_taps(vf32 *to, int64_t step, vf32 a, vf32 b, vf32 c) {
   to[0] = a;
   to[step] = (a + c + b) * 0.5F;
   to[2 * step] = (a + c - b) * 0.5F;
@@ -18,7 +18,8 @@ static void weights(float *points, int64_t point, const float *taps, int64_t cha
     NXS_UNROLL
     for (int64_t r = 0; r < 3; r++) {
       const float *row = taps + 3 * r * PIXEL + j;
-      spread_taps(rows + 4 * r, 1, load_f32(row), load_f32(row + PIXEL), load_f32(row + 2 * PIXEL));
+      spread_taps(rows + 4 * r, 1, load_f32(row), load_f32(row + PIXEL),
+                  load_f32(row + PIXEL + PIXEL));
     }
     NXS_UNROLL
     for (int c = 0; c < 4; c++)
