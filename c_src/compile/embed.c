@@ -72,10 +72,13 @@ static bool takes_any_strides(const nxs_step *step) {
 
 /* While the host is in use, the state may only be replaced whole, by the host's last reader. */
 static bool allows_write(embedding *e, int at, const nxs_access *access) {
-  if (at < e->copy || at > storage_at(e, e->host)->last) return true;
+  int last = storage_at(e, e->host)->last;
+  /* An inner loop comes back to what it reads. */
+  while (e->position[last].loop > e->start)
+    last++;
+  if (at < e->copy || at > last) return true;
   e->overwriter = at;
-  return at == storage_at(e, e->host)->last &&
-         e->position[at].block == e->position[e->copy].block &&
+  return at == last && e->position[at].block == e->position[e->copy].block &&
          reach(step_at(e, at), access) == (double)storage_at(e, e->state)->elements;
 }
 

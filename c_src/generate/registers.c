@@ -217,8 +217,7 @@ static void fold(allocator *r, int op) {
       nxs_x86_select(r->a, part, MASK_REGISTER, reg[0], part);
       reg[0] = part;
     }
-    /* A maximum gives its second operand if either is NaN, so looking at every other one will do.
-     */
+    /* A maximum passes on a NaN in its second operand, so one comparison covers two vectors. */
     if (r->body->seeks_nan && (vector % 2 || vector == r->round.vectors - 1)) {
       nxs_x86_compute(r->a, VCMPPS, spare, vector ? so_far : reg[0], reg[0], CMP_UNORDERED);
       nxs_x86_vectors(r->a, VORPS, NXS_NAN_REGISTER, NXS_NAN_REGISTER, spare);

@@ -113,8 +113,8 @@ void nxs_x86_select(nxs_assembly *a, int to, int mask, int yes, int no);
 /* Each lane gets that of `from` which is `bytes` away, up or down. */
 void nxs_x86_exchange(nxs_assembly *a, int to, int from, int bytes);
 void nxs_x86_move(nxs_assembly *a, nxs_vex instruction, int reg, nxs_memory_at at);
-/* A VLOAD or VSTORE of the lanes of a mask, which must be the one that was loaded last. */
 void nxs_x86_load_mask(nxs_assembly *a, int mask, nxs_memory_at at);
+/* A VLOAD or VSTORE of the lanes of a mask, which must be the one that was loaded last. */
 void nxs_x86_move_masked(nxs_assembly *a, nxs_vex instruction, int reg, int mask, nxs_memory_at at);
 
 void nxs_x86_integer(nxs_assembly *a, nxs_integer_op op, nxs_register r, nxs_memory_at at);

@@ -41,7 +41,7 @@ typedef struct {
   int operand_count;
   nxs_operand *operand;
   const nxs_isa *isa;
-  /* As many bytes as the kernel asked for, aligned to NXS_ALIGNMENT. */
+  /* As many bytes as the kernel asked for. Only in a tiny run are they not on a cache line. */
   char *scratch;
   /* May be NULL. */
   nxs_lookahead *ahead;

@@ -1,5 +1,5 @@
 /* A fused loop as machine code, written when the program was compiled. It works on rows of 32-bit
- * lanes, and gives the bits that the stages give. */
+ * lanes, and gives the bits that the stages give, except those of a NaN or a sum of floats. */
 #ifndef NXS_CODE_H
 #define NXS_CODE_H
 

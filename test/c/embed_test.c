@@ -83,16 +83,41 @@ static void update(int value) {
   append("assign %%%d %%%d\n", STATE, value);
 }
 
+static int row_sums(int x) {
+  int sums = define("reduce add 2 %%%d : s32[%s %d]", x, batch, rows);
+  return define("view 0 0 0 1 1 1 -1 0 %%%d : s32[%s %d %d]", sums, batch, rows, columns);
+}
+
+/* Reads the larger array and changes the state, in any order, and inside loops and branches. */
+static void use_freely(larger l, int counter, int depth) {
+  for (int uses = 1 + below(3); uses > 0; uses--) {
+    int way = below(depth < 2 ? 6 : 3);
+    if (way == 0) update(window_of(l));
+    if (way == 1) update(combined("add", row_sums(window_of(l)), STATE));
+    if (way == 2) update(combined("bitwise_xor", STATE, counter));
+    if (way == 3) {
+      int inner = open_loop(below(4));
+      use_freely(l, inner, depth + 1);
+      close_loop(inner);
+    } else if (way == 4) {
+      append("if %%%d\n", define("map less %%%d %%%d : u8[]", ONE, counter));
+      use_freely(l, counter, depth + 1);
+      append("end\n");
+    } else if (way == 5) {
+      larger twice = {0, l.spare_rows + 1, l.spare_columns};
+      twice.value = define("pad 0 0 0 1 0 0 0 0 0 %%%d %%%d : s32[%s %d %d]", l.value, FILL, batch,
+                           rows + twice.spare_rows, columns + twice.spare_columns);
+      use_freely(twice, counter, depth + 1);
+    }
+  }
+}
+
 static void write_round(int counter) {
   if (one_in(5)) update(combined("add", STATE, counter));
   larger l = enlarge(counter);
   if (one_in(8)) update(combined("multiply", STATE, OTHER));
   int next = combined("subtract", window_of(l), one_in(3) ? STATE : window_of(l));
-  if (one_in(3)) {
-    int sums = define("reduce add 2 %%%d : s32[%s %d]", next, batch, rows);
-    int spread = define("view 0 0 0 1 1 1 -1 0 %%%d : s32[%s %d %d]", sums, batch, rows, columns);
-    next = combined("add", spread, STATE);
-  }
+  if (one_in(3)) next = combined("add", row_sums(next), STATE);
   bool sometimes = one_in(6);
   if (sometimes) append("if %%%d\n", define("map less %%%d %%%d : u8[]", ONE, counter));
   update(next);
@@ -106,6 +131,8 @@ static void write_loop(int depth) {
   for (int parts = 1 + one_in(4); parts > 0; parts--)
     if (depth < 2 && one_in(4)) {
       write_loop(depth + 1);
+    } else if (one_in(2)) {
+      use_freely(enlarge(counter), counter, 0);
     } else {
       write_round(counter);
     }

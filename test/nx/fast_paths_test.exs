@@ -46,6 +46,19 @@ defmodule NxShard.FastPathsTest do
     end
   end
 
+  defn add_sums(x) do
+    while x, _outer <- 1..2 do
+      p = Nx.pad(x, 0, [{1, 1, 0}])
+      {y, _p} = while({y = x, p}, _inner <- 1..2, do: {y + Nx.sum(p), p})
+      y
+    end
+  end
+
+  test "an inner loop sees the padded state as it was" do
+    result = NxShard.jit_apply(&add_sums/1, [Nx.tensor([1, 2, 3, 4])])
+    assert Nx.to_flat_list(result) == [201, 202, 203, 204]
+  end
+
   test "a loop that keeps its state padded" do
     assert_as_in_f64(&diffuse/1, [{201, 179}])
     u = random({13, 9})
