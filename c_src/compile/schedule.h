@@ -116,6 +116,12 @@ typedef struct {
   nxs_place port[4];
 } nxs_scalar_op;
 
+/* About so many run before a device looks up from them. */
+enum { NXS_SCALAR_OPS_AT_ONCE = 4096 };
+
+/* Runs some rounds of a loop, and returns the step that comes next. */
+typedef int nxs_scalar_loop_fn(char *const *bases);
+
 /* Consecutive steps that run together a few rows at a time, while the rows are in cache. */
 typedef struct {
   /* In steps, counting the one that holds this. 0 if it starts no band. */
@@ -155,6 +161,8 @@ typedef struct {
    * only gives the predicate's place. */
   int scalar_op_count;
   nxs_scalar_op *scalar_op;
+  /* Generated code for the loop that it is the first step of, or NULL. */
+  nxs_scalar_loop_fn *scalar_loop;
   nxs_problem problem;
   /* The number that the host knows a call by. */
   int64_t callee;

@@ -6,6 +6,7 @@
 #include <sys/mman.h>
 
 #include "generate/registers.h"
+#include "generate/scalar_loop.h"
 
 enum { ENTRY_ALIGNMENT = 32, MAX_CODE_BYTES = 64 << 20 };
 
@@ -23,7 +24,7 @@ typedef struct {
   nxs_register row[NXS_MAX_OPERANDS];
 } generator;
 
-/* Where a loop's functions start in the code, or 0. */
+/* Where a loop's functions start in the code, or 0. A scalar loop has no `code`. */
 typedef struct {
   nxs_step *step;
   nxs_code *code;
@@ -130,14 +131,20 @@ static int load_pointers(generator *g) {
   return taken;
 }
 
-/* Returns where the function starts, or 0 if it has no room. */
-static int write_function(generator *g, int constants, bool streams) {
-  nxs_assembly *a = &g->a;
+/* Returns where it starts, which is never 0. */
+static int begin_function(nxs_assembly *a) {
   do
     NXS_X86_BYTES(a, 0xCC); /* int3 */
   while (a->bytes.count % ENTRY_ALIGNMENT && !a->failed);
   int entry = a->bytes.count;
   NXS_X86_BYTES(a, 0xF3, 0x0F, 0x1E, 0xFA); /* endbr64 */
+  return entry;
+}
+
+/* Returns where the function starts, or 0 if it has no room. */
+static int write_function(generator *g, int constants, bool streams) {
+  nxs_assembly *a = &g->a;
+  int entry = begin_function(a);
   nxs_x86_address(a, RSI, constants);
 
   int taken = load_pointers(g), row = a->bytes.count;
@@ -195,7 +202,7 @@ static nxs_status write_loop(generator *g, nxs_heap *heap, int fetches, written 
     if (op->kind == NXS_BODY_CONSTANT) nxs_x86_bytes(&g->a, &(uint32_t){(uint32_t)op->number}, 4);
   for (int variant = 0; variant <= streams; variant++)
     w->entry[variant] = write_function(g, constants, variant);
-  return g->a.failed ? NXS_NO_MEMORY : NXS_OK;
+  return NXS_OK;
 }
 
 static nxs_status write_loops(generator *g, nxs_heap *heap, written *loops) {
@@ -203,11 +210,16 @@ static nxs_status write_loops(generator *g, nxs_heap *heap, written *loops) {
   for (int i = 0, start = 0; i < g->schedule->steps.count; i++) {
     if (i >= start + steps[start]->band.length) start = i;
     const nxs_band *band = &steps[start]->band;
-    if (!is_worth_code(g->schedule, steps[i]) || g->a.bytes.count > MAX_CODE_BYTES) continue;
+    if (g->a.bytes.count > MAX_CODE_BYTES) break;
     loops[i].step = steps[i];
-    NXS_TRY(write_loop(g, heap, i == start + band->busiest ? band->stream_count : 0, &loops[i]));
+    if (nxs_heads_scalar_loop(g->schedule, i)) {
+      loops[i].entry[0] = begin_function(&g->a);
+      nxs_write_scalar_loop(&g->a, g->schedule, i);
+    } else if (is_worth_code(g->schedule, steps[i])) {
+      NXS_TRY(write_loop(g, heap, i == start + band->busiest ? band->stream_count : 0, &loops[i]));
+    }
   }
-  return NXS_OK;
+  return g->a.failed ? NXS_NO_MEMORY : NXS_OK;
 }
 
 /* A system may forbid new code, which is no error. */
@@ -221,7 +233,8 @@ static nxs_status install(const generator *g, const written *loops, nxs_code_pag
   for (const written *w = loops; w < loops + g->schedule->steps.count; w++)
     for (int variant = 0; variant < 2 && w->entry[variant]; variant++) {
       char *entry = start + w->entry[variant];
-      memcpy(&w->code->run[variant], &entry, sizeof entry);
+      memcpy(w->code ? (void *)&w->code->run[variant] : (void *)&w->step->scalar_loop, &entry,
+             sizeof entry);
       w->step->kernel.code = w->code;
     }
   return NXS_OK;
@@ -230,7 +243,7 @@ static nxs_status install(const generator *g, const written *loops, nxs_code_pag
 nxs_status nxs_generate(nxs_schedule *schedule, nxs_heap *heap, nxs_code_pages *pages) {
   bool any = false;
   for (int i = 0; i < schedule->steps.count && schedule->isa->generates_from; i++)
-    any |= is_worth_code(schedule, schedule->steps.at[i]);
+    any |= is_worth_code(schedule, schedule->steps.at[i]) || nxs_heads_scalar_loop(schedule, i);
   if (!any) return NXS_OK;
 
   nxs_heap scratch = {0};

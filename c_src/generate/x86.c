@@ -143,6 +143,12 @@ void nxs_x86_add(nxs_assembly *a, nxs_register r, int32_t amount) {
   word(a, amount);
 }
 
+void nxs_x86_set(nxs_assembly *a, nxs_register r, uint64_t value) {
+  NXS_X86_BYTES(a, (value > UINT32_MAX ? WIDE : EXTENDED) | r / 8, 0xB8 | (r & 7));
+  word(a, (int32_t)(uint32_t)value);
+  if (value > UINT32_MAX) word(a, (int32_t)(uint32_t)(value >> 32));
+}
+
 void nxs_x86_push(nxs_assembly *a, nxs_register r) {
   NXS_X86_BYTES(a, EXTENDED | r / 8, 0x50 | (r & 7));
 }

@@ -89,7 +89,12 @@ typedef enum {
   R15
 } nxs_register;
 
-typedef enum { IF_BELOW = 0x82, IF_NOT_BELOW = 0x83, IF_NOT_ZERO = 0x85 } nxs_condition;
+typedef enum {
+  IF_BELOW = 0x82,
+  IF_NOT_BELOW = 0x83,
+  IF_ZERO = 0x84,
+  IF_NOT_ZERO = 0x85
+} nxs_condition;
 
 typedef enum { FIRST_CACHE = 1, SECOND_CACHE } nxs_cache;
 
@@ -119,6 +124,7 @@ void nxs_x86_move_masked(nxs_assembly *a, nxs_vex instruction, int reg, int mask
 
 void nxs_x86_integer(nxs_assembly *a, nxs_integer_op op, nxs_register r, nxs_memory_at at);
 void nxs_x86_add(nxs_assembly *a, nxs_register r, int32_t amount);
+void nxs_x86_set(nxs_assembly *a, nxs_register r, uint64_t value);
 void nxs_x86_push(nxs_assembly *a, nxs_register r);
 void nxs_x86_pop(nxs_assembly *a, nxs_register r);
 void nxs_x86_decrement(nxs_assembly *a, nxs_memory_at at);

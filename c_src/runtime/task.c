@@ -197,7 +197,6 @@ static inline void run_light_step(nxs_task *task, const nxs_step *step, char *co
 
 /* Runs control and scalar steps, loops included, a bounded number at a time. */
 __attribute__((noinline)) static int run_light_steps(nxs_task *task) {
-  enum { MOST_OPS = 4096 };
   const nxs_schedule *schedule = schedule_of(task);
   char *bases[NXS_IN_BUFFER + NXS_MAX_SCALAR_BUFFERS] = {
       [NXS_IN_PRIVATE] = private_arena(task),
@@ -207,9 +206,11 @@ __attribute__((noinline)) static int run_light_steps(nxs_task *task) {
   for (int i = 0; i < schedule->scalar_buffer_count; i++)
     bases[NXS_IN_BUFFER + i] = task->run->buffers[schedule->scalar_buffers[i]]->data;
   nxs_step *const *steps = schedule->steps.at;
-  int at = task->step, count = schedule->steps.count, left = task->run->times ? 1 : MOST_OPS;
+  int at = task->step, count = schedule->steps.count,
+      left = task->run->times ? 1 : NXS_SCALAR_OPS_AT_ONCE;
   do {
     const nxs_step *step = steps[at];
+    if (step->scalar_loop && !task->run->times) return step->scalar_loop(bases);
     left -= 1 + step->scalar_op_count;
     run_light_step(task, step, bases);
     /* A branch lets the CPU run ahead, where an index would wait for the predicate. */
