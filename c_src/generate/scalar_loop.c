@@ -64,7 +64,7 @@ static void leave(nxs_assembly *a, int next_step) {
 
 void nxs_write_scalar_loop(nxs_assembly *a, const nxs_schedule *schedule, int head) {
   nxs_step *const *steps = schedule->steps.at;
-  int after = steps[head - 1]->target, label[MOST_STEPS], ops = 0;
+  int after = steps[head - 1]->target, label[MOST_STEPS] = {0}, ops = 0;
   for (int i = head; i < after; i++)
     ops += 1 + steps[i]->scalar_op_count;
 
