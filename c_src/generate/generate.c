@@ -39,23 +39,23 @@ static nxs_memory_at ahead_cursor(int stretch) {
   return nxs_field_at(NXS_IN_FRAME(ahead), stretch, sizeof(nxs_cursor));
 }
 
-static void fetch_round(generator *g, nxs_cache cache, nxs_register row, int distance) {
+static void fetch_round(generator *g, nxs_register row, int distance) {
   for (int line = 0; line < NXS_CODE_UNROLL * g->a.vector_bytes; line += NXS_ALIGNMENT)
-    nxs_x86_prefetch(&g->a, cache, (nxs_memory_at){row, distance + line, true});
+    nxs_x86_prefetch(&g->a, (nxs_memory_at){row, distance + line, true});
 }
 
 /* The band's next rows, and what lies a little further on in operands too large for the cache. */
 static void fetch_ahead(generator *g) {
-  enum { LARGE_BYTES = 2 << 20, DISTANCE = 2048 };
+  enum { LARGE_BYTES = 8 << 20, DISTANCE = 2048 };
   for (int i = 0; i < g->code->fetches; i++) {
     nxs_x86_integer(&g->a, MOV_FROM, RDX, ahead_cursor(i));
-    fetch_round(g, SECOND_CACHE, RDX, 0);
+    fetch_round(g, RDX, 0);
   }
   for (int i = 0; i < g->step->access_count; i++) {
     const nxs_access *access = &g->step->access[i];
     if (!access->writes && access->stride[column_loop(g->step)] == 1 && g->row[i] != RDX &&
         nxs_storage_bytes(nxs_accessed(g->schedule, access)) >= LARGE_BYTES)
-      fetch_round(g, FIRST_CACHE, g->row[i], DISTANCE);
+      fetch_round(g, g->row[i], DISTANCE);
   }
 }
 

@@ -162,9 +162,9 @@ void nxs_x86_decrement(nxs_assembly *a, nxs_memory_at at) {
   memory_operand(a, 1, at);
 }
 
-void nxs_x86_prefetch(nxs_assembly *a, nxs_cache cache, nxs_memory_at at) {
+void nxs_x86_prefetch(nxs_assembly *a, nxs_memory_at at) {
   NXS_X86_BYTES(a, EXTENDED | at.base / 8, 0x0F, 0x18);
-  memory_operand(a, cache, at);
+  memory_operand(a, 2, at); /* prefetcht1 */
 }
 
 void nxs_x86_address(nxs_assembly *a, nxs_register r, int target) {

@@ -96,8 +96,6 @@ typedef enum {
   IF_NOT_ZERO = 0x85
 } nxs_condition;
 
-typedef enum { FIRST_CACHE = 1, SECOND_CACHE } nxs_cache;
-
 typedef struct {
   nxs_register base;
   int32_t offset;
@@ -128,7 +126,8 @@ void nxs_x86_set(nxs_assembly *a, nxs_register r, uint64_t value);
 void nxs_x86_push(nxs_assembly *a, nxs_register r);
 void nxs_x86_pop(nxs_assembly *a, nxs_register r);
 void nxs_x86_decrement(nxs_assembly *a, nxs_memory_at at);
-void nxs_x86_prefetch(nxs_assembly *a, nxs_cache cache, nxs_memory_at at);
+/* Into the second cache, like nxs_fetch. */
+void nxs_x86_prefetch(nxs_assembly *a, nxs_memory_at at);
 /* Puts the address of an earlier byte of the code in a register. */
 void nxs_x86_address(nxs_assembly *a, nxs_register r, int target);
 

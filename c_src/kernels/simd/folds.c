@@ -18,7 +18,13 @@
 #define VECTOR_MIN(T, a, b) smaller_##T(a, b)
 
 /* A matrix with fewer rows and columns than FEW is folded straight into its totals. */
-enum { FEW = 32, COLUMN_BLOCK = 8 };
+enum { FEW = 32, COLUMN_BLOCK = 8, PIECE_BYTES = 256 };
+
+/* Long rows are folded a piece at a time. */
+NXS_INLINE void fetch_later_piece(const void *piece) {
+  for (int line = 0; line < PIECE_BYTES; line += NXS_ALIGNMENT)
+    nxs_fetch((const char *)piece + 4 * PIECE_BYTES + line);
+}
 
 /* A vector of totals, from as many elements. */
 #define LOAD(T, Total, from)                                                                       \
@@ -93,15 +99,19 @@ enum { FEW = 32, COLUMN_BLOCK = 8 };
     const T *restrict x = (const T *)values->data;                                                 \
     int64_t step = values->row, blocks = rows >= FEW ? rows / COLUMN_BLOCK : 0;                    \
     for (int64_t r = 0; r < blocks; r++)                                                           \
-      for (int64_t c = 0; c < columns; c++) {                                                      \
-        Total part = x[r * step + c];                                                              \
-        NXS_UNROLL                                                                                 \
-        for (int64_t i = 1; i < COLUMN_BLOCK; i++) {                                               \
-          Total next = x[(r + i * blocks) * step + c];                                             \
-          part = OP(part, next);                                                                   \
+      for (int64_t first = 0, piece = PIECE_BYTES / sizeof(T); first < columns; first += piece) {  \
+        for (int64_t i = 0; i < COLUMN_BLOCK && columns >= piece; i++)                             \
+          fetch_later_piece(x + (r + i * blocks) * step + first);                                  \
+        for (int64_t c = first, end = nxs_min(columns, first + piece); c < end; c++) {             \
+          Total part = x[r * step + c];                                                            \
+          NXS_UNROLL                                                                               \
+          for (int64_t i = 1; i < COLUMN_BLOCK; i++) {                                             \
+            Total next = x[(r + i * blocks) * step + c];                                           \
+            part = OP(part, next);                                                                 \
+          }                                                                                        \
+          Total total = ((Total *)totals)[c];                                                      \
+          ((Total *)totals)[c] = OP(total, part);                                                  \
         }                                                                                          \
-        Total total = ((Total *)totals)[c];                                                        \
-        ((Total *)totals)[c] = OP(total, part);                                                    \
       }                                                                                            \
     for (int64_t r = blocks * COLUMN_BLOCK; r < rows; r++)                                         \
       for (int64_t c = 0; c < columns; c++) {                                                      \

@@ -61,7 +61,7 @@ static void fetch_ahead(nxs_lookahead *ahead) {
   for (int i = 0; i < ahead->count; i++) {
     if (ahead->next[i] >= ahead->end[i]) continue;
     for (size_t line = 0; line < BLOCK_BYTES; line += NXS_ALIGNMENT)
-      __builtin_prefetch(ahead->next[i] + line, 0, 2);
+      nxs_fetch(ahead->next[i] + line);
     ahead->next[i] += BLOCK_BYTES;
   }
 }

@@ -53,12 +53,11 @@ NXS_INLINE void NAMED(tiles)(const nxs_strip *s, int rows, int vectors) {
           __builtin_prefetch((T *)s->c[i] + panel * WIDTH + j + line - 1, 1);
       for (int64_t end = nxs_min(s->depth, fetched + share); fetched < end; fetched += line)
         for (int i = 0; i < NXS_TILE_ROWS; i++)
-          __builtin_prefetch((const T *)s->next[i] + fetched, 0, 2);
+          nxs_fetch((const T *)s->next[i] + fetched);
     } else if (s->streams) {
       for (int64_t k = 0; k < s->depth; k++)
         for (int64_t j = 0; j < vectors * LANES; j += line)
-          __builtin_prefetch((const T *)s->b + panel * s->b_panel + k * s->b_row + j +
-                             STREAM_LEAD * line);
+          nxs_fetch((const T *)s->b + panel * s->b_panel + k * s->b_row + j + STREAM_LEAD * line);
     }
     NAMED(tile)(s, rows, vectors, (const T *)s->b + panel * s->b_panel, panel * WIDTH);
   }
@@ -91,6 +90,7 @@ NXS_INLINE void NAMED(inner_rows)(const char *const *a, int rows, const char *co
     NXS_UNROLL
     for (int j = 0; j < NXS_INNER_COLUMNS; j++) {
       V right = NAMED(load)((const T *)b[j] + k);
+      nxs_fetch((const char *)((const T *)b[j] + k) + STREAM_LEAD * NXS_ALIGNMENT);
       NXS_UNROLL
       for (int i = 0; i < rows; i++)
         sum[i][j] = NAMED(mul_add)(NAMED(load)((const T *)a[i] + k), right, sum[i][j]);
@@ -193,16 +193,20 @@ static void NAMED(pack_along)(const nxs_packing *p, int64_t first) {
   const int64_t columns = p->columns->count, to_row = p->to_row;
   for (int64_t r = 0; r < p->rows; r += BUNDLE) {
     int64_t count = nxs_min(BUNDLE, p->rows - r);
-    const T *from[BUNDLE];
-    for (int64_t i = 0; i < count; i++)
+    const T *from[BUNDLE], *next[BUNDLE];
+    for (int64_t i = 0; i < count; i++) {
       from[i] = (const T *)p->from + p->row[r + i];
+      next[i] = (const T *)p->from + p->row[nxs_min(r + i + BUNDLE, p->rows - 1)];
+    }
     for (int64_t c = first, run; c < columns; c += run) {
       T *to = NAMED(packed_at)(p, r, c);
       const int64_t start = p->columns->at[c];
       run = nxs_min(p->columns->run[c], LANES - c % LANES);
       if (run == LANES) {
-        for (int64_t i = 0; i < count; i++)
+        for (int64_t i = 0; i < count; i++) {
+          nxs_fetch(next[i] + start);
           NAMED(store)(to + i * to_row, NAMED(load)(from[i] + start));
+        }
       } else if (run == 1) {
         for (int64_t i = 0; i < count; i++)
           to[i * to_row] = from[i][start];

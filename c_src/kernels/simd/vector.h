@@ -48,6 +48,11 @@
 
 #define NXS_UNROLL_BY_4 _Pragma("GCC unroll 4")
 
+/* Into the second cache: lines on their way from memory to the first would hold up its loads. */
+NXS_INLINE void nxs_fetch(const void *address) {
+  __builtin_prefetch(address, 0, 2);
+}
+
 #define NXS_JOIN_(a, b) a##b
 #define NXS_JOIN(a, b) NXS_JOIN_(a, b)
 #define NXS_PASTE_(a, b) a##_##b
