@@ -14,10 +14,15 @@ defmodule Bench.Growth do
   @depths [1, 4, 16, 64]
   @width 768
 
-  @doc "Each time is the median of `rounds` compilations."
+  @doc """
+  Each time is the median of `rounds` compilations. Each has a new process, because a heap that has
+  already grown would spare the small graphs their collections, and not the large ones.
+  """
   @spec measure(pos_integer()) :: [point()]
   def measure(rounds) do
-    median = fn timer -> Runner.median(for _round <- 1..rounds, do: timer.()) end
+    median = fn timer ->
+      Runner.median(for _round <- 1..rounds, do: timer |> Task.async() |> Task.await(:infinity))
+    end
 
     for depth <- @depths do
       args = templates(depth)
