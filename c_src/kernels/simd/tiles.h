@@ -90,7 +90,7 @@ NXS_INLINE void NAMED(inner_rows)(const char *const *a, int rows, const char *co
     NXS_UNROLL
     for (int j = 0; j < NXS_INNER_COLUMNS; j++) {
       V right = NAMED(load)((const T *)b[j] + k);
-      nxs_fetch((const char *)((const T *)b[j] + k) + STREAM_LEAD * NXS_ALIGNMENT);
+      nxs_fetch((const char *)((const T *)b[j] + k) + (int64_t)STREAM_LEAD * NXS_ALIGNMENT);
       NXS_UNROLL
       for (int i = 0; i < rows; i++)
         sum[i][j] = NAMED(mul_add)(NAMED(load)((const T *)a[i] + k), right, sum[i][j]);
