@@ -22,7 +22,7 @@ enum {
 typedef struct {
   alignas(2 * NXS_ALIGNMENT) pthread_mutex_t lock;
   pthread_cond_t changed;
-  /* These three are under `lock`. */
+  /* These change only under `lock`. */
   nxs_task *head, *tail;
   atomic_bool has_queue;
   atomic_bool stopping;
@@ -269,19 +269,25 @@ nxs_device_usage nxs_devices_usage(int id) {
   return (nxs_device_usage){atomic_load(&devices[id].runs), atomic_load(&devices[id].busy_ns)};
 }
 
+/* Without the lock, a device could pass over its blocked tasks, then see this and leave them. */
+static void set_stopping(device *d, bool stopping) {
+  pthread_mutex_lock(&d->lock);
+  atomic_store(&d->stopping, stopping);
+  pthread_mutex_unlock(&d->lock);
+  pthread_cond_signal(&d->changed);
+}
+
 void nxs_devices_stop(void) {
   pthread_once(&once, initialise);
   pthread_mutex_lock(&lifecycle);
   for (device *d = devices; d < devices + NXS_MAX_DEVICES; d++)
     set_open(d, false);
-  for (device *d = devices; d < devices + NXS_MAX_DEVICES; d++) {
-    atomic_store(&d->stopping, true);
-    wake(d);
-  }
+  for (device *d = devices; d < devices + NXS_MAX_DEVICES; d++)
+    set_stopping(d, true);
   for (device *d = devices; d < devices + NXS_MAX_DEVICES; d++) {
     if (d->started) pthread_join(d->thread, NULL);
     d->started = false;
-    atomic_store(&d->stopping, false);
+    set_stopping(d, false);
   }
   pthread_mutex_unlock(&lifecycle);
 }

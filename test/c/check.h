@@ -18,6 +18,8 @@ static inline void run_test(void (*test)(void), const char *name) {
   checks_failed = 0;
   test();
   if (checks_failed) printf("FAILED %s\n", name);
+  /* A sanitizer's report ends the program without flushing. */
+  (void)fflush(stdout);
   *(checks_failed ? &tests_failed : &tests_passed) += 1;
 }
 

@@ -151,8 +151,9 @@ static void cancelling_is_harmless_at_any_time(void) {
   CHECK(j.outcome.calls == 1 && ends_as(&j, NXS_OK));
 }
 
+/* Few rounds stop a device just as it looks through its queue, so there are many. */
 static void stopping_cancels_every_run_and_a_later_one_restarts(void) {
-  for (int round = 0; round < 10; round++) {
+  for (int round = 0; round < 3000 && !checks_failed; round++) {
     job jobs[6], later;
     for (int i = 0; i < COUNT(jobs); i++)
       start(&jobs[i], i % 3, 1 + i % MOST_DEVICES, FOR_EVER);
