@@ -71,9 +71,13 @@ static void *map(size_t bytes) {
   return start + before;
 }
 
+/* The slow part, dropping the pages, comes first and apart, so that waiting threads get in. */
 static void unmap(char *start, size_t bytes) {
-  for (size_t done = 0; done < bytes; done += UNMAPPED_AT_ONCE)
-    munmap(start + done, bytes - done < UNMAPPED_AT_ONCE ? bytes - done : UNMAPPED_AT_ONCE);
+  for (size_t done = 0; done < bytes; done += UNMAPPED_AT_ONCE) {
+    size_t piece = bytes - done < UNMAPPED_AT_ONCE ? bytes - done : UNMAPPED_AT_ONCE;
+    madvise(start + done, piece, MADV_DONTNEED);
+    munmap(start + done, piece);
+  }
 }
 
 static void unmap_discarded(nxs_chore *chore) {
