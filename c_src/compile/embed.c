@@ -143,6 +143,8 @@ static nxs_status add_twin(const embedding *e, nxs_heap *heap, int pair) {
   twin->pair = storage_at(e, e->host)->pair = pair;
   nxs_step swap = {
       .kind = NXS_STEP_SWAP, .line = step_at(e, e->overwriter)->line, .divided = -1, .pair = pair};
+  swap.access = NXS_NEW(heap, nxs_access, 0);
+  if (!swap.access) return NXS_NO_MEMORY;
   return insert(e->schedule, heap, e->overwriter + 1, swap);
 }
 

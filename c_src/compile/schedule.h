@@ -148,7 +148,7 @@ typedef struct {
   nxs_loop loop[NXS_MAX_LOOPS];
   /* Whether the last loop only picks the device's part of a partial result. */
   bool partial;
-  /* The main result comes first. */
+  /* The main result comes first. `access` is never NULL, so that its end can be computed. */
   int access_count;
   nxs_access *access;
   /* Over all devices, where adding two f32s counts 1. */
