@@ -135,6 +135,18 @@ static bool next_block(dot *d, int group, bool first) {
   return d->length[group] > 0 && !d->p.call->pace->stopped;
 }
 
+/* A block of a wide result spans many pages, and the system may take longer to supply new ones than
+ * BLAS to fill them. Writing to each line first spends that time where the run can stop. */
+static bool touch_result(const dot *d, const nxs_product *product) {
+  nxs_plane c = product->c;
+  int64_t lines = c.row > c.column ? product->m : product->n, stride = nxs_max(c.row, c.column);
+  for (int64_t i = 0; i < lines; i++) {
+    ((char *)c.data)[i * stride * nxs_width(d->p.type)] = 0;
+    if (!nxs_go_on(d->p.call->pace, stride)) return false;
+  }
+  return true;
+}
+
 static void multiply_block(dot *d, char *const data[3]) {
   for (bool first = true; next_block(d, NXS_K, first); first = false) {
     nxs_product product = {block_of(d, 1, data[1]),
@@ -145,6 +157,7 @@ static void multiply_block(dot *d, char *const data[3]) {
                            d->length[NXS_K],
                            !first};
     if (d->uses_blas) {
+      if (first && !touch_result(d, &product)) return;
       nxs_blas_multiply(&product, d->p.type);
     } else {
       d->p.call->isa->products->multiply[d->p.type](&product);
