@@ -18,12 +18,12 @@
 #define VECTOR_MIN(T, a, b) smaller_##T(a, b)
 
 /* A matrix with fewer rows and columns than FEW is folded straight into its totals. */
-enum { FEW = 32, COLUMN_BLOCK = 8, PIECE_BYTES = 256, LEAD_BYTES = 4 * PIECE_BYTES };
+enum { FEW = 32, COLUMN_BLOCK = 8, PIECE_BYTES = 256 };
 
 /* Long rows are folded a piece at a time. */
 NXS_INLINE void fetch_later_piece(const void *piece) {
   for (int line = 0; line < PIECE_BYTES; line += NXS_ALIGNMENT)
-    nxs_fetch((const char *)piece + LEAD_BYTES + line);
+    nxs_fetch_ahead((const char *)piece + line);
 }
 
 /* A vector of totals, from as many elements. */

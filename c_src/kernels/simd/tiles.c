@@ -5,9 +5,6 @@
 /* A tile's sums, a row of b and an element of a must fit the vector registers. */
 enum { TILE_VECTORS = NXS_VECTOR_REGISTERS / 8 };
 
-/* The cache lines by which fetching goes ahead of an unpacked b. */
-enum { STREAM_LEAD = 16 };
-
 #define NAMED(name) NXS_PASTE(name, T)
 
 #define T f32

@@ -57,7 +57,7 @@ NXS_INLINE void NAMED(tiles)(const nxs_strip *s, int rows, int vectors) {
     } else if (s->streams) {
       for (int64_t k = 0; k < s->depth; k++)
         for (int64_t j = 0; j < vectors * LANES; j += line)
-          nxs_fetch((const T *)s->b + panel * s->b_panel + k * s->b_row + j + STREAM_LEAD * line);
+          nxs_fetch_ahead((const T *)s->b + panel * s->b_panel + k * s->b_row + j);
     }
     NAMED(tile)(s, rows, vectors, (const T *)s->b + panel * s->b_panel, panel * WIDTH);
   }
@@ -90,7 +90,7 @@ NXS_INLINE void NAMED(inner_rows)(const char *const *a, int rows, const char *co
     NXS_UNROLL
     for (int j = 0; j < NXS_INNER_COLUMNS; j++) {
       V right = NAMED(load)((const T *)b[j] + k);
-      nxs_fetch((const char *)((const T *)b[j] + k) + (int64_t)STREAM_LEAD * NXS_ALIGNMENT);
+      nxs_fetch_ahead((const T *)b[j] + k);
       NXS_UNROLL
       for (int i = 0; i < rows; i++)
         sum[i][j] = NAMED(mul_add)(NAMED(load)((const T *)a[i] + k), right, sum[i][j]);

@@ -6,6 +6,8 @@
 #include <stdint.h>
 #include <string.h>
 
+#include "base/limits.h"
+
 #if defined(__AVX512F__) && defined(__AVX512DQ__)
 #include <immintrin.h>
 #define NXS_VECTOR_BYTES 64
@@ -51,6 +53,12 @@
 /* Into the second cache: lines on their way from memory to the first would hold up its loads. */
 NXS_INLINE void nxs_fetch(const void *address) {
   __builtin_prefetch(address, 0, 2);
+}
+
+/* For a stream that is being read at `address`. */
+NXS_INLINE void nxs_fetch_ahead(const void *address) {
+  enum { LEAD_BYTES = 16 * NXS_ALIGNMENT };
+  nxs_fetch((const char *)address + LEAD_BYTES);
 }
 
 #define NXS_JOIN_(a, b) a##b
