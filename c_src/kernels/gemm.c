@@ -14,7 +14,7 @@ enum {
   /* The widest panel of any instruction set. */
   PANEL_BYTES = 256,
   /* Up to this many rows, packing b costs more than it saves. */
-  FEW_ROWS = 12,
+  FEW_ROWS = NXS_STREAMED_ROWS,
   FEW_INNER_ROWS = 4,
   /* The rows of b that a streamed product reads side by side, and how much of each at a time. */
   STREAMS = 8,
@@ -168,26 +168,22 @@ static void multiply_blocked(product *g, int64_t first) {
 }
 
 /* Adds `s.depth` rows of b, which are `apart` rows from each other, to the sums. */
-static void stream_rows(const product *g, nxs_strip s, const int64_t *a_row, int64_t k,
-                        int64_t apart, int64_t sums_row) {
+static void stream_rows(const product *g, nxs_stream s, const int64_t *a_row, int64_t k,
+                        int64_t apart) {
   const nxs_contraction *p = g->p;
   int64_t a_step = nxs_inner_stride(p, NXS_A, NXS_K), b_step = nxs_inner_stride(p, NXS_B, NXS_K);
-  _Alignas(f64) char factors[NXS_TILE_ROWS][STREAMS * sizeof(f64)];
-  const char *rows[NXS_TILE_ROWS];
-  s.a = rows;
+  _Alignas(f64) char factors[STREAMS * FEW_ROWS * sizeof(f64)];
+  for (int64_t i = 0; i < s.rows; i++) {
+    int64_t start = a_row[nxs_min(i, p->size[NXS_M] - 1)] + k * a_step;
+    p->call->isa->moves->copy[p->type](
+        &(nxs_plane){factors + i * g->width, 0, FEW_ROWS},
+        &(nxs_plane){g->data[NXS_A] + start * g->width, 0, apart * a_step}, 1, s.depth);
+  }
+  s.a = factors;
   s.b += k * b_step * g->width;
   s.b_row = apart * b_step;
-  for (int64_t first = 0; first < p->size[NXS_M]; first += s.rows) {
-    s.rows = (int)even_piece(p->size[NXS_M] - first, NXS_TILE_ROWS, 1);
-    for (int i = 0; i < s.rows; i++) {
-      nxs_plane from = {g->data[NXS_A] + (a_row[first + i] + k * a_step) * g->width, 0,
-                        apart * a_step};
-      p->call->isa->moves->copy[p->type](&(nxs_plane){factors[i], 0, 1}, &from, 1, s.depth);
-      rows[i] = factors[i];
-      s.c[i] = p->call->scratch + (first + i) * sums_row;
-    }
-    g->kernels->strip(&s);
-  }
+  s.b_gap = b_step - s.columns;
+  g->kernels->stream(&s);
 }
 
 static void deliver_sums(product *g, nxs_range columns, int64_t sums_row, bool accumulates) {
@@ -214,14 +210,15 @@ static void multiply_streamed(product *g) {
 
   for (int64_t n = 0; n < whole; n += columns) {
     int64_t count = nxs_min(columns, whole - n);
-    nxs_strip s = {.b = g->data[NXS_B] + n * g->width,
-                   .b_panel = wide,
-                   .panels = count / wide,
-                   .streams = true};
+    nxs_stream s = {.rows = rows > 1 ? nxs_round_up(rows, 2) : 1,
+                    .columns = count,
+                    .b = g->data[NXS_B] + n * g->width,
+                    .c = p->call->scratch,
+                    .c_row = sums_row / g->width};
     for (int64_t k = 0; k < apart; k++) {
       s.depth = nxs_ceil_div(p->size[NXS_K] - k, apart);
       s.accumulates = k % STREAMED_BLOCK > 0;
-      stream_rows(g, s, a_row, k, apart, sums_row);
+      stream_rows(g, s, a_row, k, apart);
       if (k + 1 == apart || (k + 1) % STREAMED_BLOCK == 0)
         deliver_sums(g, (nxs_range){n, n + count}, sums_row, k >= STREAMED_BLOCK);
       if (!nxs_go_on(p->call->pace, count * s.depth)) return;

@@ -168,9 +168,23 @@ typedef struct {
   /* If not 0, only so many columns of the one panel matter, but all of `a` and `c` must be set. */
   int64_t columns;
   bool accumulates;
-  /* Whether it fetches further along the rows of b. */
-  bool streams;
 } nxs_strip;
+
+enum { NXS_STREAMED_ROWS = 2 * NXS_TILE_ROWS };
+
+/* Up to NXS_STREAMED_ROWS rows of a times a few rows of b, which come from memory as it goes. */
+typedef struct {
+  int64_t rows, depth;
+  /* Whole panels. */
+  int64_t columns;
+  /* A column of a every NXS_STREAMED_ROWS elements. It and c have an even number of rows, or 1. */
+  const char *a, *b;
+  char *c;
+  int64_t b_row, c_row;
+  /* From the end of a row of b to where the next call starts. */
+  int64_t b_gap;
+  bool accumulates;
+} nxs_stream;
 
 /* The offsets of some columns, and how many lie side by side from each one on. */
 typedef struct {
@@ -192,6 +206,7 @@ typedef struct {
   /* Of a tile. */
   int64_t columns;
   void (*strip)(const nxs_strip *strip);
+  void (*stream)(const nxs_stream *stream);
   /* Adds the inner products of 1 or NXS_INNER_ROWS dense vectors with NXS_INNER_COLUMNS others. */
   void (*inner)(const char *const *a, int rows, const char *const *b, int64_t depth,
                 double *totals);

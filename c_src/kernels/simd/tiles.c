@@ -19,7 +19,7 @@ enum { TILE_VECTORS = NXS_VECTOR_REGISTERS / 8 };
 
 #define KERNELS(T)                                                                                 \
   {                                                                                                \
-    TILE_VECTORS * sizeof(v##T) / sizeof(T), strip_##T, inner_##T, pack_##T, deliver_##T,          \
+    TILE_VECTORS * sizeof(v##T) / sizeof(T), strip_##T, stream_##T, inner_##T, pack_##T, deliver_##T,          \
         small_##T                                                                                  \
   }
 

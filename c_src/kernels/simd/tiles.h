@@ -6,6 +6,12 @@
 #define WIDTH (TILE_VECTORS * LANES)
 #define SIDE (128 / BITS)
 
+NXS_INLINE void NAMED(store_sums)(T *c, const V *sum, int vectors, bool accumulates) {
+  NXS_UNROLL
+  for (int j = 0; j < vectors; j++)
+    NAMED(store)(c + j * LANES, accumulates ? sum[j] + NAMED(load)(c + j * LANES) : sum[j]);
+}
+
 NXS_INLINE void NAMED(tile)(const nxs_strip *s, int rows, int vectors, const T *b, int64_t column) {
   const T *a[NXS_TILE_ROWS];
   V sum[NXS_TILE_ROWS][TILE_VECTORS];
@@ -35,12 +41,8 @@ NXS_INLINE void NAMED(tile)(const nxs_strip *s, int rows, int vectors, const T *
 
   const bool accumulates = s->accumulates;
   NXS_UNROLL
-  for (int i = 0; i < rows; i++) {
-    T *c = (T *)s->c[i] + column;
-    NXS_UNROLL
-    for (int j = 0; j < vectors; j++)
-      NAMED(store)(c + j * LANES, accumulates ? sum[i][j] + NAMED(load)(c + j * LANES) : sum[i][j]);
-  }
+  for (int i = 0; i < rows; i++)
+    NAMED(store_sums)((T *)s->c[i] + column, sum[i], vectors, accumulates);
 }
 
 NXS_INLINE void NAMED(tiles)(const nxs_strip *s, int rows, int vectors) {
@@ -54,10 +56,6 @@ NXS_INLINE void NAMED(tiles)(const nxs_strip *s, int rows, int vectors) {
       for (int64_t end = nxs_min(s->depth, fetched + share); fetched < end; fetched += line)
         for (int i = 0; i < NXS_TILE_ROWS; i++)
           nxs_fetch((const T *)s->next[i] + fetched);
-    } else if (s->streams) {
-      for (int64_t k = 0; k < s->depth; k++)
-        for (int64_t j = 0; j < vectors * LANES; j += line)
-          nxs_fetch_ahead((const T *)s->b + panel * s->b_panel + k * s->b_row + j);
     }
     NAMED(tile)(s, rows, vectors, (const T *)s->b + panel * s->b_panel, panel * WIDTH);
   }
@@ -79,6 +77,42 @@ static void NAMED(strip)(const nxs_strip *s) {
   case 4: NAMED(tiles)(s, 4, TILE_VECTORS); break;
   case 5: NAMED(tiles)(s, 5, TILE_VECTORS); break;
   default: NAMED(tiles)(s, 6, TILE_VECTORS); break;
+  }
+}
+
+/* All the rows go in one pass, so that their arithmetic hides behind the wait for b. */
+NXS_INLINE void NAMED(stream_rows)(const nxs_stream *stream, int rows) {
+  const nxs_stream s = *stream;
+  const int vectors = rows > NXS_TILE_ROWS ? TILE_VECTORS / 2 : TILE_VECTORS;
+  for (int64_t column = 0; column < s.columns; column += vectors * LANES) {
+    const T *a = (const T *)s.a, *b = (const T *)s.b + column;
+    int64_t gap = column + NXS_LEAD_BYTES / (BITS / 8) < s.columns ? 0 : s.b_gap;
+    V sum[NXS_STREAMED_ROWS][TILE_VECTORS] = {{{0}}};
+    for (int64_t k = 0; k < s.depth; k++, a += NXS_STREAMED_ROWS, b += s.b_row) {
+      NXS_UNROLL
+      for (int j = 0; j < vectors; j++) {
+        V right = NAMED(load)(b + j * LANES);
+        if (j * sizeof(V) % NXS_ALIGNMENT == 0) nxs_fetch_ahead(b + j * LANES + gap);
+        NXS_UNROLL
+        for (int i = 0; i < rows; i++)
+          sum[i][j] = NAMED(mul_add)(NAMED(splat)(a[i]), right, sum[i][j]);
+      }
+    }
+    NXS_UNROLL
+    for (int i = 0; i < rows; i++)
+      NAMED(store_sums)((T *)s.c + i * s.c_row + column, sum[i], vectors, s.accumulates);
+  }
+}
+
+static void NAMED(stream)(const nxs_stream *s) {
+  switch (s->rows) {
+  case 1: NAMED(stream_rows)(s, 1); break;
+  case 2: NAMED(stream_rows)(s, 2); break;
+  case 4: NAMED(stream_rows)(s, 4); break;
+  case 6: NAMED(stream_rows)(s, 6); break;
+  case 8: NAMED(stream_rows)(s, 8); break;
+  case 10: NAMED(stream_rows)(s, 10); break;
+  default: NAMED(stream_rows)(s, NXS_STREAMED_ROWS); break;
   }
 }
 

@@ -56,9 +56,9 @@ NXS_INLINE void nxs_fetch(const void *address) {
 }
 
 /* For a stream that is being read at `address`. */
+enum { NXS_LEAD_BYTES = 8 * NXS_ALIGNMENT };
 NXS_INLINE void nxs_fetch_ahead(const void *address) {
-  enum { LEAD_BYTES = 16 * NXS_ALIGNMENT };
-  nxs_fetch((const char *)address + LEAD_BYTES);
+  __builtin_prefetch((const char *)address + NXS_LEAD_BYTES);
 }
 
 #define NXS_JOIN_(a, b) a##b
