@@ -11,8 +11,10 @@
 enum {
   /* How long a task may keep a device from others. */
   TURN_NS = 2000000,
-  /* Waking a thread takes tens of microseconds, so a shorter wait than this is spun. */
-  SPIN_NS = 100000,
+  /* Waking a thread takes up to a hundred microseconds, so a wait of a few times that is spun. */
+  SPIN_NS = 300000,
+  /* If a yield takes this long, another thread wanted the core. */
+  CROWDED_NS = 100000,
   /* A step gives way to steps this many times smaller, which bounds how deep they nest. */
   SMALLER = 4,
   /* About a turn's work. */
@@ -102,10 +104,15 @@ static nxs_task *next_task(device *d) {
   return task;
 }
 
-/* Yielding lets a peer that shares this core get to the barrier. */
-static bool spin_until_ready(const device *d, const nxs_task *task) {
-  for (uint64_t start = nxs_now_ns(); !nxs_task_ready(task); sched_yield())
-    if (atomic_load(&d->has_queue) || nxs_now_ns() - start > SPIN_NS) return false;
+/* Waits briefly for `task`, if there is one, and returns whether it is ready. Other work ends the
+ * wait. Yielding lets a peer that shares this core get to the barrier. */
+static bool spin(const device *d, const nxs_task *task) {
+  for (uint64_t start = nxs_now_ns(), last = start; !task || !nxs_task_ready(task); sched_yield()) {
+    uint64_t now = nxs_now_ns();
+    if (atomic_load(&d->has_queue) || now - start > SPIN_NS || now - last > CROWDED_NS)
+      return false;
+    last = now;
+  }
   return true;
 }
 
@@ -128,16 +135,17 @@ static nxs_progress take_turn(device *d, nxs_task *task, double most_work, uint6
   return progress;
 }
 
-/* Ends the task, or puts it back in the queue. */
-static void put_down(device *d, nxs_task *task, nxs_progress progress) {
+/* Ends the task, or puts it back in the queue. Returns whether it ended before others of its run. */
+static bool put_down(device *d, nxs_task *task, nxs_progress progress) {
   nxs_run *run = task->run;
   if (progress != NXS_ENDED) {
     enqueue(d, task);
-    return;
+    return false;
   }
   atomic_fetch_add(&d->runs, 1);
-  if (atomic_fetch_sub(&run->unfinished, 1) == 1)
-    run->on_finish(run->context, atomic_load(&run->failure));
+  if (atomic_fetch_sub(&run->unfinished, 1) > 1) return true;
+  run->on_finish(run->context, atomic_load(&run->failure));
+  return false;
 }
 
 /* Serves smaller steps in the middle of a large one, which is then owed as much time. Until it
@@ -152,11 +160,11 @@ static void give_way(device *d, double most_work) {
     pthread_mutex_unlock(&d->lock);
     if (!task) break;
     nxs_progress progress = take_turn(d, task, most_work, start);
-    if (progress == NXS_BLOCKED) spin_until_ready(d, task);
+    if (progress == NXS_BLOCKED) spin(d, task);
     put_down(d, task, progress);
   }
   uint64_t end = nxs_now_ns(), given = end - start;
-  d->undisturbed_until = end + (given < TURN_NS ? given : TURN_NS) + SPIN_NS;
+  d->undisturbed_until = end + (given < TURN_NS ? given : TURN_NS) + CROWDED_NS;
   if (d->repaid_at < end + given) d->repaid_at = end + given;
 }
 
@@ -178,8 +186,9 @@ static void *serve(void *argument) {
       d->undisturbed_until = d->repaid_at = start + TURN_NS;
       progress = take_turn(d, task, INFINITY, start);
       atomic_fetch_add(&d->busy_ns, nxs_now_ns() - start);
-    } while (progress == NXS_BLOCKED && spin_until_ready(d, task));
-    put_down(d, task, progress);
+    } while (progress == NXS_BLOCKED && spin(d, task));
+    /* The caller's next run often follows at once. The device that replies leaves it a core. */
+    if (put_down(d, task, progress)) spin(d, NULL);
   }
   return NULL;
 }
