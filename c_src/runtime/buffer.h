@@ -13,6 +13,7 @@ typedef struct {
   /* For memory that is not ours, which is never written. */
   void (*return_to)(void *owner);
   void *owner;
+  _Alignas(max_align_t) char inside[];
 } nxs_buffer;
 
 /* Both return a buffer with one reference, or NULL. */

@@ -3,6 +3,9 @@ defmodule NxShard.Cache do
   # A bounded table of compilations. A hit reads ETS and involves no other process. On a miss the
   # caller builds the value itself, under a lock, while others that want the same key wait.
   #
+  # Each process also keeps the last few light entries that it fetched, since hashing a key and
+  # copying a value out of ETS take as long as a tiny run.
+  #
   # Keys can be huge, so they never travel in messages: locks go by a hash of the key. Keys whose
   # hashes collide merely take turns.
 
@@ -15,6 +18,8 @@ defmodule NxShard.Cache do
   @heavy_bytes 64 * 1024
   # However heavy, so many stay: the traces and plans of the last four functions.
   @always_kept 8
+  # A call fetches up to three.
+  @recent 6
 
   @spec start_link(term()) :: GenServer.on_start()
   def start_link(_args), do: GenServer.start_link(__MODULE__, [], name: __MODULE__)
@@ -22,10 +27,23 @@ defmodule NxShard.Cache do
   @doc "Returns the value under `key`, which `build` makes if it is missing. Keys match strictly."
   @spec fetch(term(), (-> value)) :: value when value: term()
   def fetch(key, build) do
-    case lookup(key) do
-      {:ok, value} -> value
-      :error -> build_once(key, build)
+    recent = Process.get(__MODULE__, [])
+
+    case find(recent, key) || remember(recent, key, entry(key)) do
+      nil -> build_once(key, build)
+      entry -> use_entry(entry)
     end
+  end
+
+  defp find([{key, entry} | _older], key), do: entry
+  defp find([_other | older], key), do: find(older, key)
+  defp find([], _key), do: nil
+
+  defp remember(recent, key, entry) do
+    with {_value, _last_use, 0} <- entry,
+         do: Process.put(__MODULE__, [{key, entry} | Enum.take(recent, @recent - 1)])
+
+    entry
   end
 
   @doc "Stores `value` under `key`, and returns what was there, or nil."
@@ -40,12 +58,17 @@ defmodule NxShard.Cache do
   def size, do: :ets.info(__MODULE__, :size)
 
   @spec lookup(term()) :: {:ok, term()} | :error
-  def lookup(key) do
-    {value, last_use, _bytes} = :ets.lookup_element(__MODULE__, key, 2)
-    touch(last_use)
-    {:ok, value}
+  def lookup(key), do: if(entry = entry(key), do: {:ok, use_entry(entry)}, else: :error)
+
+  defp entry(key) do
+    :ets.lookup_element(__MODULE__, key, 2)
   rescue
-    ArgumentError -> if :ets.whereis(__MODULE__) == :undefined, do: not_started!(), else: :error
+    ArgumentError -> if :ets.whereis(__MODULE__) == :undefined, do: not_started!()
+  end
+
+  defp use_entry({value, last_use, _bytes}) do
+    touch(last_use)
+    value
   end
 
   @spec not_started!() :: no_return()

@@ -59,12 +59,12 @@ defmodule NxShard.Defn.Call do
         {Runner.run(executable, inputs, mesh, host, opts), metadata}
       end)
 
-    {result, []} =
-      Composite.traverse(trace.output, Enum.zip(buffers, layouts), fn
-        template, [{buffer, layout} | rest] ->
+    {result, {[], []}} =
+      Composite.traverse(trace.output, {buffers, layouts}, fn
+        template, {[buffer | buffers], [layout | layouts]} ->
           sharding = Sharding.from_layout(layout, mesh)
           data = %Backend{buffer: buffer, sharding: sharding, placed?: placement.binding?}
-          {%{template | data: data}, rest}
+          {%{template | data: data}, {buffers, layouts}}
       end)
 
     result
