@@ -5,14 +5,23 @@
 #include <stdint.h>
 #include <stdlib.h>
 #include <string.h>
+#include <sys/mman.h>
 
-enum { GRAIN = 16, BLOCK_BYTES = 8192 };
+/* Blocks grow with the heap. The large ones are mapped, since malloc would keep what is freed. */
+enum { GRAIN = 16, SMALLEST_BLOCK = 8192, MAPPED_BLOCK = 128 << 10, BLOCKS_TO_DOUBLE = 4 };
 
 struct nxs_heap_block {
   struct nxs_heap_block *older;
   size_t used, capacity;
   alignas(GRAIN) char bytes[];
 };
+
+static struct nxs_heap_block *new_block(size_t capacity) {
+  size_t bytes = sizeof(struct nxs_heap_block) + capacity;
+  if (capacity < MAPPED_BLOCK) return calloc(1, bytes);
+  void *start = mmap(NULL, bytes, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANON, -1, 0);
+  return start == MAP_FAILED ? NULL : start;
+}
 
 void *nxs_heap_alloc(nxs_heap *heap, size_t count, size_t size) {
   size_t bytes;
@@ -21,12 +30,14 @@ void *nxs_heap_alloc(nxs_heap *heap, size_t count, size_t size) {
 
   struct nxs_heap_block *block = heap->newest;
   if (!block || block->capacity - block->used < bytes) {
-    size_t capacity = bytes > BLOCK_BYTES ? bytes : BLOCK_BYTES;
-    block = calloc(1, sizeof *block + capacity);
+    size_t capacity = SMALLEST_BLOCK + heap->bytes / BLOCKS_TO_DOUBLE;
+    if (capacity < bytes) capacity = bytes;
+    block = new_block(capacity);
     if (!block) return NULL;
     block->older = heap->newest;
     block->capacity = capacity;
     heap->newest = block;
+    heap->bytes += capacity;
   }
   block->used += bytes;
   return block->bytes + block->used - bytes;
@@ -36,7 +47,12 @@ void nxs_heap_free(nxs_heap *heap) {
   while (heap->newest) {
     struct nxs_heap_block *block = heap->newest;
     heap->newest = block->older;
-    free(block);
+    heap->bytes -= block->capacity;
+    if (block->capacity < MAPPED_BLOCK) {
+      free(block);
+    } else {
+      munmap(block, sizeof *block + block->capacity);
+    }
   }
 }
 

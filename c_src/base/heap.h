@@ -8,6 +8,7 @@
 
 typedef struct {
   struct nxs_heap_block *newest;
+  size_t bytes;
 } nxs_heap;
 
 /* Returns `count * size` zeroed bytes, aligned for any element type, or NULL. */

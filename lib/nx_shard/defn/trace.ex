@@ -65,6 +65,8 @@ defmodule NxShard.Defn.Trace do
     inputs = vars |> Composite.flatten_list() |> Enum.sort_by(& &1.data.args)
     params = Enum.map(inputs, &Expr.parameter(&1.type, Nx.devectorize(&1).shape))
     result = fun.(vars)
+    # Taken now, so that Nx's expression is garbage once it is lowered.
+    output = Host.template(result)
     results = Lower.scope(Composite.flatten_list([result]), params, options)
 
     graph = params |> Linearize.run(results) |> check_nesting!() |> Simplify.run()
@@ -78,7 +80,7 @@ defmodule NxShard.Defn.Trace do
       source: :erlang.term_to_binary(source),
       used:
         for({param, position} <- Enum.with_index(graph.body.params), param in read, do: position),
-      output: Host.template(result),
+      output: output,
       mesh: Manual.mesh(graph)
     }
   end
