@@ -7,7 +7,6 @@
 #include "kernels/simd/math_f64.h"
 
 enum { LANES = NXS_VECTOR_BYTES / sizeof(f64) };
-typedef float narrowed __attribute__((vector_size(NXS_VECTOR_BYTES / 2)));
 
 NXS_INLINE vf64 magnitude(vf64 x) {
   return (vf64)((vu64)x & INT64_MAX);
@@ -33,7 +32,7 @@ NXS_INLINE vf64 shifted_sine(vf64 x, double shift) {
 
 NXS_INLINE vf64 log_of_one_plus(vf64 x) {
   vf64 sum = 1 + x;
-  return select_f64(sum == 1, x, log_f64(sum) + (x - (sum - 1)) / sum);
+  return select_f64(sum == 1, x, log_of_positive(sum) + (x - (sum - 1)) / sum);
 }
 
 NXS_INLINE vf64 exp_less_one(vf64 x) {
@@ -43,7 +42,7 @@ NXS_INLINE vf64 exp_less_one(vf64 x) {
 }
 
 NXS_INLINE vf64 inverse_erf(vf64 x) {
-  vf64 depth = -log_f64((1 - x) * (1 + x));
+  vf64 depth = -log_of_positive((1 - x) * (1 + x));
   vf64 centre = polynomial_f64(depth - 2.5, nxs_erf_inv_centre, NXS_ERF_INV_TERMS);
   vf64 tail = polynomial_f64(sqrt_f64(depth) - 3, nxs_erf_inv_tails, NXS_ERF_INV_TERMS);
   return select_f64(depth < 5, centre, tail) * x;
@@ -57,41 +56,44 @@ NXS_INLINE vs64 near_a_tie(vf64 x) {
          ((magnitude(x) < 0x1p-126) & (magnitude(x) > 0x1p-151));
 }
 
-NXS_INLINE vf64 widened(const f32 *from, size_t count) {
-  narrowed x = *from - (narrowed){0};
-  if (count == LANES) {
-    memcpy(&x, from, sizeof x);
-  } else {
-    for (size_t i = 1; i < count; i++)
-      x[i] = from[i];
-  }
-  return __builtin_convertvector(x, vf64);
+NXS_INLINE vf64 load_lanes(const f32 *from, size_t count) {
+  if (count == LANES) return load_widened(from);
+  vf32_half x = *from - (vf32_half){0};
+  for (size_t i = 1; i < count; i++)
+    x[i] = from[i];
+  return widened(x);
 }
 
+/* The first loop calls nothing, so that its constants stay in registers. Lanes that need the
+ * library are rare, and are found again. */
 #define FUNCTION(NAME, arity, expression, in_range)                                                \
   NXS_INLINE vs64 NAME##_lanes(f32 *out, const f32 *a, const f32 *b, size_t count) {               \
-    vf64 x = widened(a, count), y NXS_UNUSED = (arity) > 1 ? widened(b, count) : x;                \
+    vf64 x = load_lanes(a, count), y NXS_UNUSED = (arity) > 1 ? load_lanes(b, count) : x;                \
     vf64 exact = (expression);                                                                     \
-    narrowed result = __builtin_convertvector(exact, narrowed);                                    \
+    vf32_half result = __builtin_convertvector(exact, vf32_half);                                    \
     for (size_t i = 0; i < count; i++)                                                             \
       out[i] = result[i];                                                                          \
     return ~(in_range) | near_a_tie(exact);                                                        \
   }                                                                                                \
-  static NXS_ARRAY_FN(NAME##_f32) {                                                                \
-    const f32 *x = a, *y = (arity) > 1 ? b : a;                                                    \
+  static void NAME##_with_care(f32 *out, const f32 *x, const f32 *y, size_t count) { \
     for (size_t i = 0; i < count; i += LANES) {                                                    \
       size_t left = count - i < LANES ? count - i : LANES;                                         \
-      vs64 outside = left == LANES ? NAME##_lanes((f32 *)out + i, x + i, y + i, LANES)             \
-                                   : NAME##_lanes((f32 *)out + i, x + i, y + i, left);             \
-      if (!any_lane((vu64)outside)) continue;                                                      \
-      s64 flags[LANES];                                                                            \
-      store_s64(flags, outside);                                                                   \
+      s64 outside[LANES];                                                                            \
+      store_s64(outside, NAME##_lanes(out + i, x + i, y + i, left)); \
       leave_vector_code();                                                                         \
       for (size_t j = i; j < i + left; j++)                                                        \
-        if (flags[j - i])                                                                          \
-          nxs_scalar_function(NXS_##NAME, NXS_F32)((f32 *)out + j, x + j, y + j, NULL, 1,          \
-                                                   NXS_F32);                                       \
+        if (outside[j - i])                                                                          \
+          nxs_scalar_function(NXS_##NAME, NXS_F32)(out + j, x + j, y + j, NULL, 1, NXS_F32); \
     }                                                                                              \
+  } \
+  static NXS_ARRAY_FN(NAME##_f32) {                                                                \
+    const f32 *x = a, *y = (arity) > 1 ? b : a;                                                    \
+    size_t i = 0; \
+    vs64 outside = {0}; \
+    for (; i + LANES <= count; i += LANES) \
+      outside |= NAME##_lanes((f32 *)out + i, x + i, y + i, LANES); \
+    if (i < count) outside |= NAME##_lanes((f32 *)out + i, x + i, y + i, count - i); \
+    if (any_lane((vu64)outside)) NAME##_with_care(out, x, y, count); \
   }
 
 FUNCTION(SIN, 1, select_f64(x == 0, x, shifted_sine(x, 0)), magnitude(x) < 0x1p20)
@@ -99,7 +101,7 @@ FUNCTION(COS, 1, shifted_sine(x, 0.5), magnitude(x) < 0x1p20)
 FUNCTION(LOG1P, 1, log_of_one_plus(x), (x > -1) & (x < (double)INFINITY))
 FUNCTION(EXPM1, 1, exp_less_one(x), x == x)
 FUNCTION(ERF_INV, 1, inverse_erf(x), magnitude(x) < 1)
-FUNCTION(POW, 2, exp_f64(y *log_f64(x)),
+FUNCTION(POW, 2, exp_f64(y *log_of_positive(x)),
          (x > 0) & (x < (double)INFINITY) & (magnitude(y) < (double)INFINITY))
 
 const nxs_array_kernels NXS_FOR_ISA(nxs_arrays) = {{

@@ -70,16 +70,18 @@ NXS_INLINE vf32 tanh_f32(vf32 x) {
   return mul_add_f32(sum, t, -difference) / mul_add_f32(-difference, t, sum);
 }
 
+NXS_FINISH_LOG(f32)
+
 /* By way of f64, so that it rounds as Nx's does: random numbers that take logarithms must match. */
 NXS_INLINE vf32 log_f32(vf32 x) {
-  typedef double doubles __attribute__((vector_size(2 * NXS_VECTOR_BYTES)));
   union {
-    doubles whole;
-    vf64 half[2];
-  } wide = {__builtin_convertvector(x, doubles)};
-  wide.half[0] = log_f64(wide.half[0]);
-  wide.half[1] = log_f64(wide.half[1]);
-  return __builtin_convertvector(wide.whole, vf32);
+    vf32 whole;
+    vf32_half half[2];
+  } y = {x};
+  NXS_UNROLL
+  for (int i = 0; i < 2; i++)
+    y.half[i] = __builtin_convertvector(log_of_positive(widened(y.half[i])), vf32_half);
+  return finish_log_f32(x, y.whole);
 }
 
 NXS_INLINE vf32 erf_f32(vf32 x) {

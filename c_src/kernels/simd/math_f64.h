@@ -78,29 +78,45 @@ NXS_INLINE vf64 tanh_f64(vf64 x) {
   return mul_add_f64(sum, t, -difference) / mul_add_f64(-difference, t, sum);
 }
 
-NXS_INLINE vf64 log_f64(vf64 x) {
+/* The logarithm of x / 2^scaled, where x is positive, normal and finite. */
+NXS_INLINE vf64 log_of_normal(vf64 x, vf64 scaled) {
   /* (2 atanh(s) / s - 2) / s^2 in s^2, for |s| <= 3 - 2 sqrt(2). */
   static const double c[] = {0.6666666666666734,  0.39999999999414304, 0.28571428742478233,
                              0.22222198563183584, 0.1818356488039268,  0.15314035528790473,
                              0.14796108112535425};
   const uint64_t root_half = 0x3fe6a09e667f3bcd, one = 0x3ff0000000000000;
 
-  vs64 subnormal = x < 0x1p-1022;
-  vu64 offset = (vu64)select_f64(subnormal, x * 0x1p52, x) + (one - root_half);
+  vu64 offset = (vu64)x + (one - root_half);
   /* AVX2 cannot convert 64-bit integers, so the exponent is read as the low bits of 2^52. */
-  vf64 n = (vf64)(offset >> 52 | (vu64)splat_f64(0x1p52)) -
-           select_f64(subnormal, splat_f64(0x1p52 + 1023 + 52), splat_f64(0x1p52 + 1023));
+  vf64 n = (vf64)(offset >> 52 | (vu64)splat_f64(0x1p52)) - (0x1p52 + 1023 + scaled);
   vf64 f = (vf64)((offset & 0xfffffffffffff) + root_half) - 1;
 
   vf64 s = f / (f + 2);
   vf64 z = s * s;
   vf64 y = mul_add_f64(s, mul_add_f64(z, polynomial_f64(z, c, 7), -f), f);
   y = mul_add_f64(n, splat_f64(NXS_LN2_LOW_F64), y);
-  y = mul_add_f64(n, splat_f64(NXS_LN2_HIGH_F64), y);
+  return mul_add_f64(n, splat_f64(NXS_LN2_HIGH_F64), y);
+}
 
-  y = select_f64(x < (double)INFINITY, y, x);
-  y = select_f64(x == 0, splat_f64(-INFINITY), y);
-  return select_f64(x < 0, splat_f64(NAN), y);
+/* Defines finish_log_T, which corrects `y` where x is not positive and finite. */
+#define NXS_FINISH_LOG(T) \
+  NXS_INLINE v##T finish_log_##T(v##T x, v##T y) { \
+    y = select_##T(x < splat_##T(INFINITY), y, x); \
+    y = select_##T(x == 0, splat_##T(-INFINITY), y); \
+    return select_##T(x < 0, splat_##T(NAN), y); \
+  }
+
+NXS_FINISH_LOG(f64)
+
+NXS_INLINE vf64 log_f64(vf64 x) {
+  vs64 subnormal = x < 0x1p-1022;
+  vf64 scaled = select_f64(subnormal, splat_f64(52), splat_f64(0));
+  return finish_log_f64(x, log_of_normal(select_f64(subnormal, x * 0x1p52, x), scaled));
+}
+
+/* For numbers that come from f32s, which are never subnormal as f64s. */
+NXS_INLINE vf64 log_of_positive(vf64 x) {
+  return log_of_normal(x, splat_f64(0));
 }
 
 NXS_INLINE vf64 erf_f64(vf64 x) {

@@ -180,6 +180,24 @@ NXS_INTEGER_ORDER(s64)
 NXS_INTEGER_ORDER(u32)
 NXS_INTEGER_ORDER(u64)
 
+/* As many f32s as a vector has f64s. */
+typedef float vf32_half __attribute__((vector_size(NXS_VECTOR_BYTES / 2)));
+
+/* GCC would convert them in two pieces. */
+NXS_INLINE vf64 widened(vf32_half a) {
+#if NXS_VECTOR_BYTES > 16
+  return NXS_X86(cvtps_pd)(a);
+#else
+  return __builtin_convertvector(a, vf64);
+#endif
+}
+
+NXS_INLINE vf64 load_widened(const float *from) {
+  vf32_half value;
+  memcpy(&value, from, sizeof value);
+  return widened(value);
+}
+
 /* Call before baseline code runs. Compilers do this themselves, except around vector arguments, and
  * without it each switch between the two encodings stalls for hundreds of cycles. */
 NXS_INLINE void leave_vector_code(void) {
@@ -224,7 +242,11 @@ NXS_INLINE vf64 mul_add_f64(vf64 a, vf64 b, vf64 c) {
 NXS_ACROSS_LANES(sum_of_lanes_f32, f32, float, a + b)
 NXS_ACROSS_LANES(sum_of_lanes_f64, f64, double, a + b)
 
-#if NXS_VECTOR_BYTES == 32
+#if NXS_VECTOR_BYTES == 64
+NXS_INLINE uint64_t any_lane(vu64 a) {
+  return _mm512_test_epi64_mask((__m512i)a, (__m512i)a);
+}
+#elif NXS_VECTOR_BYTES == 32
 NXS_INLINE uint64_t any_lane(vu64 a) {
   return !_mm256_testz_si256((__m256i)a, (__m256i)a);
 }
