@@ -41,8 +41,8 @@ static bool should_stream(const nxs_schedule *schedule, const nxs_step *step,
                           const nxs_access *access, int at) {
   const nxs_storage *storage = nxs_accessed(schedule, access);
   bool is_total = step->kind == NXS_STEP_REDUCE && access == step->access;
-  if (!access->writes || is_total || (!nxs_is_fused(step) && step->kind != NXS_STEP_COPY))
-    return false;
+  bool copies = step->kind == NXS_STEP_COPY || step->kind == NXS_STEP_GATHER;
+  if (!access->writes || is_total || (!nxs_is_fused(step) && !copies)) return false;
   /* What is updated in place is in the cache already. */
   for (int a = 0; a < step->access_count; a++)
     if (!step->access[a].writes && step->access[a].storage == access->storage) return false;

@@ -8,6 +8,8 @@ enum {
   ROWS = 256,
   /* How many windows ahead the table is fetched. */
   AHEAD = 8,
+  /* How much of each. The CPU finds the rest of a longer run by itself. */
+  FETCHED_BYTES = 1024,
 };
 
 typedef struct {
@@ -19,6 +21,8 @@ typedef struct {
   /* The innermost loop over rows. */
   int row_loop;
   nxs_window window;
+  /* The bytes that lie together at the start of a window in the table, up to FETCHED_BYTES. */
+  int64_t fetched;
   /* NULL unless windows are single elements. */
   nxs_pick_fn *pick;
 } lookup;
@@ -65,6 +69,11 @@ static bool locate(const lookup *l, const int64_t *index, int64_t count, int64_t
   return all_here;
 }
 
+static void fetch(const lookup *l, const char *window) {
+  for (int64_t at = 0; at < l->fetched; at += NXS_ALIGNMENT)
+    __builtin_prefetch(window + at);
+}
+
 /* A window that another device holds contributes nothing to this one's partial result. */
 static void move_rows(const lookup *l, const int64_t *index, int64_t count) {
   int64_t offsets[ROWS], step = l->windows->stride[l->row_loop];
@@ -79,8 +88,10 @@ static void move_rows(const lookup *l, const int64_t *index, int64_t count) {
   }
 
   for (int64_t r = 0; r < count && !l->call->pace->stopped; r++) {
-    if (r + AHEAD < count && offsets[r + AHEAD] != NXS_ELSEWHERE)
-      __builtin_prefetch(nxs_address(l->table, offsets[r + AHEAD]));
+    if (r + AHEAD < count && offsets[r + AHEAD] != NXS_ELSEWHERE) {
+      fetch(l, nxs_address(l->table, offsets[r + AHEAD]));
+      if (!l->gathers && !all_here) fetch(l, line + (r + AHEAD) * step * nxs_width(type));
+    }
     char *mine = line + r * step * nxs_width(type);
     bool here = offsets[r] != NXS_ELSEWHERE;
     if (l->gathers) {
@@ -111,6 +122,8 @@ static void run(nxs_call *call, bool gathers, nxs_move_fn *move, nxs_pick_fn *pi
   }
   if (rows.count) rows.step[rows.count - 1] = ROWS;
   nxs_window_prepare(&l.window, call, window_loops, move, false);
+  bool dense = window_loops && l.table->stride[l.window.column_loop] == 1;
+  l.fetched = dense ? nxs_min(FETCHED_BYTES, l.window.columns * nxs_width(l.table->type)) : 1;
   l.pick = window_loops || !rows.count ? NULL : pick;
 
   int64_t index[NXS_MAX_LOOPS] = {0}, count;

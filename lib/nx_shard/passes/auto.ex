@@ -96,7 +96,9 @@ defmodule NxShard.Passes.Auto do
     traffic =
       for {value, tensor} <- edge.tensors do
         layout = Rule.layout(rule, tensor, assignment, mesh)
-        size = Tuple.product(Layout.local_shape(Graph.shape(graph, value), layout, mesh))
+        held = Tuple.product(Layout.local_shape(Graph.shape(graph, value), layout, mesh))
+        # Indices reach only some of what a device holds.
+        size = if edge.op in [:gather, :scatter], do: min(held, rule.volume * share), else: held
 
         size * if(List.last(layout, []) == [], do: 1, else: @strided) *
           weight(edge, value, summed, crosses?)
