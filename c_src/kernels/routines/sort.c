@@ -7,7 +7,7 @@
 #include "kernels/routine.h"
 
 /* Keeping up to this many in order, by insertion, beats a radix sort. */
-enum { FEW = 40, DIGITS = 256 };
+enum { FEW = 40, DIGITS = 256, GROUP = 64 };
 /* The lengths at which a network beats both. */
 enum { SHORTEST_NETWORK = 16, LONGEST_NETWORK = 1 << 17 };
 
@@ -45,24 +45,10 @@ static inline u64 bits_of(ordering o, u64 key) {
   return key & o.sign ? key - o.sign : (o.sign - key) | o.sign;
 }
 
-/* Defines order_NAME, which puts the first `kept` entries in order and returns where they are.
- * There is room for as many again after `count` of them. */
+/* Defines order_NAME, a radix sort that returns where the entries end up. There is room for as
+ * many again after `count` of them. */
 #define ORDER(name, Entry, KEY, key_bytes)                                                         \
-  static void insert_##name(nxs_pace *pace, Entry entries[], int64_t count, int64_t kept) {        \
-    NXS_PACED_FOR(pace, i, 1, count) {                                                             \
-      Entry next = entries[i];                                                                     \
-      if (i >= kept && KEY(next) >= KEY(entries[kept - 1])) continue;                              \
-      int64_t at = nxs_min(i, kept - 1);                                                           \
-      for (; at > 0 && KEY(entries[at - 1]) > KEY(next); at--)                                     \
-        entries[at] = entries[at - 1];                                                             \
-      entries[at] = next;                                                                          \
-    }                                                                                              \
-  }                                                                                                \
-  static const void *order_##name(nxs_pace *pace, Entry from[], int64_t count, int64_t kept) {     \
-    if (kept <= FEW) {                                                                             \
-      insert_##name(pace, from, count, kept);                                                      \
-      return from;                                                                                 \
-    }                                                                                              \
+  static const void *order_##name(nxs_pace *pace, Entry from[], int64_t count) { \
     int64_t starts[key_bytes][DIGITS] = {{0}};                                                     \
     NXS_PACED_FOR(pace, i, 0, count) {                                                             \
       u64 key = KEY(from[i]);                                                                      \
@@ -118,18 +104,64 @@ static inline void take(const job *j, int64_t i, s64 position) {
   if (!j->wide) ((u32 *)j->values)[i] = (u32)element(j, position);
 }
 
+/* Whether any of a group of elements may come before `last`. A NaN on either side may. */
+#define MAY_PRECEDE(T) \
+  static bool may_precede_##T(const char *group, const char *last, bool descends) { \
+    const T *x = (const T *)group, bound = *(const T *)last; \
+    int behind = 0; \
+    for (int i = 0; descends && i < GROUP; i++) \
+      behind += x[i] <= bound; \
+    for (int i = 0; !descends && i < GROUP; i++) \
+      behind += x[i] >= bound; \
+    return behind < GROUP; \
+  }
+
+MAY_PRECEDE(f32)
+MAY_PRECEDE(f64)
+MAY_PRECEDE(s32)
+MAY_PRECEDE(s64)
+MAY_PRECEDE(u32)
+MAY_PRECEDE(u64)
+
+/* Keeps the first few in order. Hardly any later element gets among them, so whole groups are ruled
+ * out by comparisons that vectorise. */
+static void insert_few(const job j, nxs_type type, bool descends) {
+  static bool (*const may_precede[])(const char *, const char *, bool) = {
+      [NXS_F32] = may_precede_f32, [NXS_F64] = may_precede_f64, [NXS_S32] = may_precede_s32,
+      [NXS_S64] = may_precede_s64, [NXS_U32] = may_precede_u32, [NXS_U64] = may_precede_u64};
+  pair few[FEW];
+  int64_t width = nxs_width(type), last = j.kept - 1;
+  for (int64_t first = 0; first < j.count; first += GROUP) {
+    int64_t end = nxs_min(j.count, first + GROUP);
+    if (!nxs_go_on(j.pace, end - first)) return;
+    if (first > last && end == first + GROUP &&
+        !may_precede[type](j.input + first * width, j.input + few[last].position * width, descends))
+      continue;
+    for (int64_t i = first; i < end; i++) {
+      pair next = {key_of(j.ordering, element(&j, i)), i};
+      if (i > last && next.key >= few[last].key) continue;
+      int64_t at = nxs_min(i, last);
+      for (; at > 0 && few[at - 1].key > next.key; at--)
+        few[at] = few[at - 1];
+      few[at] = next;
+    }
+  }
+  for (int64_t i = 0; i < j.kept; i++)
+    take(&j, i, few[i].position);
+}
+
 /* A 32-bit key and its position share a word if they can. */
 static void sort_by_position(const job j) {
   if (!j.wide && j.count <= UINT32_MAX) {
     NXS_PACED_FOR(j.pace, i, 0, j.count)
       ((u64 *)j.scratch)[i] = key_of(j.ordering, element(&j, i)) << 32 | (u64)i;
-    const u64 *sorted = order_packed(j.pace, (u64 *)j.scratch, j.count, j.kept);
+    const u64 *sorted = order_packed(j.pace, (u64 *)j.scratch, j.count);
     NXS_PACED_FOR(j.pace, i, 0, j.kept)
       take(&j, i, (u32)sorted[i]);
   } else {
     NXS_PACED_FOR(j.pace, i, 0, j.count)
       ((pair *)j.scratch)[i] = (pair){key_of(j.ordering, element(&j, i)), i};
-    const pair *sorted = order_pairs(j.pace, (pair *)j.scratch, j.count, j.kept);
+    const pair *sorted = order_pairs(j.pace, (pair *)j.scratch, j.count);
     NXS_PACED_FOR(j.pace, i, 0, j.kept)
       take(&j, i, sorted[i].position);
   }
@@ -145,7 +177,7 @@ static void sort_by_position(const job j) {
       ((U *)j.scratch)[i] = key;                                                                   \
     }                                                                                              \
     if (lost) return false;                                                                        \
-    const U *sorted = order_##U(j.pace, (U *)j.scratch, j.count, j.kept);                          \
+    const U *sorted = order_##U(j.pace, (U *)j.scratch, j.count);                          \
     NXS_PACED_FOR(j.pace, i, 0, j.kept)                                                            \
       ((U *)j.values)[i] = (U)bits_of(j.ordering, sorted[i]);                                      \
     return true;                                                                                   \
@@ -192,9 +224,11 @@ static void solve(const nxs_problem *p, char *const *cores, char *scratch) {
   if (suits_network &&
       p->isa->networks->sort(j.values, j.input, j.count, p->core[0].type, p->option[0], scratch)) {
     nxs_go_on(j.pace, j.count);
-    return;
+  } else if (j.kept <= FEW) {
+    insert_few(j, p->core[0].type, p->option[0]);
+  } else if (j.positions || !(j.wide ? sort_keys_u64 : sort_keys_u32)(j)) {
+    sort_by_position(j);
   }
-  if (j.positions || !(j.wide ? sort_keys_u64 : sort_keys_u32)(j)) sort_by_position(j);
 }
 
 #define ROUTINE(routine_name, results)                                                             \
