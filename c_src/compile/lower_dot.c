@@ -11,6 +11,9 @@
 /* Operands that other cores made are slower to read, so the gain must be clear. */
 #define CLEAR_GAIN 0.8
 
+/* A product that is written out term by term has few terms, and long rows in a large result. */
+enum { MOST_TERMS = 49, SHORTEST_ROW = 8, FEWEST_ELEMENTS = 4096, LONGEST_STEP = 2 };
+
 typedef struct {
   int64_t extent;
   nxs_split split;
@@ -84,20 +87,74 @@ static bool redivide(const nxs_lowering *l, factors *list) {
   return changed;
 }
 
+static int64_t stride_in(const nxs_view *views, int i, const factor *f) {
+  return f->dimension[i] < 0 ? 0 : views[i].stride[f->dimension[i]];
+}
+
+/* Tiles gain by using each element of both operands many times. Where one is only used once, as in
+ * a depthwise convolution, a fused loop does better. Returns the terms of each sum, or else 0. */
+static int64_t terms_to_write_out(const nxs_value *out, const factors *list, const nxs_view *views) {
+  if (out->partial || out->type > NXS_F64 || out->elements < FEWEST_ELEMENTS) return 0;
+  const factor *row = NULL;
+  bool reused[3] = {false};
+  int64_t terms = 1;
+  for (const factor *f = list->at; f < list->at + list->count; f++) {
+    if (f->extent == 1) continue;
+    if (f->dimension[0] < 0) terms *= f->extent;
+    if (f->dimension[0] > (row ? row->dimension[0] : -1)) row = f;
+    for (int i = 1; i < 3; i++)
+      reused[i] |= f->dimension[i] < 0;
+  }
+  if (!row || row->extent < SHORTEST_ROW || terms > MOST_TERMS || (reused[1] && reused[2])) return 0;
+  for (int i = 1; i < 3; i++)
+    if (!reused[i] && nxs_abs(stride_in(views, i, row)) > LONGEST_STEP) return 0;
+  return terms;
+}
+
+/* An operand's part in one term of every sum, with the dimensions of the result. */
+static nxs_view term_view(const factors *list, const nxs_view *views, int i, int64_t term) {
+  nxs_view view = {.storage = views[i].storage, .offset = views[i].offset};
+  for (const factor *f = list->at; f < list->at + list->count; f++) {
+    if (f->dimension[0] >= 0) {
+      view.stride[f->dimension[0]] = stride_in(views, i, f);
+    } else {
+      view.offset += term % f->extent * stride_in(views, i, f);
+      term /= f->extent;
+    }
+  }
+  return view;
+}
+
+static nxs_view combine(nxs_lowering *l, nxs_function function, nxs_view a, nxs_view b) {
+  nxs_view views[] = {nxs_new_storage(l, l->op->result, NXS_SHARED), a, b};
+  nxs_elementwise_step(l, NXS_STEP_MAP, function, l->op->result, 3, views);
+  return views[0];
+}
+
+static nxs_view write_out(nxs_lowering *l, const factors *list, const nxs_view *views, int64_t terms) {
+  nxs_view sum = {0};
+  for (int64_t k = 0; k < terms; k++) {
+    nxs_view term = combine(l, NXS_MULTIPLY, term_view(list, views, 1, k), term_view(list, views, 2, k));
+    sum = k ? combine(l, NXS_ADD, sum, term) : term;
+  }
+  return sum;
+}
+
 nxs_view nxs_lower_dot(nxs_lowering *l) {
   factors list;
   list_factors(l->op, &list);
   nxs_value out = *l->op->result;
-  if (redivide(l, &list)) out.partial = 0;
-
-  nxs_view views[3] = {nxs_new_storage(l, &out, NXS_SHARED)};
+  nxs_view views[3] = {{0}};
   views[1] = nxs_in_memory(l, l->op->operands.at[0]);
   views[2] = nxs_in_memory(l, l->op->operands.at[1]);
+  int64_t terms = terms_to_write_out(&out, &list, views);
+  if (terms) return write_out(l, &list, views, terms);
+
+  if (redivide(l, &list)) out.partial = 0;
+  views[0] = nxs_new_storage(l, &out, NXS_SHARED);
   nxs_begin_step(l, NXS_STEP_DOT, NXS_ADD, 3, views);
   for (const factor *f = list.at; f < list.at + list.count; f++) {
-    int64_t strides[3];
-    for (int i = 0; i < 3; i++)
-      strides[i] = f->dimension[i] < 0 ? 0 : views[i].stride[f->dimension[i]];
+    int64_t strides[] = {stride_in(views, 0, f), stride_in(views, 1, f), stride_in(views, 2, f)};
     nxs_add_loop(l, f->extent, f->split, f->dimension[0] < 0 ? NXS_REDUCED : NXS_PARALLEL, strides);
   }
   if (out.partial) nxs_add_result_part_loop(l, views);

@@ -51,7 +51,7 @@ static void packed_operands_span_several_blocks(void) {
 static void tiles_cover_every_edge(void) {
   static const int sizes[][3] = {{53, 70, 390}, {13, 1030, 9}, {101, 35, 37}, {7, 4200, 19},
                                  {1, 70, 4110}, {12, 131, 45}, {3, 263, 67},  {270, 2, 33},
-                                 {1, 1, 9001},  {4, 3, 4099}};
+                                 {1, 1, 9001},  {4, 3, 4099}, {2, 300, 51}, {5, 129, 60}, {9, 200, 53}};
   for (nxs_type type = NXS_F32; type <= NXS_F64; type++)
     for (int s = 0; s < COUNT(sizes); s++) {
       for (int pair = 0; pair < 4; pair += THINNING)
@@ -70,6 +70,24 @@ static void windows_and_broken_rows_are_packed(void) {
                           "%3 = dot 0 1 2 4 5 6 4 5 6 3 %2 %1 : f64[3 7 6 18]\nreturn %3"));
   CHECK(matches_reference("mesh 2\n%0 = input : f32[2 21]\n%1 = input : f32[21 3 150/0]\n"
                           "%2 = dot 0 3 3 1 2 %0 %1 : f32[2 3 150/0]\nreturn %2"));
+}
+
+/* Depthwise convolutions with the channels first and last, and a vector times a wide matrix. */
+static void short_sums_without_reuse_become_loops(void) {
+  static const char *const programs[] = {
+      "mesh 2\n%0 = input : f32[3 5/0 19 23]\n%1 = input : f32[5/0 3 3]\n"
+      "%2 = view 0 0 0 0 0 1 1 1 2 1 3 1 2 1 3 1 %0 : f32[3 5/0 17 21 3 3]\n"
+      "%3 = dot 0 1 2 3 4 5 1 4 5 %2 %1 : f32[3 5/0 17 21]\nreturn %3",
+      "mesh 3\n%0 = input : f32[2 3 60 61]\n%1 = input : f32[3 7 7]\n"
+      "%2 = view 0 0 0 0 0 1 1 1 2 2 3 2 2 1 3 1 %0 : f32[2 3 27 28 7 7]\n"
+      "%3 = dot 0 1 2 3 4 5 1 4 5 %2 %1 : f32[2 3 27 28]\nreturn %3",
+      "mesh 1\n%0 = input : f64[16 17 21]\n%1 = input : f64[21 2 3]\n"
+      "%2 = view 0 0 0 0 1 1 1 2 1 0 1 1 1 %0 : f64[15 15 21 2 3]\n"
+      "%3 = dot 0 1 2 3 4 2 3 4 %2 %1 : f64[15 15 21]\nreturn %3",
+      "mesh 2\n%0 = input : f32[5]\n%1 = input : f32[5 4101/0]\n"
+      "%2 = dot 1 1 0 %0 %1 : f32[4101/0]\nreturn %2"};
+  for (int i = 0; i < COUNT(programs); i++)
+    CHECK(!strstr(describe(programs[i]), "dot") && matches_reference(programs[i]));
 }
 
 static void long_sums_are_blocked(void) {
@@ -175,6 +193,7 @@ int main(void) {
   RUN_ON_EACH_ISA(complex_products_do_not_conjugate);
   RUN_ON_EACH_ISA(tiles_cover_every_edge);
   RUN_ON_EACH_ISA(windows_and_broken_rows_are_packed);
+  RUN_ON_EACH_ISA(short_sums_without_reuse_become_loops);
   RUN_ON_EACH_ISA(long_sums_are_blocked);
   RUN(devices_cut_the_weights_and_not_the_batch);
   RUN(attention_is_one_band);

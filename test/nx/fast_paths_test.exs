@@ -27,6 +27,19 @@ defmodule NxShard.FastPathsTest do
     end
   end
 
+  test "a depthwise convolution and its gradients, with a stride and without" do
+    for strides <- [1, 2] do
+      conv = &Nx.conv(&1, &2, padding: :same, strides: strides, feature_group_size: 6)
+      loss = fn {x, w} -> x |> conv.(w) |> Nx.pow(2) |> Nx.mean() end
+      fun = &{conv.(&1, &2), Nx.Defn.grad({&1, &2}, loss)}
+      shapes = [{3, 6, 37, 41}, {6, 1, 3, 3}]
+      assert_as_in_f64(fun, shapes)
+
+      [x, w] = Enum.map(shapes, &random/1)
+      assert_agrees(conv, [x, w], mesh: Mesh.new(x: 3), input_shardings: [%{2 => :x}, :replicated])
+    end
+  end
+
   defn attention(x, w) do
     centred = x - Nx.mean(x, axes: [-1], keep_axes: true)
     x = centred * Nx.rsqrt(Nx.mean(centred * centred, axes: [-1], keep_axes: true) + 0.125)
