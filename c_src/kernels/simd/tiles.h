@@ -208,11 +208,17 @@ static void NAMED(deliver)(char *row, const nxs_columns *columns, int64_t first,
 /* Packs the columns up to `last`, which make whole vectors, if rows are adjacent. */
 static void NAMED(pack_across)(const nxs_packing *p, int64_t last) {
   const T *from = (const T *)p->from + p->row[0];
-  const int64_t rows = p->rows, to_row = p->to_row;
+  const int64_t rows = p->rows, to_row = p->to_row, line = NXS_ALIGNMENT / sizeof(T);
+  /* The CPU cannot foresee runs as short as this, so they are fetched. */
+  enum { SHORT = 64 };
+  const int64_t lead = 2 * LANES;
   for (int64_t c = 0; c < last; c += LANES) {
     T *to = NAMED(packed_at)(p, 0, c);
     int64_t column[LANES];
     memcpy(column, p->columns->at + c, sizeof column);
+    for (int64_t j = c + lead; j < nxs_min(last, c + lead + LANES) && rows <= SHORT; j++)
+      for (int64_t r = 0; r < rows + line - 1; r += line)
+        nxs_fetch(from + p->columns->at[j] + r);
     for (int64_t next = 0; next < rows; next += SIDE) {
       int64_t r = nxs_min(next, rows - SIDE);
       NXS_PASTE(transpose_squares, BITS)
