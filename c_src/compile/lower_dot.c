@@ -93,7 +93,8 @@ static int64_t stride_in(const nxs_view *views, int i, const factor *f) {
 
 /* Tiles gain by using each element of both operands many times. Where one is only used once, as in
  * a depthwise convolution, a fused loop does better. Returns the terms of each sum, or else 0. */
-static int64_t terms_to_write_out(const nxs_value *out, const factors *list, const nxs_view *views) {
+static int64_t terms_to_write_out(const nxs_value *out, const factors *list,
+                                  const nxs_view *views) {
   if (out->partial || out->type > NXS_F64 || out->elements < FEWEST_ELEMENTS) return 0;
   const factor *row = NULL;
   bool reused[3] = {false};
@@ -105,7 +106,8 @@ static int64_t terms_to_write_out(const nxs_value *out, const factors *list, con
     for (int i = 1; i < 3; i++)
       reused[i] |= f->dimension[i] < 0;
   }
-  if (!row || row->extent < SHORTEST_ROW || terms > MOST_TERMS || (reused[1] && reused[2])) return 0;
+  if (!row || row->extent < SHORTEST_ROW || terms > MOST_TERMS || (reused[1] && reused[2]))
+    return 0;
   for (int i = 1; i < 3; i++)
     if (!reused[i] && nxs_abs(stride_in(views, i, row)) > LONGEST_STEP) return 0;
   return terms;
@@ -131,10 +133,12 @@ static nxs_view combine(nxs_lowering *l, nxs_function function, nxs_view a, nxs_
   return views[0];
 }
 
-static nxs_view write_out(nxs_lowering *l, const factors *list, const nxs_view *views, int64_t terms) {
+static nxs_view write_out(nxs_lowering *l, const factors *list, const nxs_view *views,
+                          int64_t terms) {
   nxs_view sum = {0};
   for (int64_t k = 0; k < terms; k++) {
-    nxs_view term = combine(l, NXS_MULTIPLY, term_view(list, views, 1, k), term_view(list, views, 2, k));
+    nxs_view term =
+        combine(l, NXS_MULTIPLY, term_view(list, views, 1, k), term_view(list, views, 2, k));
     sum = k ? combine(l, NXS_ADD, sum, term) : term;
   }
   return sum;

@@ -135,7 +135,7 @@ static nxs_progress take_turn(device *d, nxs_task *task, double most_work, uint6
   return progress;
 }
 
-/* Ends the task, or puts it back in the queue. Returns whether it ended before others of its run. */
+/* Ends the task, or puts it back in the queue. Returns whether it ended and its run goes on. */
 static bool put_down(device *d, nxs_task *task, nxs_progress progress) {
   nxs_run *run = task->run;
   if (progress != NXS_ENDED) {

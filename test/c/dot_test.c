@@ -51,7 +51,8 @@ static void packed_operands_span_several_blocks(void) {
 static void tiles_cover_every_edge(void) {
   static const int sizes[][3] = {{53, 70, 390}, {13, 1030, 9}, {101, 35, 37}, {7, 4200, 19},
                                  {1, 70, 4110}, {12, 131, 45}, {3, 263, 67},  {270, 2, 33},
-                                 {1, 1, 9001},  {4, 3, 4099}, {2, 300, 51}, {5, 129, 60}, {9, 200, 53}};
+                                 {1, 1, 9001},  {4, 3, 4099},  {2, 300, 51},  {5, 129, 60},
+                                 {9, 200, 53}};
   for (nxs_type type = NXS_F32; type <= NXS_F64; type++)
     for (int s = 0; s < COUNT(sizes); s++) {
       for (int pair = 0; pair < 4; pair += THINNING)

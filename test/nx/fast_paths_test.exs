@@ -36,7 +36,11 @@ defmodule NxShard.FastPathsTest do
       assert_as_in_f64(fun, shapes)
 
       [x, w] = Enum.map(shapes, &random/1)
-      assert_agrees(conv, [x, w], mesh: Mesh.new(x: 3), input_shardings: [%{2 => :x}, :replicated])
+
+      assert_agrees(conv, [x, w],
+        mesh: Mesh.new(x: 3),
+        input_shardings: [%{2 => :x}, :replicated]
+      )
     end
   end
 

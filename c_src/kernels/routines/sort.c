@@ -48,7 +48,7 @@ static inline u64 bits_of(ordering o, u64 key) {
 /* Defines order_NAME, a radix sort that returns where the entries end up. There is room for as
  * many again after `count` of them. */
 #define ORDER(name, Entry, KEY, key_bytes)                                                         \
-  static const void *order_##name(nxs_pace *pace, Entry from[], int64_t count) { \
+  static const void *order_##name(nxs_pace *pace, Entry from[], int64_t count) {                   \
     int64_t starts[key_bytes][DIGITS] = {{0}};                                                     \
     NXS_PACED_FOR(pace, i, 0, count) {                                                             \
       u64 key = KEY(from[i]);                                                                      \
@@ -105,15 +105,15 @@ static inline void take(const job *j, int64_t i, s64 position) {
 }
 
 /* Whether any of a group of elements may come before `last`. A NaN on either side may. */
-#define MAY_PRECEDE(T) \
-  static bool may_precede_##T(const char *group, const char *last, bool descends) { \
-    const T *x = (const T *)group, bound = *(const T *)last; \
-    int behind = 0; \
-    for (int i = 0; descends && i < GROUP; i++) \
-      behind += x[i] <= bound; \
-    for (int i = 0; !descends && i < GROUP; i++) \
-      behind += x[i] >= bound; \
-    return behind < GROUP; \
+#define MAY_PRECEDE(T)                                                                             \
+  static bool may_precede_##T(const char *group, const char *last, bool descends) {                \
+    const T *x = (const T *)group, bound = *(const T *)last;                                       \
+    int behind = 0;                                                                                \
+    for (int i = 0; descends && i < GROUP; i++)                                                    \
+      behind += x[i] <= bound;                                                                     \
+    for (int i = 0; !descends && i < GROUP; i++)                                                   \
+      behind += x[i] >= bound;                                                                     \
+    return behind < GROUP;                                                                         \
   }
 
 MAY_PRECEDE(f32)
@@ -177,7 +177,7 @@ static void sort_by_position(const job j) {
       ((U *)j.scratch)[i] = key;                                                                   \
     }                                                                                              \
     if (lost) return false;                                                                        \
-    const U *sorted = order_##U(j.pace, (U *)j.scratch, j.count);                          \
+    const U *sorted = order_##U(j.pace, (U *)j.scratch, j.count);                                  \
     NXS_PACED_FOR(j.pace, i, 0, j.kept)                                                            \
       ((U *)j.values)[i] = (U)bits_of(j.ordering, sorted[i]);                                      \
     return true;                                                                                   \

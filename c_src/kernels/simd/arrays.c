@@ -68,32 +68,32 @@ NXS_INLINE vf64 load_lanes(const f32 *from, size_t count) {
  * library are rare, and are found again. */
 #define FUNCTION(NAME, arity, expression, in_range)                                                \
   NXS_INLINE vs64 NAME##_lanes(f32 *out, const f32 *a, const f32 *b, size_t count) {               \
-    vf64 x = load_lanes(a, count), y NXS_UNUSED = (arity) > 1 ? load_lanes(b, count) : x;                \
+    vf64 x = load_lanes(a, count), y NXS_UNUSED = (arity) > 1 ? load_lanes(b, count) : x;          \
     vf64 exact = (expression);                                                                     \
-    vf32_half result = __builtin_convertvector(exact, vf32_half);                                    \
+    vf32_half result = __builtin_convertvector(exact, vf32_half);                                  \
     for (size_t i = 0; i < count; i++)                                                             \
       out[i] = result[i];                                                                          \
     return ~(in_range) | near_a_tie(exact);                                                        \
   }                                                                                                \
-  static void NAME##_with_care(f32 *out, const f32 *x, const f32 *y, size_t count) { \
+  static void NAME##_with_care(f32 *out, const f32 *x, const f32 *y, size_t count) {               \
     for (size_t i = 0; i < count; i += LANES) {                                                    \
       size_t left = count - i < LANES ? count - i : LANES;                                         \
-      s64 outside[LANES];                                                                            \
-      store_s64(outside, NAME##_lanes(out + i, x + i, y + i, left)); \
+      s64 outside[LANES];                                                                          \
+      store_s64(outside, NAME##_lanes(out + i, x + i, y + i, left));                               \
       leave_vector_code();                                                                         \
       for (size_t j = i; j < i + left; j++)                                                        \
-        if (outside[j - i])                                                                          \
-          nxs_scalar_function(NXS_##NAME, NXS_F32)(out + j, x + j, y + j, NULL, 1, NXS_F32); \
+        if (outside[j - i])                                                                        \
+          nxs_scalar_function(NXS_##NAME, NXS_F32)(out + j, x + j, y + j, NULL, 1, NXS_F32);       \
     }                                                                                              \
-  } \
+  }                                                                                                \
   static NXS_ARRAY_FN(NAME##_f32) {                                                                \
     const f32 *x = a, *y = (arity) > 1 ? b : a;                                                    \
-    size_t i = 0; \
-    vs64 outside = {0}; \
-    for (; i + LANES <= count; i += LANES) \
-      outside |= NAME##_lanes((f32 *)out + i, x + i, y + i, LANES); \
-    if (i < count) outside |= NAME##_lanes((f32 *)out + i, x + i, y + i, count - i); \
-    if (any_lane((vu64)outside)) NAME##_with_care(out, x, y, count); \
+    size_t i = 0;                                                                                  \
+    vs64 outside = {0};                                                                            \
+    for (; i + LANES <= count; i += LANES)                                                         \
+      outside |= NAME##_lanes((f32 *)out + i, x + i, y + i, LANES);                                \
+    if (i < count) outside |= NAME##_lanes((f32 *)out + i, x + i, y + i, count - i);               \
+    if (any_lane((vu64)outside)) NAME##_with_care(out, x, y, count);                               \
   }
 
 FUNCTION(SIN, 1, select_f64(x == 0, x, shifted_sine(x, 0)), magnitude(x) < 0x1p20)

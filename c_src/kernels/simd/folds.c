@@ -17,7 +17,7 @@
 #define VECTOR_MAX(T, a, b) larger_##T(a, b)
 #define VECTOR_MIN(T, a, b) smaller_##T(a, b)
 /* That can only be the one in `a`. */
-#define KEEPING_NAN(T, a, combined) \
+#define KEEPING_NAN(T, a, combined)                                                                \
   (v##T) select_u64((vs64)((a) != (a)), (vu64)(a), (vu64)(combined))
 
 /* A matrix with fewer rows and columns than FEW is folded straight into its totals. */
@@ -30,7 +30,7 @@ NXS_INLINE void fetch_later_piece(const void *piece) {
 }
 
 /* A vector of totals, from as many elements. */
-#define LOAD(T, Total, from) \
+#define LOAD(T, Total, from)                                                                       \
   (sizeof(T) == sizeof(Total) ? load_##Total(from) : (v##Total)load_widened((const f32 *)(from)))
 
 /* A head is the leading whole vectors of a row, and a block those of COLUMN_BLOCK rows. Both return
@@ -68,28 +68,31 @@ NXS_INLINE void fetch_later_piece(const void *piece) {
     Total folded = name##_##T##_lanes(part[0]);                                                    \
     *total = OP(*total, folded);                                                                   \
     return c;                                                                                      \
-  } \
-  NXS_INLINE int64_t name##_##T##_block(Total *totals, const T *x, int64_t apart, int64_t columns) { \
-    const int64_t lanes = sizeof(v##Total) / sizeof(Total); \
-    for (int64_t c = 0; c + lanes <= columns; c += lanes) { \
-      v##Total part = LOAD(T, Total, x + c); \
-      NXS_UNROLL \
-      for (int64_t i = 1; i <= COLUMN_BLOCK; i++) { \
-        v##Total a = i < COLUMN_BLOCK ? part : load_##Total(totals + c); \
-        v##Total b = i < COLUMN_BLOCK ? LOAD(T, Total, x + i * apart + c) : part; \
-        part = (seeks_nan) ? KEEPING_NAN(Total, a, VECTOR_##OP(Total, a, b)) : VECTOR_##OP(Total, a, b); \
-      } \
-      store_##Total(totals + c, part); \
-    } \
-    return columns / lanes * lanes; \
+  }                                                                                                \
+  NXS_INLINE int64_t name##_##T##_block(Total *totals, const T *x, int64_t apart,                  \
+                                        int64_t columns) {                                         \
+    const int64_t lanes = sizeof(v##Total) / sizeof(Total);                                        \
+    for (int64_t c = 0; c + lanes <= columns; c += lanes) {                                        \
+      v##Total part = LOAD(T, Total, x + c);                                                       \
+      NXS_UNROLL                                                                                   \
+      for (int64_t i = 1; i <= COLUMN_BLOCK; i++) {                                                \
+        v##Total a = i < COLUMN_BLOCK ? part : load_##Total(totals + c);                           \
+        v##Total b = i < COLUMN_BLOCK ? LOAD(T, Total, x + i * apart + c) : part;                  \
+        part = (seeks_nan) ? KEEPING_NAN(Total, a, VECTOR_##OP(Total, a, b))                       \
+                           : VECTOR_##OP(Total, a, b);                                             \
+      }                                                                                            \
+      store_##Total(totals + c, part);                                                             \
+    }                                                                                              \
+    return columns / lanes * lanes;                                                                \
   }
 #define NO_VECTORS(name, T, Total, OP, seeks_nan)                                                  \
   NXS_INLINE int64_t name##_##T##_head(const Total *total NXS_UNUSED, const T *row NXS_UNUSED,     \
                                        int64_t columns NXS_UNUSED) {                               \
     return 0;                                                                                      \
-  } \
-  NXS_INLINE int64_t name##_##T##_block(const Total *totals NXS_UNUSED, const T *x NXS_UNUSED, int64_t apart NXS_UNUSED, int64_t columns NXS_UNUSED) { \
-    return 0; \
+  }                                                                                                \
+  NXS_INLINE int64_t name##_##T##_block(const Total *totals NXS_UNUSED, const T *x NXS_UNUSED,     \
+                                        int64_t apart NXS_UNUSED, int64_t columns NXS_UNUSED) {    \
+    return 0;                                                                                      \
   }
 
 #define FOLD(name, T, Total, OP, identity, HEAD, seeks_nan)                                        \
@@ -118,9 +121,10 @@ NXS_INLINE void fetch_later_piece(const void *piece) {
       for (int64_t first = 0, piece = PIECE_BYTES / sizeof(T); first < columns; first += piece) {  \
         for (int64_t i = 0; i < COLUMN_BLOCK && columns >= piece; i++)                             \
           fetch_later_piece(x + (r + i * blocks) * step + first);                                  \
-        int64_t end = nxs_min(columns, first + piece); \
-        int64_t c = first + name##_##T##_block((Total *)totals + first, x + r * step + first, blocks * step, end - first); \
-        for (; c < end; c++) { \
+        int64_t end = nxs_min(columns, first + piece);                                             \
+        int64_t c = first + name##_##T##_block((Total *)totals + first, x + r * step + first,      \
+                                               blocks * step, end - first);                        \
+        for (; c < end; c++) {                                                                     \
           Total part = x[r * step + c];                                                            \
           NXS_UNROLL                                                                               \
           for (int64_t i = 1; i < COLUMN_BLOCK; i++) {                                             \

@@ -99,11 +99,11 @@ NXS_INLINE vf64 log_of_normal(vf64 x, vf64 scaled) {
 }
 
 /* Defines finish_log_T, which corrects `y` where x is not positive and finite. */
-#define NXS_FINISH_LOG(T) \
-  NXS_INLINE v##T finish_log_##T(v##T x, v##T y) { \
-    y = select_##T(x < splat_##T(INFINITY), y, x); \
-    y = select_##T(x == 0, splat_##T(-INFINITY), y); \
-    return select_##T(x < 0, splat_##T(NAN), y); \
+#define NXS_FINISH_LOG(T)                                                                          \
+  NXS_INLINE v##T finish_log_##T(v##T x, v##T y) {                                                 \
+    y = select_##T(x < splat_##T(INFINITY), y, x);                                                 \
+    y = select_##T(x == 0, splat_##T(-INFINITY), y);                                               \
+    return select_##T(x < 0, splat_##T(NAN), y);                                                   \
   }
 
 NXS_FINISH_LOG(f64)

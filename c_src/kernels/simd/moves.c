@@ -19,9 +19,9 @@ typedef struct {
       } else if (to_step == 1 && from_step == 0) {                                                 \
         for (int64_t c = 0; c < columns; c++)                                                      \
           assign(target[c], source[0], To);                                                        \
-      } else if (to_step == 1 && from_step == 2) { \
-        for (int64_t c = 0; c < columns; c++) \
-          assign(target[c], source[2 * c], To); \
+      } else if (to_step == 1 && from_step == 2) {                                                 \
+        for (int64_t c = 0; c < columns; c++)                                                      \
+          assign(target[c], source[2 * c], To);                                                    \
       } else {                                                                                     \
         for (int64_t c = 0; c < columns; c++)                                                      \
           assign(target[c * to_step], source[c * from_step], To);                                  \

@@ -19,8 +19,8 @@ enum { TILE_VECTORS = NXS_VECTOR_REGISTERS / 8 };
 
 #define KERNELS(T)                                                                                 \
   {                                                                                                \
-    TILE_VECTORS * sizeof(v##T) / sizeof(T), strip_##T, stream_##T, inner_##T, pack_##T, deliver_##T,          \
-        small_##T                                                                                  \
+    TILE_VECTORS * sizeof(v##T) / sizeof(T), strip_##T, stream_##T, inner_##T, pack_##T,           \
+        deliver_##T, small_##T                                                                     \
   }
 
 const nxs_tile_kernels NXS_FOR_ISA(nxs_tiles) = {
