@@ -348,12 +348,43 @@ static bool walk_call(const nxs_call *call, const nxs_loop_kernel *kernel, const
   return true;
 }
 
+/* Whether the call is one chunk, with nothing to stage or to add up. A band's tiles mostly are, and
+ * a walk would cost them a tenth of their time. */
+static bool needs_no_walk(const nxs_call *call, const nxs_loop_kernel *kernel) {
+  const nxs_code *code = kernel->code;
+  int64_t rows = call->extent[0], columns = call->extent[1];
+  if (call->rank > 2 || rows == 0 || rows * columns > CODE_CHUNK) return false;
+  if (kernel->fold && !(code->fold && call->role[0] == NXS_PARALLEL && columns <= DIRECT_CHUNK))
+    return false;
+  for (int i = 0; i < call->operand_count; i++) {
+    const nxs_operand *operand = &call->operand[i];
+    bool is_total = i == 0 && kernel->fold;
+    if (!nxs_code_reaches(operand->type, !operand->base) ||
+        !(code->repeats[i] || operand->stride[!is_total] == 1))
+      return false;
+  }
+  return true;
+}
+
+static bool run_code_at_once(const nxs_call *call, const nxs_code *code) {
+  nxs_frame frame;
+  nxs_code_set_columns(&frame, call->isa, call->extent[1]);
+  for (int i = 0; i < call->operand_count; i++) {
+    const nxs_operand *operand = &call->operand[i];
+    frame.operand[i] = (nxs_cursor){operand->base + 4 * operand->offset, 4 * operand->stride[0]};
+  }
+  nxs_go_on(call->pace, call->extent[0] * call->extent[1]);
+  return nxs_run_code(code, &frame, call, call->extent[0]);
+}
+
 /* Only a reduction's code gives up, and a reduction overwrites no operand, so it can start again.
  */
 void nxs_run_loop(nxs_call *call, const nxs_loop_kernel *kernel) {
   nxs_call_simplify(call);
   nxs_call_widen(call, 2);
-  if (kernel->code && nxs_code_suits(kernel->code, call) && walk_call(call, kernel, kernel->code))
-    return;
-  walk_call(call, kernel, NULL);
+  const nxs_code *code = kernel->code;
+  bool done = code && nxs_code_suits(code, call) &&
+              (needs_no_walk(call, kernel) ? run_code_at_once(call, code)
+                                           : walk_call(call, kernel, code));
+  if (!done) walk_call(call, kernel, NULL);
 }
