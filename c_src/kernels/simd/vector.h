@@ -50,15 +50,16 @@
 
 #define NXS_UNROLL_BY_4 _Pragma("GCC unroll 4")
 
-/* Into the second cache: lines on their way from memory to the first would hold up its loads. */
+/* Into the second cache. In the first, lines on their way would hold up its loads, and streams that
+ * lie a power of two apart would evict each other. */
 NXS_INLINE void nxs_fetch(const void *address) {
   __builtin_prefetch(address, 0, 2);
 }
 
 /* For a stream that is being read at `address`. */
-enum { NXS_LEAD_BYTES = 8 * NXS_ALIGNMENT };
+enum { NXS_LEAD_BYTES = 16 * NXS_ALIGNMENT };
 NXS_INLINE void nxs_fetch_ahead(const void *address) {
-  __builtin_prefetch((const char *)address + NXS_LEAD_BYTES);
+  nxs_fetch((const char *)address + NXS_LEAD_BYTES);
 }
 
 #define NXS_JOIN_(a, b) a##b
