@@ -383,8 +383,8 @@ void nxs_run_loop(nxs_call *call, const nxs_loop_kernel *kernel) {
   nxs_call_simplify(call);
   nxs_call_widen(call, 2);
   const nxs_code *code = kernel->code;
-  bool done = code && nxs_code_suits(code, call) &&
-              (needs_no_walk(call, kernel) ? run_code_at_once(call, code)
-                                           : walk_call(call, kernel, code));
+  bool done =
+      code && nxs_code_suits(code, call) &&
+      (needs_no_walk(call, kernel) ? run_code_at_once(call, code) : walk_call(call, kernel, code));
   if (!done) walk_call(call, kernel, NULL);
 }

@@ -34,6 +34,9 @@ static void results_are_written_past_the_cache(void) {
                                ops[i]);
     CHECK(streams(text) && matches_reference(text));
   }
+  const char *rows = "mesh 2\n%0 = input : f32[9 1027]\n%1 = input : s64[2100/0 1]\n"
+                     "%2 = gather 0 %0 %1 : f32[2100/0 1 1027]\nreturn %2";
+  CHECK(streams(rows) && matches_reference(rows));
   CHECK(!streams("mesh 1\n%0 = input 1 : f32[4000000]\n%1 = map exp %0 : f32[4000000]\nreturn %1"));
 }
 

@@ -10,6 +10,16 @@ defmodule NxShard.CacheTest do
     assert Cache.fetch({ref, 1}, fn -> :again end) == :integer
   end
 
+  test "a process holds on to a few light entries, and to no heavy one" do
+    ref = make_ref()
+    fetch_twice = fn key, value -> for _ <- 1..2, do: Cache.fetch({ref, key}, fn -> value end) end
+    held = fn -> for {{^ref, key}, _entry} <- Process.get(Cache), do: key end
+
+    for key <- Enum.to_list(1..20) ++ [20.0], do: assert(fetch_twice.(key, key) === [key, key])
+    fetch_twice.(:heavy, :binary.copy(<<0>>, 100_000))
+    assert held.() === [20.0, 20, 19, 18, 17, 16]
+  end
+
   test "a waiter takes over from a builder that raises or is killed" do
     test = self()
 
