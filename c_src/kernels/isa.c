@@ -13,6 +13,7 @@ enum { WORTH_CODE = 2048 };
   extern const nxs_winograd_kernels nxs_winograd_##set;                                            \
   extern const nxs_array_kernels nxs_arrays_##set;                                                 \
   extern const nxs_network_kernels nxs_networks_##set;                                             \
+  extern const nxs_fourier_kernels nxs_fourier_##set;                                              \
   static const nxs_isa isa_##set = {#set,                                                          \
                                     &nxs_stages_##set,                                             \
                                     &nxs_converts_##set,                                           \
@@ -23,6 +24,7 @@ enum { WORTH_CODE = 2048 };
                                     &nxs_winograd_##set,                                           \
                                     &nxs_arrays_##set,                                             \
                                     &nxs_networks_##set,                                           \
+                                    &nxs_fourier_##set,                                            \
                                     (code_vector_bytes) ? WORTH_CODE : 0,                          \
                                     code_vector_bytes};
 

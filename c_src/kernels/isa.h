@@ -9,6 +9,7 @@
 #include "base/functions.h"
 #include "base/limits.h"
 #include "base/types.h"
+#include "kernels/fourier.h"
 
 /* Maps `count` lanes of up to three arrays to `out`, which overlaps none of them. `type` is the
  * result's, for the functions that serve several. */
@@ -259,6 +260,7 @@ typedef struct {
   const nxs_winograd_kernels *winograd;
   const nxs_array_kernels *arrays;
   const nxs_network_kernels *networks;
+  const nxs_fourier_kernels *fourier;
   /* If not 0, loops of this many iterations get machine code of their own. */
   int64_t generates_from;
   int code_vector_bytes;

@@ -36,4 +36,10 @@ static inline bool nxs_go_on(nxs_pace *pace, int64_t elements) {
        i < i##_end && nxs_go_on(pace, (i##_pause = nxs_min(i##_end, i + NXS_STRETCH)) - i);)       \
     for (; i < i##_pause; i++)
 
+/* The same from 0, for a body that takes a whole nxs_range at a time. */
+#define NXS_STRETCHES(pace, range, count)                                                          \
+  for (nxs_range range = {0, nxs_min(count, NXS_STRETCH)};                                         \
+       (range).start < (count) && nxs_go_on(pace, (range).end - (range).start);                    \
+       (range) = (nxs_range){(range).end, nxs_min(count, (range).end + NXS_STRETCH)})
+
 #endif

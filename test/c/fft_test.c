@@ -40,8 +40,8 @@ static void every_short_length(void) {
 
 /* A quadratic transform of the primes would take minutes. */
 static void long_lengths(void) {
-  const int64_t lengths[] = {3721, 4489, 30030, 65536, 65537, 200003};
-  for (int i = 0; i < 6; i++)
+  const int64_t lengths[] = {1000, 2048, 3721, 4489, 19683, 30030, 65536, 65537, 200003};
+  for (int i = 0; i < 9; i++)
     check_length(NXS_C128, NXS_C128, lengths[i], lengths[i], lengths[i] / 7);
 }
 
@@ -49,6 +49,7 @@ static void every_type_cut_and_padded(void) {
   for (int i = 0; i < INEXACT_TYPES; i++) {
     check_length(inexact_types[i], NXS_C64, 30, 12, 1);
     check_length(inexact_types[i], NXS_C128, 30, 67, 1);
+    check_length(inexact_types[i], NXS_C64, 9001, 10000, 997);
   }
 }
 
@@ -77,11 +78,14 @@ static void refuses_other_types(void) {
 }
 
 int main(void) {
-  RUN(every_short_length);
-  RUN(long_lengths);
-  RUN(every_type_cut_and_padded);
-  RUN(small_parts_become_zero);
-  RUN(nan_spreads);
+  for (routine_isa = 0; nxs_isa_at(routine_isa); routine_isa++) {
+    RUN(every_short_length);
+    RUN(long_lengths);
+    RUN(every_type_cut_and_padded);
+    RUN(small_parts_become_zero);
+    RUN(nan_spreads);
+  }
+  routine_isa = 0;
   RUN(refuses_other_types);
   return finish();
 }

@@ -13,25 +13,35 @@
 
 enum { OUTPUT, INPUT };
 enum { INVERSE, EPS_HIGH, EPS_LOW };
-/* A pass costs its radix per element, so beyond this the convolution is cheaper. */
-enum { MAX_RADIX = 61 };
+/* Arrays are staggered by this many elements, so that they fall in different sets of a cache. */
+enum { STAGGER = 24 };
 
-#define INLINE static inline __attribute__((always_inline))
-
-/* The arrays in scratch. `chirp` and `filter` exist only where `size` exceeds `length`. */
+/* It heads the scratch, before its arrays. `chirp` and `filter` exist only where `size` exceeds
+ * `length`. */
 typedef struct {
   int64_t length, size;
-  c128 *roots, *data, *spare, *filter, *chirp;
+  nxs_parts roots, data, spare, filter, chirp;
+  /* Of each pass, and then 0. */
+  uint8_t radix[64];
+  const nxs_fourier_kernels *kernels;
   nxs_pace *pace;
 } plan;
 
-/* C's own product checks for infinities at every use. */
-INLINE c128 times(c128 a, c128 b) {
-  return nxs_complex(creal(a) * creal(b) - cimag(a) * cimag(b),
-                     creal(a) * cimag(b) + cimag(a) * creal(b));
+static c128 get(nxs_parts parts, int64_t i) {
+  return nxs_complex(parts.re[i], parts.im[i]);
 }
 
-INLINE c128 times_minus_i(c128 a) {
+static void put(nxs_parts parts, int64_t i, c128 x) {
+  parts.re[i] = creal(x);
+  parts.im[i] = cimag(x);
+}
+
+/* With the parts swapped before and after it, a transform is its inverse, but for the scale. */
+static nxs_parts swapped(nxs_parts parts) {
+  return (nxs_parts){parts.im, parts.re};
+}
+
+static c128 times_minus_i(c128 a) {
   return nxs_complex(cimag(a), -creal(a));
 }
 
@@ -48,7 +58,7 @@ static c128 root(int64_t k, int64_t n) {
 /* Returns 0 if `n` has no small factor. */
 static int radix_of(int64_t n) {
   if (n % 4 == 0) return 4;
-  for (int radix = 2; radix <= MAX_RADIX; radix++)
+  for (int radix = 2; radix <= nxs_min(n, NXS_MAX_RADIX); radix++)
     if (n % radix == 0) return radix;
   return 0;
 }
@@ -65,93 +75,60 @@ static int64_t size_for(int64_t length) {
   return eighth * (5 * eighth >= least ? 5 : 6 * eighth >= least ? 6 : 8);
 }
 
+static int64_t plan_bytes(void) {
+  return nxs_round_up(sizeof(plan), NXS_ALIGNMENT);
+}
+
+static int64_t pitch_of(int64_t size) {
+  return nxs_round_up(size, NXS_ALIGNMENT / sizeof(f64)) + STAGGER;
+}
+
 static plan plan_of(const nxs_problem *p, char *scratch) {
-  int64_t length = p->core[OUTPUT].columns, size = size_for(length);
-  c128 *at = (c128 *)scratch;
-  plan f = {length, size, at, at + size, at + 2 * size, NULL, NULL, p->pace};
-  if (size > length) {
-    f.filter = at + 3 * size;
-    f.chirp = at + 4 * size;
-  }
+  int64_t length = p->core[OUTPUT].columns, size = size_for(length), pitch = pitch_of(size);
+  plan f = {.length = length, .size = size, .kernels = p->isa->fourier, .pace = p->pace};
+  nxs_parts *arrays[] = {&f.roots, &f.data, &f.spare, &f.filter, &f.chirp};
+  f64 *next = (f64 *)(scratch + plan_bytes());
+  for (int i = 0; i < (size > length ? 5 : 3); i++, next += 2 * pitch)
+    *arrays[i] = (nxs_parts){next, next + pitch};
+  for (int64_t i = 0, rest = size; rest > 1; rest /= f.radix[i++])
+    f.radix[i] = (uint8_t)radix_of(rest);
   return f;
 }
 
-/* Transforms `radix` elements that are `step` apart. `roots[step]` is the radix's first root. */
-INLINE void butterfly(c128 *out, const c128 *in, int radix, int64_t step, const c128 *roots) {
-  if (radix == 2) {
-    out[0] = in[0] + in[step];
-    out[1] = in[0] - in[step];
-  } else if (radix == 4) {
-    c128 a = in[0] + in[2 * step], b = in[0] - in[2 * step];
-    c128 c = in[step] + in[3 * step], d = times_minus_i(in[step] - in[3 * step]);
-    out[0] = a + c;
-    out[1] = b + d;
-    out[2] = a - c;
-    out[3] = b - d;
-  } else {
-    /* Results k and radix - k share their products. */
-    out[0] = in[0];
-#pragma GCC unroll 4
-    for (int k = 1; 2 * k < radix; k++) {
-      c128 even = in[0], odd = 0;
-#pragma GCC unroll 4
-      for (int j = 1, turn = k; 2 * j < radix; j++) {
-        even += creal(roots[turn * step]) * (in[j * step] + in[(radix - j) * step]);
-        odd -= cimag(roots[turn * step]) * (in[j * step] - in[(radix - j) * step]);
-        turn += turn + k < radix ? k : k - radix;
-      }
-      out[0] += in[k * step] + in[(radix - k) * step];
-      out[k] = even + times_minus_i(odd);
-      out[radix - k] = even - times_minus_i(odd);
-    }
-  }
-}
-
-/* Turns `ways` interleaved transforms into `radix` times as many shorter ones. */
-INLINE void pass(const plan *f, int radix, int64_t ways) {
-  int64_t step = f->size / radix;
-  for (int64_t start = 0; start < step && !f->pace->stopped; start += ways) {
-    NXS_PACED_FOR(f->pace, way, 0, ways) {
-      c128 parts[MAX_RADIX], *to = f->spare + radix * start + way;
-      butterfly(parts, f->data + start + way, radix, step, f->roots);
-      to[0] = parts[0];
-#pragma GCC unroll 4
-      for (int k = 1; k < radix; k++)
-        to[k * ways] = start ? times(parts[k], f->roots[k * start]) : parts[k];
-    }
+static void run_pass(const plan *f, const nxs_fourier_pass *pass) {
+  int64_t groups = pass->step / pass->ways, at_once = nxs_max(1, NXS_STRETCH / pass->ways);
+  for (int64_t first = 0; first < groups && !f->pace->stopped; first += at_once) {
+    nxs_range some = {first, nxs_min(groups, first + at_once)};
+    NXS_STRETCHES(f->pace, ways, pass->ways)
+      f->kernels->pass(pass, some, ways);
+    nxs_go_on(f->pace, (some.end - first - 1) * pass->ways);
   }
 }
 
 /* Transforms `data`, which may trade places with `spare`. */
 static void transform(plan *f) {
-  for (int64_t ways = 1; ways < f->size;) {
-    int radix = radix_of(f->size / ways);
-    /* A constant radix unrolls. */
-    switch (radix) {
-    case 0: return;
-    case 2: pass(f, 2, ways); break;
-    case 3: pass(f, 3, ways); break;
-    case 4: pass(f, 4, ways); break;
-    case 5: pass(f, 5, ways); break;
-    default: pass(f, radix, ways); break;
-    }
-    c128 *done = f->spare;
-    f->spare = f->data;
-    f->data = done;
-    ways *= radix;
+  int64_t ways = 1;
+  for (const uint8_t *radix = f->radix; *radix; ways *= *radix++) {
+    nxs_fourier_pass pass = {f->spare, f->data, f->roots, *radix, ways, f->size / *radix};
+    run_pass(f, &pass);
+    f->spare = pass.from;
+    f->data = pass.to;
   }
 }
 
-/* The second transform is an inverse, by conjugating before and after it. */
+static void multiply(const plan *f, nxs_parts factors, int64_t count) {
+  NXS_STRETCHES(f->pace, range, count)
+    f->kernels->multiply(f->data, factors, range);
+}
+
 static void convolve(plan *f) {
-  NXS_PACED_FOR(f->pace, i, 0, f->length)
-    f->data[i] = times(f->data[i], f->chirp[i]);
+  multiply(f, f->chirp, f->length);
   transform(f);
-  NXS_PACED_FOR(f->pace, i, 0, f->size)
-    f->data[i] = conj(times(f->data[i], f->filter[i]));
+  multiply(f, f->filter, f->size);
+  f->data = swapped(f->data);
   transform(f);
-  NXS_PACED_FOR(f->pace, i, 0, f->length)
-    f->data[i] = times(conj(f->data[i]), f->chirp[i]);
+  f->data = swapped(f->data);
+  multiply(f, f->chirp, f->length);
 }
 
 static bool accepts(const nxs_problem *p) {
@@ -161,65 +138,62 @@ static bool accepts(const nxs_problem *p) {
 
 static int64_t scratch_bytes(const nxs_problem *p) {
   int64_t length = p->core[OUTPUT].columns, size = size_for(length);
-  return (size > length ? 4 * size + length : 3 * size) * (int64_t)sizeof(c128);
+  return plan_bytes() + (size > length ? 5 : 3) * pitch_of(size) * (int64_t)sizeof(c128);
 }
 
 static double work(const nxs_problem *p) {
   int64_t length = p->core[OUTPUT].columns;
   double size = (double)size_for(length);
-  return (size > (double)length ? 2 : 1) * size * (15 * log2(size) + 100);
+  return (size > (double)length ? 2 : 1) * size * (4 * log2(size) + 20);
+}
+
+/* Most roots mirror an earlier one. */
+static c128 next_root(const plan *f, int64_t k) {
+  if (2 * k > f->size) return conj(get(f->roots, f->size - k));
+  if (f->size % 4 || 8 * k <= f->size) return root(k, f->size);
+  int64_t past = k - f->size / 4;
+  return times_minus_i(past < 0 ? conj(get(f->roots, -past)) : get(f->roots, past));
 }
 
 static void prepare(const nxs_problem *p, char *scratch) {
-  plan f = plan_of(p, scratch);
-  int64_t quarter = f.size % 4 ? f.size : f.size / 4;
+  plan f = *(plan *)scratch = plan_of(p, scratch);
   NXS_PACED_FOR(f.pace, k, 0, f.size)
-    f.roots[k] = 2 * k > f.size ? conj(f.roots[f.size - k])
-                 : k >= quarter ? times_minus_i(f.roots[k - quarter])
-                                : root(k, f.size);
-  if (!f.chirp) return;
+    put(f.roots, k, next_root(&f, k));
+  if (f.size == f.length) return;
 
   NXS_PACED_FOR(f.pace, k, 0, f.size)
-    f.data[k] = 0;
+    put(f.data, k, 0);
   /* Squares are kept modulo the period, so that angles lose no digits and nothing overflows. */
   int64_t square = 0;
   NXS_PACED_FOR(f.pace, k, 0, f.length) {
-    f.chirp[k] = root(square, 2 * f.length);
-    f.data[k] = f.data[k ? f.size - k : 0] = conj(f.chirp[k]) / (double)f.size;
+    c128 chirp = root(square, 2 * f.length), tap = conj(chirp) / (double)f.size;
+    put(f.chirp, k, chirp);
+    put(f.data, k, tap);
+    put(f.data, k ? f.size - k : 0, tap);
     square = (square + 2 * k + 1) % (2 * f.length);
   }
   transform(&f);
   NXS_PACED_FOR(f.pace, k, 0, f.size)
-    f.filter[k] = f.data[k];
-}
-
-static double cleaned(double part, double eps) {
-  return fabs(part) <= eps ? 0 : part;
+    put(f.filter, k, get(f.data, k));
 }
 
 static void solve(const nxs_problem *p, char *const *cores, char *scratch) {
-  plan f = plan_of(p, scratch);
+  plan f = *(const plan *)scratch;
+  bool inverts = p->option[INVERSE];
   int64_t given = nxs_min(p->core[INPUT].columns, f.length);
-  NXS_PACED_FOR(f.pace, i, 0, given)
-    f.data[i] = nxs_get(p->core[INPUT].type, cores[INPUT], i);
+  NXS_STRETCHES(f.pace, range, given)
+    f.kernels->load(inverts ? swapped(f.data) : f.data, cores[INPUT], p->core[INPUT].type, range);
   NXS_PACED_FOR(f.pace, i, given, f.size)
-    f.data[i] = 0;
+    put(f.data, i, 0);
 
-  if (f.chirp) {
-    convolve(&f);
-  } else {
-    transform(&f);
-  }
+  (f.size > f.length ? convolve : transform)(&f);
 
   u64 bits = (u64)p->option[EPS_HIGH] << 32 | (u32)p->option[EPS_LOW];
   double eps;
   memcpy(&eps, &bits, sizeof eps);
-  NXS_PACED_FOR(f.pace, i, 0, f.length) {
-    /* The inverse is the same transform, read backwards and scaled. */
-    c128 x = p->option[INVERSE] ? f.data[i ? f.length - i : 0] / (double)f.length : f.data[i];
-    nxs_set(p->core[OUTPUT].type, cores[OUTPUT], i,
-            nxs_complex(cleaned(creal(x), eps), cleaned(cimag(x), eps)));
-  }
+  NXS_STRETCHES(f.pace, range, f.length)
+    f.kernels->store(cores[OUTPUT], p->core[OUTPUT].type, inverts ? swapped(f.data) : f.data, range,
+                     inverts ? (double)f.length : 1, eps);
 }
 
 const nxs_routine nxs_fft_routine = {
