@@ -48,6 +48,7 @@ SHAPES: dict[str, list[tuple[int, ...]]] = {
     "svd": [(500, 500)],
     "qr": [(500, 500)],
     "solve": [(500, 500), (500,)],
+    "fft": [(1024, 1024)],
     "eager_add": [(8,), (8,)],
 }
 
@@ -169,6 +170,7 @@ def xla_workloads() -> Workloads:
         "svd": jnp.linalg.svd,
         "qr": jnp.linalg.qr,
         "solve": jnp.linalg.solve,
+        "fft": jnp.fft.fft,
         "eager_add": jnp.add,
     }
 
@@ -226,6 +228,7 @@ def torch_workloads() -> Workloads:
         "svd": torch.linalg.svd,
         "qr": torch.linalg.qr,
         "solve": torch.linalg.solve,
+        "fft": torch.fft.fft,
         "eager_add": torch.add,
     }
 
@@ -277,7 +280,8 @@ class Peer:
         """Replies `ok` if the file holds this peer's results, one after another."""
         results = self.run()
         expected = results if isinstance(results, (list, tuple)) else [results]
-        expected = [np.asarray(result) for result in expected]
+        # A complex element counts as two.
+        expected = [np.ascontiguousarray(result).view(np.float32) for result in expected]
         ends = np.cumsum([result.size for result in expected])
         actual = np.fromfile(path, np.float32)
         if actual.size != ends[-1]:

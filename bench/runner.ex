@@ -206,22 +206,23 @@ defmodule Bench.Runner do
     fn ->
       run.()
       run.()
-      median(sample(run, now_ms() + 1000 * seconds, 0, []))
+      median(sample(run, now_ns() + round(1.0e9 * seconds), 0, [])) / 1.0e6
     end
     |> Task.async()
     |> Task.await(:infinity)
   end
 
   defp sample(run, deadline, count, times) do
-    start = now_ms()
+    start = now_ns()
 
     if count >= 5 and start >= deadline do
       times
     else
       run.()
-      sample(run, deadline, count + 1, [now_ms() - start | times])
+      sample(run, deadline, count + 1, [now_ns() - start | times])
     end
   end
 
-  defp now_ms, do: System.monotonic_time(:nanosecond) / 1.0e6
+  # As a float, this clock would only tell tenths of a microsecond apart.
+  defp now_ns, do: System.monotonic_time(:nanosecond)
 end

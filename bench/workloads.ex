@@ -57,6 +57,7 @@ defmodule Bench.Workloads do
       {"svd", &Nx.LinAlg.svd/1},
       {"qr", &Nx.LinAlg.qr/1},
       {"solve", &Nx.LinAlg.solve/2},
+      {"fft", &Nx.fft/1},
       {"eager_add", {:eager, &Nx.add/2}}
     ]
   end
