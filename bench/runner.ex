@@ -110,7 +110,8 @@ defmodule Bench.Runner do
   """
   @spec load_as_in_a_release() :: :ok
   def load_as_in_a_release do
-    for app <- [:nx, :nx_shard], do: Code.ensure_all_loaded!(Application.spec(app, :modules))
+    for app <- [:stdlib, :elixir, :telemetry, :complex, :nx, :nx_shard],
+        do: Code.ensure_all_loaded!(Application.spec(app, :modules))
 
     protocols = [Nx.Container, Nx.LazyContainer, Enumerable, Collectable, String.Chars]
 
