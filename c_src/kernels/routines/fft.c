@@ -159,7 +159,7 @@ static void prepare(const nxs_problem *p, char *scratch) {
   plan f = *(plan *)scratch = plan_of(p, scratch);
   NXS_PACED_FOR(f.pace, k, 0, f.size)
     put(f.roots, k, next_root(&f, k));
-  if (f.size == f.length) return;
+  if (!f.chirp.re) return;
 
   NXS_PACED_FOR(f.pace, k, 0, f.size)
     put(f.data, k, 0);
@@ -186,7 +186,7 @@ static void solve(const nxs_problem *p, char *const *cores, char *scratch) {
   NXS_PACED_FOR(f.pace, i, given, f.size)
     put(f.data, i, 0);
 
-  (f.size > f.length ? convolve : transform)(&f);
+  (f.chirp.re ? convolve : transform)(&f);
 
   u64 bits = (u64)p->option[EPS_HIGH] << 32 | (u32)p->option[EPS_LOW];
   double eps;

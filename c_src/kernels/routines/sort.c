@@ -147,6 +147,7 @@ static void insert_few(const job j, nxs_type type, bool descends) {
     }
   }
   for (int64_t i = 0; i < j.kept; i++)
+    // NOLINTNEXTLINE(clang-analyzer-core.CallAndMessage): no more are kept than there are
     take(&j, i, few[i].position);
 }
 
