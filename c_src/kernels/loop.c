@@ -225,6 +225,7 @@ static void run_stages(walk *w) {
 static bool run_code(walk *w) {
   for (int i = 0; i < w->call->operand_count; i++) {
     const channel *ch = &w->channel[i];
+    // NOLINTNEXTLINE(clang-analyzer-core.UndefinedBinaryOperatorResult): no chunk is empty
     int64_t step = ch->route == IN_PLACE                        ? ch->operand->stride[w->row_loop]
                    : stages_each_row(w, ch->operand, ch->route) ? w->columns
                                                                 : ch->route == FOLDED;
