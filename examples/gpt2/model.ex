@@ -49,7 +49,13 @@ defmodule GPT2.Model do
     x = Nx.take(params.embedding, tokens) + positions
     {x, cache} = layers(x, params.layers, cache, start, opts)
     logits = x[-1..-1//1] |> norm(params.norm, opts) |> Nx.dot([1], params.embedding, [1])
-    {logits |> Nx.argmax(axis: 1) |> io_call(:token), cache}
+    {logits |> Nx.argmax(axis: 1) |> announce(), cache}
+  end
+
+  # Before Nx 1.0, `io_call` was called `hook`.
+  deftransformp announce(token) do
+    name = if function_exported?(Nx, :io_call, 2), do: :io_call, else: :hook
+    apply(Nx.Defn.Kernel, name, [token, :token])
   end
 
   deftransformp layers(x, layers, cache, start, opts) do

@@ -20,6 +20,7 @@ defmodule NxShard.Backend do
   alias Nx.Tensor
   alias NxShard.{Data, Runtime}
   alias NxShard.Backend.Eager
+  alias NxShard.IR.Type
   alias NxShard.Runtime.{Buffer, NIF}
 
   defstruct [:buffer, :sharding, placed?: false]
@@ -117,7 +118,10 @@ defmodule NxShard.Backend do
   @impl true
   def inspect(tensor, opts) do
     limit = if opts.limit == :infinity, do: Nx.size(tensor), else: opts.limit + 1
-    values = Nx.Backend.inspect(tensor, to_binary(tensor, limit), opts)
+    # Not every Nx can show 2- and 4-bit elements.
+    data = Type.unpack(to_binary(tensor, limit), tensor.type)
+    type = {elem(tensor.type, 0), 8 * Type.width(tensor.type)}
+    values = Nx.Backend.inspect(%{tensor | type: type}, data, opts)
 
     if Application.get_env(:nx_shard, :add_backend_on_inspect, true),
       do: Inspect.Algebra.line(label(NxShard.sharding(tensor)), values),

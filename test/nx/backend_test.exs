@@ -107,14 +107,16 @@ defmodule NxShard.BackendTest do
   end
 
   describe "a donated tensor" do
+    @describetag :donation
+
     test "gives its memory to the result, and raises from then on" do
       for fun <- [&Nx.multiply(&1, 2), &Nx.put_slice(&1, [7, 0], Nx.tensor([[1.0]]))],
           opts <- [[], [mesh: Mesh.new(x: 3)]] do
         x = fresh({300, 300})
         {expected, place} = {fun.(x), address(x)}
-        result = NxShard.jit_apply(fun, [Nx.donatable(x)], opts)
+        result = NxShard.jit_apply(fun, [donate(x)], opts)
 
-        assert {address(result), Nx.donatable?(result)} == {place, false}
+        assert {address(result), result.donatable?} == {place, false}
         assert Nx.to_binary(result) == Nx.to_binary(expected)
         assert_raise ArgumentError, ~r/donated/, fn -> Nx.to_binary(x) end
       end
@@ -135,7 +137,7 @@ defmodule NxShard.BackendTest do
 
         for _ <- 1..5 do
           x = Nx.add(Nx.backend_copy(reference, Backend), 0)
-          assert_close(NxShard.jit_apply(fun, [Nx.donatable(x)], random_options([x])), expected)
+          assert_close(NxShard.jit_apply(fun, [donate(x)], random_options([x])), expected)
         end
       end
     end
@@ -143,13 +145,13 @@ defmodule NxShard.BackendTest do
     test "keeps its memory if another argument or tensor shares it" do
       x = fresh({100})
       copy = Nx.backend_copy(x, Backend)
-      result = NxShard.jit_apply(&Nx.add(&1, Nx.reverse(&2)), [Nx.donatable(x), x])
+      result = NxShard.jit_apply(&Nx.add(&1, Nx.reverse(&2)), [donate(x), x])
       assert Nx.to_list(result) == List.duplicate(99.0, 100)
       assert_close(copy, Nx.iota({100}, type: :f32))
     end
 
     test "survives an eager op, and a run that cannot start" do
-      x = Nx.donatable(fresh({2}))
+      x = donate(fresh({2}))
       assert Nx.to_list(Nx.cumulative_sum(Nx.add(x, x))) == [0, 2]
 
       huge = &Nx.add(Nx.iota({4_000_000, 4_000_000}, type: :c128), &1[0])

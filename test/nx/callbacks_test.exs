@@ -18,9 +18,9 @@ defmodule NxShard.CallbacksTest do
     end
   end
 
-  defn named(x), do: io_call(x * 2, :spy) + 1
-  def named_with_default(x, opts), do: Nx.io_call(x, :spy, opts[:default])
-  defn paired(x), do: io_call(%{whole: x, sum: Nx.sum(x)}, :spy).sum
+  defn named(x), do: spy(x * 2, :spy) + 1
+  def named_with_default(x, opts), do: spy(x, :spy, opts[:default])
+  defn paired(x), do: spy(%{whole: x, sum: Nx.sum(x)}, :spy).sum
   defn printed(x), do: print_value(x + 1, label: "x")
 
   test "a hook fires once, with the whole tensor" do
@@ -45,7 +45,111 @@ defmodule NxShard.CallbacksTest do
   end
 
   test "a hook that nobody set costs nothing" do
-    refute NxShard.explain(&named/1, [x()], sharded()).kernels =~ "call"
+    plain = NxShard.explain(&Nx.add(Nx.multiply(&1, 2), 1), [x()], sharded())
+    assert NxShard.explain(&named/1, [x()], sharded()) == plain
+  end
+
+  test "print_value passes on its argument, whatever it shows" do
+    fun = &Nx.Defn.Kernel.print_value(&1, fn x -> Nx.sum(x) end)
+
+    assert capture_io(fn -> assert_close(NxShard.jit_apply(fun, [x()], sharded()), x()) end) =~
+             "36"
+  end
+
+  describe "a token" do
+    @describetag :tokens
+
+    # Nx 0.13 deprecates these, and 1.0 lacks them.
+    deftransformp attach(passed, shown) do
+      kernel = &apply(Nx.Defn.Kernel, &1, &2)
+
+      token =
+        Enum.reduce(shown, kernel.(:create_token, []), fn {name, value}, token ->
+          elem(kernel.(:hook_token, [token, value, name]), 0)
+        end)
+
+      kernel.(:attach_token, [token, passed])
+    end
+
+    defp tagged(names, test \\ self()),
+      do: Map.new(names, fn name -> {name, &send(test, {:seen, {name, Nx.backend_copy(&1)}})} end)
+
+    defn two_hooks(x),
+      do:
+        attach({x + 1, %{negated: -x}}, first: Nx.sum(x), second: {x * 2, spy(Nx.exp(x), :inner)})
+
+    test "fires the hooks that are set, once and in the Evaluator's order" do
+      for names <- [[], [:first], [:inner], [:first, :second], [:first, :second, :inner]] do
+        opts = [hooks: tagged(names)]
+        expected = Nx.Defn.jit_apply(&two_hooks/1, [x()], opts)
+        calls = seen()
+        assert Enum.sort(Keyword.keys(calls)) == Enum.sort(names)
+        assert_close(NxShard.jit_apply(&two_hooks/1, [x()], sharded(opts)), expected)
+        got = seen()
+        assert Keyword.keys(got) == Keyword.keys(calls)
+        Enum.zip_with(Keyword.values(got), Keyword.values(calls), &assert_close/2)
+      end
+    end
+
+    defn costly(x, p),
+      do:
+        attach(x + 1,
+          unset: Nx.sin(if(p, do: spy(x * 2, :inner), else: x)) + Nx.cos(spy(x * 3, :outer))
+        )
+
+    test "with no callback computes only the hooks within what it would show" do
+      kernels = &NxShard.explain(fn x, p -> costly(x, p) end, [x(), 1], hooks: tagged(&1)).kernels
+      assert kernels.([]) == NxShard.explain(fn x, _p -> Nx.add(x, 1) end, [x(), 1]).kernels
+      refute kernels.([:inner, :outer]) =~ ~r/sin|cos/
+
+      for p <- 0..1 do
+        NxShard.jit_apply(&costly/2, [x(), p], hooks: tagged([:inner, :outer]))
+        assert Keyword.keys(seen()) == Enum.drop([:inner, :outer], 1 - p)
+      end
+    end
+
+    defn streamed(cache) do
+      while {cache, total = 0.0}, i <- 0..2 do
+        cache = Nx.put_slice(cache, [i, 0], Nx.broadcast(total + 1, {1, 8}))
+        attach({cache, total + cache[i][0]}, step: i)
+      end
+    end
+
+    test "copies what it shows, and nothing of what it passes on" do
+      cache = Nx.broadcast(0.0, {1000, 100})
+
+      [plain, hooked] =
+        for names <- [[], [:step]],
+            do: NxShard.explain(&streamed/1, [cache], hooks: tagged(names))
+
+      large_steps = &length(Regex.scan(~r/1000(\/\d+)?x100|100000/, &1.kernels))
+
+      assert large_steps.(hooked) == large_steps.(plain) and
+               hooked.peak_bytes < plain.peak_bytes + 1000
+
+      assert [_call] = Regex.scan(~r/call: \w+ ->/, hooked.kernels)
+
+      assert {_cache, total} = NxShard.jit_apply(&streamed/1, [cache], hooks: tagged([:step]))
+      assert Nx.to_number(total) == 7.0
+      assert seen() == for(i <- 0..2, do: {:step, Nx.tensor(i)})
+    end
+
+    test "with no callback may stand in a manual region, after one that has one" do
+      body =
+        NxShard.shard_map(
+          &attach(Nx.negate(&1), unset: Nx.exp(&1)),
+          Mesh.new(x: 3),
+          [%{0 => :x}],
+          %{0 => :x}
+        )
+
+      assert_close(
+        NxShard.jit_apply(&body.(spy(&1, :outer)), [x()], hooks: tagged([:outer])),
+        Nx.negate(x())
+      )
+
+      assert seen() == [outer: x()]
+    end
   end
 
   test "a hook gets containers and vectorized tensors" do
@@ -65,7 +169,7 @@ defmodule NxShard.CallbacksTest do
 
   defn odd_steps(x) do
     while x, i <- 1..5 do
-      if Nx.remainder(i, 2), do: io_call(x + 1, :spy), else: x + 1
+      if Nx.remainder(i, 2), do: spy(x + 1, :spy), else: x + 1
     end
   end
 
@@ -77,7 +181,7 @@ defmodule NxShard.CallbacksTest do
   defn shared_by_branches(x, first, second) do
     {result, _, _} =
       while {x, first, second}, _ <- 1..2 do
-        spied = io_call(x, :spy) + 1
+        spied = spy(x, :spy) + 1
         {if(first, do: spied, else: 0) + if(second, do: spied * 10, else: 0), first, second}
       end
 
@@ -138,6 +242,34 @@ defmodule NxShard.CallbacksTest do
   test "a result that does not match the template raises" do
     assert_raise RuntimeError, ~r/match the given output template/, fn ->
       NxShard.jit_apply(&via_host/2, [x(), fn _value, _opts -> Nx.tensor(1.0) end], sharded())
+    end
+  end
+
+  # As `runtime_raise/1` of Nx 1.0 does: the branch hands a constant to a callback that raises.
+  deftransformp refuse(like),
+    do:
+      spy(Nx.broadcast(Nx.tensor(0, type: like.type), like), fn _ ->
+        raise KeyError, key: :refused
+      end)
+
+  defn checked(x, limit), do: if(Nx.reduce_max(x) > limit, do: refuse(x), else: x)
+
+  defn counted(x, limit) do
+    {x, _i, _limit} =
+      while {x, i = 0, limit}, i < 10 do
+        {x + 1, if(i == limit, do: refuse(i), else: i) + 1, limit}
+      end
+
+    x
+  end
+
+  test "a callback's own exception comes out of a cond or a while, and only from the taken branch" do
+    for fun <- [&checked/2, &counted/2],
+        opts <- [[], [mesh: Mesh.new(x: 3), input_shardings: [%{0 => :x}, nil]]] do
+      assert %{key: :refused} =
+               assert_raise(KeyError, fn -> NxShard.jit_apply(fun, [x(), 4], opts) end)
+
+      assert_agrees(fun, [x(), 20], opts)
     end
   end
 

@@ -111,7 +111,7 @@ defmodule NxShard.CasesTest do
 
   describe "a buffer is not reused too early" do
     test "when it is donated and passes through a constraint" do
-      x = Nx.donatable(split(Nx.tensor([[1], [2]]), 0, 2))
+      x = donate(split(Nx.tensor([[1], [2]]), 0, 2))
       assert run(& &1, [x], output_shardings: %{1 => :x}) == [[1], [2]]
     end
 
@@ -121,12 +121,12 @@ defmodule NxShard.CasesTest do
 
       source = zeros.()
       made = Nx.from_binary(source, :s32, backend: NxShard.Backend)
-      assert [9, 0 | _] = run(update, [Nx.donatable(made)])
+      assert [9, 0 | _] = run(update, [donate(made)])
       assert source == zeros.()
 
       computed = NxShard.jit_apply(&Nx.abs/1, [Nx.from_binary(zeros.(), :s32)])
       read = Nx.to_binary(computed)
-      assert [9, 0 | _] = run(update, [Nx.donatable(computed)])
+      assert [9, 0 | _] = run(update, [donate(computed)])
       assert read == zeros.()
     end
 

@@ -155,14 +155,6 @@ defmodule NxShard.CompilerTest do
     assert Nx.to_list(fun.(Nx.iota({3}, backend: NxShard.Backend))) == [0, 3, 6]
   end
 
-  test "an op that Nx may add later is refused by name" do
-    invent = fn x -> x |> Nx.exp() |> put_in([Access.key(:data), Access.key(:op)], :teleport) end
-
-    assert_raise ArgumentError, "NxShard does not support the operation teleport", fn ->
-      NxShard.jit_apply(invent, [1])
-    end
-  end
-
   test "dropped results are collected without the caller's help" do
     make = NxShard.jit(&Nx.add(Nx.iota({2048, 2048}), &1))
     before = NxShard.memory().live
@@ -197,7 +189,7 @@ defmodule NxShard.CompilerTest do
     init = fn opts ->
       devices = opts[:mesh].device_ids
       meet = fn _ -> send(test, {:running, self(), devices}) && receive(do: (:go -> :ok)) end
-      Nx.Defn.jit(&(&1 |> Nx.Defn.Kernel.io_call(meet) |> Nx.multiply(2)), opts)
+      Nx.Defn.jit(&(&1 |> spy(meet) |> Nx.multiply(2)), opts)
     end
 
     opts = [

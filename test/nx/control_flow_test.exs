@@ -101,13 +101,13 @@ defmodule NxShard.ControlFlowTest do
 
   test "long chains of branches compile, also after a hook" do
     for step <- [&three_ways/2, &two_ways/2] do
-      chain = fn x, k -> Enum.reduce(1..100, Nx.io_call(x, & &1), fn _, x -> step.(x, k) end) end
+      chain = fn x, k -> Enum.reduce(1..100, spy(x, & &1), fn _, x -> step.(x, k) end) end
       assert Nx.to_number(NxShard.jit_apply(chain, [5, 1])) == 105
     end
   end
 
   defn spied_before_loop(p, x) do
-    s = io_call(x * 2, :spy)
+    s = spy(x * 2, :spy)
     {_, _, y} = while({p, s, y = x}, _ <- 1..3, do: {p, s, if(p, do: y + s, else: y)})
     y
   end
@@ -125,7 +125,7 @@ defmodule NxShard.ControlFlowTest do
     end
   end
 
-  defn report_then_spin(x), do: endless_unless(x - 1, io_call(x, :report))
+  defn report_then_spin(x), do: endless_unless(x - 1, spy(x, :report))
 
   test "an endless run gives way to others, and ends with its caller" do
     test = self()

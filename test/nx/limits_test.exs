@@ -3,6 +3,7 @@ defmodule NxShard.LimitsTest do
 
   @moduletag :capture_log
 
+  import NxShard.NxFeatures
   import NxShard.Runs
 
   alias Nx.Defn.Mesh
@@ -16,11 +17,12 @@ defmodule NxShard.LimitsTest do
     test "refuses a run before it starts, and says what it needed" do
       x = square(1024)
       {devices, live} = {NxShard.devices(), NxShard.memory().live}
-      run = &NxShard.jit_apply(fn x -> Nx.add(x, x) end, [Nx.donatable(x)], memory_limit: &1)
+      run = &NxShard.jit_apply(fn x -> Nx.add(x, x) end, [donate(x)], memory_limit: &1)
 
       error = assert_raise MemoryLimitError, fn -> run.(@mib) end
-      assert error.limit == @mib and error.needed in (4 * @mib)..(5 * @mib)
-      assert Exception.message(error) =~ "needs #{error.needed} bytes (4.0 MiB)"
+      mib = if :donation in lacking(), do: 8, else: 4
+      assert error.limit == @mib and error.needed in (mib * @mib)..((mib + 1) * @mib)
+      assert Exception.message(error) =~ "needs #{error.needed} bytes (#{mib}.0 MiB)"
       assert NxShard.devices() == devices and NxShard.memory().live <= live
 
       assert_raise MemoryLimitError, fn -> run.(error.needed - 1) end
@@ -113,7 +115,7 @@ defmodule NxShard.LimitsTest do
 
       for round <- 1..60 do
         captured = Nx.from_binary(:binary.copy(<<round>>, 4 * @mib), :u8)
-        at = &Nx.take(captured, &1)
+        at = &Nx.take(Nx.Defn.Expr.tensor(captured), &1)
         task = Task.async(fn -> Nx.to_number(NxShard.jit_apply(at, [5])) end)
         assert Task.await(task, :infinity) == round
       end

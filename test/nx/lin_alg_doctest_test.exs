@@ -20,7 +20,7 @@ defmodule NxShard.LinAlgDoctestTest do
       {:eigh, 2, "a repeated eigenvalue has many bases", check: &check_eigenvectors/1}
     ]
 
-  doctest_file("docs/backend_documentation/nx_lin_alg.md")
+  doctest_file("docs/backend_documentation/nx_lin_alg.md", tags: [:openblas])
 
   defp check_eigenvectors(%{code: "eigenvecs", value: %{shape: {3, 3}} = v, binding: binding}) do
     a = Nx.tensor([[0, 1, 2], [1, 0, 2], [2, 2, 3]])

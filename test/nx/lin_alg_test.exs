@@ -1,6 +1,8 @@
 defmodule NxShard.LinAlgTest do
   use NxShard.Case, async: true
 
+  @moduletag :openblas
+
   alias Nx.LinAlg
 
   @real [f32: 1.0e-5, f64: 1.0e-13]
@@ -52,16 +54,16 @@ defmodule NxShard.LinAlgTest do
   end
 
   # A function of one matrix for each routine. Their results have no free signs.
-  defp routines do
+  defp routines, do: solvers() ++ [&elem(LinAlg.eigh(&1), 0), &elem(LinAlg.svd(&1), 1)]
+
+  defp solvers do
     [
       &LinAlg.cholesky/1,
       &LinAlg.lu/1,
       &LinAlg.qr/1,
       &LinAlg.determinant/1,
       &LinAlg.solve(&1, Nx.cos(&1)),
-      &LinAlg.triangular_solve(&1, Nx.cos(&1)),
-      &elem(LinAlg.eigh(&1), 0),
-      &elem(LinAlg.svd(&1), 1)
+      &LinAlg.triangular_solve(&1, Nx.cos(&1))
     ]
   end
 
@@ -260,14 +262,24 @@ defmodule NxShard.LinAlgTest do
       |> Enum.reduce(&Nx.add/2)
     end
 
+    # Nx 0.12 and 0.13 have no gradient of their own for eigh.
+    defp differentiable do
+      eigh = [&LinAlg.eigh/1, &elem(LinAlg.eigh(&1), 0), &elem(LinAlg.svd(&1), 1)]
+      [(&LinAlg.svd/1) | solvers()] ++ if(:mended_gradients in lacking(), do: [], else: eigh)
+    end
+
     test "agree with the Evaluator's" do
       a = dominant(hermitian({4, 4}, :f64))
 
-      for fun <- [(&LinAlg.invert/1) | routines()] do
+      for fun <- [
+            (&LinAlg.invert/1)
+            | if(:mended_gradients in lacking(), do: solvers(), else: routines())
+          ] do
         assert_agrees(&Nx.Defn.grad(&1, fn a -> mix(fun.(a)) end), [a], tolerance: 1.0e-4)
       end
     end
 
+    @tag :mended_gradients
     test "follow the signs of the vectors that eigh returns" do
       for shape <- [{5, 5}, {3, 4, 4}] do
         assert_gradient(&mix(LinAlg.eigh(&1)), hermitian(shape, :f64), hermitian(shape, :f64))
@@ -275,13 +287,23 @@ defmodule NxShard.LinAlgTest do
     end
 
     test "follow the signs of the vectors that svd and qr return" do
-      for shape <- [{4, 4}, {5, 3}, {3, 5}, {2, 4, 3}],
+      thin_svd = &LinAlg.svd(&1, full_matrices?: false)
+
+      for {fun, shape} <- [{thin_svd, {4, 4}}, {thin_svd, {5, 3}}, {&LinAlg.qr/1, {4, 4}}] do
+        assert_gradient(&mix(fun.(&1)), matrix(shape, :f64), matrix(shape, :f64))
+      end
+    end
+
+    @tag :mended_gradients
+    test "follow them for tall, wide and batched matrices" do
+      for shape <- [{5, 3}, {3, 5}, {2, 4, 3}],
           fun <- [&LinAlg.svd(&1, full_matrices?: false), &LinAlg.qr/1] do
         assert_gradient(&mix(fun.(&1)), matrix(shape, :f64), matrix(shape, :f64))
       end
     end
 
     # These differentiate Nx's Jacobi iteration, so they are only as good as its convergence.
+    @tag :mended_gradients
     test "of the second order use one set of signs" do
       loss = &(&1 |> LinAlg.eigh(eps: 1.0e-8) |> elem(1) |> Nx.pow(2) |> mix())
 
@@ -294,7 +316,7 @@ defmodule NxShard.LinAlgTest do
     test "run none of Nx's loops" do
       a = dominant(hermitian({4, 4}))
 
-      for fun <- [&LinAlg.eigh/1, (&LinAlg.svd/1) | routines()] do
+      for fun <- differentiable() do
         plan = NxShard.explain(&Nx.Defn.grad(&1, fn a -> mix(fun.(a)) end), [a])
         assert plan.kernels =~ ~r/^(cholesky|lu|qr|eigh|svd|solve|determinant|triangular_solve)/m
         refute to_string(plan) =~ "while"
@@ -310,6 +332,7 @@ defmodule NxShard.LinAlgTest do
 
     defn guarded_eigh(a), do: if(Nx.sum(a) < 100, do: elem(LinAlg.eigh(a), 1), else: a)
 
+    @tag :mended_gradients
     test "follow them in a loop, in a branch, after a slice and when vectorized" do
       vectorized = fn a -> a |> Nx.vectorize(:x) |> LinAlg.eigh() |> Nx.devectorize() end
 

@@ -89,7 +89,7 @@ defmodule NxShard.ShardJitTest do
 
   test "a hook fires once, with the whole tensor" do
     hooks = %{spy: &send(self(), Nx.to_list(&1))}
-    run(&Nx.Defn.Kernel.io_call(&1, :spy), @pair, [%{0 => 0}], [[[1]], [[2]]], hooks: hooks)
+    run(&spy(&1, :spy), @pair, [%{0 => 0}], [[[1]], [[2]]], hooks: hooks)
     assert Process.info(self(), :messages) == {:messages, [[1, 2]]}
   end
 

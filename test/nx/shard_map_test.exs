@@ -19,9 +19,16 @@ defmodule NxShard.ShardMapTest do
 
   # Asserts that a manual function is a global one, in its value and its gradient.
   defp assert_same(manual, global, args, collectives) do
+    assert_same_values(manual, global, args, collectives)
+    assert_same_gradients(manual, global, args)
+  end
+
+  defp assert_same_values(manual, global, args, collectives) do
     assert_close(apply(manual, args), apply(global, args))
     assert kinds(manual, args) == collectives
+  end
 
+  defp assert_same_gradients(manual, global, args) do
     gradient = fn fun ->
       &Nx.Defn.grad(&1, fn args ->
         fun
@@ -171,10 +178,11 @@ defmodule NxShard.ShardMapTest do
     global = &Nx.dot(Models.softmax(Nx.dot(&1, [1], &2, [1])), &3)
     args = for _ <- 1..3, do: random({8, 3})
 
-    assert_same(mapped(&ring_attention/3, [@rows, @rows, @rows], @rows), global, args, [
-      :collective_permute,
-      :collective_permute
-    ])
+    manual = mapped(&ring_attention/3, [@rows, @rows, @rows], @rows)
+    assert_same_values(manual, global, args, [:collective_permute, :collective_permute])
+
+    # It loops, and before 1.0 Nx gets the gradient of a loop wrong.
+    if :mended_gradients not in lacking(), do: assert_same_gradients(manual, global, args)
   end
 
   defn collatz(n) do
@@ -320,7 +328,7 @@ defmodule NxShard.ShardMapTest do
            ~r/does not divide evenly/},
           {fn -> mapped(&ppermute(&1, :x, [{0, 1}, {2, 1}]), [@rows], @rows).(x) end,
            ~r/no destination twice/},
-          {fn -> mapped(&Nx.io_call(&1, fn _ -> :ok end), [@rows], @rows).(x) end,
+          {fn -> mapped(&spy(&1, fn _ -> :ok end), [@rows], @rows).(x) end,
            ~r/callback takes whole tensors/},
           {fn ->
              scaled =

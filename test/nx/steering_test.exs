@@ -413,9 +413,7 @@ defmodule NxShard.SteeringTest do
 
   test "a profile gives each kernel's time and each device's waiting" do
     args = [
-      Nx.donatable(
-        NxShard.shard(random({40, 30}), Mesh.new([x: 2], device_ids: [3, 1]), %{0 => :x})
-      ),
+      donate(NxShard.shard(random({40, 30}), Mesh.new([x: 2], device_ids: [3, 1]), %{0 => :x})),
       random({30, 9}),
       random({9, 5})
     ]

@@ -4,6 +4,7 @@ defmodule NxShard.StoppingTest do
   @moduletag :capture_log
 
   import Nx.Defn
+  import NxShard.NxFeatures
   import NxShard.Runs
 
   alias NxShard.TimeoutError
@@ -14,7 +15,7 @@ defmodule NxShard.StoppingTest do
 
   defn chatter(x) do
     while x, Nx.u8(1) do
-      io_call(x + 1, :round)
+      spy(x + 1, :round)
     end
   end
 

@@ -11,7 +11,7 @@ defmodule NxShard.SubmeshTest do
 
   defn rounds(x) do
     while x, _ <- 1..3 do
-      io_call(x + Nx.sum(x), :meet)
+      spy(x + Nx.sum(x), :meet)
     end
   end
 

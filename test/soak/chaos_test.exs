@@ -1,6 +1,7 @@
 defmodule NxShard.Soak.ChaosTest do
   use ExUnit.Case
 
+  import NxShard.NxFeatures
   import NxShard.Runs
 
   @moduletag :soak
@@ -29,7 +30,7 @@ defmodule NxShard.Soak.ChaosTest do
 
       3 ->
         nested = fn _x -> assert run.(&count_to/1, Nx.s64(2), []) == 2 end
-        hooked = &Nx.negate(Nx.Defn.Kernel.io_call(&1, :inside))
+        hooked = &Nx.negate(spy(&1, :inside))
         assert run.(hooked, x, hooks: %{inside: nested}) == -Nx.to_number(x)
 
       4 ->

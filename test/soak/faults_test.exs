@@ -59,7 +59,7 @@ defmodule NxShard.Soak.FaultsTest do
           fun =
             &(&1
               |> Nx.reshape({300, 300})
-              |> Nx.Defn.Kernel.io_call(:seen)
+              |> NxShard.NxFeatures.spy(:seen)
               |> then(fn m -> Nx.dot(m, m) end))
 
           opts = [hooks: %{seen: fn m -> Nx.negate(m) end}] ++ on(0..2)

@@ -1,6 +1,7 @@
 defmodule NxShard.Soak.MemoryTest do
   use ExUnit.Case
 
+  import NxShard.NxFeatures
   import NxShard.Runs
 
   @moduletag :soak
@@ -36,7 +37,7 @@ defmodule NxShard.Soak.MemoryTest do
 
   test "100,000 mixed calls", %{live: live} do
     {small, medium, bytes} = {square(4), square(200), :binary.copy(<<1>>, 100_000)}
-    hook = &Nx.Defn.Kernel.io_call(Nx.exp(&1), :seen)
+    hook = &spy(Nx.exp(&1), :seen)
 
     calls = {
       fn -> Nx.add(small, 1) end,

@@ -1,6 +1,7 @@
 defmodule NxShard.Soak.SchedulersTest do
   use ExUnit.Case
 
+  import NxShard.NxFeatures
   import NxShard.Runs
 
   @moduletag :soak
@@ -29,9 +30,7 @@ defmodule NxShard.Soak.SchedulersTest do
       many_results: fn -> NxShard.jit_apply(each, [many]) end,
       many_devices: fn -> NxShard.jit_apply(&count_to/1, [Nx.s64(1)], on(0..255)) end,
       callback: fn ->
-        NxShard.jit_apply(&Nx.Defn.Kernel.io_call(Nx.exp(&1), :seen), [medium],
-          hooks: %{seen: fn _ -> :ok end}
-        )
+        NxShard.jit_apply(&spy(Nx.exp(&1), :seen), [medium], hooks: %{seen: fn _ -> :ok end})
       end
     ]
   end

@@ -4,12 +4,12 @@ defmodule NxShard.Backend.Eager do
   # sharding rules and cache.
 
   alias NxShard.Cache
-  alias NxShard.Defn.{Call, Placement, Trace}
+  alias NxShard.Defn.{Adapter, Call, Placement, Trace}
 
   @doc "Calls the backend callback `op`. Tensors may be among `args`, or in lists there."
   @spec run(atom(), Nx.Tensor.t(), [term()]) :: Nx.Tensor.t()
   def run(op, out, args) do
-    out = template(out)
+    out = Adapter.template(out)
 
     check? =
       op in [:gather, :indexed_add, :indexed_put] and
@@ -24,10 +24,8 @@ defmodule NxShard.Backend.Eager do
     Call.run(trace, Placement.new(trace, [], inputs, []), inputs, %{})
   end
 
-  # Only a compiled function takes a donation.
-  defp template(tensor), do: %{tensor | data: nil, donatable?: false}
-
-  defp extract(%Nx.Tensor{} = tensor, tensors), do: {template(tensor), [tensor | tensors]}
+  # Only a compiled function takes a donation, so the templates lose that mark.
+  defp extract(%Nx.Tensor{} = tensor, tensors), do: {Adapter.template(tensor), [tensor | tensors]}
   defp extract(list, tensors) when is_list(list), do: Enum.map_reduce(list, tensors, &extract/2)
   defp extract(static, tensors), do: {static, tensors}
 
@@ -55,7 +53,7 @@ defmodule NxShard.Backend.Eager do
   @spec jit(([Nx.Tensor.t()] -> result), [Nx.Tensor.t()]) :: result when result: term()
   def jit(fun, tensors) do
     opts = [mesh: nil, input_shardings: nil, output_shardings: nil, on_conflict: :force]
-    args = tensors |> Enum.map(&%{&1 | donatable?: false}) |> List.to_tuple()
+    args = tensors |> Enum.map(&Adapter.undonated/1) |> List.to_tuple()
     NxShard.jit_apply(&fun.(Tuple.to_list(&1)), [args], opts)
   end
 end

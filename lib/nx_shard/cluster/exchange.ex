@@ -152,7 +152,7 @@ defmodule NxShard.Cluster.Exchange do
     {answers, []} =
       Enum.map_reduce(shapes, received, &if(&1, do: {hd(&2), tl(&2)}, else: {nil, &2}))
 
-    {if(op.name == :call, do: answers, else: Enum.map(op.args, &nodes[&1])), token}
+    {if(op.name == :call, do: answers, else: [token]), token}
   end
 
   @doc "The sites that give the caller a value, and their parts."

@@ -95,6 +95,10 @@ defmodule NxShard.Cluster.Site do
   defp op(%Op{name: name} = op, nodes, token, {stage, site}) when name in [:call, :tap],
     do: Exchange.to_host(op, nodes, token, stage, site)
 
+  # The site's own token already keeps every call alive.
+  defp op(%Op{name: :add_dependency, args: [value | _others]}, nodes, token, _context),
+    do: {[nodes[value]], token}
+
   defp op(%Op{name: :while, regions: [test, body]} = op, nodes, token, context) do
     initial = Enum.map(op.args, &nodes[&1])
 

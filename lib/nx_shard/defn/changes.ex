@@ -4,11 +4,11 @@ defmodule NxShard.Defn.Changes do
 
   alias Nx.Defn.Composite
   alias NxShard.{Cache, Sharding}
-  alias NxShard.Defn.{Placement, Trace}
+  alias NxShard.Defn.{Adapter, Placement, Trace}
 
   @type change :: %{what: atom(), input: non_neg_integer() | nil, from: term(), to: term()}
 
-  @fields [:shape, :type, :names, :vectorized_axes, :donatable?]
+  @fields [:shape, :type, :names, :vectorized_axes]
 
   @doc "Returns nothing for a function's first compilation."
   @spec record(Trace.t(), Trace.source(), Placement.t()) :: [change()]
@@ -35,8 +35,9 @@ defmodule NxShard.Defn.Changes do
   defp facts(trace, %{templates: templates, options: options}, %{mesh: mesh} = placement) do
     tensors =
       for {tensor, input} <- templates |> Composite.flatten_list() |> Enum.with_index(),
-          field <- @fields,
-          do: {{field, input}, Map.fetch!(tensor, field)}
+          {field, value} <-
+            Map.put(Map.take(tensor, @fields), :donatable?, Adapter.donatable?(tensor)),
+          do: {{field, input}, value}
 
     shardings = Enum.zip_with(trace.used, placement.inputs, &{{:sharding, &1}, named(&2, mesh)})
 

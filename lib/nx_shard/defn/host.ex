@@ -4,22 +4,23 @@ defmodule NxShard.Defn.Host do
 
   alias Nx.Defn.Composite
   alias NxShard.Backend
+  alias NxShard.Defn.Adapter
   alias NxShard.IR.{Elementwise, Expr, Reductions, Type}
-  alias NxShard.Runtime.{Buffer, Collector, NIF}
+  alias NxShard.Runtime.{Collector, NIF}
 
   @typedoc "Templates are containers whose tensors have no data."
   @type callee ::
-          {:io_call, {:fn, function()} | {:named, atom(), function() | nil}, template :: term()}
+          {:hook, Adapter.callback(), template :: term()}
           | {:runtime_call, function(), keyword(), template :: term(), result :: term()}
           | {:out_of_range, tuple(), [non_neg_integer()], Nx.Tensor.t()}
 
   @spec template(term()) :: term()
   def template(container),
-    do: Composite.traverse(container, &%{&1 | data: nil, donatable?: false})
+    do: Composite.traverse(container, &Adapter.template(Nx.to_tensor(&1)))
 
   @spec serve(callee(), [NIF.buffer()], %{atom() => function()}) :: [NIF.buffer()]
-  def serve({:io_call, spec, template}, buffers, hooks) do
-    hook(spec, hooks).(fill(template, buffers))
+  def serve({:hook, callback, template}, buffers, hooks) do
+    hook(callback, hooks).(fill(template, buffers))
     []
   end
 
@@ -34,12 +35,10 @@ defmodule NxShard.Defn.Host do
     for leaf <- Composite.flatten_list([result]), do: Backend.buffer(Nx.to_tensor(leaf))
   end
 
-  def serve({:out_of_range, shape, axes, template}, [buffer], _hooks) do
-    data = Buffer.to_binary(buffer, template.type, Nx.size(template))
-
+  def serve({:out_of_range, shape, axes, template}, buffers, _hooks) do
     {index, axis} =
-      data
-      |> Nx.from_binary(template.type, backend: Nx.BinaryBackend)
+      template
+      |> fill(buffers)
       |> Nx.to_flat_list()
       |> Enum.zip(Stream.cycle(axes))
       |> Enum.find(fn {index, axis} -> index not in 0..(elem(shape, axis) - 1) end)
@@ -71,8 +70,10 @@ defmodule NxShard.Defn.Host do
     any_outside = Reductions.reduce(:max, outside, Expr.axes(outside), {:u, 8})
 
     since = Expr.next_id()
-    template = Nx.template(indices.shape, indices.type)
-    refused = Expr.tap({:out_of_range, shape, axes, template}, [indices])
-    hd(Expr.branch(any_outside, since, refused, [indices]))
+    # Nx cannot list every count of 2- and 4-bit elements.
+    wide = Expr.convert(indices, Type.wide(indices.type))
+    refused = Expr.tap({:out_of_range, shape, axes, Nx.template(wide.shape, wide.type)}, [wide])
+    checked = Expr.branch(any_outside, since, [refused], [Expr.scalar(0, {:u, 8})])
+    Expr.add_dependency(indices, checked)
   end
 end

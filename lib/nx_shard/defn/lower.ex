@@ -3,10 +3,12 @@ defmodule NxShard.Defn.Lower do
   # Walks a traced expression and builds IR nodes. This module handles the syntax of `defn`, and
   # `NxShard.Defn.Ops` the operations.
 
+  import NxShard.Defn.Adapter, only: [is_hook: 1]
+
   alias Nx.Defn.Composite
   alias Nx.Tensor
-  alias NxShard.Defn.{Blocks, DeclaredBlock, Host, Markers, Ops, Retraces}
-  alias NxShard.IR.{Elementwise, Expr, Type}
+  alias NxShard.Defn.{Adapter, Blocks, DeclaredBlock, Host, Markers, Ops, Retraces}
+  alias NxShard.IR.{Effects, Elementwise, Expr, Type}
 
   @typedoc "A tuple in the expression becomes a list, and a function a function."
   @type lowered :: Expr.t() | [lowered()] | NxShard.IR.Fold.reducer()
@@ -21,7 +23,7 @@ defmodule NxShard.Defn.Lower do
   """
   @spec scope(Tensor.t() | tuple() | [Tensor.t()], [Expr.t()], options()) :: lowered()
   def scope(body, params, options) do
-    scope = %{params: List.to_tuple(params), memo: %{}, options: options}
+    scope = %{params: List.to_tuple(params), memo: %{}, effects: %{}, options: options}
     {lowered, _scope} = lower(body, Map.put(scope, :retraces, Retraces.find(body)))
     lowered
   end
@@ -40,6 +42,9 @@ defmodule NxShard.Defn.Lower do
         {lowered, if(op == :constant, do: scope, else: put_in(scope.memo[id], lowered))}
     end
   end
+
+  defp lower(number, scope) when is_number(number) or is_struct(number, Complex),
+    do: lower(Nx.Defn.Expr.tensor(number), scope)
 
   defp lower(tuple, scope) when is_tuple(tuple), do: lower(Tuple.to_list(tuple), scope)
   defp lower(list, scope) when is_list(list), do: Enum.map_reduce(list, scope, &lower/2)
@@ -83,11 +88,11 @@ defmodule NxShard.Defn.Lower do
     {&Expr.convert(scope(body, [&1, &2], scope.options), out.type), scope}
   end
 
-  defp node(:io_call, [data, spec, template, _ref], _out, scope) do
-    {leaves, scope} = lower(Composite.flatten_list([data]), scope)
-    unset? = match?({:named, _name, nil}, spec) and elem(spec, 1) not in scope.options.hooks
-    results = if unset?, do: leaves, else: Expr.tap({:io_call, spec, Host.template(data)}, leaves)
-    {shaped_like(results, template), scope}
+  defp node(op, args, out, scope) when is_hook(op) do
+    {passed, tokens, scope} =
+      op |> Adapter.hook_steps(args) |> Enum.reduce({[], [], scope}, &hook_step/2)
+
+    {passed |> Enum.map(&Expr.add_dependency(&1, tokens)) |> shaped_like(out), scope}
   end
 
   defp node(:runtime_call, [data, fun, template, opts], _out, scope) do
@@ -117,6 +122,25 @@ defmodule NxShard.Defn.Lower do
     {Ops.lower(op, checked(op, args, scope.options), out), scope}
   end
 
+  defp hook_step({:pass, data}, {_passed, tokens, scope}) do
+    {passed, scope} = lower(Composite.flatten_list([data]), scope)
+    {passed, tokens, scope}
+  end
+
+  defp hook_step({:show, callback, data}, {passed, tokens, scope}) do
+    {shown, scope} = lower(Composite.flatten_list([data]), scope)
+
+    if set?(callback, scope.options) do
+      {passed, [Expr.tap({:hook, callback, Host.template(data)}, shown) | tokens], scope}
+    else
+      {inner, effects} = Effects.behind(List.flatten(shown), scope.effects)
+      {passed, inner ++ tokens, %{scope | effects: effects}}
+    end
+  end
+
+  defp set?({:named, name, nil}, options), do: name in options.hooks
+  defp set?(callback, _options), do: callback != nil
+
   defp checked(op, [x, indices | rest], %{check_indices: true})
        when op in [:gather, :indexed_add, :indexed_put] do
     [x, Host.check_indices(indices, x.shape, List.last(rest)[:axes]) | rest]
@@ -144,7 +168,7 @@ defmodule NxShard.Defn.Lower do
 
   defp conform(values, models), do: Enum.zip_with(values, models, &Expr.convert(&1, &2.type))
 
-  defp shaped_like([result], %Tensor{}), do: result
+  defp shaped_like([result], %Tensor{type: {family, _size}}) when family != :tuple, do: result
   defp shaped_like(results, _tuple), do: results
 
   defp literal(tensor, shape) do

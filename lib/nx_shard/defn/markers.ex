@@ -4,7 +4,7 @@ defmodule NxShard.Defn.Markers do
   # looks inside one, and it may have another shape than its operand.
 
   alias Nx.Defn.{Composite, Mesh}
-  alias NxShard.Defn.{ManualBody, Specs}
+  alias NxShard.Defn.{Adapter, ManualBody, Specs}
   alias NxShard.IR.Expr
   alias NxShard.Sharding.{Layout, Spec}
 
@@ -125,10 +125,15 @@ defmodule NxShard.Defn.Markers do
   end
 
   defp place({__MODULE__, :trace, _arity, _location}), do: :top
-  defp place({Nx.Defn.Expr, :defn_while, _arity, _location}), do: :top
-  defp place({Nx.Defn.Expr, :defn_cond, _arity, _location}), do: :branch
-  defp place({Nx.Defn.Grad, :grad, _arity, _location}), do: :unknown
-  defp place(_frame), do: nil
+
+  defp place(frame) do
+    case Adapter.tracing(frame) do
+      :while -> :top
+      :cond -> :branch
+      :grad -> :unknown
+      nil -> nil
+    end
+  end
 
   defp trace(fun, args, mesh, in_specs, out_specs) do
     if Process.get(__MODULE__),

@@ -2,6 +2,8 @@ defmodule NxShard.Defn.Ops do
   @moduledoc false
   # Nx's operations as IR nodes. Operands arrive lowered, but neither cast nor broadcast.
 
+  alias NxShard.Defn.Adapter
+
   alias NxShard.IR.{
     Elementwise,
     Expr,
@@ -210,8 +212,7 @@ defmodule NxShard.Defn.Ops do
     Windows.convolve(x, kernel, conv, out.type)
   end
 
-  def lower(op, _args, _out),
-    do: raise(ArgumentError, "NxShard does not support the operation #{op}")
+  def lower(op, args, _out), do: Adapter.unknown_node!(op, args)
 
   defp slides(window, opts) do
     sizes = Tuple.to_list(window)

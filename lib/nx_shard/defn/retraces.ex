@@ -5,6 +5,8 @@ defmodule NxShard.Defn.Retraces do
   # gradient is wrong. This finds the copies, so that the block can stand in for them, which also
   # spares running their loops. Nothing marks a copy, so it is recognised by its structure.
 
+  import NxShard.Defn.Adapter, only: [is_hook: 1]
+
   alias Nx.Block.LinAlg.{Cholesky, Eigh, LU, QR, SVD}
   alias Nx.Defn.{Composite, Expr, Tree}
   alias Nx.Tensor
@@ -108,6 +110,6 @@ defmodule NxShard.Defn.Retraces do
 
   defp parts(:block, [block, args | _default], _id), do: [block, args]
   defp parts(:metadata, [inner, _metadata], _id), do: inner
-  defp parts(op, _args, id) when op in [:io_call, :runtime_call], do: id
+  defp parts(op, _args, id) when is_hook(op) or op == :runtime_call, do: id
   defp parts(_op, args, _id), do: args
 end

@@ -6,7 +6,7 @@ defmodule NxShard.Defn.Shards do
   alias NxShard.{Backend, Data, Sharding}
   alias NxShard.Cluster.Placing
   alias NxShard.IR.Type
-  alias NxShard.Defn.Specs
+  alias NxShard.Defn.{Adapter, Specs}
   alias NxShard.Runtime.Buffer
   alias NxShard.Sharding.{Boxes, Layout, Spec, Tiles}
 
@@ -42,7 +42,7 @@ defmodule NxShard.Defn.Shards do
     data =
       Placing.make({__MODULE__, :make_shard, [fun, type]}, type, shape(template), layout, mesh)
 
-    placed(%{template | donatable?: false}, data, layout, mesh)
+    placed(Adapter.undonated(template), data, layout, mesh)
   end
 
   def from_function(template, _mesh, _spec, fun) do
@@ -220,10 +220,9 @@ defmodule NxShard.Defn.Shards do
     buffer = Buffer.from_binary(data, like.type)
 
     %{
-      like
+      Adapter.undonated(like)
       | shape: List.to_tuple(inner),
         vectorized_axes: Enum.zip(Keyword.keys(like.vectorized_axes), outer),
-        donatable?: false,
         data: %Backend{buffer: buffer, sharding: sharding}
     }
   end

@@ -4,7 +4,7 @@ defmodule NxShard.Defn.Trace do
 
   alias Nx.Defn.Composite
   alias NxShard.Cache
-  alias NxShard.Defn.{Host, Lower}
+  alias NxShard.Defn.{Adapter, Host, Lower}
   alias NxShard.IR.{Expr, Graph, Linearize}
   alias NxShard.Passes.{Manual, Simplify}
 
@@ -38,7 +38,7 @@ defmodule NxShard.Defn.Trace do
 
   # A template, in a form that is quick to hash.
   defp signature(%Nx.Tensor{} = t),
-    do: [t.type, t.shape, t.names, t.vectorized_axes, t.donatable?]
+    do: [t.type, t.shape, t.names, t.vectorized_axes, Adapter.donatable?(t)]
 
   defp signature(container), do: Composite.traverse(container, &signature/1)
 
@@ -70,7 +70,12 @@ defmodule NxShard.Defn.Trace do
     results = Lower.scope(Composite.flatten_list([result]), params, options)
 
     graph = params |> Linearize.run(results) |> check_nesting!() |> Simplify.run()
-    donated = for {%{donatable?: true}, param} <- Enum.zip(inputs, graph.body.params), do: param
+
+    donated =
+      for {input, param} <- Enum.zip(inputs, graph.body.params),
+          Adapter.donatable?(input),
+          do: param
+
     source = %{graph: %{graph | donated: donated}, templates: templates(vars), options: options}
     read = MapSet.new(Graph.uses(graph))
 

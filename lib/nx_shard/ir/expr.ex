@@ -271,12 +271,15 @@ defmodule NxShard.IR.Expr do
     new_multiple(:call, operands, types, %{callee: callee(), host: function})
   end
 
-  @doc "Like `call/3`, but only shows the operands to the host, and gives them back."
-  @spec tap(term(), [t()]) :: [t()]
-  def tap(function, operands) do
-    types = Enum.map(operands, &{&1.type, &1.shape})
-    new_multiple(:tap, operands, types, %{callee: callee(), host: function})
-  end
+  @doc "Shows the operands to the host. Returns a token, and happens only if something depends on that."
+  @spec tap(term(), [t()]) :: t()
+  def tap(function, operands),
+    do: new(:tap, operands, {:u, 8}, {}, %{callee: callee(), host: function})
+
+  @doc "Is `x`, but needs `others` to be computed first. It reads and copies nothing."
+  @spec add_dependency(t(), [t()]) :: t()
+  def add_dependency(x, []), do: x
+  def add_dependency(x, others), do: new(:add_dependency, [x | others], x.type, x.shape)
 
   @doc "A number for a call to the host that no other has."
   @spec callee() :: non_neg_integer()

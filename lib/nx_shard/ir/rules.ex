@@ -7,7 +7,7 @@ defmodule NxShard.IR.Rules do
 
   @doc "Regions and calls to the host have no loops. They take values in whatever layout."
   @spec has_rule?(Op.t()) :: boolean()
-  def has_rule?(op), do: op.name not in [:while, :if, :call, :tap]
+  def has_rule?(op), do: op.name not in [:while, :if, :call, :tap, :add_dependency]
 
   @spec for_op(Op.t(), Graph.t()) :: Rule.t()
   def for_op(op, graph) do

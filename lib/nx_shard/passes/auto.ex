@@ -24,7 +24,7 @@ defmodule NxShard.Passes.Auto do
   @large 32_768
 
   # These compute nothing, so they follow their neighbours.
-  @idle [:constant, :iota, :view, :reshape, :constrain, :permute, :tap, :while, :if]
+  @idle ~w(constant iota view reshape constrain permute add_dependency while if)a
 
   @doc "Whether the graph has any op that is worth splitting."
   @spec worthwhile?(Graph.t()) :: boolean()

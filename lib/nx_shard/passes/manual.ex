@@ -340,6 +340,11 @@ defmodule NxShard.Passes.Manual do
           "a callback takes whole tensors, so it cannot stand inside NxShard.shard_map/4"
   end
 
+  defp lifted(%Op{name: :add_dependency}, args, lead, _types) do
+    [x | others] = Enum.map(args, &PerDevice.spread(&1, lead))
+    [Expr.add_dependency(x, others)]
+  end
+
   defp lifted(%Op{name: :constrain}, [x | _alike], lead, _types), do: [PerDevice.spread(x, lead)]
 
   defp lifted(%Op{name: :map, attrs: %{function: function}}, args, lead, [{type, shape}]) do

@@ -90,13 +90,12 @@ defmodule NxShard.Passes.Partition do
   # The host reads and writes whole tensors, which needs no collective.
   defp op(%Op{name: name} = op, state) when name in [:call, :tap] do
     {args, state} = all_in_layouts(state, op.args, own(state, op.args))
+    emit(state, %{op | args: args}, own(state, op.results), nil)
+  end
 
-    emit(
-      state,
-      %{op | args: args},
-      own(state, if(name == :tap, do: op.args, else: op.results)),
-      nil
-    )
+  defp op(%Op{name: :add_dependency} = op, state) do
+    {args, state} = all_in_layouts(state, op.args, own(state, op.args))
+    emit(state, %{op | args: args}, own(state, [hd(op.args)]), nil)
   end
 
   # A pending value keeps the type that it was summed in, so it is rounded only once, at the end.

@@ -31,7 +31,7 @@ defmodule NxShard.Passes.Propagate do
           barred: %{Op.value() => Layout.axes()}
         }
 
-  @pass_through [:map, :view, :reshape, :constrain, :tap, :while, :if]
+  @pass_through [:map, :view, :reshape, :constrain, :add_dependency, :while, :if]
 
   @doc """
   Values without an annotation are open in every dimension. A dimension with a priority above 0
@@ -134,8 +134,10 @@ defmodule NxShard.Passes.Propagate do
     slot_edges(op, [op.results | Enum.map(op.regions, & &1.results)], graph)
   end
 
-  defp edges(%Op{name: :tap} = op, _rule, graph), do: slot_edges(op, [op.results, op.args], graph)
-  defp edges(%Op{name: :call}, _rule, _graph), do: []
+  defp edges(%Op{name: :add_dependency, args: [value | _others]} = op, _rule, graph),
+    do: slot_edges(op, [op.results, [value]], graph)
+
+  defp edges(%Op{name: name}, _rule, _graph) when name in [:call, :tap], do: []
   defp edges(op, rule, graph), do: [edge(op, rule, op.results ++ op.args, graph)]
 
   defp slot_edges(op, columns, graph) do

@@ -124,8 +124,13 @@ defmodule NxShard.Runtime.Encoder do
   end
 
   defp op(state, %Op{name: :tap, attrs: %{callee: callee}} = op) do
-    state |> statement([:call, callee, 0], op.args) |> same_as(op.results, op.args)
+    state
+    |> statement([:call, callee, 0], op.args)
+    |> op(%Op{name: :constant, results: op.results, attrs: %{data: <<0>>}})
   end
+
+  defp op(state, %Op{name: :add_dependency, args: [value | _others]} = op),
+    do: same_as(state, op.results, [value])
 
   # Devices share memory, so they read a halo where it lies, as they would a gathered value.
   defp op(state, %Op{name: :halo} = op), do: op(state, %{op | name: :all_gather})

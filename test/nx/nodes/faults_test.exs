@@ -7,7 +7,7 @@ defmodule NxShard.Nodes.FaultsTest do
   @rows %{0 => :x}
 
   defn forever(x) do
-    x = io_call(x, :started)
+    x = spy(x, :started)
     while(x, Nx.sum(x) >= 0, do: Nx.abs(Nx.reverse(x)))
   end
 

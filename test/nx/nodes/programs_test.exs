@@ -122,7 +122,7 @@ defmodule NxShard.Nodes.ProgramsTest do
 
   defn halve_until_small(x) do
     while x, Nx.reduce_max(x) > 1 do
-      x = io_call(x / 2, :seen)
+      x = spy(x / 2, :seen)
       Nx.runtime_call(x, x, &reverse/2)
     end
   end
@@ -156,7 +156,7 @@ defmodule NxShard.Nodes.ProgramsTest do
 
   defn guarded(x) do
     total = Nx.sum(x)
-    grown = io_call(while(x, Nx.sum(x) < 100, do: x * 2), :seen)
+    grown = spy(while(x, Nx.sum(x) < 100, do: x * 2), :seen)
     {if(total > 0, do: grown, else: x), if(total > 1, do: grown + 1, else: x)}
   end
 

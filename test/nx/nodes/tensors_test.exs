@@ -71,7 +71,7 @@ defmodule NxShard.Nodes.TensorsTest do
       x = NxShard.shard(Nx.iota({4, 4}), mesh, @rows)
 
       twice =
-        NxShard.jit_apply(&Nx.add/2, [Nx.donatable(x), x], input_shardings: [@rows, %{1 => :x}])
+        NxShard.jit_apply(&Nx.add/2, [donate(x), x], input_shardings: [@rows, %{1 => :x}])
 
       assert Nx.to_flat_list(twice) == Enum.to_list(0..30//2)
     end
@@ -125,10 +125,11 @@ defmodule NxShard.Nodes.TensorsTest do
     end
   end
 
+  @tag :donation
   test "deallocating or donating ends one tensor, and no copy of it", %{nodes: nodes, mesh: mesh} do
     x = NxShard.shard(Nx.iota({4}), mesh, @rows)
     copy = NxShard.shard(x, mesh, @rows)
-    negated = NxShard.jit_apply(&Nx.negate/1, [Nx.donatable(x)])
+    negated = NxShard.jit_apply(&Nx.negate/1, [donate(x)])
     assert_raise ArgumentError, ~r/deallocated/, fn -> Nx.to_list(x) end
     assert {Nx.to_list(copy), Nx.to_list(negated)} == {[0, 1, 2, 3], [0, -1, -2, -3]}
 

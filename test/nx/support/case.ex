@@ -9,6 +9,7 @@ defmodule NxShard.Case do
     quote do
       import Nx.Defn
       import NxShard.Case
+      import NxShard.NxFeatures
 
       alias Nx.Defn.Mesh
     end
