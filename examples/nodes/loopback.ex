@@ -23,12 +23,15 @@ defmodule Loopback do
 
     try do
       File.write!(Path.join(folder, "#{Loopback.Ports}.beam"), ports)
-      paths = Keyword.get_lazy(opts, :paths, fn -> Enum.map(:code.get_path(), &Path.expand/1) end)
+      paths = Keyword.get_lazy(opts, :paths, &code_paths/0)
       for _ <- 1..count, do: start_peer([folder | paths])
     after
       File.rm_rf!(folder)
     end
   end
+
+  # Spelled out, a working folder that is named like an application would pass for that one's.
+  defp code_paths, do: for(path <- :code.get_path(), path != ~c".", do: Path.expand(path))
 
   # The nodes need that module as a file while they boot. Only the first `require` gives its code.
   defp ports_beam do
