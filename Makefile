@@ -11,29 +11,33 @@ WITH_ELIXIR = sh scripts/toolchain.sh exec
 MIX = $(WITH_ELIXIR) mix
 NATIVE = --no-print-directory -f scripts/native.mk -j$(JOBS)
 CHECKS = --no-print-directory -f scripts/checks.mk -j$(JOBS)
-C_FILES = $(shell find c_src test/c bench -name '*.[ch]')
+C_FILES = $(shell find c_src test/c bench scripts -name '*.[ch]')
 
 # Steps share the cache and Mix's build folder, so only native.mk runs in parallel.
 .NOTPARALLEL:
 $(V).SILENT:
-.PHONY: compile nif setup demo iex doctor bench test test-c test-elixir soak fuzz accuracy \
-        lint lint-c lint-elixir format clean blas needs-nx
+.PHONY: compile nif nif-inputs setup demo iex doctor bench test test-c test-elixir soak \
+        fuzz accuracy lint lint-c lint-elixir format clean blas needs-nx which-nx
 
 compile: setup
 	$(MIX) compile
 
 # What `mix compile` calls, in other people's projects too, so it skips the set-up.
-nif:
-	$(MAKE) $(NATIVE) VARIANT=nif nif
+nif nif-inputs:
+	$(MAKE) $(NATIVE) VARIANT=nif $@
 
 blas:
 	sh scripts/toolchain.sh ensure-blas
 
 setup: blas
 	$(WITH_ELIXIR) sh scripts/fetch_nx.sh
+	$(if $(NX),$(MIX) nx.require)
 
 needs-nx: setup
 	$(MIX) nx.require
+
+which-nx:
+	$(MIX) nx.source
 
 demo: setup
 	$(MIX) run examples/digits/demo.exs
@@ -57,8 +61,14 @@ test-elixir: setup
 	MIX_ENV=test $(MIX) compile $(if $(WERROR),--warnings-as-errors)
 	$(MIX) test $(if $(WERROR),--warnings-as-errors) $(ARGS)
 
+# Bumblebee 0.7 takes only Nx 0.12, so its models get a run of their own.
+SOAK = $(or $(ONLY),$(patsubst test/soak/%_test.exs,%,$(wildcard test/soak/*_test.exs)))
+SOAK_FILES = $(patsubst %,test/soak/%_test.exs,$(filter-out bumblebee,$(SOAK)))
+
 soak: needs-nx
-	$(MIX) test --only soak $(or $(ONLY:%=test/soak/%_test.exs),test/soak) $(ARGS)
+	$(if $(SOAK_FILES),$(MIX) test --include soak $(SOAK_FILES) $(ARGS))
+	$(if $(filter bumblebee,$(SOAK)),$(MAKE) --no-print-directory test-elixir NX=0.12 \
+	  ARGS='--include soak test/soak/bumblebee_test.exs $(ARGS)')
 
 fuzz: blas
 	sh scripts/toolchain.sh need clang

@@ -1,62 +1,10 @@
-defmodule Mix.Tasks.Compile.NxShardNif do
-  @moduledoc false
-  use Mix.Task.Compiler
-
-  @impl true
-  def run(_args) do
-    make = System.get_env("MAKE") || System.find_executable("gmake") || "make"
-
-    System.find_executable(make) ||
-      Mix.raise("""
-      NxShard needs GNU make and a C compiler, and #{make} is not on PATH. To install them:
-        Debian, Ubuntu  sudo apt-get install build-essential
-        Fedora          sudo dnf install gcc make
-        macOS           xcode-select --install\
-      """)
-
-    app_path = path_for_make(Mix.Project.app_path())
-
-    # A checkout's environments share their objects; a dependency writes only to the build path.
-    build = if NxShard.MixProject.root?(), do: [], else: ["BUILD=#{app_path}/obj"]
-
-    env = [
-      {"ERTS_INCLUDE_DIR", System.get_env("ERTS_INCLUDE_DIR", erts_include_dir())},
-      {"MIX_APP_PATH", app_path},
-      # An outer make's job slots do not survive the way through the VM.
-      {"MAKEFLAGS", nil}
-    ]
-
-    args = ["--no-print-directory", "nif" | build]
-
-    case System.cmd(make, args, env: env, into: IO.stream(), stderr_to_stdout: true) do
-      {_output, 0} -> {:noop, []}
-      {_output, _status} -> Mix.raise("Could not build NxShard's NIF; the reason is above")
-    end
-  end
-
-  # Make cannot name a path with a space or the like in it, so such a folder gets a link.
-  defp path_for_make(folder) do
-    relative = Path.relative_to_cwd(folder, force: true)
-
-    if relative =~ ~r{^[\w./+-]+$} do
-      relative
-    else
-      link = "_build/link-#{:erlang.phash2(folder)}"
-      Enum.each([folder, "_build"], &File.mkdir_p!/1)
-      if not File.exists?(link), do: File.ln_s!(folder, link)
-      link
-    end
-  end
-
-  defp erts_include_dir do
-    Path.join([:code.root_dir(), "erts-#{:erlang.system_info(:version)}", "include"])
-  end
-end
+Code.require_file("scripts/compile_nif.exs", __DIR__)
 
 defmodule NxShard.MixProject do
   use Mix.Project
 
-  @nx_requirement "~> 0.13.1"
+  @nx_versions [{"0.12", "~> 0.12.1"}, {"0.13", "~> 0.13.1"}, {"1.0", "~> 1.0"}]
+  @any_nx Enum.map_join(@nx_versions, " or ", &elem(&1, 1))
   @calls_nx ~w(lib/nx_shard.ex lib/nx_shard/collective.ex lib/nx_shard/backend.ex lib/nx_shard/backend lib/nx_shard/defn)
 
   # Mix evaluates a dependency's mix.exs while the project that depends on it is loaded.
@@ -75,11 +23,11 @@ defmodule NxShard.MixProject do
       test_pattern: if(nx == :none, do: "core/**/*_test.exs", else: "*_test.exs"),
       # Consolidation skips OTP's lib folder, so it would lose an installed Nx's implementations.
       consolidate_protocols: nx != :installed and Mix.env() != :test,
-      deps: if(nx == :hex, do: [{:nx, @nx_requirement}], else: []),
+      deps: if(nx == :hex, do: [{:nx, nx_requirement()} | test_deps(chosen_nx())], else: []),
       aliases: ["nx.source": &print_nx_source/1, "nx.require": &require_nx/1],
       package: package(),
       nx_source: nx
-    ]
+    ] ++ if(@root?, do: folders(nx), else: [])
   end
 
   def application do
@@ -93,7 +41,7 @@ defmodule NxShard.MixProject do
     if System.get_env("NX_SHARD_NX") == "none" do
       "NX_SHARD_NX is none"
     else
-      "Nx #{@nx_requirement} is not installed as an OTP application, and has not been " <>
+      "Nx #{nx_requirement()} is not installed as an OTP application, and has not been " <>
         "fetched (`mix deps.get` needs to reach Hex)"
     end
   end
@@ -103,8 +51,26 @@ defmodule NxShard.MixProject do
       licenses: ["Apache-2.0"],
       links: %{},
       files: ~w(lib c_src docs mix.exs Makefile environment.yml README.md LICENSE
-                scripts/native.mk scripts/toolchain.sh scripts/fetch_nx.sh)
+                scripts/compile_nif.exs scripts/native.mk scripts/toolchain.sh
+                scripts/find_openblas.c scripts/fetch_nx.sh)
     ]
+  end
+
+  # Bumblebee 0.7 takes no other Nx.
+  defp test_deps("0.12"), do: [{:bumblebee, "~> 0.7.0", only: :test}]
+  defp test_deps(_version), do: []
+
+  # Each Nx has its own, so that switching between them rebuilds nothing.
+  defp folders(:installed), do: [build_path: "_build/installed-nx-#{installed_nx()[:version]}"]
+  defp folders(:none), do: [build_path: "_build/no-nx"]
+
+  defp folders(:hex) do
+    if version = chosen_nx() do
+      root = "_build/hex-nx-#{version}"
+      [build_path: root, deps_path: "#{root}/deps", lockfile: "#{root}/mix.lock"]
+    else
+      []
+    end
   end
 
   defp lib_paths(:none) do
@@ -116,6 +82,18 @@ defmodule NxShard.MixProject do
   defp support_paths(:none, :test), do: ["test/core/support"]
   defp support_paths(_nx, :test), do: ["test/core/support", "test/nx/support"]
   defp support_paths(_nx, _env), do: []
+
+  defp chosen_nx do
+    version = if @root?, do: System.get_env("NX", ""), else: ""
+
+    cond do
+      version == "" -> nil
+      List.keymember?(@nx_versions, version, 0) -> version
+      true -> Mix.raise("NX must be 0.12, 0.13 or 1.0, got: #{inspect(version)}")
+    end
+  end
+
+  defp nx_requirement, do: Map.get(Map.new(@nx_versions), chosen_nx(), @any_nx)
 
   defp nx_source do
     case System.get_env("NX_SHARD_NX", "") do
@@ -129,38 +107,62 @@ defmodule NxShard.MixProject do
 
   # Only a root project may probe: once a build has compiled Nx, it would look installed.
   defp probe_nx do
-    fetched = Path.join(System.get_env("MIX_DEPS_PATH", "deps"), "nx/mix.exs")
-
     cond do
       installed_nx() -> :installed
-      File.exists?(fetched) or task?("deps.") -> :hex
+      fetched_nx?() or task?("deps.") -> :hex
       true -> :none
     end
   end
 
   defp task?(prefix), do: Enum.any?(System.argv(), &String.starts_with?(&1, prefix))
 
+  defp fetched_nx? do
+    deps = System.get_env("MIX_DEPS_PATH", folders(:hex)[:deps_path] || "deps")
+    File.exists?(Path.join(deps, "nx/mix.exs"))
+  end
+
   defp installed_nx do
     with path when is_list(path) <- :code.where_is_file(~c"nx.app"),
          {:ok, [{:application, :nx, spec}]} <- :file.consult(path),
-         true <- Version.match?(to_string(spec[:vsn]), @nx_requirement) do
-      "#{spec[:vsn]}, installed as an OTP application in #{Path.expand("../..", path)}"
+         {version, name} <- identify_nx(to_string(spec[:vsn]), spec[:modules]),
+         true <- chosen_nx() in [nil, version] do
+      folder = Path.expand("../..", path)
+      [version: version, description: "#{name}, installed as an OTP application in #{folder}"]
     else
       _ -> nil
     end
   end
 
+  # Shortly before 1.0, Nx's main branch still had the number 0.13.1, but no tokens.
+  defp identify_nx(number, modules) do
+    case Enum.find(@nx_versions, &Version.match?(number, elem(&1, 1))) do
+      {"0.13", _requirement} ->
+        if Nx.Defn.Token in modules,
+          do: {"0.13", number},
+          else: {"1.0", "the main branch after #{number}, in place of 1.0"}
+
+      found ->
+        found && {elem(found, 0), number}
+    end
+  end
+
   defp print_nx_source(_args) do
     case Mix.Project.config()[:nx_source] do
-      :installed -> IO.puts(installed_nx() || "missing, although NX_SHARD_NX is installed")
-      :hex -> IO.puts("#{@nx_requirement}, from Hex")
-      :none -> IO.puts("missing, so only the core is built: #{why_no_nx()}")
+      :installed ->
+        IO.puts(installed_nx()[:description] || "missing, although NX_SHARD_NX is installed")
+
+      :hex ->
+        IO.puts("#{nx_requirement()}, from Hex")
+
+      :none ->
+        IO.puts("missing, so only the core is built: #{why_no_nx()}")
     end
   end
 
   defp require_nx(_args) do
-    if Mix.Project.config()[:nx_source] == :none do
-      Mix.raise("This cannot run without Nx. #{why_no_nx()}")
-    end
+    source = Mix.Project.config()[:nx_source]
+
+    if source == :none or (source == :hex and not fetched_nx?()),
+      do: Mix.raise("This cannot run without Nx. #{why_no_nx()}")
   end
 end

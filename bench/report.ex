@@ -27,7 +27,7 @@ defmodule Bench.Report do
     - #{cpu()}, #{System.schedulers_online()} cores, #{:erlang.system_info(:system_architecture)}
     - NxShard #{Application.spec(:nx_shard, :vsn)} (#{info.isa}), Nx #{Application.spec(:nx, :vsn)}, \
     Elixir #{System.version()}, OTP #{System.otp_release()}
-    - #{info.blas}, kernel #{info.blas_kernel}
+    - #{info.blas}
     - #{Peer.ask(config.xla[1], "version")}, #{Peer.ask(config.torch, "version")}
     """)
   end

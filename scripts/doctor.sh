@@ -8,8 +8,8 @@ row() {
 
 row Elixir "$(elixir --version | tail -n 1), $(command -v elixir)"
 row Compiler "$(${CC:-cc} --version | head -n 1)"
-row "BLAS link" "$(sh scripts/toolchain.sh blas-flags | cut -d '"' -f 2)"
 row Nx "$(mix nx.source)"
+row "Nx cached" "$(cd "$NX_SHARD_CACHE/nx" 2>/dev/null && echo *)"
 
 log=$(mix compile 2>&1) || { printf '%s\n' "$log" "The build fails." && exit 1; }
 
@@ -17,7 +17,7 @@ mix run --no-compile -e '
   info = NxShard.Runtime.info()
 
   for {name, value} <- [
-        BLAS: "#{info.blas} (kernel #{info.blas_kernel})",
+        BLAS: info.blas,
         ISA: "#{info.isa}, #{System.schedulers_online()} cores",
         Erlang: "OTP #{System.otp_release()}, ERTS #{:erlang.system_info(:version)}"
       ] do

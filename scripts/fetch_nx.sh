@@ -1,12 +1,12 @@
 #!/bin/sh
 # Fetches Nx from Hex unless it is already here. Without it the core still builds, so this
-# gives up quickly, never prompts and never fails.
+# gives up quickly, never prompts, and fails only on a bad setting.
 
-case ${NX_SHARD_NX:-} in
-  installed | none) exit ;;
-  hex) [ ! -f "${MIX_DEPS_PATH:-deps}/nx/mix.exs" ] || exit 0 ;;
-  *) ! mix nx.require </dev/null >/dev/null 2>&1 || exit 0 ;;
-esac
+case ${NX_SHARD_NX:-} in installed | none) exit ;; esac
+! mix nx.require </dev/null >/dev/null 2>&1 || exit 0
+
+# A setting that Mix refuses is not Hex's fault.
+mix nx.source </dev/null >/dev/null || exit
 
 # A firewall that drops packets would otherwise hold each step for minutes.
 within() {

@@ -1,4 +1,4 @@
-# Builds the C code in one variant: nif, plain, asan or tsan. The Makefile calls this.
+# Builds the C code in one variant: nif, plain, asan, tsan or musl. The Makefile calls this.
 
 BUILD = _build/c
 MIX_APP_PATH ?= _build/$(or $(MIX_ENV),dev)/lib/nx_shard
@@ -11,6 +11,12 @@ ERTS_INCLUDE_DIR ?= $(eval ERTS_INCLUDE_DIR := \
 
 # Flags
 
+# An OpenBLAS that was built for glibc is of no use here, so this also tests the way without it.
+ifeq ($(VARIANT),musl)
+  CC = musl-gcc
+  export NX_SHARD_OPENBLAS ?= none
+endif
+
 # The compiler's target decides, not this machine, so that cross builds work.
 TARGET := $(shell $(CC) $(CFLAGS) -dM -E -x c /dev/null 2>/dev/null)
 
@@ -22,7 +28,7 @@ else
   # Our threads and OpenBLAS's may outlive the module, so the code must stay mapped.
   SHARED = -shared -Wl,-z,nodelete
   # Without a RUNPATH of its own the NIF inherits the VM's RPATH, and under conda's Erlang
-  # would load conda's OpenBLAS in place of the one that it was linked against.
+  # would load conda's OpenBLAS in place of the system's.
   SHARED += -Wl,--enable-new-dtags,-rpath,'$$ORIGIN'
 endif
 
@@ -39,17 +45,18 @@ WERROR = yes
 TESTING = $(if $(WERROR),-Werror) -fno-omit-frame-pointer
 variant.nif = -fPIC
 variant.plain = $(TESTING) -g
+variant.musl = $(TESTING)
 variant.asan = $(TESTING) -g1 -fsanitize=address,undefined,float-cast-overflow \
                -fno-sanitize-recover=all
 variant.tsan = $(TESTING) -g1 -fsanitize=thread
-$(if $(variant.$(VARIANT)),,$(error VARIANT must be plain, asan or tsan, got: $(VARIANT)))
+$(if $(variant.$(VARIANT)),,$(error VARIANT must be plain, asan, tsan or musl, got: $(VARIANT)))
 
 LANGUAGE = -std=c11 $(PLATFORM) -Ic_src -Wall -Wextra
 # Results depend on these, so they follow the user's CFLAGS.
 SEMANTICS = -ffp-contract=off -fno-math-errno -fno-strict-aliasing -fvisibility=hidden -pthread
 COMPILE = $(CC) $(LANGUAGE) -O2 $(CPPFLAGS) $(CFLAGS) $(SEMANTICS) $(variant.$(VARIANT))
 LINK = $(CC) $(CFLAGS) $(variant.$(VARIANT)) -pthread $(LDFLAGS)
-LIBS = $(shell cat $(OUT)/blas.stamp) -lm
+LIBS = -ldl -lm
 
 # Files
 
@@ -69,15 +76,14 @@ OBJECTS = $(call objects,$(SOURCES) $(TEST_SOURCES) $(wildcard bench/*.c),$(ISAS
 $(V).SILENT:
 .SUFFIXES:
 .DELETE_ON_ERROR:
-.PHONY: nif test accuracy lint compiler
+.PHONY: nif nif-inputs test accuracy lint compiler
 
 # Stamps: a stamp's file changes only when its text does, which rebuilds what depends on it.
 
 stamp.compile = $(COMPILE) $(shell $(CC) --version | head -n 1)
 stamp.erts = $(ERTS_INCLUDE_DIR)
 stamp.link = $(LINK) $(SOURCES)
-stamp.blas = $(or $(shell CC=$(call quote,$(CC)) sh scripts/toolchain.sh blas-flags), \
-                  $(error OpenBLAS is missing))
+stamp.blas = $(shell sh scripts/toolchain.sh blas-folders)
 
 quote = '$(subst ','\'',$1)'
 
@@ -108,7 +114,7 @@ COMPILE_INPUTS = $(OUT)/compile.stamp scripts/native.mk
 # $(call rules,INFIX,FLAGS)
 define rules
 $(OUT)/%$1.o $(OUT)/%$1.tidy: FILE_FLAGS = $2
-$(OUT)/%$1.o: %.c $(COMPILE_INPUTS) | $(OUT)/blas.stamp
+$(OUT)/%$1.o: %.c $(COMPILE_INPUTS)
 	$$(compile)
 $(OUT)/%$1.tidy: %.c $(OUT)/%$1.o .clang-tidy
 	$$(tidy)
@@ -120,9 +126,18 @@ $(foreach isa,$(ISAS),$(eval $(call rules,.$(isa),-O3 -DNXS_ISA=$(isa) $(isa.$(i
 $(NIF_OBJECTS) $(NIF_OBJECTS:.o=.tidy): FILE_FLAGS = -isystem "$(ERTS_INCLUDE_DIR)"
 $(NIF_OBJECTS): $(OUT)/erts.stamp
 
-LINK_INPUTS = $(CORE_OBJECTS) $(OUT)/link.stamp $(OUT)/blas.stamp
+$(OUT)/c_src/kernels/openblas.o: FILE_FLAGS = -DNXS_OPENBLAS_FOLDERS=$(call quote,$(stamp.blas))
+$(OUT)/c_src/kernels/openblas.o: $(OUT)/blas.stamp
+
+LINK_INPUTS = $(CORE_OBJECTS) $(OUT)/link.stamp
 
 nif: $(NIF)
+
+# All but the sources that decides what the NIF is. The macros cover the target and its C library.
+nif-inputs: compiler
+	printf '%s\n' $(foreach stamp,compile erts link blas,$(call quote,$(stamp.$(stamp))))
+	$(COMPILE) -dM -E -include stdlib.h -x c /dev/null | sort
+	cat "$(ERTS_INCLUDE_DIR)/erl_nif.h"
 
 $(NIF): $(NIF_OBJECTS) $(LINK_INPUTS)
 	echo "  LINK  $@"
@@ -143,7 +158,7 @@ RUNNABLE = $(foreach isa,$(ISAS),$(if $(filter-out $(THIS_CPU),$(needs.$(isa))),
 CHOSEN = $(if $(ONLY),$(filter $(ONLY:%=\%/%_test.c),$(TEST_SOURCES)),$(TEST_SOURCES))
 
 # Older sanitizer runtimes crash at start under the address randomisation of newer kernels.
-RUN = $(if $(filter-out plain,$(VARIANT)),$(shell setarch -R true 2>/dev/null && echo setarch -R))
+RUN = $(if $(filter-out plain musl,$(VARIANT)),$(shell setarch -R true 2>/dev/null && echo setarch -R))
 export ASAN_OPTIONS ?= allocator_may_return_null=1
 export TSAN_OPTIONS ?= allocator_may_return_null=1:halt_on_error=1
 export UBSAN_OPTIONS ?= print_stacktrace=1

@@ -1,10 +1,11 @@
 #!/bin/sh
 # Finds Elixir and OpenBLAS: the machine's when they will do, or else conda-forge's in the cache.
 #
-#   exec COMMAND...  runs COMMAND with a fit Elixir on PATH, installing one if need be
+#   exec COMMAND...  runs COMMAND with a fit Elixir, installed if need be, and the cache's Nx
 #   erts-include     prints the folder of that Elixir's erl_nif.h
-#   ensure-blas      installs OpenBLAS if need be
-#   blas-flags       prints the linker's flags for OpenBLAS; never installs
+#   ensure-blas      installs OpenBLAS if need be, and if it can
+#   find-blas        prints the OpenBLAS that the runtime would load, or fails
+#   blas-folders     prints the folders with OpenBLAS that the system's loader does not know
 #   need PROGRAM...  says how to install a missing compiler or linter
 set -eu
 
@@ -32,11 +33,6 @@ missing_elixir() {
     "sudo dnf install elixir erlang" "brew install elixir"
 }
 
-missing_blas() {
-  missing OpenBLAS "sudo apt-get install libopenblas-dev" "sudo dnf install openblas-devel" \
-    "brew install openblas"
-}
-
 need() {
   has "$1" && return
   case $1 in
@@ -46,6 +42,8 @@ need() {
     clang)
       missing clang "sudo apt-get install clang libclang-rt-dev" "sudo dnf install clang compiler-rt" \
         "brew install llvm   (and put its bin folder on PATH)" ;;
+    musl-gcc)
+      missing musl-gcc "sudo apt-get install musl-tools" "sudo dnf install musl-gcc" "(Linux only)" ;;
     *)
       missing "a C compiler, and $1 is not on PATH" "sudo apt-get install build-essential" \
         "sudo dnf install gcc make" "xcode-select --install" ;;
@@ -53,28 +51,26 @@ need() {
   exit 1
 }
 
-# Succeeds if a program that calls OpenBLAS links with these flags.
-links() (
+# The runtime looks in these after the system's folders. They are printed as C strings.
+blas_folders() {
+  for prefix in ${CONDA_PREFIX:+"$CONDA_PREFIX"} "$toolchain"; do
+    if [ -e "$prefix/lib/libopenblas.so.0" ] || [ -e "$prefix/lib/libopenblas.0.dylib" ]; then
+      printf '"%s/lib/",' "$(printf %s "$prefix" | sed 's/[\\"]/\\&/g')"
+    fi
+  done
+}
+
+find_blas() (
+  need "$(echo "${CC:-cc}" | cut -d ' ' -f 1)"
   scratch=$(mktemp -d)
   trap 'rm -rf "$scratch"' EXIT
-  echo 'char *openblas_get_config(void); void cblas_sgemm(void);
-        int main(void) { cblas_sgemm(); return !openblas_get_config(); }' >"$scratch/probe.c"
   # The shell parses the flags here as it does in a recipe, quotes included.
-  eval "${CC:-cc} ${CFLAGS:-} ${LDFLAGS:-} \"\$scratch/probe.c\" $1 -lm -pthread" \
-    '-o "$scratch/probe"' >/dev/null 2>&1
+  eval "${CC:-cc} ${CFLAGS:-} ${LDFLAGS:-}" '-Ic_src -DNXS_OPENBLAS_FOLDERS="$(blas_folders)"' \
+    'scripts/find_openblas.c c_src/kernels/openblas.c -ldl -o "$scratch/find"' && "$scratch/find"
 )
 
-blas_flags() {
-  if links -lopenblas; then echo -lopenblas && return; fi
-  for prefix in ${CONDA_PREFIX:+"$CONDA_PREFIX"} /opt/homebrew/opt/openblas \
-    /usr/local/opt/openblas "$toolchain"; do
-    # By its path: -L would also offer the linker the environment's own libgcc.
-    for library in "$prefix/lib/libopenblas.so" "$prefix/lib/libopenblas.dylib"; do
-      flags="\"$library\" -Wl,-rpath,\"$prefix/lib\""
-      if [ -e "$library" ] && links "$flags"; then echo "$flags" && return; fi
-    done
-  done
-  return 1
+has_conda() {
+  has micromamba || has mamba || has conda
 }
 
 has_fit_elixir() {
@@ -86,8 +82,7 @@ has_fit_elixir() {
 
 install_toolchain() {
   [ ! -e "$toolchain" ] ||
-    fail "$toolchain is incomplete, or does not suit CC and LDFLAGS." \
-      "Remove it to have it installed again."
+    fail "$toolchain is incomplete." "Remove it to have it installed again."
 
   if has micromamba; then
     set -- micromamba create --yes
@@ -96,9 +91,8 @@ install_toolchain() {
   elif has conda; then
     set -- conda env create
   else
-    has_fit_elixir || missing_elixir
-    blas_flags >/dev/null || missing_blas
-    fail "Or put micromamba, mamba or conda on PATH, and make will install what is missing" \
+    missing_elixir
+    fail "Or put micromamba, mamba or conda on PATH, and make will install it" \
       "into $toolchain."
   fi
 
@@ -118,21 +112,36 @@ use_elixir() {
   export PATH="$toolchain/bin:$PATH"
 }
 
+# $NX picks a version. Without it the newest will do, unless ERL_LIBS or NX_SHARD_NX has chosen.
+use_nx() {
+  [ -n "${NX:-}" ] || [ -z "${ERL_LIBS:-}" ] || return 0
+  case ${NX_SHARD_NX:-} in hex | none) return ;; esac
+  for version in ${NX:-1.0 0.13 0.12}; do
+    if [ -d "$NX_SHARD_CACHE/nx/$version" ]; then
+      export ERL_LIBS="$NX_SHARD_CACHE/nx/$version"
+      return
+    fi
+  done
+}
+
 action=$1
 shift
 case $action in
   exec)
     use_elixir
+    use_nx
     exec "$@" ;;
   erts-include)
     use_elixir
     elixir -e "IO.puts($erts_include)" </dev/null ;;
   ensure-blas)
-    compiler=${CC:-cc}
-    need "${compiler%% *}"
-    blas_flags >/dev/null || install_toolchain ;;
-  blas-flags)
-    blas_flags || { missing_blas && fail "Or run \`make setup\` in $PWD to get it from conda-forge."; } ;;
+    if [ -z "${NX_SHARD_OPENBLAS:-}" ] && [ ! -e "$toolchain" ] && has_conda; then
+      find_blas >/dev/null || install_toolchain
+    fi ;;
+  find-blas)
+    find_blas ;;
+  blas-folders)
+    blas_folders ;;
   need)
     for program; do need "$program"; done ;;
   *)

@@ -1,34 +1,35 @@
 nx? = Mix.Project.config()[:nx_source] != :none
 
-# Mix has pruned the code path, so this looks where OTP applications are installed.
-installed? = fn app ->
+# Mix has pruned the code path, so this also looks where OTP applications are installed.
+available? = fn app ->
   folders = [
     to_string(:code.lib_dir()) | String.split(System.get_env("ERL_LIBS", ""), ":", trim: true)
   ]
 
-  Enum.any?(folders, &(Path.wildcard("#{&1}/#{app}{,-*}/ebin/#{app}.app") != []))
+  Application.spec(app) != nil or
+    Enum.any?(folders, &(Path.wildcard("#{&1}/#{app}{,-*}/ebin/#{app}.app") != []))
 end
 
-{present, missing} = Enum.split_with([:axon, :scholar], &(nx? and installed?.(&1)))
+{present, missing} = Enum.split_with([:axon, :scholar, :bumblebee], &(nx? and available?.(&1)))
 Enum.each(present, &Mix.ensure_application!/1)
 
+missing = if NxShard.Runtime.OpenBLAS.found?(), do: missing, else: [:openblas | missing]
+lacking = if nx?, do: apply(NxShard.NxFeatures, :lacking, []), else: []
+
 ExUnit.after_suite(fn _results ->
-  cond do
-    not nx? ->
-      IO.puts("""
+  if nx? do
+    if missing != [],
+      do:
+        IO.puts(
+          "Tests that need these did not run, as they are not installed: #{Enum.join(missing, ", ")}"
+        )
+  else
+    IO.puts("""
 
-      The Nx tests (test/nx) did NOT run; only the core was tested.
-      Reason: #{NxShard.MixProject.why_no_nx()}.\
-      """)
-
-    missing != [] ->
-      IO.puts(
-        "\nThe tests of #{Enum.join(missing, " and ")} did not run: not installed as OTP applications."
-      )
-
-    true ->
-      :ok
+    The Nx tests (test/nx) did NOT run; only the core was tested.
+    Reason: #{NxShard.MixProject.why_no_nx()}.\
+    """)
   end
 end)
 
-ExUnit.start(exclude: [:soak | missing])
+ExUnit.start(exclude: [:soak | missing ++ lacking])

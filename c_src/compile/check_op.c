@@ -2,6 +2,7 @@
  * what another device holds. The parser has bounded every number, so sums of a few cannot overflow.
  */
 #include "compile/program.h"
+#include "kernels/blas.h"
 
 #define REQUIRE(condition, fault)                                                                  \
   do {                                                                                             \
@@ -369,6 +370,8 @@ static const char *check_routine(const nxs_instruction *op) {
   }
   nxs_problem problem = nxs_problem_of(op);
   REQUIRE(routine->accepts(&problem), "it does not take these types, sizes or options");
+  REQUIRE(!routine->uses_blas || routine->has_fallback || nxs_blas()->found,
+          "it needs OpenBLAS, which was not found. The warning at start says what to install");
   return check_destinations(op, routine->result_count);
 }
 

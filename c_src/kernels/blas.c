@@ -11,26 +11,16 @@
 
 /* Declared here because distributions disagree on where cblas.h is, and on whose it is. */
 enum { ROW_MAJOR = 101, AS_IS = 111, TRANSPOSED = 112 };
-#define GEMM(name, Scalar)                                                                         \
-  void name(int order, int a_form, int b_form, int m, int n, int k, Scalar alpha, const void *a,   \
-            int lda, const void *b, int ldb, Scalar beta, void *c, int ldc)
-GEMM(cblas_sgemm, f32);
-GEMM(cblas_dgemm, f64);
-GEMM(cblas_cgemm, const c64 *);
-GEMM(cblas_zgemm, const c128 *);
-void openblas_set_num_threads(int count);
-int openblas_get_parallel(void);
-char *openblas_get_config(void);
-char *openblas_get_corename(void);
+#define GEMM(Scalar)                                                                               \
+  void (*)(int order, int a_form, int b_form, int m, int n, int k, Scalar alpha, const void *a,    \
+           int lda, const void *b, int ldb, Scalar beta, void *c, int ldc)
 
-enum { SERIAL_BUILD = 0, OPENMP_BUILD = 2 };
-
+static nxs_openblas library;
 static pthread_once_t once = PTHREAD_ONCE_INIT;
 static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
 static pthread_cond_t vacancy = PTHREAD_COND_INITIALIZER;
 static long room, callers;
 static bool exiting;
-static char build[256];
 
 /* Lets no more callers in, and returns whether those inside left in time. */
 static bool drain(uint64_t patience_ns) {
@@ -64,30 +54,26 @@ static void before_exit(void) {
 /* OpenBLAS keeps a fixed table of work buffers, and ends the process when that overflows. A serial
  * build may have no locks at all. */
 static void start(void) {
-  openblas_set_num_threads(1);
-  strncpy(build, openblas_get_config(), sizeof build - 1);
-  const char *setting = strstr(build, "MAX_THREADS=");
+  library = nxs_openblas_find();
+  if (!library.found) return;
+  library.set_num_threads(1);
+  const char *setting = strstr(library.build, "MAX_THREADS=");
   room = setting ? strtol(strchr(setting, '=') + 1, NULL, 10) : 1;
-  if (room < 1 || openblas_get_parallel() == SERIAL_BUILD) room = 1;
+  if (room < 1 || library.threading == NXS_SERIAL_BUILD) room = 1;
   WATCH_EXIT();
 }
 
+const nxs_openblas *nxs_blas(void) {
+  pthread_once(&once, start);
+  return &library;
+}
+
 void nxs_blas_prepare_thread(void) {
-  pthread_once(&once, start);
   /* OpenMP keeps its thread count per thread. */
-  if (openblas_get_parallel() != OPENMP_BUILD) return;
+  if (nxs_blas()->threading != NXS_OPENMP_BUILD) return;
   pthread_mutex_lock(&lock);
-  openblas_set_num_threads(1);
+  library.set_num_threads(1);
   pthread_mutex_unlock(&lock);
-}
-
-const char *nxs_blas_build(void) {
-  pthread_once(&once, start);
-  return build;
-}
-
-const char *nxs_blas_kernel(void) {
-  return openblas_get_corename();
 }
 
 void nxs_blas_enter(void) {
@@ -137,16 +123,17 @@ void nxs_blas_multiply(const nxs_product *product, nxs_type type) {
 
   int lda, ldb, ldc = leading(p.c, p.m, p.n);
   int a_form = form_of(p.a, p.m, p.k, &lda), b_form = form_of(p.b, p.k, p.n, &ldb);
-#define CALL(gemm, one, beta)                                                                      \
-  gemm(ROW_MAJOR, a_form, b_form, (int)p.m, (int)p.n, (int)p.k, one, p.a.data, lda, p.b.data, ldb, \
-       beta, p.c.data, ldc)
+  nxs_any_function *gemm = nxs_blas()->function[NXS_GEMM][type];
+#define CALL(Scalar, one, beta)                                                                    \
+  ((GEMM(Scalar))gemm)(ROW_MAJOR, a_form, b_form, (int)p.m, (int)p.n, (int)p.k, one, p.a.data,     \
+                       lda, p.b.data, ldb, beta, p.c.data, ldc)
 
   nxs_blas_enter();
   switch (type) {
-  case NXS_F32: CALL(cblas_sgemm, 1, p.accumulate); break;
-  case NXS_F64: CALL(cblas_dgemm, 1, p.accumulate); break;
-  case NXS_C64: CALL(cblas_cgemm, &(c64){1}, &(c64){p.accumulate}); break;
-  default: CALL(cblas_zgemm, &(c128){1}, &(c128){p.accumulate}); break;
+  case NXS_F32: CALL(f32, 1, p.accumulate); break;
+  case NXS_F64: CALL(f64, 1, p.accumulate); break;
+  case NXS_C64: CALL(const c64 *, &(c64){1}, &(c64){p.accumulate}); break;
+  default: CALL(const c128 *, &(c128){1}, &(c128){p.accumulate}); break;
   }
   nxs_blas_leave();
 }

@@ -4,6 +4,7 @@
 #define NXS_BLAS_H
 
 #include "kernels/isa.h"
+#include "kernels/openblas.h"
 
 /* BLAS counts in 32 bits, so every extent and stride must be at most this. */
 #define NXS_BLAS_LIMIT INT64_C(0x7FFFFFFF)
@@ -11,8 +12,9 @@
 /* Call on a thread before its first use of BLAS. */
 void nxs_blas_prepare_thread(void);
 
-const char *nxs_blas_build(void);
-const char *nxs_blas_kernel(void);
+/* The first call loads the library, which takes milliseconds. Unless it was found, nothing may call
+ * into BLAS or LAPACK. */
+const nxs_openblas *nxs_blas(void);
 
 /* Bracket any call into BLAS or LAPACK. Entering waits while OpenBLAS has no room for a caller. */
 void nxs_blas_enter(void);

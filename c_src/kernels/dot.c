@@ -242,8 +242,9 @@ void nxs_run_dot(nxs_call *call) {
     return;
   }
 
-  d.uses_blas = !nxs_is_integer(d.p.type) && volume > NXS_SMALL_PRODUCT;
-  bool tiled = d.uses_blas && d.p.type <= NXS_F64;
+  bool large_floats = !nxs_is_integer(d.p.type) && volume > NXS_SMALL_PRODUCT;
+  d.uses_blas = large_floats && nxs_blas()->found;
+  bool tiled = large_floats && d.p.type <= NXS_F64;
   nxs_gemm_method method = tiled ? nxs_gemm_choose(&d.p) : NXS_BLOCKED_PRODUCT;
   /* The plain kernel sums a lone inner product in double precision. */
   if (d.p.size[NXS_M] * d.p.size[NXS_N] == 1) {
@@ -254,7 +255,7 @@ void nxs_run_dot(nxs_call *call) {
     d.packed[operand] = usable_in_place(&d, operand)
                             ? NULL
                             : call->scratch + operand * packed_bytes(volume, d.p.type);
-  tiled = tiled && !suits_blas(&d, method);
+  tiled = tiled && !(d.uses_blas && suits_blas(&d, method));
   if (!tiled) choose_blocks(&d);
 
   int64_t index[NXS_MAX_LOOPS] = {0};

@@ -5,8 +5,7 @@
 #include "kernels/blas.h"
 #include "kernels/routines/floats.h"
 
-/* Not every OpenBLAS has LAPACKE, so these are the Fortran symbols. They take everything by
- * address, and after that the length of each string. */
+/* Fortran takes everything by address, and after that the length of each string. */
 typedef const int *in;
 typedef const char *flag;
 typedef void potrf_fn(flag uplo, in n, void *a, in lda, int *info, size_t);
@@ -25,27 +24,9 @@ typedef void heevd_fn(flag job, flag uplo, in n, void *a, in lda, void *w, void 
 typedef void gesdd_fn(flag job, in m, in n, void *a, in lda, void *s, void *u, in ldu, void *vt,
                       in ldvt, void *work, in lwork, int *iwork, int *info, size_t);
 
-#define REAL(name) [NXS_F32] = s##name##_, [NXS_F64] = d##name##_
-#define COMPLEX(name) [NXS_C64] = c##name##_, [NXS_C128] = z##name##_
-#define TABLE(name, ...) static name##_fn *const name[NXS_COMPUTE_TYPES] = {__VA_ARGS__}
-#define ALL_FOUR(name, complex_name)                                                               \
-  name##_fn s##name##_, d##name##_, c##complex_name##_, z##complex_name##_;                        \
-  TABLE(name, REAL(name), COMPLEX(complex_name))
-
-ALL_FOUR(potrf, potrf);
-ALL_FOUR(getrf, getrf);
-ALL_FOUR(getrs, getrs);
-ALL_FOUR(trsm, trsm);
-ALL_FOUR(geqrf, geqrf);
-ALL_FOUR(orgqr, ungqr);
-syevd_fn ssyevd_, dsyevd_;
-heevd_fn cheevd_, zheevd_;
-gesdd_fn sgesdd_, dgesdd_;
-TABLE(syevd, REAL(syevd));
-TABLE(heevd, COMPLEX(heevd));
-TABLE(gesdd, REAL(gesdd));
-
-#define CALL(name, ...) (nxs_blas_enter(), name[type](__VA_ARGS__), nxs_blas_leave())
+#define CALL(which, name, ...)                                                                     \
+  (nxs_blas_enter(), ((name##_fn *)nxs_blas()->function[which][type])(__VA_ARGS__),                \
+   nxs_blas_leave())
 
 /* Workspaces go by formula, because a query answers in a float, which rounds large sizes down. Each
  * is LAPACK's documented minimum, plus this room for applying `count` reflectors in blocks to
@@ -85,37 +66,37 @@ int64_t nxs_svd_workspace(bool full, int64_t rows, int64_t columns) {
 
 bool nxs_potrf(nxs_type type, int n, void *a) {
   int info;
-  CALL(potrf, "U", &n, a, &n, &info, 1);
+  CALL(NXS_POTRF, potrf, "U", &n, a, &n, &info, 1);
   return info == 0;
 }
 
 bool nxs_getrf(nxs_type type, int n, void *a, int *pivots) {
   int info;
-  CALL(getrf, &n, &n, a, &n, pivots, &info);
+  CALL(NXS_GETRF, getrf, &n, &n, a, &n, pivots, &info);
   return info == 0;
 }
 
 void nxs_getrs(nxs_type type, int n, int columns, const void *lu, const int *pivots, void *b) {
   int info;
-  CALL(getrs, "N", &n, &columns, lu, &n, pivots, b, &n, &info, 1);
+  CALL(NXS_GETRS, getrs, "N", &n, &columns, lu, &n, pivots, b, &n, &info, 1);
 }
 
 void nxs_trsm(nxs_type type, nxs_triangle form, int rows, int columns, const void *a, void *b) {
   c128 one;
   nxs_set(type, &one, 0, 1);
-  CALL(trsm, form.left ? "L" : "R", form.lower ? "L" : "U", form.transposed ? "T" : "N", "N", &rows,
-       &columns, &one, a, form.left ? &rows : &columns, b, &rows, 1, 1, 1, 1);
+  CALL(NXS_TRSM, trsm, form.left ? "L" : "R", form.lower ? "L" : "U", form.transposed ? "T" : "N",
+       "N", &rows, &columns, &one, a, form.left ? &rows : &columns, b, &rows, 1, 1, 1, 1);
 }
 
 void nxs_geqrf(nxs_type type, int rows, int columns, void *a, void *tau, nxs_workspace work) {
   int info;
-  CALL(geqrf, &rows, &columns, a, &rows, tau, work.elements, &work.count, &info);
+  CALL(NXS_GEQRF, geqrf, &rows, &columns, a, &rows, tau, work.elements, &work.count, &info);
 }
 
 void nxs_orgqr(nxs_type type, int rows, int columns, int count, void *a, const void *tau,
                nxs_workspace work) {
   int info;
-  CALL(orgqr, &rows, &columns, &count, a, &rows, tau, work.elements, &work.count, &info);
+  CALL(NXS_ORGQR, orgqr, &rows, &columns, &count, a, &rows, tau, work.elements, &work.count, &info);
 }
 
 bool nxs_syevd(nxs_type type, int n, void *a, void *values, nxs_workspace work) {
@@ -123,11 +104,11 @@ bool nxs_syevd(nxs_type type, int n, void *a, void *values, nxs_workspace work) 
   int *integers = take(&work, type, integer_count);
   if (nxs_is_complex(type)) {
     void *reals = take(&work, type, real_count);
-    CALL(heevd, "V", "U", &n, a, &n, values, work.elements, &work.count, reals, &real_count,
-         integers, &integer_count, &info, 1, 1);
+    CALL(NXS_SYEVD, heevd, "V", "U", &n, a, &n, values, work.elements, &work.count, reals,
+         &real_count, integers, &integer_count, &info, 1, 1);
   } else {
-    CALL(syevd, "V", "U", &n, a, &n, values, work.elements, &work.count, integers, &integer_count,
-         &info, 1, 1);
+    CALL(NXS_SYEVD, syevd, "V", "U", &n, a, &n, values, work.elements, &work.count, integers,
+         &integer_count, &info, 1, 1);
   }
   return info == 0;
 }
@@ -136,7 +117,7 @@ bool nxs_gesdd(nxs_type type, bool full, int rows, int columns, void *a, void *v
                void *vt, nxs_workspace work) {
   int info, k = (int)nxs_min(rows, columns);
   int *integers = take(&work, type, 8 * k);
-  CALL(gesdd, full ? "A" : "S", &rows, &columns, a, &rows, values, u, &rows, vt,
+  CALL(NXS_GESDD, gesdd, full ? "A" : "S", &rows, &columns, a, &rows, values, u, &rows, vt,
        full ? &columns : &k, work.elements, &work.count, integers, &info, 1);
   return info == 0;
 }

@@ -29,6 +29,8 @@ typedef struct nxs_routine {
   int core_rank[NXS_MAX_CORES];
   /* Whether it calls BLAS or LAPACK, and so must run on a device's thread. */
   bool uses_blas;
+  /* Whether it has another way when OpenBLAS is missing. */
+  bool has_fallback;
   /* Checks types, sizes and options, which may be anything. The rest see only what this accepts. */
   bool (*accepts)(const nxs_problem *problem);
   int64_t (*scratch_bytes)(const nxs_problem *problem);

@@ -50,8 +50,11 @@ static NXS_NIF(instruction_sets) {
 }
 
 static NXS_NIF(blas) {
-  return enif_make_tuple2(env, c_string_term(env, nxs_blas_build()),
-                          c_string_term(env, nxs_blas_kernel()));
+  const nxs_openblas *library = nxs_blas();
+  if (!library->found)
+    return enif_make_tuple2(env, nxs_atoms.error, c_string_term(env, library->refusal));
+  return enif_make_tuple3(env, nxs_atoms.ok, c_string_term(env, library->build),
+                          c_string_term(env, library->kernel));
 }
 
 static NXS_NIF(devices) {
@@ -99,7 +102,7 @@ static void unload(ErlNifEnv *env NXS_UNUSED, void *state NXS_UNUSED) {
 
 static ErlNifFunc functions[] = {
     {"instruction_sets", 0, instruction_sets, 0},
-    {"blas", 0, blas, 0},
+    {"blas", 0, blas, ERL_NIF_DIRTY_JOB_IO_BOUND},
     {"devices", 0, devices, 0},
     {"stop", 0, stop, ERL_NIF_DIRTY_JOB_IO_BOUND},
     {"memory", 0, nxs_nif_memory, 0},

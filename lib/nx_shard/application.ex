@@ -5,6 +5,8 @@ defmodule NxShard.Application do
   @impl true
   @spec start(Application.start_type(), term()) :: Supervisor.on_start()
   def start(_type, _args) do
+    NxShard.Runtime.OpenBLAS.load()
+
     children = [
       NxShard.Runtime.Sweeper,
       NxShard.Cache,

@@ -2,13 +2,10 @@ defmodule NxShard.Runtime do
   @moduledoc false
   # Facts about the native runtime, and its errors.
 
-  alias NxShard.Runtime.NIF
+  alias NxShard.Runtime.{NIF, OpenBLAS}
 
-  @spec info() :: %{isa: String.t(), blas: String.t(), blas_kernel: String.t()}
-  def info do
-    {blas, kernel} = NIF.blas()
-    %{isa: hd(NIF.instruction_sets()), blas: blas, blas_kernel: kernel}
-  end
+  @spec info() :: %{isa: String.t(), blas: String.t()}
+  def info, do: %{isa: hd(NIF.instruction_sets()), blas: OpenBLAS.describe()}
 
   @spec devices() :: [%{id: non_neg_integer(), runs: pos_integer(), busy_us: non_neg_integer()}]
   def devices do

@@ -271,6 +271,13 @@ static void real_functions(void) {
   }
 }
 
+/* In musl 1.2.3, catanl and catanhl have only a float's precision. */
+static long double complex exact_catanhl(long double complex x) {
+  return (clogl(1 + x) - clogl(1 - x)) / 2;
+}
+#define catanhl(x) exact_catanhl(x)
+#define catanl(x) (-I * exact_catanhl(I * (x)))
+
 static bool complex_model(nxs_function f, long double complex x, long double complex y,
                           long double complex *out) {
   switch (f) {

@@ -45,14 +45,18 @@ static matrix flipped(matrix a, bool conjugate) {
 
 static matrix product(matrix a, matrix b) {
   matrix c = new_matrix(a.type, a.rows, b.columns);
-  nxs_blas_multiply(&(nxs_product){{a.data, a.columns, 1},
-                                   {b.data, b.columns, 1},
-                                   {c.data, c.columns, 1},
-                                   c.rows,
-                                   c.columns,
-                                   a.columns,
-                                   false},
-                    a.type);
+  nxs_product whole = {{a.data, a.columns, 1},
+                       {b.data, b.columns, 1},
+                       {c.data, c.columns, 1},
+                       c.rows,
+                       c.columns,
+                       a.columns,
+                       false};
+  if (nxs_blas()->found) {
+    nxs_blas_multiply(&whole, a.type);
+  } else {
+    nxs_isa_at(0)->products->multiply[a.type](&whole);
+  }
   return c;
 }
 
@@ -336,18 +340,22 @@ OVER(SHAPES, svd)
 
 int main(void) {
   nxs_blas_prepare_thread();
+  RUN(triangular_solve_holds);
+  RUN(refuses_what_lapack_cannot_take);
+  RUN(thin_matrices_need_little_scratch);
+  if (!nxs_blas()->found) {
+    puts("Without OpenBLAS, only triangular_solve is run.");
+    return finish();
+  }
   RUN(cholesky_holds);
   RUN(lu_holds);
   RUN(determinant_holds);
   RUN(determinant_outlives_partial_overflow);
   RUN(eigh_holds);
   RUN(solve_holds);
-  RUN(triangular_solve_holds);
   RUN(qr_holds);
   RUN(svd_holds);
   RUN(bad_values_give_nans_in_silence);
-  RUN(refuses_what_lapack_cannot_take);
-  RUN(thin_matrices_need_little_scratch);
   RUN(threads_share_lapack);
   return finish();
 }

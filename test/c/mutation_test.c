@@ -33,6 +33,16 @@ static void mutants_are_refused_or_run_cleanly(void) {
   CHECK(ran > seeds);
 }
 
+static bool needs_lapack(const char *program) {
+  for (int i = 0; nxs_routine_at(i); i++) {
+    const nxs_routine *routine = nxs_routine_at(i);
+    char call[40];
+    snprintf(call, sizeof call, "routine %s ", routine->name);
+    if (routine->uses_blas && !routine->has_fallback && strstr(program, call)) return true;
+  }
+  return false;
+}
+
 /* The fuzzer starts from these files, among which are all that it has found faults with. */
 static void the_kept_programs_are_refused_or_run_cleanly(void) {
   glob_t files;
@@ -43,6 +53,7 @@ static void the_kept_programs_are_refused_or_run_cleanly(void) {
     source[source_length = fread(source, 1, sizeof source - 1, file)] = 0;
     fclose(file);
     bool runs = !strstr(files.gl_pathv[i], "refused") && !strstr(files.gl_pathv[i], "huge");
+    runs &= nxs_blas()->found || !needs_lapack(source);
     if (!CHECK(try_mutant() == runs)) printf("%s\n", files.gl_pathv[i]);
   }
   globfree(&files);

@@ -25,7 +25,8 @@ static const struct {
     {"f32[100000]", "%1 = variable : f32[100000]\nroutine scan 0 0 %1 %0\nreturn %1"},
     {"f32[32768]", "%1 = variable : c64[32768]\nroutine fft 0 0 0 %1 %0\nreturn %1"},
     {"f32[10007]", "%1 = variable : c64[10007]\nroutine fft 0 0 0 %1 %0\nreturn %1"},
-    {"f32[20 3 3]", "%1 = variable : f32[20]\nroutine determinant %1 %0\nreturn %1"},
+    {"f32[20 3 3]",
+     "%1 = variable : f32[20 3 3]\nroutine triangular_solve 1 1 0 %1 %0 %0\nreturn %1"},
 };
 
 typedef struct {

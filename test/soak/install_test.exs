@@ -124,44 +124,51 @@ defmodule NxShard.Soak.InstallTest do
 
     # As if OpenBLAS had stayed behind.
     [nif] = Path.wildcard("#{moved}/lib/nx_shard-*/priv/nx_shard.so")
-    File.write!(nif, String.replace(File.read!(nif), "libopenblas.", "libopenblas_"))
-    {output, status} = attempt([Path.join(moved, "bin/demo"), "eval", start], moved, [])
-    assert status != 0 and output =~ "sudo apt-get install libopenblas0", output
+    File.write!(nif, String.replace(File.read!(nif), "libopenblas", "libopenbla_"))
+    assert {output, 0} = attempt([Path.join(moved, "bin/demo"), "start"], moved, env)
+    assert output =~ @answer and output =~ "sudo apt-get install libopenblas0", output
   end
 
-  test "under Mix.install", %{folder: folder} do
-    File.write!(Path.join(folder, "script.exs"), """
-    Mix.install([{:nx_shard, path: #{inspect(package(folder))}}], consolidate_protocols: #{not installed_nx?()})
-    #{@demo}
-    Demo.main()
-    """)
+  test "under Mix.install, which compiles the NIF only once", %{folder: folder} do
+    package = package(folder)
 
-    env = [{"MIX_INSTALL_DIR", Path.join(folder, "installs")}]
-    assert run!(~w(elixir script.exs), folder, env) =~ @answer
+    install = fn name, env ->
+      File.write!(Path.join(folder, "script.exs"), """
+      Mix.install([{:nx_shard, path: #{inspect(package)}}], verbose: true, consolidate_protocols: #{not installed_nx?()})
+      #{@demo}
+      Demo.main()
+      """)
+
+      env = [
+        {"MIX_INSTALL_DIR", Path.join(folder, name)},
+        {"NX_SHARD_CACHE", "#{folder}/cache"} | env
+      ]
+
+      {output, status} = attempt(~w(elixir script.exs), folder, env)
+      assert status == 0 and output =~ @answer, output
+      output =~ "  CC  "
+    end
+
+    assert install.("first", [])
+    refute install.("second", [])
+
+    # Each of these makes another NIF, and going back finds the first again.
+    assert install.("second", [{"CFLAGS", "-O0"}])
+    refute install.("second", [])
+    File.write!(Path.join(package, "c_src/base/status.c"), "/* Edited. */\n", [:append])
+    assert install.("first", [])
   end
 
-  test "a missing tool or library says how to get it", %{folder: folder} do
+  test "a missing tool says how to get it", %{folder: folder} do
     app = app(folder, path: package(folder))
 
-    # A compiler on a machine without OpenBLAS.
-    compiler = Path.join(System.tmp_dir!(), "nx_shard-cc-#{System.pid()}")
-    File.write!(compiler, ~s(#!/bin/sh\ncase "$*" in *openblas*\) exit 1 ;; esac\nexec cc "$@"\n))
-    File.chmod!(compiler, 0o755)
-    on_exit(fn -> File.rm!(compiler) end)
-
-    tools = ["apt-get install build-essential", "dnf install gcc make", "xcode-select --install"]
-
-    blas = [
-      "apt-get install libopenblas-dev",
-      "dnf install openblas-devel",
-      "brew install openblas"
+    commands = [
+      "apt-get install build-essential",
+      "dnf install gcc make",
+      "xcode-select --install"
     ]
 
-    for {setting, commands} <- [
-          {{"MAKE", "no-make"}, tools},
-          {{"CC", "no-cc"}, tools},
-          {{"CC", compiler}, blas}
-        ] do
+    for setting <- [{"MAKE", "no-make"}, {"CC", "no-cc"}] do
       {output, status} = attempt(~w(mix compile), app, [setting])
       assert status != 0 and Enum.all?(commands, &(output =~ &1)), output
     end

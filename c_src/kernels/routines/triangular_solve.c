@@ -2,6 +2,7 @@
  * say whether A is on the left, whether it is lower triangular, and whether to transpose it. */
 #include <string.h>
 
+#include "kernels/blas.h"
 #include "kernels/routines/matrix.h"
 
 enum { X, A, B };
@@ -29,6 +30,44 @@ static bool is_singular(nxs_core a, const char *data) {
   return false;
 }
 
+/* Solves for row `i` of X, given the rows from `start` to `end`. */
+#define SOLVE_ROW(T)                                                                               \
+  static void solve_row_##T(nxs_plane a, nxs_plane x, int64_t columns, int64_t i, int64_t start,   \
+                            int64_t end) {                                                         \
+    const T *factors = (const T *)a.data + i * a.row;                                              \
+    T *row = (T *)x.data + i * x.row;                                                              \
+    for (int64_t k = start; k < end; k++) {                                                        \
+      const T factor = factors[k * a.column], *known = (const T *)x.data + k * x.row;              \
+      for (int64_t j = 0; j < columns; j++)                                                        \
+        row[j * x.column] -= factor * known[j * x.column];                                         \
+    }                                                                                              \
+    for (int64_t j = 0; j < columns; j++)                                                          \
+      row[j * x.column] /= factors[i * a.column];                                                  \
+  }
+SOLVE_ROW(f32)
+SOLVE_ROW(f64)
+SOLVE_ROW(c64)
+SOLVE_ROW(c128)
+
+/* X A = B is solved as its transpose, which has A on the left. */
+static void substitute(const nxs_problem *p, char *const *cores) {
+  static void (*const solve_row[])(nxs_plane, nxs_plane, int64_t, int64_t, int64_t,
+                                   int64_t) = {[NXS_F32] = solve_row_f32,
+                                               [NXS_F64] = solve_row_f64,
+                                               [NXS_C64] = solve_row_c64,
+                                               [NXS_C128] = solve_row_c128};
+  nxs_core b = p->core[B];
+  bool left = p->option[LEFT], flipped = left == (p->option[TRANSPOSED] != 0);
+  bool lower = (p->option[LOWER] != 0) != flipped;
+  int64_t n = p->core[A].rows, columns = left ? b.columns : b.rows;
+  nxs_plane a = {cores[A], flipped ? 1 : n, flipped ? n : 1};
+  nxs_plane x = {cores[X], left ? b.columns : 1, left ? 1 : b.columns};
+  for (int64_t done = 0; done < n && nxs_go_on(p->pace, done * columns); done++) {
+    int64_t i = lower ? done : n - 1 - done;
+    solve_row[b.type](a, x, columns, i, lower ? 0 : i + 1, lower ? i : n);
+  }
+}
+
 static void solve(const nxs_problem *p, char *const *cores, char *scratch NXS_UNUSED) {
   nxs_core a = p->core[A], b = p->core[B];
   if (!nxs_is_finite(a, cores[A], p->option[LOWER] ? NXS_LOWER : NXS_UPPER) ||
@@ -37,9 +76,14 @@ static void solve(const nxs_problem *p, char *const *cores, char *scratch NXS_UN
     return;
   }
 
+  memcpy(cores[X], cores[B], (size_t)nxs_core_bytes(b));
+  if (!nxs_blas()->found) {
+    substitute(p, cores);
+    return;
+  }
+
   /* Transposing the whole equation swaps the sides and the triangles. */
   nxs_triangle form = {!p->option[LEFT], !p->option[LOWER], p->option[TRANSPOSED] != 0};
-  memcpy(cores[X], cores[B], (size_t)nxs_core_bytes(b));
   nxs_trsm(a.type, form, (int)b.columns, (int)b.rows, cores[A], cores[X]);
 }
 
@@ -50,6 +94,7 @@ const nxs_routine nxs_triangular_solve_routine = {
     .option_count = 3,
     .core_rank = {2, 2, 2},
     .uses_blas = true,
+    .has_fallback = true,
     .accepts = accepts,
     .scratch_bytes = scratch_bytes,
     .work = work,

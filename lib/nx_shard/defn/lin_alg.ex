@@ -4,6 +4,7 @@ defmodule NxShard.Defn.LinAlg do
 
   alias Nx.Block.LinAlg.{Cholesky, Determinant, Eigh, LU, QR, Solve, SVD}
   alias NxShard.IR.{Expr, LinAlg}
+  alias NxShard.Runtime.OpenBLAS
 
   @blocks [Cholesky, Determinant, Eigh, LU, QR, Solve, SVD]
 
@@ -15,14 +16,18 @@ defmodule NxShard.Defn.LinAlg do
       do: :default
 
   def lower(%module{} = block, args, outs) when module in @blocks do
+    if OpenBLAS.found?(), do: on_lapack(block, args, outs), else: :default
+  end
+
+  def lower(_block, _args, _outs), do: :default
+
+  defp on_lapack(block, args, outs) do
     type = (args ++ outs) |> Enum.map(& &1.type) |> Enum.reduce(&Nx.Type.merge/2)
 
     block
     |> results(args, Nx.Type.to_floating(type))
     |> Enum.zip_with(outs, &Expr.convert(&1, &2.type))
   end
-
-  def lower(_block, _args, _outs), do: :default
 
   defp results(%Cholesky{}, [a], type), do: [LinAlg.cholesky(a, type)]
   defp results(%Determinant{}, [a], type), do: [LinAlg.determinant(a, type)]

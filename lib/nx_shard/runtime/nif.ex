@@ -3,14 +3,6 @@ defmodule NxShard.Runtime.NIF do
 
   @on_load :load
 
-  # A release may have moved to a machine without it.
-  @missing_blas """
-  NxShard needs OpenBLAS at run time. To install it:
-    Debian, Ubuntu  sudo apt-get install libopenblas0
-    Fedora          sudo dnf install openblas-serial
-    macOS           brew install openblas
-  """
-
   @type buffer :: reference()
   @type program :: reference()
   @type error :: {:error, String.t() | :out_of_memory | :no_thread | :cancelled | :deallocated}
@@ -19,19 +11,15 @@ defmodule NxShard.Runtime.NIF do
   defp load do
     if :ets.whereis(NxShard.Cache) != :undefined, do: :ets.delete_all_objects(NxShard.Cache)
 
-    with {:error, {:load_failed, reason}} = error <-
-           :erlang.load_nif(:filename.join(:code.priv_dir(:nx_shard), ~c"nx_shard"), 0) do
-      if to_string(reason) =~ "libopenblas", do: IO.puts(:stderr, @missing_blas)
-      error
-    end
+    :erlang.load_nif(:filename.join(:code.priv_dir(:nx_shard), ~c"nx_shard"), 0)
   end
 
   @doc "Those that this CPU can run, best first."
   @spec instruction_sets() :: [String.t()]
   def instruction_sets, do: :erlang.nif_error(:not_loaded)
 
-  @doc "OpenBLAS's build, and the kernel that it chose."
-  @spec blas() :: {String.t(), String.t()}
+  @doc "Loads OpenBLAS. Gives its build and the kernel that it chose, or why a candidate was refused."
+  @spec blas() :: {:ok, String.t(), String.t()} | {:error, String.t()}
   def blas, do: :erlang.nif_error(:not_loaded)
 
   @doc "Each device's id, runs and busy microseconds."

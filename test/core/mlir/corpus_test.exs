@@ -7,6 +7,8 @@ defmodule NxShard.MLIR.CorpusTest do
   alias NxShard.MLIR
 
   for folder <- folders("corpus") ++ folders("jax") do
+    if text(folder) =~ "lapack_", do: @tag(:openblas)
+
     test "#{Path.basename(folder)} gives XLA's results, on its mesh and stripped" do
       program = MLIR.parse!(text(unquote(folder)))
       assert_runs(unquote(folder), program)

@@ -98,6 +98,7 @@ defmodule NxShard.MLIR.OpsTest do
     assert run(body, "tensor<1x3x1xi32>") == [47, 3, -49]
   end
 
+  @tag :openblas
   test "cholesky, dot and triangular_solve" do
     body = """
     %a = stablehlo.constant dense<[[4.0, 2.0], [99.0, 10.0]]> : M

@@ -10,6 +10,8 @@ defmodule NxShard.Nodes.CorpusTest do
 
   # A mesh that four nodes cannot share equally gets a device on each of them, without annotations.
   for folder <- folders("corpus") ++ folders("jax") do
+    if text(folder) =~ "lapack_", do: @tag(:openblas)
+
     test "#{Path.basename(folder)} gives XLA's results on two and four nodes", %{nodes: nodes} do
       program = MLIR.parse!(text(unquote(folder)))
 
