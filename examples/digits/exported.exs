@@ -1,14 +1,13 @@
 Code.require_file("data.ex", __DIR__)
-Code.require_file("progress.ex", __DIR__)
+Code.require_file("report.ex", __DIR__)
 
 defmodule Digits.Exported do
   @moduledoc "Trains the classifier without Nx, from the programs that `export.py` wrote."
 
-  alias Digits.{Data, Progress}
+  alias Digits.{Data, Report}
   alias NxShard.{Array, MLIR}
 
   @epochs 40
-  @goal 0.95
 
   @spec main() :: :ok
   def main do
@@ -23,25 +22,24 @@ defmodule Digits.Exported do
     held_out = arrays(test)
     score = &number(hd(MLIR.run(accuracy, &1 ++ held_out)))
 
-    IO.puts("The plan for one training step:\n\n#{MLIR.explain(step)}")
-    IO.puts("Training on #{length(train)} digits, with #{length(test)} held out:\n")
-
     params = Enum.map(param_types, &initial(elem(&1, 1)))
-    share = 1..@epochs |> Enum.reduce(params, &epoch(&1, &2, batches, step, score)) |> score.()
 
-    IO.puts("\nAccuracy on the held-out digits: #{Progress.percent(share)}")
-    if share < @goal, do: raise("expected at least #{Progress.percent(@goal)}"), else: :ok
+    {micros, {epochs, _params}} =
+      :timer.tc(fn ->
+        Enum.map_reduce(1..@epochs, params, &epoch(&1, &2, batches, step, score))
+      end)
+
+    Report.print(epochs, micros, MLIR.explain(step), [:w1, :b1, :w2, :b2, :images, :labels])
   end
 
-  defp epoch(count, params, batches, step, score) do
+  defp epoch(number, params, batches, step, score) do
     {losses, params} =
       Enum.map_reduce(batches, params, fn batch, params ->
         [loss | params] = MLIR.run(step, params ++ batch)
         {number(loss), params}
       end)
 
-    Progress.report(count, @epochs, losses, fn -> score.(params) end)
-    params
+    {%{number: number, losses: losses, score: score.(params)}, params}
   end
 
   defp initial({size}), do: floats(List.duplicate(0.0, size), {size})

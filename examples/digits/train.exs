@@ -1,5 +1,5 @@
 Code.require_file("data.ex", __DIR__)
-Code.require_file("progress.ex", __DIR__)
+Code.require_file("report.ex", __DIR__)
 
 defmodule Digits.Model do
   @moduledoc "A two-layer classifier, in ordinary `defn`. Nothing here knows about sharding."
@@ -45,14 +45,13 @@ end
 defmodule Digits do
   @moduledoc "Trains the classifier with the batch split over `:data` and the hidden layer over `:model`."
 
-  alias Digits.{Data, Model, Progress}
+  alias Digits.{Data, Model, Report}
 
   @compile {:no_warn_undefined, Loopback}
 
   @hidden 256
   @batch 64
   @epochs 40
-  @goal 0.95
 
   @param_specs %{w1: %{1 => :model}, b1: %{0 => :model}, w2: %{0 => :model}, b2: :replicated}
   @by_row %{0 => :data}
@@ -71,23 +70,14 @@ defmodule Digits do
     accuracy = Nx.Defn.jit(&Model.accuracy/3, opts)
     score = &Nx.to_number(accuracy.(&1, test_images, test_labels))
 
-    IO.puts("The plan for one training step:\n")
-    IO.puts(NxShard.explain(&Model.step/3, [params | Tuple.to_list(hd(batches))], opts))
-    IO.puts("Training on #{length(train)} digits, with #{length(test)} held out:\n")
+    plan = NxShard.explain(&Model.step/3, [params | Tuple.to_list(hd(batches))], opts)
 
-    {micros, params} =
-      :timer.tc(fn -> Enum.reduce(1..@epochs, params, &epoch(&1, &2, batches, step, score)) end)
+    {micros, {epochs, _params}} =
+      :timer.tc(fn ->
+        Enum.map_reduce(1..@epochs, params, &epoch(&1, &2, batches, step, score))
+      end)
 
-    IO.puts(
-      "\n#{@epochs * length(batches)} steps took #{div(micros, 1000)} ms, compiling included."
-    )
-
-    IO.puts("w1 is split as #{inspect(NxShard.sharding(params.w1).dims)}.")
-    IO.puts("Accuracy on the held-out digits: #{Progress.percent(score.(params))}")
-
-    if score.(params) < @goal,
-      do: raise("expected at least #{Progress.percent(@goal)}"),
-      else: :ok
+    Report.print(epochs, micros, plan, Enum.sort(Map.keys(params)) ++ [:images, :labels])
   end
 
   defp nodes("1"), do: nil
@@ -107,8 +97,7 @@ defmodule Digits do
         {Nx.to_number(loss), params}
       end)
 
-    Progress.report(number, @epochs, losses, fn -> score.(params) end)
-    params
+    {%{number: number, losses: losses, score: score.(params)}, params}
   end
 
   defp initial_params do

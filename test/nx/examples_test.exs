@@ -19,10 +19,15 @@ defmodule NxShard.ExamplesTest do
     {output, String.to_float(accuracy)}
   end
 
-  test "the demo prints its plan and reaches 95%, with the same losses on two nodes" do
+  test "the demo leads with 95% and a short plan, with the same losses on two nodes" do
     {output, accuracy} = run("train.exs")
     assert output =~ "all_reduce/model" and output =~ "all_reduce/data"
-    assert accuracy >= 95
+
+    assert output =~ "split over :model: b1, w1, w2" and
+             output =~ "split over :data: images, labels"
+
+    assert accuracy >= 95 and String.starts_with?(output, "Accuracy")
+    assert length(String.split(output, "\n")) < 25
 
     for module <- [Digits, Digits.Model], do: :code.delete(module)
     System.put_env("NODES", "2")
