@@ -23,7 +23,7 @@
 #define LIBM(name) REAL_UNARY(name, name((f64)x)) COMPLEX_UNARY(name, c##name(x))
 
 /* The single-precision approximation of M. Giles, "Approximating the erfinv function", which Nx
- * uses at every precision. Normal random numbers only match Nx's bit for bit with the same one. */
+ * uses. Normal random numbers in f32 only match Nx's bit for bit with the same one. */
 const double nxs_erf_inv_centre[] = {1.50140941,     0.246640727,    -0.00417768164,
                                      -0.00125372503, 0.00021858087,  -4.39150654e-06,
                                      -3.5233877e-06, 3.43273939e-07, 2.81022636e-08};
@@ -38,6 +38,21 @@ static f64 inverse_erf(f64 y) {
   for (int power = NXS_ERF_INV_TERMS - 1; power >= 0; power--)
     ratio = ratio * at + (depth < 5 ? nxs_erf_inv_centre : nxs_erf_inv_tails)[power];
   return ratio * y;
+}
+
+/* Newton's method, from that approximation while it is fitted. Near 1 it works on the logarithm of
+ * erfc, which is nearly a parabola. Each step squares the error. */
+static f64 exact_inverse_erf(f64 y) {
+  const f64 half_root_pi = 0.88622692545275801365;
+  f64 size = fabs(y), rest = 1 - size;
+  if (size == 0 || !(size < 1)) return inverse_erf(y);
+  f64 x = rest > 0x1p-24 ? inverse_erf(size) : sqrt(-log(rest)), step;
+  do {
+    f64 tail = size > 0.5 ? erfc(x) : 0;
+    step = (size > 0.5 ? tail * log(tail / rest) : size - erf(x)) * exp(x * x) * half_root_pi;
+    x += step;
+  } while (fabs(step) > 0x1p-28 * x + 0x1p-1000);
+  return copysign(x, y);
 }
 
 static c128 complex_of(f64 real, f64 imaginary) {
@@ -91,7 +106,8 @@ REAL_UNARY(expm1, expm1((f64)x))
 REAL_UNARY(log1p, log1p((f64)x))
 REAL_UNARY(cbrt, cbrt((f64)x))
 REAL_UNARY(erfc, erfc((f64)x))
-REAL_UNARY(erf_inv, inverse_erf(x))
+UNARY(erf_inv, f32, inverse_erf(x))
+UNARY(erf_inv, f64, exact_inverse_erf(x))
 REAL_BINARY(pow, pow((f64)x, (f64)y))
 REAL_BINARY(atan2, atan2((f64)x, (f64)y))
 REAL_BINARY(remainder, fmod((f64)x, (f64)y))

@@ -186,7 +186,7 @@ static bool real_model(nxs_function f, double x, double y, double *out) {
 }
 
 /* simd/math_test.c holds the vector functions to their exact bounds; here they must be the right
- * function. rsqrt rounds twice, and erf_inv is a fit. */
+ * function. rsqrt rounds twice, and erf_inv is a fit in f32 and a root of erf in f64. */
 static int allowed_ulps(nxs_function f) {
   if (f >= NXS_EXP && f <= NXS_SIGMOID) return 4;
   return f == NXS_RSQRT ? 1 : f == NXS_ERF_INV ? 2 : 0;
@@ -198,13 +198,6 @@ static bool is_within(double got, double expected, nxs_type type, int ulps) {
   for (; ulps > 0 && got != expected && isfinite(expected); ulps--)
     got = type == NXS_F32 ? nextafterf((float)got, (float)expected) : nextafter(got, expected);
   return got == expected && !signbit(got) == !signbit(expected);
-}
-
-static bool agrees(nxs_function f, nxs_type type, double x, double got, double expected) {
-  if (f != NXS_ERF_INV) return is_within(got, expected, type, allowed_ulps(f));
-  /* As in Nx, it has single precision in every type, and is not fitted nearer 1 than f32 gets. */
-  if (fabs(x) > 1 - 0x1p-24 && fabs(x) < 1) return isfinite(got) && got / x > 3.8;
-  return is_within((float)got, expected, NXS_F32, allowed_ulps(f));
 }
 
 static double get_real(const void *data, int i, nxs_type type) {
@@ -261,8 +254,8 @@ static void real_functions(void) {
         evaluate(source, INPUTS(x, y), z);
         for (int i = 0; i < LENGTH; i++) {
           real_model(f, get_real(x, i, type), get_real(y, i, type), &expected);
-          if (CHECK(agrees(f, type, get_real(x, i, type), get_real(z, i, result_type(f, type)),
-                           expected)))
+          if (CHECK(
+                  is_within(get_real(z, i, result_type(f, type)), expected, type, allowed_ulps(f))))
             continue;
           report(f, type, i);
           break;

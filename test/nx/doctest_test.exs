@@ -11,6 +11,7 @@ defmodule NxShard.DoctestTest do
       {:sigmoid, 1, "the vector sigmoid is not correctly rounded", @f64},
       {:logsumexp, 2, "the vector exp is not correctly rounded", @f32},
       {:log1p, 1, "Nx computes log(1 + x), and the C library does not", @f64},
+      {:erf_inv, 1, "Nx's f64 has the digits of an f32", [rtol: 6.0e-8]},
       {:cbrt, 1, "Nx computes a power of 1/3, and the C library does not", @f64},
       {:reflect, 2, "exact, but it is deprecated, so its doctests would compile with warnings",
        []}

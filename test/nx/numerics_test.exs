@@ -13,7 +13,7 @@ defmodule NxShard.NumericsTest do
       assert list(Nx.exp(t([1000, -1000], type))) == [:infinity, 0]
       assert list(Nx.remainder(t([1], type), t(0, type))) == [:nan]
       assert list(Nx.max(t([:nan, 1], type), t([1, :nan], type))) == [:nan, :nan]
-      assert list(Nx.clip(t([:nan], type), 1, 2)) == [1]
+      assert list(Nx.clip(t([:nan], type), 1, 2)) == [:nan]
     end
   end
 

@@ -24,10 +24,11 @@ defmodule NxShard.IR.Reductions do
   The position of the maximum or minimum along `axes`, in row-major order. As in Nx, the last NaN wins if there is one.
 
   Every element gets a score and the best score tells its position, so both passes are plain
-  reductions, which vectorise and split like any other.
+  reductions, which vectorise and split like any other. Elements that are not `eligible` lose ties.
   """
-  @spec position(:max | :min, Expr.t(), [non_neg_integer()], :low | :high) :: Expr.t()
-  def position(kind, x, axes, tie_break) do
+  @spec position(:max | :min, Expr.t(), [non_neg_integer()], :low | :high, Expr.t() | nil) ::
+          Expr.t()
+  def position(kind, x, axes, tie_break, eligible \\ nil) do
     x = Expr.convert(x, Type.wide(x.type))
     size = axes |> Enum.map(&elem(x.shape, &1)) |> Enum.product()
     %{type: type} = index = Expr.iota(x.shape, axes)
@@ -36,6 +37,7 @@ defmodule NxShard.IR.Reductions do
 
     best = Expr.broadcast(Expr.reduce(kind, x, axes), x.shape, Expr.axes(x) -- axes)
     score = Elementwise.select(Expr.map(:equal, [x, best]), mirror.(index), -1, type)
+    score = if eligible, do: Elementwise.select(eligible, score, -1, type), else: score
 
     if match?({:f, _}, x.type) do
       score = Elementwise.select(Elementwise.nan?(x), compute.(:add, [index, size]), score, type)

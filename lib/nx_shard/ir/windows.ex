@@ -34,17 +34,37 @@ defmodule NxShard.IR.Windows do
     })
   end
 
-  @doc "Adds each element of `source` to `initial` at the last maximum or minimum of its window."
+  @doc """
+  Adds each element of `source` to `initial` at the last maximum or minimum of its window.
+  Padding is never that.
+  """
   @spec scatter(:max | :min, Expr.t(), Expr.t(), Expr.t(), [slide()], Type.t()) :: Expr.t()
   def scatter(kind, x, source, initial, slides, type) do
     wide = Type.wide(type)
-    windows = windows(Expr.convert(x, wide), Expr.convert(initial, wide), slides)
+    windows = windows(Expr.convert(x, wide), Reductions.neutral(kind, wide), slides)
     within = Expr.axes(x)
-    best = Reductions.position(kind, windows, within, :high)
+    best = Reductions.position(kind, windows, within, :high, unpadded(x.shape, slides))
     chosen = Elementwise.compute(:equal, [Expr.iota(windows.shape, within), best], best.type)
 
     shares = Elementwise.select(chosen, source, 0, wide)
     Elementwise.compute(:add, [spread(shares, slides, x.shape), initial], type)
+  end
+
+  # Padding only ever ties, and the last of a tie wins, so it needs a mask only after the elements.
+  defp unpadded(shape, slides) do
+    if Enum.any?(slides, &(elem(&1.padding, 1) > 0)) do
+      {sizes, slides} =
+        shape
+        |> Tuple.to_list()
+        |> Enum.zip_with(slides, fn
+          _size, %{padding: {0, 0}} = slide -> {1, %{slide | size: 1}}
+          size, slide -> {size, slide}
+        end)
+        |> Enum.unzip()
+
+      ones = Expr.broadcast(Expr.scalar(1, {:u, 8}), List.to_tuple(sizes))
+      windows(ones, Expr.scalar(0, {:u, 8}), slides)
+    end
   end
 
   @doc "The adjoint of `windows/3` without dilation: adds each share to its element of `shape`."

@@ -259,8 +259,15 @@ defmodule NxShard.RandomOps do
     {window, opts} = window(x)
     opts = Keyword.delete(opts, :window_dilations)
 
+    # BinaryBackend pads with the initial value, so that must lose. oracle_test.exs lets it compete.
+    lead = if op == :window_scatter_max, do: 100, else: -100
+    ahead = if opts[:padding] == :valid, do: & &1, else: &Nx.add(Nx.as_type(&1, :s32), lead)
+
     {[Nx.window_max(x, window, opts).shape],
-     &apply(Nx, op, [&1, Nx.as_type(&2, &1.type), Nx.tensor(1, type: &1.type), window, opts])}
+     fn x, source ->
+       %{type: type} = x = ahead.(x)
+       apply(Nx, op, [x, Nx.as_type(source, type), Nx.tensor(1, type: type), window, opts])
+     end}
   end
 
   # BinaryBackend scrambles the result for an earlier axis. fft_test.exs covers those.
