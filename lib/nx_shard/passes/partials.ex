@@ -37,7 +37,7 @@ defmodule NxShard.Passes.Partials do
               {carriers,
                if(wide?(graph, result), do: Map.put(could, result, split.partial), else: could)}
 
-            partial = carries(op, carried, constants, graph) ->
+            partial = op |> carries(carried, constants, graph) |> unless_split(split) ->
               {[{op, carried} | carriers], Map.put(could, result, partial)}
 
             true ->
@@ -79,6 +79,12 @@ defmodule NxShard.Passes.Partials do
   end
 
   defp carries(_source, _carried, _constants, _graph), do: nil
+
+  # A view can add a dimension of length 1, which may be split along the axis that has the parts.
+  defp unless_split(nil, _split), do: nil
+
+  defp unless_split({_kind, axes} = partial, split),
+    do: if(axes -- List.flatten(split.results) == axes, do: partial)
 
   # The parts of a narrow lookup are bit patterns, which no arithmetic may touch.
   defp wide?(graph, value), do: elem(elem(graph.types[value], 0), 1) >= 32
