@@ -5,7 +5,7 @@ defmodule NxShard.Compiler do
   alias Nx.Defn.Mesh
   alias NxShard.Cluster.Topology
   alias NxShard.IR.{Graph, Op}
-  alias NxShard.Passes.{Auto, Expand, Guards, Manual, Partition, Propagate, Simplify}
+  alias NxShard.Passes.{Accumulate, Auto, Expand, Guards, Manual, Partition, Propagate, Simplify}
   alias NxShard.Sharding.{Annotation, Spec}
 
   @doc """
@@ -18,6 +18,7 @@ defmodule NxShard.Compiler do
         when annotation: Spec.annotation() | Annotation.t() | nil
   def partition(graph, mesh, inputs, outputs, opts \\ []) do
     context = %{mesh: mesh, inputs: inputs, constraints?: Keyword.get(opts, :constraints, true)}
+    graph = Accumulate.run(graph)
     graph = if mesh.nodes, do: Guards.run(graph), else: graph
     graph |> constrain_outputs(outputs) |> plan(context, if(opts[:auto] == false, do: []))
   end

@@ -57,8 +57,15 @@ defmodule NxShard.IR.Graph do
   @spec ops(t() | Op.region()) :: [Op.t()]
   def ops(%__MODULE__{body: body}), do: ops(body)
 
-  def ops(%{ops: ops}),
-    do: Enum.flat_map(ops, &[&1 | Enum.flat_map(&1.regions, fn r -> ops(r) end)])
+  def ops(region), do: prepend_ops(region, [])
+
+  defp prepend_ops(region, later),
+    do:
+      List.foldr(
+        region.ops,
+        later,
+        &[&1 | List.foldr(&1.regions, &2, fn r, ops -> prepend_ops(r, ops) end)]
+      )
 
   @doc "What the frontend attached to each call to the host, by the number that a run reports."
   @spec callees(t()) :: %{integer() => term()}

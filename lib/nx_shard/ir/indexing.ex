@@ -39,6 +39,15 @@ defmodule NxShard.IR.Indexing do
     end
   end
 
+  @doc "Like `put_slice/3`, but adds. The type must be a wide one."
+  @spec add_slice(Expr.t(), [start()], Expr.t()) :: Expr.t()
+  def add_slice(x, starts, update) do
+    case windows(x, starts, Tuple.to_list(update.shape)) do
+      [] -> Expr.map(:add, [x, update])
+      windows -> Expr.scatter(:add, x, index_row(windows), update, Enum.map(windows, & &1.axis))
+    end
+  end
+
   @doc "Pads `x` to `shape`, so that it lies at the given start of each dimension."
   @spec embed(Expr.t(), Expr.t(), tuple(), %{non_neg_integer() => integer()}) :: Expr.t()
   def embed(x, fill, shape, starts) do
@@ -141,7 +150,9 @@ defmodule NxShard.IR.Indexing do
     end
   end
 
-  defp zero?(x) do
+  @doc "Whether `x` plainly has no bit set."
+  @spec zero?(Expr.t()) :: boolean()
+  def zero?(x) do
     case Expr.uniform(x) do
       %{op: :constant, attrs: %{data: data}} -> :binary.decode_unsigned(data) == 0
       _ -> false

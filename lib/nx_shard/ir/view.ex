@@ -72,6 +72,26 @@ defmodule NxShard.IR.View do
     end)
   end
 
+  @doc "The view that undoes one which only reorders the elements, or else nil."
+  @spec inverse(t(), tuple(), tuple()) :: t() | nil
+  def inverse(view, from, to) do
+    moves =
+      for {{dim, step}, r} <- Enum.with_index(view.dims),
+          abs(step) == 1 and elem(to, r) == elem(from, dim),
+          into: %{},
+          do: {dim, {r, step}}
+
+    covered = moves |> Map.keys() |> Enum.map(&elem(from, &1)) |> Enum.product()
+
+    if covered == Tuple.product(from) and covered == Tuple.product(to) do
+      %{
+        starts:
+          Enum.zip_with(view.dims, Tuple.to_list(to), &if(elem(&1, 1) < 0, do: &2 - 1, else: 0)),
+        dims: for(dim <- 0..(tuple_size(from) - 1)//1, do: Map.get(moves, dim, @repeat))
+      }
+    end
+  end
+
   @spec repeats?(t(), tuple()) :: boolean()
   def repeats?(view, shape) do
     Enum.any?(
