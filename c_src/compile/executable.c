@@ -141,6 +141,10 @@ void nxs_executable_free(nxs_executable *executable) {
   free(executable);
 }
 
+size_t nxs_executable_bytes(const nxs_executable *executable) {
+  return sizeof *executable + executable->heap.bytes + executable->code.bytes;
+}
+
 int64_t nxs_arena_bytes(const nxs_executable *executable) {
   const nxs_schedule *schedule = &executable->schedule;
   return schedule->shared_bytes +

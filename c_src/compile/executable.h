@@ -30,6 +30,9 @@ nxs_status nxs_compile(nxs_bytes text, nxs_bytes constants, const nxs_isa *isa,
 /* Consumes `executable`, which no run may still use. Accepts NULL. Never waits. */
 void nxs_executable_free(nxs_executable *executable);
 
+/* The memory that it takes itself, with its constants and its generated code. */
+size_t nxs_executable_bytes(const nxs_executable *executable);
+
 /* The bytes that a run needs for its intermediates, on all devices together. */
 int64_t nxs_arena_bytes(const nxs_executable *executable);
 

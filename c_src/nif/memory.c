@@ -51,7 +51,7 @@ NXS_NIF(nxs_nif_held_bytes) {
   if (!enif_is_ref(env, argv[0])) return enif_make_badarg(env);
   const nxs_compiled *program = nxs_get_program(env, argv[0]);
   nxs_buffer *buffer = nxs_retain_term(env, argv[0]);
-  size_t bytes = program ? program->counted_bytes : buffer ? buffer->bytes : 0;
+  size_t bytes = program ? nxs_executable_bytes(program->executable) : buffer ? buffer->bytes : 0;
   nxs_buffer_release(buffer);
   return enif_make_uint64(env, bytes);
 }

@@ -14,9 +14,8 @@ defmodule NxShard.Cache do
   alias NxShard.Runtime.{Footprint, Limits}
 
   @default_size 4096
-  # Lighter entries are bounded well enough by their number.
   @heavy_bytes 64 * 1024
-  # However heavy, so many stay: the traces and plans of the last four functions.
+  # So many heavy entries stay, and so many light ones: the traces and plans of the last four functions.
   @always_kept 8
   # A call fetches up to three.
   @recent 6
@@ -40,7 +39,7 @@ defmodule NxShard.Cache do
   defp find([], _key), do: nil
 
   defp remember(recent, key, entry) do
-    with {_value, _last_use, 0} <- entry,
+    with {_value, _last_use, bytes} when bytes < @heavy_bytes <- entry,
          do: Process.put(__MODULE__, [{key, entry} | Enum.take(recent, @recent - 1)])
 
     entry
@@ -107,8 +106,7 @@ defmodule NxShard.Cache do
   defp insert(key, value, limits) do
     last_use = :atomics.new(1, signed: true)
     touch(last_use)
-    footprint = Footprint.bytes({key, value})
-    bytes = if footprint < @heavy_bytes, do: 0, else: footprint
+    bytes = Footprint.bytes({key, value})
     :ets.insert(__MODULE__, {key, {value, last_use, bytes}})
     GenServer.call(__MODULE__, {:added, bytes, limits}, :infinity)
     value
@@ -154,25 +152,30 @@ defmodule NxShard.Cache do
     {newer, older} =
       :ets.select(__MODULE__, [{{:_, {:_, :"$1", :"$2"}}, [], [{{:"$1", :"$2"}}]}])
       |> Enum.sort_by(&:atomics.get(elem(&1, 0), 1), :desc)
-      |> Enum.split(seven_eighths(most_entries))
+      |> Enum.split(most_entries - div(most_entries, 8))
 
-    {excess, bytes} =
-      newer
-      |> Enum.reject(&match?({_last_use, 0}, &1))
-      |> Enum.with_index()
-      |> Enum.flat_map_reduce(0, fn {{_last_use, bytes} = entry, age}, total ->
-        if age < @always_kept or total + bytes <= seven_eighths(most_bytes),
-          do: {[], total + bytes},
-          else: {[entry], total}
-      end)
+    {heavy, light} = Enum.split_with(newer, &(elem(&1, 1) >= @heavy_bytes))
+    kept = Enum.take(heavy, @always_kept) ++ Enum.take(light, @always_kept)
+
+    # The others get an eighth in any case, or one huge function would have every eager op compiled anew.
+    {excess, bytes} = fit(newer -- kept, room(most_bytes, total(kept)))
 
     guard = {:is_map_key, :"$1", {:const, Map.new(excess ++ older)}}
     :ets.select_delete(__MODULE__, [{{:_, {:_, :"$1", :_}}, [guard], [true]}])
-    bytes
+    bytes + total(kept)
   end
 
-  defp seven_eighths(:infinity), do: :infinity
-  defp seven_eighths(limit), do: limit - div(limit, 8)
+  defp total(entries), do: entries |> Enum.map(&elem(&1, 1)) |> Enum.sum()
+
+  defp room(:infinity, _taken), do: :infinity
+  defp room(limit, taken), do: max(limit - div(limit, 8) - taken, div(limit, 8))
+
+  # Returns the entries that there is no room for, and the bytes of the others.
+  defp fit(entries, room) do
+    Enum.flat_map_reduce(entries, 0, fn {_last_use, bytes} = entry, taken ->
+      if taken + bytes <= room, do: {[], taken + bytes}, else: {[entry], taken}
+    end)
+  end
 
   defp release(locks, lock, pid) do
     case locks do
