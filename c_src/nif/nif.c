@@ -111,6 +111,7 @@ static ErlNifFunc functions[] = {
     {"watch", 1, nxs_nif_watch, 0},
     {"from_binary", 2, nxs_nif_from_binary, 0},
     {"to_binary", 1, nxs_nif_to_binary, 0},
+    {"rearrange", 3, nxs_nif_rearrange, 0},
     {"address", 1, nxs_nif_address, 0},
     {"from_address", 2, nxs_nif_from_address, ERL_NIF_DIRTY_JOB_CPU_BOUND},
     {"share", 1, nxs_nif_share, 0},

@@ -63,6 +63,7 @@ NXS_NIF(nxs_nif_from_binary);
 NXS_NIF(nxs_nif_address);
 NXS_NIF(nxs_nif_from_address);
 NXS_NIF(nxs_nif_to_binary);
+NXS_NIF(nxs_nif_rearrange);
 NXS_NIF(nxs_nif_share);
 NXS_NIF(nxs_nif_deallocate);
 NXS_NIF(nxs_nif_lease);

@@ -11,6 +11,7 @@ defmodule NxShard.Array do
   """
 
   alias NxShard.IR.Type
+  alias NxShard.Runtime.Bytes
 
   @enforce_keys [:type, :shape, :data]
   defstruct [:type, :shape, :data]
@@ -25,6 +26,6 @@ defmodule NxShard.Array do
 
     if size <= 8 or order == System.endianness(),
       do: data,
-      else: for(<<word::little-size(^size) <- data>>, into: <<>>, do: <<word::big-size(size)>>)
+      else: Bytes.swap(data, div(size, 8))
   end
 end

@@ -21,14 +21,15 @@ defmodule NxShard.Backend do
   alias NxShard.{Data, Runtime}
   alias NxShard.Backend.Eager
   alias NxShard.IR.Type
-  alias NxShard.Runtime.{Buffer, NIF}
+  alias NxShard.Runtime.{Buffer, Bytes, NIF}
 
-  defstruct [:buffer, :sharding, placed?: false]
+  defstruct [:buffer, :sharding, :origin, placed?: false]
 
-  @typedoc "`placed?` tells a mesh that the user chose from one that the compiler did."
+  @typedoc "`placed?` tells a mesh that the user chose from one that the compiler did. `origin` is the plan that gave the tensor."
   @type t :: %__MODULE__{
           buffer: Data.t(),
           sharding: NxShard.Sharding.t() | nil,
+          origin: NxShard.Defn.Placement.origin() | nil,
           placed?: boolean()
         }
 
@@ -117,15 +118,25 @@ defmodule NxShard.Backend do
 
   @impl true
   def inspect(tensor, opts) do
-    limit = if opts.limit == :infinity, do: Nx.size(tensor), else: opts.limit + 1
-    # Not every Nx can show 2- and 4-bit elements.
-    data = Type.unpack(to_binary(tensor, limit), tensor.type)
-    type = {elem(tensor.type, 0), 8 * Type.width(tensor.type)}
-    values = Nx.Backend.inspect(%{tensor | type: type}, data, opts)
+    values = values(tensor, opts)
 
     if Application.get_env(:nx_shard, :add_backend_on_inspect, true),
       do: Inspect.Algebra.line(label(NxShard.sharding(tensor)), values),
       else: values
+  end
+
+  defp values(tensor, opts) do
+    if Data.held?(tensor.data.buffer) do
+      limit = if opts.limit == :infinity, do: Nx.size(tensor), else: opts.limit + 1
+      # Not every Nx can show 2- and 4-bit elements.
+      data = Bytes.unpack(to_binary(tensor, limit), tensor.type)
+      type = {elem(tensor.type, 0), 8 * Type.width(tensor.type)}
+      Nx.Backend.inspect(%{tensor | type: type}, data, opts)
+    else
+      "(deallocated or donated)"
+    end
+  rescue
+    error in NxShard.NodeError -> "(on #{Kernel.inspect(error.node)}, which did not answer)"
   end
 
   defp label(%{mesh: mesh, dims: dims}) do

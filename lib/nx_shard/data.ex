@@ -3,10 +3,10 @@ defmodule NxShard.Data do
   # A tensor's elements: a buffer on this node, or shards on the nodes of a mesh.
 
   alias Nx.Defn.Mesh
-  alias NxShard.Cluster.{Placing, Region, Remote}
+  alias NxShard.Cluster.{Leases, Placing, Region, Remote}
   alias NxShard.IR.Type
   alias NxShard.Runtime
-  alias NxShard.Runtime.{Buffer, NIF}
+  alias NxShard.Runtime.{Buffer, Bytes, NIF}
   alias NxShard.Sharding.Layout
 
   @type t :: NIF.buffer() | Remote.t()
@@ -30,6 +30,10 @@ defmodule NxShard.Data do
   def deallocate(%Remote{} = remote), do: Remote.deallocate(remote)
   def deallocate(buffer), do: NIF.deallocate(buffer)
 
+  @spec held?(t()) :: boolean()
+  def held?(%Remote{} = remote), do: Leases.held?(remote.id, remote.lease)
+  def held?(buffer), do: match?({:ok, _address}, NIF.address(buffer))
+
   @doc "Raises if it has been deallocated."
   @spec check!(t()) :: term()
   def check!(%Remote{} = remote), do: Remote.check!(remote)
@@ -38,10 +42,10 @@ defmodule NxShard.Data do
   @doc "Reads the first `count` elements. Few more than those leave other nodes."
   @spec to_binary(t(), Type.t(), non_neg_integer()) :: bitstring()
   def to_binary(%Remote{} = remote, type, count) do
-    remote
-    |> Remote.read(Region.leading(remote.shape, max(count, 1)))
-    |> binary_part(0, count * Type.width(type))
-    |> Type.pack(type)
+    data = Remote.read(remote, Region.leading(remote.shape, max(count, 1)))
+    # What this node holds is read in place, and would keep its whole shard alive.
+    data = if count < Tuple.product(remote.shape), do: Bytes.copy(data), else: data
+    Buffer.leading(data, type, count)
   end
 
   def to_binary(buffer, type, count), do: Buffer.to_binary(buffer, type, count)

@@ -7,7 +7,7 @@ defmodule NxShard.Npy do
   that is what those are taken for.
   """
 
-  alias NxShard.{Array, IR.Type}
+  alias NxShard.{Array, IR.Type, Runtime.Bytes}
 
   @magic <<0x93, "NUMPY">>
   @max_header 0x10000
@@ -51,9 +51,7 @@ defmodule NxShard.Npy do
     end
 
     fortran? = field(header, "fortran_order", "(True|False)") == "True"
-
-    data =
-      if fortran? and data != "", do: row_major(data, sizes, width, 0, width, <<>>), else: data
+    data = if fortran?, do: Bytes.row_major(data, sizes, width), else: data
 
     %Array{type: type, shape: List.to_tuple(sizes), data: reorder(data, type, order)}
   end
@@ -101,17 +99,6 @@ defmodule NxShard.Npy do
       [_entry, value] -> value
       nil -> fail!("its header has no #{key} of a plain array")
     end
-  end
-
-  defp row_major(data, [], width, offset, _stride, done),
-    do: <<done::binary, binary_part(data, offset, width)::binary>>
-
-  defp row_major(data, [size | sizes], width, offset, stride, done) do
-    Enum.reduce(
-      0..(size - 1),
-      done,
-      &row_major(data, sizes, width, offset + &1 * stride, stride * size, &2)
-    )
   end
 
   defp reorder(data, :bool, _order), do: data

@@ -39,6 +39,7 @@ defmodule NxShard.Runtime.NIFTest do
     calls = [
       from_binary: ["abcd", 1],
       to_binary: [x],
+      rearrange: ["abcd", :swap, [2]],
       address: [x],
       from_address: [address, 4],
       share: [x],

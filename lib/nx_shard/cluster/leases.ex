@@ -32,10 +32,12 @@ defmodule NxShard.Cluster.Leases do
   end
 
   @spec check!(Store.id(), reference()) :: :ok
-  def check!({owner, _number}, lease) do
-    held? = owner == Process.whereis(__MODULE__) and NIF.lease_held?(lease)
-    Runtime.unwrap!(if held?, do: {:ok, :ok}, else: {:error, :deallocated})
-  end
+  def check!(id, lease),
+    do: Runtime.unwrap!(if held?(id, lease), do: {:ok, :ok}, else: {:error, :deallocated})
+
+  @spec held?(Store.id(), reference()) :: boolean()
+  def held?({owner, _number}, lease),
+    do: owner == Process.whereis(__MODULE__) and NIF.lease_held?(lease)
 
   @spec only?(Store.id()) :: boolean()
   def only?({_owner, number}), do: :ets.lookup_element(__MODULE__, number, 2) == 1

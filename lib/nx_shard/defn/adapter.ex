@@ -40,8 +40,8 @@ defmodule NxShard.Defn.Adapter do
   def undonated(tensor), do: tensor
 
   @doc "The tensor without its data, and so without a mark for donation."
-  @spec template(tensor()) :: Nx.Tensor.t()
-  def template(tensor), do: undonated(%{tensor | data: nil})
+  @spec template(tensor()) :: %Nx.Tensor{}
+  def template(tensor), do: %{undonated(tensor) | data: nil}
 
   @doc "The construct that Nx is tracing in this stack frame, if any."
   @spec tracing(Exception.stacktrace_entry()) :: :while | :cond | :grad | nil

@@ -5,13 +5,14 @@ defmodule NxShard.Defn.Call do
   alias Nx.Defn.{Composite, Mesh}
   alias NxShard.{Backend, Cache, Compiler, Plan, Profile, Runner, Sharding}
   alias NxShard.Defn.{Changes, Host, Placement, Trace}
-  alias NxShard.IR.Graph
+  alias NxShard.IR.{Graph, Updates}
   alias NxShard.Sharding.Layout
 
   @typep compiled :: %{
            executable: Runner.t(),
            mesh: Mesh.t(),
            layouts: [Layout.t()],
+           origin: Placement.origin(),
            callees: map()
          }
 
@@ -19,7 +20,7 @@ defmodule NxShard.Defn.Call do
   @spec prepare(Trace.t(), Placement.t()) :: compiled()
   def prepare(trace, %{mesh: mesh} = placement) do
     where = if mesh, do: {Runner.key(mesh), mesh.axis_names}, else: System.schedulers_online()
-    key = {:plan, trace.id, where, placement.inputs, placement.outputs}
+    key = {:plan, trace.id, where, placement.inputs, placement.outputs, placement.keeps?}
     compiled = Cache.fetch(key, fn -> compile(trace, placement) end)
     %{compiled | mesh: mesh || compiled.mesh}
   end
@@ -38,6 +39,7 @@ defmodule NxShard.Defn.Call do
         executable: executable,
         mesh: mesh,
         layouts: layouts,
+        origin: Placement.origin(placement, trace),
         callees: Graph.callees(graph)
       }
 
@@ -63,7 +65,14 @@ defmodule NxShard.Defn.Call do
       Composite.traverse(trace.output, {buffers, layouts}, fn
         template, {[buffer | buffers], [layout | layouts]} ->
           sharding = Sharding.from_layout(layout, mesh)
-          data = %Backend{buffer: buffer, sharding: sharding, placed?: placement.binding?}
+
+          data = %Backend{
+            buffer: buffer,
+            sharding: sharding,
+            origin: compiled.origin,
+            placed?: placement.binding?
+          }
+
           {%{template | data: data}, {buffers, layouts}}
       end)
 
@@ -97,6 +106,13 @@ defmodule NxShard.Defn.Call do
   defp partition(graph, inputs, placement) do
     mesh = placement.mesh || Compiler.default_mesh(graph)
     outputs = placement.outputs || Enum.map(graph.body.results, fn _ -> nil end)
+
+    outputs =
+      if placement.keeps?, do: keep_placed(outputs, List.to_tuple(inputs), graph), else: outputs
+
     {Compiler.partition(graph, mesh, inputs, outputs, constraints: placement.mesh != nil), mesh}
   end
+
+  defp keep_placed(outputs, inputs, graph),
+    do: Enum.zip_with(outputs, Updates.find(graph), &(&1 || (&2 && elem(inputs, &2))))
 end

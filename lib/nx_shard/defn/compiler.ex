@@ -63,6 +63,9 @@ defmodule NxShard.Defn.Compiler do
       inputs = thunks |> Trace.take_used(trace) |> Enum.map(& &1.())
       placement = Placement.new(trace, vars, inputs, opts)
 
+      placement =
+        if opts[:input_shardings], do: placement, else: Placement.resume(placement, trace, inputs)
+
       case opts[:nx_shard_mode] do
         nil -> Call.run(trace, placement, inputs, opts[:hooks] || %{}, opts)
         :profile -> Call.profile(trace, placement, inputs, opts[:hooks] || %{}, opts)

@@ -17,6 +17,8 @@ defmodule NxShard.Defn.Ops do
     Windows
   }
 
+  alias NxShard.Runtime.Bytes
+
   @arithmetic ~w(exp expm1 log log1p sigmoid sin cos tan sinh cosh tanh asin acos atan asinh acosh
                  atanh sqrt rsqrt cbrt erf erfc erf_inv negate sign floor ceil round conjugate
                  add subtract multiply divide pow remainder quotient atan2 min max
@@ -67,11 +69,8 @@ defmodule NxShard.Defn.Ops do
   def lower(:select, [predicate, yes, no], out),
     do: Elementwise.select(predicate, yes, no, out.type)
 
-  # Comparing, rather than taking maxima, sends NaN to the lower bound as Nx does.
-  def lower(:clip, [x, low, high], %{type: type}) do
-    x = Elementwise.select(Elementwise.compute(:greater, [x, low], type), x, low, type)
-    Elementwise.select(Elementwise.compute(:less, [x, high], type), x, high, type)
-  end
+  def lower(:clip, [x, low, high], %{type: type}),
+    do: Elementwise.compute(:min, [Elementwise.compute(:max, [x, low], type), high], type)
 
   def lower(:iota, [axis], out) do
     Expr.convert(Expr.iota(out.shape, if(axis, do: [axis], else: Nx.axes(out))), out.type)
@@ -228,10 +227,10 @@ defmodule NxShard.Defn.Ops do
   defp identity(:product, type), do: Expr.scalar(1, type)
 
   defp identity(:max, type),
-    do: Expr.constant(Type.unpack(Nx.Type.min_binary(type), type), type, {})
+    do: Expr.constant(Bytes.unpack(Nx.Type.min_binary(type), type), type, {})
 
   defp identity(:min, type),
-    do: Expr.constant(Type.unpack(Nx.Type.max_binary(type), type), type, {})
+    do: Expr.constant(Bytes.unpack(Nx.Type.max_binary(type), type), type, {})
 
   defp unless_huge(unsigned, answer, compared) do
     huge? = Elementwise.compute(:less, [unsigned, 0], {:s, 64})

@@ -7,15 +7,22 @@ defmodule NxShard.Defn.Placement do
   alias NxShard.Defn.{Specs, Trace}
   alias NxShard.Sharding.Spec
 
-  defstruct [:mesh, :inputs, :outputs, :binding?]
+  defstruct [:mesh, :inputs, :outputs, :binding?, :keeps?]
 
-  @typedoc "With no mesh the compiler chooses. There is an entry for each used input, or none at all."
+  @typedoc """
+  With no mesh the compiler chooses. There is an entry for each used input, or none at all.
+  With `keeps?`, a result that updates an input is split as that is.
+  """
   @type t :: %__MODULE__{
           mesh: Mesh.t() | nil,
           binding?: boolean(),
+          keeps?: boolean(),
           inputs: [Spec.annotation() | nil],
           outputs: [Spec.annotation() | nil] | nil
         }
+
+  @typedoc "A trace's id, and a placement as a binary, which many tensors can share."
+  @type origin :: {reference(), binary()}
 
   @doc "`inputs` are the used ones. Anything that is not a tensor on the backend counts as unplaced."
   @spec new(Trace.t(), [term()], [term()], keyword()) :: t()
@@ -28,12 +35,49 @@ defmodule NxShard.Defn.Placement do
     {declared, outputs} =
       declared(trace, vars, mesh, opts[:input_shardings], opts[:output_shardings])
 
-    inputs = Enum.zip_with(declared, arrived, &(&1 || carry_over(&2, mesh)))
-
     # Which partition of a serving a batch lands on is chance, so replies must be free to mix.
     binding? = mesh != nil and opts[:nx_shard_partition] != true
-    %__MODULE__{mesh: mesh, inputs: inputs, outputs: outputs, binding?: binding?}
+
+    %__MODULE__{
+      mesh: mesh,
+      inputs: Enum.zip_with(declared, arrived, &(&1 || carry_over(&2, mesh))),
+      outputs: outputs,
+      binding?: binding?,
+      keeps?: vars != [] and opts[:input_shardings] == nil and Enum.any?(arrived)
+    }
   end
+
+  @spec origin(t(), Trace.t()) :: origin()
+  def origin(placement, trace),
+    do: {trace.id, :erlang.term_to_binary({placement.inputs, placement.keeps?, frame(placement)})}
+
+  defp frame(%{mesh: mesh, outputs: outputs}),
+    do: {mesh && {mesh.shape, mesh.axis_names}, outputs}
+
+  @doc """
+  A function that is called again with its own results runs as it did, however those came back split.
+  Gives that earlier placement, if only such results set this one apart from it.
+  """
+  @spec resume(t(), Trace.t(), [Nx.Tensor.t()]) :: t()
+  def resume(%{mesh: nil} = placement, _trace, _inputs), do: placement
+
+  def resume(placement, trace, inputs) do
+    origins = Enum.map(inputs, &origin_in(&1, trace.id))
+
+    with <<origin::binary>> <- Enum.find(origins, & &1),
+         {earlier, keeps?, frame} = :erlang.binary_to_term(origin),
+         true <- frame == frame(placement),
+         true <- Enum.all?(Enum.zip([origins, placement.inputs, earlier]), &resumes?/1) do
+      %{placement | inputs: earlier, keeps?: keeps?}
+    else
+      _other -> placement
+    end
+  end
+
+  defp origin_in(%{data: %Backend{origin: {id, placement}}}, id), do: placement
+  defp origin_in(_other, _id), do: nil
+
+  defp resumes?({origin, now, before}), do: origin != nil or now == before
 
   defp placed_as(%Nx.Tensor{data: %Backend{placed?: true, sharding: sharding}}), do: sharding
   defp placed_as(_other), do: nil

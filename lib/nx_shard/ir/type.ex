@@ -27,8 +27,8 @@ defmodule NxShard.IR.Type do
   def encode(number, {:f, bits}) when bits >= 32, do: {:ok, <<number::float-native-size(bits)>>}
 
   def encode(number, {family, bits} = type) when family in [:s, :u] and is_integer(number) do
-    {:ok,
-     if(bits < 8, do: unpack(<<number::size(bits)>>, type), else: <<number::native-size(bits)>>)}
+    <<signed::signed-size(^bits)>> = <<unsigned::size(^bits)>> = <<number::size(bits)>>
+    {:ok, <<if(family == :s, do: signed, else: unsigned)::native-size(8 * width(type))>>}
   end
 
   def encode(_number, _type), do: :error
@@ -45,20 +45,4 @@ defmodule NxShard.IR.Type do
       _other -> :error
     end
   end
-
-  @doc "From Nx's packed bits to the runtime's bytes."
-  @spec unpack(bitstring(), t()) :: binary()
-  def unpack(data, {:s, bits}) when bits < 8,
-    do: for(<<x::signed-size(^bits) <- data>>, into: <<>>, do: <<x>>)
-
-  def unpack(data, {:u, bits}) when bits < 8,
-    do: for(<<x::size(^bits) <- data>>, into: <<>>, do: <<x>>)
-
-  def unpack(data, _type), do: data
-
-  @spec pack(binary(), t()) :: bitstring()
-  def pack(data, {_family, bits}) when bits < 8,
-    do: for(<<x <- data>>, into: <<>>, do: <<x::size(bits)>>)
-
-  def pack(data, _type), do: data
 end

@@ -33,7 +33,7 @@ defmodule NxShard.Runtime.NIF do
   @spec physical_memory() :: pos_integer()
   def physical_memory, do: :erlang.nif_error(:not_loaded)
 
-  @doc "The bytes of a buffer, or of a program's constants. 0 for any other reference."
+  @doc "The bytes of a buffer, or of a program with its constants. 0 for any other reference."
   @spec held_bytes(reference()) :: non_neg_integer()
   def held_bytes(_reference), do: :erlang.nif_error(:not_loaded)
 
@@ -51,6 +51,10 @@ defmodule NxShard.Runtime.NIF do
 
   @spec to_binary(buffer()) :: {:ok, binary()} | error()
   def to_binary(_buffer), do: :erlang.nif_error(:not_loaded)
+
+  @doc "`NxShard.Runtime.Bytes` has the methods, and the numbers that each takes."
+  @spec rearrange(binary(), atom(), [non_neg_integer()]) :: {:ok, binary()} | error()
+  def rearrange(_binary, _method, _numbers), do: :erlang.nif_error(:not_loaded)
 
   @spec address(buffer()) :: {:ok, non_neg_integer()} | error()
   def address(_buffer), do: :erlang.nif_error(:not_loaded)

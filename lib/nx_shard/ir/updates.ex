@@ -1,0 +1,77 @@
+defmodule NxShard.IR.Updates do
+  @moduledoc false
+  # Finds the results that are new values of inputs, as a training step's weights are.
+
+  alias NxShard.IR.{Graph, Op}
+
+  # An update mixes a few inputs, such as a weight and its moments. Beyond that it updates none.
+  @most_sources 8
+
+  @doc "For each result, the position of the input that it updates, or nil."
+  @spec find(Graph.t()) :: [non_neg_integer() | nil]
+  def find(%Graph{body: body, types: types} = graph) do
+    own = body.params |> Enum.with_index(&{&1, [{&2, types[&1]}]}) |> Map.new()
+    sources = follow(body, own, graph)
+
+    candidates =
+      Enum.with_index(body.results, fn value, result ->
+        inputs = Map.get(sources, value, [])
+        {result, for({input, type} <- inputs, type == types[value], do: input)}
+      end)
+
+    pairs = pair(candidates, %{})
+    for {result, _inputs} <- candidates, do: pairs[result]
+  end
+
+  # The inputs that reach each value with every element in its place.
+  defp follow(region, sources, graph) do
+    Enum.reduce(region.ops, sources, fn op, sources ->
+      sources = Enum.reduce(op.regions, sources, &follow(&1, &2, graph))
+
+      Enum.zip_reduce(op.results, passed_on(op), sources, fn result, values, sources ->
+        inputs =
+          for value <- values,
+              Graph.shape(graph, value) == Graph.shape(graph, result),
+              input <- Map.get(sources, value, []),
+              uniq: true,
+              do: input
+
+        Map.put(
+          sources,
+          result,
+          if(length(inputs) > @most_sources, do: [], else: Enum.sort(inputs))
+        )
+      end)
+    end)
+  end
+
+  defp passed_on(%Op{name: :map, args: args}), do: [args]
+  defp passed_on(%Op{name: :while, args: args}), do: Enum.map(args, &[&1])
+
+  defp passed_on(%Op{name: :if} = op),
+    do: op.regions |> Enum.map(& &1.results) |> Enum.zip_with(& &1)
+
+  defp passed_on(%Op{name: name, args: [x | _]}) when name in [:scatter, :add_dependency],
+    do: [[x]]
+
+  defp passed_on(_op), do: []
+
+  # Results that share their inputs, and are as many, take them in order. That may settle others.
+  defp pair(candidates, pairs) do
+    new =
+      for {inputs, results} <- Enum.group_by(candidates, &elem(&1, 1), &elem(&1, 0)),
+          length(inputs) == length(results),
+          pair <- Enum.zip(results, inputs),
+          into: %{},
+          do: pair
+
+    taken = MapSet.new(Map.values(new))
+
+    left =
+      for {result, inputs} <- candidates,
+          not is_map_key(new, result),
+          do: {result, Enum.reject(inputs, &(&1 in taken))}
+
+    if new == %{}, do: pairs, else: pair(left, Map.merge(pairs, new))
+  end
+end
