@@ -8,7 +8,8 @@ defmodule NxShard.Defn.Lower do
   alias Nx.Defn.Composite
   alias Nx.Tensor
   alias NxShard.Defn.{Adapter, Blocks, DeclaredBlock, Host, Markers, Ops, Retraces}
-  alias NxShard.IR.{Effects, Elementwise, Expr, Type}
+  alias NxShard.IR.{Effects, Elementwise, Expr}
+  alias NxShard.Runtime.Bytes
 
   @typedoc "A tuple in the expression becomes a list, and a function a function."
   @type lowered :: Expr.t() | [lowered()] | NxShard.IR.Fold.reducer()
@@ -22,9 +23,11 @@ defmodule NxShard.Defn.Lower do
   Each has its own memo, because Nx reuses ids between scopes.
   """
   @spec scope(Tensor.t() | tuple() | [Tensor.t()], [Expr.t()], options()) :: lowered()
-  def scope(body, params, options) do
+  def scope(body, params, options), do: scope(body, params, options, Retraces.find(body))
+
+  defp scope(body, params, options, retraces) do
     scope = %{params: List.to_tuple(params), memo: %{}, effects: %{}, options: options}
-    {lowered, _scope} = lower(body, Map.put(scope, :retraces, Retraces.find(body)))
+    {lowered, _scope} = lower(body, Map.put(scope, :retraces, retraces))
     lowered
   end
 
@@ -79,8 +82,14 @@ defmodule NxShard.Defn.Lower do
         else: Blocks.lower(block, operands, outs)
 
     case lowered do
-      :default -> {scope(default, operands, scope.options), scope}
-      results -> {shaped_like(results, default), scope}
+      :default when is_struct(block, Retraces) ->
+        {scope(default, operands, scope.options, %{}), scope}
+
+      :default ->
+        {scope(default, operands, scope.options), scope}
+
+      results ->
+        {shaped_like(results, default), scope}
     end
   end
 
@@ -172,6 +181,6 @@ defmodule NxShard.Defn.Lower do
   defp shaped_like(results, _tuple), do: results
 
   defp literal(tensor, shape) do
-    tensor |> Nx.to_binary() |> Type.unpack(tensor.type) |> Expr.constant(tensor.type, shape)
+    tensor |> Nx.to_binary() |> Bytes.unpack(tensor.type) |> Expr.constant(tensor.type, shape)
   end
 end
