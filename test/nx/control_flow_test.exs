@@ -131,13 +131,13 @@ defmodule NxShard.ControlFlowTest do
     test = self()
     mesh = Mesh.new([x: 2], device_ids: [50, 51])
     opts = [mesh: mesh, hooks: %{report: fn _ -> send(test, :started) end}]
+    before = NxShard.Runs.ended([50, 51])
     caller = spawn(fn -> NxShard.jit_apply(&report_then_spin/1, [1], opts) end)
     assert_receive :started, 5000
 
     assert_agrees(&halve_until_small/1, [random({4})], mesh: mesh)
     Process.exit(caller, :kill)
-    ended = fn -> Enum.count(NxShard.devices(), &(&1.id in [50, 51] and &1.runs == 2)) == 2 end
-    assert Enum.any?(1..500, fn _ -> Process.sleep(10) && ended.() end)
+    NxShard.Runs.eventually(fn -> NxShard.Runs.ended([50, 51]) == before + 4 end)
   end
 
   test "vectorized loops and branches" do
