@@ -51,14 +51,10 @@ defmodule Loopback do
   end
 
   defp start_peer(paths) do
+    # With connect_all, `global` takes a node that stops for a split network, and cuts off others.
     args =
-      ["-setcookie", Node.get_cookie(), "-start_epmd", "false", "-epmd_module", Loopback.Ports] ++
-        [
-          "-kernel",
-          "inet_dist_use_interface",
-          "{127,0,0,1}",
-          "-pa" | paths
-        ]
+      ~w(-setcookie #{Node.get_cookie()} -start_epmd false -epmd_module #{Loopback.Ports}
+         -kernel inet_dist_use_interface {127,0,0,1} -kernel connect_all false -pa) ++ paths
 
     {:ok, peer, node} =
       :peer.start_link(%{
