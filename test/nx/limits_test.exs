@@ -123,6 +123,29 @@ defmodule NxShard.LimitsTest do
       eventually(fn -> (live_mib() - live) in 4..32 end)
     end
 
+    test "the cache bounds compiled programs too" do
+      put_setting(:cache_bytes, 8 * @mib)
+      settle()
+      model = &Enum.reduce(1..300, &1, fn i, x -> Nx.divide(Nx.add(x, i), Nx.sum(x)) end)
+
+      for length <- 1..60,
+          do:
+            Task.await(
+              Task.async(fn -> NxShard.jit_apply(model, [Nx.iota({length})]) end),
+              :infinity
+            )
+
+      held = NxShard.Runtime.Footprint.bytes(:ets.tab2list(NxShard.Cache))
+      assert NxShard.Cache.size() < 60 and held in (4 * @mib)..(8 * @mib)
+    end
+
+    test "the first few elements do not keep their tensor alive" do
+      live = settle()
+      heads = for _ <- 1..20, do: Nx.to_binary(Nx.exp(square(1024)), limit: 100)
+      assert Enum.map(heads, &:binary.referenced_byte_size/1) == List.duplicate(400, 20)
+      assert settle() == live
+    end
+
     test "memory/0 counts a tensor that wraps a binary" do
       live = settle()
       x = Nx.from_binary(:binary.copy(<<1>>, 8 * @mib), :u8, backend: NxShard.Backend)

@@ -30,7 +30,7 @@ defmodule NxShard.Backend.Eager do
   defp extract(static, tensors), do: {static, tensors}
 
   defp trace(op, out, pattern, check?) do
-    {args, vars} = Enum.map_reduce(pattern, [], &parameterize/2)
+    {args, {vars, _count}} = Enum.map_reduce(pattern, {[], 0}, &parameterize/2)
     build = fn _vars -> apply(Nx.Defn.Expr, op, [out | args]) end
 
     Trace.new({NxShard.Backend, op, length(args) + 1}, Enum.reverse(vars), build, %{
@@ -39,9 +39,9 @@ defmodule NxShard.Backend.Eager do
     })
   end
 
-  defp parameterize(%Nx.Tensor{} = template, vars) do
-    var = Nx.Defn.Expr.parameter(template, :root, length(vars))
-    {var, [var | vars]}
+  defp parameterize(%Nx.Tensor{} = template, {vars, count}) do
+    var = Nx.Defn.Expr.parameter(template, :root, count)
+    {var, {[var | vars], count + 1}}
   end
 
   defp parameterize(list, vars) when is_list(list),

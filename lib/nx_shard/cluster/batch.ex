@@ -4,21 +4,13 @@ defmodule NxShard.Cluster.Batch do
   # enough bytes have gathered or nothing else can run. The batch is then one `:exchange` op.
 
   alias NxShard.Cluster.{Stage, Topology, Transfers}
-  alias NxShard.IR.{Graph, Op}
+  alias NxShard.IR.Op
 
   @full_bytes 1024 * 1024
 
+  @doc "Also marks each loop and branch that `communicates?`, so that the sites must keep in step through it."
   @spec run(Stage.t()) :: Stage.t()
   def run(stage), do: put_in(stage.graph.body, region(stage.graph.body, stage))
-
-  @doc "Whether the sites must keep in step through the op."
-  @spec communicates?(Op.t()) :: boolean()
-  def communicates?(op) do
-    Enum.any?(
-      Graph.ops(%{params: [], ops: [op], results: []}),
-      &(&1.name in [:exchange, :call, :tap])
-    )
-  end
 
   defp region(region, stage) do
     sites = length(Topology.sites(stage.topology))
@@ -26,11 +18,22 @@ defmodule NxShard.Cluster.Batch do
     weighed =
       for op <- region.ops do
         bytes = op |> Transfers.bytes(stage) |> Enum.map(&elem(&1, 2)) |> Enum.sum()
-        {%{op | regions: Enum.map(op.regions, &region(&1, stage))}, bytes / sites}
+        {within(op, stage), bytes / sites}
       end
 
     %{region | ops: schedule(weighed, empty())}
   end
+
+  defp within(%Op{regions: []} = op, _stage), do: op
+
+  defp within(op, stage) do
+    regions = Enum.map(op.regions, &region(&1, stage))
+    communicates? = regions |> Enum.flat_map(& &1.ops) |> Enum.any?(&communicates?/1)
+    %{op | regions: regions, attrs: Map.put(op.attrs, :communicates?, communicates?)}
+  end
+
+  defp communicates?(%Op{attrs: %{communicates?: marked}}), do: marked
+  defp communicates?(op), do: op.name in [:exchange, :call, :tap]
 
   defp empty, do: %{batch: [], bytes: 0, blocked: [], unready: MapSet.new()}
 

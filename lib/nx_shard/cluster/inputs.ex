@@ -24,26 +24,26 @@ defmodule NxShard.Cluster.Inputs do
   @doc "Leaves out the inputs that the site holds nothing of."
   @spec sources([input()], non_neg_integer()) :: [source()]
   def sources(inputs, site) do
+    uses = Enum.frequencies(for %{data: %Remote{id: id}} <- inputs, do: id)
+
     for input <- inputs,
         region = region(input, site),
         Region.shape(region),
-        do: source(input, region, inputs)
+        do: source(input, region, uses)
   end
 
   defp region(input, site), do: elem(Enum.at(input.holders, site), 1)
 
-  defp source(%{data: %Remote{} = remote} = input, region, inputs) do
+  defp source(%{data: %Remote{} = remote} = input, region, uses) do
     Remote.check!(remote)
 
     if remote.holders == input.holders,
-      do: {:stored, remote.id, input.donated? and last_use?(remote.id, inputs)},
+      do:
+        {:stored, remote.id, input.donated? and uses[remote.id] == 1 and Leases.only?(remote.id)},
       else: {:pulled, %{remote | lease: nil}, region}
   end
 
-  defp source(input, region, _inputs), do: {:sent, input.type, Region.shape(region)}
-
-  defp last_use?(id, inputs),
-    do: Leases.only?(id) and Enum.count(inputs, &match?(%{data: %{id: ^id}}, &1)) == 1
+  defp source(input, region, _uses), do: {:sent, input.type, Region.shape(region)}
 
   @doc "The caller's half of `obtain/2`."
   @spec send([input()], Team.t(), non_neg_integer()) :: :ok

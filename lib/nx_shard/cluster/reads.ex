@@ -6,6 +6,16 @@ defmodule NxShard.Cluster.Reads do
   alias NxShard.Cluster.Region
   alias NxShard.IR.{Graph, Op}
 
+  @doc "Notes where each operand of a concatenation lies, for the functions below."
+  @spec prepare(Op.t(), Graph.t()) :: Op.t()
+  def prepare(%Op{name: :concatenate, attrs: %{axis: axis}} = op, graph) do
+    sizes = Enum.map(op.args, &elem(Graph.shape(graph, &1), axis))
+    {spans, _end} = Enum.map_reduce(sizes, 0, &{{&2, &1}, &2 + &1})
+    put_in(op.attrs[:spans], List.to_tuple(spans))
+  end
+
+  def prepare(op, _graph), do: op
+
   @doc "The result's dimensions whose indices are not simply the operand's."
   @spec moving(Op.t(), Graph.t()) :: [non_neg_integer()]
   def moving(%Op{name: :view, args: [x], attrs: view}, graph) do
@@ -34,7 +44,7 @@ defmodule NxShard.Cluster.Reads do
       |> Enum.map(&of_box(op, graph, index, &1))
       |> Region.union()
     else
-      for _size <- Tuple.to_list(Graph.shape(graph, Enum.at(op.args, index))), do: []
+      for _size <- Tuple.to_list(Graph.shape(graph, hd(op.args))), do: []
     end
   end
 
@@ -57,11 +67,9 @@ defmodule NxShard.Cluster.Reads do
     end)
   end
 
-  def of_box(%Op{name: :concatenate, attrs: %{axis: axis}} = op, graph, index, box) do
-    {before, [size | _]} =
-      op.args |> Enum.map(&elem(Graph.shape(graph, &1), axis)) |> Enum.split(index)
-
-    List.update_at(box, axis, &unpadded(&1, Enum.sum(before), 1, size))
+  def of_box(%Op{name: :concatenate, attrs: attrs}, _graph, index, box) do
+    {start, size} = elem(attrs.spans, index)
+    List.update_at(box, attrs.axis, &unpadded(&1, start, 1, size))
   end
 
   defp widen({step, [{a, b}]}, {low, high}),

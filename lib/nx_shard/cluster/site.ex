@@ -4,7 +4,7 @@ defmodule NxShard.Cluster.Site do
   # so the partitioner then gives it the collectives that stay within the site.
 
   alias Nx.Defn.Mesh
-  alias NxShard.Cluster.{Batch, Exchange, LocalOps, Region, Stage, Topology}
+  alias NxShard.Cluster.{Exchange, LocalOps, Region, Stage, Topology}
   alias NxShard.Compiler
   alias NxShard.IR.{Expr, Graph, Linearize, Op}
   alias NxShard.Passes.Simplify
@@ -28,7 +28,10 @@ defmodule NxShard.Cluster.Site do
     inputs = held_of(body.params, params)
 
     donated =
-      for {value, param} <- Enum.zip(inputs, local.body.params), value in graph.donated, do: param
+      for {value, param} <- Enum.zip(inputs, local.body.params),
+          value in graph.donated,
+          into: MapSet.new(),
+          do: param
 
     partitioned =
       Compiler.partition(
@@ -114,7 +117,7 @@ defmodule NxShard.Cluster.Site do
     step = fn state ->
       {next, token} = run.(body, state)
       # A loop whose token never changed could be dropped, though others wait for its test.
-      [if(Batch.communicates?(op), do: Expr.map(:copy, [token]), else: token) | present(next)]
+      [if(op.attrs.communicates?, do: Expr.map(:copy, [token]), else: token) | present(next)]
     end
 
     [token | results] = Expr.while([token | present(initial)], going_on, step)
@@ -144,7 +147,7 @@ defmodule NxShard.Cluster.Site do
   end
 
   defp decide(op, predicate, token, {stage, site}) do
-    if Batch.communicates?(op),
+    if op.attrs.communicates?,
       do: Exchange.agree(predicate, token, stage, site),
       else: {predicate, token}
   end

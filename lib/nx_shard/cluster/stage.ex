@@ -42,7 +42,7 @@ defmodule NxShard.Cluster.Stage do
     {results, {fetches, stage}} =
       resolve(region.results, stage, fn value, _index -> held(stage, value) end)
 
-    {%{region | ops: ops ++ fetches, results: results}, stage}
+    {%{region | ops: ops ++ Enum.reverse(fetches), results: results}, stage}
   end
 
   defp op(%Op{name: name, args: [value], results: [result]}, stage)
@@ -76,10 +76,13 @@ defmodule NxShard.Cluster.Stage do
     do: {[op], put_in(stage.constants[result], data)}
 
   defp op(op, stage) do
+    op = Reads.prepare(op, stage.graph)
     {args, {fetches, stage}} = resolve(op.args, stage, &reads(op, &1, &2, stage))
     {regions, stage} = Enum.map_reduce(op.regions, stage, &region/2)
     # The host's functions stay with the caller.
-    {fetches ++ [%{op | args: args, regions: regions, attrs: Map.delete(op.attrs, :host)}], stage}
+    {Enum.reverse(fetches, [
+       %{op | args: args, regions: regions, attrs: Map.delete(op.attrs, :host)}
+     ]), stage}
   end
 
   # `cause` is the result of the collective that it stands for.
@@ -95,7 +98,7 @@ defmodule NxShard.Cluster.Stage do
         {part, graph} = Graph.fresh(stage.graph, value)
         graph = put_in(graph.shardings[part], graph.shardings[value])
         wanted = Map.put(stage.wanted, part, reads.(value, index))
-        {part, {fetches ++ [fetch(source, part, cause)], %{stage | graph: graph, wanted: wanted}}}
+        {part, {[fetch(source, part, cause) | fetches], %{stage | graph: graph, wanted: wanted}}}
 
       {value, _index}, acc ->
         {value, acc}

@@ -68,8 +68,16 @@ defmodule NxShard.Defn.Lower do
   end
 
   defp node(:elem, [tuple, index], _out, scope) do
-    {elements, scope} = lower(tuple, scope)
-    {Enum.at(elements, index), scope}
+    key = {:elements, tuple.data.id}
+
+    case scope.memo do
+      %{^key => elements} ->
+        {elem(elements, index), scope}
+
+      %{} ->
+        {elements, scope} = lower(tuple, scope)
+        {Enum.at(elements, index), put_in(scope.memo[key], List.to_tuple(elements))}
+    end
   end
 
   defp node(:block, [block, args, default, callback], _out, scope) do

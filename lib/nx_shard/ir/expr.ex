@@ -294,11 +294,14 @@ defmodule NxShard.IR.Expr do
   def while(initial, test, step) do
     since = next_id()
     params = Enum.map(initial, &parameter(&1.type, &1.shape))
+    loop(initial, since, params, [[test.(params)], step.(params)])
+  end
 
-    new_multiple(:while, initial, Enum.map(initial, &{&1.type, &1.shape}), %{}, [
-      %{since: since, params: params, results: [test.(params)]},
-      %{since: since, params: params, results: step.(params)}
-    ])
+  @doc "A `while/3` whose test and step have been built from `params`, which were made after `since`."
+  @spec loop([t()], integer(), [t()], [[t()]], map()) :: [t()]
+  def loop(initial, since, params, [_test, _step] = results, attrs \\ %{}) do
+    regions = for results <- results, do: %{since: since, params: params, results: results}
+    new_multiple(:while, initial, Enum.map(initial, &{&1.type, &1.shape}), attrs, regions)
   end
 
   @doc "Chooses by a u8 scalar. Each branch's results were made after `since`, or come from outside."

@@ -30,14 +30,14 @@ defmodule NxShard.IR.Graph do
   alias NxShard.IR.{Op, Type}
   alias NxShard.Sharding.Layout
 
-  defstruct [:body, types: %{}, shardings: %{}, donated: []]
+  defstruct [:body, types: %{}, shardings: %{}, donated: MapSet.new()]
 
   @type partial :: nil | {:sum | :product | :max | :min, Layout.axes()}
   @type t :: %__MODULE__{
           body: Op.region(),
           types: %{Op.value() => {Type.t(), tuple()}},
           shardings: %{Op.value() => {Layout.t(), partial()}},
-          donated: [Op.value()]
+          donated: MapSet.t(Op.value())
         }
 
   @spec shape(t(), Op.value()) :: tuple()

@@ -21,7 +21,10 @@ defmodule NxShard.IR.Rebuild do
     rebuilt = Linearize.run(params, results.(params))
 
     donated =
-      for {old, new} <- Enum.zip(body.params, rebuilt.body.params), old in graph.donated, do: new
+      for {old, new} <- Enum.zip(body.params, rebuilt.body.params),
+          old in graph.donated,
+          into: MapSet.new(),
+          do: new
 
     %{rebuilt | donated: donated}
   end

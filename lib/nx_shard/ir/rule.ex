@@ -43,6 +43,17 @@ defmodule NxShard.IR.Rule do
   @typedoc "The mesh axes that split each factor. No axis occurs twice."
   @type assignment :: %{factor() => Layout.axes()}
 
+  @doc "For each operand, the dimensions that a window slides along, with its factor and reach."
+  @spec reaches(t()) :: [[{non_neg_integer(), factor(), reach()}]]
+  def reaches(rule) do
+    windows = Map.new(rule.windows, fn {factor, reaches} -> {factor, List.to_tuple(reaches)} end)
+
+    Enum.with_index(rule.operands, fn tensor, operand ->
+      for {[factor], dim} when is_map_key(windows, factor) <- Enum.with_index(tensor),
+          do: {dim, factor, elem(windows[factor], operand)}
+    end)
+  end
+
   @doc "Reads a tensor's layout as splits of factors, as far as it is one."
   @spec project(t(), tensor(), Layout.t(), Layout.mesh_shape()) :: [{factor(), Layout.axes()}]
   def project(rule, tensor, layout, mesh) do

@@ -35,12 +35,25 @@ defmodule NxShard.Passes.Accumulate do
     {inner, whole} = Enum.split_with(adds, &is_map_key(added, elem(&1, 0)))
     inner = Map.new(inner)
 
-    for {value, args} <- whole,
-        terms = terms(args, inner, []),
-        pieces = for(term <- terms, size = piece_size(made_by[term], made_by, graph), do: size),
-        worthwhile?(pieces, size(graph, value)),
+    sums =
+      for {value, args} <- whole do
+        terms =
+          for term <- terms(args, inner, []),
+              do: {term, piece_size(made_by[term], made_by, graph)}
+
+        {pieces, dense} = Enum.split_with(terms, &elem(&1, 1))
+        {pieces, sizes} = Enum.unzip(pieces)
+        shares = Enum.map(sizes, &(&1 / size(graph, value)))
+        %{value: value, pieces: pieces, dense: Enum.map(dense, &elem(&1, 0)), shares: shares}
+      end
+
+    # A loop that was unrolled may add one piece in each round.
+    unrolled? = Enum.count(sums, &tiny?(&1.shares)) >= @fewest_large
+
+    for sum <- sums,
+        many?(sum.shares) or (unrolled? and tiny?(sum.shares)),
         into: %{},
-        do: {value, terms}
+        do: {sum.value, sum}
   end
 
   defp terms(values, inner, later) do
@@ -49,10 +62,12 @@ defmodule NxShard.Passes.Accumulate do
     end)
   end
 
-  defp worthwhile?(pieces, whole) do
-    count = length(pieces)
-    count >= @fewest_large or (count >= @fewest_small and 2 * Enum.sum(pieces) <= count * whole)
+  defp many?(shares) do
+    count = length(shares)
+    count >= @fewest_large or (count >= @fewest_small and 2 * Enum.sum(shares) <= count)
   end
+
+  defp tiny?(shares), do: shares != [] and Enum.max(shares) <= 1 / @fewest_large
 
   defp piece_size(%Op{name: :pad, args: [piece, fill]}, made_by, graph),
     do: zero?(made_by[fill], made_by) && size(graph, piece)
@@ -76,15 +91,16 @@ defmodule NxShard.Passes.Accumulate do
 
   defp build(%Op{results: [value]}, nodes, graph, sums) when is_map_key(sums, value) do
     {type, shape} = graph.types[value]
-    zeros = Expr.broadcast(Expr.scalar(0, type), shape)
+    %{pieces: pieces, dense: dense} = sums[value]
 
-    [
-      Enum.reduce(
-        sums[value],
-        zeros,
-        &(add_piece(&2, nodes[&1]) || Expr.map(:add, [&2, nodes[&1]]))
-      )
-    ]
+    start =
+      case Enum.map(dense, &nodes[&1]) do
+        [] -> Expr.scalar(0, type)
+        terms -> Enum.reduce(terms, &Expr.map(:add, [&2, &1]))
+      end
+
+    add = &(add_piece(&2, nodes[&1]) || Expr.map(:add, [&2, nodes[&1]]))
+    [Enum.reduce(pieces, Expr.broadcast(start, shape), add)]
   end
 
   defp build(op, nodes, graph, sums),

@@ -7,46 +7,54 @@ defmodule NxShard.Passes.Demand do
   # A waiting op is written out at each site that may need it. Along a chain of branches the sites
   # multiply, so an op with too many runs at once after all.
 
-  alias NxShard.IR.{Graph, Op}
+  alias NxShard.IR.{Graph, Op, Regions}
 
   @most_sites 16
+  @observable [:call, :tap, :while]
 
-  @doc "Returns the results of the ops that must wait."
-  @spec deferred(Graph.t()) :: MapSet.t(Op.value())
+  @doc "For the first result of each op that must wait: whether running it needlessly, or twice, could show."
+  @spec deferred(Graph.t()) :: %{Op.value() => observable? :: boolean()}
   def deferred(graph) do
     ops = Graph.ops(graph)
 
-    if Enum.any?(ops, &(&1.name == :if)) and Enum.any?(ops, &observable?/1) do
-      optional = walk(graph, fn _op, _sites -> true end)
+    if Enum.any?(ops, &(&1.name == :if)) and Enum.any?(ops, &(&1.name in @observable)) do
+      inside = Regions.contents(graph, &if(&1.name in @observable, do: [:observable], else: []))
+
+      observable? =
+        &(&1.name in @observable or :observable in Map.get(inside, hd(&1.results), []))
+
+      captures = Regions.captures(graph)
+      optional = walk(graph, captures, fn _op, _sites -> true end)
 
       candidates =
-        ops |> Enum.filter(&(hd(&1.results) in optional)) |> Enum.reduce(MapSet.new(), &taint/2)
+        for op <- ops, is_map_key(optional, hd(op.results)), reduce: MapSet.new() do
+          tainted ->
+            if observable?.(op) or uses_any?(op, captures, tainted),
+              do: Enum.into(op.results, tainted),
+              else: tainted
+        end
 
-      walk(graph, &(hd(&1.results) in candidates and MapSet.size(&2) <= @most_sites))
+      graph
+      |> walk(captures, &(hd(&1.results) in candidates and MapSet.size(&2) <= @most_sites))
+      |> Map.new(fn {value, op} -> {value, observable?.(op)} end)
     else
-      MapSet.new()
+      %{}
     end
   end
 
-  @doc "Whether running the op needlessly, or twice, could show."
-  @spec observable?(Op.t()) :: boolean()
-  def observable?(op), do: Enum.any?(Graph.ops(alone(op)), &(&1.name in [:call, :tap, :while]))
-
-  defp alone(op), do: %{params: [], ops: [op], results: []}
-
-  defp taint(op, tainted) do
-    if observable?(op) or Enum.any?(Graph.uses(alone(op)), &(&1 in tainted)),
-      do: Enum.into(op.results, tainted),
-      else: tainted
+  defp uses_any?(op, captures, values) do
+    Enum.any?(op.args, &(&1 in values)) or
+      (op.regions != [] and not MapSet.disjoint?(captures[hd(op.results)], values))
   end
 
-  # Returns the results of the ops that are not needed for certain, and that `waits?` lets wait.
-  defp walk(graph, waits?) do
-    state = %{waits?: waits?, waiting: MapSet.new(), sites: %{}}
-    elem(region(graph.body, [[]], state), 1).waiting
+  # Returns the ops that are not needed for certain, and that `waits?` lets wait, by first result.
+  defp walk(graph, captures, waits?) do
+    state = %{waits?: waits?, captures: captures, waiting: %{}, sites: %{}}
+    elem(region(graph.body, [:top], state), 1).waiting
   end
 
-  # Returns the values that every pass through the region needs. A site is a path of regions.
+  # Returns the values that every pass through the region needs. `here` names each site that the
+  # region is written at.
   defp region(region, here, state) do
     start = {MapSet.new(region.results), used_at(state, region.results, here)}
 
@@ -55,35 +63,27 @@ defmodule NxShard.Passes.Demand do
 
       if Enum.any?(op.results, &(&1 in needed)) or not state.waits?.(op, sites) do
         {inner, state} = visit(op, here, state)
-        {op.args |> Enum.into(needed) |> MapSet.union(in_any_case(op, inner)), state}
+        {op.args |> Enum.into(needed) |> MapSet.union(in_any_case(op, inner, state)), state}
       else
         {_inner, state} = visit(op, Enum.take(sites, @most_sites + 1), state)
-        {needed, %{state | waiting: Enum.into(op.results, state.waiting)}}
+        {needed, put_in(state.waiting[hd(op.results)], op)}
       end
     end)
   end
 
   defp visit(op, sites, state) do
-    op.regions
-    |> Enum.with_index()
-    |> Enum.map_reduce(used_at(state, op.args, sites), fn {inner, index}, state ->
-      region(inner, Enum.map(sites, &[{hd(op.results), index} | &1]), state)
+    Enum.map_reduce(op.regions, used_at(state, op.args, sites), fn inner, state ->
+      region(inner, Enum.map(sites, fn _outer -> make_ref() end), state)
     end)
   end
 
   defp used_at(state, values, sites) do
-    %{
-      state
-      | sites:
-          Enum.reduce(
-            values,
-            state.sites,
-            &Map.update(&2, &1, sites, fn known -> sites ++ known end)
-          )
-    }
+    add = fn value, known -> Map.update(known, value, sites, &(sites ++ &1)) end
+    %{state | sites: Enum.reduce(values, state.sites, add)}
   end
 
   # Nx evaluates all that a loop uses before it starts.
-  defp in_any_case(%Op{name: :if}, [yes, no]), do: MapSet.intersection(yes, no)
-  defp in_any_case(op, _inner), do: MapSet.new(Enum.flat_map(op.regions, &Graph.uses/1))
+  defp in_any_case(%Op{name: :while} = op, _inner, state), do: state.captures[hd(op.results)]
+  defp in_any_case(%Op{name: :if}, [yes, no], _state), do: MapSet.intersection(yes, no)
+  defp in_any_case(_op, [], _state), do: MapSet.new()
 end

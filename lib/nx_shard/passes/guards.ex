@@ -4,18 +4,22 @@ defmodule NxShard.Passes.Guards do
   # every exchange that stands in the graph is made. An op that must wait is written wherever it is
   # needed. If running it twice would show, a flag and its results pass through the branches.
 
-  alias NxShard.IR.{Expr, Graph, Op, Rebuild}
+  alias NxShard.IR.{Expr, Graph, Op, Rebuild, Regions}
   alias NxShard.Passes.{Demand, Simplify}
 
   # `waiting` has the ops that the current region has not written, by result. `kept` has, by an op's
   # results, a flag that says whether it is still due, and then those results.
-  defstruct [:graph, :deferred, nodes: %{}, waiting: %{}, kept: %{}]
+  defstruct [:graph, :deferred, :captures, nodes: %{}, waiting: %{}, kept: %{}]
 
   @spec run(Graph.t()) :: Graph.t()
   def run(graph) do
-    state = %__MODULE__{graph: graph, deferred: Demand.deferred(graph)}
+    state = %__MODULE__{
+      graph: graph,
+      deferred: Demand.deferred(graph),
+      captures: Regions.captures(graph)
+    }
 
-    if MapSet.size(state.deferred) == 0,
+    if state.deferred == %{},
       do: graph,
       else:
         graph |> Rebuild.from_params(&elem(region(graph.body, &1, state), 0)) |> Simplify.run()
@@ -29,10 +33,10 @@ defmodule NxShard.Passes.Guards do
 
   defp visit(op, state) do
     cond do
-      hd(op.results) not in state.deferred ->
+      not is_map_key(state.deferred, hd(op.results)) ->
         build(op, state)
 
-      Demand.observable?(op) ->
+      state.deferred[hd(op.results)] ->
         defer(
           put_in(state.kept[op.results], [
             flag(1) | Enum.map(op.results, &zeros(state.graph.types[&1]))
@@ -83,7 +87,7 @@ defmodule NxShard.Passes.Guards do
 
   # Nx evaluates all that a loop uses before it starts.
   defp build(%Op{name: :while, regions: [test, body]} = op, state) do
-    state = force(state, op.args ++ Enum.flat_map(op.regions, &Graph.uses/1))
+    state = force(state, op.args ++ Enum.sort(state.captures[hd(op.results)]))
     run = &elem(region(&1, &2, state), 0)
 
     define(

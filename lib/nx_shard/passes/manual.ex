@@ -8,8 +8,8 @@ defmodule NxShard.Passes.Manual do
   # inside it then counts as varying along every axis, so that no device waits for another.
   # Where that will not do, `NxShard.Passes.Lockstep` keeps them together.
 
-  alias NxShard.IR.{Elementwise, Expr, Graph, Linearize, Op, PerDevice, Rebuild}
-  alias NxShard.Passes.{FreeAxes, Lockstep}
+  alias NxShard.IR.{Expr, Graph, Linearize, Op, PerDevice, Rebuild, Regions}
+  alias NxShard.Passes.{FreeAxes, Lift, Lockstep}
   alias NxShard.Sharding.Annotation
 
   @doc """
@@ -27,7 +27,8 @@ defmodule NxShard.Passes.Manual do
         lockstep = Keyword.get(opts, :lockstep, :never)
 
         context = %{
-          graph: graph,
+          path: [],
+          loops: %{},
           mesh: mesh,
           free: free,
           lockstep: lockstep,
@@ -35,7 +36,7 @@ defmodule NxShard.Passes.Manual do
           divergent?: false
         }
 
-        graph |> lift_graph(context) |> FreeAxes.open(free, mesh)
+        graph |> lift_graph(of_graph(context, graph)) |> FreeAxes.open(free, mesh)
     end
   end
 
@@ -55,15 +56,36 @@ defmodule NxShard.Passes.Manual do
     end
   end
 
+  defp of_graph(context, graph) do
+    contents = Regions.contents(graph, &traits/1)
+    Map.merge(context, %{graph: graph, contents: contents, captures: Regions.captures(graph)})
+  end
+
+  defp traits(%Op{attrs: %{call: {:axis_index, [axis]}}}), do: [{:axis_index, axis}]
+  defp traits(%Op{name: name}) when name in [:collective, :enter], do: [:communicates]
+  defp traits(%Op{name: name}) when name in [:leave, :while], do: [name]
+  defp traits(_op), do: []
+
+  defp contents(op, context), do: context.contents[hd(op.results)]
+
+  # A block's graph numbers its values anew.
+  defp key(op, context), do: [hd(op.results) | context.path]
+
+  # Loops leave word of what they have learnt about themselves, and then all is built again.
   defp lift_graph(graph, context) do
     results = MapSet.new(graph.body.results)
 
-    Rebuild.graph(graph, fn op, nodes ->
-      built = build(op, nodes, context)
+    lifted =
+      Rebuild.graph(graph, fn op, nodes ->
+        built = build(op, nodes, context)
+        for {value, %PerDevice{}} <- Enum.zip(op.results, built), value in results, do: escaped!()
+        built
+      end)
 
-      for {value, %PerDevice{}} <- Enum.zip(op.results, built), value in results, do: escaped!()
-      built
-    end)
+    case for(%Op{attrs: %{learnt: entry}} <- Graph.ops(lifted), do: entry) do
+      [] -> lifted
+      learnt -> lift_graph(graph, %{context | loops: Enum.into(learnt, context.loops)})
+    end
   end
 
   @spec escaped!() :: no_return()
@@ -115,15 +137,10 @@ defmodule NxShard.Passes.Manual do
     ]
   end
 
-  # Lifting builds a body several times, which nested loops would multiply.
   defp build(%Op{name: :while} = op, nodes, context) do
-    if loop_mode(context) == :together and ordinary?(op, nodes) do
-      Rebuild.same(op, context.graph, nodes, &build(&1, &2, context))
-    else
-      op
-      |> loop(Rebuild.args(op, nodes), nodes, context, loop_mode(context))
-      |> rejoin(op, nodes, context)
-    end
+    unknown = {:together, Enum.map(op.args, fn _ -> nil end)}
+    known = Map.get(context.loops, key(op, context), unknown)
+    op |> loop(nodes, context, known) |> rejoin(op, nodes, context)
   end
 
   defp build(%Op{name: :if, args: [value]} = op, nodes, context) do
@@ -154,7 +171,7 @@ defmodule NxShard.Passes.Manual do
             do: Expr.parameter(type, shape)
 
       inner = Linearize.run(params, op.attrs.body.(params))
-      region(inner.body, args, %{}, %{context | graph: inner})
+      region(inner.body, args, %{}, of_graph(%{context | path: key(op, context)}, inner))
     else
       Rebuild.copy(op, args, Enum.map(op.results, &context.graph.types[&1]))
     end
@@ -169,7 +186,7 @@ defmodule NxShard.Passes.Manual do
         types =
           for {type, shape} <- types, do: {type, List.to_tuple(lead ++ Tuple.to_list(shape))}
 
-        op |> lifted(args, lead, types) |> Enum.map(&PerDevice.new(&1, context.mesh))
+        op |> Lift.op(args, lead, types) |> Enum.map(&PerDevice.new(&1, context.mesh))
 
       _ordinary ->
         Rebuild.copy(op, args, types)
@@ -187,12 +204,8 @@ defmodule NxShard.Passes.Manual do
   defp region(region, params, nodes, context),
     do: Rebuild.region(region, params, nodes, &build(&1, &2, context))
 
-  defp lockstep?(op, %{lockstep: :if_needed}),
-    do:
-      Enum.any?(
-        Graph.ops(alone(op)),
-        &(communicates?(&1) or &1.name == :leave)
-      )
+  defp lockstep?(op, %{lockstep: :if_needed} = context),
+    do: Enum.any?([:communicates, :leave], &(&1 in contents(op, context)))
 
   defp lockstep?(_op, context), do: context.lockstep == :always
 
@@ -221,16 +234,9 @@ defmodule NxShard.Passes.Manual do
     Enum.zip_with(yes, no, &Lockstep.select(predicate, &1, &2, mesh))
   end
 
-  defp ordinary?(op, nodes) do
-    not Enum.any?(Graph.ops(alone(op)), &(&1.name in [:enter, :collective])) and
-      not Enum.any?(Graph.uses(alone(op)), &match?(%PerDevice{}, nodes[&1]))
-  end
-
-  defp alone(op), do: %{params: [], ops: [op], results: []}
-
-  defp loop_mode(%{divergent?: true}), do: :apart
-  defp loop_mode(%{active: nil}), do: :together
-  defp loop_mode(_context), do: :masked
+  defp loop_mode(%{divergent?: true}, _own), do: :apart
+  defp loop_mode(%{active: nil}, own), do: own
+  defp loop_mode(_context, _own), do: :masked
 
   # A loop's test and step, as functions of its state.
   defp loop_parts(%Op{regions: [test, body]}, nodes, %{mesh: mesh} = context, :masked) do
@@ -247,37 +253,39 @@ defmodule NxShard.Passes.Manual do
   defp loop_parts(%Op{regions: [test, body]}, nodes, context, _mode),
     do: {&hd(region(test, &1, nodes, context)), &region(body, &1, nodes, context)}
 
-  # Builds the loop again until its state varies along all the axes that its body makes it.
-  defp loop(op, state, nodes, context, mode) do
+  # A loop's state must vary along all the axes that its body makes it, which only building shows.
+  # An innermost loop then builds itself again. Others doing so would take exponential time.
+  defp loop(op, nodes, context, {own_mode, least}) do
+    mode = loop_mode(context, own_mode)
     inner = %{context | divergent?: mode == :apart}
     {test, step} = loop_parts(op, nodes, inner, mode)
-    leads = Enum.map(state, &common_lead([&1], inner))
+    state = Rebuild.args(op, nodes)
+    leads = Enum.zip_with(state, least, &widest([common_lead([&1], inner), &2]))
     initial = conform(state, leads, inner)
-    params = wrap(Enum.map(initial, &Expr.parameter(&1.type, &1.shape)), leads, inner)
 
-    next_leads =
-      Enum.zip_with(params, step.(params), &common_lead([&1, &2], inner))
+    since = Expr.next_id()
+    params = Enum.map(initial, &Expr.parameter(&1.type, &1.shape))
+    going = test.(wrap(params, leads, inner))
+    next = step.(wrap(params, leads, inner))
 
-    cond do
-      mode == :together and varies?(test.(params)) ->
-        loop(op, state, nodes, context, if(lockstep?(op, context), do: :masked, else: :apart))
+    parting = if mode == :together and varies?(going), do: PerDevice.lead(going)
+    next_leads = Enum.zip_with(leads, next, &widest([&1, common_lead([&2], inner), parting]))
 
-      next_leads != leads ->
-        loop(
-          op,
-          state |> conform(next_leads, inner) |> wrap(next_leads, inner),
-          nodes,
-          context,
-          mode
-        )
+    next_mode =
+      if parting, do: if(lockstep?(op, context), do: :masked, else: :apart), else: own_mode
 
-      true ->
-        initial
-        |> Expr.while(
-          &predicate(test.(wrap(&1, leads, inner)), inner),
-          &conform(step.(wrap(&1, leads, inner)), leads, inner)
-        )
-        |> wrap(leads, inner)
+    settled? = {next_mode, next_leads} == {own_mode, leads}
+
+    if settled? or :while in contents(op, context) do
+      attrs = if settled?, do: %{}, else: %{learnt: {key(op, context), {next_mode, next_leads}}}
+      regions = [[predicate(going, inner)], conform(next, next_leads, inner)]
+      results = initial |> Expr.loop(since, params, regions, attrs) |> wrap(leads, inner)
+
+      if settled?,
+        do: results,
+        else: results |> conform(next_leads, inner) |> wrap(next_leads, inner)
+    else
+      loop(op, nodes, context, {next_mode, next_leads})
     end
   end
 
@@ -286,25 +294,18 @@ defmodule NxShard.Passes.Manual do
     do: results
 
   defp rejoin(results, op, nodes, %{mesh: mesh} = context) do
-    alone = alone(op)
-
-    indices =
-      for %Op{attrs: %{call: {:axis_index, [axis]}}} <- Graph.ops(alone),
-          do: PerDevice.axis_index(axis, mesh)
-
-    collective? = Enum.any?(Graph.ops(alone), &communicates?/1)
-    lead = common_lead(indices ++ Enum.map(Graph.uses(alone), &nodes[&1]), context)
+    contents = contents(op, context)
+    indices = for {:axis_index, axis} <- contents, do: PerDevice.axis_index(axis, mesh)
+    used = op.args |> Enum.concat(context.captures[hd(op.results)]) |> Enum.map(&nodes[&1])
+    lead = if :communicates not in contents, do: common_lead(indices ++ used, context)
 
     for x <- results,
         do:
-          if(lead && not collective? && match?(%PerDevice{}, x),
+          if(lead && match?(%PerDevice{}, x),
             do: PerDevice.narrow(x, lead),
             else: x
           )
   end
-
-  defp communicates?(%Op{attrs: %{call: {:axis_index, _axis}}}), do: false
-  defp communicates?(op), do: op.name in [:collective, :enter]
 
   defp varies?(x), do: match?(%PerDevice{}, x) and Enum.any?(PerDevice.lead(x), &(&1 > 1))
 
@@ -317,8 +318,11 @@ defmodule NxShard.Passes.Manual do
   # Nil if all the values are ordinary.
   defp common_lead(_values, %{divergent?: true, mesh: mesh}), do: Tuple.to_list(mesh)
 
-  defp common_lead(values, _context) do
-    case for(%PerDevice{} = x <- values, do: PerDevice.lead(x)) do
+  defp common_lead(values, _context),
+    do: widest(for %PerDevice{} = x <- values, do: PerDevice.lead(x))
+
+  defp widest(leads) do
+    case Enum.filter(leads, & &1) do
       [] -> nil
       leads -> Enum.zip_with(leads, &Enum.max/1)
     end
@@ -334,82 +338,4 @@ defmodule NxShard.Passes.Manual do
 
   defp wrap(nodes, leads, context),
     do: Enum.zip_with(nodes, leads, &if(&2, do: PerDevice.new(&1, context.mesh), else: &1))
-
-  defp lifted(%Op{name: name}, _args, _lead, _types) when name in [:call, :tap] do
-    raise ArgumentError,
-          "a callback takes whole tensors, so it cannot stand inside NxShard.shard_map/4"
-  end
-
-  defp lifted(%Op{name: :add_dependency}, args, lead, _types) do
-    [x | others] = Enum.map(args, &PerDevice.spread(&1, lead))
-    [Expr.add_dependency(x, others)]
-  end
-
-  defp lifted(%Op{name: :constrain}, [x | _alike], lead, _types), do: [PerDevice.spread(x, lead)]
-
-  defp lifted(%Op{name: :map, attrs: %{function: function}}, args, lead, [{type, shape}]) do
-    widen = fn
-      %Expr{shape: {}} = scalar ->
-        Expr.broadcast(scalar, shape)
-
-      x ->
-        with node <- PerDevice.spread(x, lead), do: Expr.broadcast(node, shape, Expr.axes(node))
-    end
-
-    [Expr.map(function, Enum.map(args, widen), type)]
-  end
-
-  defp lifted(%Op{name: :pad, attrs: %{amounts: amounts}}, [x, fill], lead, [{type, shape}]) do
-    {x, amounts} = {PerDevice.spread(x, lead), Enum.map(lead, fn _ -> {0, 0, 0} end) ++ amounts}
-
-    case fill do
-      %Expr{} ->
-        [Expr.pad(x, fill, amounts)]
-
-      %PerDevice{} ->
-        inside =
-          Expr.pad(
-            Expr.broadcast(Expr.scalar(1, {:u, 8}), x.shape),
-            Expr.scalar(0, {:u, 8}),
-            amounts
-          )
-
-        fill =
-          with node <- PerDevice.spread(fill, lead),
-               do: Expr.broadcast(node, shape, Expr.axes(node))
-
-        [Elementwise.select(inside, Expr.pad(x, Expr.scalar(0, type), amounts), fill, type)]
-    end
-  end
-
-  defp lifted(op, args, lead, types) do
-    op = %{op | attrs: shift(op.name, op.attrs, length(lead))}
-    Rebuild.copy(op, Enum.map(args, &PerDevice.spread(&1, lead)), types)
-  end
-
-  defp shift(:view, view, rank) do
-    dims = for {dim, step} <- view.dims, do: {dim && dim + rank, step}
-
-    %{
-      starts: List.duplicate(0, rank) ++ view.starts,
-      dims: Enum.map(0..(rank - 1)//1, &{&1, 1}) ++ dims
-    }
-  end
-
-  defp shift(:dot, %{labels: labels}, rank) do
-    %{
-      labels:
-        for(side <- labels, do: Enum.to_list(0..(rank - 1)//1) ++ Enum.map(side, &(&1 + rank)))
-    }
-  end
-
-  defp shift(name, attrs, rank) do
-    attrs = if name in [:gather, :scatter], do: Map.put_new(attrs, :shared, 0), else: attrs
-
-    Map.new(attrs, fn
-      {:axes, axes} -> {:axes, Enum.map(axes, &(&1 + rank))}
-      {key, count} when key in [:axis, :batch, :shared] -> {key, count + rank}
-      other -> other
-    end)
-  end
 end

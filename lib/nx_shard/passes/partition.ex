@@ -3,7 +3,7 @@ defmodule NxShard.Passes.Partition do
   # Turns a graph whose values have layouts into an SPMD program. Each op has one split of its
   # factors. Collectives bring its operands to that, and bring its results to their own layouts.
 
-  alias NxShard.IR.{Graph, Op, Rules}
+  alias NxShard.IR.{Graph, Op, Rule, Rules}
   alias NxShard.Passes.{Halo, Partials, Reshard, Split}
   alias NxShard.Sharding.Layout
 
@@ -112,9 +112,9 @@ defmodule NxShard.Passes.Partition do
     split = state.splits[hd(op.results)]
 
     {args, state} =
-      op.args
-      |> Enum.with_index()
-      |> Enum.map_reduce(state, fn {value, i}, state -> operand(state, op, split, value, i) end)
+      [op.args, split.operands, Rule.reaches(split.rule)]
+      |> Enum.zip()
+      |> Enum.map_reduce(state, &operand(&2, op, split.rule, &1))
 
     emit(
       state,
@@ -124,18 +124,15 @@ defmodule NxShard.Passes.Partition do
     )
   end
 
-  defp operand(state, _op, _split, value, _i) when is_map_key(state.pending, value),
-    do: {value, state}
+  defp operand(state, _op, _rule, {value, _layout, _reaches})
+       when is_map_key(state.pending, value),
+       do: {value, state}
 
-  defp operand(state, op, %{rule: rule} = split, value, i) do
-    layout = Enum.at(split.operands, i)
-
+  defp operand(state, op, rule, {value, layout, reaches}) do
     sliding =
-      for {[factor], dim} <- Enum.with_index(Enum.at(rule.operands, i)),
-          is_map_key(rule.windows, factor) and Enum.at(layout, dim) != [],
-          do:
-            {dim, Enum.at(rule.windows[factor], i),
-             elem(Graph.shape(state.graph, hd(op.results)), factor)}
+      for {dim, factor, reach} <- reaches,
+          Enum.at(layout, dim) != [],
+          do: {dim, reach, elem(Graph.shape(state.graph, hd(op.results)), factor)}
 
     dims = Enum.map(sliding, &elem(&1, 0))
     whole = whole_along(layout, dims)

@@ -142,7 +142,8 @@ defmodule NxShard.Passes.Propagate do
 
   defp slot_edges(op, columns, graph) do
     Enum.zip_with(columns, fn [result | others] = values ->
-      edge(op, Rules.identity(Graph.shape(graph, result), length(others)), values, graph)
+      rule = Rules.identity(Graph.shape(graph, result), length(others))
+      edge(%{op | results: [result]}, rule, values, graph)
     end)
   end
 

@@ -28,7 +28,7 @@ defmodule NxShard.Runtime.Encoder do
   defp region(outer, region) do
     inner =
       Enum.reduce(region.ops, outer, fn op, state ->
-        if hd(op.results) in state.deferred,
+        if is_map_key(state.deferred, hd(op.results)),
           do: defer(state, op),
           else: state |> force(op.args) |> op(op)
       end)
@@ -41,7 +41,7 @@ defmodule NxShard.Runtime.Encoder do
   defp defer(state, op) do
     state = %{state | waiting: Enum.into(op.results, state.waiting, &{&1, op})}
 
-    if Demand.observable?(op) do
+    if state.deferred[hd(op.results)] do
       state = declare(state, kept(op))
       listing = Listing.constant(state.listing, :one, @flag, <<1>>)
       %{state | listing: Listing.define(listing, {:due, op.results}, @flag, [:variable], [:one])}
@@ -63,7 +63,7 @@ defmodule NxShard.Runtime.Encoder do
   end
 
   defp once(state, op) do
-    if Demand.observable?(op) do
+    if state.deferred[hd(op.results)] do
       state =
         state |> statement([:if], [{:due, op.results}]) |> op(op) |> assign(kept(op), op.results)
 

@@ -1,0 +1,85 @@
+defmodule NxShard.GrowthTest do
+  # Work is counted in the VM's reductions, which do not depend on the machine or its load.
+  use NxShard.Case, async: true
+
+  alias NxShard.Growth
+
+  defp reductions(fun) do
+    task = Task.async(fn -> fun.() && Process.info(self(), :reductions) end)
+    elem(Task.await(task, :infinity), 1)
+  end
+
+  defp work(name, size) do
+    {fun, args, opts} = Growth.program(name, size)
+    reductions(fn -> NxShard.jit_apply(fun, args, opts) end)
+  end
+
+  for {names, size} <- [{Growth.wide(), 500}, {Growth.deep(), 200}], name <- names do
+    test "#{name}: four times the size is about four times the work" do
+      assert work(unquote(name), 4 * unquote(size)) < 5 * work(unquote(name), unquote(size))
+    end
+  end
+
+  test "small ones agree with the Evaluator" do
+    for name <- (Growth.wide() ++ Growth.deep()) -- [:manual_loops, :manual_conds] do
+      {fun, args, opts} = Growth.program(name, 9)
+      assert_agrees(fun, args, opts)
+    end
+  end
+
+  test "nests in a manual region do on each device what they do alone" do
+    for {name, alone} <- [manual_loops: &Growth.gathering/2, manual_conds: &Growth.conds/2] do
+      {fun, _args, []} = Growth.program(name, 5)
+      halves = [Nx.tensor([-3.0, 1.0]), Nx.tensor([2.0, 5.0])]
+      expected = Nx.concatenate(Enum.map(halves, &alone.(&1, depth: 5)))
+      assert_close(NxShard.jit_apply(fun, [Nx.concatenate(halves)]), expected)
+    end
+  end
+
+  test "an eager op with many operands" do
+    x = Nx.iota({3}, backend: NxShard.Backend)
+    [few, many] = for n <- [1000, 4000], do: reductions(fn -> Nx.stack(List.duplicate(x, n)) end)
+    assert many < 5 * few
+  end
+
+  # A copy of the array for each piece would be 256 times.
+  describe "the gradient of many pieces of an array takes a few times its memory" do
+    for {name, piece} <- [
+          rows: quote(do: & &1[&2]),
+          columns: quote(do: &Nx.transpose(&1)[&2]),
+          "strided slices": quote(do: &Nx.slice(&1, [&2, 0], [1, 256], strides: [1, 2])),
+          "overlapping windows": quote(do: &Nx.sum(&1[&2..min(&2 + 2, 255)], axes: [0])),
+          "rows of a reshape": quote(do: &Nx.reshape(&1, {512, 128})[2 * &2]),
+          lookups: quote(do: &Nx.take(&1, Nx.tensor([&2, 255 - &2, &2])))
+        ] do
+      test "#{name}" do
+        loss = fn xs, count ->
+          piece = unquote(piece)
+          0..(count - 1) |> Enum.reduce(0, &Nx.tanh(Nx.add(&2, piece.(xs, &1)))) |> Nx.sum()
+        end
+
+        seed(1)
+        xs = random({256, 256})
+        gradient = fn count -> &Nx.Defn.grad(&1, fn xs -> loss.(xs, count) end) end
+        assert NxShard.jit_apply(gradient.(256), [xs], memory_limit: 16 * Nx.byte_size(xs))
+        assert_agrees_sharded(gradient.(5), [xs], count: 3)
+      end
+    end
+
+    test "writes, one after another" do
+      write = &Nx.put_slice(&2, [&1 + 1, 0], Nx.tanh(&2[&1..&1]))
+
+      gradient = fn count ->
+        &Nx.Defn.grad(&1, fn xs -> Nx.sum(Enum.reduce(0..count, xs, write)) end)
+      end
+
+      seed(2)
+      xs = Nx.template({256, 4096}, :f32)
+      plan = NxShard.explain(gradient.(254), [xs])
+      refute plan.kernels =~ ~r/map 256\S*x4096\S* add/
+      xs = Nx.iota(xs.shape, type: :f32, backend: NxShard.Backend)
+      assert NxShard.jit_apply(gradient.(254), [xs], memory_limit: 16 * Nx.byte_size(xs))
+      assert_agrees_sharded(gradient.(38), [random({40, 3})])
+    end
+  end
+end
