@@ -176,6 +176,10 @@ nxs_status nxs_verify(nxs_program *program, size_t data_bytes, nxs_heap *heap, n
     if (!fault) fault = check_reads(&v, program, op);
     if (fault)
       return NXS_FAIL(error, "line %d: %s: %s", op->line, nxs_opcodes[op->opcode].name, fault);
+    if (op->opcode == NXS_OP_ROUTINE) {
+      nxs_problem problem = nxs_problem_of(op);
+      if (nxs_check_limits(&problem, error) != NXS_OK) return NXS_INVALID;
+    }
   }
   return NXS_OK;
 }

@@ -23,6 +23,18 @@ typedef void heevd_fn(flag job, flag uplo, in n, void *a, in lda, void *w, void 
                       void *rwork, in lrwork, int *iwork, in liwork, int *info, size_t, size_t);
 typedef void gesdd_fn(flag job, in m, in n, void *a, in lda, void *s, void *u, in ldu, void *vt,
                       in ldvt, void *work, in lwork, int *iwork, int *info, size_t);
+typedef void complex_gesdd_fn(flag job, in m, in n, void *a, in lda, void *s, void *u, in ldu,
+                              void *vt, in ldvt, void *work, in lwork, void *rwork, int *iwork,
+                              int *info, size_t);
+typedef void syev_fn(flag job, flag uplo, in n, void *a, in lda, void *w, void *work, in lwork,
+                     int *info, size_t, size_t);
+typedef void heev_fn(flag job, flag uplo, in n, void *a, in lda, void *w, void *work, in lwork,
+                     void *rwork, int *info, size_t, size_t);
+typedef void gesvd_fn(flag jobu, flag jobvt, in m, in n, void *a, in lda, void *s, void *u, in ldu,
+                      void *vt, in ldvt, void *work, in lwork, int *info, size_t, size_t);
+typedef void complex_gesvd_fn(flag jobu, flag jobvt, in m, in n, void *a, in lda, void *s, void *u,
+                              in ldu, void *vt, in ldvt, void *work, in lwork, void *rwork,
+                              int *info, size_t, size_t);
 
 #define CALL(which, name, ...)                                                                     \
   (nxs_blas_enter(), ((name##_fn *)nxs_blas()->function[which][type])(__VA_ARGS__),                \
@@ -58,10 +70,16 @@ int64_t nxs_eigh_workspace(nxs_type type, int64_t n) {
   return eigh_reals(n) + eigh_integers(n) + blocks(n, n) + (nxs_is_complex(type) ? n * (n + 2) : 0);
 }
 
-/* A matrix that is twice as long as wide is first reduced to a square. */
-int64_t nxs_svd_workspace(bool full, int64_t rows, int64_t columns) {
+static int64_t svd_reals(nxs_type type, int64_t rows, int64_t columns) {
   int64_t k = nxs_min(rows, columns);
-  return 4 * k * k + 7 * k + 8 * k + blocks(k, full ? rows + columns : 3 * k);
+  return nxs_is_complex(type) ? nxs_max(5 * k * k, 2 * (rows * columns + k * k)) + 7 * k : 0;
+}
+
+/* A matrix that is twice as long as wide is first reduced to a square. */
+int64_t nxs_svd_workspace(nxs_type type, bool full, int64_t rows, int64_t columns) {
+  int64_t k = nxs_min(rows, columns);
+  return (nxs_is_complex(type) ? 2 : 4) * k * k + 7 * k + nxs_max(rows, columns) + 8 * k +
+         svd_reals(type, rows, columns) + blocks(k, full ? rows + columns : 3 * k);
 }
 
 bool nxs_potrf(nxs_type type, int n, void *a) {
@@ -99,11 +117,16 @@ void nxs_orgqr(nxs_type type, int rows, int columns, int count, void *a, const v
   CALL(NXS_ORGQR, orgqr, &rows, &columns, &count, a, &rows, tau, work.elements, &work.count, &info);
 }
 
-bool nxs_syevd(nxs_type type, int n, void *a, void *values, nxs_workspace work) {
+bool nxs_syev(nxs_type type, nxs_method method, int n, void *a, void *values, nxs_workspace work) {
   int info, integer_count = (int)eigh_integers(n), real_count = (int)eigh_reals(n);
   int *integers = take(&work, type, integer_count);
-  if (nxs_is_complex(type)) {
-    void *reals = take(&work, type, real_count);
+  void *reals = nxs_is_complex(type) ? take(&work, type, real_count) : NULL;
+  if (method == NXS_QR_ITERATION && nxs_is_complex(type)) {
+    CALL(NXS_SYEV, heev, "V", "U", &n, a, &n, values, work.elements, &work.count, reals, &info, 1,
+         1);
+  } else if (method == NXS_QR_ITERATION) {
+    CALL(NXS_SYEV, syev, "V", "U", &n, a, &n, values, work.elements, &work.count, &info, 1, 1);
+  } else if (nxs_is_complex(type)) {
     CALL(NXS_SYEVD, heevd, "V", "U", &n, a, &n, values, work.elements, &work.count, reals,
          &real_count, integers, &integer_count, &info, 1, 1);
   } else {
@@ -113,11 +136,24 @@ bool nxs_syevd(nxs_type type, int n, void *a, void *values, nxs_workspace work) 
   return info == 0;
 }
 
-bool nxs_gesdd(nxs_type type, bool full, int rows, int columns, void *a, void *values, void *u,
-               void *vt, nxs_workspace work) {
-  int info, k = (int)nxs_min(rows, columns);
+bool nxs_gesvd(nxs_type type, nxs_method method, bool full, int rows, int columns, void *a,
+               void *values, void *u, void *vt, nxs_workspace work) {
+  int info, k = (int)nxs_min(rows, columns), vt_rows = full ? columns : k;
   int *integers = take(&work, type, 8 * k);
-  CALL(NXS_GESDD, gesdd, full ? "A" : "S", &rows, &columns, a, &rows, values, u, &rows, vt,
-       full ? &columns : &k, work.elements, &work.count, integers, &info, 1);
+  void *reals = take(&work, type, (int)svd_reals(type, rows, columns));
+  flag job = full ? "A" : "S";
+  if (method == NXS_QR_ITERATION && nxs_is_complex(type)) {
+    CALL(NXS_GESVD, complex_gesvd, job, job, &rows, &columns, a, &rows, values, u, &rows, vt,
+         &vt_rows, work.elements, &work.count, reals, &info, 1, 1);
+  } else if (method == NXS_QR_ITERATION) {
+    CALL(NXS_GESVD, gesvd, job, job, &rows, &columns, a, &rows, values, u, &rows, vt, &vt_rows,
+         work.elements, &work.count, &info, 1, 1);
+  } else if (nxs_is_complex(type)) {
+    CALL(NXS_GESDD, complex_gesdd, job, &rows, &columns, a, &rows, values, u, &rows, vt, &vt_rows,
+         work.elements, &work.count, reals, integers, &info, 1);
+  } else {
+    CALL(NXS_GESDD, gesdd, job, &rows, &columns, a, &rows, values, u, &rows, vt, &vt_rows,
+         work.elements, &work.count, integers, &info, 1);
+  }
   return info == 0;
 }

@@ -18,7 +18,7 @@ typedef struct {
 
 int64_t nxs_qr_workspace(int64_t rows, int64_t columns, int64_t q_columns);
 int64_t nxs_eigh_workspace(nxs_type type, int64_t n);
-int64_t nxs_svd_workspace(bool full, int64_t rows, int64_t columns);
+int64_t nxs_svd_workspace(nxs_type type, bool full, int64_t rows, int64_t columns);
 
 /* Overwrites the upper triangle with U, where A = U^H U. Fails unless A is positive definite. */
 bool nxs_potrf(nxs_type type, int n, void *a);
@@ -44,11 +44,14 @@ void nxs_geqrf(nxs_type type, int rows, int columns, void *a, void *tau, nxs_wor
 void nxs_orgqr(nxs_type type, int rows, int columns, int count, void *a, const void *tau,
                nxs_workspace work);
 
-/* Reads the upper triangle, and overwrites A with eigenvectors. `values` are real, and ascend. */
-bool nxs_syevd(nxs_type type, int n, void *a, void *values, nxs_workspace work);
+/* The first is faster. The second converges on the few degenerate matrices where that does not. */
+typedef enum { NXS_DIVIDE_AND_CONQUER, NXS_QR_ITERATION } nxs_method;
 
-/* Destroys A, which is real. `values` descend. `full` asks for a square U and V^T. */
-bool nxs_gesdd(nxs_type type, bool full, int rows, int columns, void *a, void *values, void *u,
-               void *vt, nxs_workspace work);
+/* Reads the upper triangle, and overwrites A with eigenvectors. `values` are real, and ascend. */
+bool nxs_syev(nxs_type type, nxs_method method, int n, void *a, void *values, nxs_workspace work);
+
+/* Destroys A. `values` are real, and descend. `full` asks for a square U and V^H. */
+bool nxs_gesvd(nxs_type type, nxs_method method, bool full, int rows, int columns, void *a,
+               void *values, void *u, void *vt, nxs_workspace work);
 
 #endif

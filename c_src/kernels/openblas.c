@@ -37,7 +37,9 @@ static const char *const symbols[NXS_OPENBLAS_FUNCTIONS][NXS_COMPUTE_TYPES] = {
     [NXS_GEQRF] = {REAL(geqrf), COMPLEX(geqrf)},
     [NXS_ORGQR] = {REAL(orgqr), COMPLEX(ungqr)},
     [NXS_SYEVD] = {REAL(syevd), COMPLEX(heevd)},
-    [NXS_GESDD] = {REAL(gesdd)},
+    [NXS_SYEV] = {REAL(syev), COMPLEX(heev)},
+    [NXS_GESDD] = {REAL(gesdd), COMPLEX(gesdd)},
+    [NXS_GESVD] = {REAL(gesvd), COMPLEX(gesvd)},
 };
 
 /* Notes in `*missing` the first symbol that the library lacks. */

@@ -16,7 +16,9 @@ typedef enum {
   NXS_GEQRF,
   NXS_ORGQR,
   NXS_SYEVD,
+  NXS_SYEV,
   NXS_GESDD,
+  NXS_GESVD,
   NXS_OPENBLAS_FUNCTIONS
 } nxs_openblas_function;
 

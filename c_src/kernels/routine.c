@@ -1,5 +1,9 @@
 #include "kernels/routine.h"
 
+#include <inttypes.h>
+
+#include "kernels/blas.h"
+
 #define ROUTINES(X)                                                                                \
   X(cholesky)                                                                                      \
   X(determinant)                                                                                   \
@@ -12,6 +16,28 @@ static const nxs_routine *const routines[] = {ROUTINES(LIST) NULL};
 
 const nxs_routine *nxs_routine_at(int index) {
   return routines[index];
+}
+
+nxs_status nxs_check_limits(const nxs_problem *problem, nxs_error *error) {
+  const nxs_routine *routine = problem->routine;
+  if (!routine->uses_blas) return NXS_OK;
+  int64_t most = 0;
+  nxs_core input = {0};
+  for (int i = 0; i < routine->result_count + routine->input_count; i++) {
+    nxs_core core = problem->core[i];
+    most = nxs_max(most, core.rows * core.columns);
+    if (i >= routine->result_count && core.rows * core.columns > input.rows * input.columns)
+      input = core;
+  }
+
+  bool matrices_fit = most <= NXS_BLAS_LIMIT;
+  if (matrices_fit && routine->workspace) most = routine->workspace(problem);
+  if (most <= NXS_BLAS_LIMIT) return NXS_OK;
+  return NXS_FAIL(error,
+                  "%s of a %" PRId64 " x %" PRId64 " matrix needs %s of %" PRId64
+                  " elements, and LAPACK's limit is %" PRId64 " (2^31 - 1)",
+                  routine->name, input.rows, input.columns,
+                  matrices_fit ? "a workspace" : "an array", most, NXS_BLAS_LIMIT);
 }
 
 void nxs_run_routine(nxs_call *call, const nxs_problem *planned) {

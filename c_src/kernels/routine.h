@@ -3,6 +3,7 @@
 #ifndef NXS_ROUTINE_H
 #define NXS_ROUTINE_H
 
+#include "base/status.h"
 #include "kernels/call.h"
 
 enum { NXS_MAX_CORES = 5, NXS_MAX_OPTIONS = 4 };
@@ -33,6 +34,8 @@ typedef struct nxs_routine {
   bool has_fallback;
   /* Checks types, sizes and options, which may be anything. The rest see only what this accepts. */
   bool (*accepts)(const nxs_problem *problem);
+  /* May be NULL. The elements that LAPACK needs beside the matrices. */
+  int64_t (*workspace)(const nxs_problem *problem);
   int64_t (*scratch_bytes)(const nxs_problem *problem);
   /* For one member of the batch, where adding two f32s counts 1. */
   double (*work)(const nxs_problem *problem);
@@ -44,6 +47,10 @@ typedef struct nxs_routine {
 
 /* Returns NULL past the last routine. */
 const nxs_routine *nxs_routine_at(int index);
+
+/* Refuses an accepted problem that LAPACK's 32-bit integers cannot count. Only one that passes may
+ * be planned or solved. */
+nxs_status nxs_check_limits(const nxs_problem *problem, nxs_error *error);
 
 void nxs_run_routine(nxs_call *call, const nxs_problem *planned);
 

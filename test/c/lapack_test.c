@@ -3,16 +3,13 @@
 #include <pthread.h>
 #include <unistd.h>
 
-#include "kernels/blas.h"
-#include "routines.h"
+#include "algebra.h"
 
 /* The larger sizes reach LAPACK's blocked and divide-and-conquer code. */
 static const int64_t shapes[][2] = {{1, 1},   {2, 2},    {5, 5},    {33, 33}, {140, 140},
                                     {1, 4},   {4, 1},    {3, 7},    {7, 3},   {30, 40},
                                     {40, 30}, {27, 150}, {150, 27}, {1, 300}, {300, 1}};
 enum { SHAPES = sizeof shapes / sizeof shapes[0], SQUARE_SHAPES = 5 };
-
-#define SOLVE(name, ...) CHECK(run_routine(name, (matrix[NXS_MAX_CORES]){__VA_ARGS__}, NULL))
 
 static void for_shapes(int count, void (*test)(nxs_type type, int64_t m, int64_t n)) {
   for (int t = 0; t < INEXACT_TYPES; t++) {
@@ -21,78 +18,6 @@ static void for_shapes(int count, void (*test)(nxs_type type, int64_t m, int64_t
       free_matrices();
     }
   }
-}
-
-static matrix zeros(nxs_type type, int64_t rows, int64_t columns) {
-  matrix m = new_matrix(type, rows, columns);
-  memset(m.data, 0, bytes_of(m));
-  return m;
-}
-
-static matrix plus_diagonal(matrix a, double x) {
-  for (int64_t i = 0; i < a.rows; i++)
-    put(a, i, i, at(a, i, i) + x);
-  return a;
-}
-
-static matrix flipped(matrix a, bool conjugate) {
-  matrix b = new_matrix(a.type, a.columns, a.rows);
-  for (int64_t i = 0; i < a.rows; i++)
-    for (int64_t j = 0; j < a.columns; j++)
-      put(b, j, i, conjugate ? conj(at(a, i, j)) : at(a, i, j));
-  return b;
-}
-
-static matrix product(matrix a, matrix b) {
-  matrix c = new_matrix(a.type, a.rows, b.columns);
-  nxs_product whole = {{a.data, a.columns, 1},
-                       {b.data, b.columns, 1},
-                       {c.data, c.columns, 1},
-                       c.rows,
-                       c.columns,
-                       a.columns,
-                       false};
-  if (nxs_blas()->found) {
-    nxs_blas_multiply(&whole, a.type);
-  } else {
-    nxs_isa_at(0)->products->multiply[a.type](&whole);
-  }
-  return c;
-}
-
-static matrix diagonal(nxs_type type, matrix values, int64_t columns) {
-  matrix d = zeros(type, values.columns, columns);
-  for (int64_t i = 0; i < values.columns; i++)
-    put(d, i, i, at(values, 0, i));
-  return d;
-}
-
-/* A copy with `fill` above the diagonal, or below it. */
-static matrix triangle(matrix a, bool lower, double fill) {
-  matrix b = new_matrix(a.type, a.rows, a.columns);
-  for (int64_t i = 0; i < a.rows; i++)
-    for (int64_t j = 0; j < a.columns; j++)
-      put(b, i, j, (lower ? j > i : j < i) ? fill : at(a, i, j));
-  return b;
-}
-
-static bool is_triangular(matrix a, bool lower) {
-  return !memcmp(a.data, triangle(a, lower, 0).data, bytes_of(a));
-}
-
-/* Within a backward stable method's error, relative to the largest element. */
-static bool near(matrix got, matrix expected) {
-  double eps = nxs_real_type(got.type) == NXS_F32 ? FLT_EPSILON : DBL_EPSILON, largest = 1;
-  for (int64_t i = 0; i < got.rows * got.columns; i++)
-    largest = fmax(largest, cabs(at(expected, 0, i)));
-  double bound = 8 * eps * (double)(got.rows + got.columns) * largest;
-  for (int64_t i = 0; i < got.rows * got.columns; i++)
-    if (!(cabs(at(got, 0, i) - at(expected, 0, i)) <= bound)) return false;
-  return true;
-}
-
-static bool has_orthonormal_columns(matrix q) {
-  return near(product(flipped(q, true), q), plus_diagonal(zeros(q.type, q.columns, q.columns), 1));
 }
 
 static void check_cholesky(nxs_type type, int64_t m, int64_t n) {
@@ -136,15 +61,6 @@ static void check_determinant(nxs_type type, int64_t m, int64_t n) {
   CHECK(cabs(at(got, 0, 0) / expected - 1) < 1e-6);
   SOLVE("determinant", got, zeros(type, n, n));
   CHECK(at(got, 0, 0) == 0);
-}
-
-static void determinant_outlives_partial_overflow(void) {
-  matrix a = zeros(NXS_F64, 4, 4), got = new_matrix(NXS_F64, 1, 1);
-  for (int i = 0; i < 4; i++)
-    put(a, i, i, ldexp(3, i < 2 ? 1000 : -1000));
-  SOLVE("determinant", got, a);
-  CHECK(at(got, 0, 0) == 81);
-  free_matrices();
 }
 
 static void check_solve(nxs_type type, int64_t m, int64_t n) {
@@ -196,12 +112,13 @@ static void check_eigh(nxs_type type, int64_t m, int64_t n) {
 }
 
 static void check_svd(nxs_type type, int64_t m, int64_t n) {
-  if (m > n || nxs_is_complex(type)) return;
-  matrix a = random_matrix(type, m, n), u = new_matrix(type, m, m), s = new_matrix(type, 1, m);
+  if (m > n) return;
+  matrix a = random_matrix(type, m, n), u = new_matrix(type, m, m);
+  matrix s = new_matrix(nxs_real_type(type), 1, m);
   for (int full = 0; full < 2; full++) {
     matrix vt = new_matrix(type, full ? n : m, n);
     SOLVE("svd", u, s, vt, a);
-    CHECK(has_orthonormal_columns(u) && has_orthonormal_columns(flipped(vt, false)));
+    CHECK(has_orthonormal_columns(u) && has_orthonormal_columns(flipped(vt, true)));
     CHECK(near(product(product(u, diagonal(type, s, vt.rows)), vt), a));
     for (int64_t i = 0; i < m; i++)
       CHECK(creal(at(s, 0, i)) >= (i + 1 < m ? creal(at(s, 0, i + 1)) : 0));
@@ -220,8 +137,7 @@ static bool all_fail(matrix a) {
   failed &= SOLVE("solve", x, a, b) && all_nan(x);
   failed &= SOLVE("qr", x, y, a) && all_nan(x) && all_nan(y);
   failed &= SOLVE("eigh", w, x, a) && all_nan(w) && all_nan(x);
-  if (!nxs_is_complex(a.type))
-    failed &= SOLVE("svd", x, w, y, a) && all_nan(x) && all_nan(w) && all_nan(y);
+  failed &= SOLVE("svd", x, w, y, a) && all_nan(x) && all_nan(w) && all_nan(y);
   return failed & (CHECK(run_routine("triangular_solve", (matrix[NXS_MAX_CORES]){x, a, b},
                                      (int64_t[NXS_MAX_OPTIONS]){1, 1, 0})) &&
                    all_nan(x));
@@ -271,7 +187,7 @@ static void bad_values_give_nans_in_silence(void) {
 
 static bool accepted(const char *name, nxs_problem p) {
   p.routine = find_routine(name);
-  return p.routine->accepts(&p);
+  return p.routine->accepts(&p) && nxs_check_limits(&p, &(nxs_error){0}) == NXS_OK;
 }
 
 #define ACCEPTED(name, ...) accepted(name, (nxs_problem){.core = {__VA_ARGS__}})
@@ -350,7 +266,6 @@ int main(void) {
   RUN(cholesky_holds);
   RUN(lu_holds);
   RUN(determinant_holds);
-  RUN(determinant_outlives_partial_overflow);
   RUN(eigh_holds);
   RUN(solve_holds);
   RUN(qr_holds);

@@ -3,7 +3,6 @@
 #include <complex.h>
 #include <string.h>
 
-#include "kernels/blas.h"
 #include "kernels/routines/matrix.h"
 
 enum { VALUES, VECTORS, A };
@@ -16,7 +15,7 @@ static bool accepts(const nxs_problem *p) {
   nxs_core a = p->core[A];
   return nxs_lapack_accepts(a) && a.rows == a.columns &&
          nxs_core_is(p->core[VALUES], nxs_real_type(a.type), 1, a.rows) &&
-         nxs_core_is(p->core[VECTORS], a.type, a.rows, a.rows) && workspace(p) <= NXS_BLAS_LIMIT;
+         nxs_core_is(p->core[VECTORS], a.type, a.rows, a.rows);
 }
 
 static int64_t scratch_bytes(const nxs_problem *p) {
@@ -29,18 +28,27 @@ static double work(const nxs_problem *p) {
   return nxs_lapack_work(p->core[A].type, n * n * (2 * n + 500));
 }
 
+/* Leaves the eigenvectors as rows. LAPACK can break down and still report success. */
+static bool decompose(const nxs_problem *p, char *const *cores, nxs_method method, char *ascending,
+                      char *spare) {
+  nxs_core a = p->core[A];
+  memcpy(cores[VECTORS], cores[A], (size_t)nxs_core_bytes(a));
+  /* LAPACK sees the transpose, which is the conjugate. */
+  for (int64_t i = 0; nxs_is_complex(a.type) && i < a.rows * a.rows; i++)
+    nxs_set(a.type, cores[VECTORS], i, conj(nxs_get(a.type, cores[A], i)));
+  return nxs_syev(a.type, method, (int)a.rows, cores[VECTORS], ascending,
+                  (nxs_workspace){spare, (int)workspace(p)}) &&
+         nxs_is_finite(a, cores[VECTORS], NXS_WHOLE);
+}
+
 static void solve(const nxs_problem *p, char *const *cores, char *scratch) {
   nxs_core a = p->core[A];
   nxs_type real = p->core[VALUES].type;
   int64_t n = a.rows, vector_bytes = n * nxs_width(a.type);
   char *ascending = scratch, *spare = scratch + nxs_room(a.type, n);
-  memcpy(cores[VECTORS], cores[A], (size_t)nxs_core_bytes(a));
-  /* LAPACK sees the transpose, which is the conjugate. */
-  for (int64_t i = 0; nxs_is_complex(a.type) && i < n * n; i++)
-    nxs_set(a.type, cores[VECTORS], i, conj(nxs_get(a.type, cores[A], i)));
   if (!nxs_is_finite(a, cores[A], NXS_LOWER) ||
-      !nxs_syevd(a.type, (int)n, cores[VECTORS], ascending,
-                 (nxs_workspace){spare, (int)workspace(p)})) {
+      !(decompose(p, cores, NXS_DIVIDE_AND_CONQUER, ascending, spare) ||
+        decompose(p, cores, NXS_QR_ITERATION, ascending, spare))) {
     nxs_fail(p, cores);
     return;
   }
@@ -63,6 +71,7 @@ const nxs_routine nxs_eigh_routine = {
     .core_rank = {1, 2, 2},
     .uses_blas = true,
     .accepts = accepts,
+    .workspace = workspace,
     .scratch_bytes = scratch_bytes,
     .work = work,
     .solve = solve,

@@ -4,11 +4,8 @@
 #include <math.h>
 #include <string.h>
 
-#include "kernels/blas.h"
-
 bool nxs_lapack_accepts(nxs_core core) {
-  return nxs_is_inexact(core.type) && core.rows > 0 && core.columns > 0 &&
-         core.rows <= NXS_BLAS_LIMIT / core.columns;
+  return nxs_is_inexact(core.type) && core.rows > 0 && core.columns > 0;
 }
 
 double nxs_lapack_work(nxs_type type, double multiply_adds) {

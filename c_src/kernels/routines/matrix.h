@@ -9,7 +9,7 @@
 /* A triangle includes the diagonal. */
 typedef enum { NXS_WHOLE, NXS_LOWER, NXS_UPPER } nxs_part;
 
-/* Whether LAPACK takes the core's type, and can count its elements. */
+/* Whether LAPACK takes the core's type and shape. */
 bool nxs_lapack_accepts(nxs_core core);
 
 static inline bool nxs_core_is(nxs_core core, nxs_type type, int64_t rows, int64_t columns) {

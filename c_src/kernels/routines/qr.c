@@ -3,7 +3,6 @@
 #include <complex.h>
 #include <string.h>
 
-#include "kernels/blas.h"
 #include "kernels/routines/matrix.h"
 
 enum { Q, R, A };
@@ -18,7 +17,7 @@ static bool accepts(const nxs_problem *p) {
   return nxs_lapack_accepts(a) && nxs_lapack_accepts(p->core[Q]) &&
          (inner == a.rows || inner == nxs_min(a.rows, a.columns)) &&
          nxs_core_is(p->core[Q], a.type, a.rows, inner) &&
-         nxs_core_is(p->core[R], a.type, inner, a.columns) && workspace(p) <= NXS_BLAS_LIMIT;
+         nxs_core_is(p->core[R], a.type, inner, a.columns);
 }
 
 /* The column-major matrix that holds A, then its reflectors, and then Q. */
@@ -90,6 +89,7 @@ const nxs_routine nxs_qr_routine = {
     .core_rank = {2, 2, 2},
     .uses_blas = true,
     .accepts = accepts,
+    .workspace = workspace,
     .scratch_bytes = scratch_bytes,
     .work = work,
     .solve = solve,

@@ -262,6 +262,13 @@ defmodule NxShard.IR.Expr do
   def routine(name, options, [first | _] = operands, batch_rank, results) do
     batch = first.shape |> Tuple.to_list() |> Enum.take(batch_rank)
     types = for {type, core} <- results, do: {type, List.to_tuple(batch ++ Tuple.to_list(core))}
+
+    for {_type, shape} <- types, Tuple.product(shape) > 2 ** 44 do
+      raise ArgumentError,
+            "#{name} of shape #{inspect(first.shape)} gives shape #{inspect(shape)}, " <>
+              "and a tensor's limit is 2^44 elements"
+    end
+
     new_multiple(:routine, operands, types, %{name: name, options: options, batch: batch_rank})
   end
 

@@ -11,8 +11,10 @@ defmodule NxShard.IR.LinAlg do
           transform_a: :none | :transpose | :conjugate
         }
 
-  @spec cholesky(Expr.t(), Type.t()) :: Expr.t()
-  def cholesky(a, type), do: hd(run(:cholesky, [], [a], type, [core(a)]))
+  @doc "A matrix gives NaN unless it is as positive as `least` asks. Nx admits a semidefinite one."
+  @spec cholesky(Expr.t(), Type.t(), :semidefinite | :definite) :: Expr.t()
+  def cholesky(a, type, least \\ :semidefinite),
+    do: hd(run(:cholesky, flags([least == :semidefinite]), [a], type, [core(a)]))
 
   @spec determinant(Expr.t(), Type.t()) :: Expr.t()
   def determinant(a, type), do: hd(run(:determinant, [], [a], type, [{}]))
@@ -41,7 +43,7 @@ defmodule NxShard.IR.LinAlg do
     run(:eigh, [], [a], type, [{real(Type.wide(type)), {n}}, {n, n}])
   end
 
-  @doc "Returns U, the singular values and the transpose of V. `type` is real."
+  @doc "Returns U, the singular values, which are real, and the adjoint of V."
   @spec svd(Expr.t(), boolean(), Type.t()) :: [Expr.t()]
   def svd(a, full?, type) do
     case core(a) do
@@ -57,7 +59,12 @@ defmodule NxShard.IR.LinAlg do
 
   defp wide_svd(a, full?, type) do
     {m, n} = core(a)
-    run(:svd, [], [a], type, [{m, m}, {m}, {if(full?, do: n, else: m), n}])
+
+    run(:svd, [], [a], type, [
+      {m, m},
+      {real(Type.wide(type)), {m}},
+      {if(full?, do: n, else: m), n}
+    ])
   end
 
   @doc "`b` holds a matrix for each of `a`'s, or a vector."
@@ -70,16 +77,8 @@ defmodule NxShard.IR.LinAlg do
   end
 
   def triangular_solve(a, b, form, type) do
-    flags = [form.left_side, form.lower, form.transform_a == :transpose]
-
-    system(
-      :triangular_solve,
-      Enum.map(flags, &if(&1, do: 1, else: 0)),
-      a,
-      b,
-      form.left_side,
-      type
-    )
+    options = flags([form.left_side, form.lower, form.transform_a == :transpose])
+    system(:triangular_solve, options, a, b, form.left_side, type)
   end
 
   defp system(routine, options, a, b, left?, type) do
@@ -131,6 +130,8 @@ defmodule NxShard.IR.LinAlg do
     {batch, [rows, columns]} = Enum.split(Expr.axes(x), -2)
     Expr.transpose(x, batch ++ [columns, rows])
   end
+
+  defp flags(booleans), do: Enum.map(booleans, &if(&1, do: 1, else: 0))
 
   defp real({:c, bits}), do: {:f, div(bits, 2)}
   defp real(type), do: type

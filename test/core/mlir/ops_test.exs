@@ -111,6 +111,16 @@ defmodule NxShard.MLIR.OpsTest do
     assert run(body, "M") == [2, 1, 0, 3]
   end
 
+  @tag :openblas
+  test "cholesky gives NaN for a semidefinite matrix, as in JAX" do
+    body = """
+    %a = stablehlo.constant dense<25.0> : M
+    %r = stablehlo.cholesky %a, lower = true : M
+    """
+
+    assert run(body, "M") == [:nan, :nan, :nan, :nan]
+  end
+
   test "collective_broadcast gives zeros outside its groups" do
     body = """
     %x = stablehlo.iota dim = 0 : tensor<8xi32>

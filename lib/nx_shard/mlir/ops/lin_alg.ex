@@ -155,7 +155,7 @@ defmodule NxShard.MLIR.Ops.LinAlg do
   defp lapack(routine, _op, [a, scales]) when routine in ["orgqr", "ungqr"],
     do: Householder.product(a, scales)
 
-  defp cholesky(a, true), do: LinAlg.cholesky(a, a.type)
+  defp cholesky(a, true), do: LinAlg.cholesky(a, a.type, :definite)
   defp cholesky(a, false), do: a |> LinAlg.adjoint() |> cholesky(true) |> LinAlg.adjoint()
 
   defp solve(op, a, b, {left?, lower?, unit?, transform}) do

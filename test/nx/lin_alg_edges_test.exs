@@ -1,0 +1,87 @@
+defmodule NxShard.LinAlgEdgesTest do
+  use NxShard.Case, async: true
+
+  alias Nx.LinAlg
+
+  defp compiled(fun, shape, type \\ :f32), do: NxShard.compile(fun, [Nx.template(shape, type)])
+
+  describe "on LAPACK" do
+    @describetag :openblas
+
+    test "a semidefinite matrix has the Cholesky factor of Nx's default" do
+      for rows <- [
+            [[0, 0], [0, 0]],
+            [[0, 0], [0, 4]],
+            [[4, 2, 6], [2, 1, 3], [6, 3, 25]],
+            [[9, 21, 3], [21, 49, 7], [3, 7, 1]]
+          ] do
+        assert_agrees(&LinAlg.cholesky/1, [Nx.tensor(rows, type: :f32)])
+      end
+    end
+
+    test "a constant matrix has one singular value, and one eigenvalue" do
+      for type <- [:f32, :f64], size <- [100, 300], value <- [1.0e-30, 1.0, 1.0e30] do
+        spectra = &{elem(LinAlg.svd(&1), 1), elem(LinAlg.eigh(&1), 0)}
+        a = Nx.broadcast(Nx.tensor(value, type: type), {size, size})
+
+        for values <- Tuple.to_list(NxShard.jit_apply(spectra, [a])) do
+          [first | rest] = Enum.map(Nx.to_flat_list(values), &(&1 / value / size))
+          assert_in_delta first, 1, 1.0e-4
+          assert Enum.all?(rest, &(abs(&1) < 1.0e-4))
+        end
+      end
+    end
+
+    test "a matrix past the limit is refused, with the op, the size and the limit" do
+      for {name, fun} <- [
+            cholesky: &LinAlg.cholesky/1,
+            determinant: &LinAlg.determinant/1,
+            eigh: &LinAlg.eigh/1,
+            lu: &LinAlg.lu/1,
+            qr: &LinAlg.qr/1,
+            solve: &LinAlg.solve(&1, &1[0]),
+            svd: &LinAlg.svd/1,
+            triangular_solve: &LinAlg.triangular_solve(&1, &1[0])
+          ] do
+        message =
+          "NxShard cannot run this program: #{name} of a 100000 x 100000 matrix needs an array of 10000000000 elements, " <>
+            "and LAPACK's limit is 2147483647 (2^31 - 1)"
+
+        assert_raise ArgumentError, message, fn -> compiled(fun, {100_000, 100_000}) end
+      end
+    end
+
+    test "the largest squares are those that the guarantees state" do
+      for {fun, type, side} <- [
+            {&LinAlg.qr/1, :f32, 46_340},
+            {&LinAlg.eigh/1, :f32, 32_749},
+            {&LinAlg.eigh/1, :c64, 26_742},
+            {&LinAlg.svd/1, :f64, 23_144}
+          ] do
+        assert is_function(compiled(fun, {side, side}, type))
+
+        assert_raise ArgumentError, ~r/of a #{side + 1} x #{side + 1} matrix needs/, fn ->
+          compiled(fun, {side + 1, side + 1}, type)
+        end
+      end
+    end
+  end
+
+  test "a sort, scan or FFT is as long as a tensor may be" do
+    for fun <- [&Nx.sort/1, &Nx.argsort/1, &Nx.cumulative_sum/1, &Nx.fft/1] do
+      assert is_function(compiled(fun, {2 ** 44}))
+
+      assert_raise ArgumentError, ~r/^(sort|scan|fft) of shape \{#{2 ** 45}} .* 2\^44/, fn ->
+        compiled(fun, {2 ** 45})
+      end
+
+      assert_raise NxShard.MemoryLimitError, fn ->
+        NxShard.jit_apply(&fun.(Nx.broadcast(&1, {2 ** 43 + 1})), [1.0])
+      end
+    end
+
+    assert_raise ArgumentError, ~r/^fft of shape \{4} gives shape \{#{2 ** 45}}/, fn ->
+      compiled(&Nx.fft(&1, length: 2 ** 45), {4})
+    end
+  end
+end
