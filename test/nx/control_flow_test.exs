@@ -140,6 +140,30 @@ defmodule NxShard.ControlFlowTest do
     NxShard.Runs.eventually(fn -> NxShard.Runs.ended([50, 51]) == before + 4 end)
   end
 
+  defn add_sums(x) do
+    while x, _outer <- 1..2 do
+      p = Nx.pad(x, 0, [{1, 1, 0}])
+      {y, _p} = while({y = x, p}, _inner <- 1..2, do: {y + Nx.sum(p), p})
+      y
+    end
+  end
+
+  test "an inner loop sees the padded state as it was" do
+    result = NxShard.jit_apply(&add_sums/1, [Nx.tensor([1, 2, 3, 4])])
+    assert Nx.to_flat_list(result) == [201, 202, 203, 204]
+  end
+
+  defn by_sign(x), do: if(Nx.sum(x) > 0, do: x * x, else: -x)
+
+  @tag :mended_gradients
+  test "an op that Nx builds with a wrong shape is named" do
+    x = Nx.vectorize(Nx.tensor([[1.0, 2.0], [-3.0, 1.0]]), :row)
+
+    assert_raise ArgumentError, ~r/built an invalid \w+: .* vectorized cond/, fn ->
+      NxShard.jit_apply(&Nx.Defn.grad(&1, fn x -> Nx.sum(by_sign(x)) end), [x])
+    end
+  end
+
   test "vectorized loops and branches" do
     x = Nx.vectorize(Nx.multiply(random({3, 4}), 9), :batch)
     assert_agrees_sharded(&halve_until_small/1, [x])

@@ -3,6 +3,8 @@ defmodule NxShard.LinAlgTest do
 
   @moduletag :openblas
 
+  import NxShard.Slopes
+
   alias Nx.LinAlg
 
   @real [f32: 1.0e-5, f64: 1.0e-13]
@@ -247,21 +249,6 @@ defmodule NxShard.LinAlgTest do
   end
 
   describe "gradients" do
-    # Compares with a central difference along a random direction.
-    defp assert_gradient(loss, a, direction, tolerance \\ 1.0e-6) do
-      step = Nx.multiply(direction, Nx.f64(1.0e-6))
-      rise = Nx.subtract(run(loss, [Nx.add(a, step)]), run(loss, [Nx.subtract(a, step)]))
-      slope = Nx.sum(Nx.multiply(run(&Nx.Defn.grad(&1, loss), [a]), direction))
-      assert_close(slope, Nx.divide(rise, Nx.f64(2.0e-6)), tolerance)
-    end
-
-    defp mix(results) do
-      [results]
-      |> Nx.Defn.Composite.flatten_list()
-      |> Enum.map(&Nx.sum(Nx.sin(Nx.add(&1, Nx.iota(&1.shape)))))
-      |> Enum.reduce(&Nx.add/2)
-    end
-
     # Nx 0.12 and 0.13 have no gradient of their own for eigh.
     defp differentiable do
       eigh = [&LinAlg.eigh/1, &elem(LinAlg.eigh(&1), 0), &elem(LinAlg.svd(&1), 1)]
@@ -282,7 +269,7 @@ defmodule NxShard.LinAlgTest do
     @tag :mended_gradients
     test "follow the signs of the vectors that eigh returns" do
       for shape <- [{5, 5}, {3, 4, 4}] do
-        assert_gradient(&mix(LinAlg.eigh(&1)), hermitian(shape, :f64), hermitian(shape, :f64))
+        assert_slope(&mix(LinAlg.eigh(&1)), hermitian(shape, :f64), hermitian(shape, :f64))
       end
     end
 
@@ -290,7 +277,7 @@ defmodule NxShard.LinAlgTest do
       thin_svd = &LinAlg.svd(&1, full_matrices?: false)
 
       for {fun, shape} <- [{thin_svd, {4, 4}}, {thin_svd, {5, 3}}, {&LinAlg.qr/1, {4, 4}}] do
-        assert_gradient(&mix(fun.(&1)), matrix(shape, :f64), matrix(shape, :f64))
+        assert_slope(&mix(fun.(&1)), matrix(shape, :f64), matrix(shape, :f64))
       end
     end
 
@@ -298,7 +285,7 @@ defmodule NxShard.LinAlgTest do
     test "follow them for tall, wide and batched matrices" do
       for shape <- [{5, 3}, {3, 5}, {2, 4, 3}],
           fun <- [&LinAlg.svd(&1, full_matrices?: false), &LinAlg.qr/1] do
-        assert_gradient(&mix(fun.(&1)), matrix(shape, :f64), matrix(shape, :f64))
+        assert_slope(&mix(fun.(&1)), matrix(shape, :f64), matrix(shape, :f64))
       end
     end
 
@@ -309,7 +296,7 @@ defmodule NxShard.LinAlgTest do
 
       for _ <- 1..4 do
         [a, direction] = for _ <- 1..2, do: hermitian({6, 6}, :f64)
-        assert_gradient(&mix(Nx.Defn.grad(&1, loss)), a, direction, 1.0e-3)
+        assert_slope(&mix(Nx.Defn.grad(&1, loss)), a, direction, tolerance: 1.0e-3)
       end
     end
 
@@ -342,7 +329,7 @@ defmodule NxShard.LinAlgTest do
             {&LinAlg.eigh(&1[1..2]), {3, 4, 4}},
             {vectorized, {2, 4, 4}}
           ] do
-        assert_gradient(&mix(fun.(&1)), hermitian(shape, :f64), hermitian(shape, :f64))
+        assert_slope(&mix(fun.(&1)), hermitian(shape, :f64), hermitian(shape, :f64))
       end
     end
   end

@@ -46,6 +46,16 @@ defmodule NxShard.ModelsTest do
     assert_agrees_sharded(&pooled_conv_grad/2, [random({3, 6, 5, 2}), random({3, 3, 2, 4})])
   end
 
+  test "a depthwise convolution with its rows split" do
+    seed(7)
+
+    for strides <- [1, 2] do
+      conv = &Nx.conv(&1, &2, padding: :same, strides: strides, feature_group_size: 6)
+      opts = [mesh: Mesh.new(x: 3), input_shardings: [%{2 => :x}, :replicated]]
+      assert_agrees(conv, [random({3, 6, 37, 41}), random({6, 1, 3, 3})], opts)
+    end
+  end
+
   describe "at sizes that reach bands, divided replicas and BLAS" do
     test "softmax and layer norm" do
       seed(1)

@@ -53,6 +53,20 @@ defmodule NxShard.Defn.Adapter do
   def tracing({Nx.Defn.Grad, :grad, _arity, _location}), do: :grad
   def tracing(_frame), do: nil
 
+  @doc "Returns `x` if it has as many elements as Nx says that the `op` gives."
+  @spec check_size!(x, tuple(), atom()) :: x
+        when x: %{:shape => tuple(), optional(atom()) => term()}
+  def check_size!(x, shape, op) do
+    if Tuple.product(x.shape) != Tuple.product(shape) do
+      raise ArgumentError,
+            "Nx #{Application.spec(:nx, :vsn)} built an invalid #{op}: it should give the shape " <>
+              "#{inspect(shape)}, but its operands give #{inspect(x.shape)}. Nx does so for some " <>
+              "gradients of a vectorized cond. Use Nx.select/3 there, or devectorize the tensors"
+    end
+
+    x
+  end
+
   @doc "Refuses a node that no supported version of Nx makes."
   @spec unknown_node!(atom(), [term()]) :: no_return()
   def unknown_node!(op, args) do

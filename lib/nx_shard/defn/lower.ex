@@ -41,7 +41,9 @@ defmodule NxShard.Defn.Lower do
         {lowered, scope}
 
       %{} ->
-        {lowered, scope} = node(op, args, Nx.devectorize(tensor), scope)
+        out = Nx.devectorize(tensor)
+        {lowered, scope} = node(op, args, out, scope)
+        if is_struct(lowered, Expr), do: Adapter.check_size!(lowered, out.shape, op)
         {lowered, if(op == :constant, do: scope, else: put_in(scope.memo[id], lowered))}
     end
   end
@@ -125,7 +127,7 @@ defmodule NxShard.Defn.Lower do
   defp node(:while, [initial, _params, condition, body], _out, scope) do
     {state, scope} = lower(initial, scope)
     test = &Elementwise.predicate(scope(condition, &1, scope.options))
-    step = &(body |> scope(&1, scope.options) |> List.wrap() |> conform(&1))
+    step = &(body |> scope(&1, scope.options) |> List.wrap() |> conform(&1, :while))
     {state |> List.wrap() |> Expr.while(test, step) |> shaped_like(initial), scope}
   end
 
@@ -180,10 +182,16 @@ defmodule NxShard.Defn.Lower do
     since = Expr.next_id()
     {yes, scope} = branches([], value, scope)
     {no, scope} = branches(clauses, otherwise, scope)
-    {Expr.branch(predicate, since, yes, conform(no, yes)), scope}
+    {Expr.branch(predicate, since, yes, conform(no, yes, :cond)), scope}
   end
 
-  defp conform(values, models), do: Enum.zip_with(values, models, &Expr.convert(&1, &2.type))
+  defp conform(values, models, op),
+    do:
+      Enum.zip_with(
+        values,
+        models,
+        &(&1 |> Adapter.check_size!(&2.shape, op) |> Expr.convert(&2.type))
+      )
 
   defp shaped_like([result], %Tensor{type: {family, _size}}) when family != :tuple, do: result
   defp shaped_like(results, _tuple), do: results

@@ -81,7 +81,9 @@ defmodule NxShard.Defn.Ops do
     Expr.convert(Expr.map(:equal, indices), out.type)
   end
 
-  def lower(op, [x | _axes], out) when op in [:reshape, :squeeze], do: Expr.reshape(x, out.shape)
+  def lower(op, [x | _axes], out) when op in [:reshape, :squeeze],
+    do: x |> Adapter.check_size!(out.shape, op) |> Expr.reshape(out.shape)
+
   def lower(:broadcast, [x, _shape, axes], out), do: Expr.broadcast(x, out.shape, axes)
   def lower(:transpose, [x, axes], _out), do: Expr.transpose(x, axes)
 

@@ -27,14 +27,14 @@ defmodule NxShard.Case do
   defp on_host(arg) when is_list(arg) or is_function(arg), do: arg
   defp on_host(arg), do: Nx.backend_copy(arg, Nx.BinaryBackend)
 
-  @doc "Integers must be equal. Floats may differ by `tolerance`, or that share of the largest."
+  @doc "Integers must be equal. Floats may differ by `tolerance` times the largest of their tensor."
   def assert_close(got, expected, tolerance \\ 1.0e-5, context \\ "") do
     assert Nx.to_template(got) == Nx.to_template(expected),
            "#{inspect(got)}\n#{inspect(expected)}\n#{context}"
 
     for {a, b} <- Enum.zip(Composite.flatten_list([got]), Composite.flatten_list([expected])) do
       {as, bs} = {numbers(a), numbers(b)}
-      scale = bs |> Enum.filter(&is_number/1) |> Enum.reduce(1, &max(abs(&1), &2))
+      scale = bs |> Enum.filter(&is_number/1) |> Enum.reduce(0, &max(abs(&1), &2))
 
       close? =
         &(&1 == &2 or (is_float(&1) and is_float(&2) and abs(&1 - &2) <= tolerance * scale))
@@ -49,7 +49,8 @@ defmodule NxShard.Case do
     end
   end
 
-  defp numbers(tensor) do
+  @doc "The elements, with both parts of complex ones."
+  def numbers(tensor) do
     tensor
     |> Nx.backend_copy(Nx.BinaryBackend)
     |> Nx.to_flat_list()
@@ -69,16 +70,17 @@ defmodule NxShard.Case do
     values |> Nx.tensor(type: type) |> Nx.reshape(shape)
   end
 
-  @doc "Has 1 to 8 devices on up to three axes."
-  def random_mesh do
-    sizes = for _ <- 1..Enum.random(1..3), do: Enum.random([1, 2, 2, 2, 3, 4, 5, 8])
+  @doc "Has up to three axes, and up to 8 devices or, now and then, 64."
+  def random_mesh(most \\ Enum.random([8, 8, 8, 8, 8, 64])) do
+    sizes = for _ <- 1..Enum.random(1..3), do: Enum.random([1, 2, 2, 2, 3, 4, 5, 8, most])
+    count = Enum.product(sizes)
 
-    if Enum.product(sizes) <= 8,
+    if count <= most,
       do:
         Mesh.new(Enum.zip([:x, :y, :z], sizes),
-          device_ids: Enum.take_random(0..7, Enum.product(sizes))
+          device_ids: Enum.take_random(0..(most - 1), count)
         ),
-      else: random_mesh()
+      else: random_mesh(most)
   end
 
   def random_spec(tensor, mesh) do
@@ -116,12 +118,14 @@ defmodule NxShard.Case do
       else: random_mesh_on(nodes)
   end
 
-  @doc "Like `assert_agrees/3`, on `count` random meshes and shardings."
+  @doc "Like `assert_agrees/3`, on `count` random meshes, with random shardings of inputs and outputs."
   def assert_agrees_sharded(fun, args, opts \\ []) do
     expected = Nx.Defn.jit_apply(fun, args, compiler: Nx.Defn.Evaluator)
 
     for _ <- 1..Keyword.get(opts, :count, 8) do
       options = random_options(args, opts[:nodes])
+      outputs = Composite.traverse(expected, &random_spec(&1, options[:mesh]))
+      options = Enum.random([options, [output_shardings: outputs] ++ options])
       got = NxShard.jit_apply(fun, args, options)
 
       assert_close(

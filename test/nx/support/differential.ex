@@ -6,7 +6,10 @@ defmodule NxShard.Differential do
 
   alias NxShard.RandomProgram
 
-  @doc "Returns each program's ops and types."
+  @doc """
+  Returns each program's ops and types, and whether it had a gradient. With `size: :large` the
+  Evaluator runs on NxShard's backend, an op at a time, since BinaryBackend would take hours.
+  """
   def assert_agreement(default_count, opts \\ []) do
     first = String.to_integer(System.get_env("DIFFERENTIAL_SEED", "1"))
     count = String.to_integer(System.get_env("DIFFERENTIAL_COUNT", "#{default_count}"))
@@ -19,7 +22,10 @@ defmodule NxShard.Differential do
 
   defp check(number, opts) do
     seed(number)
-    program = RandomProgram.new(Enum.random(2..14))
+    backend = if opts[:size] == :large, do: NxShard.Backend, else: Nx.BinaryBackend
+    Nx.default_backend(backend)
+    program = RandomProgram.new(Enum.random(2..14), opts[:size] || :small)
+    gradient = RandomProgram.gradient(program)
     ops = RandomProgram.ops(program)
     types = program.values |> Map.values() |> Enum.map(& &1.type) |> Enum.uniq()
 
@@ -30,7 +36,12 @@ defmodule NxShard.Differential do
         [count: 3] ++ opts
       )
 
-      %{ops: ops, types: types, failures: []}
+      # BinaryBackend's gradient of padded pooling is wrong, and it raises on 0 / 0.
+      Nx.default_backend(NxShard.Backend)
+      args = Enum.map(RandomProgram.args(program), &Nx.backend_copy(&1, NxShard.Backend))
+      if gradient, do: assert_agrees_sharded(gradient, args, [count: 2] ++ opts)
+
+      %{ops: ops, types: types, gradient?: gradient != nil, failures: []}
     rescue
       error ->
         %{

@@ -56,8 +56,21 @@ defmodule NxShard.RandomOps do
     do: Enum.random(Enum.random([@types, [f: 32, s: 32], [f: 32, f: 64, s: 64, u: 8]]))
 
   def random_shape(rank \\ Enum.random([0, 1, 1, 2, 2, 2, 3, 3, 4])) do
-    sizes = for _ <- 1..rank//1, do: Enum.random([1, 2, 2, 3, 4, 4, 5, 6, 7, 8, 12, 67])
+    sizes = for _ <- 1..rank//1, do: Enum.random([1, 1, 1, 2, 2, 3, 4, 4, 5, 6, 7, 8, 12, 67])
     if Enum.product(sizes) <= 600, do: List.to_tuple(sizes), else: random_shape(rank)
+  end
+
+  @doc "Large enough for generated code, bands, tiles, vector sorts and steps that devices share."
+  def large_shape do
+    sizes =
+      for _ <- 1..Enum.random(1..4),
+          do: Enum.random([1, 2, 3, 7, 16, 32, 33, 64, 131, 256, 1025, 40_001])
+
+    cond do
+      :rand.uniform(200) == 1 -> {Enum.random(1..3), 32, Enum.random(8..20), Enum.random(8..20)}
+      Enum.product(sizes) in 2048..140_000 -> List.to_tuple(sizes)
+      true -> large_shape()
+    end
   end
 
   def draw(op, _x) when op in @unary, do: {[], &apply(Nx, op, [&1])}
@@ -209,12 +222,20 @@ defmodule NxShard.RandomOps do
   def draw(:dot, x) do
     batch = Enum.take(Nx.axes(x), Enum.random([0, 0, 1, 2]))
     contracted = Enum.take_random(Nx.axes(x) -- batch, Enum.random([0, 1, 1, 1, 2]))
-    free = for _ <- 1..Enum.random(0..2)//1, do: {:free, Enum.random([1, 2, 3, 5, 8])}
+
+    free =
+      for _ <- 1..Enum.random(0..2)//1,
+          do: {:free, Enum.random([1, 2, 3, 5, 8, min(div(Nx.size(x), 64) + 1, 70)])}
+
     dims = batch ++ Enum.shuffle(contracted ++ free)
     shape = for dim <- dims, do: if(is_integer(dim), do: elem(x.shape, dim), else: elem(dim, 1))
     theirs = for dim <- contracted, do: Enum.find_index(dims, &(&1 == dim))
     {[List.to_tuple(shape)], &Nx.dot(&1, contracted, batch, &2, theirs, batch)}
   end
+
+  # This goes by Winograd's method, which is exact for whole numbers.
+  def draw(:conv, %{shape: {_images, 32, rows, _columns}}) when rows >= 8,
+    do: {[{16, 32, 3, 3}], &Nx.conv(&1, &2, padding: :same)}
 
   def draw(:conv, x) do
     [batch, feature | spatial] = input = Enum.shuffle(Nx.axes(x))

@@ -1,6 +1,6 @@
 defmodule NxShard.RandomProgram do
   @moduledoc """
-  Builds a random program while evaluating it on `Nx.BinaryBackend`.
+  Builds a random program while evaluating it, an op at a time, on the default backend.
 
   Only small whole numbers feed later ops, so every intermediate is exact in every type, and a
   comparison or a sort can never tip on a rounding error. Other values become results.
@@ -8,12 +8,14 @@ defmodule NxShard.RandomProgram do
 
   alias NxShard.RandomOps
 
-  defstruct inputs: [], steps: [], values: %{}, usable: [], results: []
+  defstruct size: :small, inputs: [], steps: [], values: %{}, usable: [], results: []
 
   @largest 64
 
-  def new(length) do
-    program = Enum.reduce(1..length, %__MODULE__{}, fn _, program -> grow(program) end)
+  @most_elements %{small: 2000, large: 300_000}
+
+  def new(length, size \\ :small) do
+    program = Enum.reduce(1..length, %__MODULE__{size: size}, fn _, program -> grow(program) end)
     last = List.last(program.steps).result
 
     %{
@@ -35,25 +37,54 @@ defmodule NxShard.RandomProgram do
     end
   end
 
+  @doc "The gradient of the program's exact floats in its float inputs, or nil if Nx has none."
+  def gradient(program) do
+    float? = &(program.values[&1].type in [f: 32, f: 64])
+    computed = Enum.filter(program.usable -- program.inputs, float?)
+    forward = function(%{program | results: computed})
+    weigh = &Nx.sum(Nx.multiply(&1, Nx.remainder(Nx.iota(&1.shape), 3)))
+
+    loss =
+      &(&1
+        |> forward.()
+        |> Tuple.to_list()
+        |> Enum.map(weigh)
+        |> Enum.reduce(fn a, b -> Nx.add(a, b) end))
+
+    gradient = fn args ->
+      slopes = Tuple.to_list(Nx.Defn.grad(args, loss))
+      List.to_tuple(for {slope, id} <- Enum.zip(slopes, program.inputs), float?.(id), do: slope)
+    end
+
+    if Nx.Defn.debug_expr_apply(gradient, args(program)) != {}, do: gradient
+  rescue
+    _no_gradient -> nil
+  end
+
   def ops(program), do: Enum.map(program.steps, & &1.op)
 
   defp grow(program) do
     {first, grown} =
       if program.usable == [] or :rand.uniform(8) == 1,
-        do: input(program, RandomOps.random_shape(), RandomOps.random_type()),
+        do: input(program, shape(program.size), RandomOps.random_type()),
         else: {Enum.random(Enum.take(program.usable, 3)), program}
 
     try_op(grown, first, RandomOps.random_name()) || grow(program)
   end
 
+  defp shape(:small), do: RandomOps.random_shape()
+  defp shape(:large), do: RandomOps.large_shape()
+
   defp try_op(program, first, op) do
     x = program.values[first]
     {shapes, fun} = RandomOps.draw(op, x)
+    true = Enum.all?(shapes, &(Tuple.product(&1) <= @most_elements.large))
     {others, program} = Enum.map_reduce(shapes, program, &operand(&2, &1, x.type))
     operands = Enum.map([first | others], &program.values[&1])
+    true = Nx.size(Nx.Defn.debug_expr_apply(fun, operands)) in 1..@most_elements[program.size]
     value = Nx.Defn.jit_apply(fun, operands, compiler: Nx.Defn.Evaluator)
 
-    if Nx.size(value) in 1..2000 and not oracle_fault?(op, operands, value) and
+    if not oracle_fault?(op, operands, value) and
          trustworthy?(fun, operands, value) do
       id = map_size(program.values)
       step = %{op: op, fun: fun, operands: [first | others], result: id}
@@ -69,7 +100,7 @@ defmodule NxShard.RandomProgram do
         else: %{program | results: [id | program.results]}
     end
   rescue
-    # Nx refuses the arguments, or BinaryBackend refuses the data.
+    # Nx refuses the arguments, a tensor is too large, or BinaryBackend refuses the data.
     _ -> nil
   end
 
