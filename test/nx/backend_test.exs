@@ -52,6 +52,12 @@ defmodule NxShard.BackendTest do
     assert address(placed(x)) == address(x)
   end
 
+  test "a tensor that is gone can still be inspected" do
+    x = fresh({1000})
+    Nx.backend_deallocate(x)
+    assert inspect(x) =~ ~r/^#Nx.Tensor<\s+f32\[1000\].*\(deallocated or donated\)\s+>$/s
+  end
+
   test "a misaligned binary works" do
     <<_, data::binary>> = <<0>> <> Nx.to_binary(Nx.iota({200}, type: :f64))
     assert Nx.to_number(Nx.sum(Nx.from_binary(data, :f64, backend: Backend))) == 19_900

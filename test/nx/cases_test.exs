@@ -29,6 +29,20 @@ defmodule NxShard.CasesTest do
     end
   end
 
+  describe "a dimension of length 1 is split along the axis of a partial sum" do
+    test "in the result" do
+      sum = &(&1 |> Nx.sum(axes: [0], keep_axes: true) |> Nx.sum(axes: [1]))
+      assert run(sum, [split(Nx.iota({4, 3}), 0, 2)], output_shardings: %{0 => :x}) == [66]
+    end
+
+    test "in a bias" do
+      seed(1)
+      loss = &Nx.sum(Nx.multiply(Nx.tanh(Nx.add(&2, &1)), &1))
+      step = fn b, x -> Nx.subtract(b, Nx.Defn.grad(b, &loss.(&1, x))) end
+      assert_agrees(step, [split(random({1, 8}), 0, 2), split(random({8, 8}), 0, 2)])
+    end
+  end
+
   describe "uneven and empty shards" do
     test "means" do
       assert run(&Nx.mean/1, [split(Nx.iota({3, 4}), 0, 2)]) == 5.5

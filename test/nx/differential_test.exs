@@ -1,5 +1,5 @@
 defmodule NxShard.DifferentialTest do
-  # A long run: DIFFERENTIAL_SEED=1000 DIFFERENTIAL_COUNT=20000 mix test test/nx/differential_test.exs
+  # A long run: DIFFERENTIAL_SEED=1000 DIFFERENTIAL_COUNT=2000 mix test test/nx/differential_test.exs
   use NxShard.Case, async: true
 
   alias NxShard.{Differential, RandomOps}

@@ -17,6 +17,27 @@ defmodule NxShard.NumericsTest do
     end
   end
 
+  test "erf_inv has all the digits of an f64, as SciPy gives them" do
+    for {y, x} <- [
+          {1 - 1.0e-12, 5.042031898572696},
+          {-1 + 2 ** -53, -5.8635847487551676},
+          {0.5, 0.4769362762044699},
+          {1.0e-300, 8.86226925452758e-301}
+        ],
+        do: assert_close(Nx.erf_inv(t(y, :f64)), t(x, :f64), 4.5e-16)
+  end
+
+  test "padding never wins a window, even against the lowest value" do
+    slopes = fn op, x ->
+      loss = &Nx.sum(apply(Nx, op, [&1, {3}, [padding: :same]]))
+      list(NxShard.jit_apply(&Nx.Defn.grad(&1, loss), [t(x)]))
+    end
+
+    assert slopes.(:window_max, [-1, -2, -3]) == [2, 1, 0]
+    assert slopes.(:window_min, [1, 2, 3]) == [2, 1, 0]
+    assert slopes.(:window_max, [:neg_infinity, :neg_infinity, :neg_infinity]) == [0, 1, 2]
+  end
+
   test "narrowing rounds to nearest even" do
     assert list(Nx.as_type(t([257, 259, 261]), :bf16)) == [256, 260, 260]
     assert list(Nx.as_type(t([2049, 2051, 65_520]), :f16)) == [2048, 2052, :infinity]
@@ -72,6 +93,15 @@ defmodule NxShard.NumericsTest do
                      fn ->
                        NxShard.jit_apply(fun, [x, Nx.tensor([[0, 2], [1, bad]])], opts)
                      end
+      end
+    end
+  end
+
+  test "check_indices takes every type of index" do
+    for family <- [:s, :u], bits <- [4, 8, 16, 32, 64] do
+      assert_raise ArgumentError, ~r/^index 7 is out of bounds/, fn ->
+        args = [Nx.iota({3}), Nx.tensor([[1], [7]], type: {family, bits})]
+        NxShard.jit_apply(&Nx.gather/2, args, check_indices: true)
       end
     end
   end

@@ -56,7 +56,10 @@ defmodule NxShard.RandomProgram do
       List.to_tuple(for {slope, id} <- Enum.zip(slopes, program.inputs), float?.(id), do: slope)
     end
 
-    if Nx.Defn.debug_expr_apply(gradient, args(program)) != {}, do: gradient
+    # On any backend but its own, the Evaluator cannot run a reducer that branches.
+    if ops(program) -- [:reduce, :window_reduce] == ops(program) and
+         Nx.Defn.debug_expr_apply(gradient, args(program)) != {},
+       do: gradient
   rescue
     _no_gradient -> nil
   end
