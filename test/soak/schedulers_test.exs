@@ -16,6 +16,9 @@ defmodule NxShard.Soak.SchedulersTest do
     {small, medium} = {square(60), square(700)}
     many = Tuple.duplicate(square(130), 300)
 
+    <<_odd, misaligned::binary>> = :binary.copy(<<0>>, 32_000_001)
+    nibbles = Nx.from_binary(misaligned, :u4, backend: NxShard.Backend)
+
     each =
       &(&1 |> Tuple.to_list() |> Enum.with_index(fn x, i -> Nx.add(x, i) end) |> List.to_tuple())
 
@@ -27,6 +30,9 @@ defmodule NxShard.Soak.SchedulersTest do
       reading: fn ->
         medium |> Nx.to_binary() |> Nx.from_binary(:f32, backend: NxShard.Backend)
       end,
+      aligning: fn -> Nx.from_binary(misaligned, :f32, backend: NxShard.Backend) end,
+      packing: fn -> Nx.to_binary(nibbles) end,
+      swapping: fn -> NxShard.Array.reorder(misaligned, {:f, 32}, :big) end,
       many_results: fn -> NxShard.jit_apply(each, [many]) end,
       many_devices: fn -> NxShard.jit_apply(&count_to/1, [Nx.s64(1)], on(0..255)) end,
       callback: fn ->

@@ -27,6 +27,18 @@ defmodule NxShard.Nodes.ProgramsTest do
     end
   end
 
+  test "a result of length 1 is split along the axis of a partial sum", %{nodes: [a, b | _]} do
+    sum = &(&1 |> Nx.sum(axes: [0], keep_axes: true) |> Nx.sum(axes: [1]))
+
+    opts = [
+      mesh: Mesh.new([x: 2], nodes: [a, b]),
+      input_shardings: [@rows],
+      output_shardings: @rows
+    ]
+
+    assert_agrees(sum, [Nx.iota({4, 3})], opts)
+  end
+
   test "the caller's node may be one of them, and a node's devices need not form a box", %{
     nodes: [a, b | _]
   } do

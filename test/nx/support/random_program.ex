@@ -57,7 +57,10 @@ defmodule NxShard.RandomProgram do
     end
 
     # On any backend but its own, the Evaluator cannot run a reducer that branches.
-    if ops(program) -- [:reduce, :window_reduce] == ops(program) and
+    # Nx's gradient of a window scatter has an op for each window.
+    beyond = if program.size == :large, do: [:window_scatter_max, :window_scatter_min], else: []
+
+    if ops(program) -- [:reduce, :window_reduce | beyond] == ops(program) and
          Nx.Defn.debug_expr_apply(gradient, args(program)) != {},
        do: gradient
   rescue
