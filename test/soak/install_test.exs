@@ -129,34 +129,34 @@ defmodule NxShard.Soak.InstallTest do
     assert output =~ @answer and output =~ "sudo apt-get install libopenblas0", output
   end
 
-  test "under Mix.install, which compiles the NIF only once", %{folder: folder} do
+  test "under Mix.install and in a project, which compile the NIF only once", %{folder: folder} do
     package = package(folder)
 
-    install = fn name, env ->
-      File.write!(Path.join(folder, "script.exs"), """
-      Mix.install([{:nx_shard, path: #{inspect(package)}}], verbose: true, consolidate_protocols: #{not installed_nx?()})
-      #{@demo}
-      Demo.main()
-      """)
-
-      env = [
-        {"MIX_INSTALL_DIR", Path.join(folder, name)},
-        {"NX_SHARD_CACHE", "#{folder}/cache"} | env
-      ]
-
-      {output, status} = attempt(~w(elixir script.exs), folder, env)
+    compiles? = fn command, where, env ->
+      {output, status} = attempt(command, where, [{"NX_SHARD_CACHE", "#{folder}/cache"} | env])
       assert status == 0 and output =~ @answer, output
       output =~ "  CC  "
     end
 
-    assert install.("first", [])
-    refute install.("second", [])
+    File.write!(Path.join(folder, "script.exs"), """
+    Mix.install([{:nx_shard, path: #{inspect(package)}}], verbose: true, consolidate_protocols: #{not installed_nx?()})
+    #{@demo}
+    Demo.main()
+    """)
+
+    install = &compiles?.(~w(elixir script.exs), folder, [{"MIX_INSTALL_DIR", "#{folder}/#{&1}"}])
+    assert install.("first")
+    refute install.("second")
+
+    app = app(folder, path: package)
+    build = &compiles?.(~w[mix run -e Demo.main()], app, &1)
+    refute build.([])
 
     # Each of these makes another NIF, and going back finds the first again.
-    assert install.("second", [{"CFLAGS", "-O0"}])
-    refute install.("second", [])
+    assert build.([{"CFLAGS", "-O0"}])
+    refute build.([])
     File.write!(Path.join(package, "c_src/base/status.c"), "/* Edited. */\n", [:append])
-    assert install.("first", [])
+    assert build.([])
   end
 
   test "a missing tool says how to get it", %{folder: folder} do
