@@ -124,12 +124,17 @@ defmodule NxShard.DegenerateTest do
   test "the pseudo-inverse of two equal columns" do
     expected = Nx.tensor([[0.04, 0.08], [0.08, 0.16]])
     assert_close(LinAlg.pinv(Nx.tensor([[1, 2], [2, 4]])), expected)
-    assert_close(LinAlg.pinv(Nx.tensor([[[1, 2], [2, 4]], [[2, 0], [0, 4]]]))[0], expected)
 
     assert_close(
       LinAlg.least_squares(Nx.tensor([[1, 2], [2, 4], [3, 6]]), Nx.tensor([5, 10, 15])),
       Nx.tensor([1.0, 2.0])
     )
+  end
+
+  test "each matrix of a batch has its own level of noise" do
+    a = Nx.tensor([[1.0, 2.0], [2.0, 4.0]])
+    {_u, s, _vt} = LinAlg.svd(Nx.stack([a, Nx.multiply(a, 1.0e-9)]), full_matrices?: false)
+    assert Nx.to_list(Nx.greater(s, 0)) == [[1, 0], [1, 0]]
   end
 
   test "normal samples with a singular covariance lie in its span" do

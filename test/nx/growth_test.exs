@@ -36,6 +36,19 @@ defmodule NxShard.GrowthTest do
     end
   end
 
+  defn twice(x), do: while(x, _step <- 1..2, do: x + 1)
+
+  test "an axis that is named like those of Nx's factorisations costs little" do
+    [plain, named] =
+      for name <- [:rows, :vector] do
+        x = Nx.iota({2, 3, 3}, names: [name, nil, nil], type: :f32)
+        fun = &twice(Enum.reduce(1..2000, &1, fn _, x -> Nx.sin(x) end))
+        reductions(fn -> NxShard.jit_apply(fun, [x]) end)
+      end
+
+    assert named < 2 * plain
+  end
+
   test "an eager op with many operands" do
     x = Nx.iota({3}, backend: NxShard.Backend)
     [few, many] = for n <- [1000, 4000], do: reductions(fn -> Nx.stack(List.duplicate(x, n)) end)

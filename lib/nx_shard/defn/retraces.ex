@@ -80,26 +80,39 @@ defmodule NxShard.Defn.Retraces do
   defp guess(batches, written, index) do
     known = for %{inside: inside} <- written, id <- inside, into: MapSet.new(), do: id
 
-    {found, _known} =
-      Enum.flat_map_reduce(batches, known, fn {name, batch}, known ->
-        found =
-          for a <- sources(batch, known),
-              block <- blocks(name, a),
-              %{copies: [_ | _]} = found <- [search(block, index)],
-              do: found
+    {found, _state} =
+      for({name, batch} <- batches, a <- sources(batch), do: {name, batch.data.id, a})
+      |> Enum.flat_map_reduce({known, MapSet.new()}, fn {name, id, a}, {known, hopeless} ->
+        kind = {name, a.type, a.shape}
 
-        {found, found |> Enum.flat_map(& &1.inside) |> Enum.into(known)}
+        if id in known or kind in hopeless do
+          {[], {known, hopeless}}
+        else
+          blocks = Enum.filter(blocks(name, a), &possible?(&1, index))
+
+          found =
+            for block <- blocks, %{copies: [_ | _]} = found <- [search(block, index)], do: found
+
+          known = found |> Enum.flat_map(& &1.inside) |> Enum.into(known)
+          {found, {known, if(blocks == [], do: MapSet.put(hopeless, kind), else: hopeless)}}
+        end
       end)
 
     found
   end
 
+  # Tracing is slow, and a user's own axis may have one of those names, on every tensor.
+  defp possible?(%Tensor{data: %Expr{args: [_struct, _args, default, _callback]}}, index) do
+    {nodes, _batches} = reachable(Composite.flatten_list([default]), [])
+    Enum.any?(nodes, &(control?(&1) and is_map_key(index, Pattern.head(&1))))
+  end
+
   # Gathering is a reshape, unless the matrices already lie along one axis.
-  defp sources(%Tensor{data: %Expr{id: id, op: op, args: args}} = batch, known) do
+  defp sources(%Tensor{data: %Expr{op: op, args: args}} = batch) do
     candidates = if op == :reshape, do: [batch, hd(args)], else: [batch]
 
     for candidate <- candidates,
-        id not in known and op not in [:constant, :eye, :iota],
+        op not in [:constant, :eye, :iota],
         a =
           candidate
           |> Nx.devectorize()
