@@ -39,7 +39,7 @@ defmodule NxShard.Cluster.Program do
         }
 
   @spec new(Graph.t(), Mesh.t()) :: t()
-  def new(graph, mesh) do
+  def new(%{body: %{params: params}} = graph, mesh) do
     stage = Stage.run(graph, Topology.new(mesh))
     signature = &Tuple.insert_at(graph.types[&1], 2, Graph.layout(graph, &1))
 
@@ -47,7 +47,7 @@ defmodule NxShard.Cluster.Program do
       id: make_ref(),
       stage: :erlang.term_to_binary(Batch.run(stage)),
       topology: stage.topology,
-      params: Enum.map(graph.body.params, &{signature.(&1), &1 in graph.donated}),
+      params: Enum.zip(Enum.map(params, signature), Graph.donations(graph, params)),
       results: Enum.map(graph.body.results, signature),
       calls:
         for(

@@ -28,10 +28,7 @@ defmodule NxShard.Cluster.Site do
     inputs = held_of(body.params, params)
 
     donated =
-      for {value, param} <- Enum.zip(inputs, local.body.params),
-          value in graph.donated,
-          into: MapSet.new(),
-          do: param
+      for {param, true} <- Enum.zip(local.body.params, Graph.donations(graph, inputs)), do: param
 
     partitioned =
       Compiler.partition(

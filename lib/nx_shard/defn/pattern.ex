@@ -10,11 +10,11 @@ defmodule NxShard.Defn.Pattern do
 
   @opaque t :: %__MODULE__{input: term(), verdicts: %{{term(), term()} => boolean()}}
 
-  @spec new(Tensor.t()) :: t()
+  @spec new(%Tensor{}) :: t()
   def new(%Tensor{data: %{id: id}}), do: %__MODULE__{input: id}
 
   @doc "What two nodes that match have in common, apart from their operands."
-  @spec head(Tensor.t()) :: term()
+  @spec head(%Tensor{}) :: term()
   def head(%Tensor{data: %{op: op}} = node),
     do: {op, node.type, Keyword.values(node.vectorized_axes) ++ Tuple.to_list(node.shape)}
 

@@ -74,7 +74,6 @@ defmodule NxShard.Defn.Trace do
     donated =
       for {input, param} <- Enum.zip(inputs, graph.body.params),
           Adapter.donatable?(input),
-          into: MapSet.new(),
           do: param
 
     source = %{graph: %{graph | donated: donated}, templates: templates(vars), options: options}

@@ -30,14 +30,14 @@ defmodule NxShard.IR.Graph do
   alias NxShard.IR.{Op, Type}
   alias NxShard.Sharding.Layout
 
-  defstruct [:body, types: %{}, shardings: %{}, donated: MapSet.new()]
+  defstruct [:body, types: %{}, shardings: %{}, donated: []]
 
   @type partial :: nil | {:sum | :product | :max | :min, Layout.axes()}
   @type t :: %__MODULE__{
           body: Op.region(),
           types: %{Op.value() => {Type.t(), tuple()}},
           shardings: %{Op.value() => {Layout.t(), partial()}},
-          donated: MapSet.t(Op.value())
+          donated: [Op.value()]
         }
 
   @spec shape(t(), Op.value()) :: tuple()
@@ -45,6 +45,13 @@ defmodule NxShard.IR.Graph do
 
   @spec layout(t(), Op.value()) :: Layout.t()
   def layout(graph, value), do: elem(Map.fetch!(graph.shardings, value), 0)
+
+  @doc "For each of `params`, whether the caller gives it up."
+  @spec donations(t(), [Op.value()]) :: [boolean()]
+  def donations(graph, params) do
+    donated = MapSet.new(graph.donated)
+    Enum.map(params, &(&1 in donated))
+  end
 
   @doc "Adds a value with the type and shape of `model`. Values are never removed from `types`."
   @spec fresh(t(), Op.value()) :: {Op.value(), t()}

@@ -21,9 +21,7 @@ defmodule NxShard.IR.Rebuild do
     rebuilt = Linearize.run(params, results.(params))
 
     donated =
-      for {old, new} <- Enum.zip(body.params, rebuilt.body.params),
-          old in graph.donated,
-          into: MapSet.new(),
+      for {new, true} <- Enum.zip(rebuilt.body.params, Graph.donations(graph, body.params)),
           do: new
 
     %{rebuilt | donated: donated}

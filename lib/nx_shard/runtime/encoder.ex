@@ -19,8 +19,12 @@ defmodule NxShard.Runtime.Encoder do
     used = Map.from_keys(Graph.uses(graph), true)
     state = %__MODULE__{graph: graph, deferred: Demand.deferred(graph), used: used}
     state = statement(state, [:mesh | Tuple.to_list(mesh)], [])
-    input = &if(&1 in graph.donated, do: [:input, 1], else: [:input])
-    state = Enum.reduce(graph.body.params, state, &define(&2, &1, input.(&1), []))
+
+    inputs =
+      for donated? <- Graph.donations(graph, graph.body.params),
+          do: if(donated?, do: [:input, 1], else: [:input])
+
+    state = Enum.zip_reduce(graph.body.params, inputs, state, &define(&3, &1, &2, []))
     state = state |> region(graph.body) |> statement([:return], graph.body.results)
     Listing.finish(state.listing)
   end
