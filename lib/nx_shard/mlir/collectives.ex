@@ -14,13 +14,18 @@ defmodule NxShard.MLIR.Collectives do
 
   @u32 {:u, 32}
 
-  @spec names() :: [String.t()]
-  def names do
-    Enum.map(
-      ~w(all_reduce all_gather reduce_scatter all_to_all collective_permute collective_broadcast
-         partition_id replica_id),
-      &"stablehlo.#{&1}"
-    )
+  @spec signatures() :: %{String.t() => String.t()}
+  def signatures do
+    %{
+      "stablehlo.all_reduce" => "_[*], _[*]... -> _[*]... with 1",
+      "stablehlo.all_gather" => "_[*], _[*]... -> _[*]...",
+      "stablehlo.all_to_all" => "_[*], _[*]... -> _[*]...",
+      "stablehlo.reduce_scatter" => "_[*] -> _[*] with 1",
+      "stablehlo.collective_permute" => "any[*s] -> any[*s]",
+      "stablehlo.collective_broadcast" => "any[*s] -> any[*s]",
+      "stablehlo.partition_id" => "-> ui32[]",
+      "stablehlo.replica_id" => "-> ui32[]"
+    }
   end
 
   @doc "Takes a device's piece. `region` is the one that it is already in, if any."
@@ -114,7 +119,8 @@ defmodule NxShard.MLIR.Collectives do
 
   def lower(op, args, combiners, mesh) do
     name = Ops.short_name(op)
-    Op.fit!(op, length(args) == length(op.outputs))
+    Op.check!(op, length(args) == length(op.outputs), "it needs a result for each operand")
+    Enum.each(combiners, &Combiner.check_reduces!(op, &1, 1))
     groups = with [] when name != "collective_permute" <- groups(op), do: [positions(mesh)]
 
     Op.check!(
@@ -130,6 +136,7 @@ defmodule NxShard.MLIR.Collectives do
   end
 
   defp exchange("collective_permute", op, x, [], pairs, mesh) do
+    Op.check!(op, Enum.all?(pairs, &match?([_, _], &1)), "source_target_pairs must be pairs")
     sources = Map.new(pairs, fn [source, target] -> {target, source} end)
     Op.check!(op, map_size(sources) == length(pairs), "two pairs have the same target")
     receive_from(x, sources, mesh)
@@ -149,10 +156,10 @@ defmodule NxShard.MLIR.Collectives do
     within(name, op, x, combiners, group)
   end
 
-  defp within("all_reduce", op, x, [function], group) do
+  defp within("all_reduce", _op, x, [function], group) do
     if (kind = Combiner.kind(function)) && group.axes,
       do: reduce(Expr.convert(x, hd(function.results).type), kind, group.axes, group.mesh),
-      else: hd(Ops.Reductions.reduce(op, function, [members(x, group)], nil, [0]))
+      else: hd(Ops.Reductions.reduce(function, [members(x, group)], nil, [0]))
   end
 
   defp within("all_gather", op, x, [], group) do
@@ -190,11 +197,9 @@ defmodule NxShard.MLIR.Collectives do
     end
   end
 
-  defp within(_name, op, _x, _combiners, _group), do: Op.misfit!(op)
-
   defp divisible!(op, key, x, group) do
     dim = Op.axis!(op, key, Expr.rank(x))
-    Op.fit!(op, rem(elem(x.shape, dim), group.size) == 0)
+    Op.check!(op, rem(elem(x.shape, dim), group.size) == 0, "a group's size must divide #{key}")
     dim
   end
 

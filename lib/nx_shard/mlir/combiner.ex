@@ -3,7 +3,7 @@ defmodule NxShard.MLIR.Combiner do
   # The region of a reduction, sort or scatter: a function of scalars, which is applied to whole
   # tensors at once. Its `form` spells out each result, so that well-known ones can be recognised.
 
-  alias NxShard.IR.Expr
+  alias NxShard.IR.{Expr, Type}
   alias NxShard.MLIR.{Dense, Op, Source, Types}
 
   defstruct [:params, :results, :steps, :form]
@@ -52,12 +52,28 @@ defmodule NxShard.MLIR.Combiner do
   defp collect(node, nodes, since),
     do: Enum.reduce(node.args, Map.put(nodes, node.id, node), &collect(&1, &2, since))
 
-  @doc "Whether it takes and gives these types."
-  @spec fits?(t(), [Expr.t()], [NxShard.IR.Type.t()]) :: boolean()
-  def fits?(combiner, args, results),
-    do: types(combiner.params) == types(args) and types(combiner.results) == results
+  @doc "Checks that it takes and gives these types."
+  @spec check!(Op.t(), t(), [Type.t()], [Type.t()]) :: :ok
+  def check!(op, combiner, params, results) do
+    if {types(combiner.params), types(combiner.results)} != {params, results} do
+      [params, results] =
+        for list <- [params, results], do: Types.format(Enum.map(list, &{&1, {}}))
 
-  @spec types([Expr.t()]) :: [NxShard.IR.Type.t()]
+      Op.invalid!(op, "its region must be #{params} -> #{results}")
+    end
+
+    :ok
+  end
+
+  @doc "Checks that it combines two sets of `count` values into a third."
+  @spec check_reduces!(Op.t(), t(), pos_integer()) :: :ok
+  def check_reduces!(op, combiner, count) do
+    types = types(combiner.results)
+    Op.check!(op, length(types) == count, "its region must give #{count} result(s)")
+    check!(op, combiner, types ++ types, types)
+  end
+
+  @spec types([Expr.t()]) :: [Type.t()]
   def types(nodes), do: Enum.map(nodes, & &1.type)
 
   @doc "The arguments are scalars, or share one shape."
@@ -84,6 +100,7 @@ defmodule NxShard.MLIR.Combiner do
       {"and", :bool} -> :min
       {"add", _type} -> :sum
       {"multiply", _type} -> :product
+      {_ordering, {:c, _bits}} -> nil
       {"maximum", _type} -> :max
       {"minimum", _type} -> :min
       _other -> nil

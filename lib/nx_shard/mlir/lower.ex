@@ -34,7 +34,7 @@ defmodule NxShard.MLIR.Lower do
   @borders ~w(@SPMDFullToShardShape @SPMDShardToFullShape)
   @identities ~w(stablehlo.optimization_barrier sdy.propagation_barrier @Sharding @LayoutConstraint
                  @annotate_device_placement)
-  @collectives Collectives.names()
+  @collectives Map.keys(Collectives.signatures())
   @constraints Shardings.names()
 
   @doc "Returns the results of a function's body, without the shardings in its signature."
@@ -99,6 +99,7 @@ defmodule NxShard.MLIR.Lower do
 
   defp statement(%{name: "sdy.sharding_group", operands: [{name, _at}]} = op, scope, _unused) do
     [{x, type}] = operands(op, scope)
+    Ops.check!(%{op | inputs: [type]})
 
     members =
       for other <- scope.groups[op.attrs["group_id"]],
@@ -107,7 +108,7 @@ defmodule NxShard.MLIR.Lower do
 
     Op.check!(
       op,
-      is_struct(x) and Enum.all?(members, &(&1.shape == x.shape)),
+      Enum.all?(members, &(&1.shape == x.shape)),
       "a group's members must have one shape"
     )
 
@@ -162,31 +163,27 @@ defmodule NxShard.MLIR.Lower do
   end
 
   defp evaluate(op, args, scope) do
+    Ops.check!(op)
     nodes = lower(op, args, scope)
 
-    Op.fit!(
-      op,
-      length(nodes) == length(op.outputs) and
-        Enum.all?(Enum.zip_with(nodes, op.outputs, &has_type?/2))
-    )
+    if length(nodes) != length(op.outputs) or
+         not Enum.all?(Enum.zip_with(nodes, op.outputs, &has_type?/2)) do
+      given = Types.format(Enum.map(nodes, &type_of/1))
+
+      Op.invalid!(
+        op,
+        "from #{Types.format(op.inputs)} it gives #{given}, not #{Types.format(op.outputs)}"
+      )
+    end
 
     annotate(Enum.zip(nodes, op.outputs), op, op.attrs, scope)
-  rescue
-    # The ops check what would give a wrong result. What merely cannot be built ends up here.
-    _error in [
-      ArgumentError,
-      ArithmeticError,
-      BadMapError,
-      CaseClauseError,
-      Enum.EmptyError,
-      FunctionClauseError,
-      KeyError,
-      MatchError
-    ] ->
-      Op.misfit!(op)
   end
 
-  defp has_type?(values, {:tuple, types}), do: is_list(values) and types(values) == types
+  defp type_of(values) when is_list(values), do: {:tuple, types(values)}
+  defp type_of(node), do: {node.type, node.shape}
+
+  defp has_type?(node, type) when is_list(node) or elem(type, 0) == :tuple,
+    do: type_of(node) == type
 
   defp has_type?(node, {element, shape} = type) do
     node.type == Types.storage(element) and node.shape == shape and
@@ -211,15 +208,21 @@ defmodule NxShard.MLIR.Lower do
   def constrain(x, annotation), do: Expr.constrain(x, annotation)
 
   defp lower(%{name: "func.call"} = op, args, scope),
-    do: call(op, op.attrs["callee"], args, scope)
+    do: call(op, Op.string!(op, "callee"), args, scope)
 
   defp lower(%{name: "stablehlo.composite"} = op, args, scope),
-    do: call(op, op.attrs["decomposition"], args, scope)
+    do: call(op, Op.string!(op, "decomposition"), args, scope)
 
   defp lower(%{name: "stablehlo.tuple"}, args, _scope), do: [args]
 
-  defp lower(%{name: "stablehlo.get_tuple_element"} = op, [{values, {:tuple, _}}], _scope),
-    do: [elem(Enum.at(values, hd(Op.sized!(op, "index", 1, 0))), 0)]
+  # The short syntax has the index in brackets.
+  defp lower(%{name: "stablehlo.get_tuple_element"} = op, [{values, _type}], _scope) do
+    Op.check!(op, is_list(values), "its operand must be a tuple")
+    index = with [index] <- op.attrs["index"], do: index
+    count = length(values)
+    Op.check!(op, index in 0..(count - 1)//1, "index must be an integer below #{count}")
+    [elem(Enum.at(values, index), 0)]
+  end
 
   defp lower(%{name: name} = op, _args, _scope)
        when name in ~w(stablehlo.create_token stablehlo.after_all),
@@ -234,15 +237,16 @@ defmodule NxShard.MLIR.Lower do
 
   defp lower(%{name: "stablehlo.custom_call"} = op, args, scope) do
     regions =
-      for name <- List.wrap(op.attrs["called_computations"]),
+      for name <- List.flatten([Map.get(op.attrs, "called_computations", [])]),
           do: hd(scope.functions[name].regions)
 
     op = %{op | name: "@" <> Op.string!(op, "call_target_name"), regions: regions}
+    Ops.check!(op)
     lower(op, args, %{scope | values: %{}})
   end
 
   defp lower(%{name: "stablehlo.while", regions: [test, body]} = op, args, scope) do
-    Op.fit!(op, op.inputs == op.outputs)
+    Op.check!(op, op.inputs == op.outputs, "its results must have the types of its operands")
     run = &region(op, &1, Enum.zip(with_empties(&2, op.inputs), op.inputs), scope)
 
     args
@@ -254,17 +258,25 @@ defmodule NxShard.MLIR.Lower do
     |> with_empties(op.outputs)
   end
 
-  defp lower(%{name: "stablehlo.if", regions: [yes, no]} = op, [{test, {:bool, {}}}], scope),
+  defp lower(%{name: "stablehlo.if", regions: [yes, no]} = op, [{test, _type}], scope),
     do: with_empties(branch(op, test, 0, [no, yes], scope), op.outputs)
 
   # As an unsigned number a negative index is too large, and both choose the last branch.
-  defp lower(%{name: "stablehlo.case", regions: [_ | _]} = op, [{index, {{:s, 32}, {}}}], scope),
+  defp lower(%{name: "stablehlo.case"} = op, [{index, _type}], scope),
     do: with_empties(branch(op, Expr.convert(index, {:u, 32}), 0, op.regions, scope), op.outputs)
 
   defp lower(%{name: "sdy.manual_computation", regions: [body]} = op, args, scope) do
     ManualRegion.lower(op, nodes(args), scope.shardings, scope.manual, fn shards, manual ->
       args = Enum.zip_with(shards, op.inputs, &{&1, {elem(&2, 0), &1.shape}})
-      nodes(region(op, body, args, %{scope | manual: manual, values: %{}, groups: %{}}))
+      results = region(op, body, args, %{scope | manual: manual, values: %{}, groups: %{}})
+
+      Op.check!(
+        op,
+        not List.keymember?(types(results), :tuple, 0),
+        "its region must give tensors"
+      )
+
+      nodes(results)
     end)
   end
 
@@ -346,7 +358,7 @@ defmodule NxShard.MLIR.Lower do
 
   @doc "The nodes of the values that have any elements."
   @spec filled([value()]) :: [Expr.t()]
-  def filled(values), do: for({node, type} <- values, not Types.empty?(type), do: %Expr{} = node)
+  def filled(values), do: for({node, type} <- values, not Types.empty?(type), do: node)
 
   @doc "The inverse of `filled/1`."
   @spec with_empties([Expr.t()], [Types.t()]) :: [Expr.t()]

@@ -19,7 +19,7 @@ defmodule NxShard.MLIR.ManualRegion do
               key,
               nil,
               "a sharding for each tensor",
-              &(is_list(&1) and length(&1) == length(types))
+              &shardings?(&1, length(types))
             )
 
     case manual_axes(op, List.first(ins ++ outs), shardings) do
@@ -37,7 +37,12 @@ defmodule NxShard.MLIR.ManualRegion do
         }
 
         results = body.(Enum.zip_with(args, ins, &enter(&1, &2, border)), outer ++ axes)
-        Op.fit!(op, length(results) == length(outs))
+
+        Op.check!(
+          op,
+          length(results) == length(outs),
+          "its region must give #{length(outs)} result(s)"
+        )
 
         Enum.zip_with([results, outs, op.outputs], fn [x, sharding, type] ->
           leave(x, sharding, type, border)
@@ -45,10 +50,20 @@ defmodule NxShard.MLIR.ManualRegion do
     end
   end
 
+  defp shardings?(list, count),
+    do: is_list(list) and length(list) == count and Enum.all?(list, &match?(%{dims: _}, &1))
+
   defp manual_axes(_op, nil, _shardings), do: []
 
   defp manual_axes(op, sharding, shardings) do
     names = Op.fetch!(op, "manual_axes", nil, "a set of axes", &is_list/1)
+
+    Op.check!(
+      op,
+      Enum.all?(names, &is_binary/1) and names == Enum.uniq(names),
+      "manual_axes must be distinct whole axes"
+    )
+
     axes = Shardings.axes(shardings, op, sharding, names)
     sizes = Map.new(Shardings.own_axes(shardings, op, sharding))
 
@@ -99,6 +114,7 @@ defmodule NxShard.MLIR.ManualRegion do
 
   defp read(sharding, shape, %{op: op, shardings: shardings, axes: axes}) do
     annotation = Shardings.resolve(shardings, op, sharding, shape)
+    Op.check!(op, annotation, "its shardings must be on a mesh that has axes")
     manual = &Enum.filter(&1, fn axis -> axis in axes end)
     unreduced = Shardings.axes(shardings, op, sharding, sharding.unreduced)
     {annotation, Enum.map(Annotation.layout(annotation), manual), manual.(unreduced)}
@@ -112,13 +128,16 @@ defmodule NxShard.MLIR.ManualRegion do
     all = fully_manual!(op, op.attrs["mhlo.sharding"], mesh)
 
     layout =
-      if x.op == :constrain, do: Annotation.layout(x.attrs.spec), else: Layout.replicated(x.shape)
+      if x.op == :constrain,
+        do: Annotation.layout(Annotation.new(x.attrs.spec, 0)),
+        else: Layout.replicated(x.shape)
 
     Collectives.enter(x, layout, %{mesh: mesh, axes: []}, all)
   end
 
   def border(%{name: "@SPMDShardToFullShape"} = op, x, shardings) do
     [annotation] = Shardings.of(shardings, op, op.attrs, [x.shape])
+    Op.check!(op, annotation, "it needs a sharding that says where each shard goes")
     Collectives.leave(x, Annotation.layout(annotation), %{mesh: shardings.mesh, axes: []})
   end
 

@@ -45,6 +45,10 @@ defmodule NxShard.MLIR.Op do
   @spec integer!(t(), String.t(), integer() | nil) :: integer()
   def integer!(op, key, default \\ nil), do: fetch!(op, key, default, "an integer", &is_integer/1)
 
+  @doc "An absent one is false."
+  @spec boolean!(t(), String.t()) :: boolean()
+  def boolean!(op, key), do: fetch!(op, key, false, "true or false", &is_boolean/1)
+
   @spec string!(t(), String.t()) :: String.t()
   def string!(op, key), do: fetch!(op, key, nil, "a name", &is_binary/1)
 

@@ -2,30 +2,65 @@ defmodule NxShard.MLIR.Ops do
   @moduledoc false
   # Which module lowers which op. The ops that compute come in families, which see only tensors.
   #
-  # A family's `names/0` lists its ops, and its custom calls by target, as in `@ApproxTopK`. Its
-  # `lower/4` gets the name without the dialect, the op, the operands, and a combiner for each region.
+  # A family's `signatures/0` has a `NxShard.MLIR.Signature` for each of its ops, and for its custom
+  # calls by target, as in `@ApproxTopK`. Its `lower/4` gets the name without the dialect, the op, the
+  # operands, and a combiner for each region. It checks the attributes, and what they ask of the
+  # shapes. An exception there is a bug of ours.
 
   alias NxShard.IR.Expr
-  alias NxShard.MLIR.{Combiner, Op, Source, Types}
-  alias NxShard.MLIR.Ops.{Arithmetic, Indexing, LinAlg, Products, Random}
+  alias NxShard.MLIR.{Collectives, Combiner, Op, Shardings, Signature, Source, Types}
+  alias NxShard.MLIR.Ops.{Arithmetic, Fourier, Indexing, LinAlg, Products, Random}
   alias NxShard.MLIR.Ops.{Reductions, Shapes, Sorting, Special}
 
-  @families [Arithmetic, Indexing, LinAlg, Products, Random, Reductions, Shapes, Sorting, Special]
-  @family_of for family <- @families, name <- family.names(), into: %{}, do: {name, family}
+  @families [Arithmetic, Fourier, Indexing, LinAlg, Products, Random] ++
+              [Reductions, Shapes, Sorting, Special]
+  @family_of for family <- @families,
+                 {name, _text} <- family.signatures(),
+                 into: %{},
+                 do: {name, family}
 
-  @structural ~w(builtin.module func.func func.call func.return sdy.mesh sdy.return
-                 sdy.manual_computation sdy.sharding_group sdy.propagation_barrier) ++
-                Enum.map(
-                  ~w(return while case if composite custom_call tuple get_tuple_element
-                     optimization_barrier create_token after_all),
-                  &"stablehlo.#{&1}"
-                ) ++ NxShard.MLIR.Collectives.names() ++ NxShard.MLIR.Shardings.names()
+  # These are read where they belong, and are never evaluated.
+  @declarations ~w(builtin.module func.func func.return stablehlo.return sdy.return sdy.mesh)
+
+  @identity "any[*s] -> any[*s]"
+
+  # `NxShard.MLIR.Lower` has these.
+  @structural %{
+    "func.call" => "_... -> _...",
+    "stablehlo.composite" => "_... -> _...",
+    "stablehlo.custom_call" => "_... -> _...",
+    "stablehlo.optimization_barrier" => "_... -> _...",
+    "stablehlo.tuple" => "_... -> _",
+    "stablehlo.get_tuple_element" => "_ -> _",
+    "stablehlo.create_token" => "-> i1[0]",
+    "stablehlo.after_all" => "i1[0]... -> i1[0]",
+    "stablehlo.while" => "_[*]... -> _[*]... with 2",
+    "stablehlo.if" => "i1[] -> _[*]... with 2",
+    "stablehlo.case" => "i32[] -> _[*]... with some",
+    "sdy.manual_computation" => "_[*]... -> _[*]... with 1",
+    "sdy.sharding_group" => "_[*] ->",
+    "sdy.propagation_barrier" => @identity,
+    "@Sharding" => "_... -> _...",
+    "@LayoutConstraint" => @identity,
+    "@annotate_device_placement" => "_... -> _...",
+    "@SPMDFullToShardShape" => "any[*] -> any[*]",
+    "@SPMDShardToFullShape" => "any[*] -> any[*]"
+  }
+
+  @signatures [@structural, Map.new(Shardings.names(), &{&1, @identity})]
+              |> Enum.concat(Enum.map([Collectives | @families], & &1.signatures()))
+              |> Enum.concat()
+              |> Signature.table()
 
   @spec check_known!(Op.t()) :: :ok
-  def check_known!(%{name: name}) when is_map_key(@family_of, name) or name in @structural,
+  def check_known!(%{name: name}) when is_map_key(@signatures, name) or name in @declarations,
     do: :ok
 
   def check_known!(op), do: unknown!(op, "op #{Source.excerpt(op.name)}")
+
+  @doc "Checks an op that is about to be evaluated against its signature."
+  @spec check!(Op.t()) :: :ok
+  def check!(op), do: Signature.check!(@signatures[op.name] || unknown!(op, kind(op)), op)
 
   @spec unknown!(Op.t(), String.t()) :: no_return()
   defp unknown!(op, what) do
@@ -40,8 +75,7 @@ defmodule NxShard.MLIR.Ops do
   @doc "`combiners` is only called if the op has anything to compute."
   @spec lower(Op.t(), [Expr.t()], (-> [Combiner.t()])) :: [Expr.t()]
   def lower(op, args, combiners) do
-    family = @family_of[op.name] || unknown!(op, kind(op))
-    Op.fit!(op, op.outputs != [] and not List.keymember?(op.inputs ++ op.outputs, :tuple, 0))
+    family = Map.fetch!(@family_of, op.name)
 
     if Enum.all?(op.outputs, &Types.empty?/1),
       do: Enum.map(op.outputs, &empty/1),

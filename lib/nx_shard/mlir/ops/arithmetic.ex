@@ -11,67 +11,65 @@ defmodule NxShard.MLIR.Ops.Arithmetic do
 
   @integer [:s, :u]
   @float [:f, :bf, :f8_e4m3fn]
-  @inexact [:c | @float]
-  @number @integer ++ @inexact
 
-  # The runtime's function, its arity, and the families of types that it takes.
+  # The runtime's function, its arity, and the class of types that it takes.
   @direct %{
-            "stablehlo.add" => {:add, 2, [:bool | @number]},
-            "stablehlo.multiply" => {:multiply, 2, [:bool | @number]},
-            "stablehlo.subtract" => {:subtract, 2, @number},
-            "stablehlo.divide" => {:divide, 2, @number},
-            "stablehlo.remainder" => {:remainder, 2, @integer ++ @float},
-            "stablehlo.power" => {:pow, 2, @number},
-            "stablehlo.atan2" => {:atan2, 2, @inexact},
-            "stablehlo.maximum" => {:max, 2, [:bool | @number]},
-            "stablehlo.minimum" => {:min, 2, [:bool | @number]},
-            "stablehlo.and" => {:bitwise_and, 2, [:bool | @integer]},
-            "stablehlo.or" => {:bitwise_or, 2, [:bool | @integer]},
-            "stablehlo.xor" => {:bitwise_xor, 2, [:bool | @integer]},
-            "stablehlo.negate" => {:negate, 1, @number},
-            "stablehlo.sign" => {:sign, 1, @number},
-            "stablehlo.abs" => {:abs, 1, @number},
-            "stablehlo.floor" => {:floor, 1, @float},
-            "stablehlo.ceil" => {:ceil, 1, @float},
-            "stablehlo.round_nearest_afz" => {:round, 1, @float},
-            "stablehlo.exponential" => {:exp, 1, @inexact},
-            "stablehlo.exponential_minus_one" => {:expm1, 1, @inexact},
-            "stablehlo.log_plus_one" => {:log1p, 1, @inexact},
-            "stablehlo.logistic" => {:sigmoid, 1, @inexact},
-            "stablehlo.sine" => {:sin, 1, @inexact},
-            "stablehlo.cosine" => {:cos, 1, @inexact},
-            "chlo.conj" => {:conjugate, 1, [:c]},
-            "chlo.erf" => {:erf, 1, @float},
-            "chlo.erfc" => {:erfc, 1, @float},
-            "@mhlo.erf" => {:erf, 1, @float}
+            "stablehlo.add" => {:add, 2, "any"},
+            "stablehlo.multiply" => {:multiply, 2, "any"},
+            "stablehlo.subtract" => {:subtract, 2, "number"},
+            "stablehlo.divide" => {:divide, 2, "number"},
+            "stablehlo.remainder" => {:remainder, 2, "real"},
+            "stablehlo.power" => {:pow, 2, "number"},
+            "stablehlo.atan2" => {:atan2, 2, "inexact"},
+            "stablehlo.maximum" => {:max, 2, "any"},
+            "stablehlo.minimum" => {:min, 2, "any"},
+            "stablehlo.and" => {:bitwise_and, 2, "logical"},
+            "stablehlo.or" => {:bitwise_or, 2, "logical"},
+            "stablehlo.xor" => {:bitwise_xor, 2, "logical"},
+            "stablehlo.negate" => {:negate, 1, "number"},
+            "stablehlo.sign" => {:sign, 1, "number"},
+            "stablehlo.abs" => {:abs, 1, "number"},
+            "stablehlo.floor" => {:floor, 1, "float"},
+            "stablehlo.ceil" => {:ceil, 1, "float"},
+            "stablehlo.round_nearest_afz" => {:round, 1, "float"},
+            "stablehlo.exponential" => {:exp, 1, "inexact"},
+            "stablehlo.exponential_minus_one" => {:expm1, 1, "inexact"},
+            "stablehlo.log_plus_one" => {:log1p, 1, "inexact"},
+            "stablehlo.logistic" => {:sigmoid, 1, "inexact"},
+            "stablehlo.sine" => {:sin, 1, "inexact"},
+            "stablehlo.cosine" => {:cos, 1, "inexact"},
+            "chlo.conj" => {:conjugate, 1, "complex"},
+            "chlo.erf" => {:erf, 1, "float"},
+            "chlo.erfc" => {:erfc, 1, "float"},
+            "@mhlo.erf" => {:erf, 1, "float"}
           }
           |> Map.merge(
-            Map.new(~w(log sqrt rsqrt cbrt tan tanh)a, &{"stablehlo.#{&1}", {&1, 1, @inexact}})
+            Map.new(~w(log sqrt rsqrt cbrt tan tanh)a, &{"stablehlo.#{&1}", {&1, 1, "inexact"}})
           )
           |> Map.merge(
             Map.new(
               ~w(tan asin acos atan sinh cosh asinh acosh atanh)a,
-              &{"chlo.#{&1}", {&1, 1, @inexact}}
+              &{"chlo.#{&1}", {&1, 1, "inexact"}}
             )
           )
 
   # Ops of one type that are built from others, in the same form.
   @built %{
-    "stablehlo.not" => {:not, 1, [:bool | @integer]},
-    "stablehlo.popcnt" => {:population_count, 1, @integer},
-    "stablehlo.count_leading_zeros" => {:count_leading_zeros, 1, @integer},
-    "stablehlo.shift_left" => {:shift_left, 2, @integer},
-    "stablehlo.shift_right_logical" => {:shift_unsigned, 2, @integer},
-    "stablehlo.shift_right_arithmetic" => {:shift_signed, 2, @integer},
-    "stablehlo.round_nearest_even" => {:round_even, 1, @float},
-    "stablehlo.is_finite" => {:finite?, 1, @float},
-    "stablehlo.real" => {:real, 1, @inexact},
-    "stablehlo.imag" => {:imag, 1, @inexact},
-    "stablehlo.complex" => {:complex, 2, [:f]},
-    "chlo.is_inf" => {:infinite?, 1, @float},
-    "chlo.square" => {:square, 1, @number},
-    "chlo.next_after" => {:next_after, 2, @float},
-    "chlo.mulhi" => {:multiply_high, 2, @integer}
+    "stablehlo.not" => {:not, 1, "logical"},
+    "stablehlo.popcnt" => {:population_count, 1, "integer"},
+    "stablehlo.count_leading_zeros" => {:count_leading_zeros, 1, "integer"},
+    "stablehlo.shift_left" => {:shift_left, 2, "integer"},
+    "stablehlo.shift_right_logical" => {:shift_unsigned, 2, "integer"},
+    "stablehlo.shift_right_arithmetic" => {:shift_signed, 2, "integer"},
+    "stablehlo.round_nearest_even" => {:round_even, 1, "float"},
+    "stablehlo.is_finite" => {:finite?, 1, "float"},
+    "stablehlo.real" => {:real, 1, "inexact"},
+    "stablehlo.imag" => {:imag, 1, "inexact"},
+    "stablehlo.complex" => {:complex, 2, "part"},
+    "chlo.is_inf" => {:infinite?, 1, "float"},
+    "chlo.square" => {:square, 1, "number"},
+    "chlo.next_after" => {:next_after, 2, "float"},
+    "chlo.mulhi" => {:multiply_high, 2, "integer"}
   }
 
   @functions Map.merge(@direct, @built)
@@ -87,62 +85,60 @@ defmodule NxShard.MLIR.Ops.Arithmetic do
     "GE" => :greater_equal
   }
 
-  @spec names() :: [String.t()]
-  def names do
-    Map.keys(@functions) ++
-      Enum.map(
-        ~w(compare select clamp convert bitcast_convert reduce_precision),
-        &"stablehlo.#{&1}"
-      )
+  @spec signatures() :: %{String.t() => String.t()}
+  def signatures do
+    for {name, {_function, arity, class}} <- @functions,
+        into: %{
+          "stablehlo.compare" => "any[*s], any[*s] -> i1[*s]",
+          "stablehlo.select" => "i1[*], any[*s], any[*s] -> any[*s]",
+          "stablehlo.clamp" => "any[*], any[*s], any[*] -> any[*s]",
+          "stablehlo.convert" => "_[*s] -> _[*s]",
+          "stablehlo.bitcast_convert" => "number[*] -> number2[*]",
+          "stablehlo.reduce_precision" => "float[*s] -> float[*s]"
+        },
+        do: {name, String.duplicate("#{class}[*s] ", arity) <> "-> _[*s]"}
   end
 
   @spec lower(String.t(), Op.t(), [Expr.t()], list()) :: Expr.t()
-  def lower(_name, %{name: name, inputs: [{element, _} = type | _]} = op, args, [])
-      when is_map_key(@functions, name) do
-    {function, arity, families} = @functions[name]
-    Op.fit!(op, op.inputs == List.duplicate(type, arity) and family(element) in families)
-    apply_function(function, args, element)
-  end
+  def lower(_name, %{name: name, inputs: [{element, _} | _]}, args, [])
+      when is_map_key(@functions, name),
+      do: apply_function(elem(@functions[name], 0), args, element)
 
-  def lower("compare", %{inputs: [same, same]} = op, args, []) do
+  def lower("compare", op, args, []) do
     direction = Op.choice!(op, "comparison_direction", @directions)
     total? = is_map_key(op.attrs, "compare_type") and Op.choice!(op, "compare_type", @total?)
     compare(direction, if(total?, do: Enum.map(args, &Bits.total_order/1), else: args))
   end
 
-  def lower("select", %{inputs: [{:bool, shape}, same, same]} = op, [test, yes, no], []) do
-    Op.fit!(op, shape in [{}, yes.shape])
+  def lower("select", op, [test, yes, no], []) do
+    Op.check!(
+      op,
+      test.shape in [{}, yes.shape],
+      "its predicate must be a scalar, or have its shape"
+    )
+
     select(test, yes, no, yes.type)
   end
 
-  def lower(
-        "clamp",
-        %{inputs: [{element, _}, {element, _}, {element, _}]} = op,
-        [low, x, high],
-        []
-      ) do
-    Op.fit!(op, low.shape in [{}, x.shape] and high.shape in [{}, x.shape])
-    compute(:min, [compute(:max, [x, low], x.type), high], x.type)
+  def lower("clamp", %{outputs: [{element, shape}]} = op, [low, x, high], []) do
+    fit? = low.shape in [{}, shape] and high.shape in [{}, shape]
+    Op.check!(op, fit?, "its bounds must be scalars, or have its shape")
+    apply_function(:min, [apply_function(:max, [x, low], element), high], element)
   end
 
   def lower("convert", %{outputs: [{element, _shape}]}, [x], []), do: convert(x, element)
 
   def lower("bitcast_convert", %{inputs: [{from, _}], outputs: [{to, shape}]} = op, [x], []) do
-    Op.fit!(op, :bool not in [from, to] and (from == to or {:c, 128} not in [from, to]))
+    Op.fit!(op, from == to or {:c, 128} not in [from, to])
     Op.fit!(op, elem(from, 1) * Tuple.product(x.shape) == elem(to, 1) * Tuple.product(shape))
     Bits.cast(x, to)
   end
 
-  def lower("reduce_precision", %{inputs: [{{family, _}, _}]} = op, [x], [])
-      when family in @float do
+  def lower("reduce_precision", op, [x], []) do
     {exponent, mantissa} = {Op.integer!(op, "exponent_bits"), Op.integer!(op, "mantissa_bits")}
     Op.check!(op, exponent >= 1 and mantissa >= 0, "its format has too few bits")
     Bits.reduce_precision(x, exponent, mantissa)
   end
-
-  def lower(_name, op, _args, _combiners), do: Op.misfit!(op)
-
-  defp family(element), do: with({family, _bits} <- element, do: family)
 
   defp apply_function(:add, args, :bool), do: compute(:bitwise_or, args, {:u, 8})
   defp apply_function(:not, [x], :bool), do: compute(:equal, [x, 0], {:u, 8})

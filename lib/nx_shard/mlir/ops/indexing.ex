@@ -13,8 +13,13 @@ defmodule NxShard.MLIR.Ops.Indexing do
   @scatter ~w(update_window_dims inserted_window_dims input_batching_dims
               scatter_indices_batching_dims scatter_dims_to_operand_dims)
 
-  @spec names() :: [String.t()]
-  def names, do: ~w(stablehlo.gather stablehlo.scatter)
+  @spec signatures() :: %{String.t() => String.t()}
+  def signatures do
+    %{
+      "stablehlo.gather" => "any[*], integer[*] -> any[*]",
+      "stablehlo.scatter" => "_[*s], _[*], _[*], _[*]... -> _[*s], _[*s]... with 1"
+    }
+  end
 
   @spec lower(String.t(), Op.t(), [Expr.t()], [Combiner.t()]) :: Expr.t() | [Expr.t()]
   def lower("gather", op, [x, indices], []) do
@@ -31,22 +36,22 @@ defmodule NxShard.MLIR.Ops.Indexing do
     |> Expr.transpose(inverse(plan.window_order))
   end
 
-  def lower("scatter", op, args, [function]) when length(args) >= 3 do
+  def lower("scatter", op, args, [function]) do
     {[x | _] = inputs, [indices | [update | _] = updates]} =
       Enum.split(args, div(length(args), 2))
 
-    Op.fit!(op, Combiner.fits?(function, inputs ++ updates, Combiner.types(inputs)))
+    types = Combiner.types(inputs)
 
-    Op.fit!(
+    Op.check!(
       op,
-      Enum.all?(inputs, &(&1.shape == x.shape)) and
-        Enum.all?(updates, &(&1.shape == update.shape))
+      Enum.all?(inputs, &(&1.shape == x.shape)) and elem(indices.type, 0) in [:s, :u] and
+        Enum.all?(updates, &(&1.shape == update.shape)) and Combiner.types(updates) == types,
+      "it needs tensors of one shape, integer indices, and then updates of the type of each tensor"
     )
 
+    Combiner.check!(op, function, types ++ types, types)
     if update.op == :empty, do: inputs, else: scatter(op, function, inputs, indices, updates)
   end
-
-  def lower(_name, op, _args, _combiners), do: Op.misfit!(op)
 
   defp scatter(op, function, [x | _] = inputs, indices, [update | _] = updates) do
     plan = plan(Op.fields!(op, "scatter_dimension_numbers"), @scatter, x, indices)
@@ -166,7 +171,7 @@ defmodule NxShard.MLIR.Ops.Indexing do
   # `spanned` are the table's dimensions that windows keep. The orders lead to the IR's form.
   defp plan(numbers, [window_key, dropped_key, batch_key, row_batch_key, map_key], x, indices) do
     vector = Op.integer!(numbers, "index_vector_dim", 0)
-    Op.fit!(numbers, vector in 0..Expr.rank(indices) and elem(indices.type, 0) in [:s, :u])
+    Op.check!(numbers, vector in 0..Expr.rank(indices), "index_vector_dim is out of range")
 
     shape =
       if vector == Expr.rank(indices),

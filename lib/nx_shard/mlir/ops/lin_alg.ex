@@ -1,112 +1,100 @@
 defmodule NxShard.MLIR.Ops.LinAlg do
   @moduledoc false
-  # Fourier transforms, factorisations and triangular solves. For the CPU, JAX writes most of these
-  # as calls to LAPACK, whose options are letters. A failure shows as NaN, so `info` is always 0.
+  # Factorisations and solvers. For the CPU, JAX writes most of these as calls to LAPACK, whose options
+  # are letters. A failure shows as NaN, so `info` is always 0.
 
-  alias NxShard.IR.{Elementwise, Expr, Fourier, Householder, Indexing, LinAlg, Sequences}
-  alias NxShard.MLIR.Op
-
-  @routines for(type <- ~w(s d c z), routine <- ~w(potrf trsm getrf geqrf), do: type <> routine) ++
-              ~w(ssyevd dsyevd cheevd zheevd sgesdd dgesdd sorgqr dorgqr cungqr zungqr)
+  alias NxShard.IR.{Elementwise, Expr, Householder, Indexing, LinAlg, Sequences}
+  alias NxShard.MLIR.{Op, Ops, Types}
 
   @index {:s, 32}
 
-  @spec names() :: [String.t()]
-  def names do
-    ~w(stablehlo.fft stablehlo.cholesky stablehlo.triangular_solve) ++
-      Enum.map(@routines, &"@lapack_#{&1}_ffi")
+  # The side of the largest square that LAPACK can count.
+  @longest_side 46_340
+
+  # By a routine's first letter: the type of its matrices, and the real and complex forms of that.
+  @precisions %{
+    "s" => %{"T" => "f32", "R" => "f32", "C" => "c64"},
+    "d" => %{"T" => "f64", "R" => "f64", "C" => "c128"},
+    "c" => %{"T" => "c64", "R" => "f32", "C" => "c64"},
+    "z" => %{"T" => "c128", "R" => "f64", "C" => "c128"}
+  }
+
+  @routines [
+    {"sdcz", "potrf", "T[*b n n] -> T[*b n n], i32[*b]"},
+    {"sdcz", "trsm", "T[*b k k], T[*b m n] -> T[*b m n]"},
+    {"sdcz", "getrf", "T[*b m n] -> T[*b m n], i32[*b k], i32[*b]"},
+    {"sdcz", "geqrf", "T[*b m n] -> T[*b m n], T[*b k]"},
+    {"sd", "orgqr", "T[*b m n], T[*b k] -> T[*b m n]"},
+    {"cz", "ungqr", "T[*b m n], T[*b k] -> T[*b m n]"},
+    {"sd", "syevd", "T[*b n n] -> T[*b n n], R[*b n], i32[*b]"},
+    {"cz", "heevd", "T[*b n n] -> T[*b n n], R[*b n], i32[*b]"},
+    {"sd", "gesdd", "T[*b m n] -> T[*b m n], R[*b k], T[*b m _], T[*b _ n], i32[*b]"}
+  ]
+
+  @spec signatures() :: %{String.t() => String.t()}
+  def signatures do
+    for {letters, routine, text} <- @routines,
+        letter <- String.graphemes(letters),
+        into: %{
+          "stablehlo.cholesky" => "inexact[*b n n] -> inexact[*b n n]",
+          "stablehlo.triangular_solve" => "inexact[*b k k], inexact[*b m n] -> inexact[*b m n]"
+        },
+        do:
+          {"@lapack_#{letter}#{routine}_ffi",
+           String.replace(text, ~w(T R C), &@precisions[letter][&1])}
   end
 
   @spec lower(String.t(), Op.t(), [Expr.t()], list()) :: Expr.t() | [Expr.t()]
-  def lower("fft", %{outputs: [{{_, _} = type, _shape}]} = op, [x], []) do
-    lengths = Op.integers!(op, "fft_length")
-    Op.fit!(op, length(lengths) in 1..Expr.rank(x)//1 and Enum.min(lengths) > 0)
+  def lower("cholesky", op, [a], []),
+    do: Expr.convert(cholesky(a, Op.boolean!(op, "lower")), a.type)
 
-    kind =
-      Op.choice!(op, "fft_type", %{
-        "FFT" => :fft,
-        "IFFT" => :ifft,
-        "RFFT" => :rfft,
-        "IRFFT" => :irfft
-      })
-
-    fft(kind, x, Enum.zip(Enum.take(Expr.axes(x), -length(lengths)), lengths), type)
-  end
-
-  def lower(name, op, [a | _] = args, []) when name != "fft" do
-    Op.fit!(op, Expr.rank(a) >= 2 and Enum.all?(args, &(&1.type == a.type)))
-    Op.fit!(op, elem(a.type, 0) not in [:s, :u])
-
-    case name do
-      <<"@lapack_", _type, routine::binary>> ->
-        key =
-          if op.attrs["mhlo.backend_config"], do: "mhlo.backend_config", else: "backend_config"
-
-        lapack(String.trim_trailing(routine, "_ffi"), Op.fields!(op, key), args)
-
-      _stablehlo ->
-        Expr.convert(stablehlo(name, op, args), a.type)
-    end
-  end
-
-  def lower(_name, op, _args, _combiners), do: Op.misfit!(op)
-
-  defp fft(:rfft, x, axes, type) do
-    {others, [{axis, length}]} = Enum.split(axes, -1)
-
-    fft(
-      :fft,
-      Sequences.take(fft(:fft, x, [{axis, length}], type), axis, div(length, 2) + 1),
-      others,
-      type
-    )
-  end
-
-  # The missing half mirrors the given one, so the result is the real part of twice that.
-  defp fft(:irfft, x, axes, type) do
-    {others, [{axis, length}]} = Enum.split(axes, -1)
-    twice = Elementwise.compute(:multiply, [Expr.iota(x.shape, [axis]), 2], @index)
-
-    weights =
-      Elementwise.select(Elementwise.compute(:remainder, [twice, length], @index), 2, 1, type)
-
-    weighted = Elementwise.compute(:multiply, [fft(:ifft, x, others, x.type), weights], x.type)
-    Elementwise.real(fft(:ifft, weighted, [{axis, length}], x.type))
-  end
-
-  defp fft(direction, x, axes, type),
-    do:
-      Enum.reduce(axes, x, fn {axis, length}, x ->
-        Fourier.transform(direction, x, axis, length, 0, type)
-      end)
-
-  defp stablehlo("cholesky", op, [a]), do: cholesky(square!(op, a), op.attrs["lower"] == true)
-
-  defp stablehlo("triangular_solve", op, [a, b]) do
+  def lower("triangular_solve", op, [a, b], []) do
     transform =
       Op.choice!(op, "transpose_a", %{"NO_TRANSPOSE" => ?N, "TRANSPOSE" => ?T, "ADJOINT" => ?C})
 
     [left?, lower?, unit?] =
-      for key <- ~w(left_side lower unit_diagonal), do: op.attrs[key] == true
+      for key <- ~w(left_side lower unit_diagonal), do: Op.boolean!(op, key)
 
-    solve(op, a, b, {left?, lower?, unit?, transform})
+    Expr.convert(solve(op, a, b, {left?, lower?, unit?, transform}), a.type)
   end
 
-  defp lapack("potrf", op, [a]), do: [cholesky(square!(op, a), op.attrs["uplo"] == ?L), info(a)]
+  def lower(<<"@lapack_", _letter, routine::binary>>, op, args, []) do
+    key = if op.attrs["mhlo.backend_config"], do: "mhlo.backend_config", else: "backend_config"
 
-  defp lapack("trsm", %{attrs: attrs} = op, [a, b]),
-    do:
-      solve(
-        op,
-        a,
-        b,
-        {attrs["side"] == ?L, attrs["uplo"] == ?L, attrs["diag"] == ?U, attrs["trans_x"]}
-      )
+    if Enum.any?(args, &(&1.op == :empty)),
+      do: Enum.map(op.outputs, &of_empty_matrices(op, &1)),
+      else: lapack(String.trim_trailing(routine, "_ffi"), Op.fields!(op, key), args)
+  end
+
+  defp of_empty_matrices(op, {element, shape} = type) do
+    if Types.empty?(type) do
+      Ops.empty(type)
+    else
+      Op.check!(op, element == @index, "an empty matrix must give empty results")
+      Expr.broadcast(Expr.scalar(0, @index), shape)
+    end
+  end
+
+  defp lapack("potrf", op, [a]), do: [cholesky(a, letter!(op, "uplo", ~c"LU") == ?L), info(a)]
+
+  defp lapack("trsm", op, [a, b]) do
+    [side, uplo, diag, transform] =
+      for {key, letters} <- [side: ~c"LR", uplo: ~c"LU", diag: ~c"UN", trans_x: ~c"NTC"],
+          do: letter!(op, Atom.to_string(key), letters)
+
+    solve(op, a, b, {side == ?L, uplo == ?L, diag == ?U, transform})
+  end
 
   # Zeros make the matrix square, and are never chosen as pivots.
-  defp lapack("getrf", _op, [a]) do
+  defp lapack("getrf", op, [a]) do
     {{rows, columns}, batch} = {LinAlg.core(a), Expr.rank(a) - 2}
     n = max(rows, columns)
+
+    Op.check!(
+      op,
+      n <= @longest_side,
+      "a matrix has a side of #{n}, and the limit is #{@longest_side}"
+    )
 
     square =
       Indexing.embed(
@@ -129,12 +117,8 @@ defmodule NxShard.MLIR.Ops.LinAlg do
   end
 
   defp lapack(routine, op, [a]) when routine in ["syevd", "heevd"] do
-    [values, vectors] =
-      LinAlg.eigh(
-        if(op.attrs["uplo"] == ?L, do: square!(op, a), else: LinAlg.adjoint(square!(op, a))),
-        a.type
-      )
-
+    lower = if letter!(op, "uplo", ~c"LU") == ?L, do: a, else: LinAlg.adjoint(a)
+    [values, vectors] = LinAlg.eigh(lower, a.type)
     {last, axes} = {Expr.rank(a) - 1, Expr.axes(a)}
     [rising, order] = Sequences.sort(values, last - 1, :asc, elem(a.shape, last))
     columns = Expr.broadcast(order, a.shape, List.delete(axes, last - 1))
@@ -142,24 +126,43 @@ defmodule NxShard.MLIR.Ops.LinAlg do
   end
 
   defp lapack("gesdd", %{outputs: [_, _, {_, u_shape}, {_, vt_shape}, _]} = op, [a]) do
-    [u, s, vt] = LinAlg.svd(a, op.attrs["mode"] == ?A, a.type)
+    mode = letter!(op, "mode", ~c"ASN")
+    {m, n} = LinAlg.core(a)
+    inner = if mode == ?A, do: {m, n}, else: {min(m, n), min(m, n)}
+
+    Op.fit!(
+      op,
+      mode == ?N or {elem(u_shape, Expr.rank(a) - 1), elem(vt_shape, Expr.rank(a) - 2)} == inner
+    )
+
+    [u, s, vt] = LinAlg.svd(a, mode == ?A, a.type)
     unused = &Expr.broadcast(Expr.scalar(0, a.type), &1)
 
-    if op.attrs["mode"] == ?N,
+    if mode == ?N,
       do: [a, s, unused.(u_shape), unused.(vt_shape), info(a)],
       else: [a, s, u, vt, info(a)]
   end
 
   defp lapack("geqrf", _op, [a]), do: Householder.factor(a)
 
-  defp lapack(routine, _op, [a, scales]) when routine in ["orgqr", "ungqr"],
-    do: Householder.product(a, scales)
+  defp lapack(routine, op, [a, scales]) when routine in ["orgqr", "ungqr"] do
+    {{m, n}, count} = {LinAlg.core(a), elem(scales.shape, Expr.rank(scales) - 1)}
+
+    Op.check!(
+      op,
+      count <= n and n <= m,
+      "it has more reflectors than columns, or columns than rows"
+    )
+
+    Householder.product(a, scales)
+  end
 
   defp cholesky(a, true), do: LinAlg.cholesky(a, a.type, :definite)
   defp cholesky(a, false), do: a |> LinAlg.adjoint() |> cholesky(true) |> LinAlg.adjoint()
 
   defp solve(op, a, b, {left?, lower?, unit?, transform}) do
-    Op.fit!(op, Expr.rank(b) == Expr.rank(square!(op, a)))
+    {{n, n}, {rows, columns}} = {LinAlg.core(a), LinAlg.core(b)}
+    Op.check!(op, n == if(left?, do: rows, else: columns), "its matrices do not fit on that side")
     a = if unit?, do: Elementwise.select(LinAlg.compare_indices(:equal, a), 1, a, a.type), else: a
     a = if transform == ?C, do: LinAlg.conjugate(a), else: a
 
@@ -211,8 +214,6 @@ defmodule NxShard.MLIR.Ops.LinAlg do
         a.shape |> Tuple.to_list() |> Enum.drop(-2) |> List.to_tuple()
       )
 
-  defp square!(op, a) do
-    Op.check!(op, match?({n, n}, LinAlg.core(a)), "it needs square matrices")
-    a
-  end
+  defp letter!(op, key, letters),
+    do: Op.fetch!(op, key, nil, "the code of a letter among #{letters}", &(&1 in letters))
 end

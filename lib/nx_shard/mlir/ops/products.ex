@@ -5,8 +5,14 @@ defmodule NxShard.MLIR.Ops.Products do
   alias NxShard.IR.{Elementwise, Expr, Reductions, Windows}
   alias NxShard.MLIR.{Op, Types}
 
-  @spec names() :: [String.t()]
-  def names, do: ~w(stablehlo.dot stablehlo.dot_general stablehlo.convolution)
+  @spec signatures() :: %{String.t() => String.t()}
+  def signatures do
+    %{
+      "stablehlo.dot" => "_[* _], _[* _] -> _[*]",
+      "stablehlo.dot_general" => "_[*], _[*] -> _[*]",
+      "stablehlo.convolution" => "_[* _ _], _[* _ _] -> _[* _ _]"
+    }
+  end
 
   @spec lower(String.t(), Op.t(), [Expr.t()], list()) :: Expr.t()
   def lower(name, %{outputs: [{element, shape}]} = op, [a, b], []) do
@@ -21,8 +27,6 @@ defmodule NxShard.MLIR.Ops.Products do
         product(name, op, a, b, working_type(a.type, element)) |> Expr.convert(element)
     end
   end
-
-  def lower(_name, op, _args, _combiners), do: Op.misfit!(op)
 
   defp working_type({:f, 64} = operand, {family, _bits}) when family != :c, do: operand
   defp working_type(_operand, result), do: result
@@ -44,7 +48,7 @@ defmodule NxShard.MLIR.Ops.Products do
 
   defp product("convolution", op, x, kernel, type) do
     count = Expr.rank(x) - 2
-    Op.fit!(op, count >= 0 and Expr.rank(kernel) == Expr.rank(x))
+    Op.check!(op, Expr.rank(kernel) == Expr.rank(x), "its operands must have one rank")
     [input, filter, output] = dimension_numbers(op, count)
 
     [features, batches] =
@@ -71,6 +75,10 @@ defmodule NxShard.MLIR.Ops.Products do
       batch_groups: batches
     }
 
+    taps =
+      Enum.zip_with(conv.slides, sizes(kernel, Enum.drop(filter, 2)), &Map.put(&1, :size, &2))
+
+    check_windows!(op, taps, sizes(x, Enum.drop(input, 2)), conv.input_dilation)
     Windows.convolve(x, Expr.reverse(kernel, reversed), conv, type)
   end
 
@@ -86,6 +94,21 @@ defmodule NxShard.MLIR.Ops.Products do
     Enum.zip_with(columns, fn [stride, dilation, [low, high]] ->
       %{stride: stride, dilation: dilation, padding: {low, high}}
     end)
+  end
+
+  @doc "Checks that each dimension has room for one window, once it is dilated and padded."
+  @spec check_windows!(Op.t(), [Windows.slide()], [non_neg_integer()], [pos_integer()]) :: :ok
+  def check_windows!(op, slides, lengths, dilations) do
+    fits =
+      Enum.zip_with([slides, lengths, dilations], fn [
+                                                       %{padding: {low, high}} = slide,
+                                                       length,
+                                                       dilation
+                                                     ] ->
+        (slide.size - 1) * slide.dilation <= low + (length - 1) * dilation + high
+      end)
+
+    Op.check!(op, Enum.all?(fits), "a window does not fit the operand")
   end
 
   defp dimension_numbers(op, count) do

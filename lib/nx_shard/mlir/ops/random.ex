@@ -12,16 +12,11 @@ defmodule NxShard.MLIR.Ops.Random do
   @multipliers [0xD2511F53, 0xCD9E8D57]
   @key_steps [0x9E3779B9, 0xBB67AE85]
 
-  @spec names() :: [String.t()]
-  def names, do: ["stablehlo.rng_bit_generator"]
+  @spec signatures() :: %{String.t() => String.t()}
+  def signatures, do: %{"stablehlo.rng_bit_generator" => "ui64[2] -> ui64[2], unsigned[*]"}
 
   @spec lower(String.t(), Op.t(), [Expr.t()], list()) :: [Expr.t()]
-  def lower(
-        _name,
-        %{outputs: [_state, {{:u, bits} = type, shape}]} = op,
-        [%{type: @u64, shape: {2}} = state],
-        []
-      ) do
+  def lower(_name, %{outputs: [_state, {{:u, bits} = type, shape}]} = op, [state], []) do
     Op.choice!(op, "rng_algorithm", %{"DEFAULT" => :philox, "PHILOX" => :philox})
     [key, start] = for i <- 0..1, do: Expr.reshape(Expr.slice(state, [{i, 1, 1}]), {})
     words_each = if bits == 64, do: 2, else: 1
@@ -41,8 +36,6 @@ defmodule NxShard.MLIR.Ops.Random do
 
     [Expr.concatenate(next, 0), numbers |> Expr.convert(type) |> Expr.reshape(shape)]
   end
-
-  def lower(_name, op, _args, _combiners), do: Op.misfit!(op)
 
   defp philox_round([a, b, c, d], key, round) do
     [[a_low, a_high], [c_low, c_high]] =

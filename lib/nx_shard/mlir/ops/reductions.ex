@@ -4,45 +4,57 @@ defmodule NxShard.MLIR.Ops.Reductions do
   # a function that the runtime lacks is applied to neighbours, in a tree.
 
   alias NxShard.IR.{Elementwise, Expr, Reductions, Sequences, Type, Windows}
-  alias NxShard.MLIR.{Combiner, Op}
+  alias NxShard.MLIR.{Combiner, Op, Types}
   alias NxShard.MLIR.Ops.Products
 
-  @spec names() :: [String.t()]
-  def names, do: Enum.map(~w(reduce reduce_window select_and_scatter map), &"stablehlo.#{&1}")
+  @spec signatures() :: %{String.t() => String.t()}
+  def signatures do
+    %{
+      "stablehlo.map" => "_[*s], _[*s]... -> _[*s] with 1",
+      "stablehlo.reduce" => "_[*], _[*], _[*]... -> _[*r], _[*r]... with 1",
+      "stablehlo.reduce_window" => "_[*], _[*], _[*]... -> _[*r], _[*r]... with 1",
+      "stablehlo.select_and_scatter" => "_[*s], any[*], any[] -> _[*s] with 2"
+    }
+  end
 
   @spec lower(String.t(), Op.t(), [Expr.t()], [Combiner.t()]) :: Expr.t() | [Expr.t()]
-  def lower("map", op, [first | _] = args, [function]) do
-    Op.fit!(op, Combiner.types(args) == Combiner.types(function.params))
-    Op.fit!(op, Enum.all?(args, &(&1.shape == first.shape)))
+  def lower("map", %{outputs: [{element, _shape}]} = op, args, [function]) do
+    Combiner.check!(op, function, Combiner.types(args), [Types.storage(element)])
     Combiner.call(function, args)
   end
 
   def lower(name, op, args, [function]) when name in ["reduce", "reduce_window"] do
     {[first | _] = inputs, initials} = Enum.split(args, div(length(args), 2))
 
-    Op.fit!(
+    Op.check!(
       op,
-      Enum.all?(inputs, &(&1.shape == first.shape)) and Enum.all?(initials, &(&1.shape == {}))
+      Enum.all?(inputs, &(&1.shape == first.shape)) and Enum.all?(initials, &(&1.shape == {})) and
+        Combiner.types(inputs) == Combiner.types(initials),
+      "it needs tensors of one shape, and then a scalar of the type of each"
     )
 
-    Op.fit!(op, Combiner.types(inputs) == Combiner.types(initials))
+    Combiner.check_reduces!(op, function, length(inputs))
 
     cond do
       first.op == :empty ->
         Enum.zip_with(initials, op.outputs, &Expr.broadcast(&1, elem(&2, 1)))
 
       name == "reduce" ->
-        reduce(op, function, inputs, initials, Op.axes!(op, "dimensions", Expr.rank(first)))
+        reduce(function, inputs, initials, Op.axes!(op, "dimensions", Expr.rank(first)))
 
       true ->
         reduce_windows(op, function, inputs, initials)
     end
   end
 
-  def lower("select_and_scatter", op, [x, source, %{shape: {}} = initial], [select, scatter]) do
-    Op.fit!(op, Combiner.fits?(select, [x, x], [{:u, 8}]) and source.type == initial.type)
+  def lower("select_and_scatter", _op, [x, %{op: :empty}, initial], _combiners),
+    do: Expr.broadcast(initial, x.shape)
+
+  def lower("select_and_scatter", op, [x, source, initial], [select, scatter]) do
+    Combiner.check!(op, select, [x.type, x.type], [{:u, 8}])
+    Combiner.check_reduces!(op, scatter, 1)
     Op.check!(op, Combiner.kind(scatter) == :sum, "NxShard can only scatter by addition")
-    slides = slides(op, x)
+    slides = slides(op, x, Enum.map(Expr.axes(x), fn _ -> 1 end))
     windows = Windows.windows(x, Expr.scalar(0, x.type), slides)
 
     Op.fit!(
@@ -60,28 +72,18 @@ defmodule NxShard.MLIR.Ops.Reductions do
     Elementwise.compute(:add, [spread, initial], source.type)
   end
 
-  def lower(_name, op, _args, _combiners), do: Op.misfit!(op)
-
   @doc "Reduces over `axes`, from the `initials` unless those are nil."
-  @spec reduce(Op.t(), Combiner.t(), [Expr.t()], [Expr.t()] | nil, [non_neg_integer()]) :: [
-          Expr.t()
-        ]
-  def reduce(op, function, inputs, initials, axes) do
+  @spec reduce(Combiner.t(), [Expr.t()], [Expr.t()] | nil, [non_neg_integer()]) :: [Expr.t()]
+  def reduce(function, inputs, initials, axes) do
     # The function may take wider types than the operands have.
     types = Combiner.types(function.results)
-
-    Op.fit!(
-      op,
-      length(types) == length(inputs) and Combiner.types(function.params) == types ++ types
-    )
-
     promote = &Enum.zip_with(&1, types, fn x, type -> Expr.convert(x, type) end)
     [x | _] = inputs = promote.(inputs)
 
     totals =
       cond do
         kind = Combiner.kind(function) -> [Reductions.reduce(kind, x, axes, x.type)]
-        kind = extreme(function.form) -> with_position(kind, inputs, axes)
+        kind = positioned?(inputs) && extreme(function.form) -> with_position(kind, inputs, axes)
         true -> tree(inputs, axes, &Combiner.call(function, &1 ++ &2))
       end
 
@@ -117,8 +119,12 @@ defmodule NxShard.MLIR.Ops.Reductions do
 
   defp extreme(_form), do: nil
 
-  defp with_position(kind, [x, %{type: {family, bits}} = positions], axes)
-       when family in [:s, :u] do
+  defp positioned?([%{type: {values, _}}, %{type: {positions, _}}]),
+    do: values != :c and positions in [:s, :u]
+
+  defp positioned?(_inputs), do: false
+
+  defp with_position(kind, [x, %{type: {family, bits}} = positions], axes) do
     best = Reductions.reduce(kind, x, axes, x.type)
 
     equal? =
@@ -161,25 +167,22 @@ defmodule NxShard.MLIR.Ops.Reductions do
   end
 
   defp reduce_windows(op, function, [x | _] = inputs, initials) do
-    slides = slides(op, x)
-
-    gaps =
-      for dilation <- Op.sized!(op, "base_dilations", Expr.rank(x), 1, 1),
-          do: {0, 0, dilation - 1}
-
+    dilations = Op.sized!(op, "base_dilations", Expr.rank(x), 1, 1)
+    slides = slides(op, x, dilations)
+    gaps = for dilation <- dilations, do: {0, 0, dilation - 1}
     kind = Combiner.kind(function)
 
     # The padding counts once for each place that it fills, so it must not matter how often.
     with true <- kind in [:max, :min] or neutral?(function, initials),
          true <- Enum.all?(gaps, &(&1 == {0, 0, 0})),
          {axis, reverse?} <- running(slides, x) do
-      reduce(op, function, [Sequences.cumulate(kind, x, axis, reverse?, x.type)], initials, [])
+      reduce(function, [Sequences.cumulate(kind, x, axis, reverse?, x.type)], initials, [])
     else
       _ ->
         windows =
           Enum.zip_with(inputs, initials, &Windows.windows(Expr.pad(&1, &2, gaps), &2, slides))
 
-        reduce(op, function, windows, initials, Expr.axes(x))
+        reduce(function, windows, initials, Expr.axes(x))
     end
   end
 
@@ -197,14 +200,12 @@ defmodule NxShard.MLIR.Ops.Reductions do
     end
   end
 
-  defp slides(op, x) do
+  defp slides(op, x, dilations) do
     sizes = Op.sized!(op, "window_dimensions", Expr.rank(x), 1, 1)
-
-    Enum.zip_with(
-      Products.slides(op, Expr.rank(x), "window_dilations"),
-      sizes,
-      &Map.put(&1, :size, &2)
-    )
+    moves = Products.slides(op, Expr.rank(x), "window_dilations")
+    slides = Enum.zip_with(moves, sizes, &Map.put(&1, :size, &2))
+    Products.check_windows!(op, slides, Tuple.to_list(x.shape), dilations)
+    slides
   end
 
   # The offset within each window that `select` prefers. Padding has the offset -1, and never wins.

@@ -5,23 +5,38 @@ defmodule NxShard.MLIR.Ops.Shapes do
   alias NxShard.IR.{Expr, Indexing, Type}
   alias NxShard.MLIR.{Dense, Op, Types}
 
-  @spec names() :: [String.t()]
-  def names do
-    ~w(chlo.constant sdy.constant) ++
-      Enum.map(
-        ~w(constant iota broadcast broadcast_in_dim reshape transpose reverse slice concatenate pad
-           dynamic_slice dynamic_update_slice get_dimension_size),
-        &"stablehlo.#{&1}"
-      )
+  @spec signatures() :: %{String.t() => String.t()}
+  def signatures do
+    %{
+      "chlo.constant" => "-> _[*]",
+      "sdy.constant" => "-> _[*]",
+      "stablehlo.constant" => "-> _[*]",
+      "stablehlo.iota" => "-> number[* _]",
+      "stablehlo.broadcast" => "any[*] -> any[*]",
+      "stablehlo.broadcast_in_dim" => "any[*] -> any[*]",
+      "stablehlo.reshape" => "any[*] -> any[*]",
+      "stablehlo.transpose" => "any[*] -> any[*]",
+      "stablehlo.reverse" => "any[*s] -> any[*s]",
+      "stablehlo.slice" => "any[*] -> any[*]",
+      "stablehlo.concatenate" => "any[*], any[*]... -> any[*]",
+      "stablehlo.pad" => "any[*], any[] -> any[*]",
+      "stablehlo.dynamic_slice" => "any[*], integer[]... -> any[*]",
+      "stablehlo.dynamic_update_slice" => "any[*s], any[*], integer[]... -> any[*s]",
+      "stablehlo.get_dimension_size" => "_[*] -> i32[]"
+    }
   end
 
   @spec lower(String.t(), Op.t(), [Expr.t()], list()) :: Expr.t()
-  def lower(
-        "constant",
-        %{attrs: %{"value" => %Dense{type: type} = dense}, outputs: [type]},
-        [],
-        []
-      ) do
+  def lower("constant", %{outputs: [type]} = op, [], []) do
+    dense =
+      Op.fetch!(
+        op,
+        "value",
+        nil,
+        "a dense constant of its type",
+        &match?(%Dense{type: ^type}, &1)
+      )
+
     {element, shape} = {Types.storage(elem(type, 0)), elem(type, 1)}
 
     if byte_size(dense.data) == Type.width(element),
@@ -29,7 +44,7 @@ defmodule NxShard.MLIR.Ops.Shapes do
       else: Expr.constant(dense.data, element, shape)
   end
 
-  def lower("iota", %{outputs: [{{_, _} = type, shape}]} = op, [], []),
+  def lower("iota", %{outputs: [{type, shape}]} = op, [], []),
     do: Expr.convert(Expr.iota(shape, [Op.axis!(op, "iota_dimension", tuple_size(shape))]), type)
 
   def lower("broadcast", op, [x], []) do
@@ -71,24 +86,21 @@ defmodule NxShard.MLIR.Ops.Shapes do
     Expr.slice(x, ranges)
   end
 
-  def lower("concatenate", %{outputs: [{element, shape}]} = op, [_ | _] = parts, []) do
+  def lower("concatenate", %{outputs: [{_element, shape}]} = op, parts, []) do
     axis = Op.axis!(op, "dimension", tuple_size(shape))
-    across = &{&1, Tuple.delete_at(&2, axis)}
+    across = &List.replace_at(Tuple.to_list(&1), axis, nil)
 
-    Op.fit!(
+    Op.check!(
       op,
-      Enum.all?(op.inputs, &(across.(elem(&1, 0), elem(&1, 1)) == across.(element, shape)))
+      Enum.all?(parts, &(across.(&1.shape) == across.(shape))) and
+        Enum.sum(for part <- parts, do: elem(part.shape, axis)) == elem(shape, axis),
+      "its operands must add up to its shape along dimension #{axis}"
     )
 
     parts |> Enum.reject(&(&1.op == :empty)) |> Expr.concatenate(axis)
   end
 
-  def lower(
-        "pad",
-        %{inputs: [{element, _}, {element, {}}], outputs: [{_, shape}]} = op,
-        [x, fill],
-        []
-      ) do
+  def lower("pad", %{outputs: [{_element, shape}]} = op, [x, fill], []) do
     [low, high] =
       for key <- ~w(edge_padding_low edge_padding_high), do: Op.amounts!(op, key, Expr.rank(x))
 
@@ -105,12 +117,7 @@ defmodule NxShard.MLIR.Ops.Shapes do
     Indexing.slice(x, starts, sizes)
   end
 
-  def lower(
-        "dynamic_update_slice",
-        %{inputs: [{element, _}, {element, _} | _]} = op,
-        [x, update | starts],
-        []
-      ) do
+  def lower("dynamic_update_slice", op, [x, update | starts], []) do
     check_window!(op, x, starts, Tuple.to_list(update.shape))
     if update.op == :empty, do: x, else: Indexing.put_slice(x, starts, update)
   end
@@ -118,11 +125,14 @@ defmodule NxShard.MLIR.Ops.Shapes do
   def lower("get_dimension_size", op, [x], []),
     do: Expr.scalar(elem(x.shape, Op.axis!(op, "dimension", Expr.rank(x))), {:s, 32})
 
-  def lower(_name, op, _args, _combiners), do: Op.misfit!(op)
-
   defp check_window!(op, x, starts, sizes) do
-    Op.fit!(op, length(starts) == Expr.rank(x) and length(sizes) == Expr.rank(x))
-    Op.fit!(op, Enum.all?(starts, &(&1.shape == {} and elem(&1.type, 0) in [:s, :u])))
-    Op.fit!(op, Enum.all?(Enum.zip_with(sizes, Tuple.to_list(x.shape), &<=/2)))
+    Op.check!(op, length(starts) == Expr.rank(x), "it needs a start for each dimension")
+    inside = Enum.zip_with(sizes, Tuple.to_list(x.shape), &<=/2)
+
+    Op.check!(
+      op,
+      length(sizes) == Expr.rank(x) and Enum.all?(inside),
+      "a window does not fit the operand"
+    )
   end
 end

@@ -12,12 +12,20 @@ defmodule NxShard.MLIR.Ops.Sorting do
   @index {:s, 64}
   @directions %{"LT" => :asc, "GT" => :desc}
 
-  @spec names() :: [String.t()]
-  def names, do: ~w(stablehlo.sort chlo.top_k @mhlo.topk @ApproxTopK)
+  @spec signatures() :: %{String.t() => String.t()}
+  def signatures do
+    top_k = "ordered[*b _] -> ordered[*b k], integer[*b k]"
+
+    %{
+      "stablehlo.sort" => "_[*s], _[*s]... -> _[*s], _[*s]... with 1",
+      "chlo.top_k" => top_k,
+      "@mhlo.topk" => top_k,
+      "@ApproxTopK" => "any[*s], any2[*s], _[], _[] -> any[*r], any2[*r] with 1"
+    }
+  end
 
   @spec lower(String.t(), Op.t(), [Expr.t()], [Combiner.t()]) :: [Expr.t()]
   def lower("sort", op, [first | _] = inputs, [less]) do
-    Op.fit!(op, Enum.all?(inputs, &(&1.shape == first.shape)))
     axis = Op.integer!(op, "dimension", -1)
 
     Op.check!(
@@ -32,22 +40,25 @@ defmodule NxShard.MLIR.Ops.Sorting do
 
   def lower("@ApproxTopK", %{outputs: [{_, shape}, _]} = op, [x, positions, _, _], [less]) do
     axis = op |> Op.fields!("mhlo.backend_config") |> Op.axis!("reduction_dim", Expr.rank(x))
-    Op.fit!(op, x.shape == positions.shape and elem(shape, axis) <= elem(x.shape, axis))
+
+    Op.fit!(
+      op,
+      tuple_size(shape) == Expr.rank(x) and x.op != :empty and
+        elem(shape, axis) <= elem(x.shape, axis)
+    )
+
     sort(op, less, [x, positions], axis, elem(shape, axis))
   end
 
-  def lower(name, %{outputs: [{_, shape}, {{_, _} = type, _}]} = op, [x], [])
-      when name != "sort" do
+  def lower(_top_k, %{outputs: [{_, shape}, {type, _}]} = op, [x], []) do
     axis = Expr.rank(x) - 1
-    Op.fit!(op, axis >= 0 and elem(shape, axis) <= elem(x.shape, axis))
+    Op.check!(op, elem(shape, axis) <= elem(x.shape, axis), "it takes more than the operand has")
     [keys, positions] = Sequences.sort(Bits.total_order(x), axis, :desc, elem(shape, axis))
     [Bits.from_total_order(keys, x.type), Expr.convert(positions, type)]
   end
 
-  def lower(_name, op, _args, _combiners), do: Op.misfit!(op)
-
   defp sort(op, less, inputs, axis, count) do
-    Op.fit!(op, Combiner.fits?(less, Enum.flat_map(inputs, &[&1, &1]), [{:u, 8}]))
+    Combiner.check!(op, less, Enum.flat_map(inputs, &[&1.type, &1.type]), [{:u, 8}])
     keys = keys(hd(less.form))
 
     sorted =

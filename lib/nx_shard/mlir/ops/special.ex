@@ -19,20 +19,20 @@ defmodule NxShard.MLIR.Ops.Special do
                fn {numerator, denominator} -> Kernel./(numerator, denominator) end
              )
 
-  @spec names() :: [String.t()]
-  def names, do: Enum.map(~w(lgamma digamma polygamma zeta bessel_i1e erf_inv), &"chlo.#{&1}")
+  @spec signatures() :: %{String.t() => String.t()}
+  def signatures do
+    for {arity, names} <- [{1, ~w(lgamma digamma bessel_i1e erf_inv)}, {2, ~w(polygamma zeta)}],
+        name <- names,
+        into: %{},
+        do: {"chlo.#{name}", String.duplicate("float[*s] ", arity) <> "-> float[*s]"}
+  end
 
   @spec lower(String.t(), Op.t(), [Expr.t()], list()) :: Expr.t()
-  def lower(name, %{outputs: [{{family, _} = element, _} = type]} = op, args, [])
-      when family in [:f, :bf, :f8_e4m3fn] do
-    Op.fit!(op, op.inputs == List.duplicate(type, if(name in ~w(zeta polygamma), do: 2, else: 1)))
-
+  def lower(name, %{outputs: [{element, _shape}]}, args, []) do
     if name == "erf_inv" and element != @f64,
       do: Elementwise.compute(:erf_inv, args, element),
       else: name |> series(Enum.map(args, &Expr.convert(&1, @f64))) |> Expr.convert(element)
   end
-
-  def lower(_name, op, _args, _combiners), do: Op.misfit!(op)
 
   defp series("lgamma", [x]) do
     reflect? = f(:less, [x, 0.5])
