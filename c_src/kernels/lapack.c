@@ -35,6 +35,16 @@ typedef void gesvd_fn(flag jobu, flag jobvt, in m, in n, void *a, in lda, void *
 typedef void complex_gesvd_fn(flag jobu, flag jobvt, in m, in n, void *a, in lda, void *s, void *u,
                               in ldu, void *vt, in ldvt, void *work, in lwork, void *rwork,
                               int *info, size_t, size_t);
+typedef void geqp3_fn(in m, in n, void *a, in lda, int *order, void *tau, void *work, in lwork,
+                      int *info);
+typedef void complex_geqp3_fn(in m, in n, void *a, in lda, int *order, void *tau, void *work,
+                              in lwork, void *rwork, int *info);
+typedef void geev_fn(flag jobvl, flag jobvr, in n, void *a, in lda, void *wr, void *wi, void *vl,
+                     in ldvl, void *vr, in ldvr, void *work, in lwork, int *info, size_t, size_t);
+typedef void complex_geev_fn(flag jobvl, flag jobvr, in n, void *a, in lda, void *w, void *vl,
+                             in ldvl, void *vr, in ldvr, void *work, in lwork, void *rwork,
+                             int *info, size_t, size_t);
+typedef void gtsv_fn(in n, in columns, void *dl, void *d, void *du, void *b, in ldb, int *info);
 
 #define CALL(which, name, ...)                                                                     \
   (nxs_blas_enter(), ((name##_fn *)nxs_blas()->function[which][type])(__VA_ARGS__),                \
@@ -64,6 +74,14 @@ static int64_t eigh_integers(int64_t n) {
 
 int64_t nxs_qr_workspace(int64_t rows, int64_t columns, int64_t q_columns) {
   return blocks(nxs_min(rows, columns), nxs_max(columns, q_columns));
+}
+
+int64_t nxs_pivoted_qr_workspace(int64_t rows, int64_t columns) {
+  return 4 * columns + 1 + blocks(nxs_min(rows, columns), columns);
+}
+
+int64_t nxs_eig_workspace(int64_t n) {
+  return 4 * n + 2 * blocks(n, n);
 }
 
 int64_t nxs_eigh_workspace(nxs_type type, int64_t n) {
@@ -111,6 +129,19 @@ void nxs_geqrf(nxs_type type, int rows, int columns, void *a, void *tau, nxs_wor
   CALL(NXS_GEQRF, geqrf, &rows, &columns, a, &rows, tau, work.elements, &work.count, &info);
 }
 
+void nxs_geqp3(nxs_type type, int rows, int columns, void *a, int *order, void *tau,
+               nxs_workspace work) {
+  int info;
+  if (nxs_is_complex(type)) {
+    void *reals = take(&work, type, 2 * columns);
+    CALL(NXS_GEQP3, complex_geqp3, &rows, &columns, a, &rows, order, tau, work.elements,
+         &work.count, reals, &info);
+  } else {
+    CALL(NXS_GEQP3, geqp3, &rows, &columns, a, &rows, order, tau, work.elements, &work.count,
+         &info);
+  }
+}
+
 void nxs_orgqr(nxs_type type, int rows, int columns, int count, void *a, const void *tau,
                nxs_workspace work) {
   int info;
@@ -155,5 +186,28 @@ bool nxs_gesvd(nxs_type type, nxs_method method, bool full, int rows, int column
     CALL(NXS_GESDD, gesdd, job, &rows, &columns, a, &rows, values, u, &rows, vt, &vt_rows,
          work.elements, &work.count, integers, &info, 1);
   }
+  return info == 0;
+}
+
+bool nxs_geev(nxs_type type, int n, void *a, void *values, void *left, void *right,
+              nxs_workspace work) {
+  int info;
+  flag left_job = left ? "V" : "N", right_job = right ? "V" : "N";
+  if (nxs_is_complex(type)) {
+    void *reals = take(&work, type, 2 * n);
+    CALL(NXS_GEEV, complex_geev, left_job, right_job, &n, a, &n, values, left, &n, right, &n,
+         work.elements, &work.count, reals, &info, 1, 1);
+  } else {
+    void *imaginary = (char *)values + (int64_t)n * nxs_width(type);
+    CALL(NXS_GEEV, geev, left_job, right_job, &n, a, &n, values, imaginary, left, &n, right, &n,
+         work.elements, &work.count, &info, 1, 1);
+  }
+  return info == 0;
+}
+
+bool nxs_gtsv(nxs_type type, int n, int columns, void *below, void *diagonal, void *above,
+              void *b) {
+  int info;
+  CALL(NXS_GTSV, gtsv, &n, &columns, below, diagonal, above, b, &n, &info);
   return info == 0;
 }

@@ -17,6 +17,8 @@ typedef struct {
 } nxs_workspace;
 
 int64_t nxs_qr_workspace(int64_t rows, int64_t columns, int64_t q_columns);
+int64_t nxs_pivoted_qr_workspace(int64_t rows, int64_t columns);
+int64_t nxs_eig_workspace(int64_t n);
 int64_t nxs_eigh_workspace(nxs_type type, int64_t n);
 int64_t nxs_svd_workspace(nxs_type type, bool full, int64_t rows, int64_t columns);
 
@@ -40,6 +42,11 @@ void nxs_trsm(nxs_type type, nxs_triangle form, int rows, int columns, const voi
 /* Overwrites A with R, and with reflectors below it, whose scales go to `tau`. */
 void nxs_geqrf(nxs_type type, int rows, int columns, void *a, void *tau, nxs_workspace work);
 
+/* As nxs_geqrf, for A with its columns reordered. Those for which `order` is not 0 go first, and
+ * then always the one with the most left. On return, column j was column order[j] - 1. */
+void nxs_geqp3(nxs_type type, int rows, int columns, void *a, int *order, void *tau,
+               nxs_workspace work);
+
 /* Overwrites `count` reflectors with the first `columns` of their product. */
 void nxs_orgqr(nxs_type type, int rows, int columns, int count, void *a, const void *tau,
                nxs_workspace work);
@@ -53,5 +60,14 @@ bool nxs_syev(nxs_type type, nxs_method method, int n, void *a, void *values, nx
 /* Destroys A. `values` are real, and descend. `full` asks for a square U and V^H. */
 bool nxs_gesvd(nxs_type type, nxs_method method, bool full, int rows, int columns, void *a,
                void *values, void *u, void *vt, nxs_workspace work);
+
+/* Destroys A. Either of `left` and `right` may be NULL, and otherwise gets eigenvectors. For a real
+ * A, `values` has the n real parts and then the imaginary ones. A conjugate pair is adjacent, with
+ * the positive imaginary part first, and its two columns hold the parts of that one's vector. */
+bool nxs_geev(nxs_type type, int n, void *a, void *values, void *left, void *right,
+              nxs_workspace work);
+
+/* Overwrites B with X, where A X = B, and destroys the diagonals of A. Fails if A is singular. */
+bool nxs_gtsv(nxs_type type, int n, int columns, void *below, void *diagonal, void *above, void *b);
 
 #endif

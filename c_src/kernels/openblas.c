@@ -40,6 +40,9 @@ static const char *const symbols[NXS_OPENBLAS_FUNCTIONS][NXS_COMPUTE_TYPES] = {
     [NXS_SYEV] = {REAL(syev), COMPLEX(heev)},
     [NXS_GESDD] = {REAL(gesdd), COMPLEX(gesdd)},
     [NXS_GESVD] = {REAL(gesvd), COMPLEX(gesvd)},
+    [NXS_GEEV] = {REAL(geev), COMPLEX(geev)},
+    [NXS_GEQP3] = {REAL(geqp3), COMPLEX(geqp3)},
+    [NXS_GTSV] = {REAL(gtsv), COMPLEX(gtsv)},
 };
 
 /* Notes in `*missing` the first symbol that the library lacks. */

@@ -19,6 +19,9 @@ typedef enum {
   NXS_SYEV,
   NXS_GESDD,
   NXS_GESVD,
+  NXS_GEEV,
+  NXS_GEQP3,
+  NXS_GTSV,
   NXS_OPENBLAS_FUNCTIONS
 } nxs_openblas_function;
 

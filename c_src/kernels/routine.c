@@ -7,7 +7,8 @@
 #define ROUTINES(X)                                                                                \
   X(cholesky)                                                                                      \
   X(determinant)                                                                                   \
-  X(eigh) X(fft) X(lu) X(qr) X(scan) X(solve) X(sort) X(sort_values) X(svd) X(triangular_solve)
+  X(eig) X(eigh) X(fft) X(lu) X(pivoted_qr) X(qr) X(scan) X(solve) X(sort) X(sort_values) X(svd)   \
+      X(triangular_solve) X(tridiagonal_solve)
 
 #define DECLARE(name) extern const nxs_routine nxs_##name##_routine;
 #define LIST(name) &nxs_##name##_routine,

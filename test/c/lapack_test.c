@@ -125,6 +125,72 @@ static void check_svd(nxs_type type, int64_t m, int64_t n) {
   }
 }
 
+static matrix vectors_for(nxs_type type, int64_t rows, int64_t n) {
+  return new_matrix(nxs_real_type(type) == NXS_F32 ? NXS_C64 : NXS_C128, rows, n);
+}
+
+static void check_eig(nxs_type type, int64_t m, int64_t n) {
+  matrix a = random_matrix(type, m, n), w = vectors_for(type, 1, n), same = vectors_for(type, n, n);
+  matrix left = vectors_for(type, n, n), right = vectors_for(type, n, n),
+         none = zeros(w.type, n, n);
+  for (int64_t i = 0; i < n * n; i++)
+    put(same, 0, i, at(a, 0, i));
+  for (int wants = 0; wants < 4; wants++) {
+    CHECK(run_routine("eig", (matrix[NXS_MAX_CORES]){w, left, right, a},
+                      (int64_t[NXS_MAX_OPTIONS]){wants & 1, wants & 2}));
+    matrix values = diagonal(w.type, w, n), rows = flipped(left, true);
+    CHECK(wants & 1 ? near(product(rows, same), product(values, rows)) : near(left, none));
+    CHECK(wants & 2 ? near(product(same, right), product(right, values)) : near(right, none));
+    c128 excess = 0;
+    double squares = 0;
+    for (int64_t i = 0; i < n; i++)
+      excess += at(w, 0, i) - at(a, i, i);
+    for (int64_t i = 0; i < n * n; i++)
+      squares += pow(cabs(at(left, 0, i)), 2) + pow(cabs(at(right, 0, i)), 2);
+    CHECK(cabs(excess) < 1e-3 && fabs(squares - (double)n * __builtin_popcount(wants)) < 1e-3);
+  }
+}
+
+/* Q^H Q is the identity, so R^H R is the Gram matrix of the reordered columns. */
+static void check_pivoted_qr(nxs_type type, int64_t m, int64_t n) {
+  int64_t k = nxs_min(m, n);
+  matrix a = random_matrix(type, m, n), packed = new_matrix(type, m, n),
+         tau = new_matrix(type, 1, k);
+  matrix order = new_matrix(NXS_S32, 1, n), flags = zeros(NXS_S32, 1, n), moved = zeros(type, m, n);
+  const s32 *column = (const s32 *)order.data;
+  for (int pinned = 0; pinned < 2; pinned++) {
+    ((s32 *)flags.data)[n - 1] = pinned;
+    SOLVE("pivoted_qr", packed, order, tau, a, flags);
+    for (int64_t i = 0; i < m * n; i++)
+      put(moved, 0, i, at(a, i / n, column[i % n] - 1));
+    matrix r = triangle(packed, false, 0);
+    CHECK(near(product(flipped(r, true), r), product(flipped(moved, true), moved)));
+    CHECK(!pinned || column[0] == n);
+    for (int64_t i = 1 + pinned; i < k; i++)
+      CHECK(cabs(at(r, i, i)) <= 1.001 * cabs(at(r, i - 1, i - 1)));
+  }
+}
+
+/* The large elements are beside the diagonal, so it must pivot. */
+static void check_tridiagonal_solve(nxs_type type, int64_t m, int64_t n) {
+  matrix below = random_matrix(type, 1, m), middle = random_matrix(type, 1, m);
+  matrix above = random_matrix(type, 1, m), b = random_matrix(type, m, n),
+         x = new_matrix(type, m, n);
+  for (int64_t i = 0; i < m; i++)
+    put(i % 2 ? below : i + 1 < m ? above : middle, 0, i, 4);
+  put(below, 0, 0, NAN);
+  put(above, 0, m - 1, NAN);
+  matrix a = diagonal(type, middle, m), none = zeros(type, 1, m);
+  for (int64_t i = 1; i < m; i++) {
+    put(a, i, i - 1, at(below, 0, i));
+    put(a, i - 1, i, at(above, 0, i - 1));
+  }
+  SOLVE("tridiagonal_solve", x, below, middle, above, b);
+  CHECK(near(product(a, x), b));
+  SOLVE("tridiagonal_solve", x, none, none, above, b);
+  CHECK(all_nan(x));
+}
+
 /* Runs every routine on a square matrix, and returns whether all gave NaNs. */
 static bool all_fail(matrix a) {
   int64_t n = a.rows;
@@ -138,6 +204,14 @@ static bool all_fail(matrix a) {
   failed &= SOLVE("qr", x, y, a) && all_nan(x) && all_nan(y);
   failed &= SOLVE("eigh", w, x, a) && all_nan(w) && all_nan(x);
   failed &= SOLVE("svd", x, w, y, a) && all_nan(x) && all_nan(w) && all_nan(y);
+  matrix values = vectors_for(a.type, 1, n), vectors = vectors_for(a.type, n, n);
+  failed &= CHECK(run_routine(
+                "eig", (matrix[NXS_MAX_CORES]){values, vectors_for(a.type, n, n), vectors, a},
+                (int64_t[NXS_MAX_OPTIONS]){1, 1})) &&
+            all_nan(values) && all_nan(vectors);
+  failed &= SOLVE("pivoted_qr", x, new_matrix(NXS_S32, 1, n), new_matrix(a.type, 1, n), a,
+                  zeros(NXS_S32, 1, n)) &&
+            all_nan(x);
   return failed & (CHECK(run_routine("triangular_solve", (matrix[NXS_MAX_CORES]){x, a, b},
                                      (int64_t[NXS_MAX_OPTIONS]){1, 1, 0})) &&
                    all_nan(x));
@@ -205,6 +279,9 @@ static void refuses_what_lapack_cannot_take(void) {
   CHECK(!ACCEPTED("triangular_solve", f32s(3, 4), a, f32s(3, 4)));
   CHECK(!ACCEPTED("qr", f32s(3, 2), f32s(2, 3), a) && !ACCEPTED("eigh", f32s(1, 2), a, a));
   CHECK(!ACCEPTED("svd", f32s(4, 4), f32s(1, 4), f32s(4, 3), f32s(4, 3)));
+  CHECK(!ACCEPTED("eig", f32s(1, 3), a, a, a));
+  CHECK(!ACCEPTED("pivoted_qr", a, f32s(1, 3), f32s(1, 3), a, f32s(1, 3)));
+  CHECK(!ACCEPTED("tridiagonal_solve", a, f32s(1, 2), f32s(1, 3), f32s(1, 2), a));
 
   /* First the workspaces outgrow 32 bits, and then the matrices. */
   nxs_core large = f32s(40000, 40000), huge = f32s(50000, 50000);
@@ -253,6 +330,9 @@ OVER(SHAPES, solve)
 OVER(SHAPES, triangular_solve)
 OVER(SHAPES, qr)
 OVER(SHAPES, svd)
+OVER(SQUARE_SHAPES, eig)
+OVER(SHAPES, pivoted_qr)
+OVER(SHAPES, tridiagonal_solve)
 
 int main(void) {
   nxs_blas_prepare_thread();
@@ -270,6 +350,9 @@ int main(void) {
   RUN(solve_holds);
   RUN(qr_holds);
   RUN(svd_holds);
+  RUN(eig_holds);
+  RUN(pivoted_qr_holds);
+  RUN(tridiagonal_solve_holds);
   RUN(bad_values_give_nans_in_silence);
   RUN(threads_share_lapack);
   return finish();

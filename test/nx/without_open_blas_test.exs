@@ -70,6 +70,16 @@ defmodule NxShard.WithoutOpenBLASTest do
     assert Exception.message(error) =~ "needs OpenBLAS, which was not found"
   end
 
+  test "so does each of the routines that only JAX calls", %{node: node} do
+    for name <- ~w(eig complex_svd pivoted_qr tridiagonal_solve) do
+      folder = "test/fixtures/jax/cases/#{name}"
+      binding = [text: NxShard.JaxCase.text(folder), args: NxShard.JaxCase.arrays(folder, "in")]
+      code = "NxShard.MLIR.run(NxShard.MLIR.parse!(text), args)"
+      assert {:exception, error, _stack} = catch_error(there(node, code, binding))
+      assert Exception.message(error) =~ "needs OpenBLAS, which was not found"
+    end
+  end
+
   test "one warning says what to install, unless none was wanted" do
     paths =
       Enum.flat_map(

@@ -43,6 +43,25 @@ defmodule NxShard.IR.LinAlg do
     run(:eigh, [], [a], type, [{real(Type.wide(type)), {n}}, {n, n}])
   end
 
+  @doc "Returns the eigenvalues, and the left and right eigenvectors. Those not wanted are zeros."
+  @spec eig(Expr.t(), boolean(), boolean(), Type.t()) :: [Expr.t()]
+  def eig(a, left?, right?, type) do
+    {{n, n}, {:f, bits}} = {core(a), real(Type.wide(type))}
+    results = for shape <- [{n}, {n, n}, {n, n}], do: {{:c, 2 * bits}, shape}
+    run(:eig, flags([left?, right?]), [a], type, results)
+  end
+
+  @doc """
+  Returns the packed form of `NxShard.IR.Householder`, with the order of the columns, counting from 1,
+  before the scales. The columns for which the s32 `first` is not 0 lead. `a` has a wide type.
+  """
+  @spec pivoted_qr(Expr.t(), Expr.t()) :: [Expr.t()]
+  def pivoted_qr(%{type: type} = a, first) do
+    {m, n} = core(a)
+    results = [{type, {m, n}}, {{:s, 32}, {n}}, {type, {min(m, n)}}]
+    Expr.routine(:pivoted_qr, [], [a, first], Expr.rank(a) - 2, results)
+  end
+
   @doc "Returns U, the singular values, which are real, and the adjoint of V."
   @spec svd(Expr.t(), boolean(), Type.t()) :: [Expr.t()]
   def svd(a, full?, type) do
@@ -81,6 +100,11 @@ defmodule NxShard.IR.LinAlg do
     system(:triangular_solve, options, a, b, form.left_side, type)
   end
 
+  @doc "The three `diagonals`, from the lowest, each have an element for every row of `b`."
+  @spec tridiagonal_solve([Expr.t()], Expr.t(), Type.t()) :: Expr.t()
+  def tridiagonal_solve(diagonals, b, type),
+    do: hd(run(:tridiagonal_solve, [], diagonals ++ [b], type, [core(b)]))
+
   defp system(routine, options, a, b, left?, type) do
     rank = Expr.rank(b)
     unit_axis = if left?, do: rank, else: rank - 1
@@ -93,7 +117,7 @@ defmodule NxShard.IR.LinAlg do
   end
 
   # A result is a shape, with its type if that is not the operands'.
-  defp run(routine, options, [a | _] = operands, type, results) do
+  defp run(routine, options, operands, type, results) do
     wide = Type.wide(type)
 
     results =
@@ -103,7 +127,7 @@ defmodule NxShard.IR.LinAlg do
       end)
 
     operands = Enum.map(operands, &Expr.convert(&1, wide))
-    Expr.routine(routine, options, operands, Expr.rank(a) - 2, results)
+    Expr.routine(routine, options, operands, Expr.rank(List.last(operands)) - 2, results)
   end
 
   @doc "The shape of one matrix."

@@ -17,6 +17,8 @@ defmodule NxShard.MLIR.Lower do
     Types
   }
 
+  alias NxShard.Sharding.Annotation
+
   # `manual` has the mesh axes that are manual here, and `groups` the names in each sharding group.
   defstruct [:functions, :shardings, :blobs, manual: [], groups: %{}, values: %{}]
 
@@ -32,10 +34,13 @@ defmodule NxShard.MLIR.Lower do
 
   @returns ~w(func.return stablehlo.return sdy.return)
   @borders ~w(@SPMDFullToShardShape @SPMDShardToFullShape)
-  @identities ~w(stablehlo.optimization_barrier sdy.propagation_barrier @Sharding @LayoutConstraint
-                 @annotate_device_placement)
+  @identities ~w(stablehlo.optimization_barrier @Sharding @LayoutConstraint @annotate_device_placement)
   @collectives Map.keys(Collectives.signatures())
   @constraints Shardings.names()
+
+  # The generic syntax has a direction's number.
+  @directions %{"NONE" => :none, "FORWARD" => :forward, "BACKWARD" => :backward}
+              |> Map.merge(%{0 => :none, 1 => :forward, 2 => :backward})
 
   @doc "Returns the results of a function's body, without the shardings in its signature."
   @spec function(Op.t(), [value()], t()) :: [value()]
@@ -203,7 +208,7 @@ defmodule NxShard.MLIR.Lower do
     end
   end
 
-  @spec constrain(Expr.t(), NxShard.Sharding.Annotation.t() | nil) :: Expr.t()
+  @spec constrain(Expr.t(), Annotation.t() | nil) :: Expr.t()
   def constrain(x, annotation) when annotation == nil or x.shape == {} or x.op == :empty, do: x
   def constrain(x, annotation), do: Expr.constrain(x, annotation)
 
@@ -233,6 +238,11 @@ defmodule NxShard.MLIR.Lower do
   defp lower(%{name: name} = op, [{x, _type}], scope) when name in @constraints do
     sharding = op.attrs["sharding"] || op.attrs["out_sharding"]
     [constrain(x, Shardings.resolve(scope.shardings, op, sharding, x.shape))]
+  end
+
+  defp lower(%{name: "sdy.propagation_barrier"} = op, [{x, _type}], _scope) do
+    open = Annotation.new(List.duplicate(:open, Expr.rank(x)), 0)
+    [constrain(x, %{open | flow: Op.choice!(op, "allowed_direction", @directions)})]
   end
 
   defp lower(%{name: "stablehlo.custom_call"} = op, args, scope) do

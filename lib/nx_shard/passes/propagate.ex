@@ -13,12 +13,13 @@ defmodule NxShard.Passes.Propagate do
   # `barred` has the axes that a value may not gain: also its own, which may still be waiting.
   defstruct [:mesh, :edges, :edges_of, :layouts, :annotations, :barred]
 
-  @typedoc "A rule and the values that it ties together, in the order that they get their way."
+  @typedoc "A rule and the values that it ties, in the order that they get their way. It changes none that is `fixed`."
   @type edge :: %{
           op: atom(),
           rule: Rule.t(),
           tensors: [{Op.value(), Rule.tensor()}],
-          results: [Op.value()]
+          results: [Op.value()],
+          fixed: [Op.value()]
         }
   @type key :: {0..2, non_neg_integer()}
 
@@ -137,6 +138,12 @@ defmodule NxShard.Passes.Propagate do
   defp edges(%Op{name: :add_dependency, args: [value | _others]} = op, _rule, graph),
     do: slot_edges(op, [op.results, [value]], graph)
 
+  defp edges(%Op{name: :constrain, attrs: %{spec: %Annotation{flow: flow}}} = op, rule, graph)
+       when flow != :both do
+    fixed = %{forward: op.args, backward: op.results, none: op.args ++ op.results}
+    [%{edge(op, rule, op.results ++ op.args, graph) | fixed: fixed[flow]}]
+  end
+
   defp edges(%Op{name: name}, _rule, _graph) when name in [:call, :tap], do: []
   defp edges(op, rule, graph), do: [edge(op, rule, op.results ++ op.args, graph)]
 
@@ -153,7 +160,7 @@ defmodule NxShard.Passes.Propagate do
       |> Enum.zip(rule.results ++ rule.operands)
       |> Enum.sort_by(fn {value, _tensor} -> -Tuple.product(Graph.shape(graph, value)) end)
 
-    %{op: op.name, rule: rule, tensors: tensors, results: op.results}
+    %{op: op.name, rule: rule, tensors: tensors, results: op.results, fixed: []}
   end
 
   defp revisit(queue, state, values) do
@@ -178,7 +185,9 @@ defmodule NxShard.Passes.Propagate do
   defp extend(state, %{rule: rule} = edge, assignment) do
     assignment = Rule.realizable(rule, assignment, state.mesh)
 
-    Enum.flat_map_reduce(edge.tensors, state, fn {value, tensor}, state ->
+    movable = Enum.reject(edge.tensors, &(elem(&1, 0) in edge.fixed))
+
+    Enum.flat_map_reduce(movable, state, fn {value, tensor}, state ->
       current = state.layouts[value]
       offered = if value in edge.results, do: assignment, else: Map.drop(assignment, rule.whole)
       wanted = Rule.layout(rule, tensor, offered, state.mesh)

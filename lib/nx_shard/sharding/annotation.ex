@@ -1,14 +1,19 @@
 defmodule NxShard.Sharding.Annotation do
   @moduledoc false
   # All that can be said of a value's sharding before propagation. An open dimension may gain axes
-  # after its own, but none that is `barred`. Lower priorities spread first.
+  # after its own, but none that is `barred`. Lower priorities spread first. On a constraint,
+  # `flow` says which way shardings may pass between its operand and its result.
 
   alias NxShard.Sharding.{Layout, Spec}
 
-  defstruct dims: [], barred: []
+  defstruct dims: [], barred: [], flow: :both
 
   @type dimension :: {Layout.axes(), open? :: boolean(), priority :: integer()}
-  @type t :: %__MODULE__{dims: [dimension()], barred: Layout.axes()}
+  @type t :: %__MODULE__{
+          dims: [dimension()],
+          barred: Layout.axes(),
+          flow: :both | :forward | :backward | :none
+        }
 
   @spec new(t() | Spec.annotation(), non_neg_integer()) :: t()
   def new(%__MODULE__{} = annotation, _priority), do: annotation

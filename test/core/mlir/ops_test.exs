@@ -4,6 +4,8 @@ defmodule NxShard.MLIR.OpsTest do
 
   import NxShard.MLIRText
 
+  alias NxShard.{JaxCase, MLIR}
+
   # A capital stands for a common type.
   defp run(body, type) do
     types = %{
@@ -70,6 +72,73 @@ defmodule NxShard.MLIR.OpsTest do
     """
 
     assert run(body, "V") == [12, -4, 2, 8, -8, 4, 8]
+  end
+
+  test "get_tuple_element in the generic syntax" do
+    body = """
+    %c = stablehlo.constant dense<2> : I
+    %t = "stablehlo.tuple"(%v, %c) : (V, I) -> tuple<V, I>
+    %r = "stablehlo.get_tuple_element"(%t) <{index = 1 : i32}> : (tuple<V, I>) -> I
+    """
+
+    assert run(body, "I") == [2]
+  end
+
+  test "a propagation barrier lets shardings pass only in its direction" do
+    split = ~s( {sdy.sharding = #sdy.sharding<@mesh, [{"y"}]>})
+
+    dims = fn barrier, argument, result ->
+      text = """
+      sdy.mesh @mesh = <["y"=4]>
+      func.func @main(%a: T#{argument}) -> (T#{result}) { %r = #{barrier}  return %r : T }
+      """
+
+      plan = text |> String.replace("T", "tensor<8xf32>") |> MLIR.parse!() |> MLIR.explain()
+      Enum.map(plan.inputs ++ plan.outputs, &(&1.dims == [["y"]]))
+    end
+
+    for {direction, number} <- Enum.with_index(~w(NONE FORWARD BACKWARD)),
+        barrier <- [
+          "sdy.propagation_barrier %a allowed_direction=#{direction} : T",
+          ~s|"sdy.propagation_barrier"(%a) <{allowed_direction = #{number} : i32}> : (T) -> T|
+        ] do
+      assert dims.(barrier, split, "") == [true, direction == "FORWARD"]
+      assert dims.(barrier, "", split) == [direction == "BACKWARD", true]
+    end
+  end
+
+  @tag :openblas
+  test "LAPACK's routines divide a sharded batch among the devices" do
+    for {name, routine} <- [
+          {"eig", "eig"},
+          {"complex_svd", "svd"},
+          {"pivoted_qr", "pivoted_qr"},
+          {"tridiagonal_solve", "tridiagonal_solve"}
+        ] do
+      plan = MLIR.explain(MLIR.parse!(JaxCase.text("test/fixtures/jax/cases/#{name}")))
+      calls = Regex.scan(~r/= #{routine} %.* batch=1 .*/, to_string(plan))
+      assert calls != [] and Enum.all?(calls, &(hd(&1) =~ "[4/y, "))
+    end
+  end
+
+  test "an op that breaks its signature is told how" do
+    for {body, message} <- [
+          {"%r = stablehlo.abs %v, %v : V", "it needs 1 operand(s), but has 2"},
+          {"%r = stablehlo.sqrt %v : V", "operand 1 is tensor<7xi32>, but must hold floats or"},
+          {"%r = stablehlo.cholesky %v : V",
+           "operand 1 is tensor<7xi32>, but must have rank 2 or more"},
+          {"%r = stablehlo.reverse %v, dims = [0] : (V) -> I", "must fit the sizes of operand 1"},
+          {"%r = stablehlo.reshape %v : (V) -> M", "must fit the element type of operand 1"},
+          {~s|%r = "stablehlo.sort"(%v) : (V) -> V|, "it needs 1 region(s), but has 0"},
+          {"%r = stablehlo.slice %v [0:2] : (V) -> V",
+           "it gives (tensor<2xi32>), not (tensor<7xi32>)"},
+          {"%r = stablehlo.get_tuple_element %v[0] : (V) -> V", "its operand must be a tuple"}
+        ] do
+      error =
+        assert_raise ArgumentError, ~r/^line 4, column 6: invalid /, fn -> run(body, "V") end
+
+      assert error.message =~ message
+    end
   end
 
   test "a complex number is true by its real part, and a format without a fraction has no NaN" do

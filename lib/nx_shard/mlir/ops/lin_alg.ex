@@ -1,7 +1,8 @@
 defmodule NxShard.MLIR.Ops.LinAlg do
   @moduledoc false
   # Factorisations and solvers. For the CPU, JAX writes most of these as calls to LAPACK, whose options
-  # are letters. A failure shows as NaN, so `info` is always 0.
+  # are letters. A failure shows as NaN, so `info` is always 0. The operands that LAPACK destroys are
+  # results too, which JAX never reads, and they come back unchanged.
 
   alias NxShard.IR.{Elementwise, Expr, Householder, Indexing, LinAlg, Sequences}
   alias NxShard.MLIR.{Op, Ops, Types}
@@ -19,6 +20,9 @@ defmodule NxShard.MLIR.Ops.LinAlg do
     "z" => %{"T" => "c128", "R" => "f64", "C" => "c128"}
   }
 
+  @svd "T[*b m n] -> T[*b m n], R[*b k], T[*b m _], T[*b _ n], i32[*b]"
+  @tridiagonal "T[*b n], T[*b n], T[*b n], T[*b n k]"
+
   @routines [
     {"sdcz", "potrf", "T[*b n n] -> T[*b n n], i32[*b]"},
     {"sdcz", "trsm", "T[*b k k], T[*b m n] -> T[*b m n]"},
@@ -28,7 +32,12 @@ defmodule NxShard.MLIR.Ops.LinAlg do
     {"cz", "ungqr", "T[*b m n], T[*b k] -> T[*b m n]"},
     {"sd", "syevd", "T[*b n n] -> T[*b n n], R[*b n], i32[*b]"},
     {"cz", "heevd", "T[*b n n] -> T[*b n n], R[*b n], i32[*b]"},
-    {"sd", "gesdd", "T[*b m n] -> T[*b m n], R[*b k], T[*b m _], T[*b _ n], i32[*b]"}
+    {"sdcz", "gesdd", @svd},
+    {"sdcz", "gesvd", @svd},
+    {"sd", "geev", "T[*b n n] -> T[*b n], T[*b n], C[*b n n], C[*b n n], i32[*b]"},
+    {"cz", "geev", "T[*b n n] -> T[*b n], T[*b n n], T[*b n n], i32[*b]"},
+    {"sdcz", "geqp3", "T[*b m n], i32[*b n] -> T[*b m n], i32[*b n], T[*b k]"},
+    {"sdcz", "gtsv", "#{@tridiagonal} -> #{@tridiagonal}, i32[*b]"}
   ]
 
   @spec signatures() :: %{String.t() => String.t()}
@@ -125,7 +134,8 @@ defmodule NxShard.MLIR.Ops.LinAlg do
     [Indexing.take_along(vectors, columns, last), rising, info(a)]
   end
 
-  defp lapack("gesdd", %{outputs: [_, _, {_, u_shape}, {_, vt_shape}, _]} = op, [a]) do
+  defp lapack(routine, op, [a]) when routine in ["gesdd", "gesvd"] do
+    [_a, _s, {_, u_shape}, {_, vt_shape}, _info] = op.outputs
     mode = letter!(op, "mode", ~c"ASN")
     {m, n} = LinAlg.core(a)
     inner = if mode == ?A, do: {m, n}, else: {min(m, n), min(m, n)}
@@ -143,6 +153,21 @@ defmodule NxShard.MLIR.Ops.LinAlg do
       else: [a, s, u, vt, info(a)]
   end
 
+  defp lapack("geev", op, [a]) do
+    [left?, right?] = for side <- ~w(left right), do: letter!(op, "compute_#{side}", ~c"VN") == ?V
+    [values, left, right] = LinAlg.eig(a, left?, right?, a.type)
+
+    if values.type == a.type,
+      do: [values, left, right, info(a)],
+      else: [Elementwise.real(values), Elementwise.imag(values), left, right, info(a)]
+  end
+
+  defp lapack("gtsv", _op, args) do
+    {diagonals, [b]} = Enum.split(args, 3)
+    diagonals ++ [LinAlg.tridiagonal_solve(diagonals, b, b.type), info(b)]
+  end
+
+  defp lapack("geqp3", _op, [a, first]), do: LinAlg.pivoted_qr(a, first)
   defp lapack("geqrf", _op, [a]), do: Householder.factor(a)
 
   defp lapack(routine, op, [a, scales]) when routine in ["orgqr", "ungqr"] do

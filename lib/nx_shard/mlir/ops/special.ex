@@ -28,11 +28,10 @@ defmodule NxShard.MLIR.Ops.Special do
   end
 
   @spec lower(String.t(), Op.t(), [Expr.t()], list()) :: Expr.t()
-  def lower(name, %{outputs: [{element, _shape}]}, args, []) do
-    if name == "erf_inv" and element != @f64,
-      do: Elementwise.compute(:erf_inv, args, element),
-      else: name |> series(Enum.map(args, &Expr.convert(&1, @f64))) |> Expr.convert(element)
-  end
+  def lower("erf_inv", _op, [x], []), do: Elementwise.compute(:erf_inv, [x], x.type)
+
+  def lower(name, _op, [x | _] = args, []),
+    do: name |> series(Enum.map(args, &Expr.convert(&1, @f64))) |> Expr.convert(x.type)
 
   defp series("lgamma", [x]) do
     reflect? = f(:less, [x, 0.5])
@@ -83,23 +82,6 @@ defmodule NxShard.MLIR.Ops.Special do
     near = polynomial([1 | ascending], x * x / 4) * size / 2 * f(:exp, [0 - size])
     far = polynomial([1 | asymptotic], 1 / size) / f(:sqrt, [2 * @pi * size])
     f(:sign, [x]) * where(f(:less, [size, 20]), near, far)
-  end
-
-  # The runtime's has the precision of an f32, so Newton's method takes it from there. Near 1 that
-  # works on the logarithm of erfc, which is nearly a parabola.
-  defp series("erf_inv", [x]) do
-    size = f(:abs, [x])
-    tail? = f(:greater, [size, 0.5])
-    start = where(tail?, f(:sqrt, [0 - f(:log, [1 - size])]), f(:erf_inv, [size]))
-
-    root =
-      Enum.reduce(1..5, start, fn _step, y ->
-        rest = f(:erfc, [y])
-        miss = where(tail?, rest * f(:log, [rest / (1 - size)]), size - f(:erf, [y]))
-        y + miss * f(:exp, [y * y]) * (:math.sqrt(@pi) / 2)
-      end)
-
-    f(:sign, [x]) * where(f(:equal, [size, 1]), start, root)
   end
 
   # Stirling's series.
