@@ -77,9 +77,22 @@ defmodule NxShard.MLIR.Ops do
   def lower(op, args, combiners) do
     family = Map.fetch!(@family_of, op.name)
 
-    if Enum.all?(op.outputs, &Types.empty?/1),
-      do: Enum.map(op.outputs, &empty/1),
-      else: op |> short_name() |> family.lower(op, args, combiners.()) |> List.wrap()
+    name = short_name(op)
+
+    if Enum.all?(op.outputs, &Types.empty?/1) do
+      Enum.map(op.outputs, &empty/1)
+    else
+      filled? = takes_empties?(name) or not Enum.any?(op.inputs, &Types.empty?/1)
+      Op.check!(op, filled?, "an operand is empty, but its result is not")
+      List.wrap(family.lower(name, op, args, combiners.()))
+    end
+  end
+
+  defp takes_empties?("@lapack_" <> _routine), do: true
+
+  defp takes_empties?(name) do
+    name in ~w(concatenate pad dynamic_update_slice get_dimension_size gather scatter dot dot_general
+               convolution reduce reduce_window select_and_scatter)
   end
 
   defp kind(%{name: "@" <> target}), do: "custom call #{Source.excerpt(target)}"

@@ -132,10 +132,12 @@ defmodule NxShard.MLIR.OpsTest do
           {~s|%r = "stablehlo.sort"(%v) : (V) -> V|, "it needs 1 region(s), but has 0"},
           {"%r = stablehlo.slice %v [0:2] : (V) -> V",
            "it gives (tensor<2xi32>), not (tensor<7xi32>)"},
+          {"%e = stablehlo.slice %v [0:0] : (V) -> tensor<0xi32> %r = stablehlo.transpose %e, dims = [0] : (tensor<0xi32>) -> V",
+           "an operand is empty"},
           {"%r = stablehlo.get_tuple_element %v[0] : (V) -> V", "its operand must be a tuple"}
         ] do
       error =
-        assert_raise ArgumentError, ~r/^line 4, column 6: invalid /, fn -> run(body, "V") end
+        assert_raise ArgumentError, ~r/^line 4, column \d+: invalid /, fn -> run(body, "V") end
 
       assert error.message =~ message
     end

@@ -25,7 +25,7 @@ defmodule NxShard.MLIR.Ops.Fourier do
       "fft_length must be the last sizes of #{Types.format(signal)}"
     )
 
-    Op.fit!(op, spectrum == spectrum_of(signal, kind) and x.op != :empty)
+    Op.fit!(op, spectrum == spectrum_of(signal, kind))
     fft(kind, x, Enum.zip(Enum.take(Expr.axes(x), -length(lengths)), lengths), type)
   end
 

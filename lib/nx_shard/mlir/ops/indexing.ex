@@ -193,6 +193,7 @@ defmodule NxShard.MLIR.Ops.Indexing do
     Op.fit!(numbers, Enum.map(batch, &elem(x.shape, &1)) == Enum.map(row_batch, &elem(shape, &1)))
 
     row_dims = List.delete(Enum.to_list(0..(tuple_size(shape) - 1)), vector)
+    Op.check!(numbers, Enum.all?(row_dims, &(elem(shape, &1) > 0)), "its indices have no rows")
     row_order = row_batch ++ (row_dims -- row_batch)
     spanned = Expr.axes(x) -- (dropped ++ batch)
     rank = length(row_dims) + length(spanned)

@@ -70,18 +70,25 @@ defmodule NxShard.MLIR.Ops.LinAlg do
   def lower(<<"@lapack_", _letter, routine::binary>>, op, args, []) do
     key = if op.attrs["mhlo.backend_config"], do: "mhlo.backend_config", else: "backend_config"
 
+    routine = String.trim_trailing(routine, "_ffi")
+
     if Enum.any?(args, &(&1.op == :empty)),
-      do: Enum.map(op.outputs, &of_empty_matrices(op, &1)),
-      else: lapack(String.trim_trailing(routine, "_ffi"), Op.fields!(op, key), args)
+      do: of_empty_matrices(routine, op, args),
+      else: lapack(routine, Op.fields!(op, key), args)
   end
 
-  defp of_empty_matrices(op, {element, shape} = type) do
-    if Types.empty?(type) do
-      Ops.empty(type)
-    else
-      Op.check!(op, element == @index, "an empty matrix must give empty results")
-      Expr.broadcast(Expr.scalar(0, @index), shape)
-    end
+  defp of_empty_matrices("gtsv", _op, args), do: args ++ [info(List.last(args))]
+
+  defp of_empty_matrices(_routine, op, [a | _]) do
+    factors = Enum.drop(op.outputs, -1)
+
+    Op.check!(
+      op,
+      a.op == :empty and Enum.all?(factors, &Types.empty?/1),
+      "an empty matrix must give empty results"
+    )
+
+    Enum.map(factors, &Ops.empty/1) ++ [info(a)]
   end
 
   defp lapack("potrf", op, [a]), do: [cholesky(a, letter!(op, "uplo", ~c"LU") == ?L), info(a)]

@@ -43,7 +43,7 @@ defmodule NxShard.MLIR.Ops.Sorting do
 
     Op.fit!(
       op,
-      tuple_size(shape) == Expr.rank(x) and x.op != :empty and
+      tuple_size(shape) == Expr.rank(x) and
         elem(shape, axis) <= elem(x.shape, axis)
     )
 
