@@ -4,11 +4,11 @@
 
 #include "kernels/blas.h"
 
+/* clang-format off */
 #define ROUTINES(X)                                                                                \
-  X(cholesky)                                                                                      \
-  X(determinant)                                                                                   \
-  X(eig) X(eigh) X(fft) X(lu) X(pivoted_qr) X(qr) X(scan) X(solve) X(sort) X(sort_values) X(svd)   \
-      X(triangular_solve) X(tridiagonal_solve)
+  X(cholesky) X(determinant) X(eig) X(eigh) X(fft) X(lu) X(pivoted_qr) X(qr) X(scan) X(solve)      \
+  X(sort) X(sort_values) X(svd) X(triangular_solve) X(tridiagonal_solve)
+/* clang-format on */
 
 #define DECLARE(name) extern const nxs_routine nxs_##name##_routine;
 #define LIST(name) &nxs_##name##_routine,
