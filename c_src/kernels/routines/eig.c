@@ -33,10 +33,11 @@ static double work(const nxs_problem *p) {
   return nxs_lapack_work(p->core[A].type, n * n * (12 * n + 1000));
 }
 
-/* Makes rows of complex numbers from LAPACK's columns, which are NULL if they were not wanted. */
-static void unpack(const nxs_problem *p, char *const *cores, int result, const char *columns) {
+/* Makes rows of complex numbers from LAPACK's columns. */
+static void unpack(const nxs_problem *p, char *const *cores, int result, bool wanted,
+                   const char *columns) {
   nxs_core a = p->core[A], out = p->core[result];
-  if (!columns) {
+  if (!wanted) {
     memset(cores[result], 0, (size_t)nxs_core_bytes(out));
   } else if (nxs_is_complex(a.type)) {
     nxs_transpose(a, cores[result], columns);
@@ -59,12 +60,11 @@ static void solve(const nxs_problem *p, char *const *cores, char *scratch) {
   int64_t n = a.rows, matrix_room = nxs_room(a.type, n * n);
   char *values = scratch, *spare = values + nxs_room(a.type, 2 * n);
   char *copy = spare + nxs_room(a.type, workspace(p));
-  char *left = p->option[WANTS_LEFT] ? copy + matrix_room : NULL;
-  char *right = p->option[WANTS_RIGHT] ? (left ? left : copy) + matrix_room : NULL;
+  char *left = copy + matrix_room, *right = p->option[WANTS_LEFT] ? left + matrix_room : left;
   nxs_transpose(a, copy, cores[A]);
   if (!nxs_is_finite(a, cores[A], NXS_WHOLE) ||
-      !nxs_geev(a.type, (int)n, copy, values, left, right,
-                (nxs_workspace){spare, (int)workspace(p)})) {
+      !nxs_geev(a.type, (int)n, copy, values, p->option[WANTS_LEFT] ? left : NULL,
+                p->option[WANTS_RIGHT] ? right : NULL, (nxs_workspace){spare, (int)workspace(p)})) {
     nxs_fail(p, cores);
     return;
   }
@@ -75,8 +75,8 @@ static void solve(const nxs_problem *p, char *const *cores, char *scratch) {
       value = nxs_complex(creal(value), creal(nxs_get(a.type, values, n + i)));
     nxs_set(p->core[VALUES].type, cores[VALUES], i, value);
   }
-  unpack(p, cores, LEFT, left);
-  unpack(p, cores, RIGHT, right);
+  unpack(p, cores, LEFT, p->option[WANTS_LEFT], left);
+  unpack(p, cores, RIGHT, p->option[WANTS_RIGHT], right);
 }
 
 const nxs_routine nxs_eig_routine = {
