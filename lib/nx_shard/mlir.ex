@@ -1,6 +1,6 @@
 defmodule NxShard.MLIR do
   @moduledoc """
-  Imports programs that JAX has written as StableHLO, with their shardings.
+  Imports programs that JAX has exported or written as StableHLO, with their shardings.
 
   `NxShard.jit_apply/3`, `NxShard.explain/3` and `NxShard.profile/3` take such a program in place of a
   function. `run/3` and `explain/2` do the same without Nx. `docs/jax.md` covers exporting, and the ops.
@@ -22,19 +22,25 @@ defmodule NxShard.MLIR do
   alias NxShard.Runtime.{Buffer, NIF}
 
   @doc """
-  Reads the text of a program, such as `jax.jit(f).lower(...).as_text()` gives.
+  Reads a program, whose form is told from its contents:
 
-  It raises an `ArgumentError` with the line and column of anything that it cannot run. Keep the
-  result, since compilations are cached for it and not for the text.
+    * the bytes of `jax.export.export(...)(...).serialize()`
+    * StableHLO as MLIR bytecode, such as an export's `mlir_module_serialized`
+    * StableHLO as text, such as `jax.jit(f).lower(...).as_text()` gives
+
+  It raises an `ArgumentError` with the line and column, or the byte, of anything that it cannot run.
+  With symbolic sizes some of those errors wait for the first call. Keep the result, since
+  compilations are cached for it and not for its source.
   """
   @spec parse!(binary()) :: Program.t()
-  def parse!(text), do: Source.read!(text, &Program.new/1)
+  def parse!(source), do: Program.new(Source.new(source))
 
   @doc "Runs a program on plain arrays."
   @spec run(Program.t(), [Array.t()], keyword()) :: [Array.t()]
   def run(%Program{} = program, arrays, opts \\ []) do
-    Call.check_arguments!(program, Enum.map(arrays, &signature!/1))
-    %{executable: executable, mesh: mesh} = Call.prepare(program, opts)
+    given = Enum.map(arrays, &signature!/1)
+    Call.check_arguments!(program, given)
+    compiled = Call.prepare(program, given, opts)
 
     # An array holds its elements as the runtime does, so none needs unpacking.
     inputs =
@@ -42,18 +48,37 @@ defmodule NxShard.MLIR do
           data != "",
           do: Buffer.from_binary(data, {:u, 8 * width(type)})
 
-    executable
-    |> Runner.run(inputs, mesh, nil, opts)
+    compiled.executable
+    |> Runner.run(inputs ++ compiled.constants, compiled.mesh, nil, opts)
     |> Enum.map(&Runtime.unwrap!(NIF.to_binary(Data.here(&1))))
-    |> Types.fill_in(program.outputs, fn _empty -> "" end)
-    |> Enum.zip_with(program.outputs, fn data, {type, shape} ->
+    |> Types.fill_in(compiled.outputs, fn _empty -> "" end)
+    |> Enum.zip_with(compiled.outputs, fn data, {type, shape} ->
       %Array{type: type, shape: shape, data: data}
     end)
   end
 
-  @doc "Returns the plan of a program. Empty tensors have no place in it."
+  @doc """
+  Returns the plan of a program. Empty tensors have no place in it.
+
+  A program with symbolic sizes also needs the option `:shapes`, a list with each argument's shape.
+  """
   @spec explain(Program.t(), keyword()) :: Plan.t()
-  def explain(%Program{} = program, opts \\ []), do: Call.explain(program, opts)
+  def explain(%Program{} = program, opts \\ []) do
+    {types, own} = Enum.unzip(program.inputs)
+    {shapes, opts} = Keyword.pop(opts, :shapes, own)
+
+    if not (is_list(shapes) and length(shapes) == length(own) and Enum.all?(shapes, &shape?/1)) do
+      raise ArgumentError,
+            "expected :shapes to have a tuple of sizes for each of " <>
+              "#{Types.format(program.inputs)}, got: #{inspect(shapes, limit: 8)}"
+    end
+
+    given = Enum.zip(types, shapes)
+    Call.check_arguments!(program, given)
+    Call.explain(program, given, opts)
+  end
+
+  defp shape?(shape), do: is_tuple(shape) and Enum.all?(Tuple.to_list(shape), &is_integer/1)
 
   defp signature!(%Array{type: type, shape: shape, data: data}) do
     if byte_size(data) != width(type) * Tuple.product(shape) do

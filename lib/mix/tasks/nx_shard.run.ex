@@ -1,18 +1,21 @@
 defmodule Mix.Tasks.NxShard.Run do
-  @shortdoc "Runs a StableHLO program on .npy files"
+  @shortdoc "Runs a JAX export or a StableHLO program on NumPy files"
 
   @moduledoc """
-  Runs a program that JAX has written as StableHLO, on its mesh. It does not need Nx.
+  Runs a program from JAX on its mesh. It does not need Nx.
 
-      mix nx_shard.run PROGRAM.mlir IN.npy... --out DIR
+      mix nx_shard.run PROGRAM IN.npy... --out DIR
+      mix nx_shard.run PROGRAM IN.npz --out DIR
 
-  There is an input file for each argument of the program, in order. The results are written to
-  `DIR/out0.npy`, `DIR/out1.npy` and so on.
+  `PROGRAM` is a serialized export, or StableHLO as bytecode or text. The input files hold its
+  arguments in order: one in an `.npy`, and in an `.npz` as many as `numpy.savez` was given. The
+  results are written to `DIR/out0.npy`, `DIR/out1.npy` and so on.
 
   ## Options
 
     * `--out DIR` - the folder for the results, which is made if it is missing
-    * `--explain` - prints the sharding plan. Without `--out` nothing runs, and no inputs are needed
+    * `--explain` - prints the sharding plan. Without `--out` nothing runs, and only a program
+      with symbolic sizes needs its inputs
     * `--strip` - drops the shardings, and runs on one device
     * `--timeout MS` - stops a run that takes longer
     * `--help` - prints this
@@ -20,7 +23,7 @@ defmodule Mix.Tasks.NxShard.Run do
 
   use Mix.Task
 
-  alias NxShard.{MLIR, Npy}
+  alias NxShard.{MLIR, Npy, Npz}
 
   # Mix is no dependency of the application, so Dialyzer does not know it, and this never calls it.
   @dialyzer :no_undefined_callbacks
@@ -52,15 +55,19 @@ defmodule Mix.Tasks.NxShard.Run do
     {:ok, _started} = Application.ensure_all_started(:nx_shard)
 
     program = parse!(path)
-    arrays = Enum.map(inputs, &Npy.read!/1)
+    arrays = Enum.flat_map(inputs, &Npz.read!/1)
 
     options =
       [shardings: if(opts[:strip], do: :strip, else: :keep)] ++ Keyword.take(opts, [:timeout])
 
-    if inputs != [],
-      do: MLIR.Call.check_arguments!(program, Enum.map(arrays, &{&1.type, &1.shape}))
+    given =
+      if inputs == [] and static?(program),
+        do: program.inputs,
+        else: Enum.map(arrays, &{&1.type, &1.shape})
 
-    if opts[:explain], do: IO.puts(MLIR.explain(program, options))
+    MLIR.Call.check_arguments!(program, given)
+
+    if opts[:explain], do: IO.puts(MLIR.Call.explain(program, given, options))
     if opts[:out], do: program |> MLIR.run(arrays, options) |> write!(opts[:out])
   rescue
     error in [
@@ -72,6 +79,8 @@ defmodule Mix.Tasks.NxShard.Run do
     ] ->
       fail!(Exception.message(error))
   end
+
+  defp static?(program), do: Enum.all?(program.inputs, &MLIR.Types.static?/1)
 
   defp parse!(path) do
     path |> File.read!() |> MLIR.parse!()

@@ -9,25 +9,28 @@ defmodule NxShard.Defn.Imported do
           [Backend.tensor()] | NxShard.Plan.t() | Profile.t()
   def call(program, args, opts) do
     {mode, opts} = Keyword.pop(Keyword.delete(opts, :compiler), :nx_shard_mode)
-    tensors = tensors!(program, args)
+    {tensors, given} = tensors!(program, args)
 
     case mode do
-      :explain -> Call.explain(program, opts)
-      nil -> run(program, prepare(program, opts), buffers(tensors), opts)
-      :profile -> profile(prepare(program, opts), buffers(tensors), opts)
+      :explain -> Call.explain(program, given, opts)
+      nil -> run(program, prepare(program, given, opts), buffers(tensors), opts)
+      :profile -> profile(prepare(program, given, opts), buffers(tensors), opts)
     end
   end
 
   defp tensors!(program, args) do
-    if Enum.any?(program.inputs ++ program.outputs, &Types.empty?/1) do
-      raise ArgumentError,
-            "the program takes or gives an empty tensor, which Nx cannot hold. Use NxShard.MLIR.run/3"
-    end
-
+    check_filled!(program.inputs ++ program.outputs)
     wanted = Stream.concat(Enum.map(program.inputs, &elem(&1, 0)), Stream.cycle([nil]))
     {tensors, given} = args |> Enum.zip_with(wanted, &tensor/2) |> Enum.unzip()
     Call.check_arguments!(program, given)
-    tensors
+    {tensors, given}
+  end
+
+  defp check_filled!(types) do
+    if Enum.any?(types, &Types.empty?/1) do
+      raise ArgumentError,
+            "the program takes or gives an empty tensor, which Nx cannot hold. Use NxShard.MLIR.run/3"
+    end
   end
 
   # A number takes the argument's type, unless that would drop its fraction.
@@ -45,10 +48,10 @@ defmodule NxShard.Defn.Imported do
   # The program donates nothing, so handles of its own keep the caller's tensors as they are.
   defp buffers(tensors), do: Enum.map(tensors, &Data.share(Backend.data(&1)))
 
-  defp prepare(program, opts) do
+  defp prepare(program, given, opts) do
     metadata = %{function: {NxShard.MLIR, :run, 3}, changes: []}
 
-    Call.prepare(program, opts, fn compile ->
+    Call.prepare(program, given, opts, fn compile ->
       :telemetry.span([:nx_shard, :compile], metadata, fn ->
         compiled = compile.()
         {compiled, Map.put(metadata, :mesh, compiled.mesh)}
@@ -57,26 +60,26 @@ defmodule NxShard.Defn.Imported do
   end
 
   defp run(program, %{executable: executable, mesh: mesh} = compiled, inputs, opts) do
+    # A symbolic size may have come to 0.
+    check_filled!(compiled.outputs)
     metadata = %{function: {NxShard.MLIR, :run, 3}, mesh: mesh}
     placed? = opts[:mesh] != nil or (program.mesh != nil and opts[:shardings] != :strip)
 
     buffers =
       :telemetry.span([:nx_shard, :run], metadata, fn ->
-        {Runner.run(executable, inputs, mesh, nil, opts), metadata}
+        {Runner.run(executable, inputs ++ compiled.constants, mesh, nil, opts), metadata}
       end)
 
-    Enum.zip_with([buffers, compiled.shardings, program.outputs], fn [
-                                                                       buffer,
-                                                                       sharding,
-                                                                       {type, shape}
-                                                                     ] ->
+    for {buffer, sharding, {type, shape}} <-
+          Enum.zip([buffers, compiled.shardings, compiled.outputs]) do
       %{
         Nx.template(shape, Types.storage(type))
         | data: %Backend{buffer: buffer, sharding: sharding, placed?: placed?}
       }
-    end)
+    end
   end
 
   defp profile(compiled, inputs, opts),
-    do: Runner.profile(compiled.executable, inputs, compiled.mesh, nil, opts)
+    do:
+      Runner.profile(compiled.executable, inputs ++ compiled.constants, compiled.mesh, nil, opts)
 end

@@ -3,12 +3,19 @@ defmodule NxShard.MLIR.Call do
   # Compiles an imported program for a call's options, and runs it.
 
   alias Nx.Defn.Mesh
-  alias NxShard.{Cache, Compiler, Plan, Runner, Sharding}
+  alias NxShard.{Cache, Compiler, Data, Plan, Runner, Sharding}
   alias NxShard.IR.{Graph, Rebuild}
-  alias NxShard.MLIR.{Program, Types}
+  alias NxShard.MLIR.{Constants, Program, Types}
   alias NxShard.Passes.{Manual, Simplify}
 
-  @type compiled :: %{executable: Runner.t(), mesh: Mesh.t(), shardings: [Sharding.t()]}
+  @typedoc "A run takes the `constants` after the arguments. `outputs` have static sizes."
+  @type compiled :: %{
+          executable: Runner.t(),
+          constants: [Data.t()],
+          mesh: Mesh.t(),
+          outputs: [Types.tensor()],
+          shardings: [Sharding.t()]
+        }
 
   @doc "`given` has the type and shape of each argument."
   @spec check_arguments!(Program.t(), [Types.tensor()]) :: :ok
@@ -16,12 +23,16 @@ defmodule NxShard.MLIR.Call do
     if length(given) != length(inputs) do
       raise ArgumentError,
             "the program takes #{length(inputs)} argument(s), got #{length(given)}. Pass " <>
-              "#{Types.format(inputs)}. JAX flattens containers, and drops unused arguments " <>
-              "unless jit has keep_unused=True"
+              "#{Types.format(inputs)}. JAX flattens containers. Except in a serialized export, " <>
+              "it drops unused arguments unless jit has keep_unused=True"
     end
 
-    for {{wanted, got}, number} <- Enum.with_index(Enum.zip(inputs, given), 1), wanted != got do
-      advice = if elem(wanted, 1) == elem(got, 1), do: "Convert it", else: "Reshape it"
+    for {{wanted, got}, number} <- Enum.with_index(Enum.zip(inputs, given), 1),
+        not Types.fits?(got, wanted) do
+      advice =
+        if Types.fits?(put_elem(got, 0, elem(wanted, 0)), wanted),
+          do: "Convert it",
+          else: "Reshape it"
 
       raise ArgumentError,
             "argument #{number} of the program must be #{describe(wanted)}, got #{describe(got)}. " <>
@@ -34,37 +45,49 @@ defmodule NxShard.MLIR.Call do
   defp describe({:bool, shape}), do: "bool with shape #{inspect(shape)}"
   defp describe({type, shape}), do: "#{NxShard.IR.Type.name(type)} with shape #{inspect(shape)}"
 
-  @doc "`around` wraps a compilation, if there is one."
-  @spec prepare(Program.t(), keyword(), ((-> map()) -> map())) :: compiled()
-  def prepare(program, opts, around \\ & &1.()) do
+  @doc "`given` must have been checked. `around` wraps a compilation, if there is one."
+  @spec prepare(Program.t(), [Types.tensor()], keyword(), ((-> map()) -> map())) :: compiled()
+  def prepare(program, given, opts, around \\ & &1.()) do
     {mode, mesh} = placement!(program, opts)
 
     key =
-      {:imported, program.id, mode,
+      {:imported, program.id, if(program.module, do: given), mode,
        if(mesh, do: Runner.key(mesh), else: System.schedulers_online())}
 
     compiled =
       Cache.fetch(key, fn ->
-        around.(fn ->
-          {graph, mesh} = partition(program, mode, mesh)
-          layouts = Enum.map(graph.body.results, &Graph.layout(graph, &1))
-          %{executable: Runner.new(graph, mesh), mesh: mesh, layouts: layouts}
-        end)
+        around.(fn -> compile(Program.specialize(program, given), mode, mesh) end)
       end)
 
     mesh = mesh || compiled.mesh
 
     %{
       executable: compiled.executable,
+      constants: Enum.map(compiled.constants, &Data.share/1),
       mesh: mesh,
+      outputs: compiled.outputs,
       shardings: Enum.map(compiled.layouts, &Sharding.from_layout(&1, mesh))
     }
   end
 
-  @spec explain(Program.t(), keyword()) :: Plan.t()
-  def explain(program, opts) do
-    {mode, mesh} = placement!(program, opts)
+  # Other nodes get constants once, with their part of the program, but inputs for every run.
+  defp compile(program, mode, mesh) do
     {graph, mesh} = partition(program, mode, mesh)
+    {graph, constants} = if mesh.nodes, do: {graph, []}, else: Constants.hoist(graph)
+
+    %{
+      executable: Runner.new(graph, mesh),
+      constants: constants,
+      mesh: mesh,
+      outputs: program.outputs,
+      layouts: Enum.map(graph.body.results, &Graph.layout(graph, &1))
+    }
+  end
+
+  @spec explain(Program.t(), [Types.tensor()], keyword()) :: Plan.t()
+  def explain(program, given, opts) do
+    {mode, mesh} = placement!(program, opts)
+    {graph, mesh} = partition(Program.specialize(program, given), mode, mesh)
     Plan.new(graph, mesh)
   end
 

@@ -49,15 +49,25 @@ defmodule NxShard.MLIR.Dense do
   @doc "Reads `: type`."
   @spec tensor_type(binary()) :: {Types.tensor(), binary()}
   def tensor_type(text) do
-    with {{:tuple, _types}, _rest} <- Types.parse(expect(text, ":")),
-         do: expected!(text, "a tensor type")
+    {type, rest} = Types.parse(expect(text, ":"))
+    {static_tensor!(type, text), rest}
   end
+
+  defp static_tensor!({kind, _shape} = type, where) do
+    if kind != :tuple and Types.static?(type),
+      do: type,
+      else: Source.fail!(where, "expected a tensor type with static sizes for this constant")
+  end
+
+  @doc "Makes a constant of little-endian bytes. Elements of a byte or more stay where they are."
+  @spec from_bytes(binary(), Types.t(), Source.position()) :: t()
+  def from_bytes(bytes, type, at),
+    do: %__MODULE__{type: type, data: unpack(bytes, static_tensor!(type, at), at)}
 
   @doc "Makes a constant of a `dense_resource`'s blob, which starts with its alignment."
   @spec from_blob(binary(), Types.tensor(), Source.position()) :: t()
-  def from_blob(hex, type, at) do
-    %__MODULE__{type: type, data: hex |> hex!(at) |> binary_slice(4..-1//1) |> unpack(type, at)}
-  end
+  def from_blob(hex, type, at),
+    do: hex |> hex!(at) |> binary_slice(4..-1//1) |> from_bytes(type, at)
 
   @doc "The elements of a small constant of integers or booleans, or nil."
   @spec integers(t()) :: [integer()] | nil

@@ -22,6 +22,9 @@ defmodule NxShard.MLIR.Ops do
   # These are read where they belong, and are never evaluated.
   @declarations ~w(builtin.module func.func func.return stablehlo.return sdy.return sdy.mesh)
 
+  # `NxShard.MLIR.Refine` replaces these before anything is evaluated.
+  @dynamic NxShard.MLIR.Refine.StaticForms.names()
+
   @identity "any[*s] -> any[*s]"
 
   # `NxShard.MLIR.Lower` has these.
@@ -53,6 +56,8 @@ defmodule NxShard.MLIR.Ops do
               |> Signature.table()
 
   @spec check_known!(Op.t()) :: :ok
+  def check_known!(%{name: name}) when name in @dynamic, do: :ok
+
   def check_known!(%{name: name}) when is_map_key(@signatures, name) or name in @declarations,
     do: :ok
 

@@ -24,6 +24,8 @@ defmodule NxShard.MLIR.ShortForm do
 
   @renamed %{
     {"stablehlo.broadcast_in_dim", "dims"} => "broadcast_dimensions",
+    {"stablehlo.dynamic_broadcast_in_dim", "dims"} => "broadcast_dimensions",
+    {"stablehlo.dynamic_iota", "dim"} => "iota_dimension",
     {"stablehlo.broadcast", "sizes"} => "broadcast_sizes",
     {"stablehlo.transpose", "dims"} => "permutation",
     {"stablehlo.reverse", "dims"} => "dimensions",

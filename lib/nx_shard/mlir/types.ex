@@ -2,12 +2,16 @@ defmodule NxShard.MLIR.Types do
   @moduledoc false
   # MLIR's types: how to read them, print them and hold them in the IR.
 
+  import Bitwise
   import NxShard.MLIR.Scanner
 
   alias NxShard.IR.Type
   alias NxShard.MLIR.Source
 
   @type element :: Type.t() | :bool
+
+  @typedoc "A symbolic size is its name, such as \"2*b\", or \"?\"."
+  @type size :: non_neg_integer() | String.t()
   @type tensor :: {element(), tuple()}
 
   @typedoc "A token holds nothing, so it counts as an empty tensor."
@@ -31,7 +35,7 @@ defmodule NxShard.MLIR.Types do
                 do: {"#{prefix}#{bits}", {family, bits}}
               ) ++ [{"index", {:s, 64}}]
 
-  @by_name Map.new(@elements)
+  @by_name Map.new([{"complex<f32>", {:c, 64}}, {"complex<f64>", {:c, 128}} | @elements])
 
   @spec parse(binary(), non_neg_integer()) :: {t(), binary()}
   def parse(text, depth \\ 0) do
@@ -40,7 +44,7 @@ defmodule NxShard.MLIR.Types do
         tensor(expect(rest, "<"), [], text)
 
       rest = accept(text, "!stablehlo.token") ->
-        {{:bool, {0}}, rest}
+        {token(), rest}
 
       rest = accept(text, "tuple") ->
         {types, rest} = list(rest, "<", ">", &parse(&1, deeper(depth, text)))
@@ -59,38 +63,70 @@ defmodule NxShard.MLIR.Types do
     end
   end
 
-  defp tensor(<<c, _::binary>> = text, _sizes, _start) when c in ~c"?*" do
-    Source.fail!(text, "NxShard needs static shapes. Export the function with concrete sizes")
+  defp tensor("?" <> rest, sizes, start) when length(sizes) <= @max_rank do
+    case rest do
+      "x" <> rest -> tensor(skip(rest), ["?" | sizes], start)
+      _other -> expected!(rest, "`x`")
+    end
   end
+
+  defp tensor("*" <> _ = text, _sizes, _start),
+    do:
+      Source.fail!(text, "NxShard needs each tensor's rank. Export the function with jax.export")
 
   defp tensor(text, sizes, start) do
-    if length(sizes) > @max_rank or Enum.product(Enum.map(sizes, &max(&1, 1))) > @max_elements do
-      Source.fail!(start, "a tensor has at most #{@max_rank} dimensions and 2^44 elements")
-    end
-
-    {element, rest} = element(text)
-    {{element, sizes |> Enum.reverse() |> List.to_tuple()}, expect(rest, ">")}
+    shape = shape!(Enum.reverse(sizes), start)
+    {element, rest} = parse_element(text)
+    {{element, shape}, expect(rest, ">")}
   end
 
-  defp element(text) do
+  defp parse_element(text) do
     case word(text) do
       {"complex", rest} ->
         case word(expect(rest, "<")) do
-          {"f32", rest} -> {{:c, 64}, expect(rest, ">")}
-          {"f64", rest} -> {{:c, 128}, expect(rest, ">")}
-          _other -> expected!(rest, "<f32> or <f64>")
+          {part, rest} when part in ~w(f32 f64) ->
+            {element("complex<#{part}>"), expect(rest, ">")}
+
+          _other ->
+            expected!(rest, "<f32> or <f64>")
         end
 
-      {name, rest} when is_map_key(@by_name, name) ->
-        {@by_name[name], rest}
-
-      {name, _rest} ->
-        Source.fail!(
-          text,
-          "NxShard has no element type #{Source.excerpt(name)}. Compute in another, such as f32"
-        )
+      {name, rest} ->
+        {element!(name, text), rest}
     end
   end
+
+  @doc "The element type of that name, or nil if NxShard lacks it."
+  @spec element(String.t()) :: element() | nil
+  def element(name), do: if(byte_size(name) <= 16, do: @by_name[name])
+
+  @spec element!(String.t(), Source.where()) :: element()
+  def element!(name, where) do
+    element(name) ||
+      Source.fail!(
+        where,
+        "NxShard has no element type #{Source.excerpt(name)}. Compute in another, such as f32"
+      )
+  end
+
+  @spec shape!([integer() | String.t()], Source.where()) :: tuple()
+  def shape!(sizes, where) do
+    numbers = Enum.filter(sizes, &is_integer/1)
+
+    if length(sizes) > @max_rank or Enum.product(Enum.map(numbers, &max(&1, 1))) > @max_elements,
+      do: Source.fail!(where, "a tensor has at most #{@max_rank} dimensions and 2^44 elements")
+
+    if Enum.any?(numbers, &(&1 < 0)),
+      do: Source.fail!(where, "a tensor cannot have the size #{Enum.min(numbers)}")
+
+    List.to_tuple(sizes)
+  end
+
+  @spec max_rank() :: pos_integer()
+  def max_rank, do: @max_rank
+
+  @spec token() :: t()
+  def token, do: {:bool, {0}}
 
   @doc "One type, or a list of them in parentheses."
   @spec results(binary()) :: {[t()], binary()}
@@ -111,7 +147,32 @@ defmodule NxShard.MLIR.Types do
 
   @spec empty?(t()) :: boolean()
   def empty?({:tuple, _types}), do: false
-  def empty?({_element, shape}), do: Tuple.product(shape) == 0
+  def empty?({_element, shape}), do: 0 in Tuple.to_list(shape)
+
+  @spec static?(t()) :: boolean()
+  def static?({:tuple, types}), do: Enum.all?(types, &static?/1)
+  def static?({_element, shape}), do: Enum.all?(Tuple.to_list(shape), &is_integer/1)
+
+  @doc "Whether a type is the declared one, with any numbers for its symbolic sizes."
+  @spec fits?(t(), t()) :: boolean()
+  def fits?(same, same), do: true
+  def fits?({:tuple, types}, {:tuple, declared}), do: all?(types, declared, &fits?/2)
+
+  def fits?({element, shape}, {element, declared}),
+    do: all?(Tuple.to_list(shape), Tuple.to_list(declared), &(&1 == &2 or is_binary(&2)))
+
+  def fits?(_type, _declared), do: false
+
+  defp all?(left, right, test),
+    do: length(left) == length(right) and Enum.all?(Enum.zip_with(left, right, test))
+
+  @doc "The number that a boolean or an integer of that type holds, after any overflow."
+  @spec wrap(integer(), element()) :: integer()
+  def wrap(number, :bool), do: min(abs(number), 1)
+  def wrap(number, {:u, bits}), do: number &&& (1 <<< bits) - 1
+
+  def wrap(number, {:s, bits}),
+    do: wrap(number + (1 <<< (bits - 1)), {:u, bits}) - (1 <<< (bits - 1))
 
   @doc "`values` has one for each type that is not empty. `empty` makes the others."
   @spec fill_in([value], [t()], (t() -> value)) :: [value] when value: term()

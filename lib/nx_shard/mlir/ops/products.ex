@@ -111,7 +111,9 @@ defmodule NxShard.MLIR.Ops.Products do
     Op.check!(op, Enum.all?(fits), "a window does not fit the operand")
   end
 
-  defp dimension_numbers(op, count) do
+  @doc "Where a convolution's input, kernel and output each have their dimensions."
+  @spec dimension_numbers(Op.t(), non_neg_integer()) :: [[non_neg_integer()]]
+  def dimension_numbers(op, count) do
     lists = Op.fetch!(op, "dimension_numbers", nil, "three lists", &match?([_, _, _], &1))
 
     Enum.zip_with(lists, [~w(b f), ~w(o i), ~w(b f)], fn list, letters ->

@@ -1,0 +1,118 @@
+defmodule NxShard.MLIR.Refine.Folding do
+  @moduledoc false
+  # Computes the small tensors of integers and booleans that a program's sizes are made of.
+
+  import Bitwise
+
+  alias NxShard.IR.Type
+  alias NxShard.MLIR.{Dense, Op, Refine, Shardings, Types}
+
+  @typedoc """
+  The elements in row-major order, or nil. A sum is some known numbers added to the named value,
+  which is how a slice of known size gets its limits when its start is not known.
+  """
+  @type known :: [integer()] | {:sum, Op.operand(), [integer()]} | nil
+
+  # The padding of each dimension, at both ends.
+  @max_elements 2 * Types.max_rank()
+
+  @copies ~w(stablehlo.convert stablehlo.reshape) ++ Shardings.names()
+
+  @orders %{
+    "EQ" => [0],
+    "NE" => [-1, 1],
+    "LT" => [-1],
+    "LE" => [-1, 0],
+    "GT" => [1],
+    "GE" => [0, 1]
+  }
+
+  @doc "What is known of the op's only result. Its types must be static."
+  @spec fold(Op.t(), [Refine.fact()]) :: known()
+  def fold(%{outputs: [{element, shape}]} = op, args)
+      when element == :bool or elem(element, 0) in [:s, :u] do
+    count = Tuple.product(shape)
+
+    case count <= @max_elements and elements(op, Enum.map(args, &elem(&1, 1)), count) do
+      {:sum, _name, _numbers} = sum -> sum
+      list when length(list) == count -> if nil not in list, do: wrap(list, element)
+      _unknown -> nil
+    end
+  end
+
+  def fold(_op, _args), do: nil
+
+  @doc "An op that defines `result` as these integers or booleans."
+  @spec constant([integer()], Types.tensor(), {String.t(), integer()}, Source.position()) ::
+          Op.t()
+  def constant(numbers, {element, _shape} = type, result, at) do
+    data = for n <- numbers, into: <<>>, do: elem(Type.encode(n, Types.storage(element)), 1)
+    attrs = %{"value" => %Dense{type: type, data: data}}
+    %Op{name: "stablehlo.constant", at: at, results: [result], outputs: [type], attrs: attrs}
+  end
+
+  defp wrap(numbers, element), do: Enum.map(numbers, &Types.wrap(&1, element))
+
+  defp elements(%{attrs: %{"value" => %Dense{type: type} = dense}, outputs: [type]}, [], _count),
+    do: Dense.integers(dense)
+
+  defp elements(%{name: "stablehlo.get_dimension_size", inputs: [{_, shape}]} = op, _args, _count)
+       when is_tuple(shape),
+       do: [elem(shape, Op.axis!(op, "dimension", tuple_size(shape)))]
+
+  defp elements(%{name: "stablehlo.add", operands: [a, b]}, [left, right], _count)
+       when is_list(left) != is_list(right),
+       do: if(is_list(left), do: {:sum, b, left}, else: {:sum, a, right})
+
+  defp elements(op, args, count),
+    do: if(args != [] and Enum.all?(args, &is_list/1), do: compute(op, args, count))
+
+  defp compute(%{name: name}, [x], _count) when name in @copies, do: x
+
+  defp compute(%{name: "stablehlo.broadcast_in_dim"}, [x], count),
+    do: with([one] <- x, do: List.duplicate(one, count), else: (_several -> nil))
+
+  defp compute(%{name: "stablehlo.concatenate", attrs: %{"dimension" => 0}}, parts, _count),
+    do: Enum.concat(parts)
+
+  defp compute(%{name: "stablehlo.slice", inputs: [{_element, {_size}}]} = op, [x], _count) do
+    [[start], [limit], [stride]] =
+      for {key, least} <- [{"start_indices", 0}, {"limit_indices", 0}, {"strides", 1}],
+          do: Op.sized!(op, key, 1, least)
+
+    x |> Enum.take(limit) |> Enum.drop(start) |> Enum.take_every(stride)
+  end
+
+  # The bounds of a clamp and the predicate of a select may be scalars.
+  defp compute(%{name: "stablehlo." <> name} = op, args, count) do
+    args
+    |> Enum.map(&with([one] <- &1, do: List.duplicate(one, count)))
+    |> Enum.zip_with(&element(name, &1, op))
+  end
+
+  defp compute(_op, _args, _count), do: nil
+
+  defp element("add", [a, b], _op), do: a + b
+  defp element("subtract", [a, b], _op), do: a - b
+  defp element("multiply", [a, b], _op), do: a * b
+  defp element("divide", [a, b], _op) when b != 0, do: div(a, b)
+  defp element("remainder", [a, b], _op) when b != 0, do: rem(a, b)
+  defp element("maximum", [a, b], _op), do: max(a, b)
+  defp element("minimum", [a, b], _op), do: min(a, b)
+  defp element("and", [a, b], _op), do: a &&& b
+  defp element("or", [a, b], _op), do: a ||| b
+  defp element("xor", [a, b], _op), do: bxor(a, b)
+  defp element("not", [a], %{outputs: [{:bool, _shape}]}), do: 1 - a
+  defp element("negate", [a], _op), do: -a
+  defp element("abs", [a], _op), do: abs(a)
+  defp element("sign", [a], _op), do: sign(a)
+  defp element("clamp", [low, a, high], _op), do: a |> max(low) |> min(high)
+  defp element("select", [test, a, b], _op), do: if(test == 1, do: a, else: b)
+
+  defp element("compare", [a, b], op),
+    do: if(sign(a - b) in Op.choice!(op, "comparison_direction", @orders), do: 1, else: 0)
+
+  defp element(_name, _args, _op), do: nil
+
+  defp sign(number), do: number |> max(-1) |> min(1)
+end
