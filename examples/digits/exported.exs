@@ -5,7 +5,7 @@ defmodule Digits.Exported do
   @moduledoc "Trains the classifier without Nx, from the programs that `export.py` wrote."
 
   alias Digits.{Data, Report}
-  alias NxShard.{Array, MLIR}
+  alias NxShard.MLIR
 
   @epochs 40
 
@@ -18,9 +18,9 @@ defmodule Digits.Exported do
     {train, test} = Data.split()
 
     blanks = List.duplicate({List.duplicate(0.0, 64), -1}, batch)
-    batches = train |> Enum.chunk_every(batch, batch, blanks) |> Enum.map(&arrays/1)
-    held_out = arrays(test)
-    score = &number(hd(MLIR.run(accuracy, &1 ++ held_out)))
+    batches = train |> Enum.chunk_every(batch, batch, blanks) |> Enum.map(&Data.arrays/1)
+    held_out = Data.arrays(test)
+    score = &Data.number(hd(MLIR.run(accuracy, &1 ++ held_out)))
 
     params = Enum.map(param_types, &initial(elem(&1, 1)))
 
@@ -36,35 +36,16 @@ defmodule Digits.Exported do
     {losses, params} =
       Enum.map_reduce(batches, params, fn batch, params ->
         [loss | params] = MLIR.run(step, params ++ batch)
-        {number(loss), params}
+        {Data.number(loss), params}
       end)
 
     {%{number: number, losses: losses, score: score.(params)}, params}
   end
 
-  defp initial({size}), do: floats(List.duplicate(0.0, size), {size})
+  defp initial({size}), do: Data.floats(List.duplicate(0.0, size), {size})
 
   defp initial({rows, columns}),
-    do: floats(for(_ <- 1..(rows * columns), do: :rand.normal(0, 1 / rows)), {rows, columns})
-
-  defp arrays(digits) do
-    {images, labels} = Enum.unzip(digits)
-    data = for label <- labels, into: <<>>, do: <<label::native-32>>
-
-    [
-      floats(Enum.concat(images), {length(images), 64}),
-      %Array{type: {:s, 32}, shape: {length(labels)}, data: data}
-    ]
-  end
-
-  defp floats(numbers, shape),
-    do: %Array{
-      type: {:f, 32},
-      shape: shape,
-      data: for(x <- numbers, into: <<>>, do: <<x::float-native-32>>)
-    }
-
-  defp number(%Array{data: <<x::float-native-32>>}), do: x
+    do: Data.floats(for(_ <- 1..(rows * columns), do: :rand.normal(0, 1 / rows)), {rows, columns})
 end
 
 Digits.Exported.main()
