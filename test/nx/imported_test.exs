@@ -4,10 +4,12 @@ defmodule NxShard.ImportedTest do
   import NxShard.MLIRText
 
   alias Nx.Defn.Mesh
-  alias NxShard.{Array, JaxCase, MLIR}
+  alias NxShard.{Array, Exports, JaxCase, MLIR}
 
-  defp tensors(folder) do
-    for %{type: type} = array <- JaxCase.arrays(folder, "in") do
+  defp tensors(folder) when is_binary(folder), do: tensors(JaxCase.arrays(folder, "in"))
+
+  defp tensors(arrays) do
+    for %{type: type} = array <- arrays do
       array.data
       |> Nx.from_binary(if(type == :bool, do: :u8, else: type))
       |> Nx.reshape(array.shape)
@@ -50,6 +52,42 @@ defmodule NxShard.ImportedTest do
 
     assert_raise ArgumentError, ~r/argument 1 .* \{32, 24\}/, fn ->
       NxShard.jit_apply(program, [b, a])
+    end
+  end
+
+  test "an export takes tensors of any size that fits" do
+    for name <- ~w(sharded large_constant dropped platforms_symbolic) do
+      program = Exports.parse!(name)
+
+      for {inputs, expected} <- Exports.calls(name), args = tensors(inputs) do
+        program
+        |> NxShard.jit_apply(args)
+        |> Enum.map(&%Array{type: &1.type, shape: &1.shape, data: Nx.to_binary(&1)})
+        |> Exports.assert_results(expected)
+
+        plan = NxShard.explain(program, Enum.map(args, &Nx.to_template/1))
+        assert length(plan.inputs) == length(args)
+        assert %NxShard.Profile{} = NxShard.profile(program, args)
+      end
+    end
+
+    assert_raise ArgumentError, ~r/Division had remainder 1/, fn ->
+      NxShard.jit_apply(Exports.parse!("doubled"), [Nx.iota({3, 3}, type: :f32), Nx.f32([1])])
+    end
+  end
+
+  test "a symbolic size that comes to 0 is refused, since Nx has no empty tensors" do
+    body = """
+    %z = stablehlo.constant dense<0.0> : tensor<f32>
+    %r = stablehlo.pad %a, %z, low = [-1], high = [0], interior = [0] : (tensor<?xf32>, tensor<f32>) -> tensor<?xf32>
+    """
+
+    program = MLIR.parse!(program("%a: tensor<?xf32>", body, "tensor<?xf32>"))
+    assert [rest] = NxShard.jit_apply(program, [Nx.f32([1, 2])])
+    assert Nx.to_list(rest) == [2.0]
+
+    assert_raise ArgumentError, ~r/empty tensor/, fn ->
+      NxShard.jit_apply(program, [Nx.f32([1])])
     end
   end
 

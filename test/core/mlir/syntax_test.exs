@@ -81,14 +81,14 @@ defmodule NxShard.MLIR.SyntaxTest do
           {"%r = stablehlo.and %a, %a : T", ~r/^line 3, column 6: invalid stablehlo.and/},
           {"%r = stablehlo.reverse %a, dims = [1] : T", ~r/dimensions below 1/},
           {"%r = stablehlo.slice %a [1:3] : (T) -> T", ~r/outside the operand/},
-          {"%r = stablehlo.abs %a : tensor<?xf32>", ~r/^line 3, column 32: .* static shapes/},
+          {"%r = stablehlo.abs %a : tensor<*xf32>", ~r/^line 3, column 32: .* rank/},
           {"%r = stablehlo.abs %a : tensor<2xf80>", ~r/no element type f80/},
           {"%r = stablehlo.constant dense<[1.0]> : T", ~r/^line 3, column 35: expected 2 items/},
           {"%r = stablehlo.constant dense<256> : tensor<i8>", ~r/an element of tensor<i8>/},
           {~s(%r = stablehlo.constant dense<"0x00"> : T),
            ~r/has 1 bytes, but tensor<2xf32> takes 8/},
           {"%r = call @main(%a) : (T) -> T", ~r/cannot call itself/},
-          {"%r = call @other(%a) : (T) -> T", ~r/not in the text/},
+          {"%r = call @other(%a) : (T) -> T", ~r/not in the program/},
           {~s(%r = sdy.reshard %a <@mesh, [{"z"}]> : T), ~r/^line 3, .* no axis "z"/},
           {~s(%r = sdy.reshard %a <@mesh, [{"x", "x"}]> : T), ~r/uses a mesh axis twice/},
           {~s|%r = "stablehlo.all_gather"(%a) {replica_groups = dense<[[0, 1]]> : tensor<1x2xi64>} : (T) -> T|,
@@ -97,7 +97,6 @@ defmodule NxShard.MLIR.SyntaxTest do
       assert refusal(String.replace(program("%a: T", body, "T"), "T", "tensor<2xf32>")) =~ message
     end
 
-    assert refusal("ML\xEFR\x0D") =~ ~r/bytecode.*as_text/
     assert refusal("") =~ "no function @main"
     assert refusal("module {\r\n  func.func @main(") =~ ~r/^line 2, column 19: .* the text ends/
     assert refusal("HloModule jit_f") =~ ~r/XLA's HLO.*as_text/

@@ -4,7 +4,7 @@ defmodule NxShard.Nodes.CorpusTest do
   import NxShard.JaxCase
 
   alias Nx.Defn.Mesh
-  alias NxShard.{MLIR, Nodes}
+  alias NxShard.{Exports, MLIR, Nodes}
 
   setup_all do: %{nodes: Nodes.start(4)}
 
@@ -23,6 +23,15 @@ defmodule NxShard.Nodes.CorpusTest do
               mesh: Mesh.new([x: 4], nodes: nodes),
               shardings: :strip
             )
+      end
+    end
+  end
+
+  test "an export runs on nodes at each size", %{nodes: nodes} do
+    for name <- ~w(sharded large_constant dropped), program = Exports.parse!(name) do
+      for {inputs, expected} <- Exports.calls(name), count <- [2, 4] do
+        results = MLIR.run(program, inputs, mesh: Nodes.on(program.mesh, Enum.take(nodes, count)))
+        Exports.assert_results(results, expected)
       end
     end
   end

@@ -36,8 +36,11 @@ defmodule NxShard.JaxCase do
     do: assert_results(folder, MLIR.run(program, arrays(folder, "in"), opts))
 
   @spec assert_results(Path.t(), [Array.t()]) :: :ok
-  def assert_results(folder, results) do
-    {expected, rtol, atol} = {arrays(folder, "out"), field(folder, "rtol"), field(folder, "atol")}
+  def assert_results(folder, results),
+    do: assert_close(results, arrays(folder, "out"), field(folder, "rtol"), field(folder, "atol"))
+
+  @spec assert_close([Array.t()], [Array.t()], number(), number()) :: :ok
+  def assert_close(results, expected, rtol, atol) do
     assert Enum.map(results, &{&1.type, &1.shape}) == Enum.map(expected, &{&1.type, &1.shape})
 
     misses =

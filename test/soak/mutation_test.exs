@@ -1,0 +1,16 @@
+defmodule NxShard.Soak.MutationTest do
+  # For other damage: MUTATION_SEED=7 make soak ONLY=mutation
+  use ExUnit.Case
+
+  @moduletag :soak
+  @moduletag timeout: 3_600_000
+
+  for {form, count} <- [text: 30_000, binary: 100_000] do
+    test "#{count} damaged programs as #{form} each give a result or a clean error" do
+      # A count that drives an allocation should end this test, and not the machine.
+      Process.flag(:max_heap_size, %{size: div(2 ** 31, 8), include_shared_binaries: true})
+      :rand.seed(:exsss, String.to_integer(System.get_env("MUTATION_SEED", "2")))
+      NxShard.Mutations.check(unquote(form), unquote(count))
+    end
+  end
+end
