@@ -92,7 +92,8 @@ defmodule NxShard.MLIR.Dense do
     {count, width} = {Tuple.product(shape), Type.width(Types.storage(element))}
 
     cond do
-      element == :bool and byte_size(bytes) == div(count + 7, 8) ->
+      # Booleans take a bit each, but these two bytes are splats.
+      element == :bool and byte_size(bytes) == div(count + 7, 8) and bytes not in [<<0>>, <<255>>] ->
         binary_part(
           for(<<byte <- bytes>>, i <- 0..7, into: <<>>, do: <<byte >>> i &&& 1>>),
           0,

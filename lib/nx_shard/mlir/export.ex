@@ -103,7 +103,8 @@ defmodule NxShard.MLIR.Export do
   @doc "Makes `@main` take the function's arguments: those that it dropped too, and no platform."
   @spec adapt(Op.t(), t()) :: Op.t()
   def adapt(%{regions: [body]} = main, export) do
-    {_inputs, outputs} = main.attrs["function_type"]
+    {inputs, outputs} = main.attrs["function_type"]
+    Op.check!(main, Enum.map(body.params, &elem(&1, 1)) == inputs, "its body takes other types")
     attrs = Stream.concat(List.wrap(main.attrs["arg_attrs"]), Stream.cycle([%{}]))
     {prelude, params} = choose_platform(Enum.zip(body.params, attrs), export, main)
     kept = Map.new(Enum.zip(export.kept, params))

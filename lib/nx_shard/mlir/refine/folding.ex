@@ -60,7 +60,11 @@ defmodule NxShard.MLIR.Refine.Folding do
        when is_tuple(shape),
        do: [elem(shape, Op.axis!(op, "dimension", tuple_size(shape)))]
 
-  defp elements(%{name: "stablehlo.add", operands: [a, b]}, [left, right], _count)
+  defp elements(
+         %{name: "stablehlo.add", operands: [a, b], inputs: [type, type]},
+         [left, right],
+         _count
+       )
        when is_list(left) != is_list(right),
        do: if(is_list(left), do: {:sum, b, left}, else: {:sum, a, right})
 

@@ -91,8 +91,9 @@ defmodule NxShard.MLIR.Refine.StaticForms do
 
   # The function's names may be taken where its body now stands.
   defp with_regions(%{name: "stablehlo.reduce_window"} = op, functions) do
-    bodies = for name <- List.wrap(op.attrs["called_computations"]), do: functions[name].regions
-    %{op | regions: Enum.map(Enum.concat(bodies), &prefixed(&1, "#{op.at}:"))}
+    names = List.flatten([Map.get(op.attrs, "called_computations", [])])
+    bodies = Enum.flat_map(names, &functions[&1].regions)
+    %{op | regions: Enum.map(bodies, &prefixed(&1, "#{op.at}:"))}
   end
 
   defp with_regions(op, _functions), do: op
