@@ -5,8 +5,8 @@
 #include <stdio.h>
 
 #include "base/status.h"
-#include "compile/schedule.h"
-#include "generate/generate.h"
+#include "jit/generate.h"
+#include "schedule/schedule.h"
 
 typedef struct {
   nxs_schedule schedule;

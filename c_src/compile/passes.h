@@ -3,8 +3,8 @@
 #ifndef NXS_PASSES_H
 #define NXS_PASSES_H
 
-#include "compile/program.h"
-#include "compile/schedule.h"
+#include "program/program.h"
+#include "schedule/schedule.h"
 
 /* Turns views and collectives that move no data into strides, and every other op into steps. */
 nxs_status nxs_lower(const nxs_program *program, nxs_schedule *schedule, nxs_heap *heap,

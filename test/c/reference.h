@@ -6,7 +6,7 @@
 
 #include <complex.h>
 
-#include "compile/program.h"
+#include "program/program.h"
 #include "programs.h"
 
 static inline int64_t wrap(uint64_t bits, nxs_type type) {

@@ -3,8 +3,8 @@
 #ifndef NXS_BODY_H
 #define NXS_BODY_H
 
-#include "compile/schedule.h"
-#include "generate/x86.h"
+#include "jit/x86.h"
+#include "schedule/schedule.h"
 
 enum { NXS_MAX_BODY = 512, NXS_NO_VALUE = -1 };
 

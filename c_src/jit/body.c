@@ -1,4 +1,4 @@
-#include "generate/body.h"
+#include "jit/body.h"
 
 #include <string.h>
 

@@ -1,12 +1,12 @@
 /* The loops around a body: over rows, and along each in unrolled rounds, then in single vectors,
  * then in one that is masked. */
-#include "generate/generate.h"
+#include "jit/generate.h"
 
 #include <string.h>
 #include <sys/mman.h>
 
-#include "generate/registers.h"
-#include "generate/scalar_loop.h"
+#include "jit/registers.h"
+#include "jit/scalar_loop.h"
 
 enum { ENTRY_ALIGNMENT = 32, MAX_CODE_BYTES = 64 << 20 };
 

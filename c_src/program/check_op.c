@@ -1,8 +1,8 @@
 /* The typing rule of each op. Shardings are checked with the shapes: only a collective may need
  * what another device holds. The parser has bounded every number, so sums of a few cannot overflow.
  */
-#include "compile/program.h"
 #include "kernels/blas.h"
+#include "program/program.h"
 
 #define REQUIRE(condition, fault)                                                                  \
   do {                                                                                             \

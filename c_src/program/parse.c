@@ -1,6 +1,6 @@
 #include <string.h>
 
-#include "compile/program.h"
+#include "program/program.h"
 
 #define INFO(constant, name, has_function, has_result) {name, has_function, has_result},
 const nxs_opcode_info nxs_opcodes[NXS_OPCODE_COUNT] = {NXS_OPCODES(INFO)};

@@ -1,6 +1,6 @@
 /* Goes through the operations in order, and through the vectors for each. When registers run out,
  * the value that is needed last gives way. */
-#include "generate/registers.h"
+#include "jit/registers.h"
 
 enum { MOST_REGISTERS = 32, MASK_REGISTER = 13, NONE = -1, NEVER = NXS_MAX_BODY };
 

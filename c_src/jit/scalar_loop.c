@@ -1,5 +1,5 @@
 /* The bases stay in RBX, and the rounds that are left in R12. */
-#include "generate/scalar_loop.h"
+#include "jit/scalar_loop.h"
 
 #include <string.h>
 

@@ -1,5 +1,5 @@
 /* The rules that span ops: nesting, scopes, what is assigned, and where partial values may go. */
-#include "compile/program.h"
+#include "program/program.h"
 
 typedef struct {
   nxs_opcode opener;

@@ -3,8 +3,8 @@
 #ifndef NXS_SCALAR_LOOP_H
 #define NXS_SCALAR_LOOP_H
 
-#include "compile/schedule.h"
-#include "generate/x86.h"
+#include "jit/x86.h"
+#include "schedule/schedule.h"
 
 /* Whether the step `head` is the first one inside such a loop. */
 bool nxs_heads_scalar_loop(const nxs_schedule *schedule, int head);

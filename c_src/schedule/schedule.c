@@ -1,4 +1,4 @@
-#include "compile/schedule.h"
+#include "schedule/schedule.h"
 
 #include <string.h>
 

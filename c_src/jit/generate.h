@@ -4,7 +4,7 @@
 #define NXS_GENERATE_H
 
 #include "base/status.h"
-#include "compile/schedule.h"
+#include "schedule/schedule.h"
 
 /* Memory that can be executed and not written. A zeroed one is empty. */
 typedef struct {

@@ -1,4 +1,4 @@
-#include "generate/x86.h"
+#include "jit/x86.h"
 
 /* The prefixes that carry the registers' fourth bits. */
 enum { EXTENDED = 0x40, WIDE = 0x48 };
