@@ -89,6 +89,7 @@ lint-elixir: setup
 	MIX_ENV=test $(MIX) compile --warnings-as-errors
 	MIX_ENV=dev $(MIX) compile --warnings-as-errors
 	MIX_ENV=dev $(MIX) run --no-start scripts/lint.exs
+	MIX_ENV=dev $(MIX) run --no-start scripts/layers.exs
 
 format:
 	sh scripts/toolchain.sh need clang-format

@@ -1,11 +1,13 @@
 /* A handle is a tensor's reference to a buffer. Deallocating empties the handle and nothing else,
  * so runs, binaries and other handles keep what they have. */
+#include "nif/buffers.h"
+
 #include <limits.h>
 #include <pthread.h>
 #include <string.h>
 #include <unistd.h>
 
-#include "nif/nif.h"
+#include "nif/growth.h"
 
 /* Binaries up to this long may live on a process's heap and move, so they are copied. */
 enum { COPIED_BYTES = 256 };

@@ -1,7 +1,7 @@
 /* Rearranges the bytes of a binary into a new one. A large one is done on a dirty scheduler. */
-#include <string.h>
+#include "nif/bytes.h"
 
-#include "nif/nif.h"
+#include <string.h>
 
 /* Even the slowest of these, with its page faults, does this many in well under a millisecond. */
 enum { QUICK_BYTES = 32 << 10, MOST_DIMENSIONS = 64 };

@@ -1,6 +1,8 @@
 /* A lease stands for data on other nodes. It tells its owner, once, when it is ended or collected.
  */
-#include "nif/nif.h"
+#include "nif/leases.h"
+
+#include <stdatomic.h>
 
 typedef struct {
   ErlNifPid owner;

@@ -1,9 +1,11 @@
 /* Compiling, and what can be asked of a compiled program. */
+#include "nif/programs.h"
+
 #include <stdlib.h>
 
-#include "nif/nif.h"
 #include "runtime/janitor.h"
 #include "runtime/pool.h"
+#include "runtime/run.h"
 
 /* Constants up to this size are no more than a program's other overhead, and are not counted. */
 enum { SMALL_CONSTANTS = 4096 };

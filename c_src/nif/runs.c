@@ -1,9 +1,13 @@
 /* Running. A run that goes to the devices answers by message, and stops if its caller dies. */
+#include "nif/runs.h"
+
 #include <pthread.h>
 #include <stdlib.h>
 
 #include "base/clock.h"
-#include "nif/nif.h"
+#include "nif/buffers.h"
+#include "nif/growth.h"
+#include "nif/programs.h"
 #include "runtime/devices.h"
 #include "runtime/janitor.h"
 

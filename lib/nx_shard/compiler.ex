@@ -3,10 +3,9 @@ defmodule NxShard.Compiler do
   # The way from a simplified graph to an SPMD program, for any frontend.
 
   alias Nx.Defn.Mesh
-  alias NxShard.Cluster.Topology
   alias NxShard.IR.{Graph, Op}
   alias NxShard.Passes.{Accumulate, Auto, Expand, Guards, Manual, Partition, Propagate, Simplify}
-  alias NxShard.Sharding.{Annotation, Spec}
+  alias NxShard.Sharding.{Annotation, NodeBox, Spec}
 
   @doc """
   `inputs` and `outputs` have an entry for each of the graph's, which is nil if it is free.
@@ -39,7 +38,7 @@ defmodule NxShard.Compiler do
     free = free || free_axes(propagated, context.inputs)
 
     layouts =
-      Auto.run(propagated, graph, free, Topology.crossing_axes(Topology.new(mesh))).layouts
+      Auto.run(propagated, graph, free, NodeBox.crossing_axes(mesh)).layouts
 
     case Expand.run(graph, layouts, mesh) do
       nil -> Partition.run(graph, layouts, mesh.shape)

@@ -7,7 +7,7 @@ defmodule NxShard.Cluster.Leases do
 
   alias NxShard.Cluster.Store
   alias NxShard.Runtime
-  alias NxShard.Runtime.NIF
+  alias NxShard.Runtime.{Collector, NIF}
 
   @spec start_link(term()) :: GenServer.on_start()
   def start_link(_args), do: GenServer.start_link(__MODULE__, [], name: __MODULE__)
@@ -19,7 +19,7 @@ defmodule NxShard.Cluster.Leases do
     # If the caller is killed in between, a lease without an entry is harmless.
     lease = NIF.lease(owner, number)
     :ets.insert(__MODULE__, {number, 1, nodes, bytes})
-    :ets.update_counter(__MODULE__, :bytes, bytes)
+    Collector.add_remote(bytes)
     {{owner, number}, lease}
   end
 
@@ -42,14 +42,10 @@ defmodule NxShard.Cluster.Leases do
   @spec only?(Store.id()) :: boolean()
   def only?({_owner, number}), do: :ets.lookup_element(__MODULE__, number, 2) == 1
 
-  @doc "The size of all tensors that have a lease."
-  @spec bytes() :: non_neg_integer()
-  def bytes, do: :ets.lookup_element(__MODULE__, :bytes, 2)
-
   @impl true
   def init([]) do
     :ets.new(__MODULE__, [:set, :public, :named_table])
-    :ets.insert(__MODULE__, {:bytes, 0})
+    Collector.reset_remote()
     {:ok, nil}
   end
 
@@ -58,7 +54,7 @@ defmodule NxShard.Cluster.Leases do
     with [{_number, _count, nodes, bytes}] <- :ets.lookup(__MODULE__, number),
          0 <- :ets.update_counter(__MODULE__, number, -1) do
       :ets.delete(__MODULE__, number)
-      :ets.update_counter(__MODULE__, :bytes, -bytes)
+      Collector.add_remote(-bytes)
       Enum.each(nodes, &Store.drop(&1, [{self(), number}]))
     end
 

@@ -5,7 +5,7 @@ defmodule NxShard.Cluster.Topology do
 
   alias Nx.Defn.Mesh
   alias NxShard.Cluster.Region
-  alias NxShard.Sharding.{Layout, Tiles}
+  alias NxShard.Sharding.{Layout, NodeBox, Tiles}
 
   defstruct [:mesh, :local, :places, :sites_per_node]
 
@@ -22,24 +22,15 @@ defmodule NxShard.Cluster.Topology do
 
   @spec new(Mesh.t()) :: t()
   def new(%{shape: shape} = mesh) do
-    per_node = div(Mesh.size(mesh), length(mesh.nodes || [node()]))
-    local = shape |> Tuple.to_list() |> Enum.reverse() |> box(per_node) |> Enum.reverse()
+    local = Tuple.to_list(NodeBox.shape(mesh))
     places = shape |> Tuple.to_list() |> Enum.zip_with(local, &div/2) |> Tiles.grid()
 
     %__MODULE__{
       mesh: shape,
       local: List.to_tuple(local),
       places: List.to_tuple(places),
-      sites_per_node: div(per_node, Enum.product(local))
+      sites_per_node: div(NodeBox.devices_per_node(mesh), Enum.product(local))
     }
-  end
-
-  # From the last axis on. Once an axis is cut, the box takes no more of those before it.
-  defp box([], _devices), do: []
-
-  defp box([size | outer], devices) do
-    taken = Integer.gcd(size, devices)
-    [taken | box(outer, if(taken == size, do: div(devices, size), else: 1))]
   end
 
   @spec sites(t()) :: [site()]
@@ -55,12 +46,6 @@ defmodule NxShard.Cluster.Topology do
 
   @spec same_node?(t(), site(), site()) :: boolean()
   def same_node?(%{sites_per_node: count}, a, b), do: div(a, count) == div(b, count)
-
-  @doc "The mesh axes along which devices are on different sites."
-  @spec crossing_axes(t()) :: Layout.axes()
-  def crossing_axes(%{mesh: mesh, local: local}) do
-    for axis <- 0..(tuple_size(mesh) - 1)//1, elem(local, axis) < elem(mesh, axis), do: axis
-  end
 
   @doc "The sites that differ from `site` only along `axes`, in order."
   @spec group(t(), site(), Layout.axes()) :: [site()]

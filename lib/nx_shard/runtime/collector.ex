@@ -28,6 +28,15 @@ defmodule NxShard.Runtime.Collector do
     :ok
   end
 
+  @doc "Starts the count of the bytes that this node's tensors hold on other nodes at 0."
+  @spec reset_remote() :: :ok
+  def reset_remote, do: :persistent_term.put(__MODULE__, :atomics.new(1, signed: true))
+
+  @spec add_remote(integer()) :: :ok
+  def add_remote(bytes), do: :atomics.add(remote(), 1, bytes)
+
+  defp remote, do: :persistent_term.get(__MODULE__)
+
   # Tensors that outlive two minor collections need a major one. `floor` is the least memory that
   # was live since the last of those.
   defp collect(floor) do
@@ -42,6 +51,6 @@ defmodule NxShard.Runtime.Collector do
     :erlang.garbage_collect(self(), type: type)
     # Destructors only run once the process has been scheduled out.
     :erlang.yield()
-    Runtime.memory().live + NxShard.Cluster.Leases.bytes()
+    Runtime.memory().live + :atomics.get(remote(), 1)
   end
 end

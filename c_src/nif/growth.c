@@ -1,8 +1,8 @@
-/* Accounting for memory that the VM cannot see. */
-#include <pthread.h>
-#include <unistd.h>
+#include "nif/growth.h"
 
-#include "nif/nif.h"
+#include <pthread.h>
+#include <stdatomic.h>
+
 #include "runtime/pool.h"
 
 static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
@@ -34,24 +34,4 @@ void nxs_check_growth(ErlNifEnv *env) {
   pthread_mutex_unlock(&lock);
   if (first)
     enif_send(env, &to, NULL, enif_make_tuple2(env, nxs_atoms.grown, enif_make_uint64(env, low)));
-}
-
-NXS_NIF(nxs_nif_memory) {
-  nxs_memory usage = nxs_pool_usage();
-  return enif_make_tuple3(env, enif_make_uint64(env, usage.live),
-                          enif_make_uint64(env, usage.pooled), enif_make_uint64(env, usage.peak));
-}
-
-NXS_NIF(nxs_nif_physical_memory) {
-  long pages = sysconf(_SC_PHYS_PAGES), size = sysconf(_SC_PAGESIZE);
-  return enif_make_uint64(env, pages > 0 && size > 0 ? (uint64_t)pages * (uint64_t)size : SIZE_MAX);
-}
-
-NXS_NIF(nxs_nif_held_bytes) {
-  if (!enif_is_ref(env, argv[0])) return enif_make_badarg(env);
-  const nxs_compiled *program = nxs_get_program(env, argv[0]);
-  nxs_buffer *buffer = nxs_retain_term(env, argv[0]);
-  size_t bytes = program ? nxs_executable_bytes(program->executable) : buffer ? buffer->bytes : 0;
-  nxs_buffer_release(buffer);
-  return enif_make_uint64(env, bytes);
 }

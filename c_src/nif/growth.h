@@ -1,0 +1,13 @@
+/* Tells a process when memory that the VM cannot see has grown. */
+#ifndef NXS_NIF_GROWTH_H
+#define NXS_NIF_GROWTH_H
+
+#include "nif/terms.h"
+
+/* Tells the watching process if the live bytes have grown by its margin. Call before adding some.
+ */
+void nxs_check_growth(ErlNifEnv *env);
+
+NXS_NIF(nxs_nif_watch);
+
+#endif

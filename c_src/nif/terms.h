@@ -1,0 +1,36 @@
+/* What every NIF needs. NxShard.Runtime.NIF documents the functions from the Elixir side. */
+#ifndef NXS_NIF_TERMS_H
+#define NXS_NIF_TERMS_H
+
+#include <erl_nif.h>
+
+#include "base/status.h"
+#include "kernels/isa.h"
+
+#define NXS_NIF(name)                                                                              \
+  ERL_NIF_TERM name(ErlNifEnv *env NXS_UNUSED, int argc NXS_UNUSED,                                \
+                    const ERL_NIF_TERM argv[] NXS_UNUSED)
+
+typedef struct {
+  ERL_NIF_TERM ok, error, started, call, timed, grown, late;
+} nxs_atom_table;
+
+extern nxs_atom_table nxs_atoms;
+
+void nxs_load_atoms(ErlNifEnv *env);
+
+/* Returns `{:error, reason}`, with a message for NXS_INVALID and an atom otherwise. */
+ERL_NIF_TERM nxs_error_term(ErlNifEnv *env, nxs_status status, const nxs_error *error);
+
+ERL_NIF_TERM nxs_string_term(ErlNifEnv *env, const char *text, size_t length);
+ERL_NIF_TERM nxs_c_string_term(ErlNifEnv *env, const char *text);
+
+static inline ERL_NIF_TERM nxs_ok_term(ErlNifEnv *env, ERL_NIF_TERM value) {
+  return enif_make_tuple2(env, nxs_atoms.ok, value);
+}
+
+/* Opens a resource type, or takes it over from the module's previous version. */
+ErlNifResourceType *nxs_open_resource(ErlNifEnv *env, const char *name,
+                                      ErlNifResourceTypeInit callbacks);
+
+#endif

@@ -1,0 +1,63 @@
+# Checks that dependencies run one way: each layer may use only itself and those listed before it.
+
+defmodule Layers do
+  @moduledoc false
+
+  @c ~w(base kernels program schedule jit compile runtime nif/terms nif/growth nif/buffers nif/bytes
+        nif/leases nif/programs nif/runs nif/reports nif/nif)
+
+  # A layer has a folder, a file of the same name, or both. The public modules at the top of
+  # lib/nx_shard belong to none, since their structs and exceptions are used throughout.
+  @elixir ~w(sharding/ ir passes compiler runtime cache cluster data runner mlir/ defn backend/)
+
+  @type edge :: {from :: Path.t(), to :: Path.t()}
+
+  @spec faults() :: [String.t()]
+  def faults, do: faults(includes(), "c_src", @c) ++ faults(calls(), "lib/nx_shard", @elixir)
+
+  defp faults(edges, root, layers) do
+    level = &Enum.find_index(layers, fn layer -> within?(&1, Path.join(root, layer), layer) end)
+    folders = Enum.filter(Path.wildcard("#{root}/*"), &File.dir?/1)
+
+    unlisted =
+      for folder <-
+            folders -- ~w(lib/nx_shard/op_sharding lib/nx_shard/plan lib/nx_shard/visualization),
+          file <- Path.wildcard("#{folder}/**/*.{c,h,ex}"),
+          level.(file) == nil,
+          do: "#{file} is in no layer"
+
+    upward =
+      for {from, to} <- edges,
+          level.(from) && level.(to) && level.(to) > level.(from),
+          do: "#{from} uses #{to}, which is in a later layer"
+
+    unlisted ++ upward
+  end
+
+  defp within?(file, path, layer) do
+    String.starts_with?(file, path <> "/") or
+      (Path.rootname(file) == path and not String.ends_with?(layer, "/"))
+  end
+
+  @spec includes() :: [edge()]
+  defp includes do
+    for file <- Path.wildcard("c_src/**/*.{c,h}"),
+        [_line, header] <- Regex.scan(~r/^#include "(.*)"/m, File.read!(file)),
+        do: {file, "c_src/#{header}"}
+  end
+
+  @spec calls() :: [edge()]
+  defp calls do
+    Application.load(:nx_shard)
+    source = &Path.relative_to_cwd(to_string(&1.module_info(:compile)[:source]))
+    sources = Map.new(Application.spec(:nx_shard, :modules), &{&1, source.(&1)})
+
+    for {module, file} <- sources,
+        {:ok, {_module, [imports: imports]}} = :beam_lib.chunks(:code.which(module), [:imports]),
+        {callee, _function, _arity} when is_map_key(sources, callee) <- imports,
+        uniq: true,
+        do: {file, sources[callee]}
+  end
+end
+
+with [_ | _] = faults <- Layers.faults(), do: Mix.raise(Enum.join(faults, "\n"))
