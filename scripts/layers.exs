@@ -8,7 +8,7 @@ defmodule Layers do
 
   # A layer has a folder, a file of the same name, or both. The public modules at the top of
   # lib/nx_shard belong to none, since their structs and exceptions are used throughout.
-  @elixir ~w(sharding/ ir passes compiler runtime cache cluster data runner mlir/ defn backend/)
+  @elixir ~w(npy/ sharding/ ir passes runtime cluster dispatch mlir/ defn backend/)
 
   @type edge :: {from :: Path.t(), to :: Path.t()}
 

@@ -9,9 +9,9 @@ defmodule NxShard.Application do
 
     children = [
       NxShard.Runtime.Sweeper,
-      NxShard.Cache,
-      NxShard.Cluster.Store,
-      NxShard.Cluster.Leases
+      NxShard.Runtime.Cache,
+      NxShard.Cluster.Run.Store,
+      NxShard.Cluster.Run.Leases
     ]
 
     Supervisor.start_link(children, strategy: :one_for_one, name: NxShard.Supervisor)

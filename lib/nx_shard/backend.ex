@@ -18,9 +18,10 @@ defmodule NxShard.Backend do
 
   alias Nx.Defn.Mesh
   alias Nx.Tensor
-  alias NxShard.{Data, Runtime}
   alias NxShard.Backend.Eager
+  alias NxShard.Dispatch.Data
   alias NxShard.IR.Type
+  alias NxShard.Runtime
   alias NxShard.Runtime.{Buffer, Bytes, NIF}
 
   defstruct [:buffer, :sharding, :origin, placed?: false]

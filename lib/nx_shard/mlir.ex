@@ -16,7 +16,8 @@ defmodule NxShard.MLIR do
     * `:timeout` and `:memory_limit` - as for any call.
   """
 
-  alias NxShard.{Array, Data, Plan, Runner, Runtime}
+  alias NxShard.{Array, Plan, Runtime}
+  alias NxShard.Dispatch.{Data, Runner}
   alias NxShard.IR.Type
   alias NxShard.MLIR.{Call, Program, Source, Types}
   alias NxShard.Runtime.{Buffer, NIF}

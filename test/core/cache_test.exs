@@ -1,7 +1,7 @@
 defmodule NxShard.CacheTest do
   use ExUnit.Case
 
-  alias NxShard.Cache
+  alias NxShard.Runtime.Cache
 
   test "builds once, and matches keys strictly" do
     ref = make_ref()

@@ -3,9 +3,11 @@ defmodule NxShard.PipelineTest do
   use ExUnit.Case, async: true
 
   alias Nx.Defn.Mesh
-  alias NxShard.{Compiler, Runtime}
   alias NxShard.IR.{Expr, Graph, Linearize, Printer}
-  alias NxShard.Passes.{Reshard, Simplify}
+  alias NxShard.Passes.Compiler
+  alias NxShard.Passes.Optimize.Simplify
+  alias NxShard.Passes.Sharding.Reshard
+  alias NxShard.Runtime
   alias NxShard.Runtime.{Buffer, Executable, NIF}
 
   @s32 {:s, 32}

@@ -38,12 +38,12 @@ defmodule NxShard.BackendTest do
     end
 
     visit.(1)
-    size = NxShard.Cache.size()
+    size = NxShard.Runtime.Cache.size()
 
     for i <- 2..40,
         do: assert(Nx.to_list(elem(visit.(i), 0)) == [3.0 * i, 3.0 * i + 1, 3.0 * i + 2])
 
-    assert NxShard.Cache.size() == size
+    assert NxShard.Runtime.Cache.size() == size
   end
 
   test "from_binary and to_binary copy nothing" do

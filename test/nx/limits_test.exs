@@ -135,8 +135,8 @@ defmodule NxShard.LimitsTest do
               :infinity
             )
 
-      held = NxShard.Runtime.Footprint.bytes(:ets.tab2list(NxShard.Cache))
-      assert NxShard.Cache.size() < 60 and held in (4 * @mib)..(8 * @mib)
+      held = NxShard.Runtime.Footprint.bytes(:ets.tab2list(NxShard.Runtime.Cache))
+      assert NxShard.Runtime.Cache.size() < 60 and held in (4 * @mib)..(8 * @mib)
     end
 
     test "the first few elements do not keep their tensor alive" do

@@ -106,7 +106,7 @@ defmodule NxShard.Soak.TimingTest do
             String.starts_with?(File.read!("#{task}/comm"), "nx_shard"),
             do: File.read!("#{task}/schedstat")
 
-      servers = [NxShard.Cache, NxShard.Runtime.Sweeper]
+      servers = [NxShard.Runtime.Cache, NxShard.Runtime.Sweeper]
       {threads, Enum.map(servers, &Process.info(Process.whereis(&1), :reductions))}
     end
 

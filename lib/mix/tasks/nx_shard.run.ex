@@ -23,7 +23,8 @@ defmodule Mix.Tasks.NxShard.Run do
 
   use Mix.Task
 
-  alias NxShard.{MLIR, Npy, Npz}
+  alias NxShard.{MLIR, Npy}
+  alias NxShard.Npy.Npz
 
   # Mix is no dependency of the application, so Dialyzer does not know it, and this never calls it.
   @dialyzer :no_undefined_callbacks

@@ -3,8 +3,8 @@ defmodule NxShard.Backend.Eager do
   # Runs one operation as a program of its own, so eager calls share the compiler's kernels,
   # sharding rules and cache.
 
-  alias NxShard.Cache
   alias NxShard.Defn.{Adapter, Call, Placement, Trace}
+  alias NxShard.Runtime.Cache
 
   @doc "Calls the backend callback `op`. Tensors may be among `args`, or in lists there."
   @spec run(atom(), Nx.Tensor.t(), [term()]) :: Nx.Tensor.t()

@@ -4,22 +4,11 @@ defmodule NxShard.Cluster.Program do
   # needs it.
 
   alias Nx.Defn.Mesh
-  alias NxShard.Cache
+  alias NxShard.Runtime.Cache
 
-  alias NxShard.Cluster.{
-    Batch,
-    Exchange,
-    Inputs,
-    Region,
-    Remote,
-    Site,
-    Stage,
-    Store,
-    Team,
-    Topology,
-    Wire,
-    Worker
-  }
+  alias NxShard.Cluster.Compile.{Batch, Exchange, Site, Stage}
+  alias NxShard.Cluster.{Region, Topology}
+  alias NxShard.Cluster.Run.{Inputs, Remote, Store, Team, Wire, Worker}
 
   alias NxShard.IR.{Graph, Op, Type}
   alias NxShard.Runtime.{Collector, Executable, NIF}

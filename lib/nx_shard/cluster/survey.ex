@@ -3,7 +3,8 @@ defmodule NxShard.Cluster.Survey do
   # What a plan says of a graph on a mesh of nodes. It compiles every site's program here.
 
   alias Nx.Defn.Mesh
-  alias NxShard.Cluster.{Batch, Site, Stage, Topology, Transfers}
+  alias NxShard.Cluster.Compile.{Batch, Site, Stage, Transfers}
+  alias NxShard.Cluster.Topology
   alias NxShard.IR.{Graph, Op}
   alias NxShard.Runtime.Executable
 

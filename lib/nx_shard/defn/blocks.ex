@@ -4,7 +4,8 @@ defmodule NxShard.Defn.Blocks do
 
   alias Nx.Block
   alias NxShard.Defn.LinAlg
-  alias NxShard.IR.{Expr, Sequences}
+  alias NxShard.IR.Build.Sequences
+  alias NxShard.IR.Expr
 
   @cumulative %{
     Block.CumulativeSum => :sum,

@@ -3,9 +3,12 @@ defmodule NxShard.Defn.Call do
   # The second level of the compile cache, and the run itself.
 
   alias Nx.Defn.{Composite, Mesh}
-  alias NxShard.{Backend, Cache, Compiler, Plan, Profile, Runner, Sharding}
+  alias NxShard.{Backend, Plan, Profile, Sharding}
   alias NxShard.Defn.{Changes, Host, Placement, Trace}
+  alias NxShard.Dispatch.Runner
   alias NxShard.IR.{Graph, Updates}
+  alias NxShard.Passes.Compiler
+  alias NxShard.Runtime.Cache
   alias NxShard.Sharding.Layout
 
   @typep compiled :: %{

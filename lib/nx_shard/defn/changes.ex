@@ -3,8 +3,9 @@ defmodule NxShard.Defn.Changes do
   # Says why a function is being compiled again, by comparing with its last compilation.
 
   alias Nx.Defn.Composite
-  alias NxShard.{Cache, Sharding}
   alias NxShard.Defn.{Adapter, Placement, Trace}
+  alias NxShard.Runtime.Cache
+  alias NxShard.Sharding
 
   @type change :: %{what: atom(), input: non_neg_integer() | nil, from: term(), to: term()}
 

@@ -29,7 +29,7 @@ defmodule NxShard.Defn.Compiler do
   @doc "Gives each coordinate of the mesh's first axis a partition. The axis stays, with size 1."
   @spec partitions(keyword()) :: [keyword(), ...]
   def partitions(opts) do
-    case Mesh.normalize!(opts[:mesh] || NxShard.Compiler.all_cores()) do
+    case Mesh.normalize!(opts[:mesh] || NxShard.Passes.Compiler.all_cores()) do
       %{shape: {}} ->
         [opts]
 

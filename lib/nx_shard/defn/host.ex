@@ -5,7 +5,8 @@ defmodule NxShard.Defn.Host do
   alias Nx.Defn.Composite
   alias NxShard.Backend
   alias NxShard.Defn.Adapter
-  alias NxShard.IR.{Elementwise, Expr, Reductions, Type}
+  alias NxShard.IR.Build.{Elementwise, Reductions}
+  alias NxShard.IR.{Expr, Type}
   alias NxShard.Runtime.{Collector, NIF}
 
   @typedoc "Templates are containers whose tensors have no data."

@@ -2,7 +2,8 @@ defmodule NxShard.Defn.Imported do
   @moduledoc false
   # Calls an imported program with Nx's tensors, where a boolean is a u8.
 
-  alias NxShard.{Backend, Data, Profile, Runner}
+  alias NxShard.{Backend, Profile}
+  alias NxShard.Dispatch.{Data, Runner}
   alias NxShard.MLIR.{Call, Program, Types}
 
   @spec call(Program.t(), [term()], keyword()) ::

@@ -2,8 +2,9 @@ defmodule NxShard.Defn.LinAlg do
   @moduledoc false
   # The blocks of `Nx.LinAlg`.
 
-  alias Nx.Block.LinAlg.{Cholesky, Determinant, Eigh, LU, QR, Solve, SVD}
-  alias NxShard.IR.{Elementwise, Expr, LinAlg}
+  alias Nx.Block.LinAlg.{Cholesky, Determinant, Eigh, LU, QR, SVD, Solve}
+  alias NxShard.IR.Build.{Elementwise, LinAlg}
+  alias NxShard.IR.Expr
   alias NxShard.Runtime.OpenBLAS
 
   # A block whose negligible values are not made 0, for Nx's gradients, which divide by them.

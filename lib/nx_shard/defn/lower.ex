@@ -8,11 +8,12 @@ defmodule NxShard.Defn.Lower do
   alias Nx.Defn.Composite
   alias Nx.Tensor
   alias NxShard.Defn.{Adapter, Blocks, DeclaredBlock, Host, Markers, Ops, Retraces}
-  alias NxShard.IR.{Effects, Elementwise, Expr}
+  alias NxShard.IR.Build.Elementwise
+  alias NxShard.IR.{Effects, Expr}
   alias NxShard.Runtime.Bytes
 
   @typedoc "A tuple in the expression becomes a list, and a function a function."
-  @type lowered :: Expr.t() | [lowered()] | NxShard.IR.Fold.reducer()
+  @type lowered :: Expr.t() | [lowered()] | NxShard.IR.Build.Fold.reducer()
 
   @typedoc "`hooks` are the names of the hooks that the call provides."
   @type options :: %{hooks: [atom()], check_indices: boolean()}

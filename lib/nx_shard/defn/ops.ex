@@ -4,18 +4,18 @@ defmodule NxShard.Defn.Ops do
 
   alias NxShard.Defn.Adapter
 
-  alias NxShard.IR.{
+  alias NxShard.IR.Build.{
     Elementwise,
-    Expr,
     Fold,
     Fourier,
     Indexing,
     LinAlg,
     Reductions,
     Sequences,
-    Type,
     Windows
   }
+
+  alias NxShard.IR.{Expr, Type}
 
   alias NxShard.Runtime.Bytes
 

@@ -3,8 +3,9 @@ defmodule NxShard.Defn.Placement do
   # Where a call runs and how its tensors are to be split, from its options and its inputs.
 
   alias Nx.Defn.Mesh
-  alias NxShard.{Backend, Cache, Sharding}
+  alias NxShard.{Backend, Sharding}
   alias NxShard.Defn.{Specs, Trace}
+  alias NxShard.Runtime.Cache
   alias NxShard.Sharding.Spec
 
   defstruct [:mesh, :inputs, :outputs, :binding?, :keeps?]

@@ -3,10 +3,11 @@ defmodule NxShard.Defn.Shards do
   # Takes a tensor apart into one for each device, and puts such tensors together.
 
   alias Nx.Defn.Mesh
-  alias NxShard.{Backend, Data, Sharding}
-  alias NxShard.Cluster.Placing
-  alias NxShard.IR.Type
+  alias NxShard.{Backend, Sharding}
+  alias NxShard.Cluster.Run.Placing
   alias NxShard.Defn.{Adapter, Specs}
+  alias NxShard.Dispatch.Data
+  alias NxShard.IR.Type
   alias NxShard.Runtime.Buffer
   alias NxShard.Sharding.{Boxes, Layout, Spec, Tiles}
 

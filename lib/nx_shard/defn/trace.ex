@@ -3,10 +3,11 @@ defmodule NxShard.Defn.Trace do
   # The first level of the compile cache: a function at given templates, as a simplified graph.
 
   alias Nx.Defn.Composite
-  alias NxShard.Cache
   alias NxShard.Defn.{Adapter, Host, Lower}
   alias NxShard.IR.{Expr, Graph, Linearize}
-  alias NxShard.Passes.{Manual, Simplify}
+  alias NxShard.Passes.Manual
+  alias NxShard.Passes.Optimize.Simplify
+  alias NxShard.Runtime.Cache
 
   defstruct [:id, :function, :source, :used, :output, :mesh]
 

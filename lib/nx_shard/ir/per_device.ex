@@ -4,7 +4,8 @@ defmodule NxShard.IR.PerDevice do
   # axis: split over the axis if the value varies along it, and of size 1 if it does not. So a
   # device's box is its local value, and the collectives are changes of sharding.
 
-  alias NxShard.IR.{Elementwise, Expr, Reductions}
+  alias NxShard.IR.Build.{Elementwise, Reductions}
+  alias NxShard.IR.Expr
   alias NxShard.Sharding.{Annotation, Layout}
 
   defstruct [:node, :mesh]

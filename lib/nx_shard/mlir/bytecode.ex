@@ -1,6 +1,6 @@
 defmodule NxShard.MLIR.Bytecode do
   @moduledoc false
-  # Reads MLIR's bytecode into the ops that `NxShard.MLIR.Parser` makes of text. MLIR's
+  # Reads MLIR's bytecode into the ops that `NxShard.MLIR.Text.Parser` makes of text. MLIR's
   # docs/BytecodeFormat.md describes the format.
   #
   # Values are numbered. A region's numbers follow all of its parent's, or start again if the region
@@ -10,7 +10,9 @@ defmodule NxShard.MLIR.Bytecode do
   import NxShard.MLIR.Bytecode.Cursor
 
   alias NxShard.MLIR.Bytecode.{Container, Cursor, Dialects, Entries, Properties}
-  alias NxShard.MLIR.{Op, Ops, Scanner, Source}
+  alias NxShard.MLIR.Import.Ops
+  alias NxShard.MLIR.{Op, Source}
+  alias NxShard.MLIR.Text.Scanner
 
   # The parts that an op may have, in the order in which they are written.
   @parts [

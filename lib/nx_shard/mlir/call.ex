@@ -3,10 +3,14 @@ defmodule NxShard.MLIR.Call do
   # Compiles an imported program for a call's options, and runs it.
 
   alias Nx.Defn.Mesh
-  alias NxShard.{Cache, Compiler, Data, Plan, Runner, Sharding}
+  alias NxShard.Dispatch.{Data, Runner}
   alias NxShard.IR.{Graph, Rebuild}
-  alias NxShard.MLIR.{Constants, Program, Types}
-  alias NxShard.Passes.{Manual, Simplify}
+  alias NxShard.MLIR.Import.Constants
+  alias NxShard.MLIR.{Program, Types}
+  alias NxShard.Passes.{Compiler, Manual}
+  alias NxShard.Passes.Optimize.Simplify
+  alias NxShard.{Plan, Sharding}
+  alias NxShard.Runtime.Cache
 
   @typedoc "A run takes the `constants` after the arguments. `outputs` have static sizes."
   @type compiled :: %{

@@ -2,7 +2,8 @@ defmodule NxShard.MLIR.Op do
   @moduledoc false
   # An operation in MLIR's generic form, whichever way it was written, and checked access to it.
 
-  alias NxShard.MLIR.{Dense, Source, Types}
+  alias NxShard.MLIR.{Source, Types}
+  alias NxShard.MLIR.Text.Dense
 
   # `inputs` and `outputs` are the types that the text declares. A short form may omit the first.
   defstruct [:name, :at, :inputs, outputs: [], results: [], operands: [], attrs: %{}, regions: []]

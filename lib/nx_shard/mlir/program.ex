@@ -11,10 +11,12 @@ defmodule NxShard.MLIR.Program do
   The other fields are private.
   """
 
-  alias NxShard.IR.{Elementwise, Expr, Linearize}
-  alias NxShard.MLIR.{Bytecode, Export, Functions, Idioms, Lower, Op, Parser, Refine}
-  alias NxShard.MLIR.{Shardings, Source, Types}
-  alias NxShard.Passes.Simplify
+  alias NxShard.IR.Build.Elementwise
+  alias NxShard.IR.{Expr, Linearize}
+  alias NxShard.MLIR.{Bytecode, Export, Op, Refine, Source, Types}
+  alias NxShard.MLIR.Import.{Functions, Idioms, Lower, Shardings}
+  alias NxShard.MLIR.Text.Parser
+  alias NxShard.Passes.Optimize.Simplify
 
   # A program with symbolic sizes has no graph until it is called. It keeps its `module` instead.
   @derive {Inspect, only: [:inputs, :outputs, :mesh]}

@@ -5,9 +5,10 @@ defmodule NxShard.MLIR.Refine do
   # Such a program computes its sizes itself: it measures its arguments, asserts its constraints, and
   # passes small tensors of integers to the dynamic ops. So this walks it with a fact for each value,
   # folds those integers, and infers the types. A function is copied for each set of facts that it
-  # is called with. `NxShard.MLIR.Lower` then checks the result as it does any program.
+  # is called with. `NxShard.MLIR.Import.Lower` then checks the result as it does any program.
 
-  alias NxShard.MLIR.{Functions, Op, Shardings, Source, Types}
+  alias NxShard.MLIR.Import.{Functions, Shardings}
+  alias NxShard.MLIR.{Op, Source, Types}
   alias NxShard.MLIR.Refine.{Folding, Inference, StaticForms}
 
   @typedoc "A value's static type, and its elements if they are known."

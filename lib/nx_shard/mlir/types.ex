@@ -3,7 +3,7 @@ defmodule NxShard.MLIR.Types do
   # MLIR's types: how to read them, print them and hold them in the IR.
 
   import Bitwise
-  import NxShard.MLIR.Scanner
+  import NxShard.MLIR.Text.Scanner
 
   alias NxShard.IR.Type
   alias NxShard.MLIR.Source

@@ -6,10 +6,10 @@ defmodule NxShard.Passes.Manual do
   #
   # A loop or branch whose predicate differs between devices lets each go its own way. All that is
   # inside it then counts as varying along every axis, so that no device waits for another.
-  # Where that will not do, `NxShard.Passes.Lockstep` keeps them together.
+  # Where that will not do, `NxShard.Passes.Manual.Lockstep` keeps them together.
 
   alias NxShard.IR.{Expr, Graph, Linearize, Op, PerDevice, Rebuild, Regions}
-  alias NxShard.Passes.{FreeAxes, Lift, Lockstep}
+  alias NxShard.Passes.Manual.{FreeAxes, Lift, Lockstep}
   alias NxShard.Sharding.Annotation
 
   @doc """

@@ -4,7 +4,7 @@ defmodule NxShard.Runtime.Encoder do
   # That has no regions with results: they become variables and assignments.
 
   alias NxShard.IR.{Graph, Op}
-  alias NxShard.Passes.Demand
+  alias NxShard.Passes.Effects.Demand
   alias NxShard.Runtime.Listing
   alias NxShard.Sharding.Layout
 

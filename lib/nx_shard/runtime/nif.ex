@@ -9,7 +9,8 @@ defmodule NxShard.Runtime.NIF do
 
   # Once this module has been purged, as `recompile` may do, the programs in the cache are void.
   defp load do
-    if :ets.whereis(NxShard.Cache) != :undefined, do: :ets.delete_all_objects(NxShard.Cache)
+    if :ets.whereis(NxShard.Runtime.Cache) != :undefined,
+      do: :ets.delete_all_objects(NxShard.Runtime.Cache)
 
     :erlang.load_nif(:filename.join(:code.priv_dir(:nx_shard), ~c"nx_shard"), 0)
   end

@@ -33,7 +33,7 @@ defmodule NxShard.MLIR.TaskTest do
   end
 
   test "an .npz has its arrays in the order in which they were saved" do
-    assert [x, y] = NxShard.Npz.read!("test/fixtures/npy/stored.npz")
+    assert [x, y] = NxShard.Npy.Npz.read!("test/fixtures/npy/stored.npz")
     assert JaxCase.numbers(x) == Enum.map(0..23, &(&1 / 1))
     assert JaxCase.numbers(y) == [1.0, 1.0, 1.0, 1.0]
   end

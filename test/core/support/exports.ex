@@ -2,7 +2,8 @@ defmodule NxShard.Exports do
   @moduledoc false
   # The programs in binary forms. The README of test/fixtures/exports describes the files.
 
-  alias NxShard.{Array, JaxCase, MLIR, Npz}
+  alias NxShard.{Array, JaxCase, MLIR}
+  alias NxShard.Npy.Npz
 
   @root "test/fixtures/exports"
 

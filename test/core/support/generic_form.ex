@@ -2,7 +2,8 @@ defmodule NxShard.GenericForm do
   @moduledoc false
   # Prints parsed ops in MLIR's generic syntax, so that a test can change their structure.
 
-  alias NxShard.MLIR.{Dense, Op, Types}
+  alias NxShard.MLIR.{Op, Types}
+  alias NxShard.MLIR.Text.Dense
 
   @doc "The op, and all those in its regions, must have their `inputs`."
   @spec print(Op.t()) :: String.t()

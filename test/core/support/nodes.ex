@@ -22,7 +22,8 @@ defmodule NxShard.Nodes do
     do: node |> :erpc.call(NxShard.Runtime, :devices, []) |> Enum.map(& &1.busy_us) |> Enum.sum()
 
   def stored(node),
-    do: with(:undefined <- :erpc.call(node, :ets, :info, [NxShard.Cluster.Store, :size]), do: 0)
+    do:
+      with(:undefined <- :erpc.call(node, :ets, :info, [NxShard.Cluster.Run.Store, :size]), do: 0)
 
   @doc "The deadline only turns a wait for ever into a failure."
   def eventually(condition, tries \\ 1000) do

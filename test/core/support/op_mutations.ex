@@ -4,7 +4,9 @@ defmodule NxShard.OpMutations do
   # program's arguments, so that any change of their types reaches the op.
 
   alias NxShard.GenericForm
-  alias NxShard.MLIR.{Collectives, Dense, Op, Parser}
+  alias NxShard.MLIR.Import.Collectives
+  alias NxShard.MLIR.Op
+  alias NxShard.MLIR.Text.{Dense, Parser}
 
   @typedoc "An op, with the meshes and functions that it may refer to."
   @type sample :: {Op.t(), [Op.t()]}

@@ -1,11 +1,12 @@
 defmodule NxShard.MLIR.Bytecode.AttributeCodes do
   @moduledoc false
-  # How each dialect encodes its attributes, which get the values that `NxShard.MLIR.Attributes`
+  # How each dialect encodes its attributes, which get the values that `NxShard.MLIR.Text.Attributes`
   # gives their text. Those that mean nothing to NxShard, such as locations, are not read.
 
   alias NxShard.IR.Type
   alias NxShard.MLIR.Bytecode.{Cursor, Entries}
-  alias NxShard.MLIR.{Dense, Source, Types}
+  alias NxShard.MLIR.{Source, Types}
+  alias NxShard.MLIR.Text.Dense
 
   @any {:attributes, :any}
   @name {:attributes, :string}

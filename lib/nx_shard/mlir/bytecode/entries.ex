@@ -5,8 +5,9 @@ defmodule NxShard.MLIR.Bytecode.Entries do
 
   import NxShard.MLIR.Bytecode.Cursor
 
-  alias NxShard.MLIR.{Attributes, Scanner, Source}
   alias NxShard.MLIR.Bytecode.{AttributeCodes, Container, Cursor, TypeCodes}
+  alias NxShard.MLIR.Source
+  alias NxShard.MLIR.Text.{Attributes, Scanner}
 
   @typedoc "What sort of thing an entry is, so that a field can ask for the right sort."
   @type kind :: atom()

@@ -5,7 +5,9 @@ defmodule NxShard.MLIR.Refine.Folding do
   import Bitwise
 
   alias NxShard.IR.Type
-  alias NxShard.MLIR.{Dense, Op, Refine, Shardings, Types}
+  alias NxShard.MLIR.Import.Shardings
+  alias NxShard.MLIR.{Op, Refine, Types}
+  alias NxShard.MLIR.Text.Dense
 
   @typedoc """
   The elements in row-major order, or nil. A sum is some known numbers added to the named value,

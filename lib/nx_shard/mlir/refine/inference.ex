@@ -3,8 +3,10 @@ defmodule NxShard.MLIR.Refine.Inference do
   # Finds the symbolic sizes of an op's results from its operands and attributes. It checks only
   # what it relies on, since the op is checked in full when it is lowered.
 
-  alias NxShard.MLIR.Ops.Products
-  alias NxShard.MLIR.{Dense, Op, Shardings, Source, Types}
+  alias NxShard.MLIR.Import.Ops.Products
+  alias NxShard.MLIR.Import.Shardings
+  alias NxShard.MLIR.{Op, Source, Types}
+  alias NxShard.MLIR.Text.Dense
 
   # Each result of these is shaped like the operand in its place.
   @pairwise ~w(stablehlo.scatter stablehlo.all_reduce stablehlo.optimization_barrier

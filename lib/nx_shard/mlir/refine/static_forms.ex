@@ -3,7 +3,8 @@ defmodule NxShard.MLIR.Refine.StaticForms do
   # Replaces an op that takes sizes as operands by the one that has them as attributes, and checks
   # the assertions that an export makes about its sizes.
 
-  alias NxShard.MLIR.{Functions, Op, Refine, Source}
+  alias NxShard.MLIR.Import.Functions
+  alias NxShard.MLIR.{Op, Refine, Source}
   alias NxShard.MLIR.Refine.Inference
 
   # The static op, and the attributes that the last operands become. `shape` is the last result's.

@@ -1,0 +1,67 @@
+defmodule NxShard.Cluster.Compile.Batch do
+  @moduledoc false
+  # Lets small exchanges travel together. An exchange waits, along with all that depends on it, until
+  # enough bytes have gathered or nothing else can run. The batch is then one `:exchange` op.
+
+  alias NxShard.Cluster.Compile.{Stage, Transfers}
+  alias NxShard.Cluster.Topology
+  alias NxShard.IR.Op
+
+  @full_bytes 1024 * 1024
+
+  @doc "Also marks each loop and branch that `communicates?`, so that the sites must keep in step through it."
+  @spec run(Stage.t()) :: Stage.t()
+  def run(stage), do: put_in(stage.graph.body, region(stage.graph.body, stage))
+
+  defp region(region, stage) do
+    sites = length(Topology.sites(stage.topology))
+
+    weighed =
+      for op <- region.ops do
+        bytes = op |> Transfers.bytes(stage) |> Enum.map(&elem(&1, 2)) |> Enum.sum()
+        {within(op, stage), bytes / sites}
+      end
+
+    %{region | ops: schedule(weighed, empty())}
+  end
+
+  defp within(%Op{regions: []} = op, _stage), do: op
+
+  defp within(op, stage) do
+    regions = Enum.map(op.regions, &region(&1, stage))
+    communicates? = regions |> Enum.flat_map(& &1.ops) |> Enum.any?(&communicates?/1)
+    %{op | regions: regions, attrs: Map.put(op.attrs, :communicates?, communicates?)}
+  end
+
+  defp communicates?(%Op{attrs: %{communicates?: marked}}), do: marked
+  defp communicates?(op), do: op.name in [:exchange, :call, :tap]
+
+  defp empty, do: %{batch: [], bytes: 0, blocked: [], unready: MapSet.new()}
+
+  defp schedule([], %{batch: []}), do: []
+  defp schedule([], state), do: flush([], state)
+  defp schedule(ops, %{bytes: bytes} = state) when bytes >= @full_bytes, do: flush(ops, state)
+
+  defp schedule([{op, bytes} = entry | rest] = ops, state) do
+    waiting = %{state | unready: Enum.into(op.results, state.unready)}
+
+    cond do
+      state.batch != [] and (op.regions != [] or op.name in [:call, :tap]) ->
+        flush(ops, state)
+
+      Enum.any?(op.args, &(&1 in state.unready)) ->
+        schedule(rest, %{waiting | blocked: [entry | state.blocked]})
+
+      bytes > 0 ->
+        schedule(rest, %{waiting | batch: [op | state.batch], bytes: state.bytes + bytes})
+
+      true ->
+        [op | schedule(rest, state)]
+    end
+  end
+
+  defp flush(rest, state) do
+    exchange = %Op{name: :exchange, attrs: %{ops: Enum.reverse(state.batch)}}
+    [exchange | schedule(Enum.reverse(state.blocked, rest), empty())]
+  end
+end

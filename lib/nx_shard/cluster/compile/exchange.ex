@@ -1,0 +1,176 @@
+defmodule NxShard.Cluster.Compile.Exchange do
+  @moduledoc false
+  # One site's side of fetches, combinations and calls to the host, as nodes. The native program cuts,
+  # adds and joins the pieces. Only the sending is a call, which the site's worker serves.
+  #
+  # A token passes through every call. It keeps those that only send, and keeps all in order.
+
+  alias NxShard.Cluster.Compile.{Stage, Transfers}
+  alias NxShard.Cluster.{Region, Topology}
+  alias NxShard.IR.Build.Elementwise
+  alias NxShard.IR.{Expr, Op, Type}
+
+  @type party :: Topology.site() | :caller
+
+  @typedoc "Where each operand goes, and where each result comes from. `announce` goes to the caller first."
+  @type errand :: %{
+          to: [party()],
+          from: [{party(), Type.t(), tuple()}],
+          announce: integer() | nil
+        }
+
+  @typedoc "A site's data of each value, or nil where it holds nothing."
+  @type nodes :: %{Op.value() => Expr.t() | nil}
+
+  @combiners %{sum: :add, product: :multiply, max: :max, min: :min}
+
+  @spec tools() :: Region.tools(Expr.t())
+  def tools,
+    do:
+      {fn x, dim, {a, b} -> Expr.slice_axes(x, %{dim => {a, b - a, 1}}) end, &Expr.concatenate/2}
+
+  @doc "Carries out the ops together, in at most two rounds. Returns their results."
+  @spec run([Op.t()], nodes(), Expr.t(), Stage.t(), Topology.site()) ::
+          {[Expr.t() | nil], Expr.t()}
+  def run(ops, nodes, token, stage, site) do
+    ops |> Enum.map(&first_round(&1, nodes[hd(&1.args)], stage, site)) |> rounds(token, site)
+  end
+
+  # A round has the transfers, this site's data and its region, and what to make of the parts.
+  defp first_round(%Op{args: [value], results: [result]} = op, data, stage, site) do
+    {type, _shape} = stage.graph.types[value]
+    {held, wanted} = {Stage.held(stage, value, site), Stage.held(stage, result, site)}
+    round = &%{transfers: &1, data: &2, held: &3, type: type, finish: &4}
+
+    case {op.name, Transfers.plan(op, stage)} do
+      {:fetch, {:direct, transfers}} ->
+        round.(transfers, data, held, &join/1)
+
+      {:combine, {:direct, transfers}} ->
+        round.(transfers, data, held, &combine(&1, op.attrs.kind))
+
+      {:combine, {:chunked, sums, spreads}} ->
+        size = Region.size(held)
+
+        restore =
+          &(Region.shape(wanted) &&
+              &1 |> join() |> Expr.reshape(data.shape) |> Region.cut(held, wanted, tools()))
+
+        round.(sums, data && Expr.reshape(data, {size}), [[{0, size}]], fn parts ->
+          round.(
+            spreads,
+            combine(parts, op.attrs.kind),
+            parts != [] && elem(hd(parts), 0),
+            restore
+          )
+        end)
+    end
+  end
+
+  defp rounds(states, token, site) do
+    case Enum.filter(states, &round?/1) do
+      [] ->
+        {states, token}
+
+      rounds ->
+        sends =
+          for round <- rounds,
+              {^site, to, part} <- round.transfers,
+              to != site,
+              do: {to, own(round, part)}
+
+        receives =
+          for round <- rounds,
+              {from, ^site, part} <- round.transfers,
+              from != site,
+              do: {from, round.type, Region.shape(part)}
+
+        {received, token} = call(sends, receives, nil, token)
+        {states, []} = Enum.map_reduce(states, received, &finish(&1, &2, site))
+        rounds(states, token, site)
+    end
+  end
+
+  defp round?(state), do: is_map(state) and is_map_key(state, :transfers)
+  defp own(round, part), do: Region.cut(round.data, round.held, part, tools())
+
+  defp finish(%{transfers: transfers} = round, received, site) do
+    {parts, received} =
+      Enum.map_reduce(for({from, ^site, part} <- transfers, do: {from, part}), received, fn
+        {^site, part}, received -> {{part, own(round, part)}, received}
+        {_other, part}, [next | received] -> {{part, next}, received}
+      end)
+
+    {round.finish.(parts), received}
+  end
+
+  defp finish(done, received, _site), do: {done, received}
+
+  defp join([]), do: nil
+  defp join(parts), do: Region.join(parts, tools())
+
+  # The parts are in the order of their sites, so every site gets the same bits.
+  defp combine([], _kind), do: nil
+
+  defp combine(parts, kind),
+    do: parts |> Enum.map(&elem(&1, 1)) |> Enum.reduce(&merge(kind, &2, &1))
+
+  # Only a lookup leaves parts in a narrow float, and those add up as bit patterns.
+  defp merge(kind, %{type: {family, bits} = type} = a, b)
+       when bits < 32 and family not in [:s, :u] do
+    as_bits = &Expr.map(:bitcast, [&1], {:u, bits})
+    Expr.map(:bitcast, [merge(kind, as_bits.(a), as_bits.(b))], type)
+  end
+
+  defp merge(kind, a, b), do: Elementwise.compute(@combiners[kind], [a, b], a.type)
+
+  @doc "Gives every site the first one's predicate, so that rounding cannot make them part ways."
+  @spec agree(Expr.t(), Expr.t(), Stage.t(), Topology.site()) :: {Expr.t(), Expr.t()}
+  def agree(predicate, token, stage, site) do
+    sends = for to <- Topology.sites(stage.topology), site == 0, do: {to, predicate}
+    {[agreed], token} = call(sends, [{0, predicate.type, {}}], nil, token)
+    {agreed, token}
+  end
+
+  @doc "Sends the caller this site's part of a call's operands, and takes its part of the results."
+  @spec to_host(Op.t(), nodes(), Expr.t(), Stage.t(), Topology.site()) ::
+          {[Expr.t() | nil], Expr.t()}
+  def to_host(op, nodes, token, stage, site) do
+    sends =
+      for value <- op.args,
+          {^site, _part} <- host_sources(stage, value),
+          do: {:caller, nodes[value]}
+
+    results = if op.name == :call, do: op.results, else: []
+    shapes = Enum.map(results, &Region.shape(Stage.held(stage, &1, site)))
+
+    receives =
+      for {value, shape} <- Enum.zip(results, shapes),
+          shape,
+          do: {:caller, elem(stage.graph.types[value], 0), shape}
+
+    {received, token} = call(sends, receives, if(site == 0, do: op.attrs.callee), token)
+
+    {answers, []} =
+      Enum.map_reduce(shapes, received, &if(&1, do: {hd(&2), tl(&2)}, else: {nil, &2}))
+
+    {if(op.name == :call, do: answers, else: [token]), token}
+  end
+
+  @doc "The sites that give the caller a value, and their parts."
+  @spec host_sources(Stage.t(), Op.value()) :: [{Topology.site(), Region.t()}]
+  def host_sources(stage, value) do
+    {_type, shape} = stage.graph.types[value]
+    Region.sources(Region.whole(shape), Stage.held(stage, value), &hd/1)
+  end
+
+  defp call([], [], nil, token), do: {[], token}
+
+  defp call(sends, receives, announce, token) do
+    {to, operands} = Enum.unzip(sends)
+    types = for {_from, type, shape} <- receives, do: {type, shape}
+    errand = %{to: to, from: receives, announce: announce}
+    [token | received] = Expr.call(errand, [token | operands], [{token.type, {}} | types])
+    {received, token}
+  end
+end

@@ -1,0 +1,152 @@
+defmodule NxShard.Cluster.Compile.Site do
+  @moduledoc false
+  # One site's program: the graph on the data that the site holds. Its values keep their shardings,
+  # so the partitioner then gives it the collectives that stay within the site.
+
+  alias Nx.Defn.Mesh
+  alias NxShard.Cluster.Compile.{Exchange, LocalOps, Stage}
+  alias NxShard.Cluster.{Region, Topology}
+  alias NxShard.IR.{Expr, Graph, Linearize, Op}
+  alias NxShard.Passes.Compiler
+  alias NxShard.Passes.Optimize.Simplify
+  alias NxShard.Runtime.Executable
+
+  defstruct [:executable, :errands, :results]
+
+  @typedoc "It takes the inputs that it holds something of. `results` says which of those it gives."
+  @type t :: %__MODULE__{
+          executable: Executable.t(),
+          errands: %{integer() => Exchange.errand()},
+          results: [boolean()]
+        }
+
+  @spec compile(Stage.t(), Topology.site()) :: t()
+  def compile(%{graph: %{body: body} = graph, topology: topology} = stage, site) do
+    context = {stage, site}
+    params = Enum.map(body.params, &parameter(&1, context))
+    {results, token} = region(body, params, %{}, Expr.scalar(0, {:u, 8}), context)
+    local = Linearize.run(present(params), [token | present(results)])
+    inputs = held_of(body.params, params)
+
+    donated =
+      for {param, true} <- Enum.zip(local.body.params, Graph.donations(graph, inputs)), do: param
+
+    partitioned =
+      Compiler.partition(
+        Simplify.run(%{local | donated: donated}),
+        Mesh.new(topology.local),
+        Enum.map(inputs, &Graph.layout(graph, &1)),
+        Enum.map(local.body.results, fn _ -> nil end),
+        auto: false
+      )
+
+    %__MODULE__{
+      executable: Executable.new(partitioned, topology.local),
+      errands: Graph.callees(partitioned),
+      results: Enum.map(results, &(&1 != nil))
+    }
+  end
+
+  defp parameter(value, {stage, site}) do
+    shape = Region.shape(Stage.held(stage, value, site))
+    shape && Expr.parameter(elem(stage.graph.types[value], 0), shape)
+  end
+
+  defp present(nodes), do: Enum.filter(nodes, & &1)
+
+  defp held_of(entries, nodes),
+    do: for({entry, node} <- Enum.zip(entries, nodes), node, do: entry)
+
+  # Puts nils back where `model` has them.
+  defp refill(nodes, model) do
+    {filled, []} = Enum.map_reduce(model, nodes, &if(&1, do: {hd(&2), tl(&2)}, else: {nil, &2}))
+    filled
+  end
+
+  defp region(region, params, nodes, token, context) do
+    {nodes, token} =
+      Enum.reduce(region.ops, {define(nodes, region.params, params, context), token}, fn op,
+                                                                                         {nodes,
+                                                                                          token} ->
+        {results, token} = op(op, nodes, token, context)
+
+        values =
+          if op.name == :exchange, do: Enum.flat_map(op.attrs.ops, & &1.results), else: op.results
+
+        {define(nodes, values, results, context), token}
+      end)
+
+    {Enum.map(region.results, &Map.fetch!(nodes, &1)), token}
+  end
+
+  defp define(nodes, values, results, {stage, _site}) do
+    Enum.zip_reduce(values, results, nodes, fn value, node, nodes ->
+      {layout, partial} = stage.graph.shardings[value]
+      free? = node == nil or partial != nil or layout == [] or is_map_key(stage.wanted, value)
+      Map.put(nodes, value, if(free?, do: node, else: Expr.constrain(node, layout)))
+    end)
+  end
+
+  defp op(%Op{name: :exchange} = op, nodes, token, {stage, site}),
+    do: Exchange.run(op.attrs.ops, nodes, token, stage, site)
+
+  defp op(%Op{name: name} = op, nodes, token, {stage, site}) when name in [:fetch, :combine],
+    do: Exchange.run([op], nodes, token, stage, site)
+
+  defp op(%Op{name: name} = op, nodes, token, {stage, site}) when name in [:call, :tap],
+    do: Exchange.to_host(op, nodes, token, stage, site)
+
+  # The site's own token already keeps every call alive.
+  defp op(%Op{name: :add_dependency, args: [value | _others]}, nodes, token, _context),
+    do: {[nodes[value]], token}
+
+  defp op(%Op{name: :while, regions: [test, body]} = op, nodes, token, context) do
+    initial = Enum.map(op.args, &nodes[&1])
+
+    run = fn region, [token | state] ->
+      region(region, refill(state, initial), nodes, token, context)
+    end
+
+    going_on = fn state ->
+      {[predicate], token} = run.(test, state)
+      elem(decide(op, predicate, token, context), 0)
+    end
+
+    step = fn state ->
+      {next, token} = run.(body, state)
+      # A loop whose token never changed could be dropped, though others wait for its test.
+      [if(op.attrs.communicates?, do: Expr.map(:copy, [token]), else: token) | present(next)]
+    end
+
+    [token | results] = Expr.while([token | present(initial)], going_on, step)
+    {refill(results, initial), token}
+  end
+
+  defp op(%Op{name: :if, args: [predicate]} = op, nodes, token, context) do
+    {predicate, token} = decide(op, nodes[predicate], token, context)
+    since = Expr.next_id()
+
+    [{yes, yes_token}, {no, no_token}] =
+      Enum.map(op.regions, &region(&1, [], nodes, token, context))
+
+    [token | results] =
+      Expr.branch(predicate, since, [yes_token | present(yes)], [no_token | present(no)])
+
+    {refill(results, yes), token}
+  end
+
+  defp op(op, nodes, token, {stage, site}) do
+    regions = Enum.map(op.results, &Stage.held(stage, &1, site))
+    operands = Enum.map(op.args, &{nodes[&1], Stage.held(stage, &1, site)})
+
+    if Region.shape(hd(regions)),
+      do: {LocalOps.build(op, operands, regions, stage.graph), token},
+      else: {Enum.map(regions, fn _ -> nil end), token}
+  end
+
+  defp decide(op, predicate, token, {stage, site}) do
+    if op.attrs.communicates?,
+      do: Exchange.agree(predicate, token, stage, site),
+      else: {predicate, token}
+  end
+end

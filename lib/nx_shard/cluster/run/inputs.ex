@@ -1,0 +1,90 @@
+defmodule NxShard.Cluster.Run.Inputs do
+  @moduledoc false
+  # How each site of a job comes by its region of an input: it has it already, or pulls it from the
+  # nodes that do, or the caller sends it.
+
+  alias NxShard.Cluster.Region
+  alias NxShard.Cluster.Run.{Leases, Remote, Store, Team, Wire, Worker}
+  alias NxShard.IR.Type
+  alias NxShard.Runtime.{Buffer, NIF}
+
+  @typedoc "`holders` says what the sites need."
+  @type input :: %{
+          data: NIF.buffer() | Remote.t(),
+          type: Type.t(),
+          shape: tuple(),
+          holders: [{node(), Region.t()}],
+          donated?: boolean()
+        }
+
+  @type source ::
+          {:stored, Store.id(), take? :: boolean()}
+          | {:pulled, Remote.t(), Region.t()}
+          | {:sent, Type.t(), tuple()}
+
+  @doc "Leaves out the inputs that the site holds nothing of."
+  @spec sources([input()], non_neg_integer()) :: [source()]
+  def sources(inputs, site) do
+    uses = Enum.frequencies(for %{data: %Remote{id: id}} <- inputs, do: id)
+
+    for input <- inputs,
+        region = region(input, site),
+        Region.shape(region),
+        do: source(input, region, uses)
+  end
+
+  defp region(input, site), do: elem(Enum.at(input.holders, site), 1)
+
+  defp source(%{data: %Remote{} = remote} = input, region, uses) do
+    Remote.check!(remote)
+
+    if remote.holders == input.holders,
+      do:
+        {:stored, remote.id, input.donated? and uses[remote.id] == 1 and Leases.only?(remote.id)},
+      else: {:pulled, %{remote | lease: nil}, region}
+  end
+
+  defp source(input, region, _uses), do: {:sent, input.type, Region.shape(region)}
+
+  @doc "The caller's half of `obtain/2`."
+  @spec send([input()], Team.t(), non_neg_integer()) :: :ok
+  def send(inputs, team, site) do
+    parts =
+      for %{data: buffer} = input when is_reference(buffer) <- inputs,
+          region = region(input, site),
+          Region.shape(region),
+          do: Wire.cut(Wire.bytes(buffer), Region.whole(input.shape), region)
+
+    Team.give(team, site, parts)
+  end
+
+  @spec obtain([source()], Worker.t()) :: [NIF.buffer()]
+  def obtain(sources, worker) do
+    sent =
+      Worker.take(
+        worker,
+        :caller,
+        for({:sent, type, shape} <- sources, do: Type.bytes(type, shape))
+      )
+
+    {buffers, []} = Enum.map_reduce(sources, sent, &buffer(&1, &2, worker.site))
+    buffers
+  end
+
+  defp buffer({:stored, id, true}, sent, site), do: {Store.fetch!(id, site), sent}
+  defp buffer({:stored, id, false}, sent, site), do: {Buffer.share(Store.fetch!(id, site)), sent}
+
+  defp buffer({:pulled, remote, region}, sent, _site),
+    do: {Wire.buffer(Remote.pull(remote, region), remote.type), sent}
+
+  defp buffer({:sent, type, _shape}, [bytes | sent], _site), do: {Wire.buffer(bytes, type), sent}
+
+  @doc "Call once the job is over. It ends the donated inputs, and until then keeps all from being collected."
+  @spec release([input()]) :: :ok
+  def release(inputs) do
+    for %{donated?: true, data: data} <- inputs,
+        do: if(is_reference(data), do: NIF.deallocate(data), else: Remote.deallocate(data))
+
+    :ok
+  end
+end

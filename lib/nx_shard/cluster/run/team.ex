@@ -1,0 +1,155 @@
+defmodule NxShard.Cluster.Run.Team do
+  @moduledoc false
+  # The caller's side of a job on a mesh's nodes: a `NxShard.Cluster.Run.Worker` for each site. Whatever
+  # goes wrong, it raises in the caller, and the workers end.
+  #
+  # Starting a worker, or sending to it, blocks while its node is stalled. So a courier does that for
+  # each, and the caller stays free to see its deadline. A worker lives as long as its courier.
+
+  alias NxShard.Cluster.Run.{Wire, Worker}
+  alias NxShard.NodeError
+  alias NxShard.Runtime.Limits
+
+  defstruct [:tag, :couriers, :monitors, :timeout, :deadline]
+
+  @typedoc "`tag` is an alias of the caller, so that late messages are dropped."
+  @type t :: %__MODULE__{
+          tag: reference(),
+          couriers: tuple(),
+          monitors: %{reference() => node()},
+          timeout: timeout(),
+          deadline: integer() | nil
+        }
+
+  @doc "Starts a worker for each `{node, task}`, and calls `lead`. What they stored stays only if it returns."
+  @spec run([{node(), Worker.task()}], keyword(), (t() -> result)) :: result when result: term()
+  def run(tasks, opts, lead) do
+    timeout = Limits.fetch!(:timeout, opts)
+    deadline = if timeout != :infinity, do: System.monotonic_time(:millisecond) + timeout
+    tag = :erlang.alias()
+
+    caller = self()
+
+    {couriers, monitors} =
+      tasks
+      |> Enum.with_index(fn {node, task}, site ->
+        {pid, monitor} =
+          spawn_monitor(fn -> courier(caller, node, %{tag: tag, site: site, task: task}) end)
+
+        {pid, {monitor, node}}
+      end)
+      |> Enum.unzip()
+
+    team = %__MODULE__{
+      tag: tag,
+      couriers: List.to_tuple(couriers),
+      monitors: Map.new(monitors),
+      timeout: timeout,
+      deadline: deadline
+    }
+
+    sites = 0..(length(tasks) - 1)
+
+    try do
+      workers = sites |> Enum.map(&await(team, &1)) |> List.to_tuple()
+      Enum.each(sites, &tell(team, &1, workers))
+      tap(lead.(team), fn _result -> Enum.each(sites, &tell(team, &1, :keep)) end)
+    catch
+      kind, reason ->
+        Enum.each(couriers, &Process.exit(&1, :kill))
+        :erlang.raise(kind, reason, __STACKTRACE__)
+    after
+      disband(team)
+    end
+  end
+
+  defp courier(caller, node, job) do
+    Process.monitor(caller)
+
+    :erlang.spawn_request(
+      node,
+      Worker,
+      :start,
+      [Worker.version(), Map.put(job, :courier, self())],
+      [:monitor]
+    )
+
+    receive do
+      {:spawn_reply, _request, :ok, worker} -> forward(worker, job.tag)
+      {:spawn_reply, _request, :error, reason} -> exit(reason)
+    end
+  end
+
+  defp forward(worker, tag) do
+    receive do
+      {^tag, :caller, :keep} = last -> send(worker, last)
+      {^tag, :caller, _message} = next -> send(worker, next) && forward(worker, tag)
+      {:DOWN, _monitor, :process, _caller_or_worker, reason} -> exit(reason)
+    end
+  end
+
+  defp disband(%{tag: tag} = team) do
+    :erlang.unalias(tag)
+    for {monitor, _node} <- team.monitors, do: Process.demonitor(monitor, [:flush])
+    flush(tag)
+  end
+
+  defp flush(tag) do
+    receive do
+      {^tag, _site, _message} -> flush(tag)
+    after
+      0 -> :ok
+    end
+  end
+
+  @spec tell(t(), non_neg_integer(), term()) :: term()
+  def tell(team, site, message), do: send(elem(team.couriers, site), {team.tag, :caller, message})
+
+  @spec give(t(), non_neg_integer(), [binary()]) :: :ok
+  def give(team, site, binaries),
+    do: Wire.send(elem(team.couriers, site), team.tag, :caller, binaries)
+
+  @spec take(t(), non_neg_integer(), [pos_integer()]) :: [binary()]
+  def take(team, site, sizes), do: Wire.read(sizes, fn -> await(team, site) end)
+
+  @doc "The site's next message."
+  @spec await(t(), non_neg_integer()) :: term()
+  def await(%{tag: tag, monitors: monitors} = team, site) do
+    left =
+      if team.deadline, do: team.deadline - System.monotonic_time(:millisecond), else: :infinity
+
+    if is_integer(left) and left < 0, do: raise(NxShard.TimeoutError, timeout: team.timeout)
+
+    receive do
+      {^tag, ^site, message} ->
+        message
+
+      {:DOWN, monitor, :process, _pid, reason} when is_map_key(monitors, monitor) ->
+        fail!(monitors[monitor], reason)
+    after
+      left -> raise NxShard.TimeoutError, timeout: team.timeout
+    end
+  end
+
+  @doc "Raises for the exit of a process on `node`."
+  @spec fail!(node(), term()) :: no_return()
+  def fail!(node, {:raised, :error, %NxShard.MemoryLimitError{} = error, stacktrace}),
+    do: reraise(%{error | node: node}, stacktrace)
+
+  def fail!(node, {:raised, :error, :undef, [{fun, _args, _location} | _]}) when is_function(fun),
+    do: raise(NodeError, node: node, reason: {:no_code, elem(Function.info(fun, :module), 1)})
+
+  def fail!(node, {:raised, :error, :undef, [{module, _name, _args, _location} | _]}),
+    do: raise(NodeError, node: node, reason: {:no_code, module})
+
+  def fail!(node, {:raised, :error, {:badfun, fun}, _stacktrace}) when is_function(fun),
+    do: raise(NodeError, node: node, reason: {:no_code, elem(Function.info(fun, :module), 1)})
+
+  def fail!(_node, {:raised, kind, reason, stacktrace}),
+    do: :erlang.raise(kind, reason, stacktrace)
+
+  def fail!(node, :noconnection), do: raise(NodeError, node: node, reason: :down)
+  def fail!(node, {:undef, _stacktrace}), do: raise(NodeError, node: node, reason: :not_installed)
+  def fail!(node, {:version, _theirs} = reason), do: raise(NodeError, node: node, reason: reason)
+  def fail!(node, reason), do: raise(NodeError, node: node, reason: {:exit, reason})
+end

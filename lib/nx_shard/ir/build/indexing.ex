@@ -1,0 +1,172 @@
+defmodule NxShard.IR.Build.Indexing do
+  @moduledoc false
+  # Slices and lookups with run-time positions, in terms of views, gathers and scatters.
+
+  alias NxShard.IR.Build.{Elementwise, Sequences}
+  alias NxShard.IR.{Expr, Type}
+
+  @type start :: Expr.t() | integer()
+
+  @index {:s, 64}
+
+  @doc "Takes `lengths` from `starts`, which are clamped so that it fits."
+  @spec slice(Expr.t(), [start()], [pos_integer()]) :: Expr.t()
+  def slice(x, starts, lengths) do
+    {known, unknown} = x |> windows(starts, lengths) |> Enum.split_with(&is_integer(&1.start))
+    x = Expr.slice_axes(x, Map.new(known, &{&1.axis, {&1.start, &1.length, 1}}))
+
+    if unknown == [],
+      do: x,
+      else:
+        Expr.gather(
+          x,
+          index_row(unknown),
+          Enum.map(unknown, & &1.axis),
+          Enum.map(unknown, & &1.length)
+        )
+  end
+
+  @doc "Overwrites `x` from `starts`, which are clamped so that `update` fits."
+  @spec put_slice(Expr.t(), [start()], Expr.t()) :: Expr.t()
+  def put_slice(x, starts, update) do
+    case windows(x, starts, Tuple.to_list(update.shape)) do
+      [] ->
+        update
+
+      windows ->
+        if Expr.uniform(x) && Enum.all?(windows, &is_integer(&1.start)),
+          do: embed(update, Expr.uniform(x), x.shape, Map.new(windows, &{&1.axis, &1.start})),
+          else: Expr.scatter(:copy, x, index_row(windows), update, Enum.map(windows, & &1.axis))
+    end
+  end
+
+  @doc "Like `put_slice/3`, but adds. The type must be a wide one."
+  @spec add_slice(Expr.t(), [start()], Expr.t()) :: Expr.t()
+  def add_slice(x, starts, update) do
+    case windows(x, starts, Tuple.to_list(update.shape)) do
+      [] -> Expr.map(:add, [x, update])
+      windows -> Expr.scatter(:add, x, index_row(windows), update, Enum.map(windows, & &1.axis))
+    end
+  end
+
+  @doc "Pads `x` to `shape`, so that it lies at the given start of each dimension."
+  @spec embed(Expr.t(), Expr.t(), tuple(), %{non_neg_integer() => integer()}) :: Expr.t()
+  def embed(x, fill, shape, starts) do
+    amounts =
+      for dim <- Expr.axes(x), low = Map.get(starts, dim, 0) do
+        {low, elem(shape, dim) - elem(x.shape, dim) - low, 0}
+      end
+
+    Expr.pad(x, fill, amounts)
+  end
+
+  # The dimensions that are not taken whole.
+  defp windows(x, starts, lengths) do
+    for {axis, start, length} <- Enum.zip([Expr.axes(x), starts, lengths]),
+        room = elem(x.shape, axis) - length,
+        room > 0,
+        do: %{axis: axis, start: clamp(start, room), length: length}
+  end
+
+  defp clamp(start, room) when is_integer(start), do: start |> max(0) |> min(room)
+
+  defp clamp(start, room) do
+    case Expr.to_number(start) do
+      {:ok, number} ->
+        clamp(number, room)
+
+      :error ->
+        Elementwise.compute(
+          :min,
+          [Elementwise.compute(:max, [index(start), 0], @index), room],
+          @index
+        )
+    end
+  end
+
+  defp index_row(windows) do
+    starts = Enum.map(windows, & &1.start)
+
+    if Enum.all?(starts, &is_integer/1) do
+      Expr.constant(
+        for(start <- starts, into: <<>>, do: <<start::native-64>>),
+        @index,
+        {length(starts)}
+      )
+    else
+      starts
+      |> Elementwise.align(@index)
+      |> Enum.map(&Expr.reshape(&1, {1}))
+      |> Expr.concatenate(0)
+    end
+  end
+
+  @doc "Looks up single positions along `axes`. The result keeps those as dimensions of size 1."
+  @spec gather(Expr.t(), Expr.t(), [non_neg_integer()]) :: Expr.t()
+  def gather(x, indices, axes), do: Expr.gather(x, index(indices), axes, ones(axes))
+
+  @doc "Takes from each vector along `axis` the entries at its own `positions`."
+  @spec take_along(Expr.t(), Expr.t(), non_neg_integer()) :: Expr.t()
+  def take_along(x, positions, axis) do
+    last = Expr.rank(x) - 1
+
+    [table, rows] =
+      for y <- [x, index(positions)],
+          do: Expr.transpose(y, List.delete(Expr.axes(x), axis) ++ [axis])
+
+    starts = Expr.reshape(rows, Tuple.insert_at(rows.shape, last + 1, 1))
+
+    Expr.new(:gather, [table, starts], x.type, starts.shape, %{axes: [last], shared: last})
+    |> Expr.reshape(rows.shape)
+    |> Expr.transpose(x |> Expr.axes() |> List.delete(last) |> List.insert_at(axis, last))
+  end
+
+  @doc "Copies or adds `updates` at single positions along `axes`."
+  @spec scatter(:copy | :add, Expr.t(), Expr.t(), Expr.t(), [non_neg_integer()]) :: Expr.t()
+  def scatter(function, x, indices, updates, axes) do
+    type = if function == :add, do: Type.wide(x.type), else: x.type
+
+    {indices, updates} =
+      if function == :add and zero?(x), do: unpadded(indices, updates), else: {indices, updates}
+
+    windows =
+      Expr.reshape(Expr.convert(updates, type), Expr.windows_shape(x, indices, axes, ones(axes)))
+
+    Expr.convert(
+      Expr.scatter(function, Expr.convert(x, type), index(indices), windows, axes),
+      x.type
+    )
+  end
+
+  # The gradient of a top k adds a row for every position in the order, though all but k are padding.
+  defp unpadded(indices, updates) do
+    with {{_rows, width}, {_}} <- {indices.shape, updates.shape},
+         %{op: :pad, args: [kept, fill]} = pad <-
+           if(updates.op == :reshape, do: hd(updates.args), else: updates),
+         true <- zero?(fill) and Enum.all?(pad.attrs.amounts, &match?({0, _high, 0}, &1)) do
+      rows = Expr.reshape(indices, Tuple.insert_at(pad.shape, Expr.rank(pad), width))
+      {Enum.reduce(Expr.axes(kept), rows, &Sequences.take(&2, &1, elem(kept.shape, &1))), kept}
+    else
+      _ -> {indices, updates}
+    end
+  end
+
+  @doc "Whether `x` plainly has no bit set."
+  @spec zero?(Expr.t()) :: boolean()
+  def zero?(x) do
+    case Expr.uniform(x) do
+      %{op: :constant, attrs: %{data: data}} -> :binary.decode_unsigned(data) == 0
+      _ -> false
+    end
+  end
+
+  defp ones(axes), do: Enum.map(axes, fn _ -> 1 end)
+
+  @doc "Converts to the runtime's positions. The largest u64s would otherwise wrap to negative ones."
+  @spec index(Expr.t()) :: Expr.t()
+  def index(%{type: {:u, 64}} = x) do
+    Expr.convert(Elementwise.compute(:min, [x, 0x7FFFFFFFFFFFFFFF], x.type), @index)
+  end
+
+  def index(x), do: Expr.convert(x, @index)
+end

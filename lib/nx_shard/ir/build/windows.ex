@@ -1,0 +1,199 @@
+defmodule NxShard.IR.Build.Windows do
+  @moduledoc false
+  # Sliding windows are views, so pooling is a reduction and convolution is a product. No window is
+  # ever stored: the product packs them a block at a time.
+
+  alias NxShard.IR.Build.{Elementwise, Reductions}
+  alias NxShard.IR.{Expr, Type}
+
+  @typedoc "How a window moves along one dimension."
+  @type slide :: %{
+          size: pos_integer(),
+          stride: pos_integer(),
+          dilation: pos_integer(),
+          padding: {integer(), integer()}
+        }
+
+  @doc "The result has the dimensions within a window, and then those of the windows' positions."
+  @spec windows(Expr.t(), Expr.t(), [slide()]) :: Expr.t()
+  def windows(x, fill, slides) do
+    x = Expr.pad(x, fill, for(%{padding: {low, high}} <- slides, do: {low, high, 0}))
+    within = Enum.with_index(slides, &{&1.size, {&2, &1.dilation}})
+    positions = Enum.with_index(slides, &{count(elem(x.shape, &2), &1), {&2, &1.stride}})
+    view(x, within ++ positions)
+  end
+
+  defp count(length, slide),
+    do: div(length - (slide.size - 1) * slide.dilation - 1, slide.stride) + 1
+
+  defp view(x, sized_dims) do
+    {sizes, dims} = Enum.unzip(sized_dims)
+
+    Expr.view(x, List.to_tuple(sizes), %{
+      starts: Enum.map(Expr.axes(x), fn _ -> 0 end),
+      dims: dims
+    })
+  end
+
+  @doc """
+  Adds each element of `source` to `initial` at the last maximum or minimum of its window.
+  Padding is never that.
+  """
+  @spec scatter(:max | :min, Expr.t(), Expr.t(), Expr.t(), [slide()], Type.t()) :: Expr.t()
+  def scatter(kind, x, source, initial, slides, type) do
+    wide = Type.wide(type)
+    windows = windows(Expr.convert(x, wide), Reductions.neutral(kind, wide), slides)
+    within = Expr.axes(x)
+    best = Reductions.position(kind, windows, within, :high, unpadded(x.shape, slides))
+    chosen = Elementwise.compute(:equal, [Expr.iota(windows.shape, within), best], best.type)
+
+    shares = Elementwise.select(chosen, source, 0, wide)
+    Elementwise.compute(:add, [spread(shares, slides, x.shape), initial], type)
+  end
+
+  # Padding only ever ties, and the last of a tie wins, so it needs a mask only after the elements.
+  defp unpadded(shape, slides) do
+    if Enum.any?(slides, &(elem(&1.padding, 1) > 0)) do
+      {sizes, slides} =
+        shape
+        |> Tuple.to_list()
+        |> Enum.zip_with(slides, fn
+          _size, %{padding: {0, 0}} = slide -> {1, %{slide | size: 1}}
+          size, slide -> {size, slide}
+        end)
+        |> Enum.unzip()
+
+      ones = Expr.broadcast(Expr.scalar(1, {:u, 8}), List.to_tuple(sizes))
+      windows(ones, Expr.scalar(0, {:u, 8}), slides)
+    end
+  end
+
+  @doc "The adjoint of `windows/3` without dilation: adds each share to its element of `shape`."
+  @spec spread(Expr.t(), [slide()], tuple()) :: Expr.t()
+  def spread(shares, slides, shape) do
+    for {slide, dim} <- Enum.with_index(slides), reduce: shares do
+      shares -> overlap_add(shares, length(slides) - 1, slide, elem(shape, dim))
+    end
+  end
+
+  # Merges the first dimension, within a window, into the positions, which are then at `axis`.
+  # Offsets that are less than a stride apart never collide, so each such run is one reshape.
+  defp overlap_add(shares, axis, %{size: size, stride: stride, padding: {low, _high}}, length) do
+    zero = Expr.scalar(0, shares.type)
+    order = shares |> Expr.axes() |> tl() |> List.insert_at(axis + 1, 0)
+    shares = Expr.transpose(shares, order)
+    covered = elem(shares.shape, axis) * stride
+    merged = shares.shape |> Tuple.delete_at(axis + 1) |> put_elem(axis, covered)
+
+    for offset <- 0..(size - 1)//stride do
+      run = min(stride, size - offset)
+
+      shares
+      |> Expr.slice_axes(%{(axis + 1) => {offset, run, 1}})
+      |> pad_axis(zero, axis + 1, {0, stride - run, 0})
+      |> Expr.reshape(merged)
+      |> pad_axis(zero, axis, {offset - low, length + low - offset - covered, 0})
+    end
+    |> Enum.reduce(&Expr.map(:add, [&2, &1]))
+  end
+
+  defp pad_axis(x, fill, axis, amounts) do
+    Expr.pad(x, fill, for(dim <- Expr.axes(x), do: if(dim == axis, do: amounts, else: {0, 0, 0})))
+  end
+
+  @typedoc """
+  The three permutations list the batch (or output feature) dimension, the feature (or input feature)
+  dimension, and then the spatial ones. `slides` leave out the size, which is the kernel's.
+  """
+  @type convolution :: %{
+          input: [non_neg_integer()],
+          kernel: [non_neg_integer()],
+          output: [non_neg_integer()],
+          slides: [map()],
+          input_dilation: [pos_integer()],
+          feature_groups: pos_integer(),
+          batch_groups: pos_integer()
+        }
+
+  @spec convolve(Expr.t(), Expr.t(), convolution(), Type.t()) :: Expr.t()
+  def convolve(x, kernel, conv, type) do
+    [x, kernel] = Enum.map([x, kernel], &Expr.convert(&1, Type.wide(type)))
+    patches = patches(x, kernel, conv)
+    filters = filters(kernel, conv)
+
+    # The result takes the output's order, and the sums run in the kernel's, so both are dense.
+    spatial = Enum.map(1..length(conv.slides)//1, &{:position, &1})
+    kept = in_order([[:batch], [:group, :out] | Enum.map(spatial, &[&1])], conv.output)
+    summed = in_order([[], [:in] | Enum.map(1..length(spatial)//1, &[{:tap, &1}])], conv.kernel)
+    labels = (Enum.concat(kept) ++ Enum.concat(summed)) |> Enum.with_index() |> Map.new()
+    sizes = Map.new(patches.dims ++ filters.dims, fn {name, size, _move} -> {name, size} end)
+
+    [{a, a_labels}, {b, b_labels}] =
+      for %{source: source, dims: dims} <- [patches, filters] do
+        {view(source, Enum.map(dims, &Tuple.delete_at(&1, 0))),
+         Enum.map(dims, &labels[elem(&1, 0)])}
+      end
+
+    shape = for names <- kept, do: names |> Enum.map(&sizes[&1]) |> Enum.product()
+
+    a
+    |> Expr.dot(
+      a_labels,
+      b,
+      b_labels,
+      kept |> Enum.concat() |> Enum.map(&sizes[&1]) |> List.to_tuple()
+    )
+    |> Expr.reshape(List.to_tuple(shape))
+    |> Expr.convert(type)
+  end
+
+  defp in_order(entries, dims),
+    do: dims |> Enum.zip(entries) |> List.keysort(0) |> Enum.map(&elem(&1, 1))
+
+  defp patches(x, kernel, %{input: [batch, feature | spatial]} = conv) do
+    amounts =
+      Enum.zip_with(conv.slides, conv.input_dilation, fn %{padding: {low, high}}, dilation ->
+        {low, high, dilation - 1}
+      end)
+
+    x =
+      Expr.pad(x, Expr.scalar(0, x.type), in_order([{0, 0, 0}, {0, 0, 0} | amounts], conv.input))
+
+    examples = div(elem(x.shape, batch), conv.batch_groups)
+    features = div(elem(x.shape, feature), conv.feature_groups)
+    group = if conv.batch_groups > 1, do: {batch, examples}, else: {feature, features}
+
+    windows =
+      for {{dim, tap, slide}, i} <-
+            [spatial, Enum.drop(conv.kernel, 2), conv.slides] |> Enum.zip() |> Enum.with_index(1),
+          slide = Map.put(slide, :size, elem(kernel.shape, tap)),
+          entry <- [
+            {{:position, i}, count(elem(x.shape, dim), slide), {dim, slide.stride}},
+            {{:tap, i}, slide.size, {dim, slide.dilation}}
+          ],
+          do: entry
+
+    dims = [
+      {:batch, examples, {batch, 1}},
+      {:group, groups(conv), group},
+      {:in, features, {feature, 1}}
+    ]
+
+    %{source: x, dims: dims ++ windows}
+  end
+
+  defp filters(kernel, %{kernel: [out, feature | spatial]} = conv) do
+    count = div(elem(kernel.shape, out), groups(conv))
+    taps = Enum.with_index(spatial, &{{:tap, &2 + 1}, elem(kernel.shape, &1), {&1, 1}})
+
+    dims = [
+      {:group, groups(conv), {out, count}},
+      {:out, count, {out, 1}},
+      {:in, elem(kernel.shape, feature), {feature, 1}}
+    ]
+
+    %{source: kernel, dims: dims ++ taps}
+  end
+
+  defp groups(conv), do: conv.feature_groups * conv.batch_groups
+end

@@ -1,0 +1,115 @@
+defmodule NxShard.Passes.Compiler do
+  @moduledoc false
+  # The way from a simplified graph to an SPMD program, for any frontend.
+
+  alias Nx.Defn.Mesh
+  alias NxShard.IR.{Graph, Op}
+  alias NxShard.Passes.Effects.Guards
+  alias NxShard.Passes.Manual
+  alias NxShard.Passes.Optimize.{Accumulate, Simplify}
+  alias NxShard.Passes.Sharding.{Auto, Expand, Partition, Propagate}
+  alias NxShard.Sharding.{Annotation, NodeBox, Spec}
+
+  @doc """
+  `inputs` and `outputs` have an entry for each of the graph's, which is nil if it is free.
+
+  With `constraints: false` the specs that users wrote inside the graph are ignored. With
+  `auto: false` the mesh axes that nothing mentions stay unused.
+  """
+  @spec partition(Graph.t(), Mesh.t(), [annotation], [annotation], keyword()) :: Graph.t()
+        when annotation: Spec.annotation() | Annotation.t() | nil
+  def partition(graph, mesh, inputs, outputs, opts \\ []) do
+    context = %{mesh: mesh, inputs: inputs, constraints?: Keyword.get(opts, :constraints, true)}
+    graph = Accumulate.run(graph)
+    graph = if mesh.nodes, do: Guards.run(graph), else: graph
+    graph |> constrain_outputs(outputs) |> plan(context, if(opts[:auto] == false, do: []))
+  end
+
+  @doc "The mesh for a graph that was given none."
+  @spec default_mesh(Graph.t()) :: Mesh.t()
+  def default_mesh(graph),
+    do: if(Auto.worthwhile?(graph), do: all_cores(), else: Mesh.new(cores: 1))
+
+  @spec all_cores() :: Mesh.t()
+  def all_cores, do: Mesh.new(cores: min(System.schedulers_online(), 256))
+
+  # An expansion may bring in manual regions, or further ops to expand. The shardings that it fixes
+  # are not the user's, so the same axes stay free.
+  defp plan(graph, %{mesh: mesh} = context, free) do
+    graph = lift(graph, mesh)
+    propagated = propagate(graph, context)
+    free = free || free_axes(propagated, context.inputs)
+
+    layouts =
+      Auto.run(propagated, graph, free, NodeBox.crossing_axes(mesh)).layouts
+
+    case Expand.run(graph, layouts, mesh) do
+      nil -> Partition.run(graph, layouts, mesh.shape)
+      expanded -> expanded |> Simplify.run() |> plan(context, free)
+    end
+  end
+
+  defp lift(graph, mesh) do
+    case Manual.mesh(graph) do
+      nil ->
+        graph
+
+      %{shape: shape, axis_names: names}
+      when shape == mesh.shape and
+             (names == mesh.axis_names or names == nil or mesh.axis_names == nil) ->
+        graph |> Manual.run() |> Simplify.run()
+
+      other ->
+        raise ArgumentError,
+              "NxShard.shard_map/4 was given the #{Mesh.describe(other)}, but the function " <>
+                "runs on the #{Mesh.describe(mesh)}. Give both the same mesh"
+    end
+  end
+
+  defp propagate(graph, %{inputs: inputs} = context) do
+    params =
+      for {value, annotation} <- Enum.zip(graph.body.params, inputs),
+          annotation,
+          do: {value, Annotation.new(annotation, 0)}
+
+    constraints =
+      for %Op{name: :constrain, results: [value], attrs: attrs} <- Graph.ops(graph),
+          annotation = annotation(attrs.spec, context),
+          do: {value, Annotation.new(annotation, attrs.priority)}
+
+    Propagate.run(graph, Map.new(params ++ constraints), context.mesh.shape)
+  end
+
+  # Where the user has fixed every input, the runtime still divides large replicated work.
+  defp free_axes(propagated, inputs) do
+    if inputs == [] or Enum.any?(inputs, &(&1 == nil or :open in &1)),
+      do: Auto.free_axes(propagated),
+      else: []
+  end
+
+  defp annotation({spec, names}, %{mesh: mesh, constraints?: constraints?}) do
+    if constraints?, do: Spec.resolve!(spec, names, mesh, "spec given to NxShard.constrain/3")
+  end
+
+  defp annotation(resolved, _context), do: resolved
+
+  # An annotated output gets a value of its own, since its source may be an input or another output.
+  defp constrain_outputs(graph, outputs) do
+    {results, {ops, graph}} =
+      graph.body.results
+      |> Enum.zip(outputs)
+      |> Enum.map_reduce({[], graph}, fn
+        {value, nil}, acc ->
+          {value, acc}
+
+        {value, annotation}, {ops, graph} ->
+          {result, graph} = Graph.fresh(graph, value)
+          attrs = %{spec: annotation, priority: 0}
+
+          {result,
+           {[%Op{name: :constrain, args: [value], results: [result], attrs: attrs} | ops], graph}}
+      end)
+
+    %{graph | body: %{graph.body | ops: graph.body.ops ++ Enum.reverse(ops), results: results}}
+  end
+end

@@ -1,0 +1,36 @@
+defmodule NxShard.Passes.Manual.FreeAxes do
+  @moduledoc false
+  # A partly manual region leaves the other mesh axes to propagation. Lifting fixes the sharding of
+  # every value in it, so this opens those again, for the free axes alone.
+
+  alias NxShard.IR.{Expr, Graph, Op, Rebuild}
+  alias NxShard.Sharding.{Annotation, Layout}
+
+  @doc "The axes that some manual region of the graph does not take."
+  @spec find(Graph.t()) :: Layout.axes()
+  def find(graph),
+    do: for(%Op{attrs: %{free: axes}} <- Graph.ops(graph), axis <- axes, uniq: true, do: axis)
+
+  @spec open(Graph.t(), Layout.axes(), Layout.mesh_shape()) :: Graph.t()
+  def open(lifted, [], _mesh), do: lifted
+
+  def open(lifted, free, mesh),
+    do: Rebuild.graph(lifted, &build(&1, &2, lifted, Layout.all_axes(mesh) -- free))
+
+  defp build(
+         %Op{name: :constrain, args: [value], attrs: %{spec: [axes | _] = layout}},
+         nodes,
+         _graph,
+         barred
+       )
+       when is_list(axes),
+       do: [
+         Expr.constrain(nodes[value], %Annotation{
+           dims: Enum.map(layout, &{&1, true, 0}),
+           barred: barred
+         })
+       ]
+
+  defp build(op, nodes, graph, barred),
+    do: Rebuild.same(op, graph, nodes, &build(&1, &2, graph, barred))
+end

@@ -1,0 +1,142 @@
+defmodule NxShard.Passes.Optimize.Accumulate do
+  @moduledoc false
+  # The gradient of many slices or lookups of one array is a sum of arrays that are zero but for a
+  # piece. Building each of them takes time and memory for the whole array, so this adds the pieces
+  # to one total, in place.
+
+  alias NxShard.IR.Build.Indexing
+  alias NxShard.IR.{Expr, Graph, Op, Rebuild, View}
+  alias NxShard.Passes.Optimize.Simplify
+
+  # Fewer terms fuse into one loop, and so do a stencil's, whose pieces are nearly whole.
+  @fewest_small 4
+  @fewest_large 32
+
+  @spec run(Graph.t()) :: Graph.t()
+  def run(graph) do
+    ops = Graph.ops(graph)
+
+    with true <- Enum.count(ops, &(&1.name in [:pad, :scatter])) >= @fewest_small,
+         sums when sums != %{} <- sparse_sums(ops, graph) do
+      graph |> Rebuild.graph(&build(&1, &2, graph, sums)) |> Simplify.run()
+    else
+      _none -> graph
+    end
+  end
+
+  # The terms of each sum that has enough pieces, by the value of the whole sum.
+  defp sparse_sums(ops, graph) do
+    uses = Enum.frequencies(Graph.uses(graph))
+    made_by = for %Op{results: [value]} = op <- ops, into: %{}, do: {value, op}
+
+    adds =
+      for {value, %Op{attrs: %{function: :add}, name: :map} = op} <- made_by, do: {value, op.args}
+
+    added = for {_value, args} <- adds, arg <- args, uses[arg] == 1, into: %{}, do: {arg, true}
+    {inner, whole} = Enum.split_with(adds, &is_map_key(added, elem(&1, 0)))
+    inner = Map.new(inner)
+
+    sums =
+      for {value, args} <- whole do
+        terms =
+          for term <- terms(args, inner, []),
+              do: {term, piece_size(made_by[term], made_by, graph)}
+
+        {pieces, dense} = Enum.split_with(terms, &elem(&1, 1))
+        {pieces, sizes} = Enum.unzip(pieces)
+        shares = Enum.map(sizes, &(&1 / size(graph, value)))
+        %{value: value, pieces: pieces, dense: Enum.map(dense, &elem(&1, 0)), shares: shares}
+      end
+
+    # A loop that was unrolled may add one piece in each round.
+    unrolled? = Enum.count(sums, &tiny?(&1.shares)) >= @fewest_large
+
+    for sum <- sums,
+        many?(sum.shares) or (unrolled? and tiny?(sum.shares)),
+        into: %{},
+        do: {sum.value, sum}
+  end
+
+  defp terms(values, inner, later) do
+    List.foldr(values, later, fn value, later ->
+      if args = inner[value], do: terms(args, inner, later), else: [value | later]
+    end)
+  end
+
+  defp many?(shares) do
+    count = length(shares)
+    count >= @fewest_large or (count >= @fewest_small and 2 * Enum.sum(shares) <= count)
+  end
+
+  defp tiny?(shares), do: shares != [] and Enum.max(shares) <= 1 / @fewest_large
+
+  defp piece_size(%Op{name: :pad, args: [piece, fill]}, made_by, graph),
+    do: zero?(made_by[fill], made_by) && size(graph, piece)
+
+  defp piece_size(%Op{name: :scatter, args: [target, _indices, piece]}, made_by, graph),
+    do: zero?(made_by[target], made_by) && size(graph, piece)
+
+  defp piece_size(%Op{name: name, args: [x]}, made_by, graph) when name in [:reshape, :view],
+    do: piece_size(made_by[x], made_by, graph)
+
+  defp piece_size(_op, _made_by, _graph), do: nil
+
+  defp zero?(%Op{name: :view, args: [x]}, made_by), do: zero?(made_by[x], made_by)
+
+  defp zero?(%Op{name: :constant, attrs: %{data: data}}, _made_by),
+    do: data == <<0::size(bit_size(data))>>
+
+  defp zero?(_op, _made_by), do: false
+
+  defp size(graph, value), do: Tuple.product(Graph.shape(graph, value))
+
+  defp build(%Op{results: [value]}, nodes, graph, sums) when is_map_key(sums, value) do
+    {type, shape} = graph.types[value]
+    %{pieces: pieces, dense: dense} = sums[value]
+
+    start =
+      case Enum.map(dense, &nodes[&1]) do
+        [] -> Expr.scalar(0, type)
+        terms -> Enum.reduce(terms, &Expr.map(:add, [&2, &1]))
+      end
+
+    add = &(add_piece(&2, nodes[&1]) || Expr.map(:add, [&2, nodes[&1]]))
+    [Enum.reduce(pieces, Expr.broadcast(start, shape), add)]
+  end
+
+  defp build(op, nodes, graph, sums),
+    do: Rebuild.same(op, graph, nodes, &build(&1, &2, graph, sums))
+
+  # Gives nil for a term that is not a piece in zeros.
+  defp add_piece(%{shape: shape} = total, %{shape: shape} = term), do: add(total, term)
+  defp add_piece(_total, _scalar), do: nil
+
+  defp add(total, %Expr{op: :pad, args: [piece, fill], attrs: %{amounts: amounts}}) do
+    if Indexing.zero?(fill) do
+      spread = Expr.pad(piece, fill, for({_low, _high, gap} <- amounts, do: {0, 0, gap}))
+      Indexing.add_slice(total, Enum.map(amounts, &elem(&1, 0)), spread)
+    end
+  end
+
+  # Several windows that are copied may overlap, and then only the last counts.
+  defp add(total, %Expr{op: :scatter, args: [target, indices, windows], attrs: attrs}) do
+    if Indexing.zero?(target) and (attrs.function == :add or Expr.rank(indices) == 1),
+      do:
+        Expr.new(:scatter, [total, indices, windows], total.type, total.shape, %{
+          attrs
+          | function: :add
+        })
+  end
+
+  defp add(total, %Expr{op: :reshape, args: [x]}) do
+    with %Expr{} = sum <- add(Expr.reshape(total, x.shape), x), do: Expr.reshape(sum, total.shape)
+  end
+
+  defp add(total, %Expr{op: :view, args: [x], attrs: view}) do
+    with %{} = back <- View.inverse(view, x.shape, total.shape),
+         %Expr{} = sum <- add(Expr.view(total, x.shape, back), x),
+         do: Expr.view(sum, total.shape, view)
+  end
+
+  defp add(_total, _dense), do: nil
+end

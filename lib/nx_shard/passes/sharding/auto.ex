@@ -1,0 +1,118 @@
+defmodule NxShard.Passes.Sharding.Auto do
+  @moduledoc false
+  # Puts the mesh axes that no annotation mentions to work. The costliest op goes first, and each of
+  # those axes that it does not use yet goes to the factor that makes it cheapest. Propagation
+  # carries that on before the next op is looked at.
+
+  alias NxShard.IR.{Graph, Rule, Rules}
+  alias NxShard.Passes.Sharding.Propagate
+  alias NxShard.Sharding.{Layout, Spec}
+
+  # Costs are in the time that it takes to stream one element through a core.
+  @multiply_add 0.06
+  # A product copies each operand once, into the form that its kernel wants.
+  @packing 2
+  # A part is written, read by another core and added.
+  @combining 3
+  @barrier 2000
+  # Between nodes: an element over a 10 Gbit/s link, and a round trip.
+  @sending 15
+  @round_trip 400_000
+  # Of a piece whose rows are cut, against one of whole rows.
+  @strided 1.02
+  # Below this, waking more devices does not pay.
+  @large 32_768
+
+  # These compute nothing, so they follow their neighbours.
+  @idle ~w(constant iota view reshape constrain permute add_dependency while if)a
+
+  @doc "Whether the graph has any op that is worth splitting."
+  @spec worthwhile?(Graph.t()) :: boolean()
+  def worthwhile?(graph) do
+    Enum.any?(
+      Graph.ops(graph),
+      &(Rules.has_rule?(&1) and computes?(&1, graph) and
+          work(&1.name, Rules.for_op(&1, graph)) >= @large)
+    )
+  end
+
+  @doc "The axes that no annotation mentions."
+  @spec free_axes(Propagate.t()) :: Layout.axes()
+  def free_axes(state) do
+    mentioned = state.annotations |> Map.values() |> Enum.flat_map(&Enum.concat(Spec.close(&1)))
+    axes = Layout.effective(Enum.to_list(0..(tuple_size(state.mesh) - 1)//1), state.mesh)
+    Enum.reject(axes, &(&1 in mentioned))
+  end
+
+  @doc "Devices that differ along the `crossing` axes are on different nodes."
+  @spec run(Propagate.t(), Graph.t(), Layout.axes(), Layout.axes()) :: Propagate.t()
+  def run(state, graph, free, crossing) do
+    edges =
+      for {{_class, position}, edge} <- state.edges,
+          edge.op not in @idle and work(edge.op, edge.rule) >= @large,
+          do: {{-work(edge.op, edge.rule), position}, edge}
+
+    for {_rank, edge} <- List.keysort(edges, 0), axis <- free, reduce: state do
+      state -> split(state, edge, axis, &cost(state, graph, edge, &1, crossing))
+    end
+  end
+
+  # An idle op only costs anything if it has to be written out.
+  defp computes?(op, graph), do: op.name not in @idle or hd(op.results) in graph.body.results
+
+  defp work(:dot, rule), do: rule.volume * @multiply_add
+  defp work(_op, rule), do: rule.volume
+
+  defp split(state, %{rule: rule} = edge, axis, cost) do
+    current = Rule.assign(Propagate.wishes(state, edge))
+    factors = rule.sizes |> Map.drop(rule.whole) |> Map.keys() |> Enum.sort()
+
+    if factors == [] or axis in Enum.concat(Map.values(current)) do
+      state
+    else
+      choices = for factor <- factors, do: Map.update(current, factor, [axis], &(&1 ++ [axis]))
+      Propagate.impose(state, edge, Enum.min_by(choices, cost))
+    end
+  end
+
+  # The time of the busiest device.
+  defp cost(%{mesh: mesh}, graph, %{rule: rule} = edge, assignment, crossing) do
+    assignment = Rule.realizable(rule, assignment, mesh)
+    crosses? = fn axes -> Enum.any?(axes, &(&1 in crossing)) end
+
+    share =
+      Enum.product(
+        for {factor, axes} <- assignment,
+            do: Layout.piece(rule.sizes[factor], axes, mesh) / rule.sizes[factor]
+      )
+
+    summed = assignment |> Map.take(Map.keys(rule.reductions)) |> Map.values() |> Enum.concat()
+
+    exchanges =
+      for axes <- [summed | Map.values(Map.take(assignment, Map.keys(rule.windows)))],
+          axes != [],
+          do: if(crosses?.(axes), do: @round_trip, else: @barrier)
+
+    traffic =
+      for {value, tensor} <- edge.tensors do
+        layout = Rule.layout(rule, tensor, assignment, mesh)
+        held = Tuple.product(Layout.local_shape(Graph.shape(graph, value), layout, mesh))
+        # Indices reach only some of what a device holds.
+        size = if edge.op in [:gather, :scatter], do: min(held, rule.volume * share), else: held
+
+        size * if(List.last(layout, []) == [], do: 1, else: @strided) *
+          weight(edge, value, summed, crosses?)
+      end
+
+    work(edge.op, rule) * share + Enum.sum(traffic) + Enum.sum(exchanges)
+  end
+
+  defp weight(edge, value, summed, crosses?) do
+    cond do
+      value in edge.results and crosses?.(summed) -> 1 + @combining + @sending
+      value in edge.results -> if summed == [], do: 1, else: 1 + @combining
+      edge.op == :dot -> @packing
+      true -> 1
+    end
+  end
+end

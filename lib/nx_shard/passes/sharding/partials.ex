@@ -1,0 +1,136 @@
+defmodule NxShard.Passes.Sharding.Partials do
+  @moduledoc false
+  # Decides which ops work on partial values as they are. That is sound for any op that is linear in
+  # them, but it is only done on the way to an op that merges or shrinks them, and so saves traffic.
+
+  alias NxShard.IR.{Graph, Op, Type}
+  alias NxShard.Passes.Sharding.Split
+
+  @combiners %{sum: :add, product: :multiply, max: :max, min: :min}
+
+  @doc "Returns the values that are to stay partial for their one user. `splits` go by first result."
+  @spec pending(Graph.t(), %{Op.value() => Split.t()}) :: %{Op.value() => Graph.partial()}
+  def pending(graph, splits) do
+    if Enum.any?(splits, fn {_value, split} -> split.partial end) do
+      uses = Enum.frequencies(Graph.uses(graph))
+      constants = moderate_constants(graph)
+      regions = [graph.body | Enum.flat_map(Graph.ops(graph), & &1.regions)]
+      Enum.reduce(regions, %{}, &Map.merge(&2, in_region(&1, graph, splits, uses, constants)))
+    else
+      %{}
+    end
+  end
+
+  defp in_region(region, graph, splits, uses, constants) do
+    # `could` has what each value would leave pending if every linear op carried it on.
+    {carriers, could} =
+      Enum.reduce(region.ops, {[], %{}}, fn op, {carriers, could} ->
+        with %Op{results: [result]} <- op, %Split{} = split <- splits[result] do
+          carried =
+            for {value, layout} <- Enum.zip(op.args, split.operands) do
+              if could[value] && uses[value] == 1 && splits[value].results == [layout],
+                do: could[value]
+            end
+
+          cond do
+            split.partial ->
+              {carriers,
+               if(wide?(graph, result), do: Map.put(could, result, split.partial), else: could)}
+
+            partial = op |> carries(carried, constants, graph) |> unless_split(split) ->
+              {[{op, carried} | carriers], Map.put(could, result, partial)}
+
+            true ->
+              {carriers, could}
+          end
+        else
+          _ -> {carriers, could}
+        end
+      end)
+
+    Enum.reduce(carriers, %{}, fn {%{results: [result]} = op, carried}, pending ->
+      values = for {value, partial} <- Enum.zip(op.args, carried), partial, do: value
+      saves? = length(values) > 1 or op.name == :reduce
+
+      if saves? or is_map_key(pending, result),
+        do: Map.merge(pending, Map.take(could, values)),
+        else: pending
+    end)
+  end
+
+  defp carries(%Op{args: [operand | _], results: [result]} = op, carried, constants, graph) do
+    size = &Tuple.product(Graph.shape(graph, &1))
+
+    grows? =
+      Enum.any?(Enum.zip(op.args, carried), fn {value, partial} ->
+        partial && size.(value) < size.(result)
+      end)
+
+    cond do
+      rounds?(op, graph) ->
+        hd(carried)
+
+      operand && not grows? && scales_safely?(op, carried, constants, graph) ->
+        linear(op.name, op.attrs, carried)
+
+      true ->
+        nil
+    end
+  end
+
+  defp carries(_source, _carried, _constants, _graph), do: nil
+
+  # A view can add a dimension of length 1, which may be split along the axis that has the parts.
+  defp unless_split(nil, _split), do: nil
+
+  defp unless_split({_kind, axes} = partial, split),
+    do: if(axes -- List.flatten(split.results) == axes, do: partial)
+
+  # The parts of a narrow lookup are bit patterns, which no arithmetic may touch.
+  defp wide?(graph, value), do: elem(elem(graph.types[value], 0), 1) >= 32
+
+  defp rounds?(%Op{name: :map, attrs: %{function: :convert}} = op, graph) do
+    Enum.all?(op.args ++ op.results, &(elem(graph.types[&1], 0) in [f: 32, f: 16, bf: 16]))
+  end
+
+  defp rounds?(_op, _graph), do: false
+
+  # A factor that is 0, infinite or huge could turn a part into NaN where the whole is a number.
+  defp scales_safely?(
+         %Op{name: :map, args: [_, _] = args, results: [result]},
+         carried,
+         constants,
+         graph
+       ) do
+    {{family, _bits}, _shape} = graph.types[result]
+    family in [:s, :u] or Enum.all?(Enum.zip_with(args, carried, &(&2 != nil or &1 in constants)))
+  end
+
+  defp scales_safely?(_op, _carried, _constants, _graph), do: true
+
+  defp moderate_constants(graph) do
+    for %Op{name: :constant, results: [value], attrs: %{data: data}} <- Graph.ops(graph),
+        {type, {}} <- [graph.types[value]],
+        {:ok, number} when abs(number) >= 1.0e-9 and abs(number) <= 1.0e9 <- [
+          Type.decode(data, type)
+        ],
+        into: MapSet.new(),
+        do: value
+  end
+
+  defp linear(name, _attrs, [partial]) when name in [:view, :reshape], do: partial
+  defp linear(:reduce, %{kind: kind}, [{kind, _axes} = partial]), do: partial
+  defp linear(:map, %{function: :negate}, [{:sum, _axes} = partial]), do: partial
+  defp linear(:map, %{function: :subtract}, [{:sum, _axes} = partial, partial]), do: partial
+  defp linear(:map, %{function: :multiply}, [nil, {:sum, _axes} = partial]), do: partial
+
+  defp linear(:map, %{function: function}, [{:sum, _axes} = partial, nil])
+       when function in [:multiply, :divide],
+       do: partial
+
+  defp linear(:map, %{function: function}, [{kind, _axes} = partial, partial]) do
+    if @combiners[kind] == function, do: partial
+  end
+
+  defp linear(_name, _attrs, _carried), do: nil
+end

@@ -1,0 +1,212 @@
+defmodule NxShard.Passes.Sharding.Propagate do
+  @moduledoc false
+  # Spreads shardings forward and backward through the ops' rules, to a fixed point. A dimension
+  # only ever gains axes, and only if it is open, so this ends.
+  #
+  # Conflicts have one answer. Ops that merely pass data through go before the others, and earlier
+  # ops before later ones. Broadcasts go last, or a split bias would decide for a whole layer. Within
+  # an op, parallel factors go before the others, and larger tensors before smaller ones.
+
+  alias NxShard.IR.{Graph, Op, Rule, Rules, View}
+  alias NxShard.Sharding.{Annotation, Layout, Spec}
+
+  # `barred` has the axes that a value may not gain: also its own, which may still be waiting.
+  defstruct [:mesh, :edges, :edges_of, :layouts, :annotations, :barred]
+
+  @typedoc "A rule and the values that it ties, in the order that they get their way. It changes none that is `fixed`."
+  @type edge :: %{
+          op: atom(),
+          rule: Rule.t(),
+          tensors: [{Op.value(), Rule.tensor()}],
+          results: [Op.value()],
+          fixed: [Op.value()]
+        }
+  @type key :: {0..2, non_neg_integer()}
+
+  @type t :: %__MODULE__{
+          mesh: Layout.mesh_shape(),
+          edges: %{key() => edge()},
+          edges_of: %{Op.value() => [key()]},
+          layouts: %{Op.value() => Layout.t()},
+          annotations: %{Op.value() => Spec.annotation()},
+          barred: %{Op.value() => Layout.axes()}
+        }
+
+  @pass_through [:map, :view, :reshape, :constrain, :add_dependency, :while, :if]
+
+  @doc """
+  Values without an annotation are open in every dimension. A dimension with a priority above 0
+  waits, unchanged, until all lower ones have spread.
+  """
+  @spec run(
+          Graph.t(),
+          %{Op.value() => Annotation.t()},
+          Layout.mesh_shape()
+        ) :: t()
+  def run(graph, annotations, mesh) do
+    edges =
+      graph
+      |> Graph.ops()
+      |> Rules.map_alike(
+        graph,
+        &{turn(&1, graph), Rules.has_rule?(&1) && Rules.for_op(&1, graph)}
+      )
+      |> Enum.flat_map(fn {op, {turn, rule}} ->
+        for edge <- edges(op, rule, graph), do: {turn, edge}
+      end)
+      |> Enum.with_index(fn {turn, edge}, position -> {{turn, position}, edge} end)
+
+    edges_of =
+      for({key, edge} <- edges, {value, _tensor} <- edge.tensors, do: {value, key})
+      |> Enum.group_by(&elem(&1, 0), &elem(&1, 1))
+
+    layouts =
+      Map.new(graph.types, fn {value, {_type, shape}} -> {value, Layout.replicated(shape)} end)
+
+    state = %__MODULE__{
+      mesh: mesh,
+      edges: Map.new(edges),
+      edges_of: edges_of,
+      layouts: layouts,
+      annotations: Map.take(layouts, Map.keys(annotations)),
+      barred:
+        Map.new(annotations, fn {value, annotation} ->
+          {value, Enum.concat([annotation.barred | Annotation.layout(annotation)])}
+        end)
+    }
+
+    for(
+      {value, %{dims: dims}} <- annotations,
+      {dim, index} <- Enum.with_index(dims),
+      do: {value, index, dim}
+    )
+    |> Enum.group_by(fn {_value, _index, {_axes, _open?, priority}} -> priority end)
+    |> Enum.sort()
+    |> Enum.reduce(state, fn {_priority, round}, state -> admit(state, round) end)
+  end
+
+  defp turn(op, graph) do
+    cond do
+      op.name == :view and View.repeats?(op.attrs, Graph.shape(graph, hd(op.results))) -> 2
+      op.name in @pass_through -> 0
+      true -> 1
+    end
+  end
+
+  defp admit(state, dimensions) do
+    state =
+      for {value, index, {axes, open?, _priority}} <- dimensions, reduce: state do
+        state ->
+          state = update_in(state.layouts[value], &List.replace_at(&1, index, axes))
+
+          update_in(
+            state.annotations[value],
+            &List.replace_at(&1, index, if(open?, do: :open, else: axes))
+          )
+      end
+
+    settle(state, revisit(:gb_sets.empty(), state, Enum.map(dimensions, &elem(&1, 0))))
+  end
+
+  @doc "Splits an edge's factors as given, where its values are open, and spreads the effect."
+  @spec impose(t(), edge(), Rule.assignment()) :: t()
+  def impose(state, edge, assignment) do
+    {changed, state} = extend(state, edge, assignment)
+    settle(state, revisit(:gb_sets.empty(), state, changed))
+  end
+
+  @doc "How the edge's values would have its factors split."
+  @spec wishes(t(), edge()) :: [{Rule.factor(), Layout.axes()}]
+  def wishes(state, %{rule: rule, tensors: tensors}) do
+    tensors
+    |> Enum.flat_map(fn {value, tensor} ->
+      Rule.project(rule, tensor, state.layouts[value], state.mesh)
+    end)
+    |> Enum.sort_by(fn {factor, _axes} ->
+      is_map_key(rule.reductions, factor) or factor in rule.whole
+    end)
+  end
+
+  defp edges(%Op{name: :while, regions: [_test, body]} = op, _rule, graph) do
+    slot_edges(op, [op.results, op.args, body.params, body.results], graph)
+  end
+
+  defp edges(%Op{name: :if} = op, _rule, graph) do
+    slot_edges(op, [op.results | Enum.map(op.regions, & &1.results)], graph)
+  end
+
+  defp edges(%Op{name: :add_dependency, args: [value | _others]} = op, _rule, graph),
+    do: slot_edges(op, [op.results, [value]], graph)
+
+  defp edges(%Op{name: :constrain, attrs: %{spec: %Annotation{flow: flow}}} = op, rule, graph)
+       when flow != :both do
+    fixed = %{forward: op.args, backward: op.results, none: op.args ++ op.results}
+    [%{edge(op, rule, op.results ++ op.args, graph) | fixed: fixed[flow]}]
+  end
+
+  defp edges(%Op{name: name}, _rule, _graph) when name in [:call, :tap], do: []
+  defp edges(op, rule, graph), do: [edge(op, rule, op.results ++ op.args, graph)]
+
+  defp slot_edges(op, columns, graph) do
+    Enum.zip_with(columns, fn [result | others] = values ->
+      rule = Rules.identity(Graph.shape(graph, result), length(others))
+      edge(%{op | results: [result]}, rule, values, graph)
+    end)
+  end
+
+  defp edge(op, rule, values, graph) do
+    tensors =
+      values
+      |> Enum.zip(rule.results ++ rule.operands)
+      |> Enum.sort_by(fn {value, _tensor} -> -Tuple.product(Graph.shape(graph, value)) end)
+
+    %{op: op.name, rule: rule, tensors: tensors, results: op.results, fixed: []}
+  end
+
+  defp revisit(queue, state, values) do
+    values
+    |> Enum.flat_map(&Map.get(state.edges_of, &1, []))
+    |> Enum.reduce(queue, &:gb_sets.add/2)
+  end
+
+  defp settle(state, queue) do
+    if :gb_sets.is_empty(queue) do
+      state
+    else
+      {key, queue} = :gb_sets.take_smallest(queue)
+      edge = state.edges[key]
+      {changed, state} = extend(state, edge, Rule.assign(wishes(state, edge)))
+      settle(state, revisit(queue, state, changed))
+    end
+  end
+
+  defp extend(state, _edge, assignment) when assignment == %{}, do: {[], state}
+
+  defp extend(state, %{rule: rule} = edge, assignment) do
+    assignment = Rule.realizable(rule, assignment, state.mesh)
+
+    movable = Enum.reject(edge.tensors, &(elem(&1, 0) in edge.fixed))
+
+    Enum.flat_map_reduce(movable, state, fn {value, tensor}, state ->
+      current = state.layouts[value]
+      offered = if value in edge.results, do: assignment, else: Map.drop(assignment, rule.whole)
+      wanted = Rule.layout(rule, tensor, offered, state.mesh)
+
+      case grow(current, wanted, state.annotations[value], state.barred[value] || []) do
+        ^current -> {[], state}
+        grown -> {[value], %{state | layouts: %{state.layouts | value => grown}}}
+      end
+    end)
+  end
+
+  defp grow(same, same, _annotation, _barred), do: same
+
+  defp grow(current, wanted, annotation, barred) do
+    taken = Enum.concat([barred | current])
+
+    Enum.zip_with([current, wanted, annotation || Enum.map(current, fn _ -> :open end)], fn
+      [axes, wanted, :open] -> axes ++ Rule.extension(axes, wanted, taken)
+      [axes, _wanted, _closed] -> axes
+    end)
+  end
+end
