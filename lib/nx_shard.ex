@@ -40,7 +40,7 @@ defmodule NxShard do
   alias NxShard.{Backend, Plan, Runtime, Sharding, Visualization}
   alias NxShard.Defn.{Compiler, Imported, Markers, ShardJit, Shards, Specs}
   alias NxShard.MLIR.Program
-  alias NxShard.Sharding.Layout
+  alias NxShard.Sharding.PartitionSpec
 
   @typedoc """
   How to split a tensor: a map from dimensions to mesh axes, such as `%{0 => [:data]}`.
@@ -188,7 +188,7 @@ defmodule NxShard do
   @doc "Returns how a tensor of `NxShard.Backend` is laid out. One never placed is on one device."
   @spec sharding(Backend.tensor()) :: Sharding.t()
   def sharding(%Nx.Tensor{data: %Backend{sharding: sharding}} = tensor) do
-    sharding || Sharding.from_layout(whole(tensor), Mesh.new(cores: 1))
+    sharding || Sharding.from_pspec(whole(tensor), Mesh.new(cores: 1))
   end
 
   def sharding(other) do
@@ -197,7 +197,7 @@ defmodule NxShard do
             "got: #{inspect(other, limit: 8)}"
   end
 
-  defp whole(tensor), do: Layout.replicated(Nx.devectorize(tensor).shape)
+  defp whole(tensor), do: PartitionSpec.replicated(Nx.devectorize(tensor).shape)
 
   @doc """
   Returns what each device holds of a tensor, in mesh order. An empty shard's `tensor` is nil.
@@ -208,8 +208,8 @@ defmodule NxShard do
   """
   @spec shards(Backend.tensor()) :: [shard()]
   def shards(tensor) do
-    {layout, mesh} = Sharding.to_layout(sharding(tensor))
-    Shards.split(tensor, layout, mesh)
+    {pspec, mesh} = Sharding.to_pspec(sharding(tensor))
+    Shards.split(tensor, pspec, mesh)
   end
 
   @doc """

@@ -8,7 +8,7 @@ defmodule NxShard.Application do
     NxShard.Runtime.OpenBLAS.load()
 
     children = [
-      NxShard.Runtime.Sweeper,
+      NxShard.Runtime.MemoryMonitor,
       NxShard.Runtime.Cache,
       NxShard.Cluster.Run.Store,
       NxShard.Cluster.Run.Leases

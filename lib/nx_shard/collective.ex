@@ -22,7 +22,7 @@ defmodule NxShard.Collective do
 
   alias Nx.Defn.Mesh
   alias NxShard.Defn.Markers
-  alias NxShard.Sharding.Layout
+  alias NxShard.Sharding.PartitionSpec
 
   @typedoc "A tensor expression, at the shape that one device sees."
   @type result :: %Nx.Tensor{}
@@ -39,7 +39,7 @@ defmodule NxShard.Collective do
   @doc "The mean of the devices' tensors."
   @spec pmean(Nx.t() | Nx.Container.t(), Mesh.axis() | [Mesh.axis()]) :: results()
   deftransform pmean(tensors, axes) do
-    count = Layout.parts(axes!(axes), Markers.mesh!().shape)
+    count = PartitionSpec.parts(axes!(axes), Markers.mesh!().shape)
 
     tensors
     |> each(

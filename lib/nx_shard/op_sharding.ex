@@ -45,9 +45,9 @@ defmodule NxShard.OpSharding do
   @doc "Returns the view of a sharding. One that splits nothing is `:replicated`, on any mesh."
   @spec new(Sharding.t()) :: t()
   def new(%Sharding{partial: nil} = sharding) do
-    {layout, mesh} = Sharding.to_layout(sharding)
-    counts = Tiles.counts(layout, mesh.shape)
-    holders = mesh.device_ids |> Enum.with_index() |> Tiles.group(layout, mesh.shape)
+    {pspec, mesh} = Sharding.to_pspec(sharding)
+    counts = Tiles.counts(pspec, mesh.shape)
+    holders = mesh.device_ids |> Enum.with_index() |> Tiles.group(pspec, mesh.shape)
     {ids, positions} = counts |> Tiles.grid() |> Enum.flat_map(&holders[&1]) |> Enum.unzip()
     view(counts, div(Mesh.size(mesh), Enum.product(counts)), positions, ids)
   end

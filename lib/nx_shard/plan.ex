@@ -14,12 +14,12 @@ defmodule NxShard.Plan do
   """
 
   alias Nx.Defn.Mesh
-  alias NxShard.Cluster.Survey
+  alias NxShard.Cluster.CostAnalysis
   alias NxShard.IR.{Graph, Printer, Type}
   alias NxShard.Plan.Table
   alias NxShard.Runtime.Executable
   alias NxShard.Sharding
-  alias NxShard.Sharding.Layout
+  alias NxShard.Sharding.PartitionSpec
 
   defstruct [:mesh, :inputs, :outputs, :collectives, :work, :peak_bytes, :program, :kernels]
 
@@ -45,14 +45,16 @@ defmodule NxShard.Plan do
   @doc false
   @spec new(Graph.t(), Mesh.t()) :: t()
   def new(graph, mesh) do
-    sharding = &Sharding.from_layout(Graph.layout(graph, &1), mesh)
-    %{work: work} = survey = if mesh.nodes, do: Survey.new(graph, mesh), else: survey(graph, mesh)
+    sharding = &Sharding.from_pspec(Graph.pspec(graph, &1), mesh)
+
+    %{work: work} =
+      analysis = if mesh.nodes, do: CostAnalysis.new(graph, mesh), else: analysis(graph, mesh)
 
     describe = fn op ->
       entry = collective(op, graph, mesh)
 
       if entry && mesh.nodes,
-        do: Map.put(entry, :crossing_bytes, survey.crossing[hd(op.results)] || 0),
+        do: Map.put(entry, :crossing_bytes, analysis.crossing[hd(op.results)] || 0),
         else: entry
     end
 
@@ -67,13 +69,13 @@ defmodule NxShard.Plan do
       outputs: Enum.map(graph.body.results, sharding),
       collectives: Enum.flat_map(Graph.ops(graph), &List.wrap(describe.(&1))),
       work: Enum.map(work, &(&1 / max(Enum.sum(work), 1))),
-      peak_bytes: survey.peak_bytes,
+      peak_bytes: analysis.peak_bytes,
       program: graph |> Printer.rows(Mesh.axes(mesh), note) |> Table.format(),
-      kernels: survey.kernels
+      kernels: analysis.kernels
     }
   end
 
-  defp survey(graph, mesh) do
+  defp analysis(graph, mesh) do
     {kernels, arena_bytes, work} = graph |> Executable.new(mesh.shape) |> Executable.describe()
 
     held =
@@ -98,7 +100,7 @@ defmodule NxShard.Plan do
 
     elements =
       op.attrs[:elements] ||
-        Tuple.product(Layout.local_shape(shape, Graph.layout(graph, result), mesh.shape))
+        Tuple.product(PartitionSpec.local_shape(shape, Graph.pspec(graph, result), mesh.shape))
 
     kind = if op.name == :halo, do: :collective_permute, else: op.name
     %{kind: kind, axes: Sharding.name_axes(axes, mesh), bytes: elements * Type.width(type)}

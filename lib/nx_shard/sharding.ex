@@ -41,13 +41,13 @@ defmodule NxShard.Sharding do
   """
   @spec placements(t()) :: [placement()]
   def placements(%__MODULE__{} = sharding) do
-    {layout, mesh} = to_layout(sharding)
+    {pspec, mesh} = to_pspec(sharding)
     {kind, pending} = sharding.partial || {nil, []}
     pending = Enum.map(pending, &Mesh.axis_index(mesh, &1))
 
     for axis <- 0..(tuple_size(mesh.shape) - 1)//1 do
       cond do
-        dim = Enum.find_index(layout, &(axis in &1)) -> {:shard, dim}
+        dim = Enum.find_index(pspec, &(axis in &1)) -> {:shard, dim}
         axis in pending -> {:partial, kind}
         true -> :replicate
       end
@@ -66,8 +66,8 @@ defmodule NxShard.Sharding do
 
   # The struct may be a literal, so this checks it as a spec.
   @doc false
-  @spec to_layout(t()) :: {NxShard.Sharding.Layout.t(), Mesh.t()}
-  def to_layout(%__MODULE__{mesh: mesh, dims: dims}) do
+  @spec to_pspec(t()) :: {NxShard.Sharding.PartitionSpec.t(), Mesh.t()}
+  def to_pspec(%__MODULE__{mesh: mesh, dims: dims}) do
     mesh = Mesh.normalize!(mesh)
     spec = Map.new(Enum.with_index(dims, &{&2, &1}))
 
@@ -76,9 +76,9 @@ defmodule NxShard.Sharding do
   end
 
   @doc false
-  @spec from_layout(NxShard.Sharding.Layout.t(), Mesh.t()) :: t()
-  def from_layout(layout, mesh) do
-    %__MODULE__{mesh: mesh, dims: Enum.map(layout, &name_axes(&1, mesh))}
+  @spec from_pspec(NxShard.Sharding.PartitionSpec.t(), Mesh.t()) :: t()
+  def from_pspec(pspec, mesh) do
+    %__MODULE__{mesh: mesh, dims: Enum.map(pspec, &name_axes(&1, mesh))}
   end
 
   @doc false

@@ -29,19 +29,19 @@ defmodule NxShard.PipelineTest do
     end
   end
 
-  defp layouts(rank) do
+  defp pspecs(rank) do
     for axes <- [[0, 1], [1, 0]], first <- 0..rank, second <- 0..rank, uniq: true do
       for dim <- 0..(rank - 1), do: for({axis, ^dim} <- Enum.zip(axes, [first, second]), do: axis)
     end
   end
 
-  test "a product is right for every sharding of its operands and result" do
+  test "a matmul is right for every sharding of its operands and result" do
     graph = graph([{3, 5}, {5, 2}], &[Expr.dot(&1, [0, 2], &2, [2, 1], {3, 2})])
 
-    for a <- layouts(2), b <- layouts(2), c <- layouts(2) do
+    for a <- pspecs(2), b <- pspecs(2), c <- pspecs(2) do
       partitioned = Compiler.partition(graph, Mesh.new({2, 3}), [a, b], [c])
       assert run(partitioned, {2, 3}, [0..14, 0..9]) == [[60, 70, 160, 195, 260, 320]]
-      assert Graph.layout(partitioned, hd(partitioned.body.results)) == c
+      assert Graph.pspec(partitioned, hd(partitioned.body.results)) == c
     end
   end
 
@@ -75,7 +75,7 @@ defmodule NxShard.PipelineTest do
            """
   end
 
-  test "a transpose folds into the product that only it uses" do
+  test "a transpose folds into the matmul that only it uses" do
     graph =
       graph([{2, 3}, {3, 1}], &[Expr.transpose(Expr.dot(&1, [0, 2], &2, [2, 1], {2, 1}), [1, 0])])
 
@@ -85,7 +85,7 @@ defmodule NxShard.PipelineTest do
   test "splitting further is local only when the pieces nest" do
     kinds =
       &for(
-        {kind, _axes, _layout} <- Reshard.steps({&1}, {[[0]], nil}, [[0, 1]], {2, 2}),
+        {kind, _axes, _pspec} <- Reshard.steps({&1}, {[[0]], nil}, [[0, 1]], {2, 2}),
         do: kind
       )
 
@@ -94,10 +94,10 @@ defmodule NxShard.PipelineTest do
   end
 
   test "any reshard takes at most one collective, whose result is the new shard" do
-    for shape <- [{6, 12}, {5, 7}], from <- layouts(2), to <- layouts(2) do
+    for shape <- [{6, 12}, {5, 7}], from <- pspecs(2), to <- pspecs(2) do
       steps = Reshard.steps(shape, {from, nil}, to, {2, 3})
 
-      results = for {kind, _axes, layout} <- steps, kind != :local_slice, do: layout
+      results = for {kind, _axes, pspec} <- steps, kind != :local_slice, do: pspec
       assert results == [] or results == [to]
     end
   end

@@ -113,7 +113,7 @@ defmodule NxShard.CasesTest do
     end
   end
 
-  test "random bits do not follow the layout" do
+  test "random bits do not follow the sharding" do
     key = Nx.Random.key(7)
     draw = &elem(Nx.Random.uniform(&1, shape: {4, 4}), 0)
 

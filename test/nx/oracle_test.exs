@@ -59,7 +59,7 @@ defmodule NxShard.OracleTest do
     end
   end
 
-  test "each kind of product" do
+  test "each kind of matmul" do
     for {name, {rows, depth, columns}} <- [
           tiny: {3, 5, 2},
           few_rows: {7, 301, 211},
@@ -79,7 +79,7 @@ defmodule NxShard.OracleTest do
     Nx.dot(e / Nx.sum(e, axes: [-1], keep_axes: true), [2], [0], Nx.sigmoid(x), [1], [0])
   end
 
-  test "bands of products and fused loops, with rows that end inside a vector" do
+  test "tiled fusion groups of matmuls and fused loops, with rows that end inside a vector" do
     shapes = [{3, 131, 83}, {83, 83}]
     assert_as_fixture("attention", &attention/2, shapes)
     # The gradient's terms nearly cancel, which costs f32 a digit.

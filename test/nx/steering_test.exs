@@ -77,7 +77,7 @@ defmodule NxShard.SteeringTest do
   end
 
   describe "partial results" do
-    test "a sum of products costs one all-reduce" do
+    test "a sum of matmuls costs one all-reduce" do
       fun =
         &(Nx.dot(&1, &2)
           |> Nx.multiply(3)
@@ -88,7 +88,7 @@ defmodule NxShard.SteeringTest do
                [:all_reduce]
     end
 
-    test "so does one of 16-bit products, which is rounded once" do
+    test "so does one of 16-bit matmuls, which is rounded once" do
       fun =
         &Nx.add(
           Nx.add(Nx.dot(&1, &2), Nx.transpose(Nx.dot(Nx.abs(&1), &2))),
@@ -261,7 +261,7 @@ defmodule NxShard.SteeringTest do
     end
   end
 
-  describe "layouts" do
+  describe "shardings" do
     defp mlp_args, do: [random({8, 4}), random({4, 6}), random({6, 4})]
 
     test "data-parallel" do

@@ -63,7 +63,7 @@ defmodule NxShard.Soak.LargeTest do
     end
   end
 
-  test "products of floats" do
+  test "matmuls of floats" do
     x = NxShard.jit_apply(fn -> Nx.reshape(residues(:f32), {@side, @side}) end, [], on([0]))
     sums = NxShard.jit_apply(&Nx.dot/2, [x, Nx.broadcast(1.0, {@side})], on([0]))
 

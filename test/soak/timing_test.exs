@@ -75,7 +75,7 @@ defmodule NxShard.Soak.TimingTest do
     assert Nx.to_number(NxShard.jit_apply(&count_to/1, [Nx.s64(1)], on([0]))) == 1
   end
 
-  test "a short run gets through a huge product within 100 ms" do
+  test "a short run gets through a huge matmul within 100 ms" do
     short = NxShard.jit(&Nx.reduce_max(Nx.exp(&1), axes: [1]), on(0..1))
     {small, huge} = {square(500), square(12_000)}
     short.(small)
@@ -106,7 +106,7 @@ defmodule NxShard.Soak.TimingTest do
             String.starts_with?(File.read!("#{task}/comm"), "nx_shard"),
             do: File.read!("#{task}/schedstat")
 
-      servers = [NxShard.Runtime.Cache, NxShard.Runtime.Sweeper]
+      servers = [NxShard.Runtime.Cache, NxShard.Runtime.MemoryMonitor]
       {threads, Enum.map(servers, &Process.info(Process.whereis(&1), :reductions))}
     end
 

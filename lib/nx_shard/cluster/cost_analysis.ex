@@ -1,9 +1,9 @@
-defmodule NxShard.Cluster.Survey do
+defmodule NxShard.Cluster.CostAnalysis do
   @moduledoc false
-  # What a plan says of a graph on a mesh of nodes. It compiles every site's program here.
+  # What a plan says of a graph on a mesh of nodes. It compiles every partition's program here.
 
   alias Nx.Defn.Mesh
-  alias NxShard.Cluster.Compile.{Batch, Site, Stage, Transfers}
+  alias NxShard.Cluster.Compile.{Batch, Distribution, NodePartition, Transfers}
   alias NxShard.Cluster.Topology
   alias NxShard.IR.{Graph, Op}
   alias NxShard.Runtime.Executable
@@ -18,11 +18,12 @@ defmodule NxShard.Cluster.Survey do
 
   @spec new(Graph.t(), Mesh.t()) :: t()
   def new(graph, mesh) do
-    stage = Stage.run(graph, Topology.new(mesh))
-    batched = Batch.run(stage)
+    distribution = Distribution.run(graph, Topology.new(mesh))
+    batched = Batch.run(distribution)
 
     executables =
-      for site <- Topology.sites(stage.topology), do: Site.compile(batched, site).executable
+      for partition <- Topology.partitions(distribution.topology),
+          do: NodePartition.compile(batched, partition).executable
 
     descriptions = Enum.map(executables, &Executable.describe/1)
 
@@ -30,19 +31,19 @@ defmodule NxShard.Cluster.Survey do
       kernels: elem(hd(descriptions), 0),
       work: Enum.flat_map(descriptions, &elem(&1, 2)),
       peak_bytes: executables |> Enum.map(& &1.run_bytes) |> Enum.sum(),
-      crossing: crossing(stage)
+      crossing: crossing(distribution)
     }
   end
 
-  defp crossing(%{topology: topology} = stage) do
-    for op <- Graph.ops(stage.graph),
-        {from, to, bytes} <- Transfers.bytes(op, stage),
+  defp crossing(%{topology: topology} = distribution) do
+    for op <- Graph.ops(distribution.graph),
+        {from, to, bytes} <- Transfers.bytes(op, distribution),
         not Topology.same_node?(topology, from, to),
         reduce: %{} do
       sent ->
         Map.update(
           sent,
-          {op.attrs.cause, div(from, topology.sites_per_node)},
+          {op.attrs.cause, div(from, topology.partitions_per_node)},
           bytes,
           &(&1 + bytes)
         )

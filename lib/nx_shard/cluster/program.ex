@@ -6,21 +6,21 @@ defmodule NxShard.Cluster.Program do
   alias Nx.Defn.Mesh
   alias NxShard.Runtime.Cache
 
-  alias NxShard.Cluster.Compile.{Batch, Exchange, Site, Stage}
+  alias NxShard.Cluster.Compile.{Batch, Distribution, Exchange, NodePartition}
   alias NxShard.Cluster.{Region, Topology}
-  alias NxShard.Cluster.Run.{Inputs, Remote, Store, Team, Wire, Worker}
+  alias NxShard.Cluster.Run.{Coordinator, Inputs, Remote, Store, Wire, Worker}
 
   alias NxShard.IR.{Graph, Op, Type}
   alias NxShard.Runtime.{Collector, Executable, NIF}
 
-  defstruct [:id, :stage, :topology, :params, :results, :calls]
+  defstruct [:id, :distribution, :topology, :params, :results, :calls]
 
-  @typep signature :: {Type.t(), tuple(), NxShard.Sharding.Layout.t()}
+  @typep signature :: {Type.t(), tuple(), NxShard.Sharding.PartitionSpec.t()}
 
-  @typedoc "`stage` is a binary, which a cache hit does not copy. `calls` says who has which part of their tensors."
+  @typedoc "`distribution` is a binary, which a cache hit does not copy. `calls` says who has which part of their tensors."
   @type t :: %__MODULE__{
           id: reference(),
-          stage: binary(),
+          distribution: binary(),
           topology: Topology.t(),
           params: [{signature(), donated? :: boolean()}],
           results: [signature()],
@@ -29,64 +29,67 @@ defmodule NxShard.Cluster.Program do
 
   @spec new(Graph.t(), Mesh.t()) :: t()
   def new(%{body: %{params: params}} = graph, mesh) do
-    stage = Stage.run(graph, Topology.new(mesh))
-    signature = &Tuple.insert_at(graph.types[&1], 2, Graph.layout(graph, &1))
+    distribution = Distribution.run(graph, Topology.new(mesh))
+    signature = &Tuple.insert_at(graph.types[&1], 2, Graph.pspec(graph, &1))
 
     %__MODULE__{
       id: make_ref(),
-      stage: :erlang.term_to_binary(Batch.run(stage)),
-      topology: stage.topology,
+      distribution: :erlang.term_to_binary(Batch.run(distribution)),
+      topology: distribution.topology,
       params: Enum.zip(Enum.map(params, signature), Graph.donations(graph, params)),
       results: Enum.map(graph.body.results, signature),
       calls:
         for(
-          %Op{attrs: %{callee: callee}} = op <- Graph.ops(stage.graph),
+          %Op{attrs: %{callee: callee}} = op <- Graph.ops(distribution.graph),
           into: %{},
-          do: {callee, parties(op, stage)}
+          do: {callee, parties(op, distribution)}
         )
     }
   end
 
-  defp parties(op, %{graph: %{types: types}} = stage) do
+  defp parties(op, %{graph: %{types: types}} = distribution) do
     %{
       operands:
-        for(value <- op.args, do: {elem(types[value], 0), Exchange.host_sources(stage, value)}),
+        for(
+          value <- op.args,
+          do: {elem(types[value], 0), Exchange.host_sources(distribution, value)}
+        ),
       results:
         for(
           value <- op.results,
           op.name == :call,
-          do: {Region.whole(elem(types[value], 1)), Stage.held(stage, value)}
+          do: {Region.whole(elem(types[value], 1)), Distribution.held(distribution, value)}
         )
     }
   end
 
   @doc """
-  Like `Executable.run/5`. Also returns each site's report: nil, or with `timed: true` its steps as
+  Like `Executable.run/5`. Also returns each partition's report: nil, or with `timed: true` its steps as
   text and its devices' times in them.
   """
   @spec run(t(), [NIF.buffer() | Remote.t()], Mesh.t(), Executable.host() | nil, keyword()) ::
           {[Remote.t()], [term()]}
   def run(program, data, mesh, host, opts) do
     inputs =
-      Enum.zip_with(data, program.params, fn data, {{type, shape, layout}, donated?} ->
+      Enum.zip_with(data, program.params, fn data, {{type, shape, pspec}, donated?} ->
         %{
           data: data,
           type: type,
           shape: shape,
-          holders: Remote.holders(shape, layout, mesh),
+          holders: Remote.holders(shape, pspec, mesh),
           donated?: donated?
         }
       end)
 
     Collector.make_room(
-      Enum.sum(for {type, shape, _layout} <- program.results, do: Type.bytes(type, shape))
+      Enum.sum(for {type, shape, _pspec} <- program.results, do: Type.bytes(type, shape))
     )
 
     results =
-      for {type, shape, layout} <- program.results, do: Remote.new(type, shape, layout, mesh)
+      for {type, shape, pspec} <- program.results, do: Remote.new(type, shape, pspec, mesh)
 
     order = %{
-      program: {program.id, byte_size(program.stage)},
+      program: {program.id, byte_size(program.distribution)},
       results: Enum.map(results, & &1.id),
       opts: Keyword.take(opts, [:memory_limit, :timed])
     }
@@ -94,55 +97,56 @@ defmodule NxShard.Cluster.Program do
     tasks =
       program.topology
       |> Topology.hosts(mesh)
-      |> Enum.with_index(fn {node, ids}, site ->
-        {node, {__MODULE__, :run_site, [order, Inputs.sources(inputs, site), ids]}}
+      |> Enum.with_index(fn {node, ids}, partition ->
+        {node, {__MODULE__, :run_partition, [order, Inputs.sources(inputs, partition), ids]}}
       end)
 
     try do
-      {results, Team.run(tasks, opts, &lead(&1, program, inputs, host))}
+      {results, Coordinator.run(tasks, opts, &lead(&1, program, inputs, host))}
     after
       Inputs.release(inputs)
     end
   end
 
-  defp lead(team, program, inputs, host) do
-    sites = Topology.sites(program.topology)
-    Enum.each(sites, &Inputs.send(inputs, team, &1))
+  defp lead(coordinator, program, inputs, host) do
+    partitions = Topology.partitions(program.topology)
+    Enum.each(partitions, &Inputs.send(inputs, coordinator, &1))
 
-    for site <- sites,
-        Team.await(team, site) == :uncompiled,
-        do: Team.give(team, site, [program.stage])
+    for partition <- partitions,
+        Coordinator.await(coordinator, partition) == :uncompiled,
+        do: Coordinator.give(coordinator, partition, [program.distribution])
 
-    Enum.map(sites, &serve(team, &1, program, host))
+    Enum.map(partitions, &serve(coordinator, &1, program, host))
   end
 
-  # Only the first site announces calls, and it ends after the last of them.
-  defp serve(team, site, program, host) do
-    case Team.await(team, site) do
+  # Only the first partition announces calls, and it ends after the last of them.
+  defp serve(coordinator, partition, program, host) do
+    case Coordinator.await(coordinator, partition) do
       {:done, report} ->
         report
 
       {:call, callee} ->
-        answer(team, program.calls[callee], &host.(callee, &1))
-        serve(team, site, program, host)
+        answer(coordinator, program.calls[callee], &host.(callee, &1))
+        serve(coordinator, partition, program, host)
     end
   end
 
-  defp answer(team, %{operands: operands, results: results}, host) do
+  defp answer(coordinator, %{operands: operands, results: results}, host) do
     parts =
       for(
         {{type, sources}, index} <- Enum.with_index(operands),
-        {site, part} <- sources,
-        do: {site, {index, part, Type.bytes(type, Region.shape(part))}}
+        {partition, part} <- sources,
+        do: {partition, {index, part, Type.bytes(type, Region.shape(part))}}
       )
       |> Enum.group_by(&elem(&1, 0), &elem(&1, 1))
-      |> Enum.flat_map(fn {site, parts} ->
-        Enum.zip_with(parts, Team.take(team, site, Enum.map(parts, &elem(&1, 2))), fn {index,
-                                                                                       part,
-                                                                                       _size},
-                                                                                      bytes ->
-          {index, {part, bytes}}
-        end)
+      |> Enum.flat_map(fn {partition, parts} ->
+        Enum.zip_with(
+          parts,
+          Coordinator.take(coordinator, partition, Enum.map(parts, &elem(&1, 2))),
+          fn {index, part, _size}, bytes ->
+            {index, {part, bytes}}
+          end
+        )
       end)
       |> Enum.group_by(&elem(&1, 0), &elem(&1, 1))
 
@@ -153,62 +157,65 @@ defmodule NxShard.Cluster.Program do
       end)
       |> host.()
 
-    Team.tell(team, 0, :served)
+    Coordinator.tell(coordinator, 0, :served)
 
-    for site <- 0..(tuple_size(team.couriers) - 1) do
+    for partition <- 0..(tuple_size(coordinator.senders) - 1) do
       parts =
         for {buffer, {whole, held}} <- Enum.zip(answers, results),
-            part = Enum.at(held, site),
+            part = Enum.at(held, partition),
             Region.shape(part),
             do: Wire.cut(Wire.bytes(buffer), whole, part)
 
-      Team.give(team, site, parts)
+      Coordinator.give(coordinator, partition, parts)
     end
   end
 
-  @doc "What a site's worker does."
-  @spec run_site(Worker.t(), map(), [Inputs.source()], [non_neg_integer()]) :: term()
-  def run_site(worker, order, sources, device_ids) do
+  @doc "What a partition's worker does."
+  @spec run_partition(Worker.t(), map(), [Inputs.source()], [non_neg_integer()]) :: term()
+  def run_partition(worker, order, sources, device_ids) do
     inputs = Inputs.obtain(sources, worker)
-    site = compiled(worker, order.program)
-    host = &exchange(worker, site.errands[&1], &2)
+    partition = compiled(worker, order.program)
+    host = &exchange(worker, partition.routes[&1], &2)
     opts = [timeout: :infinity] ++ order.opts
 
     if opts[:timed] do
-      {elem(Executable.describe(site.executable), 0),
-       Executable.time(site.executable, inputs, device_ids, host, opts)}
+      {elem(Executable.describe(partition.executable), 0),
+       Executable.time(partition.executable, inputs, device_ids, host, opts)}
     else
-      [_token | buffers] = Executable.run(site.executable, inputs, device_ids, host, opts)
-      ids = for {id, true} <- Enum.zip(order.results, site.results), do: id
-      Store.put(Enum.zip(ids, buffers), worker.site)
+      [_token | buffers] = Executable.run(partition.executable, inputs, device_ids, host, opts)
+      ids = for {id, true} <- Enum.zip(order.results, partition.results), do: id
+      Store.put(Enum.zip(ids, buffers), worker.partition)
     end
   end
 
   defp compiled(worker, {id, size}) do
-    key = {:site, id, worker.site}
+    key = {:partition, id, worker.partition}
 
     case Cache.lookup(key) do
-      {:ok, site} ->
+      {:ok, partition} ->
         Worker.tell(worker, :compiled)
-        site
+        partition
 
       :error ->
         Worker.tell(worker, :uncompiled)
-        [stage] = Worker.take(worker, :caller, [size])
-        Cache.fetch(key, fn -> Site.compile(:erlang.binary_to_term(stage), worker.site) end)
+        [distribution] = Worker.take(worker, :caller, [size])
+
+        Cache.fetch(key, fn ->
+          NodePartition.compile(:erlang.binary_to_term(distribution), worker.partition)
+        end)
     end
   end
 
-  defp exchange(worker, errand, [token | operands]) do
-    if errand.announce, do: Worker.tell(worker, {:call, errand.announce})
+  defp exchange(worker, route, [token | operands]) do
+    if route.announce, do: Worker.tell(worker, {:call, route.announce})
 
-    for {to, buffers} <- Enum.group_by(Enum.zip(errand.to, operands), &elem(&1, 0), &elem(&1, 1)),
+    for {to, buffers} <- Enum.group_by(Enum.zip(route.to, operands), &elem(&1, 0), &elem(&1, 1)),
         do: Worker.give(worker, to, Enum.map(buffers, &Wire.bytes/1))
 
-    if errand.announce, do: :served = Worker.await(worker, :caller)
+    if route.announce, do: :served = Worker.await(worker, :caller)
 
     received =
-      errand.from
+      route.from
       |> Enum.with_index()
       |> Enum.group_by(fn {{from, _type, _shape}, _index} -> from end)
       |> Enum.flat_map(fn {from, entries} ->

@@ -9,12 +9,12 @@ defmodule NxShard.Defn.Call do
   alias NxShard.IR.{Graph, Updates}
   alias NxShard.Passes.Compiler
   alias NxShard.Runtime.Cache
-  alias NxShard.Sharding.Layout
+  alias NxShard.Sharding.PartitionSpec
 
   @typep compiled :: %{
            executable: Runner.t(),
            mesh: Mesh.t(),
-           layouts: [Layout.t()],
+           pspecs: [PartitionSpec.t()],
            origin: Placement.origin(),
            callees: map()
          }
@@ -35,13 +35,13 @@ defmodule NxShard.Defn.Call do
     :telemetry.span([:nx_shard, :compile], metadata, fn ->
       graph = update_in(graph.body.params, &Trace.take_used(&1, trace))
       {graph, mesh} = partition(graph, placement.inputs, placement)
-      layouts = Enum.map(graph.body.results, &Graph.layout(graph, &1))
+      pspecs = Enum.map(graph.body.results, &Graph.pspec(graph, &1))
       executable = Runner.new(graph, mesh)
 
       compiled = %{
         executable: executable,
         mesh: mesh,
-        layouts: layouts,
+        pspecs: pspecs,
         origin: Placement.origin(placement, trace),
         callees: Graph.callees(graph)
       }
@@ -54,7 +54,7 @@ defmodule NxShard.Defn.Call do
   @spec run(Trace.t(), Placement.t(), [Nx.Tensor.t()], %{atom() => function()}, keyword()) ::
           term()
   def run(trace, placement, inputs, hooks, opts \\ []) do
-    %{executable: executable, mesh: mesh, layouts: layouts} = compiled = prepare(trace, placement)
+    %{executable: executable, mesh: mesh, pspecs: pspecs} = compiled = prepare(trace, placement)
     inputs = Enum.map(inputs, &Backend.data/1)
     host = &Host.serve(compiled.callees[&1], &2, hooks)
     metadata = %{function: trace.function, mesh: mesh}
@@ -65,9 +65,9 @@ defmodule NxShard.Defn.Call do
       end)
 
     {result, {[], []}} =
-      Composite.traverse(trace.output, {buffers, layouts}, fn
-        template, {[buffer | buffers], [layout | layouts]} ->
-          sharding = Sharding.from_layout(layout, mesh)
+      Composite.traverse(trace.output, {buffers, pspecs}, fn
+        template, {[buffer | buffers], [pspec | pspecs]} ->
+          sharding = Sharding.from_pspec(pspec, mesh)
 
           data = %Backend{
             buffer: buffer,
@@ -76,7 +76,7 @@ defmodule NxShard.Defn.Call do
             placed?: placement.binding?
           }
 
-          {%{template | data: data}, {buffers, layouts}}
+          {%{template | data: data}, {buffers, pspecs}}
       end)
 
     result
@@ -99,7 +99,7 @@ defmodule NxShard.Defn.Call do
 
     inputs =
       Enum.with_index(graph.body.params, fn param, position ->
-        Map.get(used, position, Layout.replicated(Graph.shape(graph, param)))
+        Map.get(used, position, PartitionSpec.replicated(Graph.shape(graph, param)))
       end)
 
     {graph, mesh} = partition(graph, inputs, placement)

@@ -1,4 +1,4 @@
-defmodule NxShard.Defn.Retraces do
+defmodule NxShard.Defn.DuplicateFactors do
   @moduledoc false
   # To differentiate a factorisation, Nx traces its default again, and uses that copy's factors. If
   # they differ from the block's, if only in a vector's sign, the gradient is wrong. This finds the

@@ -7,13 +7,13 @@ defmodule NxShard.Defn.Lower do
 
   alias Nx.Defn.Composite
   alias Nx.Tensor
-  alias NxShard.Defn.{Adapter, Blocks, DeclaredBlock, Host, Markers, Ops, Retraces}
+  alias NxShard.Defn.{Adapter, Blocks, DeclaredBlock, DuplicateFactors, Host, Markers, Ops}
   alias NxShard.IR.Build.Elementwise
   alias NxShard.IR.{Effects, Expr}
   alias NxShard.Runtime.Bytes
 
   @typedoc "A tuple in the expression becomes a list, and a function a function."
-  @type lowered :: Expr.t() | [lowered()] | NxShard.IR.Build.Fold.reducer()
+  @type lowered :: Expr.t() | [lowered()] | NxShard.IR.Build.CustomReduce.reducer()
 
   @typedoc "`hooks` are the names of the hooks that the call provides."
   @type options :: %{hooks: [atom()], check_indices: boolean()}
@@ -24,16 +24,16 @@ defmodule NxShard.Defn.Lower do
   Each has its own memo, because Nx reuses ids between scopes.
   """
   @spec scope(Tensor.t() | tuple() | [Tensor.t()], [Expr.t()], options()) :: lowered()
-  def scope(body, params, options), do: scope(body, params, options, Retraces.find(body))
+  def scope(body, params, options), do: scope(body, params, options, DuplicateFactors.find(body))
 
-  defp scope(body, params, options, retraces) do
+  defp scope(body, params, options, duplicates) do
     scope = %{params: List.to_tuple(params), memo: %{}, effects: %{}, options: options}
-    {lowered, _scope} = lower(body, Map.put(scope, :retraces, retraces))
+    {lowered, _scope} = lower(body, Map.put(scope, :duplicates, duplicates))
     lowered
   end
 
-  defp lower(%Tensor{data: %{id: id}}, scope) when is_map_key(scope.retraces, id) do
-    lower(scope.retraces[id], scope)
+  defp lower(%Tensor{data: %{id: id}}, scope) when is_map_key(scope.duplicates, id) do
+    lower(scope.duplicates[id], scope)
   end
 
   defp lower(%Tensor{data: %Nx.Defn.Expr{id: id, op: op, args: args}} = tensor, scope) do
@@ -93,7 +93,7 @@ defmodule NxShard.Defn.Lower do
         else: Blocks.lower(block, operands, outs)
 
     case lowered do
-      :default when is_struct(block, Retraces) ->
+      :default when is_struct(block, DuplicateFactors) ->
         {scope(default, operands, scope.options, %{}), scope}
 
       :default ->

@@ -6,7 +6,7 @@ defmodule NxShard.Defn.Markers do
   alias Nx.Defn.{Composite, Mesh}
   alias NxShard.Defn.{Adapter, ManualBody, Specs}
   alias NxShard.IR.Expr
-  alias NxShard.Sharding.{Layout, Spec}
+  alias NxShard.Sharding.{PartitionSpec, Spec}
 
   # `Nx.Tensor.t()` only admits backends whose struct has no fields.
   @type traced :: %Nx.Tensor{}
@@ -155,7 +155,7 @@ defmodule NxShard.Defn.Markers do
     try do
       apply(fun, shards)
       |> Composite.traverse(&Nx.Defn.Expr.tensor/1)
-      |> ManualBody.prepare(&enter(&1, Layout.replicated(&1.shape), mesh))
+      |> ManualBody.prepare(&enter(&1, PartitionSpec.replicated(&1.shape), mesh))
       |> each_leaf(out_specs, mesh, "out_specs of NxShard.shard_map/4", &leave(&1, &2, mesh))
     after
       Process.delete(__MODULE__)
@@ -172,7 +172,7 @@ defmodule NxShard.Defn.Markers do
               "invalid #{label}: a manual region takes neither vectorized tensors, nor :auto or :open"
       end
 
-      fun.(tensor, Spec.close(annotation || Layout.replicated(tensor.shape)))
+      fun.(tensor, Spec.close(annotation || PartitionSpec.replicated(tensor.shape)))
     end)
   end
 
@@ -182,38 +182,38 @@ defmodule NxShard.Defn.Markers do
   end
 
   # An argument's gradient is summed over the devices that hold the same shard.
-  defp enter(x, layout, mesh) do
-    local = Layout.local_shape(x.shape, layout, mesh.shape)
+  defp enter(x, pspec, mesh) do
+    local = PartitionSpec.local_shape(x.shape, pspec, mesh.shape)
 
-    if global(local, layout, mesh) != x.shape do
+    if global(local, pspec, mesh) != x.shape do
       raise ArgumentError,
             "NxShard.shard_map/4 needs dimensions that divide evenly, but an argument of shape " <>
-              "#{inspect(x.shape)} is split #{inspect(Enum.map(layout, &Layout.parts(&1, mesh.shape)), charlists: :as_lists)} ways"
+              "#{inspect(x.shape)} is split #{inspect(Enum.map(pspec, &PartitionSpec.parts(&1, mesh.shape)), charlists: :as_lists)} ways"
     end
 
     mark(
       x,
       :enter,
-      %{layout: layout, mesh: mesh},
+      %{pspec: pspec, mesh: mesh},
       local,
-      &(&1 |> sum(others(layout, mesh), mesh) |> leave(layout, mesh))
+      &(&1 |> sum(others(pspec, mesh), mesh) |> leave(pspec, mesh))
     )
   end
 
   # Each replica of a result gets an equal share of its cotangent.
-  defp leave(x, layout, mesh) do
-    replicas = Layout.parts(others(layout, mesh), mesh.shape)
+  defp leave(x, pspec, mesh) do
+    replicas = PartitionSpec.parts(others(pspec, mesh), mesh.shape)
 
     mark(
       x,
       :leave,
-      %{layout: layout, mesh: mesh},
-      global(x.shape, layout, mesh),
-      &Nx.divide(enter(&1, layout, mesh), replicas)
+      %{pspec: pspec, mesh: mesh},
+      global(x.shape, pspec, mesh),
+      &Nx.divide(enter(&1, pspec, mesh), replicas)
     )
   end
 
-  @spec sum(traced(), Layout.axes(), Mesh.t()) :: traced()
+  @spec sum(traced(), PartitionSpec.axes(), Mesh.t()) :: traced()
   def sum(x, [], _mesh), do: x
 
   def sum(x, axes, mesh),
@@ -226,13 +226,13 @@ defmodule NxShard.Defn.Markers do
   def collective(x, call, mesh, shape, gradient),
     do: mark(x, :collective, %{call: call, mesh: mesh}, shape, gradient)
 
-  defp others(layout, mesh),
-    do: Enum.to_list(0..(tuple_size(mesh.shape) - 1)//1) -- Enum.concat(layout)
+  defp others(pspec, mesh),
+    do: Enum.to_list(0..(tuple_size(mesh.shape) - 1)//1) -- Enum.concat(pspec)
 
-  defp global(shape, layout, mesh) do
+  defp global(shape, pspec, mesh) do
     shape
     |> Tuple.to_list()
-    |> Enum.zip_with(layout, &(&1 * Layout.parts(&2, mesh.shape)))
+    |> Enum.zip_with(pspec, &(&1 * PartitionSpec.parts(&2, mesh.shape)))
     |> List.to_tuple()
   end
 end

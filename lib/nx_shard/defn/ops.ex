@@ -5,8 +5,8 @@ defmodule NxShard.Defn.Ops do
   alias NxShard.Defn.Adapter
 
   alias NxShard.IR.Build.{
+    CustomReduce,
     Elementwise,
-    Fold,
     Fourier,
     Indexing,
     LinAlg,
@@ -171,14 +171,14 @@ defmodule NxShard.Defn.Ops do
     x
     |> Expr.convert(type)
     |> Expr.transpose(axes ++ (Expr.axes(x) -- axes))
-    |> Fold.run(length(axes), Expr.convert(initial, type), reducer)
+    |> CustomReduce.run(length(axes), Expr.convert(initial, type), reducer)
     |> Expr.reshape(out.shape)
   end
 
   def lower(:window_reduce, [x, initial, window, opts, reducer], %{type: type}) do
     initial = Expr.convert(initial, type)
     windows = Windows.windows(Expr.convert(x, type), initial, slides(window, opts))
-    Fold.run(windows, Expr.rank(x), initial, reducer)
+    CustomReduce.run(windows, Expr.rank(x), initial, reducer)
   end
 
   def lower(op, [x, window, opts], %{type: type}) when is_map_key(@pools, op) do

@@ -6,7 +6,7 @@ defmodule NxShard.Defn.ShardJit do
   alias Nx.Defn.{Composite, Mesh}
   alias NxShard.Defn.{Compiler, Shards, Specs}
   alias NxShard.Sharding
-  alias NxShard.Sharding.{Layout, Tiles}
+  alias NxShard.Sharding.{PartitionSpec, Tiles}
 
   @doc "What `NxShard.shard_jit/3` does. Nx would fail obscurely on anything but lists of arguments."
   @spec wrap(function(), Mesh.like(), keyword()) :: ([[term()]] -> [term()])
@@ -72,9 +72,9 @@ defmodule NxShard.Defn.ShardJit do
 
     Enum.zip_with([columns, Specs.for_inputs(specs, vars, mesh), labels(vars)], fn
       [pieces, annotation, label] ->
-        layout = Shards.close(annotation, hd(pieces))
-        shape = Shards.whole_shape!(pieces, layout, mesh, label)
-        %{pieces: pieces, layout: layout, shape: shape, label: label}
+        pspec = Shards.close(annotation, hd(pieces))
+        shape = Shards.whole_shape!(pieces, pspec, mesh, label)
+        %{pieces: pieces, pspec: pspec, shape: shape, label: label}
     end)
   end
 
@@ -94,19 +94,19 @@ defmodule NxShard.Defn.ShardJit do
   end
 
   defp unequal_replicas(input, mesh) do
-    for {axis, first, second} <- Shards.unequal_replicas(input.pieces, input.layout, mesh),
+    for {axis, first, second} <- Shards.unequal_replicas(input.pieces, input.pspec, mesh),
         do: %{axis: axis, devices: "#{first} and #{second}", label: input.label}
   end
 
   # Of the replicas, takes those at the `fixed` coordinates.
   defp join(input, fixed, mesh) do
-    fixed = Enum.reject(fixed, fn {axis, _at} -> axis in Enum.concat(input.layout) end)
+    fixed = Enum.reject(fixed, fn {axis, _at} -> axis in Enum.concat(input.pspec) end)
 
     input.pieces
     |> Enum.zip_with(Tiles.grid(Tuple.to_list(mesh.shape)), fn piece, place ->
       if Enum.all?(fixed, fn {axis, at} -> Enum.at(place, axis) == at end), do: piece
     end)
-    |> Shards.join(input.shape, input.layout, mesh)
+    |> Shards.join(input.shape, input.pspec, mesh)
   end
 
   defp check_apart!(unequal, plan, mesh) do
@@ -124,11 +124,11 @@ defmodule NxShard.Defn.ShardJit do
 
   defp deal(result, inputs, mesh, specs) do
     annotations = Specs.for_container(specs, result, mesh, ":output_shardings")
-    given = Enum.flat_map(inputs, &Enum.zip(Tuple.to_list(&1.shape), &1.layout))
+    given = Enum.flat_map(inputs, &Enum.zip(Tuple.to_list(&1.shape), &1.pspec))
 
     shards =
       Enum.zip_with(Composite.flatten_list([result]), annotations, fn tensor, annotation ->
-        List.to_tuple(Shards.split(tensor, result_layout(tensor, annotation, given), mesh))
+        List.to_tuple(Shards.split(tensor, result_pspec(tensor, annotation, given), mesh))
       end)
 
     for position <- 0..(Mesh.size(mesh) - 1) do
@@ -143,15 +143,17 @@ defmodule NxShard.Defn.ShardJit do
 
   # A result has no offsets, so it is split unevenly only where the caller expects that: as a spec
   # says, or as an argument is. Elsewhere it loses minor axes until it divides, as in EXLA.
-  defp result_layout(tensor, annotation, given) do
-    {layout, mesh} = Sharding.to_layout(NxShard.sharding(tensor))
+  defp result_pspec(tensor, annotation, given) do
+    {pspec, mesh} = Sharding.to_pspec(NxShard.sharding(tensor))
     sizes = Tuple.to_list(Nx.devectorize(tensor).shape)
 
-    Enum.zip_with([sizes, layout, annotation || Enum.map(sizes, fn _ -> :open end)], fn
+    Enum.zip_with([sizes, pspec, annotation || Enum.map(sizes, fn _ -> :open end)], fn
       [size, axes, :open] ->
         length(axes)..0//-1
         |> Enum.map(&Enum.take(axes, &1))
-        |> Enum.find(&({size, &1} in given or rem(size, Layout.parts(&1, mesh.shape)) == 0))
+        |> Enum.find(
+          &({size, &1} in given or rem(size, PartitionSpec.parts(&1, mesh.shape)) == 0)
+        )
 
       [_size, _axes, declared] ->
         declared

@@ -4,32 +4,32 @@ defmodule NxShard.Defn.Shards do
 
   alias Nx.Defn.Mesh
   alias NxShard.{Backend, Sharding}
-  alias NxShard.Cluster.Run.Placing
+  alias NxShard.Cluster.Run.DevicePut
   alias NxShard.Defn.{Adapter, Specs}
   alias NxShard.Dispatch.Data
   alias NxShard.IR.Type
   alias NxShard.Runtime.Buffer
-  alias NxShard.Sharding.{Boxes, Layout, Spec, Tiles}
+  alias NxShard.Sharding.{Boxes, PartitionSpec, Spec, Tiles}
 
   @typedoc "A tensor for each position of a mesh, or nil where it holds nothing."
   @type pieces :: [Backend.tensor() | Nx.Tensor.t() | nil]
 
   @label "NxShard.from_shards/3"
 
-  @spec place(Backend.tensor() | Nx.Tensor.t(), Layout.t(), Mesh.t()) :: Backend.tensor()
-  def place(tensor, layout, mesh),
+  @spec place(Backend.tensor() | Nx.Tensor.t(), PartitionSpec.t(), Mesh.t()) :: Backend.tensor()
+  def place(tensor, pspec, mesh),
     do:
       placed(
         tensor,
-        Data.place(Backend.data(tensor), tensor.type, shape(tensor), layout, mesh),
-        layout,
+        Data.place(Backend.data(tensor), tensor.type, shape(tensor), pspec, mesh),
+        pspec,
         mesh
       )
 
-  defp placed(tensor, data, layout, mesh),
+  defp placed(tensor, data, pspec, mesh),
     do: %{
       tensor
-      | data: %Backend{buffer: data, sharding: Sharding.from_layout(layout, mesh), placed?: true}
+      | data: %Backend{buffer: data, sharding: Sharding.from_pspec(pspec, mesh), placed?: true}
     }
 
   @doc "What `NxShard.shard_from/4` does."
@@ -38,12 +38,12 @@ defmodule NxShard.Defn.Shards do
       when is_function(fun, 1) do
     mesh = Mesh.normalize!(mesh)
     [annotation] = Specs.for_container(spec, template, mesh, "spec given to NxShard.shard_from/4")
-    layout = close(annotation, template)
+    pspec = close(annotation, template)
 
     data =
-      Placing.make({__MODULE__, :make_shard, [fun, type]}, type, shape(template), layout, mesh)
+      DevicePut.make({__MODULE__, :make_shard, [fun, type]}, type, shape(template), pspec, mesh)
 
-    placed(Adapter.undonated(template), data, layout, mesh)
+    placed(Adapter.undonated(template), data, pspec, mesh)
   end
 
   def from_function(template, _mesh, _spec, fun) do
@@ -66,13 +66,13 @@ defmodule NxShard.Defn.Shards do
     Buffer.share(Data.here(Backend.data(shard)))
   end
 
-  @spec split(Backend.tensor(), Layout.t(), Mesh.t()) :: [NxShard.shard()]
-  def split(tensor, layout, mesh) do
-    {data, tiles} = {data(tensor), Tiles.held(layout, mesh.shape)}
+  @spec split(Backend.tensor(), PartitionSpec.t(), Mesh.t()) :: [NxShard.shard()]
+  def split(tensor, pspec, mesh) do
+    {data, tiles} = {data(tensor), Tiles.held(pspec, mesh.shape)}
 
     cuts =
       Map.new(Enum.uniq(tiles), fn tile ->
-        box = Tiles.box(shape(tensor), layout, mesh.shape, tile)
+        box = Tiles.box(shape(tensor), pspec, mesh.shape, tile)
         {tile, {box, Tiles.shape(box) && Boxes.cut(data, shape(tensor), box)}}
       end)
 
@@ -86,7 +86,7 @@ defmodule NxShard.Defn.Shards do
   # It does not count as placed, so that the shards of different devices can meet in one call.
   defp on_device(like, shape, data, id) do
     mesh = Mesh.new([cores: 1], device_ids: [id])
-    build(like, shape, data, Sharding.from_layout(Layout.replicated(shape), mesh))
+    build(like, shape, data, Sharding.from_pspec(PartitionSpec.replicated(shape), mesh))
   end
 
   @doc "What `NxShard.from_shards/3` does."
@@ -102,11 +102,11 @@ defmodule NxShard.Defn.Shards do
     pieces = Enum.map(entries, &piece!/1)
     first = hd(pieces) || fail!(@label, "the first is nil, but only later shards can be empty")
     [annotation] = Specs.for_container(spec, first, mesh, "spec given to #{@label}")
-    layout = close(annotation, first)
-    shape = whole_shape!(pieces, layout, mesh, @label)
-    check_offsets!(entries, shape, layout, mesh)
+    pspec = close(annotation, first)
+    shape = whole_shape!(pieces, pspec, mesh, @label)
+    check_offsets!(entries, shape, pspec, mesh)
 
-    with [{_axis, first, second} | _] <- unequal_replicas(pieces, layout, mesh) do
+    with [{_axis, first, second} | _] <- unequal_replicas(pieces, pspec, mesh) do
       fail!(
         @label,
         "devices #{first} and #{second} are replicas under this spec, but their values differ. " <>
@@ -114,7 +114,7 @@ defmodule NxShard.Defn.Shards do
       )
     end
 
-    join(pieces, shape, layout, mesh)
+    join(pieces, shape, pspec, mesh)
   end
 
   defp piece!(%{offsets: _, tensor: tensor}), do: piece!(tensor)
@@ -129,10 +129,10 @@ defmodule NxShard.Defn.Shards do
     )
   end
 
-  defp check_offsets!(entries, shape, layout, mesh) do
+  defp check_offsets!(entries, shape, pspec, mesh) do
     for {%{offsets: given}, id, tile} <-
-          Enum.zip([entries, mesh.device_ids, Tiles.held(layout, mesh.shape)]),
-        expected = Tiles.offsets(Tiles.box(shape, layout, mesh.shape, tile)),
+          Enum.zip([entries, mesh.device_ids, Tiles.held(pspec, mesh.shape)]),
+        expected = Tiles.offsets(Tiles.box(shape, pspec, mesh.shape, tile)),
         given != expected do
       fail!(
         @label,
@@ -142,14 +142,15 @@ defmodule NxShard.Defn.Shards do
     end
   end
 
-  @doc "The layout of a piece's annotation. What that leaves open is whole."
-  @spec close(Spec.annotation() | nil, Backend.tensor() | Nx.Tensor.t()) :: Layout.t()
-  def close(annotation, piece), do: Spec.close(annotation || Layout.replicated(shape(piece)))
+  @doc "The partition spec of a piece's annotation. What that leaves open is whole."
+  @spec close(Spec.annotation() | nil, Backend.tensor() | Nx.Tensor.t()) :: PartitionSpec.t()
+  def close(annotation, piece),
+    do: Spec.close(annotation || PartitionSpec.replicated(shape(piece)))
 
   @doc "The shape that the pieces make up. It checks that they are that shape's shards."
-  @spec whole_shape!(pieces(), Layout.t(), Mesh.t(), String.t()) :: tuple()
-  def whole_shape!([first | _] = pieces, layout, mesh, label) do
-    held = Enum.zip([pieces, mesh.device_ids, Tiles.held(layout, mesh.shape)])
+  @spec whole_shape!(pieces(), PartitionSpec.t(), Mesh.t(), String.t()) :: tuple()
+  def whole_shape!([first | _] = pieces, pspec, mesh, label) do
+    held = Enum.zip([pieces, mesh.device_ids, Tiles.held(pspec, mesh.shape)])
 
     for {piece, id, _tile} <- held, piece != nil and kind(piece) != kind(first) do
       fail!(
@@ -159,10 +160,10 @@ defmodule NxShard.Defn.Shards do
       )
     end
 
-    shape = List.to_tuple(for dim <- 0..(length(layout) - 1)//1, do: total(held, dim))
+    shape = List.to_tuple(for dim <- 0..(length(pspec) - 1)//1, do: total(held, dim))
 
     for {piece, id, tile} <- held do
-      expected = Tiles.shape(Tiles.box(shape, layout, mesh.shape, tile))
+      expected = Tiles.shape(Tiles.box(shape, pspec, mesh.shape, tile))
 
       if (piece && shape(piece)) != expected do
         fail!(
@@ -191,13 +192,13 @@ defmodule NxShard.Defn.Shards do
   end
 
   @doc "For each mesh axis along which replicas differ in their bits, two such devices."
-  @spec unequal_replicas(pieces(), Layout.t(), Mesh.t()) ::
+  @spec unequal_replicas(pieces(), PartitionSpec.t(), Mesh.t()) ::
           [{axis :: non_neg_integer(), non_neg_integer(), non_neg_integer()}]
-  def unequal_replicas(pieces, layout, mesh) do
+  def unequal_replicas(pieces, pspec, mesh) do
     places = Tiles.grid(Tuple.to_list(mesh.shape))
     at = Map.new(Enum.zip(places, Enum.zip_with(mesh.device_ids, pieces, &{&1, &2 && data(&2)})))
 
-    for axis <- Enum.to_list(0..(tuple_size(mesh.shape) - 1)//1) -- Enum.concat(layout),
+    for axis <- Enum.to_list(0..(tuple_size(mesh.shape) - 1)//1) -- Enum.concat(pspec),
         found = Enum.find_value(places, &unequal(axis, at[List.replace_at(&1, axis, 0)], at[&1])),
         do: found
   end
@@ -206,14 +207,14 @@ defmodule NxShard.Defn.Shards do
   defp unequal(axis, {first, _}, {second, _}), do: {axis, first, second}
 
   @doc "Places the whole tensor on the mesh. Each tile comes from its first holder that is not nil."
-  @spec join(pieces(), tuple(), Layout.t(), Mesh.t()) :: Backend.tensor()
-  def join(pieces, shape, layout, mesh) do
+  @spec join(pieces(), tuple(), PartitionSpec.t(), Mesh.t()) :: Backend.tensor()
+  def join(pieces, shape, pspec, mesh) do
     tiles =
-      for {tile, replicas} <- Tiles.group(pieces, layout, mesh.shape),
+      for {tile, replicas} <- Tiles.group(pieces, pspec, mesh.shape),
           piece = Enum.find(replicas, & &1),
           do: {tile, shape(piece), data(piece)}
 
-    pieces |> Enum.find(& &1) |> build(shape, Boxes.join(tiles), nil) |> place(layout, mesh)
+    pieces |> Enum.find(& &1) |> build(shape, Boxes.join(tiles), nil) |> place(pspec, mesh)
   end
 
   defp build(like, shape, data, sharding) do

@@ -4,11 +4,11 @@ defmodule NxShard.Dispatch.Data do
 
   alias Nx.Defn.Mesh
   alias NxShard.Cluster.Region
-  alias NxShard.Cluster.Run.{Leases, Placing, Remote}
+  alias NxShard.Cluster.Run.{DevicePut, Leases, Remote}
   alias NxShard.IR.Type
   alias NxShard.Runtime
   alias NxShard.Runtime.{Buffer, Bytes, NIF}
-  alias NxShard.Sharding.Layout
+  alias NxShard.Sharding.PartitionSpec
 
   @type t :: NIF.buffer() | Remote.t()
 
@@ -23,9 +23,9 @@ defmodule NxShard.Dispatch.Data do
   def share(buffer), do: Buffer.share(buffer)
 
   @doc "Like `share/1`, with the elements where the mesh's devices can reach them."
-  @spec place(t(), Type.t(), tuple(), Layout.t(), Mesh.t()) :: t()
-  def place(data, _type, _shape, _layout, %{nodes: nil}), do: Buffer.share(here(data))
-  def place(data, type, shape, layout, mesh), do: Placing.place(data, type, shape, layout, mesh)
+  @spec place(t(), Type.t(), tuple(), PartitionSpec.t(), Mesh.t()) :: t()
+  def place(data, _type, _shape, _pspec, %{nodes: nil}), do: Buffer.share(here(data))
+  def place(data, type, shape, pspec, mesh), do: DevicePut.place(data, type, shape, pspec, mesh)
 
   @spec deallocate(t()) :: :ok | :already_deallocated
   def deallocate(%Remote{} = remote), do: Remote.deallocate(remote)

@@ -31,11 +31,11 @@ defmodule NxShard.Dispatch.Runner do
   @spec profile(t(), [Data.t()], Mesh.t(), Executable.host() | nil, keyword()) :: Profile.t()
   def profile(runner, inputs, mesh, host, opts) do
     inputs = Enum.map(inputs, &Data.share/1)
-    {total, sites} = :timer.tc(fn -> time(runner, inputs, mesh, host, opts) end, :nanosecond)
-    ids = Enum.chunk_every(mesh.device_ids, div(Mesh.size(mesh), length(sites)))
+    {total, partitions} = :timer.tc(fn -> time(runner, inputs, mesh, host, opts) end, :nanosecond)
+    ids = Enum.chunk_every(mesh.device_ids, div(Mesh.size(mesh), length(partitions)))
 
     profiles =
-      Enum.zip_with(sites, ids, fn {steps, times}, ids ->
+      Enum.zip_with(partitions, ids, fn {steps, times}, ids ->
         Profile.new(steps.(), times, total, ids)
       end)
 

@@ -28,23 +28,23 @@ defmodule NxShard.IR.Graph do
   # gives up the inputs in `donated`.
 
   alias NxShard.IR.{Op, Type}
-  alias NxShard.Sharding.Layout
+  alias NxShard.Sharding.PartitionSpec
 
   defstruct [:body, types: %{}, shardings: %{}, donated: []]
 
-  @type partial :: nil | {:sum | :product | :max | :min, Layout.axes()}
+  @type partial :: nil | {:sum | :product | :max | :min, PartitionSpec.axes()}
   @type t :: %__MODULE__{
           body: Op.region(),
           types: %{Op.value() => {Type.t(), tuple()}},
-          shardings: %{Op.value() => {Layout.t(), partial()}},
+          shardings: %{Op.value() => {PartitionSpec.t(), partial()}},
           donated: [Op.value()]
         }
 
   @spec shape(t(), Op.value()) :: tuple()
   def shape(graph, value), do: elem(Map.fetch!(graph.types, value), 1)
 
-  @spec layout(t(), Op.value()) :: Layout.t()
-  def layout(graph, value), do: elem(Map.fetch!(graph.shardings, value), 0)
+  @spec pspec(t(), Op.value()) :: PartitionSpec.t()
+  def pspec(graph, value), do: elem(Map.fetch!(graph.shardings, value), 0)
 
   @doc "For each of `params`, whether the caller gives it up."
   @spec donations(t(), [Op.value()]) :: [boolean()]

@@ -6,24 +6,24 @@ defmodule NxShard.IR.PerDevice do
 
   alias NxShard.IR.Build.{Elementwise, Reductions}
   alias NxShard.IR.Expr
-  alias NxShard.Sharding.{Annotation, Layout}
+  alias NxShard.Sharding.{Annotation, PartitionSpec}
 
   defstruct [:node, :mesh]
 
-  @type t :: %__MODULE__{node: Expr.t(), mesh: Layout.mesh_shape()}
+  @type t :: %__MODULE__{node: Expr.t(), mesh: PartitionSpec.mesh_shape()}
 
   @doc "Pins the sharding, so that propagation leaves it alone."
-  @spec new(Expr.t(), Layout.mesh_shape()) :: t()
+  @spec new(Expr.t(), PartitionSpec.mesh_shape()) :: t()
   def new(node, mesh) do
-    layout =
+    pspec =
       for dim <- Expr.axes(node),
           do: if(dim < tuple_size(mesh) and elem(node.shape, dim) > 1, do: [dim], else: [])
 
-    %__MODULE__{node: Expr.constrain(node, layout), mesh: mesh}
+    %__MODULE__{node: Expr.constrain(node, pspec), mesh: mesh}
   end
 
   @doc "Binds the local dimensions, as far as the annotation names axes that are `free`."
-  @spec constrain(t(), Annotation.t(), Layout.axes()) :: t()
+  @spec constrain(t(), Annotation.t(), PartitionSpec.axes()) :: t()
   def constrain(x, _annotation, []), do: x
 
   def constrain(x, annotation, free) do
@@ -51,7 +51,7 @@ defmodule NxShard.IR.PerDevice do
   def spread(node, lead),
     do: Expr.broadcast(node, List.to_tuple(lead ++ Tuple.to_list(node.shape)))
 
-  @spec lift(t() | Expr.t(), Layout.mesh_shape()) :: t()
+  @spec lift(t() | Expr.t(), PartitionSpec.mesh_shape()) :: t()
   def lift(%__MODULE__{} = x, _mesh), do: x
   def lift(node, mesh), do: new(spread(node, List.duplicate(1, tuple_size(mesh))), mesh)
 
@@ -74,16 +74,16 @@ defmodule NxShard.IR.PerDevice do
   end
 
   @doc "Gives each device its shard of a global tensor whose dimensions divide evenly."
-  @spec enter(Expr.t(), Layout.t(), Layout.mesh_shape()) :: t()
-  def enter(node, layout, mesh) do
-    {cut, order} = cuts(Layout.local_shape(node.shape, layout, mesh), layout, mesh)
-    node |> Expr.constrain(layout) |> Expr.reshape(cut) |> Expr.transpose(order) |> new(mesh)
+  @spec enter(Expr.t(), PartitionSpec.t(), PartitionSpec.mesh_shape()) :: t()
+  def enter(node, pspec, mesh) do
+    {cut, order} = cuts(PartitionSpec.local_shape(node.shape, pspec, mesh), pspec, mesh)
+    node |> Expr.constrain(pspec) |> Expr.reshape(cut) |> Expr.transpose(order) |> new(mesh)
   end
 
   @doc "The inverse of `enter/3`."
-  @spec leave(t(), Layout.t()) :: Expr.t()
-  def leave(%{mesh: mesh} = x, layout) do
-    {cut, order} = cuts(List.to_tuple(local(x)), layout, mesh)
+  @spec leave(t(), PartitionSpec.t()) :: Expr.t()
+  def leave(%{mesh: mesh} = x, pspec) do
+    {cut, order} = cuts(List.to_tuple(local(x)), pspec, mesh)
     lead = order |> Enum.take(tuple_size(mesh)) |> Enum.map(&elem(cut, &1))
 
     if axis = Enum.find_index(Enum.zip_with(lead(x), lead, &>/2), & &1) do
@@ -93,21 +93,21 @@ defmodule NxShard.IR.PerDevice do
     end
 
     back = order |> Enum.with_index() |> Enum.sort() |> Enum.map(&elem(&1, 1))
-    shape = Enum.zip_with(local(x), layout, &(&1 * Layout.parts(&2, mesh)))
+    shape = Enum.zip_with(local(x), pspec, &(&1 * PartitionSpec.parts(&2, mesh)))
 
     new(spread(x, lead), mesh).node
     |> Expr.transpose(back)
     |> Expr.reshape(List.to_tuple(shape))
-    |> Expr.constrain(layout)
+    |> Expr.constrain(pspec)
   end
 
   # The shape with each dimension cut into its axes and its piece, and how to put the axes first.
-  defp cuts(local, layout, mesh) do
+  defp cuts(local, pspec, mesh) do
     axes = Enum.to_list(0..(tuple_size(mesh) - 1)//1)
-    unused = for axis <- axes -- Enum.concat(layout), do: {{:axis, axis}, 1}
+    unused = for axis <- axes -- Enum.concat(pspec), do: {{:axis, axis}, 1}
 
     cuts =
-      for {split, dim} <- Enum.with_index(layout),
+      for {split, dim} <- Enum.with_index(pspec),
           cut <-
             Enum.map(split, &{{:axis, &1}, elem(mesh, &1)}) ++ [{{:piece, dim}, elem(local, dim)}],
           do: cut
@@ -116,7 +116,7 @@ defmodule NxShard.IR.PerDevice do
     {List.to_tuple(sizes), names |> Enum.with_index() |> Enum.sort() |> Enum.map(&elem(&1, 1))}
   end
 
-  @spec axis_index(non_neg_integer(), Layout.mesh_shape()) :: t()
+  @spec axis_index(non_neg_integer(), PartitionSpec.mesh_shape()) :: t()
   def axis_index(axis, mesh) do
     shape = 1 |> Tuple.duplicate(tuple_size(mesh)) |> put_elem(axis, elem(mesh, axis))
     new(Expr.iota(shape, [axis]), mesh)
@@ -126,12 +126,12 @@ defmodule NxShard.IR.PerDevice do
   def reduce(%{mesh: mesh, node: %{type: type}} = x, kind, axes) do
     {varying, same} = Enum.split_with(axes, &(elem(x.node.shape, &1) > 1))
     shape = Enum.reduce(varying, x.node.shape, &put_elem(&2, &1, 1))
-    total = new(Expr.reshape(Reductions.reduce(kind, x.node, varying, type), shape), mesh)
-    copies = Layout.parts(same, mesh)
+    reduced = new(Expr.reshape(Reductions.reduce(kind, x.node, varying, type), shape), mesh)
+    copies = PartitionSpec.parts(same, mesh)
 
     if kind == :sum and copies > 1,
-      do: new(Elementwise.compute(:multiply, [total.node, copies], type), mesh),
-      else: total
+      do: new(Elementwise.compute(:multiply, [reduced.node, copies], type), mesh),
+      else: reduced
   end
 
   @doc "Joins the devices' values along `dim`."
@@ -206,12 +206,12 @@ defmodule NxShard.IR.PerDevice do
     do: new(spread(x, List.replace_at(lead(x), axis, elem(x.mesh, axis))), x.mesh).node
 
   defp pin(node, mesh, changes) do
-    layout = new(node, mesh).node.attrs.spec
+    pspec = new(node, mesh).node.attrs.spec
 
     Expr.constrain(
       node,
-      Enum.reduce(changes, layout, fn {dim, axes}, layout ->
-        List.replace_at(layout, dim, axes)
+      Enum.reduce(changes, pspec, fn {dim, axes}, pspec ->
+        List.replace_at(pspec, dim, axes)
       end)
     )
   end

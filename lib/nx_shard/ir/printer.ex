@@ -85,8 +85,8 @@ defmodule NxShard.IR.Printer do
   defp type(%{graph: graph} = context, value) do
     {type, shape} = graph.types[value]
     sizes = Tuple.to_list(shape)
-    {layout, partial} = Map.get(graph.shardings, value, {Enum.map(sizes, fn _ -> [] end), nil})
-    dims = Enum.zip_with(sizes, layout, &"#{&1}#{split(context, &2)}")
+    {pspec, partial} = Map.get(graph.shardings, value, {Enum.map(sizes, fn _ -> [] end), nil})
+    dims = Enum.zip_with(sizes, pspec, &"#{&1}#{split(context, &2)}")
     pending = with {kind, axes} <- partial, do: " partial #{kind}#{split(context, axes)}"
     "#{Type.name(type)}[#{Enum.join(dims, ", ")}]#{pending}"
   end

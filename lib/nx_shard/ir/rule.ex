@@ -10,7 +10,7 @@ defmodule NxShard.IR.Rule do
   # can only be split evenly. The op reads a single index of its operand's `picked` dimensions.
   # `volume` counts the op's iterations, roughly.
 
-  alias NxShard.Sharding.Layout
+  alias NxShard.Sharding.PartitionSpec
 
   defstruct operands: [],
             results: [],
@@ -41,7 +41,7 @@ defmodule NxShard.IR.Rule do
         }
 
   @typedoc "The mesh axes that split each factor. No axis occurs twice."
-  @type assignment :: %{factor() => Layout.axes()}
+  @type assignment :: %{factor() => PartitionSpec.axes()}
 
   @doc "For each operand, the dimensions that a window slides along, with its factor and reach."
   @spec reaches(t()) :: [[{non_neg_integer(), factor(), reach()}]]
@@ -54,10 +54,12 @@ defmodule NxShard.IR.Rule do
     end)
   end
 
-  @doc "Reads a tensor's layout as splits of factors, as far as it is one."
-  @spec project(t(), tensor(), Layout.t(), Layout.mesh_shape()) :: [{factor(), Layout.axes()}]
-  def project(rule, tensor, layout, mesh) do
-    tensor |> Enum.zip_with(layout, &project_dimension(rule, &1, &2, mesh)) |> Enum.concat()
+  @doc "Reads a tensor's partition spec as splits of factors, as far as it is one."
+  @spec project(t(), tensor(), PartitionSpec.t(), PartitionSpec.mesh_shape()) :: [
+          {factor(), PartitionSpec.axes()}
+        ]
+  def project(rule, tensor, pspec, mesh) do
+    tensor |> Enum.zip_with(pspec, &project_dimension(rule, &1, &2, mesh)) |> Enum.concat()
   end
 
   defp project_dimension(_rule, factors, axes, _mesh) when factors == [] or axes == [], do: []
@@ -77,9 +79,9 @@ defmodule NxShard.IR.Rule do
 
   defp take_dividing(axes, left, _mesh, taken), do: {Enum.reverse(taken), axes, left}
 
-  @doc "The layout that an assignment gives a tensor."
-  @spec layout(t(), tensor(), assignment(), Layout.mesh_shape()) :: Layout.t()
-  def layout(rule, tensor, assignment, mesh) do
+  @doc "The partition spec that an assignment gives a tensor."
+  @spec pspec(t(), tensor(), assignment(), PartitionSpec.mesh_shape()) :: PartitionSpec.t()
+  def pspec(rule, tensor, assignment, mesh) do
     Enum.map(tensor, &dimension_axes(rule, &1, assignment, mesh))
   end
 
@@ -89,18 +91,18 @@ defmodule NxShard.IR.Rule do
   # A minor factor only shows in a dimension's pieces once the major one is split all the way.
   defp dimension_axes(rule, [factor | minor], assignment, mesh) do
     axes = Map.get(assignment, factor, [])
-    exhausted? = Layout.parts(axes, mesh) == rule.sizes[factor]
+    exhausted? = PartitionSpec.parts(axes, mesh) == rule.sizes[factor]
     if exhausted?, do: axes ++ dimension_axes(rule, minor, assignment, mesh), else: axes
   end
 
   @doc """
-  Grants wishes in order. A wish extends its factor's axes if it starts with them, up to the first
+  Grants preferences in order. A preference extends its factor's axes if it starts with them, up to the first
   axis that another factor has.
   """
-  @spec assign([{factor(), Layout.axes()}]) :: assignment()
-  def assign(wishes) do
+  @spec assign([{factor(), PartitionSpec.axes()}]) :: assignment()
+  def assign(preferences) do
     {assignment, _taken} =
-      Enum.reduce(wishes, {%{}, []}, fn {factor, axes}, {assignment, taken} ->
+      Enum.reduce(preferences, {%{}, []}, fn {factor, axes}, {assignment, taken} ->
         case extension(Map.get(assignment, factor, []), axes, taken) do
           [] -> {assignment, taken}
           more -> {Map.update(assignment, factor, more, &(&1 ++ more)), more ++ taken}
@@ -111,19 +113,20 @@ defmodule NxShard.IR.Rule do
   end
 
   @doc "What `wanted` adds to its prefix `current`, up to the first axis that is `taken`."
-  @spec extension(Layout.axes(), Layout.axes(), Layout.axes()) :: Layout.axes()
+  @spec extension(PartitionSpec.axes(), PartitionSpec.axes(), PartitionSpec.axes()) ::
+          PartitionSpec.axes()
   def extension([same | current], [same | wanted], taken), do: extension(current, wanted, taken)
   def extension([], wanted, taken), do: Enum.take_while(wanted, &(&1 not in taken))
   def extension(_current, _wanted, _taken), do: []
 
   @doc "Drops the splits that some tensor of the op cannot express."
-  @spec realizable(t(), assignment(), Layout.mesh_shape()) :: assignment()
+  @spec realizable(t(), assignment(), PartitionSpec.mesh_shape()) :: assignment()
   def realizable(%__MODULE__{exact: []}, assignment, _mesh), do: assignment
 
   def realizable(rule, assignment, mesh) do
     narrowed =
       Enum.reduce(rule.operands ++ rule.results, assignment, fn tensor, assignment ->
-        shown = project(rule, tensor, layout(rule, tensor, assignment, mesh), mesh)
+        shown = project(rule, tensor, pspec(rule, tensor, assignment, mesh), mesh)
         assignment |> Map.drop(Enum.concat(tensor)) |> Map.merge(assign(shown))
       end)
 

@@ -5,7 +5,7 @@ defmodule NxShard.IR.Rules do
 
   alias NxShard.IR.{Graph, Op, Rule, View}
 
-  @doc "Regions and calls to the host have no loops. They take values in whatever layout."
+  @doc "Regions and calls to the host have no loops. They take values in whatever partition spec."
   @spec has_rule?(Op.t()) :: boolean()
   def has_rule?(op), do: op.name not in [:while, :if, :call, :tap, :add_dependency]
 

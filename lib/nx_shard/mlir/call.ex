@@ -70,7 +70,7 @@ defmodule NxShard.MLIR.Call do
       constants: Enum.map(compiled.constants, &Data.share/1),
       mesh: mesh,
       outputs: compiled.outputs,
-      shardings: Enum.map(compiled.layouts, &Sharding.from_layout(&1, mesh))
+      shardings: Enum.map(compiled.pspecs, &Sharding.from_pspec(&1, mesh))
     }
   end
 
@@ -84,7 +84,7 @@ defmodule NxShard.MLIR.Call do
       constants: constants,
       mesh: mesh,
       outputs: program.outputs,
-      layouts: Enum.map(graph.body.results, &Graph.layout(graph, &1))
+      pspecs: Enum.map(graph.body.results, &Graph.pspec(graph, &1))
     }
   end
 
@@ -121,12 +121,12 @@ defmodule NxShard.MLIR.Call do
   end
 
   defp partition(%{annotations: {inputs, outputs}} = program, :keep, mesh) do
-    graph = program.graph |> Manual.run(lockstep: :if_needed) |> Simplify.run()
+    graph = program.graph |> Manual.run(predication: :if_needed) |> Simplify.run()
     {Compiler.partition(graph, mesh, inputs, outputs, auto: false), mesh}
   end
 
   defp partition(program, :strip, mesh) do
-    graph = program.graph |> Manual.run(lockstep: :always) |> strip() |> Simplify.run()
+    graph = program.graph |> Manual.run(predication: :always) |> strip() |> Simplify.run()
     mesh = mesh || Compiler.default_mesh(graph)
     free = &Enum.map(&1, fn _value -> nil end)
     {Compiler.partition(graph, mesh, free.(graph.body.params), free.(graph.body.results)), mesh}

@@ -40,11 +40,11 @@ defmodule NxShard.Passes.Compiler do
     propagated = propagate(graph, context)
     free = free || free_axes(propagated, context.inputs)
 
-    layouts =
-      Auto.run(propagated, graph, free, NodeBox.crossing_axes(mesh)).layouts
+    pspecs =
+      Auto.run(propagated, graph, free, NodeBox.crossing_axes(mesh)).pspecs
 
-    case Expand.run(graph, layouts, mesh) do
-      nil -> Partition.run(graph, layouts, mesh.shape)
+    case Expand.run(graph, pspecs, mesh) do
+      nil -> Partition.run(graph, pspecs, mesh.shape)
       expanded -> expanded |> Simplify.run() |> plan(context, free)
     end
   end

@@ -6,14 +6,14 @@ defmodule NxShard.Passes.Manual do
   #
   # A loop or branch whose predicate differs between devices lets each go its own way. All that is
   # inside it then counts as varying along every axis, so that no device waits for another.
-  # Where that will not do, `NxShard.Passes.Manual.Lockstep` keeps them together.
+  # Where that will not do, `NxShard.Passes.Manual.Predication` keeps them together.
 
   alias NxShard.IR.{Expr, Graph, Linearize, Op, PerDevice, Rebuild, Regions}
-  alias NxShard.Passes.Manual.{FreeAxes, Lift, Lockstep}
+  alias NxShard.Passes.Manual.{FreeAxes, Lift, Predication}
   alias NxShard.Sharding.Annotation
 
   @doc """
-  `:lockstep` says when devices that disagree stay together instead: `:never`, `:always`, or
+  `:predication` says when devices that disagree stay together instead: `:never`, `:always`, or
   `:if_needed` for a collective.
   """
   @spec run(Graph.t(), keyword()) :: Graph.t()
@@ -24,14 +24,14 @@ defmodule NxShard.Passes.Manual do
 
       %{shape: mesh} ->
         free = FreeAxes.find(graph)
-        lockstep = Keyword.get(opts, :lockstep, :never)
+        predication = Keyword.get(opts, :predication, :never)
 
         context = %{
           path: [],
           loops: %{},
           mesh: mesh,
           free: free,
-          lockstep: lockstep,
+          predication: predication,
           active: nil,
           divergent?: false
         }
@@ -109,18 +109,18 @@ defmodule NxShard.Passes.Manual do
   defp build(%Op{name: :enter, attrs: attrs} = op, nodes, context) do
     case Rebuild.args(op, nodes) do
       [%PerDevice{}] -> escaped!()
-      [node] -> [PerDevice.enter(node, attrs.layout, context.mesh)]
+      [node] -> [PerDevice.enter(node, attrs.pspec, context.mesh)]
     end
   end
 
   defp build(%Op{name: :leave, attrs: attrs} = op, nodes, context) do
     x = PerDevice.lift(hd(Rebuild.args(op, nodes)), context.mesh)
-    named = Enum.concat(attrs.layout)
+    named = Enum.concat(attrs.pspec)
 
     lead =
       Enum.with_index(PerDevice.lead(x), &if(attrs[:first?] && &2 not in named, do: 1, else: &1))
 
-    [PerDevice.leave(PerDevice.narrow(x, lead), attrs.layout)]
+    [PerDevice.leave(PerDevice.narrow(x, lead), attrs.pspec)]
   end
 
   defp build(%Op{name: :collective, attrs: %{call: {:axis_index, [axis]}}}, _nodes, context) do
@@ -144,7 +144,7 @@ defmodule NxShard.Passes.Manual do
   end
 
   defp build(%Op{name: :if, args: [value]} = op, nodes, context) do
-    if varies?(nodes[value]) and lockstep?(op, context),
+    if varies?(nodes[value]) and predicated?(op, context),
       do: both_branches(op, nodes[value], nodes, context),
       else: op |> branch(nodes[value], nodes, context) |> rejoin(op, nodes, context)
   end
@@ -204,10 +204,10 @@ defmodule NxShard.Passes.Manual do
   defp region(region, params, nodes, context),
     do: Rebuild.region(region, params, nodes, &build(&1, &2, context))
 
-  defp lockstep?(op, %{lockstep: :if_needed} = context),
+  defp predicated?(op, %{predication: :if_needed} = context),
     do: Enum.any?([:communicates, :leave], &(&1 in contents(op, context)))
 
-  defp lockstep?(_op, context), do: context.lockstep == :always
+  defp predicated?(_op, context), do: context.predication == :always
 
   defp branch(op, predicate, nodes, context) do
     inner = if varies?(predicate), do: %{context | divergent?: true}, else: context
@@ -227,11 +227,11 @@ defmodule NxShard.Passes.Manual do
       Enum.zip_with(op.regions, [true, false], fn region, wanted ->
         region(region, [], nodes, %{
           context
-          | active: Lockstep.mask(context.active, predicate, wanted, mesh)
+          | active: Predication.mask(context.active, predicate, wanted, mesh)
         })
       end)
 
-    Enum.zip_with(yes, no, &Lockstep.select(predicate, &1, &2, mesh))
+    Enum.zip_with(yes, no, &Predication.select(predicate, &1, &2, mesh))
   end
 
   defp loop_mode(%{divergent?: true}, _own), do: :apart
@@ -240,13 +240,13 @@ defmodule NxShard.Passes.Manual do
 
   # A loop's test and step, as functions of its state.
   defp loop_parts(%Op{regions: [test, body]}, nodes, %{mesh: mesh} = context, :masked) do
-    going = &Lockstep.mask(context.active, hd(region(test, &1, nodes, context)), true, mesh)
+    going = &Predication.mask(context.active, hd(region(test, &1, nodes, context)), true, mesh)
 
-    {&Lockstep.any(going.(&1)),
+    {&Predication.any(going.(&1)),
      fn state ->
        active = going.(state)
        next = region(body, state, nodes, %{context | active: active})
-       Enum.zip_with(next, state, &Lockstep.select(active, &1, &2, mesh))
+       Enum.zip_with(next, state, &Predication.select(active, &1, &2, mesh))
      end}
   end
 
@@ -272,7 +272,7 @@ defmodule NxShard.Passes.Manual do
     next_leads = Enum.zip_with(leads, next, &widest([&1, common_lead([&2], inner), parting]))
 
     next_mode =
-      if parting, do: if(lockstep?(op, context), do: :masked, else: :apart), else: own_mode
+      if parting, do: if(predicated?(op, context), do: :masked, else: :apart), else: own_mode
 
     settled? = {next_mode, next_leads} == {own_mode, leads}
 

@@ -4,9 +4,9 @@ defmodule NxShard.Runtime.Encoder do
   # That has no regions with results: they become variables and assignments.
 
   alias NxShard.IR.{Graph, Op}
-  alias NxShard.Passes.Effects.Demand
+  alias NxShard.Passes.Effects.Lazy
   alias NxShard.Runtime.Listing
-  alias NxShard.Sharding.Layout
+  alias NxShard.Sharding.PartitionSpec
 
   # `waiting` has the deferred ops that the current region has not written yet, by result.
   defstruct [:graph, :deferred, :used, listing: %Listing{}, waiting: %{}]
@@ -14,10 +14,10 @@ defmodule NxShard.Runtime.Encoder do
   @combiners %{sum: :add, product: :multiply, max: :max, min: :min}
   @flag {{{:u, 8}, {}}, {[], nil}}
 
-  @spec encode(Graph.t(), Layout.mesh_shape()) :: {text :: iodata(), constants :: iodata()}
+  @spec encode(Graph.t(), PartitionSpec.mesh_shape()) :: {text :: iodata(), constants :: iodata()}
   def encode(graph, mesh) do
     used = Map.from_keys(Graph.uses(graph), true)
-    state = %__MODULE__{graph: graph, deferred: Demand.deferred(graph), used: used}
+    state = %__MODULE__{graph: graph, deferred: Lazy.deferred(graph), used: used}
     state = statement(state, [:mesh | Tuple.to_list(mesh)], [])
 
     inputs =
@@ -157,7 +157,7 @@ defmodule NxShard.Runtime.Encoder do
 
   defp attributes(%{name: name, args: [value]}, graph)
        when name in [:all_reduce, :reduce_scatter] do
-    {_layout, {kind, _axes}} = graph.shardings[value]
+    {_pspec, {kind, _axes}} = graph.shardings[value]
     [@combiners[kind]]
   end
 

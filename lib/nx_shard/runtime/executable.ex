@@ -5,7 +5,7 @@ defmodule NxShard.Runtime.Executable do
   alias NxShard.IR.{Graph, Type}
   alias NxShard.Runtime
   alias NxShard.Runtime.{Collector, Encoder, Limits, NIF}
-  alias NxShard.Sharding.Layout
+  alias NxShard.Sharding.PartitionSpec
 
   defstruct [:program, :result_bytes, :run_bytes]
 
@@ -17,7 +17,7 @@ defmodule NxShard.Runtime.Executable do
 
   @type host :: (callee :: integer(), [NIF.buffer()] -> [NIF.buffer()])
 
-  @spec new(Graph.t(), Layout.mesh_shape()) :: t()
+  @spec new(Graph.t(), PartitionSpec.mesh_shape()) :: t()
   def new(graph, mesh) do
     {text, constants} = Encoder.encode(graph, mesh)
 

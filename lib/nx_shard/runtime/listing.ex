@@ -4,7 +4,7 @@ defmodule NxShard.Runtime.Listing do
   # values, which the writer may name by any term.
 
   alias NxShard.IR.{Graph, Type}
-  alias NxShard.Sharding.Layout
+  alias NxShard.Sharding.PartitionSpec
 
   defstruct text: "", numbers: %{}, count: 0, constants: [], constant_bytes: 0
 
@@ -16,7 +16,7 @@ defmodule NxShard.Runtime.Listing do
           constant_bytes: non_neg_integer()
         }
 
-  @type signature :: {{Type.t(), tuple()}, {Layout.t(), Graph.partial()}}
+  @type signature :: {{Type.t(), tuple()}, {PartitionSpec.t(), Graph.partial()}}
   @type word :: atom() | integer()
 
   @alignment 16
@@ -58,8 +58,8 @@ defmodule NxShard.Runtime.Listing do
     [Enum.map_intersperse(words, ?\s, &to_string/1), operands]
   end
 
-  defp signature({{type, shape}, {layout, partial}}) do
-    dims = Enum.zip_with(Tuple.to_list(shape), layout, &[Integer.to_string(&1), split(&2)])
+  defp signature({{type, shape}, {pspec, partial}}) do
+    dims = Enum.zip_with(Tuple.to_list(shape), pspec, &[Integer.to_string(&1), split(&2)])
     pending = if partial, do: [" partial", split(elem(partial, 1))], else: []
     [Type.name(type), ?[, Enum.intersperse(dims, ?\s), ?], pending]
   end

@@ -1,4 +1,4 @@
-defmodule NxShard.Runtime.Sweeper do
+defmodule NxShard.Runtime.MemoryMonitor do
   @moduledoc false
   # A process that only receives tensors never comes by the `Collector`, and nothing tells which
   # processes those are. So when live memory has grown by a margin, all are asked to collect.

@@ -18,7 +18,7 @@ defmodule NxShard.Runtime.OpenBLAS do
   defp warning(refusal) do
     """
     NxShard found no OpenBLAS that it can use#{if refusal != "", do: " (#{refusal})"}. \
-    It runs without, but Nx.LinAlg and complex products are slower. To install it:
+    It runs without, but Nx.LinAlg and complex matmuls are slower. To install it:
       Debian, Ubuntu  sudo apt-get install libopenblas0
       Fedora          sudo dnf install openblas-threads
       Alpine          apk add openblas

@@ -4,14 +4,14 @@ defmodule NxShard.Sharding.Annotation do
   # after its own, but none that is `barred`. Lower priorities spread first. On a constraint,
   # `flow` says which way shardings may pass between its operand and its result.
 
-  alias NxShard.Sharding.{Layout, Spec}
+  alias NxShard.Sharding.{PartitionSpec, Spec}
 
   defstruct dims: [], barred: [], flow: :both
 
-  @type dimension :: {Layout.axes(), open? :: boolean(), priority :: integer()}
+  @type dimension :: {PartitionSpec.axes(), open? :: boolean(), priority :: integer()}
   @type t :: %__MODULE__{
           dims: [dimension()],
-          barred: Layout.axes(),
+          barred: PartitionSpec.axes(),
           flow: :both | :forward | :backward | :none
         }
 
@@ -21,6 +21,6 @@ defmodule NxShard.Sharding.Annotation do
   def new(spec, priority),
     do: %__MODULE__{dims: Enum.zip_with(Spec.close(spec), spec, &{&1, &2 == :open, priority})}
 
-  @spec layout(t()) :: Layout.t()
-  def layout(annotation), do: Enum.map(annotation.dims, &elem(&1, 0))
+  @spec pspec(t()) :: PartitionSpec.t()
+  def pspec(annotation), do: Enum.map(annotation.dims, &elem(&1, 0))
 end

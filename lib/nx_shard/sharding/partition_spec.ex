@@ -1,4 +1,4 @@
-defmodule NxShard.Sharding.Layout do
+defmodule NxShard.Sharding.PartitionSpec do
   @moduledoc false
   # A sharding as the passes see it: for each dimension, the indices of the mesh axes that split it.
   # Only the mesh's shape matters here, so one compilation serves any names and device ids.
@@ -26,8 +26,8 @@ defmodule NxShard.Sharding.Layout do
 
   @doc "The shape of the largest shard."
   @spec local_shape(tuple(), t(), mesh_shape()) :: tuple()
-  def local_shape(shape, layout, mesh) do
-    shape |> Tuple.to_list() |> Enum.zip_with(layout, &piece(&1, &2, mesh)) |> List.to_tuple()
+  def local_shape(shape, pspec, mesh) do
+    shape |> Tuple.to_list() |> Enum.zip_with(pspec, &piece(&1, &2, mesh)) |> List.to_tuple()
   end
 
   @doc "Drops the axes of size 1, which split nothing."

@@ -3,10 +3,10 @@ defmodule NxShard.Sharding.Spec do
   # Checks what a user wrote for one tensor, and turns it into an annotation for propagation.
 
   alias Nx.Defn.Mesh
-  alias NxShard.Sharding.Layout
+  alias NxShard.Sharding.PartitionSpec
 
   @typedoc "For each dimension, its axes, or `:open` to leave it to propagation."
-  @type annotation :: [Layout.axes() | :open]
+  @type annotation :: [PartitionSpec.axes() | :open]
 
   @doc "`names` has an entry for each dimension. `label` says in errors whose spec it is."
   @spec resolve!(term(), [atom()], Mesh.t() | nil, String.t()) :: annotation()
@@ -98,7 +98,7 @@ defmodule NxShard.Sharding.Spec do
   end
 
   @doc "Settles the open dimensions as whole."
-  @spec close(annotation()) :: Layout.t()
+  @spec close(annotation()) :: PartitionSpec.t()
   def close(annotation), do: Enum.map(annotation, &if(&1 == :open, do: [], else: &1))
 
   defp first_repeated(list), do: List.first(list -- Enum.uniq(list))

@@ -2,7 +2,7 @@ defmodule NxShard.Sharding.Tiles do
   @moduledoc false
   # Which piece of a tensor each position of a mesh holds. It mirrors `c_src/base/mesh.c`.
 
-  alias NxShard.Sharding.Layout
+  alias NxShard.Sharding.PartitionSpec
 
   @typedoc "A place in a grid, counting from 0 along each axis."
   @type index :: [non_neg_integer()]
@@ -20,36 +20,37 @@ defmodule NxShard.Sharding.Tiles do
   end
 
   @doc "The tile of each position, in mesh order."
-  @spec held(Layout.t(), Layout.mesh_shape()) :: [index()]
-  def held(layout, mesh) do
+  @spec held(PartitionSpec.t(), PartitionSpec.mesh_shape()) :: [index()]
+  def held(pspec, mesh) do
     for coordinates <- grid(Tuple.to_list(mesh)) do
-      for axes <- layout,
+      for axes <- pspec,
           do: Enum.reduce(axes, 0, &(&2 * elem(mesh, &1) + Enum.at(coordinates, &1)))
     end
   end
 
   @doc "Groups `entries`, one for each position, by their tile."
-  @spec group([entry], Layout.t(), Layout.mesh_shape()) :: %{index() => [entry]}
+  @spec group([entry], PartitionSpec.t(), PartitionSpec.mesh_shape()) :: %{index() => [entry]}
         when entry: term()
-  def group(entries, layout, mesh) do
-    layout |> held(mesh) |> Enum.zip(entries) |> Enum.group_by(&elem(&1, 0), &elem(&1, 1))
+  def group(entries, pspec, mesh) do
+    pspec |> held(mesh) |> Enum.zip(entries) |> Enum.group_by(&elem(&1, 0), &elem(&1, 1))
   end
 
   @doc "The number of pieces of each dimension."
-  @spec counts(Layout.t(), Layout.mesh_shape()) :: [pos_integer()]
-  def counts(layout, mesh), do: Enum.map(layout, &Layout.parts(&1, mesh))
+  @spec counts(PartitionSpec.t(), PartitionSpec.mesh_shape()) :: [pos_integer()]
+  def counts(pspec, mesh), do: Enum.map(pspec, &PartitionSpec.parts(&1, mesh))
 
-  @spec span(pos_integer(), Layout.axes(), Layout.mesh_shape(), non_neg_integer()) :: span()
+  @spec span(pos_integer(), PartitionSpec.axes(), PartitionSpec.mesh_shape(), non_neg_integer()) ::
+          span()
   def span(size, axes, mesh, number) do
-    piece = Layout.piece(size, axes, mesh)
+    piece = PartitionSpec.piece(size, axes, mesh)
     start = min(size, piece * number)
     {start, min(piece, size - start)}
   end
 
   @doc "A tile's span in each dimension."
-  @spec box(tuple(), Layout.t(), Layout.mesh_shape(), index()) :: [span()]
-  def box(shape, layout, mesh, tile) do
-    Enum.zip_with([Tuple.to_list(shape), layout, tile], fn [size, axes, number] ->
+  @spec box(tuple(), PartitionSpec.t(), PartitionSpec.mesh_shape(), index()) :: [span()]
+  def box(shape, pspec, mesh, tile) do
+    Enum.zip_with([Tuple.to_list(shape), pspec, tile], fn [size, axes, number] ->
       span(size, axes, mesh, number)
     end)
   end

@@ -26,16 +26,16 @@ defmodule NxShard.Visualization.Diagram do
 
   @spec new(Sharding.t(), String.t(), tuple(), [atom()]) :: t()
   def new(sharding, type, shape, names) do
-    {layout, mesh} = Sharding.to_layout(sharding)
-    counts = Tiles.counts(layout, mesh.shape)
+    {pspec, mesh} = Sharding.to_pspec(sharding)
+    counts = Tiles.counts(pspec, mesh.shape)
     {down, across} = drawn(counts)
 
     context = %{
       down: down,
       across: across,
       counts: counts,
-      holders: Tiles.group(mesh.device_ids, layout, mesh.shape),
-      box: &Tiles.box(shape, layout, mesh.shape, &1)
+      holders: Tiles.group(mesh.device_ids, pspec, mesh.shape),
+      box: &Tiles.box(shape, pspec, mesh.shape, &1)
     }
 
     corners = Tiles.grid(Enum.with_index(counts, &if(&2 in [down, across], do: 1, else: &1)))
@@ -45,7 +45,7 @@ defmodule NxShard.Visualization.Diagram do
           columns <- Enum.chunk_every(along(corner, across, counts), @max_columns),
           do: panel(columns, context)
 
-    %{title: title(type, shape, names, layout, mesh), panels: panels}
+    %{title: title(type, shape, names, pspec, mesh), panels: panels}
   end
 
   # The dimensions that go down and across: split ones first, and then the last.
@@ -123,9 +123,9 @@ defmodule NxShard.Visualization.Diagram do
     end)
   end
 
-  defp title(type, shape, names, layout, mesh) do
+  defp title(type, shape, names, pspec, mesh) do
     dims =
-      Enum.zip_with([names, Tuple.to_list(shape), layout], fn [name, size, axes] ->
+      Enum.zip_with([names, Tuple.to_list(shape), pspec], fn [name, size, axes] ->
         split = Enum.join([size | Sharding.name_axes(axes, mesh)], "/")
         if name, do: "#{name}: #{split}", else: split
       end)

@@ -3,32 +3,33 @@ defmodule NxShard.Cluster.Compile.Batch do
   # Lets small exchanges travel together. An exchange waits, along with all that depends on it, until
   # enough bytes have gathered or nothing else can run. The batch is then one `:exchange` op.
 
-  alias NxShard.Cluster.Compile.{Stage, Transfers}
+  alias NxShard.Cluster.Compile.{Distribution, Transfers}
   alias NxShard.Cluster.Topology
   alias NxShard.IR.Op
 
   @full_bytes 1024 * 1024
 
-  @doc "Also marks each loop and branch that `communicates?`, so that the sites must keep in step through it."
-  @spec run(Stage.t()) :: Stage.t()
-  def run(stage), do: put_in(stage.graph.body, region(stage.graph.body, stage))
+  @doc "Also marks each loop and branch that `communicates?`, so that the partitions must keep in step through it."
+  @spec run(Distribution.t()) :: Distribution.t()
+  def run(distribution),
+    do: put_in(distribution.graph.body, region(distribution.graph.body, distribution))
 
-  defp region(region, stage) do
-    sites = length(Topology.sites(stage.topology))
+  defp region(region, distribution) do
+    partitions = length(Topology.partitions(distribution.topology))
 
     weighed =
       for op <- region.ops do
-        bytes = op |> Transfers.bytes(stage) |> Enum.map(&elem(&1, 2)) |> Enum.sum()
-        {within(op, stage), bytes / sites}
+        bytes = op |> Transfers.bytes(distribution) |> Enum.map(&elem(&1, 2)) |> Enum.sum()
+        {within(op, distribution), bytes / partitions}
       end
 
     %{region | ops: schedule(weighed, empty())}
   end
 
-  defp within(%Op{regions: []} = op, _stage), do: op
+  defp within(%Op{regions: []} = op, _distribution), do: op
 
-  defp within(op, stage) do
-    regions = Enum.map(op.regions, &region(&1, stage))
+  defp within(op, distribution) do
+    regions = Enum.map(op.regions, &region(&1, distribution))
     communicates? = regions |> Enum.flat_map(& &1.ops) |> Enum.any?(&communicates?/1)
     %{op | regions: regions, attrs: Map.put(op.attrs, :communicates?, communicates?)}
   end

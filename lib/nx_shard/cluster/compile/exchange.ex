@@ -1,25 +1,25 @@
 defmodule NxShard.Cluster.Compile.Exchange do
   @moduledoc false
-  # One site's side of fetches, combinations and calls to the host, as nodes. The native program cuts,
-  # adds and joins the pieces. Only the sending is a call, which the site's worker serves.
+  # One partition's side of fetches, combinations and calls to the host, as nodes. The native program cuts,
+  # adds and joins the pieces. Only the sending is a call, which the partition's worker serves.
   #
   # A token passes through every call. It keeps those that only send, and keeps all in order.
 
-  alias NxShard.Cluster.Compile.{Stage, Transfers}
+  alias NxShard.Cluster.Compile.{Distribution, Transfers}
   alias NxShard.Cluster.{Region, Topology}
   alias NxShard.IR.Build.Elementwise
   alias NxShard.IR.{Expr, Op, Type}
 
-  @type party :: Topology.site() | :caller
+  @type party :: Topology.partition() | :caller
 
   @typedoc "Where each operand goes, and where each result comes from. `announce` goes to the caller first."
-  @type errand :: %{
+  @type route :: %{
           to: [party()],
           from: [{party(), Type.t(), tuple()}],
           announce: integer() | nil
         }
 
-  @typedoc "A site's data of each value, or nil where it holds nothing."
+  @typedoc "A partition's data of each value, or nil where it holds nothing."
   @type nodes :: %{Op.value() => Expr.t() | nil}
 
   @combiners %{sum: :add, product: :multiply, max: :max, min: :min}
@@ -30,19 +30,25 @@ defmodule NxShard.Cluster.Compile.Exchange do
       {fn x, dim, {a, b} -> Expr.slice_axes(x, %{dim => {a, b - a, 1}}) end, &Expr.concatenate/2}
 
   @doc "Carries out the ops together, in at most two rounds. Returns their results."
-  @spec run([Op.t()], nodes(), Expr.t(), Stage.t(), Topology.site()) ::
+  @spec run([Op.t()], nodes(), Expr.t(), Distribution.t(), Topology.partition()) ::
           {[Expr.t() | nil], Expr.t()}
-  def run(ops, nodes, token, stage, site) do
-    ops |> Enum.map(&first_round(&1, nodes[hd(&1.args)], stage, site)) |> rounds(token, site)
+  def run(ops, nodes, token, distribution, partition) do
+    ops
+    |> Enum.map(&first_round(&1, nodes[hd(&1.args)], distribution, partition))
+    |> rounds(token, partition)
   end
 
-  # A round has the transfers, this site's data and its region, and what to make of the parts.
-  defp first_round(%Op{args: [value], results: [result]} = op, data, stage, site) do
-    {type, _shape} = stage.graph.types[value]
-    {held, wanted} = {Stage.held(stage, value, site), Stage.held(stage, result, site)}
+  # A round has the transfers, this partition's data and its region, and what to make of the parts.
+  defp first_round(%Op{args: [value], results: [result]} = op, data, distribution, partition) do
+    {type, _shape} = distribution.graph.types[value]
+
+    {held, wanted} =
+      {Distribution.held(distribution, value, partition),
+       Distribution.held(distribution, result, partition)}
+
     round = &%{transfers: &1, data: &2, held: &3, type: type, finish: &4}
 
-    case {op.name, Transfers.plan(op, stage)} do
+    case {op.name, Transfers.plan(op, distribution)} do
       {:fetch, {:direct, transfers}} ->
         round.(transfers, data, held, &join/1)
 
@@ -67,7 +73,7 @@ defmodule NxShard.Cluster.Compile.Exchange do
     end
   end
 
-  defp rounds(states, token, site) do
+  defp rounds(states, token, partition) do
     case Enum.filter(states, &round?/1) do
       [] ->
         {states, token}
@@ -75,41 +81,41 @@ defmodule NxShard.Cluster.Compile.Exchange do
       rounds ->
         sends =
           for round <- rounds,
-              {^site, to, part} <- round.transfers,
-              to != site,
+              {^partition, to, part} <- round.transfers,
+              to != partition,
               do: {to, own(round, part)}
 
         receives =
           for round <- rounds,
-              {from, ^site, part} <- round.transfers,
-              from != site,
+              {from, ^partition, part} <- round.transfers,
+              from != partition,
               do: {from, round.type, Region.shape(part)}
 
         {received, token} = call(sends, receives, nil, token)
-        {states, []} = Enum.map_reduce(states, received, &finish(&1, &2, site))
-        rounds(states, token, site)
+        {states, []} = Enum.map_reduce(states, received, &finish(&1, &2, partition))
+        rounds(states, token, partition)
     end
   end
 
   defp round?(state), do: is_map(state) and is_map_key(state, :transfers)
   defp own(round, part), do: Region.cut(round.data, round.held, part, tools())
 
-  defp finish(%{transfers: transfers} = round, received, site) do
+  defp finish(%{transfers: transfers} = round, received, partition) do
     {parts, received} =
-      Enum.map_reduce(for({from, ^site, part} <- transfers, do: {from, part}), received, fn
-        {^site, part}, received -> {{part, own(round, part)}, received}
+      Enum.map_reduce(for({from, ^partition, part} <- transfers, do: {from, part}), received, fn
+        {^partition, part}, received -> {{part, own(round, part)}, received}
         {_other, part}, [next | received] -> {{part, next}, received}
       end)
 
     {round.finish.(parts), received}
   end
 
-  defp finish(done, received, _site), do: {done, received}
+  defp finish(done, received, _partition), do: {done, received}
 
   defp join([]), do: nil
   defp join(parts), do: Region.join(parts, tools())
 
-  # The parts are in the order of their sites, so every site gets the same bits.
+  # The parts are in the order of their partitions, so every partition gets the same bits.
   defp combine([], _kind), do: nil
 
   defp combine(parts, kind),
@@ -124,32 +130,34 @@ defmodule NxShard.Cluster.Compile.Exchange do
 
   defp merge(kind, a, b), do: Elementwise.compute(@combiners[kind], [a, b], a.type)
 
-  @doc "Gives every site the first one's predicate, so that rounding cannot make them part ways."
-  @spec agree(Expr.t(), Expr.t(), Stage.t(), Topology.site()) :: {Expr.t(), Expr.t()}
-  def agree(predicate, token, stage, site) do
-    sends = for to <- Topology.sites(stage.topology), site == 0, do: {to, predicate}
+  @doc "Gives every partition the first one's predicate, so that rounding cannot make them part ways."
+  @spec agree(Expr.t(), Expr.t(), Distribution.t(), Topology.partition()) :: {Expr.t(), Expr.t()}
+  def agree(predicate, token, distribution, partition) do
+    sends =
+      for to <- Topology.partitions(distribution.topology), partition == 0, do: {to, predicate}
+
     {[agreed], token} = call(sends, [{0, predicate.type, {}}], nil, token)
     {agreed, token}
   end
 
-  @doc "Sends the caller this site's part of a call's operands, and takes its part of the results."
-  @spec to_host(Op.t(), nodes(), Expr.t(), Stage.t(), Topology.site()) ::
+  @doc "Sends the caller this partition's part of a call's operands, and takes its part of the results."
+  @spec to_host(Op.t(), nodes(), Expr.t(), Distribution.t(), Topology.partition()) ::
           {[Expr.t() | nil], Expr.t()}
-  def to_host(op, nodes, token, stage, site) do
+  def to_host(op, nodes, token, distribution, partition) do
     sends =
       for value <- op.args,
-          {^site, _part} <- host_sources(stage, value),
+          {^partition, _part} <- host_sources(distribution, value),
           do: {:caller, nodes[value]}
 
     results = if op.name == :call, do: op.results, else: []
-    shapes = Enum.map(results, &Region.shape(Stage.held(stage, &1, site)))
+    shapes = Enum.map(results, &Region.shape(Distribution.held(distribution, &1, partition)))
 
     receives =
       for {value, shape} <- Enum.zip(results, shapes),
           shape,
-          do: {:caller, elem(stage.graph.types[value], 0), shape}
+          do: {:caller, elem(distribution.graph.types[value], 0), shape}
 
-    {received, token} = call(sends, receives, if(site == 0, do: op.attrs.callee), token)
+    {received, token} = call(sends, receives, if(partition == 0, do: op.attrs.callee), token)
 
     {answers, []} =
       Enum.map_reduce(shapes, received, &if(&1, do: {hd(&2), tl(&2)}, else: {nil, &2}))
@@ -157,11 +165,11 @@ defmodule NxShard.Cluster.Compile.Exchange do
     {if(op.name == :call, do: answers, else: [token]), token}
   end
 
-  @doc "The sites that give the caller a value, and their parts."
-  @spec host_sources(Stage.t(), Op.value()) :: [{Topology.site(), Region.t()}]
-  def host_sources(stage, value) do
-    {_type, shape} = stage.graph.types[value]
-    Region.sources(Region.whole(shape), Stage.held(stage, value), &hd/1)
+  @doc "The partitions that give the caller a value, and their parts."
+  @spec host_sources(Distribution.t(), Op.value()) :: [{Topology.partition(), Region.t()}]
+  def host_sources(distribution, value) do
+    {_type, shape} = distribution.graph.types[value]
+    Region.sources(Region.whole(shape), Distribution.held(distribution, value), &hd/1)
   end
 
   defp call([], [], nil, token), do: {[], token}
@@ -169,8 +177,8 @@ defmodule NxShard.Cluster.Compile.Exchange do
   defp call(sends, receives, announce, token) do
     {to, operands} = Enum.unzip(sends)
     types = for {_from, type, shape} <- receives, do: {type, shape}
-    errand = %{to: to, from: receives, announce: announce}
-    [token | received] = Expr.call(errand, [token | operands], [{token.type, {}} | types])
+    route = %{to: to, from: receives, announce: announce}
+    [token | received] = Expr.call(route, [token | operands], [{token.type, {}} | types])
     {received, token}
   end
 end

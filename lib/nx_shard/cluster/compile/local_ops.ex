@@ -1,6 +1,6 @@
 defmodule NxShard.Cluster.Compile.LocalOps do
   @moduledoc false
-  # An op on one site's data. Most do not care which indices those are, and only get smaller. The
+  # An op on one partition's data. Most do not care which indices those are, and only get smaller. The
   # others are told here. An operand is `{data, region}`, and its data is nil if the region is empty.
 
   alias NxShard.Cluster.Compile.{Exchange, Reads}
@@ -34,7 +34,7 @@ defmodule NxShard.Cluster.Compile.LocalOps do
     end
   end
 
-  # A site that holds none of what is reduced still owes its part.
+  # A partition that holds none of what is reduced still owes its part.
   defp nothing(%Op{name: :gather}, {type, shape}), do: Expr.broadcast(absent(type), shape)
 
   defp nothing(op, {type, shape}),
@@ -135,7 +135,7 @@ defmodule NxShard.Cluster.Compile.LocalOps do
   defp clamp(starts, last),
     do: Elementwise.compute(:min, [Elementwise.compute(:max, [starts, 0], @index), last], @index)
 
-  # -1 for an index that another site holds.
+  # -1 for an index that another partition holds.
   defp local_index(starts, set) do
     Enum.reduce(set, -1, fn {a, b}, otherwise ->
       offset = Elementwise.compute(:subtract, [starts, a], @index)

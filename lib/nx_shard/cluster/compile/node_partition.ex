@@ -1,28 +1,28 @@
-defmodule NxShard.Cluster.Compile.Site do
+defmodule NxShard.Cluster.Compile.NodePartition do
   @moduledoc false
-  # One site's program: the graph on the data that the site holds. Its values keep their shardings,
-  # so the partitioner then gives it the collectives that stay within the site.
+  # One partition's program: the graph on the data that the partition holds. Its values keep their shardings,
+  # so the partitioner then gives it the collectives that stay within the partition.
 
   alias Nx.Defn.Mesh
-  alias NxShard.Cluster.Compile.{Exchange, LocalOps, Stage}
+  alias NxShard.Cluster.Compile.{Distribution, Exchange, LocalOps}
   alias NxShard.Cluster.{Region, Topology}
   alias NxShard.IR.{Expr, Graph, Linearize, Op}
   alias NxShard.Passes.Compiler
   alias NxShard.Passes.Optimize.Simplify
   alias NxShard.Runtime.Executable
 
-  defstruct [:executable, :errands, :results]
+  defstruct [:executable, :routes, :results]
 
   @typedoc "It takes the inputs that it holds something of. `results` says which of those it gives."
   @type t :: %__MODULE__{
           executable: Executable.t(),
-          errands: %{integer() => Exchange.errand()},
+          routes: %{integer() => Exchange.route()},
           results: [boolean()]
         }
 
-  @spec compile(Stage.t(), Topology.site()) :: t()
-  def compile(%{graph: %{body: body} = graph, topology: topology} = stage, site) do
-    context = {stage, site}
+  @spec compile(Distribution.t(), Topology.partition()) :: t()
+  def compile(%{graph: %{body: body} = graph, topology: topology} = distribution, partition) do
+    context = {distribution, partition}
     params = Enum.map(body.params, &parameter(&1, context))
     {results, token} = region(body, params, %{}, Expr.scalar(0, {:u, 8}), context)
     local = Linearize.run(present(params), [token | present(results)])
@@ -35,21 +35,21 @@ defmodule NxShard.Cluster.Compile.Site do
       Compiler.partition(
         Simplify.run(%{local | donated: donated}),
         Mesh.new(topology.local),
-        Enum.map(inputs, &Graph.layout(graph, &1)),
+        Enum.map(inputs, &Graph.pspec(graph, &1)),
         Enum.map(local.body.results, fn _ -> nil end),
         auto: false
       )
 
     %__MODULE__{
       executable: Executable.new(partitioned, topology.local),
-      errands: Graph.callees(partitioned),
+      routes: Graph.callees(partitioned),
       results: Enum.map(results, &(&1 != nil))
     }
   end
 
-  defp parameter(value, {stage, site}) do
-    shape = Region.shape(Stage.held(stage, value, site))
-    shape && Expr.parameter(elem(stage.graph.types[value], 0), shape)
+  defp parameter(value, {distribution, partition}) do
+    shape = Region.shape(Distribution.held(distribution, value, partition))
+    shape && Expr.parameter(elem(distribution.graph.types[value], 0), shape)
   end
 
   defp present(nodes), do: Enum.filter(nodes, & &1)
@@ -79,24 +79,29 @@ defmodule NxShard.Cluster.Compile.Site do
     {Enum.map(region.results, &Map.fetch!(nodes, &1)), token}
   end
 
-  defp define(nodes, values, results, {stage, _site}) do
+  defp define(nodes, values, results, {distribution, _partition}) do
     Enum.zip_reduce(values, results, nodes, fn value, node, nodes ->
-      {layout, partial} = stage.graph.shardings[value]
-      free? = node == nil or partial != nil or layout == [] or is_map_key(stage.wanted, value)
-      Map.put(nodes, value, if(free?, do: node, else: Expr.constrain(node, layout)))
+      {pspec, partial} = distribution.graph.shardings[value]
+
+      free? =
+        node == nil or partial != nil or pspec == [] or is_map_key(distribution.wanted, value)
+
+      Map.put(nodes, value, if(free?, do: node, else: Expr.constrain(node, pspec)))
     end)
   end
 
-  defp op(%Op{name: :exchange} = op, nodes, token, {stage, site}),
-    do: Exchange.run(op.attrs.ops, nodes, token, stage, site)
+  defp op(%Op{name: :exchange} = op, nodes, token, {distribution, partition}),
+    do: Exchange.run(op.attrs.ops, nodes, token, distribution, partition)
 
-  defp op(%Op{name: name} = op, nodes, token, {stage, site}) when name in [:fetch, :combine],
-    do: Exchange.run([op], nodes, token, stage, site)
+  defp op(%Op{name: name} = op, nodes, token, {distribution, partition})
+       when name in [:fetch, :combine],
+       do: Exchange.run([op], nodes, token, distribution, partition)
 
-  defp op(%Op{name: name} = op, nodes, token, {stage, site}) when name in [:call, :tap],
-    do: Exchange.to_host(op, nodes, token, stage, site)
+  defp op(%Op{name: name} = op, nodes, token, {distribution, partition})
+       when name in [:call, :tap],
+       do: Exchange.to_host(op, nodes, token, distribution, partition)
 
-  # The site's own token already keeps every call alive.
+  # The partition's own token already keeps every call alive.
   defp op(%Op{name: :add_dependency, args: [value | _others]}, nodes, token, _context),
     do: {[nodes[value]], token}
 
@@ -135,18 +140,18 @@ defmodule NxShard.Cluster.Compile.Site do
     {refill(results, yes), token}
   end
 
-  defp op(op, nodes, token, {stage, site}) do
-    regions = Enum.map(op.results, &Stage.held(stage, &1, site))
-    operands = Enum.map(op.args, &{nodes[&1], Stage.held(stage, &1, site)})
+  defp op(op, nodes, token, {distribution, partition}) do
+    regions = Enum.map(op.results, &Distribution.held(distribution, &1, partition))
+    operands = Enum.map(op.args, &{nodes[&1], Distribution.held(distribution, &1, partition)})
 
     if Region.shape(hd(regions)),
-      do: {LocalOps.build(op, operands, regions, stage.graph), token},
+      do: {LocalOps.build(op, operands, regions, distribution.graph), token},
       else: {Enum.map(regions, fn _ -> nil end), token}
   end
 
-  defp decide(op, predicate, token, {stage, site}) do
+  defp decide(op, predicate, token, {distribution, partition}) do
     if op.attrs.communicates?,
-      do: Exchange.agree(predicate, token, stage, site),
+      do: Exchange.agree(predicate, token, distribution, partition),
       else: {predicate, token}
   end
 end

@@ -1,7 +1,7 @@
 defmodule NxShard.Cluster.Compile.Reads do
   @moduledoc false
   # What part of an operand a view, pad or concatenation reads for part of its result. These are the
-  # ops whose indices move, so a site works out one box of their result at a time.
+  # ops whose indices move, so a partition works out one box of their result at a time.
 
   alias NxShard.Cluster.Region
   alias NxShard.IR.{Graph, Op}
@@ -20,7 +20,7 @@ defmodule NxShard.Cluster.Compile.Reads do
   @spec moving(Op.t(), Graph.t()) :: [non_neg_integer()]
   def moving(%Op{name: :view, args: [x], attrs: view}, graph) do
     for {{dim, _step}, r} <- Enum.with_index(view.dims),
-        dim && Enum.at(Graph.layout(graph, x), dim) == [],
+        dim && Enum.at(Graph.pspec(graph, x), dim) == [],
         do: r
   end
 
@@ -51,7 +51,7 @@ defmodule NxShard.Cluster.Compile.Reads do
   @doc "The same for a region that has one range in each moving dimension."
   @spec of_box(Op.t(), Graph.t(), non_neg_integer(), Region.t()) :: Region.t()
   def of_box(%Op{name: :view, args: [x], attrs: view}, graph, 0, box) do
-    for {{start, axes}, dim} <- Enum.with_index(Enum.zip(view.starts, Graph.layout(graph, x))) do
+    for {{start, axes}, dim} <- Enum.with_index(Enum.zip(view.starts, Graph.pspec(graph, x))) do
       movers = for {{^dim, step}, set} <- Enum.zip(view.dims, box), do: {step, set}
 
       case movers do

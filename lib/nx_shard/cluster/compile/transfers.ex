@@ -1,36 +1,43 @@
 defmodule NxShard.Cluster.Compile.Transfers do
   @moduledoc false
-  # Who sends what to whom for a `:fetch` or a `:combine`. Every site works out the same answer.
+  # Who sends what to whom for a `:fetch` or a `:combine`. Every partition works out the same answer.
 
-  alias NxShard.Cluster.Compile.Stage
+  alias NxShard.Cluster.Compile.Distribution
   alias NxShard.Cluster.{Region, Topology}
   alias NxShard.IR.{Op, Type}
 
-  @typedoc "From a site, to a site. The two may be the same."
-  @type transfer :: {Topology.site(), Topology.site(), Region.t()}
+  @typedoc "From a partition, to a partition. The two may be the same."
+  @type transfer :: {Topology.partition(), Topology.partition(), Region.t()}
 
   @doc """
-  One round in terms of the operand, or two in terms of a site's part of it, flattened. In those, each
-  site of a group first sums one chunk for all, and then sends it to all.
+  One round in terms of the operand, or two in terms of a partition's part of it, flattened. In those, each
+  partition of a group first sums one chunk for all, and then sends it to all.
   """
-  @spec plan(Op.t(), Stage.t()) ::
+  @spec plan(Op.t(), Distribution.t()) ::
           {:direct, [transfer()]} | {:chunked, [transfer()], [transfer()]}
-  def plan(%Op{name: :fetch, args: [value], results: [result]}, %{topology: topology} = stage) do
-    held = Stage.held(stage, value)
+  def plan(
+        %Op{name: :fetch, args: [value], results: [result]},
+        %{topology: topology} = distribution
+      ) do
+    held = Distribution.held(distribution, value)
 
     {:direct,
      for(
-       {wanted, to} <- Enum.with_index(Stage.held(stage, result)),
+       {wanted, to} <- Enum.with_index(Distribution.held(distribution, result)),
        {from, part} <- Region.sources(wanted, held, &nearest(&1, to, topology)),
        do: {from, to, part}
      )}
   end
 
-  def plan(%Op{name: :combine, args: [value], results: [result], attrs: attrs}, stage) do
-    {held, wanted} = {Stage.held(stage, value), Stage.held(stage, result)}
+  def plan(%Op{name: :combine, args: [value], results: [result], attrs: attrs}, distribution) do
+    {held, wanted} =
+      {Distribution.held(distribution, value), Distribution.held(distribution, result)}
 
     groups =
-      Enum.map(Topology.sites(stage.topology), &Topology.group(stage.topology, &1, attrs.axes))
+      Enum.map(
+        Topology.partitions(distribution.topology),
+        &Topology.group(distribution.topology, &1, attrs.axes)
+      )
 
     direct =
       for {{group, part}, to} <- Enum.with_index(Enum.zip(groups, wanted)),
@@ -50,12 +57,12 @@ defmodule NxShard.Cluster.Compile.Transfers do
       else: {:direct, direct}
   end
 
-  defp nearest(holders, site, topology) do
-    if site in holders,
-      do: site,
+  defp nearest(holders, partition, topology) do
+    if partition in holders,
+      do: partition,
       else:
-        Enum.find(holders, &Topology.same_node?(topology, &1, site)) ||
-          Enum.at(holders, rem(site, length(holders)))
+        Enum.find(holders, &Topology.same_node?(topology, &1, partition)) ||
+          Enum.at(holders, rem(partition, length(holders)))
   end
 
   defp chunk(size, index, count),
@@ -64,16 +71,18 @@ defmodule NxShard.Cluster.Compile.Transfers do
   defp traffic(transfers),
     do: Enum.sum(for {from, to, part} <- transfers, from != to, do: Region.size(part))
 
-  @doc "The bytes of each transfer between two sites."
-  @spec bytes(Op.t(), Stage.t()) :: [{Topology.site(), Topology.site(), pos_integer()}]
-  def bytes(%Op{name: name, args: [value]} = op, stage) when name in [:fetch, :combine] do
-    {type, _shape} = stage.graph.types[value]
-    [_kind | rounds] = Tuple.to_list(plan(op, stage))
+  @doc "The bytes of each transfer between two partitions."
+  @spec bytes(Op.t(), Distribution.t()) :: [
+          {Topology.partition(), Topology.partition(), pos_integer()}
+        ]
+  def bytes(%Op{name: name, args: [value]} = op, distribution) when name in [:fetch, :combine] do
+    {type, _shape} = distribution.graph.types[value]
+    [_kind | rounds] = Tuple.to_list(plan(op, distribution))
 
     for {from, to, part} <- Enum.concat(rounds),
         from != to,
         do: {from, to, Region.size(part) * Type.width(type)}
   end
 
-  def bytes(_op, _stage), do: []
+  def bytes(_op, _distribution), do: []
 end

@@ -1,21 +1,21 @@
-defmodule NxShard.Cluster.Run.Team do
+defmodule NxShard.Cluster.Run.Coordinator do
   @moduledoc false
-  # The caller's side of a job on a mesh's nodes: a `NxShard.Cluster.Run.Worker` for each site. Whatever
+  # The caller's side of a job on a mesh's nodes: a `NxShard.Cluster.Run.Worker` for each partition. Whatever
   # goes wrong, it raises in the caller, and the workers end.
   #
-  # Starting a worker, or sending to it, blocks while its node is stalled. So a courier does that for
-  # each, and the caller stays free to see its deadline. A worker lives as long as its courier.
+  # Starting a worker, or sending to it, blocks while its node is stalled. So a sender does that for
+  # each, and the caller stays free to see its deadline. A worker lives as long as its sender.
 
   alias NxShard.Cluster.Run.{Wire, Worker}
   alias NxShard.NodeError
   alias NxShard.Runtime.Limits
 
-  defstruct [:tag, :couriers, :monitors, :timeout, :deadline]
+  defstruct [:tag, :senders, :monitors, :timeout, :deadline]
 
   @typedoc "`tag` is an alias of the caller, so that late messages are dropped."
   @type t :: %__MODULE__{
           tag: reference(),
-          couriers: tuple(),
+          senders: tuple(),
           monitors: %{reference() => node()},
           timeout: timeout(),
           deadline: integer() | nil
@@ -30,47 +30,52 @@ defmodule NxShard.Cluster.Run.Team do
 
     caller = self()
 
-    {couriers, monitors} =
+    {senders, monitors} =
       tasks
-      |> Enum.with_index(fn {node, task}, site ->
+      |> Enum.with_index(fn {node, task}, partition ->
         {pid, monitor} =
-          spawn_monitor(fn -> courier(caller, node, %{tag: tag, site: site, task: task}) end)
+          spawn_monitor(fn ->
+            sender(caller, node, %{tag: tag, partition: partition, task: task})
+          end)
 
         {pid, {monitor, node}}
       end)
       |> Enum.unzip()
 
-    team = %__MODULE__{
+    coordinator = %__MODULE__{
       tag: tag,
-      couriers: List.to_tuple(couriers),
+      senders: List.to_tuple(senders),
       monitors: Map.new(monitors),
       timeout: timeout,
       deadline: deadline
     }
 
-    sites = 0..(length(tasks) - 1)
+    partitions = 0..(length(tasks) - 1)
 
     try do
-      workers = sites |> Enum.map(&await(team, &1)) |> List.to_tuple()
-      Enum.each(sites, &tell(team, &1, workers))
-      tap(lead.(team), fn _result -> Enum.each(sites, &tell(team, &1, :keep)) end)
+      workers = partitions |> Enum.map(&await(coordinator, &1)) |> List.to_tuple()
+      Enum.each(partitions, &tell(coordinator, &1, workers))
+
+      tap(lead.(coordinator), fn _result ->
+        Enum.each(partitions, &tell(coordinator, &1, :keep))
+      end)
     catch
       kind, reason ->
-        Enum.each(couriers, &Process.exit(&1, :kill))
+        Enum.each(senders, &Process.exit(&1, :kill))
         :erlang.raise(kind, reason, __STACKTRACE__)
     after
-      disband(team)
+      disband(coordinator)
     end
   end
 
-  defp courier(caller, node, job) do
+  defp sender(caller, node, job) do
     Process.monitor(caller)
 
     :erlang.spawn_request(
       node,
       Worker,
       :start,
-      [Worker.version(), Map.put(job, :courier, self())],
+      [Worker.version(), Map.put(job, :sender, self())],
       [:monitor]
     )
 
@@ -88,46 +93,51 @@ defmodule NxShard.Cluster.Run.Team do
     end
   end
 
-  defp disband(%{tag: tag} = team) do
+  defp disband(%{tag: tag} = coordinator) do
     :erlang.unalias(tag)
-    for {monitor, _node} <- team.monitors, do: Process.demonitor(monitor, [:flush])
+    for {monitor, _node} <- coordinator.monitors, do: Process.demonitor(monitor, [:flush])
     flush(tag)
   end
 
   defp flush(tag) do
     receive do
-      {^tag, _site, _message} -> flush(tag)
+      {^tag, _partition, _message} -> flush(tag)
     after
       0 -> :ok
     end
   end
 
   @spec tell(t(), non_neg_integer(), term()) :: term()
-  def tell(team, site, message), do: send(elem(team.couriers, site), {team.tag, :caller, message})
+  def tell(coordinator, partition, message),
+    do: send(elem(coordinator.senders, partition), {coordinator.tag, :caller, message})
 
   @spec give(t(), non_neg_integer(), [binary()]) :: :ok
-  def give(team, site, binaries),
-    do: Wire.send(elem(team.couriers, site), team.tag, :caller, binaries)
+  def give(coordinator, partition, binaries),
+    do: Wire.send(elem(coordinator.senders, partition), coordinator.tag, :caller, binaries)
 
   @spec take(t(), non_neg_integer(), [pos_integer()]) :: [binary()]
-  def take(team, site, sizes), do: Wire.read(sizes, fn -> await(team, site) end)
+  def take(coordinator, partition, sizes),
+    do: Wire.read(sizes, fn -> await(coordinator, partition) end)
 
-  @doc "The site's next message."
+  @doc "The partition's next message."
   @spec await(t(), non_neg_integer()) :: term()
-  def await(%{tag: tag, monitors: monitors} = team, site) do
+  def await(%{tag: tag, monitors: monitors} = coordinator, partition) do
     left =
-      if team.deadline, do: team.deadline - System.monotonic_time(:millisecond), else: :infinity
+      if coordinator.deadline,
+        do: coordinator.deadline - System.monotonic_time(:millisecond),
+        else: :infinity
 
-    if is_integer(left) and left < 0, do: raise(NxShard.TimeoutError, timeout: team.timeout)
+    if is_integer(left) and left < 0,
+      do: raise(NxShard.TimeoutError, timeout: coordinator.timeout)
 
     receive do
-      {^tag, ^site, message} ->
+      {^tag, ^partition, message} ->
         message
 
       {:DOWN, monitor, :process, _pid, reason} when is_map_key(monitors, monitor) ->
         fail!(monitors[monitor], reason)
     after
-      left -> raise NxShard.TimeoutError, timeout: team.timeout
+      left -> raise NxShard.TimeoutError, timeout: coordinator.timeout
     end
   end
 

@@ -1,21 +1,22 @@
-defmodule NxShard.Cluster.Run.Placing do
+defmodule NxShard.Cluster.Run.DevicePut do
   @moduledoc false
   # Jobs that only put a tensor's shards on a mesh's nodes.
 
   alias Nx.Defn.Mesh
   alias NxShard.Cluster.Region
-  alias NxShard.Cluster.Run.{Inputs, Remote, Store, Team, Wire, Worker}
+  alias NxShard.Cluster.Run.{Coordinator, Inputs, Remote, Store, Wire, Worker}
   alias NxShard.IR.Type
   alias NxShard.Runtime.{Collector, NIF}
-  alias NxShard.Sharding.{Layout, Tiles}
+  alias NxShard.Sharding.{PartitionSpec, Tiles}
 
   @typedoc "Gets a shard's device, offsets and shape as a last argument, and gives a buffer."
   @type maker :: {module(), atom(), [term()]}
 
   @doc "Moves a buffer or a remote tensor. The latter goes from node to node."
-  @spec place(NIF.buffer() | Remote.t(), Type.t(), tuple(), Layout.t(), Mesh.t()) :: Remote.t()
-  def place(data, type, shape, layout, mesh) do
-    holders = Remote.holders(shape, layout, mesh)
+  @spec place(NIF.buffer() | Remote.t(), Type.t(), tuple(), PartitionSpec.t(), Mesh.t()) ::
+          Remote.t()
+  def place(data, type, shape, pspec, mesh) do
+    holders = Remote.holders(shape, pspec, mesh)
 
     if match?(%Remote{holders: ^holders}, data) do
       Remote.share(data)
@@ -23,7 +24,7 @@ defmodule NxShard.Cluster.Run.Placing do
       inputs = [%{data: data, type: type, shape: shape, holders: holders, donated?: false}]
       task = &{__MODULE__, :keep, [&1, Inputs.sources(inputs, &2)]}
 
-      tap(fill(Remote.new(type, shape, layout, mesh), task, &Inputs.send(inputs, &1, &2)), fn _ ->
+      tap(fill(Remote.new(type, shape, pspec, mesh), task, &Inputs.send(inputs, &1, &2)), fn _ ->
         Inputs.release(inputs)
       end)
     end
@@ -31,26 +32,30 @@ defmodule NxShard.Cluster.Run.Placing do
 
   @spec keep(Worker.t(), Store.id(), [Inputs.source()]) :: :ok
   def keep(worker, id, sources),
-    do: Store.put(for(buffer <- Inputs.obtain(sources, worker), do: {id, buffer}), worker.site)
+    do:
+      Store.put(for(buffer <- Inputs.obtain(sources, worker), do: {id, buffer}), worker.partition)
 
-  @doc "Has each site make its own shards."
-  @spec make(maker(), Type.t(), tuple(), Layout.t(), Mesh.t()) :: NIF.buffer() | Remote.t()
-  def make(maker, type, shape, layout, mesh) do
+  @doc "Has each partition make its own shards."
+  @spec make(maker(), Type.t(), tuple(), PartitionSpec.t(), Mesh.t()) :: NIF.buffer() | Remote.t()
+  def make(maker, type, shape, pspec, mesh) do
     boxes =
       Enum.zip_with(
         mesh.device_ids,
-        Tiles.held(layout, mesh.shape),
-        &{&1, Tiles.box(shape, layout, mesh.shape, &2)}
+        Tiles.held(pspec, mesh.shape),
+        &{&1, Tiles.box(shape, pspec, mesh.shape, &2)}
       )
 
     if mesh.nodes do
-      remote = Remote.new(type, shape, layout, mesh)
-      by_site = Enum.chunk_every(boxes, div(length(boxes), length(remote.holders)))
+      remote = Remote.new(type, shape, pspec, mesh)
+      by_partition = Enum.chunk_every(boxes, div(length(boxes), length(remote.holders)))
 
-      fill(remote, &{__MODULE__, :make_here, [&1, maker, type, Enum.at(by_site, &2)]}, fn _team,
-                                                                                          _site ->
-        :ok
-      end)
+      fill(
+        remote,
+        &{__MODULE__, :make_here, [&1, maker, type, Enum.at(by_partition, &2)]},
+        fn _coordinator, _partition ->
+          :ok
+        end
+      )
     else
       assemble(maker, type, boxes)
     end
@@ -62,7 +67,7 @@ defmodule NxShard.Cluster.Run.Placing do
     do:
       Store.put(
         for(buffer <- List.wrap(assemble(maker, type, boxes)), do: {id, buffer}),
-        worker.site
+        worker.partition
       )
 
   # Calls `maker` once for each distinct box, and joins them. Returns nil if all are empty.
@@ -92,15 +97,15 @@ defmodule NxShard.Cluster.Run.Placing do
     Collector.make_room(Type.bytes(remote.type, remote.shape))
 
     tasks =
-      Enum.with_index(remote.holders, fn {node, _region}, site ->
-        {node, task.(remote.id, site)}
+      Enum.with_index(remote.holders, fn {node, _region}, partition ->
+        {node, task.(remote.id, partition)}
       end)
 
-    sites = 0..(length(tasks) - 1)
+    partitions = 0..(length(tasks) - 1)
 
-    Team.run(tasks, [timeout: :infinity], fn team ->
-      Enum.each(sites, &send.(team, &1))
-      for site <- sites, do: {:done, :ok} = Team.await(team, site)
+    Coordinator.run(tasks, [timeout: :infinity], fn coordinator ->
+      Enum.each(partitions, &send.(coordinator, &1))
+      for partition <- partitions, do: {:done, :ok} = Coordinator.await(coordinator, partition)
     end)
 
     remote

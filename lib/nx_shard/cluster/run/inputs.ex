@@ -1,14 +1,14 @@
 defmodule NxShard.Cluster.Run.Inputs do
   @moduledoc false
-  # How each site of a job comes by its region of an input: it has it already, or pulls it from the
+  # How each partition of a job comes by its region of an input: it has it already, or pulls it from the
   # nodes that do, or the caller sends it.
 
   alias NxShard.Cluster.Region
-  alias NxShard.Cluster.Run.{Leases, Remote, Store, Team, Wire, Worker}
+  alias NxShard.Cluster.Run.{Coordinator, Leases, Remote, Store, Wire, Worker}
   alias NxShard.IR.Type
   alias NxShard.Runtime.{Buffer, NIF}
 
-  @typedoc "`holders` says what the sites need."
+  @typedoc "`holders` says what the partitions need."
   @type input :: %{
           data: NIF.buffer() | Remote.t(),
           type: Type.t(),
@@ -22,18 +22,18 @@ defmodule NxShard.Cluster.Run.Inputs do
           | {:pulled, Remote.t(), Region.t()}
           | {:sent, Type.t(), tuple()}
 
-  @doc "Leaves out the inputs that the site holds nothing of."
+  @doc "Leaves out the inputs that the partition holds nothing of."
   @spec sources([input()], non_neg_integer()) :: [source()]
-  def sources(inputs, site) do
+  def sources(inputs, partition) do
     uses = Enum.frequencies(for %{data: %Remote{id: id}} <- inputs, do: id)
 
     for input <- inputs,
-        region = region(input, site),
+        region = region(input, partition),
         Region.shape(region),
         do: source(input, region, uses)
   end
 
-  defp region(input, site), do: elem(Enum.at(input.holders, site), 1)
+  defp region(input, partition), do: elem(Enum.at(input.holders, partition), 1)
 
   defp source(%{data: %Remote{} = remote} = input, region, uses) do
     Remote.check!(remote)
@@ -47,15 +47,15 @@ defmodule NxShard.Cluster.Run.Inputs do
   defp source(input, region, _uses), do: {:sent, input.type, Region.shape(region)}
 
   @doc "The caller's half of `obtain/2`."
-  @spec send([input()], Team.t(), non_neg_integer()) :: :ok
-  def send(inputs, team, site) do
+  @spec send([input()], Coordinator.t(), non_neg_integer()) :: :ok
+  def send(inputs, coordinator, partition) do
     parts =
       for %{data: buffer} = input when is_reference(buffer) <- inputs,
-          region = region(input, site),
+          region = region(input, partition),
           Region.shape(region),
           do: Wire.cut(Wire.bytes(buffer), Region.whole(input.shape), region)
 
-    Team.give(team, site, parts)
+    Coordinator.give(coordinator, partition, parts)
   end
 
   @spec obtain([source()], Worker.t()) :: [NIF.buffer()]
@@ -67,17 +67,20 @@ defmodule NxShard.Cluster.Run.Inputs do
         for({:sent, type, shape} <- sources, do: Type.bytes(type, shape))
       )
 
-    {buffers, []} = Enum.map_reduce(sources, sent, &buffer(&1, &2, worker.site))
+    {buffers, []} = Enum.map_reduce(sources, sent, &buffer(&1, &2, worker.partition))
     buffers
   end
 
-  defp buffer({:stored, id, true}, sent, site), do: {Store.fetch!(id, site), sent}
-  defp buffer({:stored, id, false}, sent, site), do: {Buffer.share(Store.fetch!(id, site)), sent}
+  defp buffer({:stored, id, true}, sent, partition), do: {Store.fetch!(id, partition), sent}
 
-  defp buffer({:pulled, remote, region}, sent, _site),
+  defp buffer({:stored, id, false}, sent, partition),
+    do: {Buffer.share(Store.fetch!(id, partition)), sent}
+
+  defp buffer({:pulled, remote, region}, sent, _partition),
     do: {Wire.buffer(Remote.pull(remote, region), remote.type), sent}
 
-  defp buffer({:sent, type, _shape}, [bytes | sent], _site), do: {Wire.buffer(bytes, type), sent}
+  defp buffer({:sent, type, _shape}, [bytes | sent], _partition),
+    do: {Wire.buffer(bytes, type), sent}
 
   @doc "Call once the job is over. It ends the donated inputs, and until then keeps all from being collected."
   @spec release([input()]) :: :ok

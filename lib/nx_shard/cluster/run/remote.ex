@@ -4,14 +4,14 @@ defmodule NxShard.Cluster.Run.Remote do
 
   alias Nx.Defn.Mesh
   alias NxShard.Cluster.{Region, Topology}
-  alias NxShard.Cluster.Run.{Leases, Store, Team, Wire}
+  alias NxShard.Cluster.Run.{Coordinator, Leases, Store, Wire}
   alias NxShard.IR.Type
   alias NxShard.Runtime.NIF
-  alias NxShard.Sharding.Layout
+  alias NxShard.Sharding.PartitionSpec
 
   defstruct [:id, :lease, :type, :shape, :holders]
 
-  @typedoc "`holders` has each site's node and region."
+  @typedoc "`holders` has each partition's node and region."
   @type t :: %__MODULE__{
           id: Store.id(),
           lease: reference() | nil,
@@ -21,8 +21,8 @@ defmodule NxShard.Cluster.Run.Remote do
         }
 
   @doc "A tensor that has no data yet."
-  @spec new(Type.t(), tuple(), Layout.t(), Mesh.t()) :: t()
-  def new(type, shape, layout, mesh) do
+  @spec new(Type.t(), tuple(), PartitionSpec.t(), Mesh.t()) :: t()
+  def new(type, shape, pspec, mesh) do
     {id, lease} = Leases.open(mesh.nodes, Type.bytes(type, shape))
 
     %__MODULE__{
@@ -30,17 +30,17 @@ defmodule NxShard.Cluster.Run.Remote do
       lease: lease,
       type: type,
       shape: shape,
-      holders: holders(shape, layout, mesh)
+      holders: holders(shape, pspec, mesh)
     }
   end
 
-  @spec holders(tuple(), Layout.t(), Mesh.t()) :: [{node(), Region.t()}]
-  def holders(shape, layout, mesh) do
+  @spec holders(tuple(), PartitionSpec.t(), Mesh.t()) :: [{node(), Region.t()}]
+  def holders(shape, pspec, mesh) do
     topology = Topology.new(mesh)
 
     Enum.zip_with(
       Topology.hosts(topology, mesh),
-      Topology.regions(topology, shape, layout),
+      Topology.regions(topology, shape, pspec),
       &{elem(&1, 0), &2}
     )
   end
@@ -69,25 +69,26 @@ defmodule NxShard.Cluster.Run.Remote do
   @doc "Like `read/2`, on any node, while some process keeps the lease."
   @spec pull(t(), Region.t()) :: binary()
   def pull(%{holders: holders} = remote, region) do
-    nearest = &Enum.find(&1, hd(&1), fn site -> elem(Enum.at(holders, site), 0) == node() end)
+    nearest =
+      &Enum.find(&1, hd(&1), fn partition -> elem(Enum.at(holders, partition), 0) == node() end)
 
-    for {site, part} <- Region.sources(region, Enum.map(holders, &elem(&1, 1)), nearest) do
-      {part, pull_part(remote, site, part)}
+    for {partition, part} <- Region.sources(region, Enum.map(holders, &elem(&1, 1)), nearest) do
+      {part, pull_part(remote, partition, part)}
     end
     |> Wire.join()
   end
 
-  defp pull_part(remote, site, part) do
-    {node, held} = Enum.at(remote.holders, site)
+  defp pull_part(remote, partition, part) do
+    {node, held} = Enum.at(remote.holders, partition)
     tag = :erlang.alias()
 
     {_pid, monitor} =
-      Node.spawn_monitor(node, Store, :send_part, [remote.id, site, held, part, tag])
+      Node.spawn_monitor(node, Store, :send_part, [remote.id, partition, held, part, tag])
 
     next = fn ->
       receive do
-        {^tag, ^site, pieces} -> pieces
-        {:DOWN, ^monitor, :process, _pid, reason} -> Team.fail!(node, reason)
+        {^tag, ^partition, pieces} -> pieces
+        {:DOWN, ^monitor, :process, _pid, reason} -> Coordinator.fail!(node, reason)
       end
     end
 

@@ -16,27 +16,27 @@ defmodule NxShard.Cluster.Run.Store do
   @spec start_link(term()) :: GenServer.on_start()
   def start_link(_args), do: GenServer.start_link(__MODULE__, [], name: __MODULE__)
 
-  @doc "Keeps a site's buffers, unless the calling process then fails."
+  @doc "Keeps a partition's buffers, unless the calling process then fails."
   @spec put([{id(), NIF.buffer()}], non_neg_integer()) :: :ok
-  def put([], _site), do: :ok
+  def put([], _partition), do: :ok
 
-  def put(entries, site) do
+  def put(entries, partition) do
     GenServer.call(__MODULE__, {:expect, Enum.map(entries, &elem(&1, 0))}, :infinity)
-    :ets.insert(__MODULE__, for({id, buffer} <- entries, do: {{id, site}, buffer}))
+    :ets.insert(__MODULE__, for({id, buffer} <- entries, do: {{id, partition}, buffer}))
     :ok
   end
 
   @spec fetch!(id(), non_neg_integer()) :: NIF.buffer()
-  def fetch!(id, site) do
-    :ets.lookup_element(__MODULE__, {id, site}, 2)
+  def fetch!(id, partition) do
+    :ets.lookup_element(__MODULE__, {id, partition}, 2)
   rescue
     ArgumentError -> reraise NodeError, [node: node(), reason: :lost_shards], __STACKTRACE__
   end
 
-  @doc "Sends `part` of the region that a site holds. It runs in a process of its own."
+  @doc "Sends `part` of the region that a partition holds. It runs in a process of its own."
   @spec send_part(id(), non_neg_integer(), Region.t(), Region.t(), reference()) :: :ok
-  def send_part(id, site, held, part, to) do
-    Wire.send(to, to, site, [id |> fetch!(site) |> Wire.bytes() |> Wire.cut(held, part)])
+  def send_part(id, partition, held, part, to) do
+    Wire.send(to, to, partition, [id |> fetch!(partition) |> Wire.bytes() |> Wire.cut(held, part)])
   catch
     kind, reason -> exit({:raised, kind, reason, __STACKTRACE__})
   end

@@ -1,15 +1,15 @@
 defmodule NxShard.Cluster.Run.Worker do
   @moduledoc false
-  # The process that does one site's part of a job. It ends with its courier, and the runtime then
+  # The process that does one partition's part of a job. It ends with its sender, and the runtime then
   # cancels its run.
 
-  alias NxShard.Cluster.Run.{Leases, Team, Wire}
+  alias NxShard.Cluster.Run.{Coordinator, Leases, Wire}
 
-  defstruct [:tag, :site, :peers, :monitors]
+  defstruct [:tag, :partition, :peers, :monitors]
 
   @type t :: %__MODULE__{
           tag: reference(),
-          site: non_neg_integer(),
+          partition: non_neg_integer(),
           peers: tuple(),
           monitors: %{reference() => node()}
         }
@@ -30,9 +30,9 @@ defmodule NxShard.Cluster.Run.Worker do
     work(job)
   end
 
-  defp work(%{courier: courier, tag: tag, site: site, task: {module, function, args}}) do
-    watcher = end_with(courier)
-    send(tag, {tag, site, self()})
+  defp work(%{sender: sender, tag: tag, partition: partition, task: {module, function, args}}) do
+    watcher = end_with(sender)
+    send(tag, {tag, partition, self()})
 
     if Process.whereis(Leases) == nil,
       do: {:ok, _started} = Application.ensure_all_started(:nx_shard)
@@ -45,12 +45,12 @@ defmodule NxShard.Cluster.Run.Worker do
           into: %{},
           do: {Process.monitor(peer), node(peer)}
 
-    worker = %__MODULE__{tag: tag, site: site, peers: peers, monitors: monitors}
+    worker = %__MODULE__{tag: tag, partition: partition, peers: peers, monitors: monitors}
     result = apply(module, function, [worker | args])
 
-    # The courier ends as soon as it has said to keep the results. Only this process sees the two in order.
+    # The sender ends as soon as it has said to keep the results. Only this process sees the two in order.
     Process.exit(watcher, :kill)
-    monitor = Process.monitor(courier)
+    monitor = Process.monitor(sender)
     tell(worker, {:done, result})
 
     receive do
@@ -62,11 +62,11 @@ defmodule NxShard.Cluster.Run.Worker do
   end
 
   # The worker may be waiting in a `receive` that is not its own, so another process watches.
-  defp end_with(courier) do
+  defp end_with(sender) do
     worker = self()
 
     spawn(fn ->
-      watched = Process.monitor(courier)
+      watched = Process.monitor(sender)
       Process.monitor(worker)
 
       receive do: ({:DOWN, monitor, _, _, _} ->
@@ -75,19 +75,19 @@ defmodule NxShard.Cluster.Run.Worker do
   end
 
   @spec tell(t(), term()) :: term()
-  def tell(worker, message), do: send(worker.tag, {worker.tag, worker.site, message})
+  def tell(worker, message), do: send(worker.tag, {worker.tag, worker.partition, message})
 
   @spec give(t(), non_neg_integer() | :caller, [binary()]) :: :ok
   def give(worker, :caller, binaries),
-    do: Wire.send(worker.tag, worker.tag, worker.site, binaries)
+    do: Wire.send(worker.tag, worker.tag, worker.partition, binaries)
 
-  def give(worker, site, binaries),
-    do: Wire.send(elem(worker.peers, site), worker.tag, worker.site, binaries)
+  def give(worker, partition, binaries),
+    do: Wire.send(elem(worker.peers, partition), worker.tag, worker.partition, binaries)
 
   @spec take(t(), non_neg_integer() | :caller, [pos_integer()]) :: [binary()]
   def take(worker, from, sizes), do: Wire.read(sizes, fn -> await(worker, from) end)
 
-  @doc "The next message from a site or the caller. The caller sees any other failure of a peer itself."
+  @doc "The next message from a partition or the caller. The caller sees any other failure of a peer itself."
   @spec await(t(), non_neg_integer() | :caller) :: term()
   def await(%{tag: tag, monitors: monitors}, from) do
     receive do
@@ -95,7 +95,7 @@ defmodule NxShard.Cluster.Run.Worker do
         message
 
       {:DOWN, monitor, :process, _pid, :noconnection} when is_map_key(monitors, monitor) ->
-        Team.fail!(monitors[monitor], :noconnection)
+        Coordinator.fail!(monitors[monitor], :noconnection)
     end
   end
 end

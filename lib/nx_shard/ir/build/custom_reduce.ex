@@ -1,4 +1,4 @@
-defmodule NxShard.IR.Build.Fold do
+defmodule NxShard.IR.Build.CustomReduce do
   @moduledoc false
   # A reduction with any function, in row-major order. The function need not be associative, so
   # this is a loop over the reduced elements that works on all results at once.
@@ -6,16 +6,16 @@ defmodule NxShard.IR.Build.Fold do
   alias NxShard.IR.Build.{Indexing, Reductions}
   alias NxShard.IR.Expr
 
-  @type reducer :: (element :: Expr.t(), total :: Expr.t() -> Expr.t())
+  @type reducer :: (element :: Expr.t(), accumulator :: Expr.t() -> Expr.t())
 
   @builtin %{add: :sum, multiply: :product, max: :max, min: :min}
   @index {:s, 64}
 
-  @doc "Folds the first `rank` dimensions of `x`, which has the type of the scalar `initial`."
+  @doc "Reduces the first `rank` dimensions of `x`, which has the type of the scalar `initial`."
   @spec run(Expr.t(), non_neg_integer(), Expr.t(), reducer()) :: Expr.t()
   def run(x, rank, initial, reducer) do
-    [element, total] = params = [Expr.parameter(x.type, {}), Expr.parameter(x.type, {})]
-    body = reducer.(element, total)
+    [element, accumulator] = params = [Expr.parameter(x.type, {}), Expr.parameter(x.type, {})]
+    body = reducer.(element, accumulator)
     shape = x.shape |> Tuple.to_list() |> Enum.drop(rank) |> List.to_tuple()
 
     cond do
@@ -33,7 +33,7 @@ defmodule NxShard.IR.Build.Fold do
           x,
           rank,
           Expr.broadcast(initial, shape),
-          &widen(body, %{element.id => &1, total.id => &2})
+          &widen(body, %{element.id => &1, accumulator.id => &2})
         )
 
       true ->
@@ -75,19 +75,24 @@ defmodule NxShard.IR.Build.Fold do
   defp loop(x, rank, initial, reducer) do
     {sizes, kept} = x.shape |> Tuple.to_list() |> Enum.split(rank)
 
-    repeat(sizes, initial, fn starts, total ->
+    repeat(sizes, initial, fn starts, accumulator ->
       element = Indexing.slice(x, starts ++ same(kept, 0), same(sizes, 1) ++ kept)
-      reducer.(Expr.reshape(element, initial.shape), total)
+      reducer.(Expr.reshape(element, initial.shape), accumulator)
     end)
   end
 
   defp one_at_a_time(x, rank, initial, reducer, shape) do
     {sizes, kept} = x.shape |> Tuple.to_list() |> Enum.split(rank)
 
-    repeat(kept, Expr.broadcast(initial, shape), fn starts, totals ->
+    repeat(kept, Expr.broadcast(initial, shape), fn starts, accumulators ->
       column = Indexing.slice(x, same(sizes, 0) ++ starts, sizes ++ same(kept, 1))
-      total = loop(column, Expr.rank(column), initial, reducer)
-      Indexing.put_slice(totals, starts, Expr.reshape(total, List.to_tuple(same(kept, 1))))
+      accumulator = loop(column, Expr.rank(column), initial, reducer)
+
+      Indexing.put_slice(
+        accumulators,
+        starts,
+        Expr.reshape(accumulator, List.to_tuple(same(kept, 1)))
+      )
     end)
   end
 

@@ -24,8 +24,8 @@ defmodule NxShard.IR.Build.Householder do
       repeat(min(m, n), [a, scales], fn k, [a, scales] ->
         x = column(a, k)
         below = where(:greater, rows, k, x, 0)
-        top = total(where(:equal, rows, k, x, 0))
-        rest = total(f.(:multiply, [below, LinAlg.conjugate(below)]))
+        top = column_sum(where(:equal, rows, k, x, 0))
+        rest = column_sum(f.(:multiply, [below, LinAlg.conjugate(below)]))
 
         norm =
           Elementwise.real(
@@ -76,7 +76,7 @@ defmodule NxShard.IR.Build.Householder do
 
   defp reflect(a, v, scale) do
     f = &Elementwise.compute(&1, &2, a.type)
-    along = total(f.(:multiply, [LinAlg.conjugate(v), a]))
+    along = column_sum(f.(:multiply, [LinAlg.conjugate(v), a]))
     f.(:subtract, [a, f.(:multiply, [f.(:multiply, [scale, v]), along])])
   end
 
@@ -95,7 +95,7 @@ defmodule NxShard.IR.Build.Householder do
     Indexing.slice(a, List.duplicate(0, last) ++ [k], Tuple.to_list(put_elem(a.shape, last, 1)))
   end
 
-  defp total(x) do
+  defp column_sum(x) do
     rows = Expr.rank(x) - 2
     Expr.reshape(Reductions.reduce(:sum, x, [rows], x.type), put_elem(x.shape, rows, 1))
   end

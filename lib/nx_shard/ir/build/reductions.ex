@@ -1,6 +1,6 @@
 defmodule NxShard.IR.Build.Reductions do
   @moduledoc false
-  # Reductions and products on any types, in terms of the runtime's.
+  # Reductions and contractions on any types, in terms of the runtime's.
 
   alias NxShard.IR.Build.Elementwise
   alias NxShard.IR.{Expr, Type}

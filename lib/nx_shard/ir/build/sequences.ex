@@ -45,8 +45,8 @@ defmodule NxShard.IR.Build.Sequences do
   def cumulate(kind, x, axis, reverse?, type) do
     wide = Expr.convert(x, Type.wide(type))
     result = {wide.type, {elem(x.shape, axis)}}
-    [totals] = along(wide, axis, :scan, [@combiners[kind], flag(reverse?)], [result])
-    Expr.convert(totals, type)
+    [scanned] = along(wide, axis, :scan, [@combiners[kind], flag(reverse?)], [result])
+    Expr.convert(scanned, type)
   end
 
   @spec cumulate_last(Expr.t(), Expr.kind(), boolean()) :: Expr.t()

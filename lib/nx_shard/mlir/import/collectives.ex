@@ -10,10 +10,10 @@ defmodule NxShard.MLIR.Import.Collectives do
   alias NxShard.MLIR.Import.{Combiner, Ops}
   alias NxShard.MLIR.Op
   alias NxShard.MLIR.Text.Dense
-  alias NxShard.Sharding.Layout
+  alias NxShard.Sharding.PartitionSpec
 
   @typedoc "The mesh, and those of its axes that are manual here."
-  @type region :: %{mesh: Mesh.t(), axes: Layout.axes()}
+  @type region :: %{mesh: Mesh.t(), axes: PartitionSpec.axes()}
 
   @u32 {:u, 32}
 
@@ -32,24 +32,24 @@ defmodule NxShard.MLIR.Import.Collectives do
   end
 
   @doc "Takes a device's piece. `region` is the one that it is already in, if any."
-  @spec enter(Expr.t(), Layout.t(), region(), Layout.axes()) :: Expr.t()
-  def enter(x, layout, %{mesh: mesh, axes: []}, manual) do
+  @spec enter(Expr.t(), PartitionSpec.t(), region(), PartitionSpec.axes()) :: Expr.t()
+  def enter(x, pspec, %{mesh: mesh, axes: []}, manual) do
     attrs = %{
-      layout: layout,
+      pspec: pspec,
       mesh: mesh,
-      free: Layout.effective(all_axes(mesh) -- manual, mesh.shape)
+      free: PartitionSpec.effective(all_axes(mesh) -- manual, mesh.shape)
     }
 
-    Expr.new(:enter, [x], x.type, Layout.local_shape(x.shape, layout, mesh.shape), attrs)
+    Expr.new(:enter, [x], x.type, PartitionSpec.local_shape(x.shape, pspec, mesh.shape), attrs)
   end
 
-  def enter(x, layout, %{mesh: mesh}, _manual) do
-    sizes = Tuple.to_list(Layout.local_shape(x.shape, layout, mesh.shape))
+  def enter(x, pspec, %{mesh: mesh}, _manual) do
+    sizes = Tuple.to_list(PartitionSpec.local_shape(x.shape, pspec, mesh.shape))
 
     Indexing.slice(
       x,
       Enum.zip_with(
-        layout,
+        pspec,
         sizes,
         &Elementwise.compute(:multiply, [number(&1, mesh), &2], {:s, 64})
       ),
@@ -57,30 +57,31 @@ defmodule NxShard.MLIR.Import.Collectives do
     )
   end
 
-  @doc "The inverse of `enter/4`. Along the axes that `layout` leaves out, the first device counts."
-  @spec leave(Expr.t(), Layout.t(), region()) :: Expr.t()
-  def leave(x, layout, %{mesh: mesh, axes: []}) do
-    shape = Enum.zip_with(Tuple.to_list(x.shape), layout, &(&1 * Layout.parts(&2, mesh.shape)))
+  @doc "The inverse of `enter/4`. Along the axes that `pspec` leaves out, the first device counts."
+  @spec leave(Expr.t(), PartitionSpec.t(), region()) :: Expr.t()
+  def leave(x, pspec, %{mesh: mesh, axes: []}) do
+    shape =
+      Enum.zip_with(Tuple.to_list(x.shape), pspec, &(&1 * PartitionSpec.parts(&2, mesh.shape)))
 
     Expr.new(:leave, [x], x.type, List.to_tuple(shape), %{
-      layout: layout,
+      pspec: pspec,
       mesh: mesh,
       first?: true
     })
   end
 
-  def leave(x, layout, %{mesh: mesh}),
+  def leave(x, pspec, %{mesh: mesh}),
     do:
-      layout
+      pspec
       |> Enum.with_index()
       |> Enum.reduce(x, fn {axes, dim}, x -> gather(x, axes, dim, mesh) end)
 
-  @spec reduce(Expr.t(), Expr.kind(), Layout.axes(), Mesh.t()) :: Expr.t()
+  @spec reduce(Expr.t(), Expr.kind(), PartitionSpec.axes(), Mesh.t()) :: Expr.t()
   def reduce(x, _kind, [], _mesh), do: x
   def reduce(x, kind, axes, mesh), do: collective(x, {:reduce, [kind, axes]}, x.shape, mesh)
 
   @doc "A device's place along these axes, the first of which is the major one."
-  @spec number(Layout.axes(), Mesh.t()) :: Expr.t()
+  @spec number(PartitionSpec.axes(), Mesh.t()) :: Expr.t()
   def number(axes, mesh) do
     Enum.reduce(axes, Expr.scalar(0, @u32), fn axis, major ->
       scaled = Elementwise.compute(:multiply, [major, elem(mesh.shape, axis)], @u32)
@@ -96,7 +97,7 @@ defmodule NxShard.MLIR.Import.Collectives do
       ) do
     wanted = {Expr.to_number(stride), Expr.to_number(size)}
 
-    Enum.find_value(Enum.with_index(Layout.strides(mesh.shape)), fn {stride, axis} ->
+    Enum.find_value(Enum.with_index(PartitionSpec.strides(mesh.shape)), fn {stride, axis} ->
       if wanted == {{:ok, stride}, {:ok, elem(mesh.shape, axis)}},
         do: Expr.convert(index(axis, mesh), @u32)
     end)
@@ -226,7 +227,7 @@ defmodule NxShard.MLIR.Import.Collectives do
         &(-Enum.find_index(first, fn id -> at(id, [&1], mesh) != at(hd(first), [&1], mesh) end))
       )
 
-    places = Enum.to_list(0..(Layout.parts(axes, mesh.shape) - 1))
+    places = Enum.to_list(0..(PartitionSpec.parts(axes, mesh.shape) - 1))
     in_order? = fn group -> Enum.map(group, &at(&1, axes, mesh)) == places end
     if moving(groups, mesh) -- axes == [] and Enum.all?(groups, in_order?), do: axes
   end
@@ -328,11 +329,11 @@ defmodule NxShard.MLIR.Import.Collectives do
   defp scale(shape, dim, times, over),
     do: put_elem(shape, dim, div(elem(shape, dim) * times, over))
 
-  defp all_axes(mesh), do: Layout.all_axes(mesh.shape)
+  defp all_axes(mesh), do: PartitionSpec.all_axes(mesh.shape)
   defp positions(mesh), do: Enum.to_list(0..(Mesh.size(mesh) - 1))
 
   defp at(position, axes, %{shape: shape}) do
-    strides = Layout.strides(shape)
+    strides = PartitionSpec.strides(shape)
 
     Enum.reduce(
       axes,

@@ -20,7 +20,7 @@ defmodule NxShard.MLIR.Import.Lower do
           functions: %{String.t() => Op.t()},
           shardings: Shardings.t(),
           blobs: %{String.t() => term()},
-          manual: NxShard.Sharding.Layout.axes(),
+          manual: NxShard.Sharding.PartitionSpec.axes(),
           groups: map(),
           values: %{{String.t(), non_neg_integer()} => value()}
         }

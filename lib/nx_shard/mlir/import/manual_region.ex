@@ -7,11 +7,14 @@ defmodule NxShard.MLIR.Import.ManualRegion do
   alias NxShard.IR.Expr
   alias NxShard.MLIR.Import.{Collectives, Lower, Ops, Shardings}
   alias NxShard.MLIR.{Op, Source}
-  alias NxShard.Sharding.{Annotation, Layout}
+  alias NxShard.Sharding.{Annotation, PartitionSpec}
 
   @doc "`body` maps the shards, and the axes that are manual inside, to its results."
-  @spec lower(Op.t(), [Expr.t()], Shardings.t(), Layout.axes(), ([Expr.t()], Layout.axes() ->
-                                                                   [Expr.t()])) :: [Expr.t()]
+  @spec lower(Op.t(), [Expr.t()], Shardings.t(), PartitionSpec.axes(), ([Expr.t()],
+                                                                        PartitionSpec.axes() ->
+                                                                          [Expr.t()])) :: [
+          Expr.t()
+        ]
   def lower(op, args, shardings, outer, body) do
     [ins, outs] =
       for {key, types} <- [{"in_shardings", op.inputs}, {"out_shardings", op.outputs}],
@@ -70,7 +73,8 @@ defmodule NxShard.MLIR.Import.ManualRegion do
     sizes = Map.new(Shardings.own_axes(shardings, op, sharding))
 
     if names != [] and
-         Layout.parts(axes, shardings.mesh.shape) != Enum.product(Enum.map(names, &sizes[&1])) do
+         PartitionSpec.parts(axes, shardings.mesh.shape) !=
+           Enum.product(Enum.map(names, &sizes[&1])) do
       Source.fail!(
         op,
         "this region's mesh does not fit the program's #{Mesh.describe(shardings.mesh)}. " <>
@@ -82,8 +86,10 @@ defmodule NxShard.MLIR.Import.ManualRegion do
   end
 
   defp enter(x, sharding, %{op: op, outside: %{mesh: mesh} = outside} = border) do
-    {annotation, layout, pending} = read(sharding, x.shape, border)
-    sizes = Enum.zip_with(Tuple.to_list(x.shape), layout, &(&1 / Layout.parts(&2, mesh.shape)))
+    {annotation, pspec, pending} = read(sharding, x.shape, border)
+
+    sizes =
+      Enum.zip_with(Tuple.to_list(x.shape), pspec, &(&1 / PartitionSpec.parts(&2, mesh.shape)))
 
     Op.check!(
       op,
@@ -94,7 +100,7 @@ defmodule NxShard.MLIR.Import.ManualRegion do
     if x.op == :empty do
       %{x | shape: List.to_tuple(Enum.map(sizes, &trunc/1))}
     else
-      shard = Collectives.enter(Lower.constrain(x, annotation), layout, outside, border.axes)
+      shard = Collectives.enter(Lower.constrain(x, annotation), pspec, outside, border.axes)
 
       # Of the parts of an unreduced value, the first is the whole.
       if pending == [],
@@ -106,11 +112,11 @@ defmodule NxShard.MLIR.Import.ManualRegion do
   defp leave(%{op: :empty}, _sharding, type, _border), do: Ops.empty(type)
 
   defp leave(x, sharding, _type, %{outside: outside} = border) do
-    {annotation, layout, pending} = read(sharding, x.shape, border)
+    {annotation, pspec, pending} = read(sharding, x.shape, border)
 
     x
     |> Collectives.reduce(:sum, pending, outside.mesh)
-    |> Collectives.leave(layout, outside)
+    |> Collectives.leave(pspec, outside)
     |> Lower.constrain(annotation)
   end
 
@@ -119,7 +125,7 @@ defmodule NxShard.MLIR.Import.ManualRegion do
     Op.check!(op, annotation, "its shardings must be on a mesh that has axes")
     manual = &Enum.filter(&1, fn axis -> axis in axes end)
     unreduced = Shardings.axes(shardings, op, sharding, sharding.unreduced)
-    {annotation, Enum.map(Annotation.layout(annotation), manual), manual.(unreduced)}
+    {annotation, Enum.map(Annotation.pspec(annotation), manual), manual.(unreduced)}
   end
 
   @doc "The older form has the sharding on the whole tensor's side of each call."
@@ -129,21 +135,21 @@ defmodule NxShard.MLIR.Import.ManualRegion do
   def border(%{name: "@SPMDFullToShardShape"} = op, x, %{mesh: mesh}) do
     all = fully_manual!(op, op.attrs["mhlo.sharding"], mesh)
 
-    layout =
+    pspec =
       if x.op == :constrain,
-        do: Annotation.layout(Annotation.new(x.attrs.spec, 0)),
-        else: Layout.replicated(x.shape)
+        do: Annotation.pspec(Annotation.new(x.attrs.spec, 0)),
+        else: PartitionSpec.replicated(x.shape)
 
-    Collectives.enter(x, layout, %{mesh: mesh, axes: []}, all)
+    Collectives.enter(x, pspec, %{mesh: mesh, axes: []}, all)
   end
 
   def border(%{name: "@SPMDShardToFullShape"} = op, x, shardings) do
     [annotation] = Shardings.of(shardings, op, op.attrs, [x.shape])
     Op.check!(op, annotation, "it needs a sharding that says where each shard goes")
-    Collectives.leave(x, Annotation.layout(annotation), %{mesh: shardings.mesh, axes: []})
+    Collectives.leave(x, Annotation.pspec(annotation), %{mesh: shardings.mesh, axes: []})
   end
 
-  defp fully_manual!(_op, "{manual}", mesh), do: Layout.all_axes(mesh.shape)
+  defp fully_manual!(_op, "{manual}", mesh), do: PartitionSpec.all_axes(mesh.shape)
 
   defp fully_manual!(op, _partly, _mesh),
     do:
@@ -153,7 +159,7 @@ defmodule NxShard.MLIR.Import.ManualRegion do
       )
 
   @doc "The mesh, if this may be a manual region. The older form, with no names, marks only borders."
-  @spec mesh(Shardings.t(), Layout.axes()) :: Mesh.t() | nil
+  @spec mesh(Shardings.t(), PartitionSpec.axes()) :: Mesh.t() | nil
   def mesh(%{mesh: mesh}, manual),
     do: if(mesh && (manual != [] or mesh.axis_names == nil), do: mesh)
 end

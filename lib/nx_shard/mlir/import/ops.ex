@@ -12,10 +12,10 @@ defmodule NxShard.MLIR.Import.Ops do
 
   alias NxShard.MLIR.Import.Ops.{
     Arithmetic,
+    Contractions,
     Fourier,
     Indexing,
     LinAlg,
-    Products,
     Random,
     Reductions,
     Shapes,
@@ -25,7 +25,7 @@ defmodule NxShard.MLIR.Import.Ops do
 
   alias NxShard.MLIR.{Op, Source, Types}
 
-  @families [Arithmetic, Fourier, Indexing, LinAlg, Products, Random] ++
+  @families [Arithmetic, Fourier, Indexing, LinAlg, Contractions, Random] ++
               [Reductions, Shapes, Sorting, Special]
   @family_of for family <- @families,
                  {name, _text} <- family.signatures(),

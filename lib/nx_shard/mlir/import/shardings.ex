@@ -10,7 +10,7 @@ defmodule NxShard.MLIR.Import.Shardings do
   alias NxShard.MLIR.Import.Tilings
   alias NxShard.MLIR.{Op, Source}
   alias NxShard.MLIR.Text.Attributes
-  alias NxShard.Sharding.{Annotation, Layout}
+  alias NxShard.Sharding.{Annotation, PartitionSpec}
 
   defstruct [:mesh, named: %{}]
 
@@ -55,23 +55,27 @@ defmodule NxShard.MLIR.Import.Shardings do
 
   # A manual region cannot be coarsened, so the mesh's axes are cut where the region's mesh cuts them.
   defp refine(%{axis_names: [_ | _]} = mesh, other, op) do
-    cuts = other |> Enum.map(&elem(&1, 1)) |> List.to_tuple() |> Layout.strides() |> Enum.uniq()
+    cuts =
+      other |> Enum.map(&elem(&1, 1)) |> List.to_tuple() |> PartitionSpec.strides() |> Enum.uniq()
 
     axes =
-      Enum.zip_with([mesh.axis_names, Tuple.to_list(mesh.shape), Layout.strides(mesh.shape)], fn [
-                                                                                                   name,
-                                                                                                   size,
-                                                                                                   stride
-                                                                                                 ] ->
-        inner =
-          for cut <- cuts,
-              cut > stride and cut < stride * size,
-              rem(cut, stride) == 0 and rem(stride * size, cut) == 0,
-              do: cut
+      Enum.zip_with(
+        [mesh.axis_names, Tuple.to_list(mesh.shape), PartitionSpec.strides(mesh.shape)],
+        fn [
+             name,
+             size,
+             stride
+           ] ->
+          inner =
+            for cut <- cuts,
+                cut > stride and cut < stride * size,
+                rem(cut, stride) == 0 and rem(stride * size, cut) == 0,
+                do: cut
 
-        sizes = Enum.zip_with([stride * size | inner], inner ++ [stride], &div/2)
-        if inner == [], do: [{name, size}], else: Enum.with_index(sizes, &{"#{name}.#{&2}", &1})
-      end)
+          sizes = Enum.zip_with([stride * size | inner], inner ++ [stride], &div/2)
+          if inner == [], do: [{name, size}], else: Enum.with_index(sizes, &{"#{name}.#{&2}", &1})
+        end
+      )
 
     mesh!(op, Enum.concat(axes), mesh.device_ids)
   end
@@ -145,7 +149,7 @@ defmodule NxShard.MLIR.Import.Shardings do
   def resolve(_shardings, op, _other, _shape), do: Op.invalid!(op, "expected a sharding")
 
   @doc "The axes of the program's mesh for those of a sharding, up to the first that it lacks."
-  @spec axes(t(), Op.t(), Attributes.sharding(), [Attributes.axis()]) :: Layout.axes()
+  @spec axes(t(), Op.t(), Attributes.sharding(), [Attributes.axis()]) :: PartitionSpec.axes()
   def axes(%{mesh: mesh} = shardings, op, sharding, axes) do
     own = own_axes(shardings, op, sharding)
 
@@ -185,11 +189,11 @@ defmodule NxShard.MLIR.Import.Shardings do
 
   defp cover(mesh, {stride, size}) do
     axes =
-      for {low, axis} <- Enum.with_index(Layout.strides(mesh.shape)),
+      for {low, axis} <- Enum.with_index(PartitionSpec.strides(mesh.shape)),
           elem(mesh.shape, axis) > 1 and low >= stride and
             low * elem(mesh.shape, axis) <= stride * size,
           do: axis
 
-    if Layout.parts(axes, mesh.shape) == size, do: axes
+    if PartitionSpec.parts(axes, mesh.shape) == size, do: axes
   end
 end

@@ -3,7 +3,7 @@ defmodule NxShard.MLIR.Refine.Inference do
   # Finds the symbolic sizes of an op's results from its operands and attributes. It checks only
   # what it relies on, since the op is checked in full when it is lowered.
 
-  alias NxShard.MLIR.Import.Ops.Products
+  alias NxShard.MLIR.Import.Ops.Contractions
   alias NxShard.MLIR.Import.Shardings
   alias NxShard.MLIR.{Op, Source, Types}
   alias NxShard.MLIR.Text.Dense
@@ -138,7 +138,7 @@ defmodule NxShard.MLIR.Refine.Inference do
         x,
         Op.sized!(op, "base_dilations", length(x), 1, 1),
         Op.sized!(op, "window_dimensions", length(x), 1, 1),
-        Products.slides(op, length(x), "window_dilations")
+        Contractions.slides(op, length(x), "window_dilations")
       ],
       &windows/1
     )
@@ -147,13 +147,13 @@ defmodule NxShard.MLIR.Refine.Inference do
   defp shape("stablehlo.convolution", op, [[_, _ | spatial] = x, kernel]) do
     count = length(spatial)
     Op.fit!(op, length(kernel) == length(x))
-    [input, filter, output] = Products.dimension_numbers(op, count)
+    [input, filter, output] = Contractions.dimension_numbers(op, count)
 
     {[batch, _features | sizes], [features, _inputs | window]} =
       {at(x, input), at(kernel, filter)}
 
     dilations = Op.sized!(op, "lhs_dilation", count, 1, 1)
-    slides = Products.slides(op, count, "rhs_dilation")
+    slides = Contractions.slides(op, count, "rhs_dilation")
     batch = div(batch, max(Op.integer!(op, "batch_group_count", 1), 1))
     sizes = [batch, features | Enum.zip_with([sizes, dilations, window, slides], &windows/1)]
     output |> Enum.zip(sizes) |> Enum.sort() |> Enum.map(&elem(&1, 1))

@@ -1,11 +1,11 @@
 defmodule NxShard.Passes.Effects.Guards do
   @moduledoc false
-  # Puts the waiting of `NxShard.Passes.Effects.Demand` into the graph itself, for a mesh of nodes, where
+  # Puts the waiting of `NxShard.Passes.Effects.Lazy` into the graph itself, for a mesh of nodes, where
   # every exchange that stands in the graph is made. An op that must wait is written wherever it is
   # needed. If running it twice would show, a flag and its results pass through the branches.
 
   alias NxShard.IR.{Expr, Graph, Op, Rebuild, Regions}
-  alias NxShard.Passes.Effects.Demand
+  alias NxShard.Passes.Effects.Lazy
   alias NxShard.Passes.Optimize.Simplify
 
   # `waiting` has the ops that the current region has not written, by result. `kept` has, by an op's
@@ -16,7 +16,7 @@ defmodule NxShard.Passes.Effects.Guards do
   def run(graph) do
     state = %__MODULE__{
       graph: graph,
-      deferred: Demand.deferred(graph),
+      deferred: Lazy.deferred(graph),
       captures: Regions.captures(graph)
     }
 

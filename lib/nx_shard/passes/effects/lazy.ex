@@ -1,4 +1,4 @@
-defmodule NxShard.Passes.Effects.Demand do
+defmodule NxShard.Passes.Effects.Lazy do
   @moduledoc false
   # An op that several branches share stands before them all, and so would run even when none of
   # them is taken. That shows if it calls the host, or loops, perhaps for ever. This finds the ops

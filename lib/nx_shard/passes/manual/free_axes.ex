@@ -4,21 +4,21 @@ defmodule NxShard.Passes.Manual.FreeAxes do
   # every value in it, so this opens those again, for the free axes alone.
 
   alias NxShard.IR.{Expr, Graph, Op, Rebuild}
-  alias NxShard.Sharding.{Annotation, Layout}
+  alias NxShard.Sharding.{Annotation, PartitionSpec}
 
   @doc "The axes that some manual region of the graph does not take."
-  @spec find(Graph.t()) :: Layout.axes()
+  @spec find(Graph.t()) :: PartitionSpec.axes()
   def find(graph),
     do: for(%Op{attrs: %{free: axes}} <- Graph.ops(graph), axis <- axes, uniq: true, do: axis)
 
-  @spec open(Graph.t(), Layout.axes(), Layout.mesh_shape()) :: Graph.t()
+  @spec open(Graph.t(), PartitionSpec.axes(), PartitionSpec.mesh_shape()) :: Graph.t()
   def open(lifted, [], _mesh), do: lifted
 
   def open(lifted, free, mesh),
-    do: Rebuild.graph(lifted, &build(&1, &2, lifted, Layout.all_axes(mesh) -- free))
+    do: Rebuild.graph(lifted, &build(&1, &2, lifted, PartitionSpec.all_axes(mesh) -- free))
 
   defp build(
-         %Op{name: :constrain, args: [value], attrs: %{spec: [axes | _] = layout}},
+         %Op{name: :constrain, args: [value], attrs: %{spec: [axes | _] = pspec}},
          nodes,
          _graph,
          barred
@@ -26,7 +26,7 @@ defmodule NxShard.Passes.Manual.FreeAxes do
        when is_list(axes),
        do: [
          Expr.constrain(nodes[value], %Annotation{
-           dims: Enum.map(layout, &{&1, true, 0}),
+           dims: Enum.map(pspec, &{&1, true, 0}),
            barred: barred
          })
        ]

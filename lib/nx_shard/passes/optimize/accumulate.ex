@@ -2,7 +2,7 @@ defmodule NxShard.Passes.Optimize.Accumulate do
   @moduledoc false
   # The gradient of many slices or lookups of one array is a sum of arrays that are zero but for a
   # piece. Building each of them takes time and memory for the whole array, so this adds the pieces
-  # to one total, in place.
+  # to one accumulator, in place.
 
   alias NxShard.IR.Build.Indexing
   alias NxShard.IR.{Expr, Graph, Op, Rebuild, View}
@@ -108,35 +108,44 @@ defmodule NxShard.Passes.Optimize.Accumulate do
     do: Rebuild.same(op, graph, nodes, &build(&1, &2, graph, sums))
 
   # Gives nil for a term that is not a piece in zeros.
-  defp add_piece(%{shape: shape} = total, %{shape: shape} = term), do: add(total, term)
-  defp add_piece(_total, _scalar), do: nil
+  defp add_piece(%{shape: shape} = accumulator, %{shape: shape} = term),
+    do: add(accumulator, term)
 
-  defp add(total, %Expr{op: :pad, args: [piece, fill], attrs: %{amounts: amounts}}) do
+  defp add_piece(_accumulator, _scalar), do: nil
+
+  defp add(accumulator, %Expr{op: :pad, args: [piece, fill], attrs: %{amounts: amounts}}) do
     if Indexing.zero?(fill) do
       spread = Expr.pad(piece, fill, for({_low, _high, gap} <- amounts, do: {0, 0, gap}))
-      Indexing.add_slice(total, Enum.map(amounts, &elem(&1, 0)), spread)
+      Indexing.add_slice(accumulator, Enum.map(amounts, &elem(&1, 0)), spread)
     end
   end
 
   # Several windows that are copied may overlap, and then only the last counts.
-  defp add(total, %Expr{op: :scatter, args: [target, indices, windows], attrs: attrs}) do
+  defp add(accumulator, %Expr{op: :scatter, args: [target, indices, windows], attrs: attrs}) do
     if Indexing.zero?(target) and (attrs.function == :add or Expr.rank(indices) == 1),
       do:
-        Expr.new(:scatter, [total, indices, windows], total.type, total.shape, %{
-          attrs
-          | function: :add
-        })
+        Expr.new(
+          :scatter,
+          [accumulator, indices, windows],
+          accumulator.type,
+          accumulator.shape,
+          %{
+            attrs
+            | function: :add
+          }
+        )
   end
 
-  defp add(total, %Expr{op: :reshape, args: [x]}) do
-    with %Expr{} = sum <- add(Expr.reshape(total, x.shape), x), do: Expr.reshape(sum, total.shape)
+  defp add(accumulator, %Expr{op: :reshape, args: [x]}) do
+    with %Expr{} = sum <- add(Expr.reshape(accumulator, x.shape), x),
+         do: Expr.reshape(sum, accumulator.shape)
   end
 
-  defp add(total, %Expr{op: :view, args: [x], attrs: view}) do
-    with %{} = back <- View.inverse(view, x.shape, total.shape),
-         %Expr{} = sum <- add(Expr.view(total, x.shape, back), x),
-         do: Expr.view(sum, total.shape, view)
+  defp add(accumulator, %Expr{op: :view, args: [x], attrs: view}) do
+    with %{} = back <- View.inverse(view, x.shape, accumulator.shape),
+         %Expr{} = sum <- add(Expr.view(accumulator, x.shape, back), x),
+         do: Expr.view(sum, accumulator.shape, view)
   end
 
-  defp add(_total, _dense), do: nil
+  defp add(_accumulator, _dense), do: nil
 end

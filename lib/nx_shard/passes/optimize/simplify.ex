@@ -105,7 +105,7 @@ defmodule NxShard.Passes.Optimize.Simplify do
 
   defp mark(live, values), do: Enum.reduce(values, live, &Map.put(&2, &1, true))
 
-  # A product can write its result in any order, which spares its only user a strided read.
+  # A matmul can write its result in any order, which spares its only user a strided read.
   defp fold_transposes(graph) do
     uses = Enum.frequencies(Graph.uses(graph))
 

@@ -6,11 +6,11 @@ defmodule NxShard.Passes.Sharding.Auto do
 
   alias NxShard.IR.{Graph, Rule, Rules}
   alias NxShard.Passes.Sharding.Propagate
-  alias NxShard.Sharding.{Layout, Spec}
+  alias NxShard.Sharding.{PartitionSpec, Spec}
 
   # Costs are in the time that it takes to stream one element through a core.
   @multiply_add 0.06
-  # A product copies each operand once, into the form that its kernel wants.
+  # A matmul copies each operand once, into the form that its kernel wants.
   @packing 2
   # A part is written, read by another core and added.
   @combining 3
@@ -37,15 +37,15 @@ defmodule NxShard.Passes.Sharding.Auto do
   end
 
   @doc "The axes that no annotation mentions."
-  @spec free_axes(Propagate.t()) :: Layout.axes()
+  @spec free_axes(Propagate.t()) :: PartitionSpec.axes()
   def free_axes(state) do
     mentioned = state.annotations |> Map.values() |> Enum.flat_map(&Enum.concat(Spec.close(&1)))
-    axes = Layout.effective(Enum.to_list(0..(tuple_size(state.mesh) - 1)//1), state.mesh)
+    axes = PartitionSpec.effective(Enum.to_list(0..(tuple_size(state.mesh) - 1)//1), state.mesh)
     Enum.reject(axes, &(&1 in mentioned))
   end
 
   @doc "Devices that differ along the `crossing` axes are on different nodes."
-  @spec run(Propagate.t(), Graph.t(), Layout.axes(), Layout.axes()) :: Propagate.t()
+  @spec run(Propagate.t(), Graph.t(), PartitionSpec.axes(), PartitionSpec.axes()) :: Propagate.t()
   def run(state, graph, free, crossing) do
     edges =
       for {{_class, position}, edge} <- state.edges,
@@ -64,7 +64,7 @@ defmodule NxShard.Passes.Sharding.Auto do
   defp work(_op, rule), do: rule.volume
 
   defp split(state, %{rule: rule} = edge, axis, cost) do
-    current = Rule.assign(Propagate.wishes(state, edge))
+    current = Rule.assign(Propagate.preferences(state, edge))
     factors = rule.sizes |> Map.drop(rule.whole) |> Map.keys() |> Enum.sort()
 
     if factors == [] or axis in Enum.concat(Map.values(current)) do
@@ -83,7 +83,7 @@ defmodule NxShard.Passes.Sharding.Auto do
     share =
       Enum.product(
         for {factor, axes} <- assignment,
-            do: Layout.piece(rule.sizes[factor], axes, mesh) / rule.sizes[factor]
+            do: PartitionSpec.piece(rule.sizes[factor], axes, mesh) / rule.sizes[factor]
       )
 
     summed = assignment |> Map.take(Map.keys(rule.reductions)) |> Map.values() |> Enum.concat()
@@ -95,12 +95,12 @@ defmodule NxShard.Passes.Sharding.Auto do
 
     traffic =
       for {value, tensor} <- edge.tensors do
-        layout = Rule.layout(rule, tensor, assignment, mesh)
-        held = Tuple.product(Layout.local_shape(Graph.shape(graph, value), layout, mesh))
+        pspec = Rule.pspec(rule, tensor, assignment, mesh)
+        held = Tuple.product(PartitionSpec.local_shape(Graph.shape(graph, value), pspec, mesh))
         # Indices reach only some of what a device holds.
         size = if edge.op in [:gather, :scatter], do: min(held, rule.volume * share), else: held
 
-        size * if(List.last(layout, []) == [], do: 1, else: @strided) *
+        size * if(List.last(pspec, []) == [], do: 1, else: @strided) *
           weight(edge, value, summed, crosses?)
       end
 

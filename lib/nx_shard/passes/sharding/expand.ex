@@ -6,14 +6,14 @@ defmodule NxShard.Passes.Sharding.Expand do
   alias NxShard.IR.Build.{Elementwise, Indexing, Reductions, Sequences}
   alias NxShard.IR.{Expr, Graph, Op, Rebuild}
   alias NxShard.Passes.Sharding.{Split, SplitWindows}
-  alias NxShard.Sharding.Layout
+  alias NxShard.Sharding.PartitionSpec
 
   @scans {{:sum, :add}, {:product, :multiply}, {:max, :max}, {:min, :min}}
 
   @doc "Returns nil if there is nothing to rewrite."
-  @spec run(Graph.t(), %{Op.value() => Layout.t()}, Mesh.t()) :: Graph.t() | nil
-  def run(graph, layouts, mesh) do
-    context = %{graph: graph, layouts: layouts, mesh: mesh}
+  @spec run(Graph.t(), %{Op.value() => PartitionSpec.t()}, Mesh.t()) :: Graph.t() | nil
+  def run(graph, pspecs, mesh) do
+    context = %{graph: graph, pspecs: pspecs, mesh: mesh}
 
     if Enum.any?(Graph.ops(graph), &expansion(&1, context)),
       do: Rebuild.graph(graph, &build(&1, &2, context))
@@ -27,27 +27,27 @@ defmodule NxShard.Passes.Sharding.Expand do
   end
 
   defp expansion(%Op{name: :block} = op, context) do
-    &block(op, &1, Split.choose(op, context.graph, context.layouts, context.mesh.shape), context)
+    &block(op, &1, Split.choose(op, context.graph, context.pspecs, context.mesh.shape), context)
   end
 
   defp expansion(%Op{name: :routine, args: [value], attrs: %{name: name} = attrs} = op, context)
        when name in [:scan, :sort] do
-    layout = context.layouts[value]
+    pspec = context.pspecs[value]
     size = elem(Graph.shape(context.graph, value), attrs.batch)
     kept = elem(Graph.shape(context.graph, hd(op.results)), attrs.batch)
-    parts = Layout.parts(List.last(layout), context.mesh.shape)
-    piece = Layout.piece(size, List.last(layout), context.mesh.shape)
+    parts = PartitionSpec.parts(List.last(pspec), context.mesh.shape)
+    piece = PartitionSpec.piece(size, List.last(pspec), context.mesh.shape)
 
     cond do
       parts == 1 or piece == 1 -> nil
-      name == :scan -> fn [x] -> [scan(x, attrs.options, layout, parts, piece)] end
-      kept < piece -> fn [x] -> top(x, attrs.options, kept, layout, parts, piece) end
+      name == :scan -> fn [x] -> [scan(x, attrs.options, pspec, parts, piece)] end
+      kept < piece -> fn [x] -> top(x, attrs.options, kept, pspec, parts, piece) end
       true -> nil
     end
   end
 
   defp expansion(%Op{name: name} = op, context) when name in [:gather, :scatter],
-    do: SplitWindows.expansion(op, context.graph, context.layouts, context.mesh.shape)
+    do: SplitWindows.expansion(op, context.graph, context.pspecs, context.mesh.shape)
 
   defp expansion(_op, _context), do: nil
 
@@ -62,45 +62,45 @@ defmodule NxShard.Passes.Sharding.Expand do
       Enum.zip_with(
         args,
         split.operands,
-        &marker.(:enter, &1, Layout.local_shape(&1.shape, &2, mesh.shape), %{layout: &2})
+        &marker.(:enter, &1, PartitionSpec.local_shape(&1.shape, &2, mesh.shape), %{pspec: &2})
       )
 
-    Enum.zip_with([body.(shards), split.results, op.results], fn [local, layout, value] ->
-      total =
+    Enum.zip_with([body.(shards), split.results, op.results], fn [local, pspec, value] ->
+      reduced =
         with {kind, axes} <- split.partial,
              do: marker.(:collective, local, local.shape, %{call: {:reduce, [kind, axes]}})
 
-      marker.(:leave, total || local, Graph.shape(context.graph, value), %{layout: layout})
+      marker.(:leave, reduced || local, Graph.shape(context.graph, value), %{pspec: pspec})
     end)
   end
 
-  # Each device scans its piece, and only the pieces' totals travel.
-  defp scan(x, [combiner, reverse], layout, parts, piece) do
+  # Each device scans its piece, and only the pieces' sums travel.
+  defp scan(x, [combiner, reverse], pspec, parts, piece) do
     {kind, function} = elem(@scans, combiner)
     {last, reverse?} = {Expr.rank(x) - 1, reverse == 1}
     neutral = Reductions.neutral(kind, x.type)
 
     local =
       x
-      |> pieces(neutral, layout, parts, piece)
+      |> pieces(neutral, pspec, parts, piece)
       |> Sequences.cumulate_last(kind, reverse?)
-      |> Expr.constrain(layout ++ [[]])
+      |> Expr.constrain(pspec ++ [[]])
 
     ends = Expr.slice_axes(local, %{(last + 1) => {if(reverse?, do: 0, else: piece - 1), 1, 1}})
 
-    totals =
+    reduced =
       ends
       |> Expr.reshape(put_elem(x.shape, last, parts))
-      |> Expr.constrain(layout)
-      |> Expr.constrain(whole(layout))
+      |> Expr.constrain(pspec)
+      |> Expr.constrain(whole(pspec))
 
     shift = if reverse?, do: {-1, 1, 0}, else: {1, -1, 0}
 
     carries =
-      totals
+      reduced
       |> Sequences.cumulate_last(kind, reverse?)
       |> pad_last(neutral, shift)
-      |> Expr.constrain(whole(layout))
+      |> Expr.constrain(whole(pspec))
 
     Expr.map(function, [Expr.broadcast(carries, local.shape, Expr.axes(x)), local])
     |> Expr.reshape(put_elem(x.shape, last, parts * piece))
@@ -109,7 +109,7 @@ defmodule NxShard.Passes.Sharding.Expand do
 
   # Each device picks its own best, and only those candidates travel. Padding comes last among
   # equals, so it is never picked over an element.
-  defp top(x, [descending], count, layout, parts, piece) do
+  defp top(x, [descending], count, pspec, parts, piece) do
     {last, direction} = {Expr.rank(x) - 1, if(descending == 1, do: :desc, else: :asc)}
 
     worst =
@@ -118,33 +118,33 @@ defmodule NxShard.Passes.Sharding.Expand do
         else: Reductions.neutral(if(direction == :desc, do: :max, else: :min), x.type)
 
     [values, positions] =
-      x |> pieces(worst, layout, parts, piece) |> Sequences.sort(last + 1, direction, count)
+      x |> pieces(worst, pspec, parts, piece) |> Sequences.sort(last + 1, direction, count)
 
     starts = Elementwise.compute(:multiply, [Expr.iota(positions.shape, [last]), piece], {:s, 64})
 
     [values, positions] =
       for candidates <- [values, Expr.map(:add, [positions, starts])] do
         candidates
-        |> Expr.constrain(layout ++ [[]])
+        |> Expr.constrain(pspec ++ [[]])
         |> Expr.reshape(put_elem(x.shape, last, parts * count))
-        |> Expr.constrain(whole(layout))
+        |> Expr.constrain(whole(pspec))
       end
 
     [best, picks] = Sequences.sort(values, last, direction, count)
     [best, Indexing.take_along(positions, picks, last)]
   end
 
-  defp pieces(x, fill, layout, parts, piece) do
+  defp pieces(x, fill, pspec, parts, piece) do
     last = Expr.rank(x) - 1
 
     x
     |> pad_last(fill, {0, parts * piece - elem(x.shape, last), 0})
     |> Expr.reshape(x.shape |> put_elem(last, piece) |> Tuple.insert_at(last, parts))
-    |> Expr.constrain(layout ++ [[]])
+    |> Expr.constrain(pspec ++ [[]])
   end
 
   defp pad_last(x, fill, amounts),
     do: Expr.pad(x, fill, List.duplicate({0, 0, 0}, Expr.rank(x) - 1) ++ [amounts])
 
-  defp whole(layout), do: List.replace_at(layout, -1, [])
+  defp whole(pspec), do: List.replace_at(pspec, -1, [])
 end

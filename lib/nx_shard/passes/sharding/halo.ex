@@ -3,13 +3,21 @@ defmodule NxShard.Passes.Sharding.Halo do
   # How much of its neighbours' pieces a device reads, when an op slides along a split dimension.
 
   alias NxShard.IR.Rule
-  alias NxShard.Sharding.Layout
+  alias NxShard.Sharding.PartitionSpec
 
   @doc "The most indices that any of `parts` devices needs beyond its own piece of the operand."
-  @spec width(Rule.reach(), pos_integer(), pos_integer(), Layout.axes(), Layout.mesh_shape()) ::
+  @spec width(
+          Rule.reach(),
+          pos_integer(),
+          pos_integer(),
+          PartitionSpec.axes(),
+          PartitionSpec.mesh_shape()
+        ) ::
           non_neg_integer()
   def width(reach, operand_size, result_size, axes, mesh) do
-    {held, made} = {Layout.piece(operand_size, axes, mesh), Layout.piece(result_size, axes, mesh)}
+    {held, made} =
+      {PartitionSpec.piece(operand_size, axes, mesh),
+       PartitionSpec.piece(result_size, axes, mesh)}
 
     widths =
       for first <- 0..(result_size - 1)//made do

@@ -27,8 +27,8 @@ defmodule NxShard.Passes.Sharding.Partials do
       Enum.reduce(region.ops, {[], %{}}, fn op, {carriers, could} ->
         with %Op{results: [result]} <- op, %Split{} = split <- splits[result] do
           carried =
-            for {value, layout} <- Enum.zip(op.args, split.operands) do
-              if could[value] && uses[value] == 1 && splits[value].results == [layout],
+            for {value, pspec} <- Enum.zip(op.args, split.operands) do
+              if could[value] && uses[value] == 1 && splits[value].results == [pspec],
                 do: could[value]
             end
 

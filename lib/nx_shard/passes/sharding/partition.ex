@@ -1,25 +1,26 @@
 defmodule NxShard.Passes.Sharding.Partition do
   @moduledoc false
-  # Turns a graph whose values have layouts into an SPMD program. Each op has one split of its
-  # factors. Collectives bring its operands to that, and bring its results to their own layouts.
+  # Turns a graph whose values have partition specs into an SPMD program. Each op has one split of its
+  # factors. Collectives bring its operands to that, and bring its results to their own partition specs.
 
   alias NxShard.IR.{Graph, Op, Rule, Rules}
   alias NxShard.Passes.Sharding.{Halo, Partials, Reshard, Split}
-  alias NxShard.Sharding.Layout
+  alias NxShard.Sharding.PartitionSpec
 
-  # `forms` lists, for each original value, the values that hold it in some layout, own layout first.
+  # `forms` lists, for each original value, the values that hold it in some partition spec, own partition spec first.
   # `cause` is the op that collectives are being added for.
-  defstruct [:graph, :layouts, :mesh, :splits, :pending, :cause, ops: [], forms: %{}]
+  defstruct [:graph, :pspecs, :mesh, :splits, :pending, :cause, ops: [], forms: %{}]
 
-  @spec run(Graph.t(), %{Op.value() => Layout.t()}, Layout.mesh_shape()) :: Graph.t()
-  def run(graph, layouts, mesh) do
+  @spec run(Graph.t(), %{Op.value() => PartitionSpec.t()}, PartitionSpec.mesh_shape()) ::
+          Graph.t()
+  def run(graph, pspecs, mesh) do
     splits =
       Graph.ops(graph)
       |> Enum.filter(&(Rules.has_rule?(&1) and &1.name not in [:constrain, :permute]))
       |> Rules.map_alike(
         graph,
-        fn op -> Enum.map(op.results ++ op.args, &layouts[&1]) end,
-        &Split.choose(&1, graph, layouts, mesh)
+        fn op -> Enum.map(op.results ++ op.args, &pspecs[&1]) end,
+        &Split.choose(&1, graph, pspecs, mesh)
       )
       |> Map.new(fn {op, split} -> {hd(op.results), split} end)
 
@@ -27,7 +28,7 @@ defmodule NxShard.Passes.Sharding.Partition do
 
     state = %__MODULE__{
       graph: graph,
-      layouts: layouts,
+      pspecs: pspecs,
       mesh: mesh,
       splits: splits,
       pending: pending
@@ -39,32 +40,32 @@ defmodule NxShard.Passes.Sharding.Partition do
     %{state.graph | body: body}
   end
 
-  defp own(state, values), do: Enum.map(values, &state.layouts[&1])
+  defp own(state, values), do: Enum.map(values, &state.pspecs[&1])
 
-  defp region(region, outer, param_layouts, result_layouts) do
+  defp region(region, outer, param_pspecs, result_pspecs) do
     inner =
-      Enum.zip_reduce(region.params, param_layouts, %{outer | ops: []}, fn param, layout, state ->
-        state |> annotate(param, layout, nil) |> add_form(param, param)
+      Enum.zip_reduce(region.params, param_pspecs, %{outer | ops: []}, fn param, pspec, state ->
+        state |> annotate(param, pspec, nil) |> add_form(param, param)
       end)
 
     inner = Enum.reduce(region.ops, inner, &op(&1, %{&2 | cause: Op.label(&1)}))
 
     {results, inner} =
-      all_in_layouts(%{inner | cause: outer.cause}, region.results, result_layouts)
+      all_in_pspecs(%{inner | cause: outer.cause}, region.results, result_pspecs)
 
     {%{region | ops: Enum.reverse(inner.ops), results: results}, %{outer | graph: inner.graph}}
   end
 
   defp op(%Op{name: :constrain, args: [value | _alike], results: [result]}, state) do
-    {form, state} = in_layout(state, value, state.layouts[result])
+    {form, state} = in_pspec(state, value, state.pspecs[result])
     add_form(state, result, form)
   end
 
   # Stands for a device's read of another's piece, which the ops after it then make.
   defp op(%Op{name: :permute, args: [value], results: [result], attrs: attrs}, state) do
-    {form, state} = in_layout(state, value, state.layouts[value])
-    layout = state.layouts[value]
-    local = Layout.local_shape(Graph.shape(state.graph, value), layout, state.mesh)
+    {form, state} = in_pspec(state, value, state.pspecs[value])
+    pspec = state.pspecs[value]
+    local = PartitionSpec.local_shape(Graph.shape(state.graph, value), pspec, state.mesh)
 
     {form, state} =
       halo(state, form, [attrs.dim], if(attrs.moves?, do: Tuple.product(local), else: 0))
@@ -73,28 +74,28 @@ defmodule NxShard.Passes.Sharding.Partition do
   end
 
   defp op(%Op{name: :while, regions: [test, body]} = op, state) do
-    layouts = own(state, body.params)
-    {args, state} = all_in_layouts(state, op.args, layouts)
-    {test, state} = region(test, state, layouts, own(state, test.results))
-    {body, state} = region(body, state, layouts, layouts)
-    emit(state, %{op | args: args, regions: [test, body]}, layouts, nil)
+    pspecs = own(state, body.params)
+    {args, state} = all_in_pspecs(state, op.args, pspecs)
+    {test, state} = region(test, state, pspecs, own(state, test.results))
+    {body, state} = region(body, state, pspecs, pspecs)
+    emit(state, %{op | args: args, regions: [test, body]}, pspecs, nil)
   end
 
   defp op(%Op{name: :if} = op, state) do
-    layouts = own(state, op.results)
-    {args, state} = all_in_layouts(state, op.args, own(state, op.args))
-    {regions, state} = Enum.map_reduce(op.regions, state, &region(&1, &2, [], layouts))
-    emit(state, %{op | args: args, regions: regions}, layouts, nil)
+    pspecs = own(state, op.results)
+    {args, state} = all_in_pspecs(state, op.args, own(state, op.args))
+    {regions, state} = Enum.map_reduce(op.regions, state, &region(&1, &2, [], pspecs))
+    emit(state, %{op | args: args, regions: regions}, pspecs, nil)
   end
 
   # The host reads and writes whole tensors, which needs no collective.
   defp op(%Op{name: name} = op, state) when name in [:call, :tap] do
-    {args, state} = all_in_layouts(state, op.args, own(state, op.args))
+    {args, state} = all_in_pspecs(state, op.args, own(state, op.args))
     emit(state, %{op | args: args}, own(state, op.results), nil)
   end
 
   defp op(%Op{name: :add_dependency} = op, state) do
-    {args, state} = all_in_layouts(state, op.args, own(state, op.args))
+    {args, state} = all_in_pspecs(state, op.args, own(state, op.args))
     emit(state, %{op | args: args}, own(state, [hd(op.args)]), nil)
   end
 
@@ -124,55 +125,55 @@ defmodule NxShard.Passes.Sharding.Partition do
     )
   end
 
-  defp operand(state, _op, _rule, {value, _layout, _reaches})
+  defp operand(state, _op, _rule, {value, _pspec, _reaches})
        when is_map_key(state.pending, value),
        do: {value, state}
 
-  defp operand(state, op, rule, {value, layout, reaches}) do
+  defp operand(state, op, rule, {value, pspec, reaches}) do
     sliding =
       for {dim, factor, reach} <- reaches,
-          Enum.at(layout, dim) != [],
+          Enum.at(pspec, dim) != [],
           do: {dim, reach, elem(Graph.shape(state.graph, hd(op.results)), factor)}
 
     dims = Enum.map(sliding, &elem(&1, 0))
-    whole = whole_along(layout, dims)
+    whole = whole_along(pspec, dims)
 
     cond do
       Enum.any?(state.forms[value], &local?(state, &1, whole)) ->
-        in_layout(state, value, whole)
+        in_pspec(state, value, whole)
 
       sliding == [] ->
-        to_pick_from(state, value, layout, rule.picked)
+        to_pick_from(state, value, pspec, rule.picked)
 
       true ->
-        {form, state} = to_pick_from(state, value, layout, rule.picked)
+        {form, state} = to_pick_from(state, value, pspec, rule.picked)
         shape = Enum.reduce(rule.picked, Graph.shape(state.graph, value), &put_elem(&2, &1, 1))
-        halo(state, form, dims, halo_size(shape, layout, sliding, state.mesh))
+        halo(state, form, dims, halo_size(shape, pspec, sliding, state.mesh))
     end
   end
 
   # Where an op reads one index of a split dimension, only that index travels.
-  defp to_pick_from(state, value, layout, picked) do
-    own = state.layouts[value]
+  defp to_pick_from(state, value, pspec, picked) do
+    own = state.pspecs[value]
     shape = Enum.reduce(picked, Graph.shape(state.graph, value), &put_elem(&2, &1, 1))
     rest = whole_along(own, picked)
 
-    if rest != own and slices?(Reshard.steps(shape, {rest, nil}, layout, state.mesh)) do
-      {form, state} = in_layout(state, value, own)
-      size = Tuple.product(Layout.local_shape(shape, layout, state.mesh))
+    if rest != own and slices?(Reshard.steps(shape, {rest, nil}, pspec, state.mesh)) do
+      {form, state} = in_pspec(state, value, own)
+      size = Tuple.product(PartitionSpec.local_shape(shape, pspec, state.mesh))
       {form, state} = halo(state, form, picked, size)
-      reshard(state, form, layout)
+      reshard(state, form, pspec)
     else
-      in_layout(state, value, layout)
+      in_pspec(state, value, pspec)
     end
   end
 
-  defp halo_size(shape, layout, sliding, mesh) do
-    local = Layout.local_shape(shape, layout, mesh)
+  defp halo_size(shape, pspec, sliding, mesh) do
+    local = PartitionSpec.local_shape(shape, pspec, mesh)
 
     grown =
       Enum.reduce(sliding, local, fn {dim, reach, result_size}, local ->
-        width = Halo.width(reach, elem(shape, dim), result_size, Enum.at(layout, dim), mesh)
+        width = Halo.width(reach, elem(shape, dim), result_size, Enum.at(pspec, dim), mesh)
         put_elem(local, dim, elem(local, dim) + width)
       end)
 
@@ -181,67 +182,67 @@ defmodule NxShard.Passes.Sharding.Partition do
 
   # The result counts as whole along `dims`, though a device only reads `size` elements from others.
   defp halo(state, form, dims, size) do
-    layout = Graph.layout(state.graph, form)
+    pspec = Graph.pspec(state.graph, form)
 
     axes =
       if size == 0,
         do: [],
-        else: Layout.effective(Enum.flat_map(dims, &Enum.at(layout, &1)), state.mesh)
+        else: PartitionSpec.effective(Enum.flat_map(dims, &Enum.at(pspec, &1)), state.mesh)
 
-    collective(state, :halo, form, whole_along(layout, dims), %{over: axes, elements: size})
+    collective(state, :halo, form, whole_along(pspec, dims), %{over: axes, elements: size})
   end
 
-  defp whole_along(layout, dims), do: Enum.reduce(dims, layout, &List.replace_at(&2, &1, []))
+  defp whole_along(pspec, dims), do: Enum.reduce(dims, pspec, &List.replace_at(&2, &1, []))
 
-  defp emit(state, op, layouts, partial) do
+  defp emit(state, op, pspecs, partial) do
     op.results
-    |> Enum.zip(layouts)
-    |> Enum.reduce(%{state | ops: [op | state.ops]}, fn {value, layout}, state ->
-      state |> annotate(value, layout, partial) |> settle(value, partial)
+    |> Enum.zip(pspecs)
+    |> Enum.reduce(%{state | ops: [op | state.ops]}, fn {value, pspec}, state ->
+      state |> annotate(value, pspec, partial) |> settle(value, partial)
     end)
   end
 
   defp settle(state, value, _partial) when is_map_key(state.pending, value), do: state
 
   defp settle(state, value, partial) do
-    {form, state} = reshard(state, value, state.layouts[value])
+    {form, state} = reshard(state, value, state.pspecs[value])
     state = add_form(state, value, form)
     if partial || form == value, do: state, else: add_form(state, value, value)
   end
 
-  defp all_in_layouts(state, values, layouts) do
+  defp all_in_pspecs(state, values, pspecs) do
     values
-    |> Enum.zip(layouts)
-    |> Enum.map_reduce(state, fn {value, layout}, state -> in_layout(state, value, layout) end)
+    |> Enum.zip(pspecs)
+    |> Enum.map_reduce(state, fn {value, pspec}, state -> in_pspec(state, value, pspec) end)
   end
 
-  defp in_layout(state, value, layout) do
+  defp in_pspec(state, value, pspec) do
     forms = Map.fetch!(state.forms, value)
 
-    if form = Enum.find(forms, &(Graph.layout(state.graph, &1) == layout)) do
+    if form = Enum.find(forms, &(Graph.pspec(state.graph, &1) == pspec)) do
       {form, state}
     else
       {form, state} =
-        reshard(state, Enum.find(forms, hd(forms), &local?(state, &1, layout)), layout)
+        reshard(state, Enum.find(forms, hd(forms), &local?(state, &1, pspec)), pspec)
 
       {form, add_form(state, value, form)}
     end
   end
 
-  defp local?(state, form, layout), do: slices?(steps(state, form, layout))
+  defp local?(state, form, pspec), do: slices?(steps(state, form, pspec))
   defp slices?(steps), do: Enum.all?(steps, &(elem(&1, 0) == :local_slice))
 
-  defp steps(%{graph: graph} = state, form, layout) do
-    Reshard.steps(Graph.shape(graph, form), graph.shardings[form], layout, state.mesh)
+  defp steps(%{graph: graph} = state, form, pspec) do
+    Reshard.steps(Graph.shape(graph, form), graph.shardings[form], pspec, state.mesh)
   end
 
-  defp reshard(state, form, layout) do
-    Enum.reduce(steps(state, form, layout), {form, state}, fn {name, axes, to}, {form, state} ->
+  defp reshard(state, form, pspec) do
+    Enum.reduce(steps(state, form, pspec), {form, state}, fn {name, axes, to}, {form, state} ->
       collective(state, name, form, to, %{over: axes})
     end)
   end
 
-  defp collective(state, name, form, layout, attrs) do
+  defp collective(state, name, form, pspec, attrs) do
     {result, graph} = Graph.fresh(state.graph, form)
 
     op = %Op{
@@ -251,11 +252,11 @@ defmodule NxShard.Passes.Sharding.Partition do
       attrs: Map.put(attrs, :cause, state.cause)
     }
 
-    {result, annotate(%{state | graph: graph, ops: [op | state.ops]}, result, layout, nil)}
+    {result, annotate(%{state | graph: graph, ops: [op | state.ops]}, result, pspec, nil)}
   end
 
-  defp annotate(state, value, layout, partial) do
-    put_in(state.graph.shardings[value], {layout, partial})
+  defp annotate(state, value, pspec, partial) do
+    put_in(state.graph.shardings[value], {pspec, partial})
   end
 
   defp add_form(state, value, form) do

@@ -8,10 +8,10 @@ defmodule NxShard.Passes.Sharding.Propagate do
   # an op, parallel factors go before the others, and larger tensors before smaller ones.
 
   alias NxShard.IR.{Graph, Op, Rule, Rules, View}
-  alias NxShard.Sharding.{Annotation, Layout, Spec}
+  alias NxShard.Sharding.{Annotation, PartitionSpec, Spec}
 
   # `barred` has the axes that a value may not gain: also its own, which may still be waiting.
-  defstruct [:mesh, :edges, :edges_of, :layouts, :annotations, :barred]
+  defstruct [:mesh, :edges, :edges_of, :pspecs, :annotations, :barred]
 
   @typedoc "A rule and the values that it ties, in the order that they get their way. It changes none that is `fixed`."
   @type edge :: %{
@@ -24,12 +24,12 @@ defmodule NxShard.Passes.Sharding.Propagate do
   @type key :: {0..2, non_neg_integer()}
 
   @type t :: %__MODULE__{
-          mesh: Layout.mesh_shape(),
+          mesh: PartitionSpec.mesh_shape(),
           edges: %{key() => edge()},
           edges_of: %{Op.value() => [key()]},
-          layouts: %{Op.value() => Layout.t()},
+          pspecs: %{Op.value() => PartitionSpec.t()},
           annotations: %{Op.value() => Spec.annotation()},
-          barred: %{Op.value() => Layout.axes()}
+          barred: %{Op.value() => PartitionSpec.axes()}
         }
 
   @pass_through [:map, :view, :reshape, :constrain, :add_dependency, :while, :if]
@@ -41,7 +41,7 @@ defmodule NxShard.Passes.Sharding.Propagate do
   @spec run(
           Graph.t(),
           %{Op.value() => Annotation.t()},
-          Layout.mesh_shape()
+          PartitionSpec.mesh_shape()
         ) :: t()
   def run(graph, annotations, mesh) do
     edges =
@@ -60,18 +60,20 @@ defmodule NxShard.Passes.Sharding.Propagate do
       for({key, edge} <- edges, {value, _tensor} <- edge.tensors, do: {value, key})
       |> Enum.group_by(&elem(&1, 0), &elem(&1, 1))
 
-    layouts =
-      Map.new(graph.types, fn {value, {_type, shape}} -> {value, Layout.replicated(shape)} end)
+    pspecs =
+      Map.new(graph.types, fn {value, {_type, shape}} ->
+        {value, PartitionSpec.replicated(shape)}
+      end)
 
     state = %__MODULE__{
       mesh: mesh,
       edges: Map.new(edges),
       edges_of: edges_of,
-      layouts: layouts,
-      annotations: Map.take(layouts, Map.keys(annotations)),
+      pspecs: pspecs,
+      annotations: Map.take(pspecs, Map.keys(annotations)),
       barred:
         Map.new(annotations, fn {value, annotation} ->
-          {value, Enum.concat([annotation.barred | Annotation.layout(annotation)])}
+          {value, Enum.concat([annotation.barred | Annotation.pspec(annotation)])}
         end)
     }
 
@@ -97,7 +99,7 @@ defmodule NxShard.Passes.Sharding.Propagate do
     state =
       for {value, index, {axes, open?, _priority}} <- dimensions, reduce: state do
         state ->
-          state = update_in(state.layouts[value], &List.replace_at(&1, index, axes))
+          state = update_in(state.pspecs[value], &List.replace_at(&1, index, axes))
 
           update_in(
             state.annotations[value],
@@ -116,11 +118,11 @@ defmodule NxShard.Passes.Sharding.Propagate do
   end
 
   @doc "How the edge's values would have its factors split."
-  @spec wishes(t(), edge()) :: [{Rule.factor(), Layout.axes()}]
-  def wishes(state, %{rule: rule, tensors: tensors}) do
+  @spec preferences(t(), edge()) :: [{Rule.factor(), PartitionSpec.axes()}]
+  def preferences(state, %{rule: rule, tensors: tensors}) do
     tensors
     |> Enum.flat_map(fn {value, tensor} ->
-      Rule.project(rule, tensor, state.layouts[value], state.mesh)
+      Rule.project(rule, tensor, state.pspecs[value], state.mesh)
     end)
     |> Enum.sort_by(fn {factor, _axes} ->
       is_map_key(rule.reductions, factor) or factor in rule.whole
@@ -175,7 +177,7 @@ defmodule NxShard.Passes.Sharding.Propagate do
     else
       {key, queue} = :gb_sets.take_smallest(queue)
       edge = state.edges[key]
-      {changed, state} = extend(state, edge, Rule.assign(wishes(state, edge)))
+      {changed, state} = extend(state, edge, Rule.assign(preferences(state, edge)))
       settle(state, revisit(queue, state, changed))
     end
   end
@@ -188,13 +190,13 @@ defmodule NxShard.Passes.Sharding.Propagate do
     movable = Enum.reject(edge.tensors, &(elem(&1, 0) in edge.fixed))
 
     Enum.flat_map_reduce(movable, state, fn {value, tensor}, state ->
-      current = state.layouts[value]
+      current = state.pspecs[value]
       offered = if value in edge.results, do: assignment, else: Map.drop(assignment, rule.whole)
-      wanted = Rule.layout(rule, tensor, offered, state.mesh)
+      wanted = Rule.pspec(rule, tensor, offered, state.mesh)
 
       case grow(current, wanted, state.annotations[value], state.barred[value] || []) do
         ^current -> {[], state}
-        grown -> {[value], %{state | layouts: %{state.layouts | value => grown}}}
+        grown -> {[value], %{state | pspecs: %{state.pspecs | value => grown}}}
       end
     end)
   end

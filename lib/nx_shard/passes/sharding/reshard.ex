@@ -4,12 +4,17 @@ defmodule NxShard.Passes.Sharding.Reshard do
   # reduction, and no device gets more from it than its new shard.
 
   alias NxShard.IR.Graph
-  alias NxShard.Sharding.Layout
+  alias NxShard.Sharding.PartitionSpec
 
-  @typedoc "An op, the mesh axes that it communicates over, and the layout that it leaves."
-  @type step :: {atom(), Layout.axes(), Layout.t()}
+  @typedoc "An op, the mesh axes that it communicates over, and the partition spec that it leaves."
+  @type step :: {atom(), PartitionSpec.axes(), PartitionSpec.t()}
 
-  @spec steps(tuple(), {Layout.t(), Graph.partial()}, Layout.t(), Layout.mesh_shape()) :: [step()]
+  @spec steps(
+          tuple(),
+          {PartitionSpec.t(), Graph.partial()},
+          PartitionSpec.t(),
+          PartitionSpec.mesh_shape()
+        ) :: [step()]
   def steps(_shape, {same, nil}, same, _mesh), do: []
 
   def steps(shape, {from, nil}, to, mesh) do
@@ -44,7 +49,7 @@ defmodule NxShard.Passes.Sharding.Reshard do
       else: [{:all_reduce, axes, from} | steps(shape, {from, nil}, to, mesh)]
   end
 
-  # The layout that is split both ways at once, if each dimension only gains or only loses axes.
+  # The partition spec that is split both ways at once, if each dimension only gains or only loses axes.
   defp overlay(source, target, kept) do
     if Enum.all?(
          Enum.zip_with([source, target, kept], fn [from, to, kept] -> kept in [from, to] end)
@@ -60,10 +65,13 @@ defmodule NxShard.Passes.Sharding.Reshard do
 
       common..0//-1
       |> Enum.map(&Enum.take(from, &1))
-      |> Enum.find(&(Layout.nested?(size, &1, from, mesh) and Layout.nested?(size, &1, to, mesh)))
+      |> Enum.find(
+        &(PartitionSpec.nested?(size, &1, from, mesh) and
+            PartitionSpec.nested?(size, &1, to, mesh))
+      )
     end)
   end
 
-  defp effective(layout, mesh), do: Enum.map(layout, &Layout.effective(&1, mesh))
-  defp parts(layout, mesh), do: Enum.map(layout, &Layout.parts(&1, mesh))
+  defp effective(pspec, mesh), do: Enum.map(pspec, &PartitionSpec.effective(&1, mesh))
+  defp parts(pspec, mesh), do: Enum.map(pspec, &PartitionSpec.parts(&1, mesh))
 end

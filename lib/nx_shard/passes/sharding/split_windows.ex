@@ -5,30 +5,35 @@ defmodule NxShard.Passes.Sharding.SplitWindows do
 
   alias NxShard.IR.Build.{Elementwise, Indexing}
   alias NxShard.IR.{Expr, Graph, Op}
-  alias NxShard.Sharding.Layout
+  alias NxShard.Sharding.PartitionSpec
 
   @index {:s, 64}
 
   @doc "Returns a function from the op's operands to its results, or nil to leave it be."
-  @spec expansion(Op.t(), Graph.t(), %{Op.value() => Layout.t()}, Layout.mesh_shape()) ::
+  @spec expansion(
+          Op.t(),
+          Graph.t(),
+          %{Op.value() => PartitionSpec.t()},
+          PartitionSpec.mesh_shape()
+        ) ::
           ([Expr.t()] -> [Expr.t()]) | nil
-  def expansion(%Op{args: [table | _], attrs: %{axes: axes}} = op, graph, layouts, mesh) do
+  def expansion(%Op{args: [table | _], attrs: %{axes: axes}} = op, graph, pspecs, mesh) do
     shape = Graph.shape(graph, table)
 
     windows =
       Graph.shape(graph, if(op.name == :gather, do: hd(op.results), else: List.last(op.args)))
 
-    layout = layouts[if(op.name == :gather, do: table, else: hd(op.results))]
+    pspec = pspecs[if(op.name == :gather, do: table, else: hd(op.results))]
     sizes = Enum.map(axes, &elem(windows, &1 + tuple_size(windows) - tuple_size(shape)))
 
     long =
       for {dim, size} <- Enum.zip(axes, sizes),
-          size > 1 and Layout.parts(Enum.at(layout, dim), mesh) > 1,
+          size > 1 and PartitionSpec.parts(Enum.at(pspec, dim), mesh) > 1,
           do: {dim, size}
 
     short? =
       Enum.all?(long, fn {dim, size} ->
-        size <= Layout.piece(elem(shape, dim), Enum.at(layout, dim), mesh)
+        size <= PartitionSpec.piece(elem(shape, dim), Enum.at(pspec, dim), mesh)
       end)
 
     cond do

@@ -1,6 +1,6 @@
-defmodule NxShard.MLIR.Import.Ops.Products do
+defmodule NxShard.MLIR.Import.Ops.Contractions do
   @moduledoc false
-  # Matrix products and convolutions. Requests for less precision are ignored.
+  # Matmuls and convolutions. Requests for less precision are ignored.
 
   alias NxShard.IR.Build.{Elementwise, Reductions, Windows}
   alias NxShard.IR.Expr
@@ -22,20 +22,20 @@ defmodule NxShard.MLIR.Import.Ops.Products do
         Expr.broadcast(Expr.scalar(0, Types.storage(element)), shape)
 
       element == :bool ->
-        Elementwise.truth(product(name, op, a, b, {:u, 32}))
+        Elementwise.truth(contract(name, op, a, b, {:u, 32}))
 
       true ->
-        product(name, op, a, b, working_type(a.type, element)) |> Expr.convert(element)
+        contract(name, op, a, b, working_type(a.type, element)) |> Expr.convert(element)
     end
   end
 
   defp working_type({:f, 64} = operand, {family, _bits}) when family != :c, do: operand
   defp working_type(_operand, result), do: result
 
-  defp product("dot", op, a, b, type),
+  defp contract("dot", op, a, b, type),
     do: dot(op, {a, [Expr.rank(a) - 1], []}, {b, [0], []}, type)
 
-  defp product("dot_general", op, a, b, type) do
+  defp contract("dot_general", op, a, b, type) do
     numbers = Op.fields!(op, "dot_dimension_numbers")
 
     [left, right] =
@@ -47,7 +47,7 @@ defmodule NxShard.MLIR.Import.Ops.Products do
     dot(op, left, right, type)
   end
 
-  defp product("convolution", op, x, kernel, type) do
+  defp contract("convolution", op, x, kernel, type) do
     count = Expr.rank(x) - 2
     Op.check!(op, Expr.rank(kernel) == Expr.rank(x), "its operands must have one rank")
     [input, filter, output] = dimension_numbers(op, count)

@@ -6,7 +6,7 @@ defmodule NxShard.MLIR.Import.Ops.Reductions do
   alias NxShard.IR.Build.{Elementwise, Reductions, Sequences, Windows}
   alias NxShard.IR.{Expr, Type}
   alias NxShard.MLIR.Import.Combiner
-  alias NxShard.MLIR.Import.Ops.Products
+  alias NxShard.MLIR.Import.Ops.Contractions
   alias NxShard.MLIR.{Op, Types}
 
   @spec signatures() :: %{String.t() => String.t()}
@@ -82,7 +82,7 @@ defmodule NxShard.MLIR.Import.Ops.Reductions do
     promote = &Enum.zip_with(&1, types, fn x, type -> Expr.convert(x, type) end)
     [x | _] = inputs = promote.(inputs)
 
-    totals =
+    reduced =
       cond do
         kind = Combiner.kind(function) -> [Reductions.reduce(kind, x, axes, x.type)]
         kind = positioned?(inputs) && extreme(function.form) -> with_position(kind, inputs, axes)
@@ -90,8 +90,8 @@ defmodule NxShard.MLIR.Import.Ops.Reductions do
       end
 
     if initials == nil or neutral?(function, initials),
-      do: totals,
-      else: Combiner.call(function, promote.(initials) ++ totals)
+      do: reduced,
+      else: Combiner.call(function, promote.(initials) ++ reduced)
   end
 
   defp neutral?(function, [initial | _]) do
@@ -152,8 +152,8 @@ defmodule NxShard.MLIR.Import.Ops.Reductions do
 
   defp tree([first | _] = inputs, axes, combine) do
     kept = List.to_tuple(for dim <- Expr.axes(first) -- axes, do: elem(first.shape, dim))
-    totals = axes |> Enum.sort(:desc) |> Enum.reduce(inputs, &halve(&2, &1, combine))
-    Enum.map(totals, &Expr.reshape(&1, kept))
+    reduced = axes |> Enum.sort(:desc) |> Enum.reduce(inputs, &halve(&2, &1, combine))
+    Enum.map(reduced, &Expr.reshape(&1, kept))
   end
 
   defp halve([first | _] = inputs, axis, _combine) when elem(first.shape, axis) == 1, do: inputs
@@ -162,10 +162,10 @@ defmodule NxShard.MLIR.Import.Ops.Reductions do
     size = elem(first.shape, axis)
     take = fn range -> Enum.map(inputs, &Expr.slice_axes(&1, %{axis => range})) end
 
-    total =
+    reduced =
       halve(combine.(take.({0, div(size, 2), 2}), take.({1, div(size, 2), 2})), axis, combine)
 
-    if rem(size, 2) == 0, do: total, else: combine.(total, take.({size - 1, 1, 1}))
+    if rem(size, 2) == 0, do: reduced, else: combine.(reduced, take.({size - 1, 1, 1}))
   end
 
   defp reduce_windows(op, function, [x | _] = inputs, initials) do
@@ -204,9 +204,9 @@ defmodule NxShard.MLIR.Import.Ops.Reductions do
 
   defp slides(op, x, dilations) do
     sizes = Op.sized!(op, "window_dimensions", Expr.rank(x), 1, 1)
-    moves = Products.slides(op, Expr.rank(x), "window_dilations")
+    moves = Contractions.slides(op, Expr.rank(x), "window_dilations")
     slides = Enum.zip_with(moves, sizes, &Map.put(&1, :size, &2))
-    Products.check_windows!(op, slides, Tuple.to_list(x.shape), dilations)
+    Contractions.check_windows!(op, slides, Tuple.to_list(x.shape), dilations)
     slides
   end
 
