@@ -62,6 +62,7 @@ static ErlNifFunc functions[] = {
     {"end_lease", 1, nxs_nif_end_lease, 0},
     {"compile", 3, nxs_nif_compile, ERL_NIF_DIRTY_JOB_CPU_BOUND},
     {"describe", 1, nxs_nif_describe, ERL_NIF_DIRTY_JOB_CPU_BOUND},
+    {"steps", 1, nxs_nif_steps, ERL_NIF_DIRTY_JOB_CPU_BOUND},
     {"run_bytes", 1, nxs_nif_run_bytes, 0},
     {"run", 4, nxs_nif_run, 0},
     {"run", 5, nxs_nif_run, 0},

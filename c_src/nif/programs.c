@@ -111,6 +111,19 @@ NXS_NIF(nxs_nif_describe) {
   return answer;
 }
 
+NXS_NIF(nxs_nif_steps) {
+  const nxs_compiled *p = nxs_get_program(env, argv[0]);
+  if (!p) return enif_make_badarg(env);
+  ERL_NIF_TERM list = enif_make_list(env, 0);
+  for (int i = p->executable->schedule.steps.count - 1; i >= 0; i--) {
+    const nxs_step *step = p->executable->schedule.steps.at[i];
+    ERL_NIF_TERM entry =
+        enif_make_tuple2(env, enif_make_int(env, step->line), enif_make_double(env, step->work));
+    list = enif_make_list_cell(env, entry, list);
+  }
+  return list;
+}
+
 NXS_NIF(nxs_nif_run_bytes) {
   const nxs_compiled *p = nxs_get_program(env, argv[0]);
   return p ? enif_make_uint64(env, nxs_run_bytes(p->executable)) : enif_make_badarg(env);

@@ -21,6 +21,7 @@ nxs_compiled *nxs_get_program(ErlNifEnv *env, ERL_NIF_TERM term);
 
 NXS_NIF(nxs_nif_compile);
 NXS_NIF(nxs_nif_describe);
+NXS_NIF(nxs_nif_steps);
 NXS_NIF(nxs_nif_run_bytes);
 
 #endif

@@ -45,6 +45,7 @@ defmodule NxShard.Runtime.NIFTest do
       share: [x],
       compile: [@waits, "", 0],
       describe: [copy],
+      steps: [copy],
       run_bytes: [copy],
       run: [copy, [x], [0], make_ref()],
       run: [copy, [x], [0], make_ref(), :timed],

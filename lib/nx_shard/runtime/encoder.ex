@@ -15,7 +15,18 @@ defmodule NxShard.Runtime.Encoder do
   @flag {{{:u, 8}, {}}, {[], nil}}
 
   @spec encode(Graph.t(), PartitionSpec.mesh_shape()) :: {text :: iodata(), constants :: iodata()}
-  def encode(graph, mesh) do
+  def encode(graph, mesh), do: Listing.finish(listing(graph, mesh))
+
+  @doc "For each line of the text, the value of the graph that it is about, or nil."
+  @spec subjects(Graph.t(), PartitionSpec.mesh_shape()) :: [Op.value() | nil]
+  def subjects(graph, mesh) do
+    for name <- Listing.subjects(listing(graph, mesh)) do
+      value = with {_role, value} <- name, do: value
+      if is_integer(value), do: value
+    end
+  end
+
+  defp listing(graph, mesh) do
     used = Map.from_keys(Graph.uses(graph), true)
     state = %__MODULE__{graph: graph, deferred: Lazy.deferred(graph), used: used}
     state = statement(state, [:mesh | Tuple.to_list(mesh)], [])
@@ -26,7 +37,7 @@ defmodule NxShard.Runtime.Encoder do
 
     state = Enum.zip_reduce(graph.body.params, inputs, state, &define(&3, &1, &2, []))
     state = state |> region(graph.body) |> statement([:return], graph.body.results)
-    Listing.finish(state.listing)
+    state.listing
   end
 
   defp region(outer, region) do

@@ -55,6 +55,10 @@ defmodule NxShard.Runtime.Executable do
           {steps :: String.t(), arena_bytes :: non_neg_integer(), work :: [float()]}
   def describe(executable), do: Runtime.unwrap!(NIF.describe(executable.program))
 
+  @doc "For each step, the line of the program that it came from, and its estimated work."
+  @spec steps(t()) :: [{pos_integer(), float()}]
+  def steps(executable), do: NIF.steps(executable.program)
+
   @doc """
   `host` serves the program's calls, in this process. If it fails, the run is cancelled.
 

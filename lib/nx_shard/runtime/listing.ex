@@ -6,14 +6,15 @@ defmodule NxShard.Runtime.Listing do
   alias NxShard.IR.{Graph, Type}
   alias NxShard.Sharding.PartitionSpec
 
-  defstruct text: "", numbers: %{}, count: 0, constants: [], constant_bytes: 0
+  defstruct text: "", numbers: %{}, count: 0, constants: [], constant_bytes: 0, subjects: []
 
   @type t :: %__MODULE__{
           text: binary(),
           numbers: %{term() => non_neg_integer()},
           count: non_neg_integer(),
           constants: iodata(),
-          constant_bytes: non_neg_integer()
+          constant_bytes: non_neg_integer(),
+          subjects: [term()]
         }
 
   @type signature :: {{Type.t(), tuple()}, {PartitionSpec.t(), Graph.partial()}}
@@ -24,13 +25,23 @@ defmodule NxShard.Runtime.Listing do
   @spec finish(t()) :: {text :: iodata(), constants :: iodata()}
   def finish(listing), do: {listing.text, listing.constants}
 
+  @doc "For each line, the name that it defines, or else its first operand, or nil."
+  @spec subjects(t()) :: [term()]
+  def subjects(listing), do: Enum.reverse(listing.subjects)
+
   @spec statement(t(), [word()], [term()]) :: t()
-  def statement(listing, words, args), do: add(listing, call(listing, words, args))
+  def statement(listing, words, args),
+    do: add(listing, call(listing, words, args), List.first(args))
 
   @spec define(t(), term(), signature(), [word()], [term()]) :: t()
   def define(%{count: number} = listing, name, signature, words, args) do
     line = ["%#{number} = ", call(listing, words, args), " : ", signature(signature)]
-    %{add(listing, line) | numbers: Map.put(listing.numbers, name, number), count: number + 1}
+
+    %{
+      add(listing, line, name)
+      | numbers: Map.put(listing.numbers, name, number),
+        count: number + 1
+    }
   end
 
   @spec constant(t(), term(), signature(), binary()) :: t()
@@ -51,7 +62,10 @@ defmodule NxShard.Runtime.Listing do
     %{listing | numbers: Enum.into(numbers, listing.numbers)}
   end
 
-  defp add(listing, line), do: %{listing | text: listing.text <> IO.iodata_to_binary([line, ?\n])}
+  defp add(listing, line, subject) do
+    text = listing.text <> IO.iodata_to_binary([line, ?\n])
+    %{listing | text: text, subjects: [subject | listing.subjects]}
+  end
 
   defp call(listing, words, args) do
     operands = for name <- args, do: [" %", Integer.to_string(Map.fetch!(listing.numbers, name))]
