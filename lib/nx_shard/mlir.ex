@@ -19,7 +19,7 @@ defmodule NxShard.MLIR do
   alias NxShard.{Array, Plan, Runtime}
   alias NxShard.Dispatch.{Data, Runner}
   alias NxShard.IR.Type
-  alias NxShard.MLIR.{Call, Program, Source, Types}
+  alias NxShard.MLIR.{Compiler, Program, Source, Types}
   alias NxShard.Runtime.{Buffer, NIF}
 
   @doc """
@@ -40,8 +40,8 @@ defmodule NxShard.MLIR do
   @spec run(Program.t(), [Array.t()], keyword()) :: [Array.t()]
   def run(%Program{} = program, arrays, opts \\ []) do
     given = Enum.map(arrays, &signature!/1)
-    Call.check_arguments!(program, given)
-    compiled = Call.prepare(program, given, opts)
+    Compiler.check_arguments!(program, given)
+    %{info: outputs} = runner = Compiler.prepare(program, given, opts)
 
     # An array holds its elements as the runtime does, so none needs unpacking.
     inputs =
@@ -49,11 +49,11 @@ defmodule NxShard.MLIR do
           data != "",
           do: Buffer.from_binary(data, {:u, 8 * width(type)})
 
-    compiled.executable
-    |> Runner.run(inputs ++ compiled.constants, compiled.mesh, nil, opts)
+    runner
+    |> Runner.run(inputs, nil, opts)
     |> Enum.map(&Runtime.unwrap!(NIF.to_binary(Data.here(&1))))
-    |> Types.fill_in(compiled.outputs, fn _empty -> "" end)
-    |> Enum.zip_with(compiled.outputs, fn data, {type, shape} ->
+    |> Types.fill_in(outputs, fn _empty -> "" end)
+    |> Enum.zip_with(outputs, fn data, {type, shape} ->
       %Array{type: type, shape: shape, data: data}
     end)
   end
@@ -75,8 +75,8 @@ defmodule NxShard.MLIR do
     end
 
     given = Enum.zip(types, shapes)
-    Call.check_arguments!(program, given)
-    Call.explain(program, given, opts)
+    Compiler.check_arguments!(program, given)
+    Compiler.explain(program, given, opts)
   end
 
   defp shape?(shape), do: is_tuple(shape) and Enum.all?(Tuple.to_list(shape), &is_integer/1)

@@ -66,9 +66,9 @@ defmodule Mix.Tasks.NxShard.Run do
         do: program.inputs,
         else: Enum.map(arrays, &{&1.type, &1.shape})
 
-    MLIR.Call.check_arguments!(program, given)
+    MLIR.Compiler.check_arguments!(program, given)
 
-    if opts[:explain], do: IO.puts(MLIR.Call.explain(program, given, options))
+    if opts[:explain], do: IO.puts(MLIR.Compiler.explain(program, given, options))
     if opts[:out], do: program |> MLIR.run(arrays, options) |> write!(opts[:out])
   rescue
     error in [

@@ -1,52 +1,40 @@
 defmodule NxShard.Defn.Call do
   @moduledoc false
-  # The second level of the compile cache, and the run itself.
+  # Calls with Nx's tensors and telemetry. A trace is compiled once for each placement.
 
-  alias Nx.Defn.{Composite, Mesh}
+  alias Nx.Defn.Composite
   alias NxShard.{Backend, Plan, Profile, Sharding}
   alias NxShard.Defn.{Changes, Host, Placement, Trace}
-  alias NxShard.Dispatch.Runner
+  alias NxShard.Dispatch.{Data, Runner}
   alias NxShard.IR.{Graph, Updates}
   alias NxShard.Passes.Compiler
-  alias NxShard.Runtime.Cache
   alias NxShard.Sharding.PartitionSpec
 
-  @typep compiled :: %{
-           executable: Runner.t(),
-           mesh: Mesh.t(),
-           pspecs: [PartitionSpec.t()],
-           origin: Placement.origin(),
-           callees: map()
-         }
-
-  @doc "Compiles what the placement needs, unless that has been done."
-  @spec prepare(Trace.t(), Placement.t()) :: compiled()
+  @doc "Compiles what the placement needs, unless that has been done. Its `info` is the origin."
+  @spec prepare(Trace.t(), Placement.t()) :: Runner.t()
   def prepare(trace, %{mesh: mesh} = placement) do
-    where = if mesh, do: {Runner.key(mesh), mesh.axis_names}, else: System.schedulers_online()
-    key = {:plan, trace.id, where, placement.inputs, placement.outputs, placement.keeps?}
-    compiled = Cache.fetch(key, fn -> compile(trace, placement) end)
-    %{compiled | mesh: mesh || compiled.mesh}
+    key =
+      {trace.id, mesh && mesh.axis_names, placement.inputs, placement.outputs, placement.keeps?}
+
+    Runner.fetch(key, mesh, fn -> compile(trace, placement) end)
   end
 
   defp compile(trace, placement) do
     %{graph: graph} = source = Trace.source(trace)
-    metadata = %{function: trace.function, changes: Changes.record(trace, source, placement)}
 
-    :telemetry.span([:nx_shard, :compile], metadata, fn ->
+    report_compile(trace.function, Changes.record(trace, source, placement), fn ->
       graph = update_in(graph.body.params, &Trace.take_used(&1, trace))
       {graph, mesh} = partition(graph, placement.inputs, placement)
-      pspecs = Enum.map(graph.body.results, &Graph.pspec(graph, &1))
-      executable = Runner.new(graph, mesh)
+      Runner.new(graph, mesh, Placement.origin(placement, trace))
+    end)
+  end
 
-      compiled = %{
-        executable: executable,
-        mesh: mesh,
-        pspecs: pspecs,
-        origin: Placement.origin(placement, trace),
-        callees: Graph.callees(graph)
-      }
+  @spec report_compile(mfa(), [Changes.change()], (-> Runner.t())) :: Runner.t()
+  def report_compile(function, changes, compile) do
+    metadata = %{function: function, changes: changes}
 
-      {compiled, Map.put(metadata, :mesh, mesh)}
+    :telemetry.span([:nx_shard, :compile], metadata, fn ->
+      with runner <- compile.(), do: {runner, Map.put(metadata, :mesh, runner.mesh)}
     end)
   end
 
@@ -54,28 +42,29 @@ defmodule NxShard.Defn.Call do
   @spec run(Trace.t(), Placement.t(), [Nx.Tensor.t()], %{atom() => function()}, keyword()) ::
           term()
   def run(trace, placement, inputs, hooks, opts \\ []) do
-    %{executable: executable, mesh: mesh, pspecs: pspecs} = compiled = prepare(trace, placement)
+    runner = prepare(trace, placement)
     inputs = Enum.map(inputs, &Backend.data/1)
-    host = &Host.serve(compiled.callees[&1], &2, hooks)
-    metadata = %{function: trace.function, mesh: mesh}
+    buffers = report_run(trace.function, runner, inputs, &Host.serve(&1, &2, hooks), opts)
+    results(trace.output, buffers, runner, placement.binding?, runner.info)
+  end
 
-    buffers =
-      :telemetry.span([:nx_shard, :run], metadata, fn ->
-        {Runner.run(executable, inputs, mesh, host, opts), metadata}
-      end)
+  @spec report_run(mfa(), Runner.t(), [Data.t()], Runner.host(), keyword()) :: [Data.t()]
+  def report_run(function, runner, inputs, host, opts) do
+    metadata = %{function: function, mesh: runner.mesh}
 
+    :telemetry.span([:nx_shard, :run], metadata, fn ->
+      {Runner.run(runner, inputs, host, opts), metadata}
+    end)
+  end
+
+  @doc "Fills a container of templates with a run's results."
+  @spec results(term(), [Data.t()], Runner.t(), boolean(), Placement.origin() | nil) :: term()
+  def results(templates, buffers, %{mesh: mesh} = runner, placed?, origin) do
     {result, {[], []}} =
-      Composite.traverse(trace.output, {buffers, pspecs}, fn
+      Composite.traverse(templates, {buffers, runner.pspecs}, fn
         template, {[buffer | buffers], [pspec | pspecs]} ->
           sharding = Sharding.from_pspec(pspec, mesh)
-
-          data = %Backend{
-            buffer: buffer,
-            sharding: sharding,
-            origin: compiled.origin,
-            placed?: placement.binding?
-          }
-
+          data = %Backend{buffer: buffer, sharding: sharding, origin: origin, placed?: placed?}
           {%{template | data: data}, {buffers, pspecs}}
       end)
 
@@ -86,9 +75,8 @@ defmodule NxShard.Defn.Call do
   @spec profile(Trace.t(), Placement.t(), [Nx.Tensor.t()], %{atom() => function()}, keyword()) ::
           Profile.t()
   def profile(trace, placement, inputs, hooks, opts) do
-    %{executable: executable, mesh: mesh, callees: callees} = prepare(trace, placement)
-    host = &Host.serve(callees[&1], &2, hooks)
-    Runner.profile(executable, Enum.map(inputs, &Backend.data/1), mesh, host, opts)
+    runner = prepare(trace, placement)
+    Runner.profile(runner, Enum.map(inputs, &Backend.data/1), &Host.serve(&1, &2, hooks), opts)
   end
 
   @doc "Unused inputs stay in the plan, so that its inputs line up with the arguments."

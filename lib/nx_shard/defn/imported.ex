@@ -3,8 +3,11 @@ defmodule NxShard.Defn.Imported do
   # Calls an imported program with Nx's tensors, where a boolean is a u8.
 
   alias NxShard.{Backend, Profile}
+  alias NxShard.Defn.Call
   alias NxShard.Dispatch.{Data, Runner}
-  alias NxShard.MLIR.{Call, Program, Types}
+  alias NxShard.MLIR.{Compiler, Program, Types}
+
+  @function {NxShard.MLIR, :run, 3}
 
   @spec call(Program.t(), [term()], keyword()) ::
           [Backend.tensor()] | NxShard.Plan.t() | Profile.t()
@@ -13,9 +16,9 @@ defmodule NxShard.Defn.Imported do
     {tensors, given} = tensors!(program, args)
 
     case mode do
-      :explain -> Call.explain(program, given, opts)
+      :explain -> Compiler.explain(program, given, opts)
       nil -> run(program, prepare(program, given, opts), buffers(tensors), opts)
-      :profile -> profile(prepare(program, given, opts), buffers(tensors), opts)
+      :profile -> Runner.profile(prepare(program, given, opts), buffers(tensors), nil, opts)
     end
   end
 
@@ -23,7 +26,7 @@ defmodule NxShard.Defn.Imported do
     check_filled!(program.inputs ++ program.outputs)
     wanted = Stream.concat(Enum.map(program.inputs, &elem(&1, 0)), Stream.cycle([nil]))
     {tensors, given} = args |> Enum.zip_with(wanted, &tensor/2) |> Enum.unzip()
-    Call.check_arguments!(program, given)
+    Compiler.check_arguments!(program, given)
     {tensors, given}
   end
 
@@ -49,38 +52,15 @@ defmodule NxShard.Defn.Imported do
   # The program donates nothing, so handles of its own keep the caller's tensors as they are.
   defp buffers(tensors), do: Enum.map(tensors, &Data.share(Backend.data(&1)))
 
-  defp prepare(program, given, opts) do
-    metadata = %{function: {NxShard.MLIR, :run, 3}, changes: []}
+  defp prepare(program, given, opts),
+    do: Compiler.prepare(program, given, opts, &Call.report_compile(@function, [], &1))
 
-    Call.prepare(program, given, opts, fn compile ->
-      :telemetry.span([:nx_shard, :compile], metadata, fn ->
-        compiled = compile.()
-        {compiled, Map.put(metadata, :mesh, compiled.mesh)}
-      end)
-    end)
-  end
-
-  defp run(program, %{executable: executable, mesh: mesh} = compiled, inputs, opts) do
+  defp run(program, %{info: outputs} = runner, inputs, opts) do
     # A symbolic size may have come to 0.
-    check_filled!(compiled.outputs)
-    metadata = %{function: {NxShard.MLIR, :run, 3}, mesh: mesh}
+    check_filled!(outputs)
     placed? = opts[:mesh] != nil or (program.mesh != nil and opts[:shardings] != :strip)
-
-    buffers =
-      :telemetry.span([:nx_shard, :run], metadata, fn ->
-        {Runner.run(executable, inputs ++ compiled.constants, mesh, nil, opts), metadata}
-      end)
-
-    for {buffer, sharding, {type, shape}} <-
-          Enum.zip([buffers, compiled.shardings, compiled.outputs]) do
-      %{
-        Nx.template(shape, Types.storage(type))
-        | data: %Backend{buffer: buffer, sharding: sharding, placed?: placed?}
-      }
-    end
+    buffers = Call.report_run(@function, runner, inputs, nil, opts)
+    templates = for {type, shape} <- outputs, do: Nx.template(shape, Types.storage(type))
+    templates |> List.to_tuple() |> Call.results(buffers, runner, placed?, nil) |> Tuple.to_list()
   end
-
-  defp profile(compiled, inputs, opts),
-    do:
-      Runner.profile(compiled.executable, inputs ++ compiled.constants, compiled.mesh, nil, opts)
 end

@@ -1,37 +1,82 @@
 defmodule NxShard.Dispatch.Runner do
   @moduledoc false
-  # Compiles and runs a partitioned graph on any mesh: natively here, or with a part on each node.
+  # Compiles, caches and runs a partitioned graph, for every frontend and on any mesh: natively
+  # here, or with a part on each node.
 
   alias Nx.Defn.Mesh
   alias NxShard.Cluster.Program
   alias NxShard.Dispatch.Data
   alias NxShard.IR.Graph
   alias NxShard.Profile
-  alias NxShard.Runtime.Executable
+  alias NxShard.Runtime.{Cache, Executable, NIF}
+  alias NxShard.Sharding.PartitionSpec
 
-  @type t :: Executable.t() | Program.t()
+  defstruct [:executable, :mesh, :pspecs, :callees, :info, :constants]
 
-  @doc "All of a mesh, besides its names, that a compilation depends on."
-  @spec key(Mesh.t()) :: term()
-  def key(%{nodes: nil, shape: shape}), do: shape
-  def key(%{nodes: nodes, shape: shape}), do: {shape, length(nodes)}
+  @typedoc """
+  `pspecs` are those of the results. A run takes the `constants` after the arguments. `info` is
+  what the frontend keeps with a compilation.
+  """
+  @type t :: %__MODULE__{
+          executable: Executable.t() | Program.t(),
+          mesh: Mesh.t(),
+          pspecs: [PartitionSpec.t()],
+          callees: %{integer() => term()},
+          info: term(),
+          constants: [Data.t()]
+        }
 
-  @spec new(Graph.t(), Mesh.t()) :: t()
-  def new(graph, %{nodes: nil} = mesh), do: Executable.new(graph, mesh.shape)
-  def new(graph, mesh), do: Program.new(graph, mesh)
+  @typedoc "Serves a call to the host, given what the frontend attached to it."
+  @type host :: (term(), [NIF.buffer()] -> [NIF.buffer()]) | nil
 
-  @spec run(t(), [Data.t()], Mesh.t(), Executable.host() | nil, keyword()) :: [Data.t()]
-  def run(%Executable{} = executable, inputs, mesh, host, opts),
-    do: Executable.run(executable, Enum.map(inputs, &Data.here/1), mesh.device_ids, host, opts)
+  @doc """
+  Calls `compile`, unless `key` has been compiled for a mesh of that shape. With no mesh, `compile`
+  chooses one.
+  """
+  @spec fetch(term(), Mesh.t() | nil, (-> t())) :: t()
+  def fetch(key, nil, compile), do: Cache.fetch({key, System.schedulers_online()}, compile)
 
-  def run(program, inputs, mesh, host, opts),
-    do: elem(Program.run(program, inputs, mesh, host, opts), 0)
+  def fetch(key, %{nodes: nodes} = mesh, compile),
+    do: %{Cache.fetch({key, mesh.shape, nodes && length(nodes)}, compile) | mesh: mesh}
+
+  @spec new(Graph.t(), Mesh.t(), term(), [Data.t()]) :: t()
+  def new(graph, mesh, info, constants \\ []) do
+    executable =
+      if mesh.nodes, do: Program.new(graph, mesh), else: Executable.new(graph, mesh.shape)
+
+    %__MODULE__{
+      executable: executable,
+      mesh: mesh,
+      pspecs: Enum.map(graph.body.results, &Graph.pspec(graph, &1)),
+      callees: Graph.callees(graph),
+      info: info,
+      constants: constants
+    }
+  end
+
+  @spec run(t(), [Data.t()], host(), keyword()) :: [Data.t()]
+  def run(%{mesh: mesh} = runner, inputs, host, opts) do
+    {inputs, host} = bind(runner, inputs, host)
+
+    case runner.executable do
+      %Executable{} = here -> Executable.run(here, inputs, mesh.device_ids, host, opts)
+      program -> elem(Program.run(program, inputs, mesh, host, opts), 0)
+    end
+  end
+
+  defp bind(%{callees: callees} = runner, inputs, host) do
+    inputs = if runner.mesh.nodes, do: inputs, else: Enum.map(inputs, &Data.here/1)
+    {inputs ++ Enum.map(runner.constants, &Data.share/1), &host.(callees[&1], &2)}
+  end
 
   @doc "Runs it once, and drops its result. The inputs stay, even those marked for donation."
-  @spec profile(t(), [Data.t()], Mesh.t(), Executable.host() | nil, keyword()) :: Profile.t()
-  def profile(runner, inputs, mesh, host, opts) do
-    inputs = Enum.map(inputs, &Data.share/1)
-    {total, partitions} = :timer.tc(fn -> time(runner, inputs, mesh, host, opts) end, :nanosecond)
+  @spec profile(t(), [Data.t()], host(), keyword()) :: Profile.t()
+  def profile(%{executable: executable, mesh: mesh} = runner, inputs, host, opts) do
+    {inputs, host} = bind(runner, Enum.map(inputs, &Data.share/1), host)
+
+    {total, partitions} =
+      :timer.tc(fn -> time(executable, inputs, mesh, host, opts) end, :nanosecond)
+
     ids = Enum.chunk_every(mesh.device_ids, div(Mesh.size(mesh), length(partitions)))
 
     profiles =
@@ -44,7 +89,7 @@ defmodule NxShard.Dispatch.Runner do
 
   defp time(%Executable{} = executable, inputs, mesh, host, opts) do
     times =
-      Executable.time(executable, Enum.map(inputs, &Data.here/1), mesh.device_ids, host, opts)
+      Executable.time(executable, inputs, mesh.device_ids, host, opts)
 
     [{fn -> elem(Executable.describe(executable), 0) end, times}]
   end

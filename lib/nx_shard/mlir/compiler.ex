@@ -1,25 +1,15 @@
-defmodule NxShard.MLIR.Call do
+defmodule NxShard.MLIR.Compiler do
   @moduledoc false
-  # Compiles an imported program for a call's options, and runs it.
+  # Compiles an imported program for a call's options.
 
   alias Nx.Defn.Mesh
-  alias NxShard.Dispatch.{Data, Runner}
-  alias NxShard.IR.{Graph, Rebuild}
+  alias NxShard.Dispatch.Runner
+  alias NxShard.IR.Rebuild
   alias NxShard.MLIR.Import.Constants
   alias NxShard.MLIR.{Program, Types}
   alias NxShard.Passes.{Compiler, Manual}
   alias NxShard.Passes.Optimize.Simplify
-  alias NxShard.{Plan, Sharding}
-  alias NxShard.Runtime.Cache
-
-  @typedoc "A run takes the `constants` after the arguments. `outputs` have static sizes."
-  @type compiled :: %{
-          executable: Runner.t(),
-          constants: [Data.t()],
-          mesh: Mesh.t(),
-          outputs: [Types.tensor()],
-          shardings: [Sharding.t()]
-        }
+  alias NxShard.Plan
 
   @doc "`given` has the type and shape of each argument."
   @spec check_arguments!(Program.t(), [Types.tensor()]) :: :ok
@@ -49,43 +39,25 @@ defmodule NxShard.MLIR.Call do
   defp describe({:bool, shape}), do: "bool with shape #{inspect(shape)}"
   defp describe({type, shape}), do: "#{NxShard.IR.Type.name(type)} with shape #{inspect(shape)}"
 
-  @doc "`given` must have been checked. `around` wraps a compilation, if there is one."
-  @spec prepare(Program.t(), [Types.tensor()], keyword(), ((-> map()) -> map())) :: compiled()
+  @doc """
+  `given` must have been checked. `around` wraps a compilation, if there is one. The result's `info`
+  has the outputs' types, with static sizes.
+  """
+  @spec prepare(Program.t(), [Types.tensor()], keyword(), ((-> Runner.t()) -> Runner.t())) ::
+          Runner.t()
   def prepare(program, given, opts, around \\ & &1.()) do
     {mode, mesh} = placement!(program, opts)
 
-    key =
-      {:imported, program.id, if(program.module, do: given), mode,
-       if(mesh, do: Runner.key(mesh), else: System.schedulers_online())}
-
-    compiled =
-      Cache.fetch(key, fn ->
-        around.(fn -> compile(Program.specialize(program, given), mode, mesh) end)
-      end)
-
-    mesh = mesh || compiled.mesh
-
-    %{
-      executable: compiled.executable,
-      constants: Enum.map(compiled.constants, &Data.share/1),
-      mesh: mesh,
-      outputs: compiled.outputs,
-      shardings: Enum.map(compiled.pspecs, &Sharding.from_pspec(&1, mesh))
-    }
+    Runner.fetch({program.id, if(program.module, do: given), mode}, mesh, fn ->
+      around.(fn -> compile(Program.specialize(program, given), mode, mesh) end)
+    end)
   end
 
   # Other nodes get constants once, with their part of the program, but inputs for every run.
   defp compile(program, mode, mesh) do
     {graph, mesh} = partition(program, mode, mesh)
     {graph, constants} = if mesh.nodes, do: {graph, []}, else: Constants.hoist(graph)
-
-    %{
-      executable: Runner.new(graph, mesh),
-      constants: constants,
-      mesh: mesh,
-      outputs: program.outputs,
-      pspecs: Enum.map(graph.body.results, &Graph.pspec(graph, &1))
-    }
+    Runner.new(graph, mesh, program.outputs, constants)
   end
 
   @spec explain(Program.t(), [Types.tensor()], keyword()) :: Plan.t()

@@ -29,7 +29,7 @@ defmodule NxShard.MLIR.ExportTest do
   end
 
   defp prepare(program, shapes, around \\ & &1.()),
-    do: MLIR.Call.prepare(program, Enum.map(shapes, &{{:f, 32}, &1}), [], around)
+    do: MLIR.Compiler.prepare(program, Enum.map(shapes, &{{:f, 32}, &1}), [], around)
 
   describe "symbolic sizes" do
     test "have their names in an export, and none in a module" do
