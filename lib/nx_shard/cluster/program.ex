@@ -4,14 +4,12 @@ defmodule NxShard.Cluster.Program do
   # needs it.
 
   alias Nx.Defn.Mesh
-  alias NxShard.Runtime.Cache
-
   alias NxShard.Cluster.Compile.{Batch, Distribution, Exchange, NodePartition}
-  alias NxShard.Cluster.{Region, Topology}
   alias NxShard.Cluster.Run.{Coordinator, Inputs, Remote, Store, Wire, Worker}
-
+  alias NxShard.Cluster.Topology
   alias NxShard.IR.{Graph, Op, Type}
-  alias NxShard.Runtime.{Collector, Executable, NIF}
+  alias NxShard.Runtime.{Cache, Collector, Executable, NIF}
+  alias NxShard.Sharding.Region
 
   defstruct [:id, :distribution, :topology, :params, :results, :calls]
 

@@ -4,8 +4,7 @@ defmodule NxShard.Cluster.Topology do
   # its own. A node is one partition, unless its devices form no box; then it is several.
 
   alias Nx.Defn.Mesh
-  alias NxShard.Cluster.Region
-  alias NxShard.Sharding.{NodeBox, PartitionSpec, Tiles}
+  alias NxShard.Sharding.{NodeBox, PartitionSpec, Region, Tiles}
 
   defstruct [:mesh, :local, :places, :partitions_per_node]
 

@@ -3,12 +3,11 @@ defmodule NxShard.Dispatch.Data do
   # A tensor's elements: a buffer on this node, or shards on the nodes of a mesh.
 
   alias Nx.Defn.Mesh
-  alias NxShard.Cluster.Region
   alias NxShard.Cluster.Run.{DevicePut, Leases, Remote}
   alias NxShard.IR.Type
   alias NxShard.Runtime
   alias NxShard.Runtime.{Buffer, Bytes, NIF}
-  alias NxShard.Sharding.PartitionSpec
+  alias NxShard.Sharding.{PartitionSpec, Region}
 
   @type t :: NIF.buffer() | Remote.t()
 

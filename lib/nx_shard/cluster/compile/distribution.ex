@@ -5,8 +5,9 @@ defmodule NxShard.Cluster.Compile.Distribution do
   # its width, so it waits for its user, whose reads decide what is fetched.
 
   alias NxShard.Cluster.Compile.Reads
-  alias NxShard.Cluster.{Region, Topology}
+  alias NxShard.Cluster.Topology
   alias NxShard.IR.{Graph, Op}
+  alias NxShard.Sharding.Region
 
   # `wanted` has the regions of the values that hold other than their partition spec says.
   defstruct [:graph, :topology, wanted: %{}, halos: %{}, constants: %{}]

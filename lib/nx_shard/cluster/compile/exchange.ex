@@ -6,9 +6,10 @@ defmodule NxShard.Cluster.Compile.Exchange do
   # A token passes through every call. It keeps those that only send, and keeps all in order.
 
   alias NxShard.Cluster.Compile.{Distribution, Transfers}
-  alias NxShard.Cluster.{Region, Topology}
+  alias NxShard.Cluster.Topology
   alias NxShard.IR.Build.Elementwise
   alias NxShard.IR.{Expr, Op, Type}
+  alias NxShard.Sharding.Region
 
   @type party :: Topology.partition() | :caller
 

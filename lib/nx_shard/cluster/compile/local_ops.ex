@@ -4,9 +4,9 @@ defmodule NxShard.Cluster.Compile.LocalOps do
   # others are told here. An operand is `{data, region}`, and its data is nil if the region is empty.
 
   alias NxShard.Cluster.Compile.{Exchange, Reads}
-  alias NxShard.Cluster.Region
   alias NxShard.IR.Build.{Elementwise, Reductions}
   alias NxShard.IR.{Expr, Graph, Op, Rebuild, Type}
+  alias NxShard.Sharding.Region
 
   @type operand :: {Expr.t() | nil, Region.t()}
 

@@ -5,11 +5,12 @@ defmodule NxShard.Cluster.Compile.NodePartition do
 
   alias Nx.Defn.Mesh
   alias NxShard.Cluster.Compile.{Distribution, Exchange, LocalOps}
-  alias NxShard.Cluster.{Region, Topology}
+  alias NxShard.Cluster.Topology
   alias NxShard.IR.{Expr, Graph, Linearize, Op}
   alias NxShard.Passes.Compiler
   alias NxShard.Passes.Optimize.Simplify
   alias NxShard.Runtime.Executable
+  alias NxShard.Sharding.Region
 
   defstruct [:executable, :routes, :results]
 

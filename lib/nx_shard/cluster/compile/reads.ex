@@ -3,8 +3,8 @@ defmodule NxShard.Cluster.Compile.Reads do
   # What part of an operand a view, pad or concatenation reads for part of its result. These are the
   # ops whose indices move, so a partition works out one box of their result at a time.
 
-  alias NxShard.Cluster.Region
   alias NxShard.IR.{Graph, Op}
+  alias NxShard.Sharding.Region
 
   @doc "Notes where each operand of a concatenation lies, for the functions below."
   @spec prepare(Op.t(), Graph.t()) :: Op.t()

@@ -3,8 +3,9 @@ defmodule NxShard.Cluster.Compile.Transfers do
   # Who sends what to whom for a `:fetch` or a `:combine`. Every partition works out the same answer.
 
   alias NxShard.Cluster.Compile.Distribution
-  alias NxShard.Cluster.{Region, Topology}
+  alias NxShard.Cluster.Topology
   alias NxShard.IR.{Op, Type}
+  alias NxShard.Sharding.Region
 
   @typedoc "From a partition, to a partition. The two may be the same."
   @type transfer :: {Topology.partition(), Topology.partition(), Region.t()}

@@ -3,11 +3,10 @@ defmodule NxShard.Cluster.Run.DevicePut do
   # Jobs that only put a tensor's shards on a mesh's nodes.
 
   alias Nx.Defn.Mesh
-  alias NxShard.Cluster.Region
   alias NxShard.Cluster.Run.{Coordinator, Inputs, Remote, Store, Wire, Worker}
   alias NxShard.IR.Type
   alias NxShard.Runtime.{Collector, NIF}
-  alias NxShard.Sharding.{PartitionSpec, Tiles}
+  alias NxShard.Sharding.{PartitionSpec, Region, Tiles}
 
   @typedoc "Gets a shard's device, offsets and shape as a last argument, and gives a buffer."
   @type maker :: {module(), atom(), [term()]}

@@ -3,10 +3,10 @@ defmodule NxShard.Cluster.Run.Inputs do
   # How each partition of a job comes by its region of an input: it has it already, or pulls it from the
   # nodes that do, or the caller sends it.
 
-  alias NxShard.Cluster.Region
   alias NxShard.Cluster.Run.{Coordinator, Leases, Remote, Store, Wire, Worker}
   alias NxShard.IR.Type
   alias NxShard.Runtime.{Buffer, NIF}
+  alias NxShard.Sharding.Region
 
   @typedoc "`holders` says what the partitions need."
   @type input :: %{

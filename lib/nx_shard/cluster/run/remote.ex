@@ -3,11 +3,11 @@ defmodule NxShard.Cluster.Run.Remote do
   # A tensor whose shards are in the stores of a mesh's nodes. It stands where a buffer would.
 
   alias Nx.Defn.Mesh
-  alias NxShard.Cluster.{Region, Topology}
   alias NxShard.Cluster.Run.{Coordinator, Leases, Store, Wire}
+  alias NxShard.Cluster.Topology
   alias NxShard.IR.Type
   alias NxShard.Runtime.NIF
-  alias NxShard.Sharding.PartitionSpec
+  alias NxShard.Sharding.{PartitionSpec, Region}
 
   defstruct [:id, :lease, :type, :shape, :holders]
 

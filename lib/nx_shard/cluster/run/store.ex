@@ -5,10 +5,10 @@ defmodule NxShard.Cluster.Run.Store do
 
   use GenServer
 
-  alias NxShard.Cluster.Region
   alias NxShard.Cluster.Run.Wire
   alias NxShard.NodeError
   alias NxShard.Runtime.NIF
+  alias NxShard.Sharding.Region
 
   @typedoc "A tensor's owner, and its number there."
   @type id :: {pid(), pos_integer()}

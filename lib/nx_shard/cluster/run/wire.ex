@@ -4,11 +4,10 @@ defmodule NxShard.Cluster.Run.Wire do
   # labels. Small binaries share a message, and large ones are cut, so that other traffic on the
   # connection, heartbeats included, never waits long.
 
-  alias NxShard.Cluster.Region
   alias NxShard.IR.Type
   alias NxShard.Runtime
   alias NxShard.Runtime.{Buffer, NIF}
-  alias NxShard.Sharding.Boxes
+  alias NxShard.Sharding.{Boxes, Region}
 
   @message_bytes 256 * 1024
 

@@ -1,4 +1,4 @@
-defmodule NxShard.Cluster.Region do
+defmodule NxShard.Sharding.Region do
   @moduledoc false
   # Part of a tensor: a set of indices in each dimension. Its elements are kept dense and in order,
   # so a region's data is a smaller tensor. Cutting and joining work on anything that can be sliced
