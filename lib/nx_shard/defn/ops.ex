@@ -15,16 +15,11 @@ defmodule NxShard.Defn.Ops do
     Windows
   }
 
-  alias NxShard.IR.{Expr, Type}
-
+  alias NxShard.IR.{Expr, Functions, Type}
   alias NxShard.Runtime.Bytes
 
-  @arithmetic ~w(exp expm1 log log1p sigmoid sin cos tan sinh cosh tanh asin acos atan asinh acosh
-                 atanh sqrt rsqrt cbrt erf erfc erf_inv negate sign floor ceil round conjugate
-                 add subtract multiply divide pow remainder quotient atan2 min max
-                 bitwise_and bitwise_or bitwise_xor left_shift right_shift)a
-
-  @comparisons ~w(equal not_equal less less_equal greater greater_equal)a
+  @arithmetic Keyword.keys(Functions.arithmetic()) -- [:abs]
+  @comparisons Functions.comparisons()
   @logic %{logical_and: :bitwise_and, logical_or: :bitwise_or, logical_xor: :bitwise_xor}
   @reductions %{sum: :sum, product: :product, reduce_max: :max, reduce_min: :min}
 
@@ -69,8 +64,7 @@ defmodule NxShard.Defn.Ops do
   def lower(:select, [predicate, yes, no], out),
     do: Elementwise.select(predicate, yes, no, out.type)
 
-  def lower(:clip, [x, low, high], %{type: type}),
-    do: Elementwise.compute(:min, [Elementwise.compute(:max, [x, low], type), high], type)
+  def lower(:clip, [x, low, high], %{type: type}), do: Elementwise.clamp(x, low, high, type)
 
   def lower(:iota, [axis], out) do
     Expr.convert(Expr.iota(out.shape, if(axis, do: [axis], else: Nx.axes(out))), out.type)

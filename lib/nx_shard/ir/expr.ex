@@ -1,12 +1,12 @@
 defmodule NxShard.IR.Expr do
   @moduledoc false
-  # The op set, as constructors that frontends call. Each returns a node that points at its
+  # Constructors for the ops of `NxShard.IR.OpTable`. Each returns a node that points at its
   # operands; `NxShard.IR.Linearize` turns the nodes into a graph. Nodes share structure, so never
   # copy, hash or print one.
 
   import Kernel, except: [tap: 2]
 
-  alias NxShard.IR.{Type, View}
+  alias NxShard.IR.{Functions, Type, View}
 
   defstruct [:id, :op, :type, :shape, args: [], attrs: %{}, regions: []]
 
@@ -26,7 +26,7 @@ defmodule NxShard.IR.Expr do
 
   @type kind :: :sum | :product | :max | :min
 
-  @comparisons [:equal, :not_equal, :less, :less_equal, :greater, :greater_equal]
+  @comparisons Functions.comparisons()
 
   @doc "Ids grow with time, so sorting by id puts operands first."
   @spec next_id() :: integer()

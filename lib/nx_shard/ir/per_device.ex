@@ -51,6 +51,11 @@ defmodule NxShard.IR.PerDevice do
   def spread(node, lead),
     do: Expr.broadcast(node, List.to_tuple(lead ++ Tuple.to_list(node.shape)))
 
+  @doc "Like `spread/2`, and then repeated along the further dimensions of `shape`."
+  @spec broadcast(t() | Expr.t(), [pos_integer()], tuple()) :: Expr.t()
+  def broadcast(x, lead, shape),
+    do: with(node <- spread(x, lead), do: Expr.broadcast(node, shape, Expr.axes(node)))
+
   @spec lift(t() | Expr.t(), PartitionSpec.mesh_shape()) :: t()
   def lift(%__MODULE__{} = x, _mesh), do: x
   def lift(node, mesh), do: new(spread(node, List.duplicate(1, tuple_size(mesh))), mesh)

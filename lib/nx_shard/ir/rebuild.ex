@@ -10,6 +10,13 @@ defmodule NxShard.IR.Rebuild do
   @spec graph(Graph.t(), (Op.t(), nodes() -> [Expr.t()])) :: Graph.t()
   def graph(graph, build), do: from_params(graph, &region(graph.body, &1, %{}, build))
 
+  @doc "Like `graph/2`, but an op for which `replace` gives nil is built as it was."
+  @spec rewrite(Graph.t(), (Op.t(), nodes() -> [Expr.t()] | nil)) :: Graph.t()
+  def rewrite(graph, replace), do: graph(graph, &or_same(&1, &2, graph, replace))
+
+  defp or_same(op, nodes, graph, replace),
+    do: replace.(op, nodes) || same(op, graph, nodes, &or_same(&1, &2, graph, replace))
+
   @doc "A graph with the same inputs. `results` maps their nodes to those of the results."
   @spec from_params(Graph.t(), ([Expr.t()] -> [Expr.t()])) :: Graph.t()
   def from_params(%Graph{body: body} = graph, results) do
@@ -35,9 +42,7 @@ defmodule NxShard.IR.Rebuild do
     Enum.map(region.results, &nodes[&1])
   end
 
-  @doc "Builds the op as it was. `build` serves the ops in its regions."
-  @spec same(Op.t(), Graph.t(), nodes(), (Op.t(), nodes() -> [Expr.t()])) :: [Expr.t()]
-  def same(%Op{name: :while, regions: [test, body]} = op, _graph, nodes, build) do
+  defp same(%Op{name: :while, regions: [test, body]} = op, _graph, nodes, build) do
     Expr.while(
       args(op, nodes),
       &hd(region(test, &1, nodes, build)),
@@ -45,13 +50,13 @@ defmodule NxShard.IR.Rebuild do
     )
   end
 
-  def same(%Op{name: :if} = op, _graph, nodes, build) do
+  defp same(%Op{name: :if} = op, _graph, nodes, build) do
     since = Expr.next_id()
     [yes, no] = Enum.map(op.regions, &region(&1, [], nodes, build))
     Expr.branch(hd(args(op, nodes)), since, yes, no)
   end
 
-  def same(op, graph, nodes, _build),
+  defp same(op, graph, nodes, _build),
     do: copy(op, args(op, nodes), Enum.map(op.results, &graph.types[&1]))
 
   @doc "An op without regions, on other operands and with other result types."

@@ -8,7 +8,11 @@ defmodule NxShard.IR.Rule do
   # though its results inherit their operands' splits. In `windows`, a factor has a reach into each
   # operand, so splitting it takes halos. One that is `exact` is only part of some dimension, so it
   # can only be split evenly. The op reads a single index of its operand's `picked` dimensions.
-  # `volume` counts the op's iterations, roughly.
+  # Factor `d` is usually dimension `d` of the result, and smaller factors are outer loops.
+  #
+  # `volume` counts the op's iterations, roughly. The costs of one, and of an operand's element, are
+  # in the time that it takes to stream an element through a core. A `sparse?` op touches no more of
+  # a tensor than its volume.
 
   alias NxShard.Sharding.PartitionSpec
 
@@ -20,7 +24,10 @@ defmodule NxShard.IR.Rule do
             windows: %{},
             picked: [],
             exact: [],
-            volume: nil
+            volume: nil,
+            iteration_cost: 1,
+            operand_cost: 1,
+            sparse?: false
 
   @type factor :: term()
 
@@ -37,11 +44,34 @@ defmodule NxShard.IR.Rule do
           windows: %{factor() => [reach()]},
           picked: [non_neg_integer()],
           exact: [factor()],
-          volume: pos_integer() | nil
+          volume: pos_integer() | nil,
+          iteration_cost: number(),
+          operand_cost: number(),
+          sparse?: boolean()
         }
 
   @typedoc "The mesh axes that split each factor. No axis occurs twice."
   @type assignment :: %{factor() => PartitionSpec.axes()}
+
+  @spec elementwise([tuple()], [tuple()]) :: t()
+  def elementwise(operands, results),
+    do: %__MODULE__{
+      operands: Enum.map(operands, &parallel/1),
+      results: Enum.map(results, &parallel/1)
+    }
+
+  @doc "A factor for each dimension, but for those of `whole` that have size 1."
+  @spec parallel(tuple(), [non_neg_integer()]) :: tensor()
+  def parallel(shape, whole \\ []) do
+    for dim <- dims(shape), do: if(dim in whole and elem(shape, dim) == 1, do: [], else: [dim])
+  end
+
+  @doc "The reach into an operand that starts at `offset`, with its elements `scale` apart."
+  @spec shifted(integer(), pos_integer()) :: reach()
+  def shifted(offset, scale), do: %{step: 1, low: -offset, high: -offset, scale: scale}
+
+  @spec dims(tuple()) :: [non_neg_integer()]
+  def dims(shape), do: Enum.to_list(0..(tuple_size(shape) - 1)//1)
 
   @doc "For each operand, the dimensions that a window slides along, with its factor and reach."
   @spec reaches(t()) :: [[{non_neg_integer(), factor(), reach()}]]

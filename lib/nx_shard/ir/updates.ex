@@ -2,7 +2,9 @@ defmodule NxShard.IR.Updates do
   @moduledoc false
   # Finds the results that are new values of inputs, as a training step's weights are.
 
-  alias NxShard.IR.{Graph, Op}
+  import NxShard.IR.OpTable
+
+  alias NxShard.IR.Graph
 
   # An update mixes a few inputs, such as a weight and its moments. Beyond that it updates none.
   @most_sources 8
@@ -28,7 +30,9 @@ defmodule NxShard.IR.Updates do
     Enum.reduce(region.ops, sources, fn op, sources ->
       sources = Enum.reduce(op.regions, sources, &follow(&1, &2, graph))
 
-      Enum.zip_reduce(op.results, passed_on(op), sources, fn result, values, sources ->
+      Enum.zip_reduce(op.results, definition(op).updates(op), sources, fn result,
+                                                                          values,
+                                                                          sources ->
         inputs =
           for value <- values,
               Graph.shape(graph, value) == Graph.shape(graph, result),
@@ -44,17 +48,6 @@ defmodule NxShard.IR.Updates do
       end)
     end)
   end
-
-  defp passed_on(%Op{name: :map, args: args}), do: [args]
-  defp passed_on(%Op{name: :while, args: args}), do: Enum.map(args, &[&1])
-
-  defp passed_on(%Op{name: :if} = op),
-    do: op.regions |> Enum.map(& &1.results) |> Enum.zip_with(& &1)
-
-  defp passed_on(%Op{name: name, args: [x | _]}) when name in [:scatter, :add_dependency],
-    do: [[x]]
-
-  defp passed_on(_op), do: []
 
   # Results that share their inputs, and are as many, take them in order. That may settle others.
   defp pair(candidates, pairs) do

@@ -2,6 +2,8 @@ defmodule NxShard.MLIR.Compiler do
   @moduledoc false
   # Compiles an imported program for a call's options.
 
+  import NxShard.IR.OpTable
+
   alias Nx.Defn.Mesh
   alias NxShard.Dispatch.Runner
   alias NxShard.IR.Rebuild
@@ -104,10 +106,5 @@ defmodule NxShard.MLIR.Compiler do
     {Compiler.partition(graph, mesh, free.(graph.body.params), free.(graph.body.results)), mesh}
   end
 
-  defp strip(graph), do: Rebuild.graph(graph, &strip(&1, &2, graph))
-
-  defp strip(%{name: name, args: [value | _]}, nodes, _graph) when name in [:constrain, :permute],
-    do: [nodes[value]]
-
-  defp strip(op, nodes, graph), do: Rebuild.same(op, graph, nodes, &strip(&1, &2, graph))
+  defp strip(graph), do: Rebuild.rewrite(graph, &if(is(&1, :annotation), do: [&2[hd(&1.args)]]))
 end

@@ -8,8 +8,10 @@ defmodule NxShard.Passes.Manual do
   # inside it then counts as varying along every axis, so that no device waits for another.
   # Where that will not do, `NxShard.Passes.Manual.Predication` keeps them together.
 
+  import NxShard.IR.OpTable
+
   alias NxShard.IR.{Expr, Graph, Linearize, Op, PerDevice, Rebuild, Regions}
-  alias NxShard.Passes.Manual.{FreeAxes, Lift, Predication}
+  alias NxShard.Passes.Manual.{FreeAxes, Predication}
   alias NxShard.Sharding.Annotation
 
   @doc """
@@ -95,9 +97,7 @@ defmodule NxShard.Passes.Manual do
             "tensors only as arguments, and give them only as results"
   end
 
-  defp build(%Op{name: name}, _nodes, %{divergent?: true}) when name in [:call, :tap] do
-    divergent!("a callback")
-  end
+  defp build(op, _nodes, %{divergent?: true}) when is(op, :host), do: divergent!("a callback")
 
   # Nx takes the whole rest of a backward pass into the branches.
   defp build(%Op{name: name}, _nodes, %{divergent?: true}) when name in [:enter, :leave] do
@@ -182,11 +182,15 @@ defmodule NxShard.Passes.Manual do
     types = Enum.map(op.results, &context.graph.types[&1])
 
     case args != [] && common_lead(args, context) do
+      lead when is_list(lead) and is(op, :host) ->
+        raise ArgumentError,
+              "a callback takes whole tensors, so it cannot stand inside NxShard.shard_map/4"
+
       lead when is_list(lead) ->
         types =
           for {type, shape} <- types, do: {type, List.to_tuple(lead ++ Tuple.to_list(shape))}
 
-        op |> Lift.op(args, lead, types) |> Enum.map(&PerDevice.new(&1, context.mesh))
+        definition(op).batch(op, args, lead, types) |> Enum.map(&PerDevice.new(&1, context.mesh))
 
       _ordinary ->
         Rebuild.copy(op, args, types)

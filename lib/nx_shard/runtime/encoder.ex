@@ -3,6 +3,8 @@ defmodule NxShard.Runtime.Encoder do
   # Writes a partitioned graph in the runtime's format, which docs/program_format.md describes.
   # That has no regions with results: they become variables and assignments.
 
+  import NxShard.IR.OpTable
+
   alias NxShard.IR.{Graph, Op}
   alias NxShard.Passes.Effects.Lazy
   alias NxShard.Runtime.Listing
@@ -11,7 +13,6 @@ defmodule NxShard.Runtime.Encoder do
   # `waiting` has the deferred ops that the current region has not written yet, by result.
   defstruct [:graph, :deferred, :used, listing: %Listing{}, waiting: %{}]
 
-  @combiners %{sum: :add, product: :multiply, max: :max, min: :min}
   @flag {{{:u, 8}, {}}, {[], nil}}
 
   @spec encode(Graph.t(), PartitionSpec.mesh_shape()) :: {text :: iodata(), constants :: iodata()}
@@ -128,31 +129,21 @@ defmodule NxShard.Runtime.Encoder do
        when not is_map_key(state.used, positions),
        do: op(state, %{op | attrs: %{attrs | name: :sort_values}, results: [values]})
 
-  defp op(state, %Op{name: :routine, attrs: attrs} = op) do
-    words = [:routine, attrs.name | attrs.options]
-    state |> declare(op.results) |> statement(words, op.results ++ op.args)
-  end
+  defp op(state, op) when is(op, :statement),
+    do: state |> declare(op.results) |> statement(words(state, op), op.results ++ op.args)
 
-  defp op(state, %Op{name: :call, attrs: %{callee: callee}} = op) do
-    words = [:call, callee, length(op.results)]
-    state |> declare(op.results) |> statement(words, op.results ++ op.args)
-  end
-
-  defp op(state, %Op{name: :tap, attrs: %{callee: callee}} = op) do
+  defp op(state, %Op{name: :tap} = op) do
     state
-    |> statement([:call, callee, 0], op.args)
+    |> statement(words(state, op), op.args)
     |> op(%Op{name: :constant, results: op.results, attrs: %{data: <<0>>}})
   end
 
   defp op(state, %Op{name: :add_dependency, args: [value | _others]} = op),
     do: same_as(state, op.results, [value])
 
-  # Devices share memory, so they read a halo where it lies, as they would a gathered value.
-  defp op(state, %Op{name: :halo} = op), do: op(state, %{op | name: :all_gather})
+  defp op(state, %Op{results: [value]} = op), do: define(state, value, words(state, op), op.args)
 
-  defp op(state, %Op{results: [value]} = op) do
-    define(state, value, [op.name | attributes(op, state.graph)], op.args)
-  end
+  defp words(state, op), do: definition(op).words(op, state.graph)
 
   # A value may be a view of a variable, so all are copied before any is assigned. The runtime
   # removes the copies that it can.
@@ -161,27 +152,6 @@ defmodule NxShard.Runtime.Encoder do
     state = define_each(state, copies, [:map, :copy], values)
     Enum.zip_reduce(variables, copies, state, &statement(&3, [:assign], [&1, &2]))
   end
-
-  defp attributes(%{name: :view, attrs: view}, _graph) do
-    view.starts ++ Enum.flat_map(view.dims, fn {dim, step} -> [dim || -1, step] end)
-  end
-
-  defp attributes(%{name: name, args: [value]}, graph)
-       when name in [:all_reduce, :reduce_scatter] do
-    {_pspec, {kind, _axes}} = graph.shardings[value]
-    [@combiners[kind]]
-  end
-
-  defp attributes(%{name: :reduce, attrs: attrs}, _graph),
-    do: [@combiners[attrs.kind] | attrs.axes]
-
-  defp attributes(%{name: :dot, attrs: attrs}, _graph), do: Enum.concat(attrs.labels)
-
-  defp attributes(%{name: :pad, attrs: attrs}, _graph),
-    do: Enum.flat_map(attrs.amounts, &Tuple.to_list/1)
-
-  defp attributes(op, _graph),
-    do: Enum.flat_map([:function, :axis, :axes], &List.wrap(op.attrs[&1]))
 
   defp declare(state, names), do: Enum.reduce(names, state, &define(&2, &1, [:variable], []))
 

@@ -69,6 +69,13 @@ defmodule NxShard.Sharding.Region do
   @spec position(set(), integer()) :: non_neg_integer()
   def position(set, index), do: count(set(for {a, b} <- set, do: {a, min(b, index)}))
 
+  @doc "The indices below `size` that lie in `set` once they are `step` apart, from `low` on."
+  @spec unpad(set(), integer(), pos_integer(), pos_integer()) :: set()
+  def unpad(set, low, step, size) do
+    first_from = &(-Integer.floor_div(low - &1, step))
+    set(for {a, b} <- set, do: {max(first_from.(a), 0), min(first_from.(b), size)})
+  end
+
   @doc """
   Says which holder gives which part of `wanted`. Holders' regions are equal or apart, and `choose`
   picks one of the holders that are equal.

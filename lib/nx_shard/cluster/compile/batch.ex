@@ -3,6 +3,8 @@ defmodule NxShard.Cluster.Compile.Batch do
   # Lets small exchanges travel together. An exchange waits, along with all that depends on it, until
   # enough bytes have gathered or nothing else can run. The batch is then one `:exchange` op.
 
+  import NxShard.IR.OpTable
+
   alias NxShard.Cluster.Compile.{Distribution, Transfers}
   alias NxShard.Cluster.Topology
   alias NxShard.IR.Op
@@ -35,7 +37,7 @@ defmodule NxShard.Cluster.Compile.Batch do
   end
 
   defp communicates?(%Op{attrs: %{communicates?: marked}}), do: marked
-  defp communicates?(op), do: op.name in [:exchange, :call, :tap]
+  defp communicates?(op), do: op.name == :exchange or is(op, :host)
 
   defp empty, do: %{batch: [], bytes: 0, blocked: [], unready: MapSet.new()}
 
@@ -47,7 +49,7 @@ defmodule NxShard.Cluster.Compile.Batch do
     waiting = %{state | unready: Enum.into(op.results, state.unready)}
 
     cond do
-      state.batch != [] and (op.regions != [] or op.name in [:call, :tap]) ->
+      state.batch != [] and (op.regions != [] or is(op, :host)) ->
         flush(ops, state)
 
       Enum.any?(op.args, &(&1 in state.unready)) ->

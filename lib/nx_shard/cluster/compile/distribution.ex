@@ -4,7 +4,9 @@ defmodule NxShard.Cluster.Compile.Distribution do
   # `:fetch` of the regions that the partitions want, and reductions a `:combine`. A halo says nothing of
   # its width, so it waits for its user, whose reads decide what is fetched.
 
-  alias NxShard.Cluster.Compile.Reads
+  import NxShard.IR.OpTable
+
+  alias NxShard.Cluster.Compile.LocalOps
   alias NxShard.Cluster.Topology
   alias NxShard.IR.{Graph, Op}
   alias NxShard.Sharding.Region
@@ -17,8 +19,6 @@ defmodule NxShard.Cluster.Compile.Distribution do
           topology: Topology.t(),
           wanted: %{Op.value() => [Region.t()]}
         }
-
-  @moves [:local_slice, :all_gather, :all_to_all, :collective_permute]
 
   @spec run(Graph.t(), Topology.t()) :: t()
   def run(graph, topology) do
@@ -48,7 +48,7 @@ defmodule NxShard.Cluster.Compile.Distribution do
     {ops, distribution} = Enum.flat_map_reduce(region.ops, distribution, &op/2)
 
     {results, {fetches, distribution}} =
-      resolve(region.results, distribution, fn value, _index -> held(distribution, value) end)
+      resolve(region.results, distribution, & &1)
 
     {%{region | ops: ops ++ Enum.reverse(fetches), results: results}, distribution}
   end
@@ -59,7 +59,7 @@ defmodule NxShard.Cluster.Compile.Distribution do
     {[], put_in(distribution.halos[result], {source, if(name == :halo, do: result, else: cause)})}
   end
 
-  defp op(%Op{name: name, args: [value], results: [result]}, distribution) when name in @moves do
+  defp op(%Op{args: [value], results: [result]} = op, distribution) when is(op, :moves) do
     {source, _cause} = Map.get(distribution.halos, value, {value, nil})
 
     constants =
@@ -70,8 +70,7 @@ defmodule NxShard.Cluster.Compile.Distribution do
     {[fetch(source, result, result)], %{distribution | constants: constants}}
   end
 
-  defp op(%Op{name: name, args: [value], results: [result]} = op, distribution)
-       when name in [:all_reduce, :reduce_scatter] do
+  defp op(%Op{args: [value], results: [result]} = op, distribution) when is(op, :combines) do
     {_pspec, {kind, axes}} = distribution.graph.shardings[value]
 
     case Topology.group(distribution.topology, 0, axes) do
@@ -87,11 +86,7 @@ defmodule NxShard.Cluster.Compile.Distribution do
     do: {[op], put_in(distribution.constants[result], data)}
 
   defp op(op, distribution) do
-    op = Reads.prepare(op, distribution.graph)
-
-    {args, {fetches, distribution}} =
-      resolve(op.args, distribution, &reads(op, &1, &2, distribution))
-
+    {args, {fetches, distribution}} = resolve(op.args, distribution, &reads(op, &1, distribution))
     {regions, distribution} = Enum.map_reduce(op.regions, distribution, &region/2)
     # The host's functions stay with the caller.
     {Enum.reverse(fetches, [
@@ -103,56 +98,34 @@ defmodule NxShard.Cluster.Compile.Distribution do
   defp fetch(source, result, cause),
     do: %Op{name: :fetch, args: [source], results: [result], attrs: %{cause: cause}}
 
+  # Fetches the halos among `values`. `reads` narrows what the partitions hold of each.
   defp resolve(values, distribution, reads) do
-    values
-    |> Enum.with_index()
-    |> Enum.map_reduce({[], distribution}, fn
-      {value, index}, {fetches, distribution} when is_map_key(distribution.halos, value) ->
-        {source, cause} = distribution.halos[value]
-        {part, graph} = Graph.fresh(distribution.graph, value)
-        graph = put_in(graph.shardings[part], graph.shardings[value])
-        wanted = Map.put(distribution.wanted, part, reads.(value, index))
-
-        {part,
-         {[fetch(source, part, cause) | fetches], %{distribution | graph: graph, wanted: wanted}}}
-
-      {value, _index}, acc ->
-        {value, acc}
-    end)
-  end
-
-  defp reads(%Op{name: name, results: [result]} = op, _value, index, distribution)
-       when name == :concatenate or (name in [:view, :pad] and index == 0),
-       do:
-         Enum.map(held(distribution, result), &Reads.of_region(op, distribution.graph, index, &1))
-
-  # A permutation of shards is a lookup whose indices are known.
-  defp reads(
-         %Op{name: :gather, args: [table, indices], attrs: %{axes: [axis]}} = op,
-         table,
-         0,
-         distribution
-       )
-       when is_map_key(distribution.constants, indices) do
-    starts =
-      List.to_tuple(for <<start::signed-native-64 <- distribution.constants[indices]>>, do: start)
-
-    last = elem(Graph.shape(distribution.graph, table), axis) - 1
-
-    if Graph.shape(distribution.graph, indices) == {tuple_size(starts), 1} and
-         not is_map_key(op.attrs, :shared) and
-         elem(Graph.shape(distribution.graph, hd(op.results)), axis + 1) == 1 do
-      Enum.zip_with(held(distribution, table), held(distribution, indices), fn region,
-                                                                               [rows, _columns] ->
-        picks =
-          for {a, b} <- rows, row <- a..(b - 1), do: starts |> elem(row) |> max(0) |> min(last)
-
-        List.replace_at(region, axis, Region.set(Enum.map(picks, &{&1, &1 + 1})))
-      end)
+    if Enum.any?(values, &is_map_key(distribution.halos, &1)) do
+      wanted = reads.(Enum.map(values, &held(distribution, &1)))
+      Enum.map_reduce(Enum.zip(values, wanted), {[], distribution}, &fetch_halo/2)
     else
-      held(distribution, table)
+      {values, {[], distribution}}
     end
   end
 
-  defp reads(_op, value, _index, distribution), do: held(distribution, value)
+  defp fetch_halo({value, regions}, {fetches, %{halos: halos} = distribution})
+       when is_map_key(halos, value) do
+    {source, cause} = halos[value]
+    {part, graph} = Graph.fresh(distribution.graph, value)
+    graph = put_in(graph.shardings[part], graph.shardings[value])
+    wanted = Map.put(distribution.wanted, part, regions)
+
+    {part,
+     {[fetch(source, part, cause) | fetches], %{distribution | graph: graph, wanted: wanted}}}
+  end
+
+  defp fetch_halo({value, _regions}, acc), do: {value, acc}
+
+  defp reads(op, held, %{graph: graph, constants: constants} = distribution) do
+    [held(distribution, hd(op.results)) | held]
+    |> Enum.zip_with(fn [region | held] ->
+      LocalOps.reads(op, region, %{graph: graph, held: held, constants: constants})
+    end)
+    |> Enum.zip_with(& &1)
+  end
 end

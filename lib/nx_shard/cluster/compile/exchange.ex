@@ -8,7 +8,7 @@ defmodule NxShard.Cluster.Compile.Exchange do
   alias NxShard.Cluster.Compile.{Distribution, Transfers}
   alias NxShard.Cluster.Topology
   alias NxShard.IR.Build.Elementwise
-  alias NxShard.IR.{Expr, Op, Type}
+  alias NxShard.IR.{Expr, Functions, Op, Type}
   alias NxShard.Sharding.Region
 
   @type party :: Topology.partition() | :caller
@@ -22,8 +22,6 @@ defmodule NxShard.Cluster.Compile.Exchange do
 
   @typedoc "A partition's data of each value, or nil where it holds nothing."
   @type nodes :: %{Op.value() => Expr.t() | nil}
-
-  @combiners %{sum: :add, product: :multiply, max: :max, min: :min}
 
   @spec tools() :: Region.tools(Expr.t())
   def tools,
@@ -129,7 +127,7 @@ defmodule NxShard.Cluster.Compile.Exchange do
     Expr.map(:bitcast, [merge(kind, as_bits.(a), as_bits.(b))], type)
   end
 
-  defp merge(kind, a, b), do: Elementwise.compute(@combiners[kind], [a, b], a.type)
+  defp merge(kind, a, b), do: Elementwise.compute(Functions.combiner(kind), [a, b], a.type)
 
   @doc "Gives every partition the first one's predicate, so that rounding cannot make them part ways."
   @spec agree(Expr.t(), Expr.t(), Distribution.t(), Topology.partition()) :: {Expr.t(), Expr.t()}

@@ -3,6 +3,8 @@ defmodule NxShard.Cluster.Compile.NodePartition do
   # One partition's program: the graph on the data that the partition holds. Its values keep their shardings,
   # so the partitioner then gives it the collectives that stay within the partition.
 
+  import NxShard.IR.OpTable
+
   alias Nx.Defn.Mesh
   alias NxShard.Cluster.Compile.{Distribution, Exchange, LocalOps}
   alias NxShard.Cluster.Topology
@@ -98,9 +100,8 @@ defmodule NxShard.Cluster.Compile.NodePartition do
        when name in [:fetch, :combine],
        do: Exchange.run([op], nodes, token, distribution, partition)
 
-  defp op(%Op{name: name} = op, nodes, token, {distribution, partition})
-       when name in [:call, :tap],
-       do: Exchange.to_host(op, nodes, token, distribution, partition)
+  defp op(op, nodes, token, {distribution, partition}) when is(op, :host),
+    do: Exchange.to_host(op, nodes, token, distribution, partition)
 
   # The partition's own token already keeps every call alive.
   defp op(%Op{name: :add_dependency, args: [value | _others]}, nodes, token, _context),

@@ -4,11 +4,11 @@ defmodule NxShard.IR.Build.CustomReduce do
   # this is a loop over the reduced elements that works on all results at once.
 
   alias NxShard.IR.Build.{Indexing, Reductions}
-  alias NxShard.IR.Expr
+  alias NxShard.IR.{Expr, Functions}
 
   @type reducer :: (element :: Expr.t(), accumulator :: Expr.t() -> Expr.t())
 
-  @builtin %{add: :sum, multiply: :product, max: :max, min: :min}
+  @builtin Map.new(Functions.reductions(), fn {kind, function} -> {function, kind} end)
   @index {:s, 64}
 
   @doc "Reduces the first `rank` dimensions of `x`, which has the type of the scalar `initial`."

@@ -64,6 +64,9 @@ defmodule NxShard.IR.Build.Elementwise do
     Expr.map(:select, broadcast([predicate(predicate) | align([yes, no], type)]))
   end
 
+  @spec clamp(operand(), operand(), operand(), Type.t()) :: Expr.t()
+  def clamp(x, low, high, type), do: compute(:min, [compute(:max, [x, low], type), high], type)
+
   @doc "A u8 that is 0 exactly where `x` is."
   @spec predicate(Expr.t()) :: Expr.t()
   def predicate(%{type: {:u, 8}} = x), do: x

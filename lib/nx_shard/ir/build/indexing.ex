@@ -72,15 +72,8 @@ defmodule NxShard.IR.Build.Indexing do
 
   defp clamp(start, room) do
     case Expr.to_number(start) do
-      {:ok, number} ->
-        clamp(number, room)
-
-      :error ->
-        Elementwise.compute(
-          :min,
-          [Elementwise.compute(:max, [index(start), 0], @index), room],
-          @index
-        )
+      {:ok, number} -> clamp(number, room)
+      :error -> Elementwise.clamp(index(start), 0, room, @index)
     end
   end
 

@@ -2,9 +2,9 @@ defmodule NxShard.IR.Build.Sequences do
   @moduledoc false
   # Ops that work along one axis, as routines of the runtime.
 
-  alias NxShard.IR.{Expr, Type, View}
+  alias NxShard.IR.{Expr, Functions, Type, View}
 
-  @combiners %{sum: 0, product: 1, max: 2, min: 3}
+  @combiners Map.new(Enum.with_index(Keyword.keys(Functions.reductions())))
 
   @doc "Returns the first `count` values in a stable order, and their positions."
   @spec sort(Expr.t(), non_neg_integer(), :asc | :desc, pos_integer()) :: [Expr.t()]

@@ -7,21 +7,22 @@ defmodule NxShard.Passes.Effects.Lazy do
   # A waiting op is written out at each site that may need it. Along a chain of branches the sites
   # multiply, so an op with too many runs at once after all.
 
+  import NxShard.IR.OpTable
+
   alias NxShard.IR.{Graph, Op, Regions}
 
   @most_sites 16
-  @observable [:call, :tap, :while]
 
   @doc "For the first result of each op that must wait: whether running it needlessly, or twice, could show."
   @spec deferred(Graph.t()) :: %{Op.value() => observable? :: boolean()}
   def deferred(graph) do
     ops = Graph.ops(graph)
 
-    if Enum.any?(ops, &(&1.name == :if)) and Enum.any?(ops, &(&1.name in @observable)) do
-      inside = Regions.contents(graph, &if(&1.name in @observable, do: [:observable], else: []))
+    if Enum.any?(ops, &(&1.name == :if)) and Enum.any?(ops, &is(&1, :observable)) do
+      inside = Regions.contents(graph, &if(is(&1, :observable), do: [:observable], else: []))
 
       observable? =
-        &(&1.name in @observable or :observable in Map.get(inside, hd(&1.results), []))
+        &(is(&1, :observable) or :observable in Map.get(inside, hd(&1.results), []))
 
       captures = Regions.captures(graph)
       optional = walk(graph, captures, fn _op, _sites -> true end)

@@ -15,22 +15,17 @@ defmodule NxShard.Passes.Manual.FreeAxes do
   def open(lifted, [], _mesh), do: lifted
 
   def open(lifted, free, mesh),
-    do: Rebuild.graph(lifted, &build(&1, &2, lifted, PartitionSpec.all_axes(mesh) -- free))
+    do: Rebuild.rewrite(lifted, &reopen(&1, &2, PartitionSpec.all_axes(mesh) -- free))
 
-  defp build(
+  defp reopen(
          %Op{name: :constrain, args: [value], attrs: %{spec: [axes | _] = pspec}},
          nodes,
-         _graph,
          barred
        )
-       when is_list(axes),
-       do: [
-         Expr.constrain(nodes[value], %Annotation{
-           dims: Enum.map(pspec, &{&1, true, 0}),
-           barred: barred
-         })
-       ]
+       when is_list(axes) do
+    annotation = %Annotation{dims: Enum.map(pspec, &{&1, true, 0}), barred: barred}
+    [Expr.constrain(nodes[value], annotation)]
+  end
 
-  defp build(op, nodes, graph, barred),
-    do: Rebuild.same(op, graph, nodes, &build(&1, &2, graph, barred))
+  defp reopen(_op, _nodes, _barred), do: nil
 end

@@ -18,7 +18,7 @@ defmodule NxShard.Passes.Optimize.Accumulate do
 
     with true <- Enum.count(ops, &(&1.name in [:pad, :scatter])) >= @fewest_small,
          sums when sums != %{} <- sparse_sums(ops, graph) do
-      graph |> Rebuild.graph(&build(&1, &2, graph, sums)) |> Simplify.run()
+      graph |> Rebuild.rewrite(&build(&1, &2, graph, sums)) |> Simplify.run()
     else
       _none -> graph
     end
@@ -104,8 +104,7 @@ defmodule NxShard.Passes.Optimize.Accumulate do
     [Enum.reduce(pieces, Expr.broadcast(start, shape), add)]
   end
 
-  defp build(op, nodes, graph, sums),
-    do: Rebuild.same(op, graph, nodes, &build(&1, &2, graph, sums))
+  defp build(_op, _nodes, _graph, _sums), do: nil
 
   # Gives nil for a term that is not a piece in zeros.
   defp add_piece(%{shape: shape} = accumulator, %{shape: shape} = term),

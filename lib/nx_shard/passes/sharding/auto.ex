@@ -4,14 +4,13 @@ defmodule NxShard.Passes.Sharding.Auto do
   # those axes that it does not use yet goes to the factor that makes it cheapest. Propagation
   # carries that on before the next op is looked at.
 
+  import NxShard.IR.OpTable
+
   alias NxShard.IR.{Graph, Rule, Rules}
   alias NxShard.Passes.Sharding.Propagate
   alias NxShard.Sharding.{PartitionSpec, Spec}
 
   # Costs are in the time that it takes to stream one element through a core.
-  @multiply_add 0.06
-  # A matmul copies each operand once, into the form that its kernel wants.
-  @packing 2
   # A part is written, read by another core and added.
   @combining 3
   @barrier 2000
@@ -23,16 +22,12 @@ defmodule NxShard.Passes.Sharding.Auto do
   # Below this, waking more devices does not pay.
   @large 32_768
 
-  # These compute nothing, so they follow their neighbours.
-  @idle ~w(constant iota view reshape constrain permute add_dependency while if)a
-
   @doc "Whether the graph has any op that is worth splitting."
   @spec worthwhile?(Graph.t()) :: boolean()
   def worthwhile?(graph) do
     Enum.any?(
       Graph.ops(graph),
-      &(Rules.has_rule?(&1) and computes?(&1, graph) and
-          work(&1.name, Rules.for_op(&1, graph)) >= @large)
+      &(not is(&1, :opaque) and computes?(&1, graph) and work(Rules.for_op(&1, graph)) >= @large)
     )
   end
 
@@ -49,19 +44,18 @@ defmodule NxShard.Passes.Sharding.Auto do
   def run(state, graph, free, crossing) do
     edges =
       for {{_class, position}, edge} <- state.edges,
-          edge.op not in @idle and work(edge.op, edge.rule) >= @large,
-          do: {{-work(edge.op, edge.rule), position}, edge}
+          not is(edge, :free) and work(edge.rule) >= @large,
+          do: {{-work(edge.rule), position}, edge}
 
     for {_rank, edge} <- List.keysort(edges, 0), axis <- free, reduce: state do
       state -> split(state, edge, axis, &cost(state, graph, edge, &1, crossing))
     end
   end
 
-  # An idle op only costs anything if it has to be written out.
-  defp computes?(op, graph), do: op.name not in @idle or hd(op.results) in graph.body.results
+  # A free op only costs anything if it has to be written out.
+  defp computes?(op, graph), do: not is(op, :free) or hd(op.results) in graph.body.results
 
-  defp work(:dot, rule), do: rule.volume * @multiply_add
-  defp work(_op, rule), do: rule.volume
+  defp work(rule), do: rule.volume * rule.iteration_cost
 
   defp split(state, %{rule: rule} = edge, axis, cost) do
     current = Rule.assign(Propagate.preferences(state, edge))
@@ -97,22 +91,20 @@ defmodule NxShard.Passes.Sharding.Auto do
       for {value, tensor} <- edge.tensors do
         pspec = Rule.pspec(rule, tensor, assignment, mesh)
         held = Tuple.product(PartitionSpec.local_shape(Graph.shape(graph, value), pspec, mesh))
-        # Indices reach only some of what a device holds.
-        size = if edge.op in [:gather, :scatter], do: min(held, rule.volume * share), else: held
+        size = if rule.sparse?, do: min(held, rule.volume * share), else: held
 
         size * if(List.last(pspec, []) == [], do: 1, else: @strided) *
           weight(edge, value, summed, crosses?)
       end
 
-    work(edge.op, rule) * share + Enum.sum(traffic) + Enum.sum(exchanges)
+    work(rule) * share + Enum.sum(traffic) + Enum.sum(exchanges)
   end
 
   defp weight(edge, value, summed, crosses?) do
     cond do
       value in edge.results and crosses?.(summed) -> 1 + @combining + @sending
       value in edge.results -> if summed == [], do: 1, else: 1 + @combining
-      edge.op == :dot -> @packing
-      true -> 1
+      true -> edge.rule.operand_cost
     end
   end
 end

@@ -4,26 +4,20 @@ defmodule NxShard.Passes.Sharding.Expand do
 
   alias Nx.Defn.Mesh
   alias NxShard.IR.Build.{Elementwise, Indexing, Reductions, Sequences}
-  alias NxShard.IR.{Expr, Graph, Op, Rebuild}
+  alias NxShard.IR.{Expr, Functions, Graph, Op, Rebuild}
   alias NxShard.Passes.Sharding.{Split, SplitWindows}
   alias NxShard.Sharding.PartitionSpec
-
-  @scans {{:sum, :add}, {:product, :multiply}, {:max, :max}, {:min, :min}}
 
   @doc "Returns nil if there is nothing to rewrite."
   @spec run(Graph.t(), %{Op.value() => PartitionSpec.t()}, Mesh.t()) :: Graph.t() | nil
   def run(graph, pspecs, mesh) do
     context = %{graph: graph, pspecs: pspecs, mesh: mesh}
 
-    if Enum.any?(Graph.ops(graph), &expansion(&1, context)),
-      do: Rebuild.graph(graph, &build(&1, &2, context))
-  end
-
-  defp build(op, nodes, context) do
-    case expansion(op, context) do
-      nil -> Rebuild.same(op, context.graph, nodes, &build(&1, &2, context))
-      expand -> expand.(Rebuild.args(op, nodes))
+    replace = fn op, nodes ->
+      if expand = expansion(op, context), do: expand.(Rebuild.args(op, nodes))
     end
+
+    if Enum.any?(Graph.ops(graph), &expansion(&1, context)), do: Rebuild.rewrite(graph, replace)
   end
 
   defp expansion(%Op{name: :block} = op, context) do
@@ -46,10 +40,8 @@ defmodule NxShard.Passes.Sharding.Expand do
     end
   end
 
-  defp expansion(%Op{name: name} = op, context) when name in [:gather, :scatter],
+  defp expansion(op, context),
     do: SplitWindows.expansion(op, context.graph, context.pspecs, context.mesh.shape)
-
-  defp expansion(_op, _context), do: nil
 
   # The block's own function runs on each device's shards.
   defp block(%{attrs: %{body: body}}, args, %{assignment: assignment}, _context)
@@ -76,7 +68,7 @@ defmodule NxShard.Passes.Sharding.Expand do
 
   # Each device scans its piece, and only the pieces' sums travel.
   defp scan(x, [combiner, reverse], pspec, parts, piece) do
-    {kind, function} = elem(@scans, combiner)
+    {kind, function} = Enum.at(Functions.reductions(), combiner)
     {last, reverse?} = {Expr.rank(x) - 1, reverse == 1}
     neutral = Reductions.neutral(kind, x.type)
 

@@ -3,10 +3,10 @@ defmodule NxShard.Passes.Sharding.Partials do
   # Decides which ops work on partial values as they are. That is sound for any op that is linear in
   # them, but it is only done on the way to an op that merges or shrinks them, and so saves traffic.
 
+  import NxShard.IR.OpTable
+
   alias NxShard.IR.{Graph, Op, Type}
   alias NxShard.Passes.Sharding.Split
-
-  @combiners %{sum: :add, product: :multiply, max: :max, min: :min}
 
   @doc "Returns the values that are to stay partial for their one user. `splits` go by first result."
   @spec pending(Graph.t(), %{Op.value() => Split.t()}) :: %{Op.value() => Graph.partial()}
@@ -50,7 +50,7 @@ defmodule NxShard.Passes.Sharding.Partials do
 
     Enum.reduce(carriers, %{}, fn {%{results: [result]} = op, carried}, pending ->
       values = for {value, partial} <- Enum.zip(op.args, carried), partial, do: value
-      saves? = length(values) > 1 or op.name == :reduce
+      saves? = length(values) > 1 or splits[result].rule.reductions != %{}
 
       if saves? or is_map_key(pending, result),
         do: Map.merge(pending, Map.take(could, values)),
@@ -71,7 +71,7 @@ defmodule NxShard.Passes.Sharding.Partials do
         hd(carried)
 
       operand && not grows? && scales_safely?(op, carried, constants, graph) ->
-        linear(op.name, op.attrs, carried)
+        definition(op).linear(op, carried)
 
       true ->
         nil
@@ -117,20 +117,4 @@ defmodule NxShard.Passes.Sharding.Partials do
         into: MapSet.new(),
         do: value
   end
-
-  defp linear(name, _attrs, [partial]) when name in [:view, :reshape], do: partial
-  defp linear(:reduce, %{kind: kind}, [{kind, _axes} = partial]), do: partial
-  defp linear(:map, %{function: :negate}, [{:sum, _axes} = partial]), do: partial
-  defp linear(:map, %{function: :subtract}, [{:sum, _axes} = partial, partial]), do: partial
-  defp linear(:map, %{function: :multiply}, [nil, {:sum, _axes} = partial]), do: partial
-
-  defp linear(:map, %{function: function}, [{:sum, _axes} = partial, nil])
-       when function in [:multiply, :divide],
-       do: partial
-
-  defp linear(:map, %{function: function}, [{kind, _axes} = partial, partial]) do
-    if @combiners[kind] == function, do: partial
-  end
-
-  defp linear(_name, _attrs, _carried), do: nil
 end

@@ -3,6 +3,8 @@ defmodule NxShard.Passes.Sharding.Partition do
   # Turns a graph whose values have partition specs into an SPMD program. Each op has one split of its
   # factors. Collectives bring its operands to that, and bring its results to their own partition specs.
 
+  import NxShard.IR.OpTable
+
   alias NxShard.IR.{Graph, Op, Rule, Rules}
   alias NxShard.Passes.Sharding.{Halo, Partials, Reshard, Split}
   alias NxShard.Sharding.PartitionSpec
@@ -16,7 +18,7 @@ defmodule NxShard.Passes.Sharding.Partition do
   def run(graph, pspecs, mesh) do
     splits =
       Graph.ops(graph)
-      |> Enum.filter(&(Rules.has_rule?(&1) and &1.name not in [:constrain, :permute]))
+      |> Enum.reject(&(is(&1, :opaque) or is(&1, :annotation)))
       |> Rules.map_alike(
         graph,
         fn op -> Enum.map(op.results ++ op.args, &pspecs[&1]) end,
@@ -89,7 +91,7 @@ defmodule NxShard.Passes.Sharding.Partition do
   end
 
   # The host reads and writes whole tensors, which needs no collective.
-  defp op(%Op{name: name} = op, state) when name in [:call, :tap] do
+  defp op(op, state) when is(op, :host) do
     {args, state} = all_in_pspecs(state, op.args, own(state, op.args))
     emit(state, %{op | args: args}, own(state, op.results), nil)
   end

@@ -7,6 +7,8 @@ defmodule NxShard.Passes.Sharding.Propagate do
   # ops before later ones. Broadcasts go last, or a split bias would decide for a whole layer. Within
   # an op, parallel factors go before the others, and larger tensors before smaller ones.
 
+  import NxShard.IR.OpTable
+
   alias NxShard.IR.{Graph, Op, Rule, Rules, View}
   alias NxShard.Sharding.{Annotation, PartitionSpec, Spec}
 
@@ -15,7 +17,7 @@ defmodule NxShard.Passes.Sharding.Propagate do
 
   @typedoc "A rule and the values that it ties, in the order that they get their way. It changes none that is `fixed`."
   @type edge :: %{
-          op: atom(),
+          name: atom(),
           rule: Rule.t(),
           tensors: [{Op.value(), Rule.tensor()}],
           results: [Op.value()],
@@ -32,8 +34,6 @@ defmodule NxShard.Passes.Sharding.Propagate do
           barred: %{Op.value() => PartitionSpec.axes()}
         }
 
-  @pass_through [:map, :view, :reshape, :constrain, :add_dependency, :while, :if]
-
   @doc """
   Values without an annotation are open in every dimension. A dimension with a priority above 0
   waits, unchanged, until all lower ones have spread.
@@ -47,10 +47,7 @@ defmodule NxShard.Passes.Sharding.Propagate do
     edges =
       graph
       |> Graph.ops()
-      |> Rules.map_alike(
-        graph,
-        &{turn(&1, graph), Rules.has_rule?(&1) && Rules.for_op(&1, graph)}
-      )
+      |> Rules.map_alike(graph, &{turn(&1, graph), Rules.for_op(&1, graph)})
       |> Enum.flat_map(fn {op, {turn, rule}} ->
         for edge <- edges(op, rule, graph), do: {turn, edge}
       end)
@@ -90,7 +87,7 @@ defmodule NxShard.Passes.Sharding.Propagate do
   defp turn(op, graph) do
     cond do
       op.name == :view and View.repeats?(op.attrs, Graph.shape(graph, hd(op.results))) -> 2
-      op.name in @pass_through -> 0
+      is(op, :pass_through) -> 0
       true -> 1
     end
   end
@@ -129,16 +126,12 @@ defmodule NxShard.Passes.Sharding.Propagate do
     end)
   end
 
-  defp edges(%Op{name: :while, regions: [_test, body]} = op, _rule, graph) do
-    slot_edges(op, [op.results, op.args, body.params, body.results], graph)
+  defp edges(op, nil, graph) do
+    for [result | others] = values <- definition(op).slots(op) do
+      rule = Rules.identity(Graph.shape(graph, result), length(others))
+      edge(%{op | results: [result]}, rule, values, graph)
+    end
   end
-
-  defp edges(%Op{name: :if} = op, _rule, graph) do
-    slot_edges(op, [op.results | Enum.map(op.regions, & &1.results)], graph)
-  end
-
-  defp edges(%Op{name: :add_dependency, args: [value | _others]} = op, _rule, graph),
-    do: slot_edges(op, [op.results, [value]], graph)
 
   defp edges(%Op{name: :constrain, attrs: %{spec: %Annotation{flow: flow}}} = op, rule, graph)
        when flow != :both do
@@ -146,15 +139,7 @@ defmodule NxShard.Passes.Sharding.Propagate do
     [%{edge(op, rule, op.results ++ op.args, graph) | fixed: fixed[flow]}]
   end
 
-  defp edges(%Op{name: name}, _rule, _graph) when name in [:call, :tap], do: []
   defp edges(op, rule, graph), do: [edge(op, rule, op.results ++ op.args, graph)]
-
-  defp slot_edges(op, columns, graph) do
-    Enum.zip_with(columns, fn [result | others] = values ->
-      rule = Rules.identity(Graph.shape(graph, result), length(others))
-      edge(%{op | results: [result]}, rule, values, graph)
-    end)
-  end
 
   defp edge(op, rule, values, graph) do
     tensors =
@@ -162,7 +147,7 @@ defmodule NxShard.Passes.Sharding.Propagate do
       |> Enum.zip(rule.results ++ rule.operands)
       |> Enum.sort_by(fn {value, _tensor} -> -Tuple.product(Graph.shape(graph, value)) end)
 
-    %{op: op.name, rule: rule, tensors: tensors, results: op.results, fixed: []}
+    %{name: op.name, rule: rule, tensors: tensors, results: op.results, fixed: []}
   end
 
   defp revisit(queue, state, values) do

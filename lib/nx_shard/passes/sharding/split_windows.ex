@@ -17,7 +17,8 @@ defmodule NxShard.Passes.Sharding.SplitWindows do
           PartitionSpec.mesh_shape()
         ) ::
           ([Expr.t()] -> [Expr.t()]) | nil
-  def expansion(%Op{args: [table | _], attrs: %{axes: axes}} = op, graph, pspecs, mesh) do
+  def expansion(%Op{args: [table | _], attrs: %{axes: axes}} = op, graph, pspecs, mesh)
+      when op.name in [:gather, :scatter] do
     shape = Graph.shape(graph, table)
 
     windows =
@@ -51,12 +52,12 @@ defmodule NxShard.Passes.Sharding.SplitWindows do
     end
   end
 
+  def expansion(_op, _graph, _pspecs, _mesh), do: nil
+
   defp gather([table, indices], attrs, long, windows) do
     {order, entries} = as_rows(windows, table, indices, long)
     rooms = rooms(table, windows, attrs.axes)
-
-    starts =
-      Elementwise.compute(:min, [Elementwise.compute(:max, [indices, 0], @index), rooms], @index)
+    starts = Elementwise.clamp(indices, 0, rooms, @index)
 
     picked =
       Expr.new(:gather, [table, positions(starts, attrs.axes, long)], table.type, entries, attrs)

@@ -6,7 +6,7 @@ defmodule NxShard.MLIR.Import.Ops.Arithmetic do
   import NxShard.IR.Build.Elementwise, only: [compute: 3, select: 4]
 
   alias NxShard.IR.Build.Elementwise
-  alias NxShard.IR.{Expr, Type}
+  alias NxShard.IR.{Expr, Functions, Type}
   alias NxShard.MLIR.Import.Collectives
   alias NxShard.MLIR.Import.Ops.Bits
   alias NxShard.MLIR.{Op, Types}
@@ -15,45 +15,10 @@ defmodule NxShard.MLIR.Import.Ops.Arithmetic do
   @float [:f, :bf, :f8_e4m3fn]
 
   # The runtime's function, its arity, and the class of types that it takes.
-  @direct %{
-            "stablehlo.add" => {:add, 2, "any"},
-            "stablehlo.multiply" => {:multiply, 2, "any"},
-            "stablehlo.subtract" => {:subtract, 2, "number"},
-            "stablehlo.divide" => {:divide, 2, "number"},
-            "stablehlo.remainder" => {:remainder, 2, "real"},
-            "stablehlo.power" => {:pow, 2, "number"},
-            "stablehlo.atan2" => {:atan2, 2, "inexact"},
-            "stablehlo.maximum" => {:max, 2, "any"},
-            "stablehlo.minimum" => {:min, 2, "any"},
-            "stablehlo.and" => {:bitwise_and, 2, "logical"},
-            "stablehlo.or" => {:bitwise_or, 2, "logical"},
-            "stablehlo.xor" => {:bitwise_xor, 2, "logical"},
-            "stablehlo.negate" => {:negate, 1, "number"},
-            "stablehlo.sign" => {:sign, 1, "number"},
-            "stablehlo.abs" => {:abs, 1, "number"},
-            "stablehlo.floor" => {:floor, 1, "float"},
-            "stablehlo.ceil" => {:ceil, 1, "float"},
-            "stablehlo.round_nearest_afz" => {:round, 1, "float"},
-            "stablehlo.exponential" => {:exp, 1, "inexact"},
-            "stablehlo.exponential_minus_one" => {:expm1, 1, "inexact"},
-            "stablehlo.log_plus_one" => {:log1p, 1, "inexact"},
-            "stablehlo.logistic" => {:sigmoid, 1, "inexact"},
-            "stablehlo.sine" => {:sin, 1, "inexact"},
-            "stablehlo.cosine" => {:cos, 1, "inexact"},
-            "chlo.conj" => {:conjugate, 1, "complex"},
-            "chlo.erf" => {:erf, 1, "float"},
-            "chlo.erfc" => {:erfc, 1, "float"},
-            "@mhlo.erf" => {:erf, 1, "float"}
-          }
-          |> Map.merge(
-            Map.new(~w(log sqrt rsqrt cbrt tan tanh)a, &{"stablehlo.#{&1}", {&1, 1, "inexact"}})
-          )
-          |> Map.merge(
-            Map.new(
-              ~w(tan asin acos atan sinh cosh asinh acosh atanh)a,
-              &{"chlo.#{&1}", {&1, 1, "inexact"}}
-            )
-          )
+  @direct for {function, {arity, class, names}} <- Functions.arithmetic(),
+              name <- names,
+              into: %{},
+              do: {name, {function, arity, class}}
 
   # Ops of one type that are built from others, in the same form.
   @built %{
