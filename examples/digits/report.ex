@@ -17,7 +17,7 @@ defmodule Digits.Report do
     IO.write("""
     Accuracy on the held-out digits: #{percent(score)}, after #{steps} steps in #{div(micros, 1000)} ms.
 
-    #{if System.get_env("PLAN") == "full", do: plan, else: summary(plan, names)}
+    #{if System.get_env("PLAN") == "full", do: Plan.listing(plan), else: summary(plan, names)}
     #{for epoch <- epochs, epoch.number == 1 or rem(epoch.number, 5) == 0, do: line(epoch)}\
     """)
 

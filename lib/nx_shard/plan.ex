@@ -1,27 +1,43 @@
 defmodule NxShard.Plan do
   @moduledoc """
-  What a function would do on a mesh, as `NxShard.explain/3` returns it. It prints as a table.
+  What a function would do on a mesh, as `NxShard.explain/3` returns it.
+
+  A short program prints op by op. A longer one prints as a summary of its largest costs, under the
+  names of its inputs. `format/2` shows more of that, and `listing/1` every op.
+  [Reading plans and profiles](plans.md) explains both.
 
     * `mesh` is the mesh that it would run on.
     * `inputs` and `outputs` have an `NxShard.Sharding` for each tensor, with containers flattened.
+    * `input_names` has the name of each of `inputs`, made from its path in its container.
     * `collectives` has an entry for each, in program order. `bytes` is the size of the result on
       the device that holds the most, whether or not a copy is needed. A loop's body counts once.
       On a mesh of nodes an entry also has `crossing_bytes`: the most that a node sends to others for it.
     * `work` has each device's estimated share of the work, in mesh order.
     * `peak_bytes` is the memory of a run on all devices together: inputs, results and intermediates.
+    * `summary` has all the rows of the summary, largest first. A row stands for `count` kernels,
+      collectives or inputs whose names differ only in numbers, and has the sum of their amounts.
+      The strings in a row are text for people, and their form may change.
     * `program` is the SPMD program, and `kernels` the steps that the runtime makes of it. Both are
       text for people, and their form may change.
   """
 
   alias Nx.Defn.Mesh
-  alias NxShard.Cluster.CostAnalysis
   alias NxShard.IR.{Graph, Printer, Type}
-  alias NxShard.Plan.Table
-  alias NxShard.Runtime.Executable
+  alias NxShard.Plan.{Analysis, Attribution, Collectives, Fold, Names, Summary, Table}
   alias NxShard.Sharding
-  alias NxShard.Sharding.PartitionSpec
 
-  defstruct [:mesh, :inputs, :outputs, :collectives, :work, :peak_bytes, :program, :kernels]
+  defstruct [
+    :mesh,
+    :inputs,
+    :input_names,
+    :outputs,
+    :collectives,
+    :work,
+    :peak_bytes,
+    :summary,
+    :program,
+    :kernels
+  ]
 
   @type kind :: :all_reduce | :reduce_scatter | :all_gather | :all_to_all | :collective_permute
   @type collective :: %{
@@ -31,96 +47,153 @@ defmodule NxShard.Plan do
           optional(:crossing_bytes) => non_neg_integer()
         }
 
+  @typedoc """
+  Rows of `costs` also have `op` and their `share` of the work, and those of `inputs` have `bytes`.
+  Rows of `collectives` have the keys of a `t:collective/0`, and those of `undone` also a `reason`.
+  All but inputs say whether they are `in_loop?`.
+  """
+  @type row :: %{
+          :name => String.t(),
+          :type => String.t(),
+          :count => pos_integer(),
+          optional(atom()) => term()
+        }
+
   @type t :: %__MODULE__{
           mesh: Mesh.t(),
           inputs: [Sharding.t()],
+          input_names: [String.t()],
           outputs: [Sharding.t()],
           collectives: [collective()],
           work: [float()],
           peak_bytes: non_neg_integer(),
+          summary: %{costs: [row()], collectives: [row()], undone: [row()], inputs: [row()]},
           program: String.t(),
           kernels: String.t()
         }
 
+  @doc """
+  Returns the summary as text, however short the program is.
+
+  The option `:rows` is the length of each table, as a number or `:infinity`. By default they
+  fill about a screen together.
+  """
+  @spec format(t(), rows: pos_integer() | :infinity) :: String.t()
+  def format(%__MODULE__{summary: summary} = plan, opts \\ []) do
+    limit = Summary.limit!(opts)
+    once = if Enum.any?(summary.costs, & &1.in_loop?), do: ", with each loop's body once"
+
+    Enum.join([
+      "#{Mesh.describe(plan.mesh)}\n#{totals(plan)}",
+      Summary.costs("estimated work#{once}", summary.costs, limit),
+      Summary.collectives(summary.collectives, limit),
+      Summary.undone(summary.undone, limit),
+      Summary.inputs(summary.inputs, limit)
+    ])
+  end
+
+  @doc "Returns the whole program as text, with a line for each op."
+  @spec listing(t()) :: String.t()
+  def listing(%__MODULE__{} = plan) do
+    """
+    #{Mesh.describe(plan.mesh)}
+
+    #{plan.program}
+    collectives: #{length(plan.collectives)}, #{Summary.traffic(plan.collectives, " on a device")}
+    #{totals(plan)}#{Summary.undone(plan.summary.undone, :infinity)}\
+    """
+  end
+
+  # `more` says how to see what a summary leaves out.
   @doc false
-  @spec new(Graph.t(), Mesh.t()) :: t()
-  def new(graph, mesh) do
+  @spec text(t(), String.t()) :: String.t()
+  def text(plan, more) do
+    if Summary.fits?(length(:binary.matches(plan.program, "\n"))),
+      do: listing(plan),
+      else: "#{format(plan)}\n#{Summary.legend(plan.summary.costs)}#{more}\n"
+  end
+
+  defp totals(plan) do
+    """
+    work by device: #{Enum.map_join(plan.work, " ", &Table.percent/1)}
+    peak memory: #{Table.bytes(plan.peak_bytes)}
+    """
+  end
+
+  @doc false
+  @spec new(Graph.t(), Mesh.t(), Names.t()) :: t()
+  def new(graph, mesh, names) do
     sharding = &Sharding.from_pspec(Graph.pspec(graph, &1), mesh)
-
-    %{work: work} =
-      analysis = if mesh.nodes, do: CostAnalysis.new(graph, mesh), else: analysis(graph, mesh)
-
-    describe = fn op ->
-      entry = collective(op, graph, mesh)
-
-      if entry && mesh.nodes,
-        do: Map.put(entry, :crossing_bytes, analysis.crossing[hd(op.results)] || 0),
-        else: entry
-    end
-
-    note = fn op ->
-      with %{bytes: bytes} = entry <- describe.(op),
-           do: "#{Table.bytes(bytes)} for #{op.attrs.cause || "a result"}#{crossing([entry])}"
-    end
+    analysis = Analysis.run(graph, mesh, names)
+    places = Attribution.run(graph, names)
+    collectives = Collectives.list(graph, mesh, places, analysis.crossing)
+    entries = Enum.map(collectives, &elem(&1, 1))
+    amounts = [:bytes, :crossing_bytes]
+    total = max(Enum.sum(analysis.work), 1)
 
     %__MODULE__{
       mesh: mesh,
       inputs: Enum.map(graph.body.params, sharding),
+      input_names: Enum.map(names.inputs, & &1.text),
       outputs: Enum.map(graph.body.results, sharding),
-      collectives: Enum.flat_map(Graph.ops(graph), &List.wrap(describe.(&1))),
-      work: Enum.map(work, &(&1 / max(Enum.sum(work), 1))),
+      collectives: Enum.map(entries, &Map.take(&1, [:kind, :axes | amounts])),
+      work: Enum.map(analysis.work, &(&1 / total)),
       peak_bytes: analysis.peak_bytes,
-      program: graph |> Printer.rows(Mesh.axes(mesh), note) |> Table.format(),
+      summary: %{
+        costs: costs(analysis.named),
+        collectives: entries |> Enum.map(&Map.delete(&1, :reason)) |> Fold.rows(amounts),
+        undone: entries |> Enum.filter(& &1.reason) |> Fold.rows(amounts),
+        inputs: inputs(graph, mesh, names)
+      },
+      program: program(graph, mesh, names, places, Map.new(collectives)),
       kernels: analysis.kernels
     }
   end
 
-  defp analysis(graph, mesh) do
-    {kernels, arena_bytes, work} = graph |> Executable.new(mesh.shape) |> Executable.describe()
+  defp costs(kernels) do
+    total = kernels |> Enum.map(& &1.work) |> Enum.sum() |> max(1)
 
-    held =
-      for value <- Enum.uniq(graph.body.params ++ graph.body.results),
-          {type, shape} = graph.types[value],
-          do: Type.bytes(type, shape)
-
-    %{kernels: kernels, work: work, peak_bytes: arena_bytes + Enum.sum(held)}
+    for row <- Fold.rows(kernels, [:work]),
+        do: row |> Map.delete(:work) |> Map.put(:share, row.work / total)
   end
 
-  @doc false
-  @spec crossing([collective()]) :: String.t()
-  def crossing(collectives) do
-    case for(%{crossing_bytes: bytes} <- collectives, do: bytes) do
-      [] -> ""
-      bytes -> ", #{Table.bytes(Enum.sum(bytes))} from a node to others"
+  defp inputs(graph, mesh, names) do
+    graph.body.params
+    |> Enum.zip_with(names.inputs, fn value, name ->
+      {type, shape} = graph.types[value]
+      text = Printer.type(graph, Mesh.axes(mesh), value)
+      %{name: name.text, type: text, bytes: Type.bytes(type, shape)}
+    end)
+    |> Fold.rows([:bytes])
+  end
+
+  # Bare arguments are simply the first values, so they need no names.
+  defp program(graph, mesh, names, places, collectives) do
+    named? = Enum.any?(names.inputs, &(&1.rank > 0))
+
+    note = fn %{results: [value | _]} = op ->
+      cond do
+        entry = collectives[value] ->
+          Summary.traffic([entry], " for #{op.attrs.cause || "a result"}")
+
+        named? and op.name in [:input, :dot] ->
+          places[value]
+
+        true ->
+          nil
+      end
     end
+
+    graph |> Printer.rows(Mesh.axes(mesh), note) |> Table.format()
   end
-
-  defp collective(%{attrs: %{over: [_ | _] = axes}, results: [result]} = op, graph, mesh) do
-    {type, shape} = graph.types[result]
-
-    elements =
-      op.attrs[:elements] ||
-        Tuple.product(PartitionSpec.local_shape(shape, Graph.pspec(graph, result), mesh.shape))
-
-    kind = if op.name == :halo, do: :collective_permute, else: op.name
-    %{kind: kind, axes: Sharding.name_axes(axes, mesh), bytes: elements * Type.width(type)}
-  end
-
-  defp collective(_op, _graph, _mesh), do: nil
 
   defimpl String.Chars do
     @spec to_string(NxShard.Plan.t()) :: String.t()
     def to_string(plan) do
-      bytes = plan.collectives |> Enum.map(& &1.bytes) |> Enum.sum()
-
-      """
-      #{Mesh.describe(plan.mesh)}
-
-      #{plan.program}
-      collectives: #{length(plan.collectives)}, #{Table.bytes(bytes)} on a device#{NxShard.Plan.crossing(plan.collectives)}
-      work by device: #{Enum.map_join(plan.work, " ", &Table.percent/1)}
-      peak memory: #{Table.bytes(plan.peak_bytes)}
-      """
+      NxShard.Plan.text(
+        plan,
+        "NxShard.Plan.format(plan, rows: 20) shows more, and NxShard.Plan.listing(plan) every op."
+      )
     end
   end
 

@@ -1,41 +1,101 @@
 defmodule NxShard.Profile do
   @moduledoc """
-  Where the time of one run went, as `NxShard.profile/3` returns it. It prints as a table.
+  Where the time of one run went, as `NxShard.profile/3` returns it.
+
+  A short program prints kernel by kernel. A longer one prints as a summary, under the names that
+  its `NxShard.Plan` uses. `format/2` shows more of that, and `listing/1` every kernel.
+  [Reading plans and profiles](plans.md) explains both.
 
     * `total_us` is the time from the call to its answer.
     * `kernels` has an entry for each, in program order. `us` is its time on the device that took the
-      longest, over all its repetitions. `kernel` is text for people, and its form may change.
+      longest, over all its repetitions. `kernel` is text for people, and its form may change. So
+      is `name`, which says where in the model it is.
+    * `costs` has the rows of the summary, slowest first. They are like a plan's costs, but have the
+      sum of their kernels' `us`, and their `share` is of the time in all kernels.
     * `devices` gives each one's time in kernels, and the rest of the total, which it spent waiting:
       to start, at barriers, for callbacks, or for the others to finish.
   """
 
-  alias NxShard.Plan.Table
+  alias Nx.Defn.Mesh
+  alias NxShard.IR.Graph
+  alias NxShard.Plan.{Analysis, Fold, Kernels, Names, Summary, Table}
 
-  defstruct [:total_us, :kernels, :devices]
+  defstruct [:total_us, :kernels, :devices, costs: []]
 
   @type t :: %__MODULE__{
           total_us: float(),
-          kernels: [%{kernel: String.t(), us: float()}],
+          kernels: [%{kernel: String.t(), name: String.t(), us: float()}],
+          costs: [NxShard.Plan.row()],
           devices: [%{id: non_neg_integer(), busy_us: float(), waiting_us: float()}]
         }
+
+  @doc """
+  Returns the summary as text, however short the program is.
+
+  The option `:rows` is the length of its table, as a number or `:infinity`. It defaults to 12.
+  """
+  @spec format(t(), rows: pos_integer() | :infinity) :: String.t()
+  def format(%__MODULE__{} = profile, opts \\ []) do
+    costs = Summary.costs("time in kernels", profile.costs, Summary.limit!(opts) || 12)
+    "total: #{Table.time(profile.total_us, profile.total_us)}\n#{costs}\n#{devices(profile)}"
+  end
+
+  @doc "Returns the time of every kernel as text, in program order."
+  @spec listing(t()) :: String.t()
+  def listing(%__MODULE__{total_us: total} = profile) do
+    kernels =
+      for k <- profile.kernels,
+          do: [Table.time(k.us, total), Table.percent(k.us / total), k.name, k.kernel]
+
+    """
+    total: #{Table.time(total, total)}
+
+    #{Table.format([~w(time share where kernel) | kernels], right: 2, widest: 72)}
+    #{devices(profile)}\
+    """
+  end
+
+  defp devices(%{total_us: total} = profile) do
+    rows =
+      for d <- profile.devices,
+          do: ["#{d.id}", Table.time(d.busy_us, total), Table.time(d.waiting_us, total)]
+
+    Table.format([~w(device busy waiting) | rows], right: 3)
+  end
+
+  # Compiled programs keep no names, so this compiles the graph that ran once more.
+  @doc false
+  @spec name(t(), Graph.t(), Mesh.t(), Names.t()) :: t()
+  def name(profile, graph, mesh, names) do
+    named = Analysis.run(graph, mesh, names).named
+    # Another node may have compiled other kernels, for its own CPU.
+    if length(named) == length(profile.kernels), do: put_names(profile, named), else: profile
+  end
+
+  defp put_names(profile, named) do
+    total = profile.kernels |> Enum.map(& &1.us) |> Enum.sum() |> max(0.001)
+
+    entries =
+      Enum.zip_with(named, profile.kernels, fn entry, %{us: us} ->
+        entry |> Map.delete(:work) |> Map.merge(%{us: us, share: us / total})
+      end)
+
+    kernels = Enum.zip_with(profile.kernels, named, &%{&1 | name: &2.name})
+    %{profile | kernels: kernels, costs: Fold.rows(entries, [:us, :share])}
+  end
 
   @doc false
   @spec new(String.t(), [[non_neg_integer()]], non_neg_integer(), [non_neg_integer()]) :: t()
   def new(listing, times, total_ns, device_ids) do
-    steps =
-      listing
-      |> String.split("\n", trim: true)
-      |> Enum.reject(&String.starts_with?(&1, ["barrier", "band"]))
-
     slowest = Enum.zip_with(times, &Enum.max/1)
 
     %__MODULE__{
       total_us: total_ns / 1000,
       kernels:
         for(
-          {step, ns} <- Enum.zip(steps, slowest),
-          step =~ "->",
-          do: %{kernel: step, us: ns / 1000}
+          {step, ns} <- Enum.zip(Kernels.steps(listing), slowest),
+          Kernels.kernel?(step),
+          do: %{kernel: step, name: "", us: ns / 1000}
         ),
       devices:
         Enum.zip_with(device_ids, times, fn id, times ->
@@ -49,19 +109,14 @@ defmodule NxShard.Profile do
   end
 
   defimpl String.Chars do
+    @more "NxShard.Profile.format(profile, rows: 30) shows more, and listing(profile) every kernel."
+
     @spec to_string(NxShard.Profile.t()) :: String.t()
     def to_string(profile) do
-      kernels =
-        for k <- profile.kernels, do: [us(k.us), Table.percent(k.us / profile.total_us), k.kernel]
-
-      devices = for d <- profile.devices, do: ["#{d.id}", us(d.busy_us), us(d.waiting_us)]
-
-      "total: #{us(profile.total_us)}\n\n" <>
-        Table.format([["time", "share", "kernel"] | kernels]) <>
-        "\n" <> Table.format([["device", "busy", "waiting"] | devices])
+      if profile.costs == [] or Summary.fits?(length(profile.kernels)),
+        do: NxShard.Profile.listing(profile),
+        else: "#{NxShard.Profile.format(profile)}\n#{@more}\n"
     end
-
-    defp us(time), do: "#{Float.round(time, 1)} µs"
   end
 
   defimpl Inspect do

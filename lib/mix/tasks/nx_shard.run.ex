@@ -16,6 +16,7 @@ defmodule Mix.Tasks.NxShard.Run do
     * `--out DIR` - the folder for the results, which is made if it is missing
     * `--explain` - prints the sharding plan. Without `--out` nothing runs, and only a program
       with symbolic sizes needs its inputs
+    * `--listing` - like `--explain`, but prints every op, where a long program gets a summary
     * `--strip` - drops the shardings, and runs on one device
     * `--timeout MS` - stops a run that takes longer
     * `--help` - prints this
@@ -31,18 +32,36 @@ defmodule Mix.Tasks.NxShard.Run do
 
   @requirements ["app.config"]
 
-  @switches [out: :string, explain: :boolean, strip: :boolean, timeout: :integer, help: :boolean]
+  @switches [
+    out: :string,
+    explain: :boolean,
+    listing: :boolean,
+    strip: :boolean,
+    timeout: :integer,
+    help: :boolean
+  ]
+
+  @more "--listing shows every op."
 
   @impl true
   def run(argv) do
     {opts, files, invalid} = OptionParser.parse(argv, strict: @switches, aliases: [h: :help])
 
     cond do
-      opts[:help] -> IO.puts(@moduledoc)
-      invalid != [] -> usage!("#{elem(hd(invalid), 0)} is not an option, or lacks its value")
-      files == [] -> usage!("expected the file of a program")
-      !opts[:out] and !opts[:explain] -> usage!("expected --out DIR, or --explain")
-      true -> execute(hd(files), tl(files), opts)
+      opts[:help] ->
+        IO.puts(@moduledoc)
+
+      invalid != [] ->
+        usage!("#{elem(hd(invalid), 0)} is not an option, or lacks its value")
+
+      files == [] ->
+        usage!("expected the file of a program")
+
+      !opts[:out] and !opts[:explain] and !opts[:listing] ->
+        usage!("expected --out DIR, or --explain")
+
+      true ->
+        execute(hd(files), tl(files), opts)
     end
   end
 
@@ -68,7 +87,14 @@ defmodule Mix.Tasks.NxShard.Run do
 
     MLIR.Compiler.check_arguments!(program, given)
 
-    if opts[:explain], do: IO.puts(MLIR.Compiler.explain(program, given, options))
+    if opts[:explain] || opts[:listing] do
+      plan = MLIR.Compiler.explain(program, given, options)
+
+      IO.puts(
+        if opts[:listing], do: NxShard.Plan.listing(plan), else: NxShard.Plan.text(plan, @more)
+      )
+    end
+
     if opts[:out], do: program |> MLIR.run(arrays, options) |> write!(opts[:out])
   rescue
     error in [

@@ -10,6 +10,7 @@ defmodule NxShard.Cluster.CostAnalysis do
 
   @typedoc "`crossing` has, by a collective's result, the most bytes that a node sends to others for it."
   @type t :: %{
+          first: {Executable.t(), Graph.t()},
           kernels: String.t(),
           work: [float()],
           peak_bytes: non_neg_integer(),
@@ -21,13 +22,13 @@ defmodule NxShard.Cluster.CostAnalysis do
     distribution = Distribution.run(graph, Topology.new(mesh))
     batched = Batch.run(distribution)
 
-    executables =
-      for partition <- Topology.partitions(distribution.topology),
-          do: NodePartition.compile(batched, partition).executable
-
+    [first | others] = Topology.partitions(distribution.topology) |> Enum.to_list()
+    {%{executable: executable}, local} = NodePartition.with_graph(batched, first)
+    executables = [executable | Enum.map(others, &NodePartition.compile(batched, &1).executable)]
     descriptions = Enum.map(executables, &Executable.describe/1)
 
     %{
+      first: {executable, local},
       kernels: elem(hd(descriptions), 0),
       work: Enum.flat_map(descriptions, &elem(&1, 2)),
       peak_bytes: executables |> Enum.map(& &1.run_bytes) |> Enum.sum(),

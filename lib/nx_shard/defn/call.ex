@@ -76,13 +76,20 @@ defmodule NxShard.Defn.Call do
           Profile.t()
   def profile(trace, placement, inputs, hooks, opts) do
     runner = prepare(trace, placement)
-    Runner.profile(runner, Enum.map(inputs, &Backend.data/1), &Host.serve(&1, &2, hooks), opts)
+    %{graph: graph} = source = Trace.source(trace)
+    names = update_in(Trace.names(trace, source).inputs, &Trace.take_used(&1, trace))
+    graph = update_in(graph.body.params, &Trace.take_used(&1, trace))
+    {graph, mesh} = partition(graph, placement.inputs, placement)
+
+    runner
+    |> Runner.profile(Enum.map(inputs, &Backend.data/1), &Host.serve(&1, &2, hooks), opts)
+    |> Profile.name(graph, mesh, names)
   end
 
   @doc "Unused inputs stay in the plan, so that its inputs line up with the arguments."
   @spec explain(Trace.t(), Placement.t()) :: Plan.t()
   def explain(trace, placement) do
-    %{graph: graph} = Trace.source(trace)
+    %{graph: graph} = source = Trace.source(trace)
     used = Map.new(Enum.zip(trace.used, placement.inputs))
 
     inputs =
@@ -91,7 +98,7 @@ defmodule NxShard.Defn.Call do
       end)
 
     {graph, mesh} = partition(graph, inputs, placement)
-    Plan.new(graph, mesh)
+    Plan.new(graph, mesh, Trace.names(trace, source))
   end
 
   defp partition(graph, inputs, placement) do

@@ -18,7 +18,7 @@ defmodule NxShard.Defn.Imported do
     case mode do
       :explain -> Compiler.explain(program, given, opts)
       nil -> run(program, prepare(program, given, opts), buffers(tensors), opts)
-      :profile -> Runner.profile(prepare(program, given, opts), buffers(tensors), nil, opts)
+      :profile -> profile(program, given, buffers(tensors), opts)
     end
   end
 
@@ -54,6 +54,11 @@ defmodule NxShard.Defn.Imported do
 
   defp prepare(program, given, opts),
     do: Compiler.prepare(program, given, opts, &Call.report_compile(@function, [], &1))
+
+  defp profile(program, given, inputs, opts) do
+    profile = Runner.profile(prepare(program, given, opts), inputs, nil, opts)
+    Compiler.name(profile, program, given, opts)
+  end
 
   defp run(program, %{info: outputs} = runner, inputs, opts) do
     # A symbolic size may have come to 0.

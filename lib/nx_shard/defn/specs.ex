@@ -39,8 +39,36 @@ defmodule NxShard.Defn.Specs do
   def per_tensor(spec, container, label),
     do: match(spec, container, {fn spec, _names, _label -> spec end, label})
 
+  @doc """
+  The keys and indices that lead to each tensor of a container. Where a struct has all its tensors in
+  one field, as `Axon.ModelState` does in `:data`, that field is left out.
+  """
+  @spec paths(term()) :: [[term()]]
+  def paths(container) do
+    {numbered, count} = number(container)
+    found = Map.new(leaves(numbered))
+    for leaf <- 0..(count - 1)//1, do: Map.get(found, leaf, [])
+  end
+
+  defp leaves(%Nx.Tensor{data: {:leaf, leaf}}), do: [{leaf, []}]
+
+  defp leaves(value) do
+    case for(
+           {key, child} <- children(value),
+           found = leaves(child),
+           found != [],
+           do: {key, found}
+         ) do
+      [{_field, [{_leaf, [_ | _]} | _] = found}] when is_struct(value) -> found
+      fields -> for {key, found} <- fields, {leaf, path} <- found, do: {leaf, [key | path]}
+    end
+  end
+
+  defp number(container),
+    do: Composite.traverse(container, 0, &{%{&1 | data: {:leaf, &2}}, &2 + 1})
+
   defp match(spec, container, context) do
-    {numbered, count} = Composite.traverse(container, 0, &{%{&1 | data: {:leaf, &2}}, &2 + 1})
+    {numbered, count} = number(container)
     found = numbered |> walk(spec, [], context) |> Map.new()
     for leaf <- 0..(count - 1)//1, do: found[leaf]
   end

@@ -3,10 +3,11 @@ defmodule NxShard.Defn.Trace do
   # The first level of the compile cache: a function at given templates, as a simplified graph.
 
   alias Nx.Defn.Composite
-  alias NxShard.Defn.{Adapter, Host, Lower}
+  alias NxShard.Defn.{Adapter, Host, Lower, Specs}
   alias NxShard.IR.{Expr, Graph, Linearize}
   alias NxShard.Passes.Manual
   alias NxShard.Passes.Optimize.Simplify
+  alias NxShard.Plan.Names
   alias NxShard.Runtime.Cache
 
   defstruct [:id, :function, :source, :used, :output, :mesh]
@@ -43,8 +44,9 @@ defmodule NxShard.Defn.Trace do
 
   defp signature(container), do: Composite.traverse(container, &signature/1)
 
+  # Each keeps its position among the inputs, which need not be its place in its container.
   defp templates(vars),
-    do: Enum.map(vars, &Composite.traverse(&1, fn var -> %{var | data: nil} end))
+    do: Enum.map(vars, &Composite.traverse(&1, fn var -> %{var | data: var.data.args} end))
 
   # Unlike a closure, `&Module.function/1` stays equal to itself when the module is recompiled.
   defp code_version(fun) do
@@ -113,6 +115,17 @@ defmodule NxShard.Defn.Trace do
 
   @spec source(t()) :: source()
   def source(trace), do: :erlang.binary_to_term(trace.source)
+
+  @doc "What plans call the inputs, used or not, and the results."
+  @spec names(t(), source()) :: Names.t()
+  def names(trace, %{templates: templates}) do
+    inputs =
+      for {argument, number} <- Enum.with_index(templates, 1),
+          {tensor, keys} <- Enum.zip(Composite.flatten_list([argument]), Specs.paths(argument)),
+          do: {tensor.data, {number, keys}}
+
+    inputs |> List.keysort(0) |> Enum.map(&elem(&1, 1)) |> Names.new(Specs.paths(trace.output))
+  end
 
   @doc "Picks from a list with an entry for each input those of the used ones."
   @spec take_used([entry], t()) :: [entry] when entry: term()

@@ -6,14 +6,18 @@ defmodule NxShard.IR.Printer do
 
   @doc """
   A row for each op: the op, its results' types, and what `note` says of it, if anything.
-  `axis_names` label the mesh axes of a partitioned graph.
+  `note` also gets an op named `:input` for each input. `axis_names` label the mesh axes of a partitioned graph.
   """
   @spec rows(Graph.t(), [term()], (Op.t() -> String.t() | nil)) :: [[String.t()]]
   def rows(graph, axis_names, note) do
     context = %{graph: graph, axis_names: axis_names, numbers: number_values(graph), note: note}
-    inputs = for param <- graph.body.params, do: row(context, "", [param], "input", nil)
-    inputs ++ region(context, graph.body, "", "return")
+    inputs = for param <- graph.body.params, do: %Op{name: :input, results: [param]}
+    region(context, %{graph.body | ops: inputs ++ graph.body.ops}, "", "return")
   end
+
+  @doc "A value's type, with its splits."
+  @spec type(Graph.t(), [term()], Op.value()) :: String.t()
+  def type(graph, axis_names, value), do: type(%{graph: graph, axis_names: axis_names}, value)
 
   defp number_values(graph) do
     defined =

@@ -11,7 +11,7 @@ defmodule NxShard.MLIR.Compiler do
   alias NxShard.MLIR.{Program, Types}
   alias NxShard.Passes.{Compiler, Manual}
   alias NxShard.Passes.Optimize.Simplify
-  alias NxShard.Plan
+  alias NxShard.{Plan, Profile}
 
   @doc "`given` has the type and shape of each argument."
   @spec check_arguments!(Program.t(), [Types.tensor()]) :: :ok
@@ -63,10 +63,18 @@ defmodule NxShard.MLIR.Compiler do
   end
 
   @spec explain(Program.t(), [Types.tensor()], keyword()) :: Plan.t()
-  def explain(program, given, opts) do
+  def explain(program, given, opts), do: with_names(program, given, opts, &Plan.new/3)
+
+  @doc "Adds names to the profile of a call."
+  @spec name(Profile.t(), Program.t(), [Types.tensor()], keyword()) :: Profile.t()
+  def name(profile, program, given, opts),
+    do: with_names(program, given, opts, &Profile.name(profile, &1, &2, &3))
+
+  defp with_names(program, given, opts, fun) do
     {mode, mesh} = placement!(program, opts)
-    {graph, mesh} = partition(Program.specialize(program, given), mode, mesh)
-    Plan.new(graph, mesh)
+    program = Program.specialize(program, given)
+    {graph, mesh} = partition(program, mode, mesh)
+    fun.(graph, mesh, Program.names(program))
   end
 
   defp placement!(program, opts) do

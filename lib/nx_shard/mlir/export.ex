@@ -4,10 +4,10 @@ defmodule NxShard.MLIR.Export do
   # function's signature, which can differ from that of the module's `@main`.
 
   alias NxShard.MLIR.Bytecode.Cursor
-  alias NxShard.MLIR.{FlatBuffer, Op, Source, Types}
+  alias NxShard.MLIR.{FlatBuffer, Op, PyTree, Source, Types}
   alias NxShard.MLIR.Refine.Folding
 
-  defstruct [:module, :platforms, :kept, :inputs, :outputs]
+  defstruct [:module, :platforms, :kept, :inputs, :outputs, :paths]
 
   @typedoc "JAX's code for a dtype, and sizes such as 4 or \"2*b\"."
   @type aval :: {non_neg_integer(), [Types.size()]}
@@ -18,7 +18,8 @@ defmodule NxShard.MLIR.Export do
           platforms: [String.t()],
           kept: [non_neg_integer()],
           inputs: [aval()],
-          outputs: [aval()]
+          outputs: [aval()],
+          paths: {[NxShard.Plan.Names.path()] | nil, [[term()]] | nil}
         }
 
   @versions 2..11
@@ -27,7 +28,9 @@ defmodule NxShard.MLIR.Export do
   @slots %{
     version: 0,
     name: 1,
+    input_tree: 2,
     inputs: {3, 22},
+    output_tree: 4,
     outputs: {5, 23},
     platforms: 9,
     module: 13,
@@ -52,14 +55,23 @@ defmodule NxShard.MLIR.Export do
     check_version!(root, :version, "the format of jax.export", @versions)
     check_version!(root, :convention, "JAX's calling convention", @conventions)
 
+    {inputs, outputs} = {avals(root, @slots.inputs), avals(root, @slots.outputs)}
+    input_paths = PyTree.paths(FlatBuffer.table(root, @slots.input_tree), length(inputs))
+    output_paths = PyTree.paths(FlatBuffer.table(root, @slots.output_tree), length(outputs))
+
     %__MODULE__{
       module: FlatBuffer.bytes(root, @slots.module),
       platforms: Enum.to_list(FlatBuffer.strings(root, @slots.platforms)),
       kept: FlatBuffer.integers(root, @slots.kept, 16),
-      inputs: avals(root, @slots.inputs),
-      outputs: avals(root, @slots.outputs)
+      inputs: inputs,
+      outputs: outputs,
+      paths: {input_paths && Enum.with_index(input_paths, &argument/2), output_paths}
     }
   end
+
+  # The tree is a pair of the positional arguments and the keyword ones.
+  defp argument([0, position | keys], _index) when is_integer(position), do: {position + 1, keys}
+  defp argument(path, index), do: {index + 1, Enum.drop(path, 1)}
 
   defp check_version!(root, field, what, known) do
     version = FlatBuffer.integer(root, @slots[field], 16)

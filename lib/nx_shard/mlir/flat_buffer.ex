@@ -19,6 +19,9 @@ defmodule NxShard.MLIR.FlatBuffer do
   def integers(table, slot, bits),
     do: Enum.map(elements(table, slot, div(bits, 8)), &read(&1, bits))
 
+  @spec table(place(), non_neg_integer()) :: place() | nil
+  def table(table, slot), do: if(at = field(table, slot), do: follow(at))
+
   @spec tables(place(), non_neg_integer()) :: [place()]
   def tables(table, slot), do: Enum.map(elements(table, slot, 4), &follow/1)
 

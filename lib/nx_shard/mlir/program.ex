@@ -17,10 +17,11 @@ defmodule NxShard.MLIR.Program do
   alias NxShard.MLIR.Import.{Functions, Idioms, Lower, Shardings}
   alias NxShard.MLIR.Text.Parser
   alias NxShard.Passes.Optimize.Simplify
+  alias NxShard.Plan.Names
 
   # A program with symbolic sizes has no graph until it is called. It keeps its `module` instead.
   @derive {Inspect, only: [:inputs, :outputs, :mesh]}
-  defstruct [:inputs, :outputs, :mesh, :id, :graph, :annotations, :module]
+  defstruct [:inputs, :outputs, :mesh, :id, :graph, :annotations, :module, paths: {nil, nil}]
 
   @type tensor :: {{atom(), pos_integer()} | :bool, tuple()}
   @type t :: %__MODULE__{inputs: [tensor()], outputs: [tensor()], mesh: Nx.Defn.Mesh.t() | nil}
@@ -40,6 +41,7 @@ defmodule NxShard.MLIR.Program do
         inputs: if(export, do: Export.name_sizes(inputs, export.inputs), else: inputs),
         outputs: if(export, do: Export.name_sizes(outputs, export.outputs), else: outputs),
         mesh: scope.shardings.mesh,
+        paths: if(export, do: export.paths, else: {nil, nil}),
         id: {System.os_time(), System.unique_integer()}
       }
 
@@ -73,6 +75,17 @@ defmodule NxShard.MLIR.Program do
 
   def specialize(%{module: module} = program, inputs),
     do: Source.read!(module.source, fn -> refine(program, module.main, inputs, module.scope) end)
+
+  # What plans call the inputs and results of a program with static sizes.
+  @doc false
+  @spec names(t()) :: Names.t()
+  def names(%{paths: {inputs, outputs}} = program) do
+    inputs = inputs || Enum.with_index(program.inputs, fn _type, index -> {index + 1, []} end)
+    Names.new(filled(inputs, program.inputs), filled(outputs || [], program.outputs))
+  end
+
+  defp filled(paths, types),
+    do: for({path, type} <- Enum.zip(paths, types), not Types.empty?(type), do: path)
 
   defp refine(program, main, inputs, scope) do
     for {_element, shape} <- inputs, do: Types.shape!(Tuple.to_list(shape), nil)

@@ -21,10 +21,7 @@ defmodule NxShard.Runtime.Encoder do
   @doc "For each line of the text, the value of the graph that it is about, or nil."
   @spec subjects(Graph.t(), PartitionSpec.mesh_shape()) :: [Op.value() | nil]
   def subjects(graph, mesh) do
-    for name <- Listing.subjects(listing(graph, mesh)) do
-      value = with {_role, value} <- name, do: value
-      if is_integer(value), do: value
-    end
+    for names <- Listing.subjects(listing(graph, mesh)), do: Enum.find(names, &is_integer/1)
   end
 
   defp listing(graph, mesh) do

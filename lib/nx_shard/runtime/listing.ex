@@ -14,7 +14,7 @@ defmodule NxShard.Runtime.Listing do
           count: non_neg_integer(),
           constants: iodata(),
           constant_bytes: non_neg_integer(),
-          subjects: [term()]
+          subjects: [[term()]]
         }
 
   @type signature :: {{Type.t(), tuple()}, {PartitionSpec.t(), Graph.partial()}}
@@ -25,20 +25,20 @@ defmodule NxShard.Runtime.Listing do
   @spec finish(t()) :: {text :: iodata(), constants :: iodata()}
   def finish(listing), do: {listing.text, listing.constants}
 
-  @doc "For each line, the name that it defines, or else its first operand, or nil."
-  @spec subjects(t()) :: [term()]
+  @doc "For each line, the name that it defines, if any, and its operands."
+  @spec subjects(t()) :: [[term()]]
   def subjects(listing), do: Enum.reverse(listing.subjects)
 
   @spec statement(t(), [word()], [term()]) :: t()
   def statement(listing, words, args),
-    do: add(listing, call(listing, words, args), List.first(args))
+    do: add(listing, call(listing, words, args), args)
 
   @spec define(t(), term(), signature(), [word()], [term()]) :: t()
   def define(%{count: number} = listing, name, signature, words, args) do
     line = ["%#{number} = ", call(listing, words, args), " : ", signature(signature)]
 
     %{
-      add(listing, line, name)
+      add(listing, line, [name | args])
       | numbers: Map.put(listing.numbers, name, number),
         count: number + 1
     }

@@ -24,7 +24,11 @@ defmodule NxShard.Cluster.Compile.NodePartition do
         }
 
   @spec compile(Distribution.t(), Topology.partition()) :: t()
-  def compile(%{graph: %{body: body} = graph, topology: topology} = distribution, partition) do
+  def compile(distribution, partition), do: elem(with_graph(distribution, partition), 0)
+
+  @doc "Also returns the graph that the executable was compiled from."
+  @spec with_graph(Distribution.t(), Topology.partition()) :: {t(), Graph.t()}
+  def with_graph(%{graph: %{body: body} = graph, topology: topology} = distribution, partition) do
     context = {distribution, partition}
     params = Enum.map(body.params, &parameter(&1, context))
     {results, token} = region(body, params, %{}, Expr.scalar(0, {:u, 8}), context)
@@ -43,11 +47,13 @@ defmodule NxShard.Cluster.Compile.NodePartition do
         auto: false
       )
 
-    %__MODULE__{
+    compiled = %__MODULE__{
       executable: Executable.new(partitioned, topology.local),
       routes: Graph.callees(partitioned),
       results: Enum.map(results, &(&1 != nil))
     }
+
+    {compiled, partitioned}
   end
 
   defp parameter(value, {distribution, partition}) do
