@@ -306,7 +306,7 @@ defmodule NxShard.LinAlgTest do
       for fun <- differentiable() do
         plan = NxShard.explain(&Nx.Defn.grad(&1, fn a -> mix(fun.(a)) end), [a])
         assert plan.kernels =~ ~r/^(cholesky|lu|qr|eigh|svd|solve|determinant|triangular_solve)/m
-        refute to_string(plan) =~ "while"
+        refute plan.program =~ "while"
       end
     end
 

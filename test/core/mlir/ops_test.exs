@@ -116,7 +116,7 @@ defmodule NxShard.MLIR.OpsTest do
           {"tridiagonal_solve", "tridiagonal_solve"}
         ] do
       plan = MLIR.explain(MLIR.parse!(JaxCase.text("test/fixtures/jax/cases/#{name}")))
-      calls = Regex.scan(~r/= #{routine} %.* batch=1 .*/, to_string(plan))
+      calls = Regex.scan(~r/= #{routine} %.* batch=1 .*/, plan.program)
       assert calls != [] and Enum.all?(calls, &(hd(&1) =~ "[4/y, "))
     end
   end
