@@ -16,7 +16,7 @@ C_FILES = $(shell find c_src test/c bench scripts -name '*.[ch]')
 # Steps share the cache and Mix's build folder, so only native.mk runs in parallel.
 .NOTPARALLEL:
 $(V).SILENT:
-.PHONY: compile nif nif-inputs setup demo iex doctor bench test test-c test-elixir soak \
+.PHONY: compile nif nif-inputs setup demo iex docs doctor bench test test-c test-elixir soak \
         fuzz accuracy lint lint-c lint-elixir format clean blas needs-nx which-nx
 
 compile: setup
@@ -44,6 +44,9 @@ demo: setup
 
 iex: setup
 	$(WITH_ELIXIR) iex -S mix
+
+docs: needs-nx
+	MIX_ENV=dev $(MIX) docs --output _build/doc $(if $(WERROR),--warnings-as-errors) $(ARGS)
 
 doctor: setup
 	$(WITH_ELIXIR) sh scripts/doctor.sh

@@ -15,6 +15,7 @@ defmodule NxShard.MixProject do
 
     [
       app: :nx_shard,
+      name: "NxShard",
       version: "0.1.0",
       elixir: "~> 1.17",
       description: "An Nx compiler and backend that shards tensors over a mesh of CPU threads",
@@ -23,8 +24,13 @@ defmodule NxShard.MixProject do
       test_pattern: if(nx == :none, do: "core/**/*_test.exs", else: "*_test.exs"),
       # Consolidation skips OTP's lib folder, so it would lose an installed Nx's implementations.
       consolidate_protocols: nx != :installed and Mix.env() != :test,
-      deps: if(nx == :hex, do: [{:nx, nx_requirement()} | test_deps(chosen_nx())], else: []),
-      aliases: ["nx.source": &print_nx_source/1, "nx.require": &require_nx/1],
+      deps: deps(nx),
+      aliases: [
+        "nx.source": &print_nx_source/1,
+        "nx.require": &require_nx/1,
+        docs: [&load_ex_doc/1, "docs"]
+      ],
+      docs: docs(),
       package: package(),
       nx_source: nx
     ] ++ if(@root?, do: folders(nx), else: [])
@@ -55,6 +61,74 @@ defmodule NxShard.MixProject do
                 scripts/find_openblas.c scripts/fetch_nx.sh)
     ]
   end
+
+  defp docs do
+    guides = [
+      "Getting started": ["README.md" | pages(~w(getting_started.livemd moving_from_exla.md))],
+      Models: pages(~w(bumblebee.md axon.md)),
+      Sharding: pages(~w(sharding.md when_to_shard.md plans.md specs.md shard_map.md shards.md)),
+      "Nodes and JAX": pages(~w(nodes.md jax.md)),
+      Production: pages(~w(deployment.md guarantees.md telemetry.md)),
+      Reference:
+        pages(~w(settings.md backend_documentation/nx.md backend_documentation/nx_lin_alg.md
+                 numerics.md nx_versions.md performance.md)) ++ ["LICENSE"],
+      Internals: pages(~w(internals.md architecture.md program_format.md building.md testing.md))
+    ]
+
+    [
+      main: "readme",
+      formatters: ["html"],
+      assets: %{"docs/images" => "images"},
+      extras: guides |> Keyword.values() |> Enum.concat() |> Enum.map(&extra/1),
+      groups_for_extras: guides,
+      # The private fields of its struct have the types of hidden modules.
+      skip_undefined_reference_warnings_on: ["NxShard.Backend"],
+      groups_for_docs:
+        for(group <- ~w(Compiling Sharding Inspecting), do: {group, &(&1[:group] == group)}),
+      groups_for_modules: [
+        "Compiler and backend": [NxShard, NxShard.Backend],
+        Sharding: [
+          Nx.Defn.Mesh,
+          NxShard.Sharding,
+          NxShard.OpSharding,
+          NxShard.Collective,
+          NxShard.Block
+        ],
+        Inspection: [NxShard.Plan, NxShard.Profile, NxShard.Visualization],
+        "JAX programs": [NxShard.MLIR, NxShard.MLIR.Program, NxShard.Array, NxShard.Npy],
+        Exceptions: [NxShard.MemoryLimitError, NxShard.NodeError, NxShard.TimeoutError]
+      ]
+    ]
+  end
+
+  defp pages(names), do: Enum.map(names, &"docs/#{&1}")
+
+  defp extra("README.md"), do: {"README.md", title: "Overview"}
+  defp extra("LICENSE"), do: {"LICENSE", title: "License"}
+  defp extra(path), do: path
+
+  # Compiling drops from the code path whatever is not a dependency, as an installed ExDoc is not.
+  defp load_ex_doc(args) do
+    require_nx(args)
+    installed? = Code.ensure_loaded?(Mix.Tasks.Docs)
+
+    if Mix.Project.config()[:nx_source] == :installed do
+      installed? ||
+        Mix.raise(
+          "Nx is installed as an OTP application, so ExDoc must be too. Or set NX_SHARD_NX=hex"
+        )
+
+      Mix.Task.run("compile")
+      Mix.ensure_application!(:ex_doc)
+    end
+  end
+
+  defp deps(:hex) do
+    [{:nx, nx_requirement()}, {:ex_doc, "~> 0.40", only: :dev, runtime: false}] ++
+      test_deps(chosen_nx())
+  end
+
+  defp deps(_nx), do: []
 
   # Bumblebee 0.7 takes no other Nx.
   defp test_deps("0.12"), do: [{:bumblebee, "~> 0.7.0", only: :test}]

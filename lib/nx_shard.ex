@@ -1,6 +1,17 @@
 defmodule NxShard do
   @moduledoc """
-  An Nx compiler that shards `defn` programs over a mesh of CPU threads.
+  An Nx compiler that runs `defn` programs on the CPU, split over threads or nodes.
+
+  With no options, it divides large operations among all cores:
+
+      iex> double = Nx.Defn.jit(&Nx.multiply(&1, 2), compiler: NxShard)
+      iex> Nx.to_list(double.(Nx.tensor([1, 2, 3])))
+      [2, 4, 6]
+
+  You can also choose the split. A *device* is a worker thread, and a *mesh* (`Nx.Defn.Mesh`) is a grid
+  of devices with named axes. A *spec* (`t:spec/0`) says which axes cut which dimensions of a tensor, and
+  the pieces are its *shards*. Here the rows of one matrix and the columns of the other are cut, so each
+  of four devices computes a quarter of the result:
 
       iex> mesh = Nx.Defn.Mesh.new(data: 2, model: 2)
       iex> specs = [%{0 => [:data]}, %{1 => [:model]}]
@@ -11,25 +22,12 @@ defmodule NxShard do
       iex> NxShard.sharding(y).dims
       [[:data], [:model]]
 
+  [Getting started](getting_started.livemd) and [Sharding step by step](sharding.md) introduce these ideas.
+
   ## Options
 
-    * `:mesh` - an `Nx.Defn.Mesh` or `Nx.Mesh`. Without it, arguments that were placed on a mesh
-      supply theirs. With no mesh at all, a large program uses a device for each online scheduler.
-
-    * `:input_shardings` - a list with a `t:spec/0` for each argument, not counting lists and
-      functions. An argument with no spec, or `nil`, keeps the sharding that it arrives with, or
-      else is `:auto`.
-
-    * `:output_shardings` - a `t:spec/0` for the result.
-
-    * `:check_indices` - when true, `Nx.take/3`, `Nx.gather/3`, `Nx.indexed_add/4` and their kin
-      raise on an index out of range. By default lookups clamp it and updates skip it.
-
-    * `:timeout` - the milliseconds after which a run is stopped and `NxShard.TimeoutError` is raised.
-      Compiling does not count. Defaults to the setting of that name, or else `:infinity`.
-
-    * `:memory_limit` - a run that needs more bytes is refused with `NxShard.MemoryLimitError`. Defaults
-      to the setting of that name, or else the memory of the machine or its cgroup.
+  The functions that compile take `:mesh`, `:input_shardings`, `:output_shardings`, `:check_indices`,
+  `:timeout` and `:memory_limit`. [Options and settings](settings.md#options-of-a-call) describes each.
   """
 
   @behaviour Nx.Defn.Compiler
@@ -43,7 +41,7 @@ defmodule NxShard do
   alias NxShard.Sharding.PartitionSpec
 
   @typedoc """
-  How to split a tensor: a map from dimensions to mesh axes, such as `%{0 => [:data]}`.
+  A partition spec, which says how to split a tensor. It is usually a map from dimensions to mesh axes, such as `%{0 => [:data]}`.
 
   A dimension is an index, a negative index or a name. An axis is an index or a name, and a single
   one needs no list. Dimensions that are left out stay whole, and `:open` leaves one to the
@@ -52,7 +50,7 @@ defmodule NxShard do
   A list of placements is a spec too: `{:shard, dimension}` or `:replicate` for each mesh axis.
 
   A container also takes a matching container of specs, or a function that gets each tensor's path
-  and template and returns its spec.
+  and template and returns its spec. [Partition specs](specs.md) has examples of each form.
   """
   @type spec ::
           %{optional(integer() | atom()) => [Mesh.axis()] | Mesh.axis()}
@@ -71,37 +69,48 @@ defmodule NxShard do
           tensor: Backend.tensor() | nil
         }
 
-  @doc "`Nx.Defn.jit/2` with this compiler."
+  @doc """
+  Returns a version of `fun` that is compiled when it is first called, and again for each new shape.
+
+  This is `Nx.Defn.jit/2` with this compiler. It takes the [options of a call](settings.md#options-of-a-call).
+
+      iex> total = NxShard.jit(&Nx.sum/1, mesh: Nx.Defn.Mesh.new(data: 2), input_shardings: [%{0 => :data}])
+      iex> Nx.to_number(total.(Nx.tensor([1, 2, 3, 4])))
+      10
+  """
+  @doc group: "Compiling"
   @spec jit(function(), keyword()) :: function()
   def jit(fun, opts \\ []), do: Nx.Defn.jit(fun, with_compiler(opts))
 
   @doc """
-  `Nx.Defn.jit_apply/3` with this compiler.
+  Compiles `fun` as `jit/2` does, and calls it with `args`.
 
-  It also takes a program from `NxShard.MLIR.parse!/1`, with that module's options, and then returns a
-  list of tensors.
+  This is `Nx.Defn.jit_apply/3` with this compiler. It also takes a program from
+  `NxShard.MLIR.parse!/1`, with that module's options, and then returns a list of tensors.
   """
+  @doc group: "Compiling"
   @spec jit_apply(function() | Program.t(), [term()], keyword()) :: term()
   def jit_apply(fun, args, opts \\ [])
   def jit_apply(%Program{} = program, args, opts), do: Imported.call(program, args, opts)
   def jit_apply(fun, args, opts), do: Nx.Defn.jit_apply(fun, args, with_compiler(opts))
 
   @doc """
-  `Nx.Defn.compile/3` with this compiler.
+  Compiles `fun` now, for arguments of the templates' shapes and types.
 
-  It compiles for the declared specs at once. Arguments that arrive with other shardings add a
-  compilation, but are never traced again.
+  This is `Nx.Defn.compile/3` with this compiler. It compiles for the specs in `opts`. Arguments that
+  arrive with other shardings add a compilation, but `fun` is never traced again.
   """
+  @doc group: "Compiling"
   @spec compile(function(), [term()], keyword()) :: function()
   def compile(fun, templates, opts \\ []),
     do: Nx.Defn.compile(fun, templates, with_compiler(opts))
 
   @doc """
-  `Nx.Defn.shard_jit/3` with this compiler.
+  Compiles `fun` for callers that hold each device's shards as separate tensors.
 
-  The returned function takes a list of arguments for each device, and returns a result for each,
-  in mesh order. `fun` sees whole tensors. `:input_shardings` is required, and says how the devices'
-  arguments make them up.
+  This is `Nx.Defn.shard_jit/3` with this compiler. The returned function takes a list of arguments
+  for each device, and returns a result for each, in mesh order. `fun` sees whole tensors.
+  `:input_shardings` is required, and says how the devices' arguments make them up.
 
       iex> mesh = Nx.Defn.Mesh.new(data: 2)
       iex> centre = &Nx.subtract(&1, Nx.mean(&1))
@@ -109,6 +118,7 @@ defmodule NxShard do
       iex> fun.([[Nx.tensor([1, 2])], [Nx.tensor([3, 6])]]) |> Enum.map(&Nx.to_list/1)
       [[-2.0, -1.0], [0.0, 3.0]]
   """
+  @doc group: "Compiling"
   @spec shard_jit(function(), Mesh.like(), keyword()) :: ([[term()]] -> [term()])
   def shard_jit(fun, mesh, opts \\ []), do: ShardJit.wrap(fun, mesh, with_compiler(opts))
 
@@ -120,10 +130,12 @@ defmodule NxShard do
       iex> NxShard.explain(&Nx.sum/1, [Nx.template({8}, :f32)], opts).collectives
       [%{kind: :all_reduce, axes: [:data], bytes: 4}]
   """
+  @doc group: "Inspecting"
   @spec explain(function() | Program.t(), [term()], keyword()) :: Plan.t()
   def explain(fun, args, opts \\ []), do: jit_apply(fun, args, [nx_shard_mode: :explain] ++ opts)
 
   @doc "Runs a call once, like `jit_apply/3`, and returns an `NxShard.Profile` in place of its result."
+  @doc group: "Inspecting"
   @spec profile(function() | Program.t(), [term()], keyword()) :: NxShard.Profile.t()
   def profile(fun, args, opts \\ []), do: jit_apply(fun, args, [nx_shard_mode: :profile] ++ opts)
 
@@ -139,6 +151,7 @@ defmodule NxShard do
       iex> NxShard.sharding(y).dims
       [[], [:x]]
   """
+  @doc group: "Sharding"
   @spec constrain(Nx.Container.t(), spec(), keyword()) :: Nx.Container.t()
   deftransform constrain(tensor_or_container, spec, opts \\ []) do
     Markers.constrain(tensor_or_container, spec, opts)
@@ -152,8 +165,9 @@ defmodule NxShard do
   `fun` communicates through `NxShard.Collective`, and must take tensors only as arguments.
 
   The function can be called directly or inside a compiled one, and differentiated. From outside, the
-  gradient of a replicated argument is summed over the devices.
+  gradient of a replicated argument is summed over the devices. See [Per-device code](shard_map.md).
   """
+  @doc group: "Sharding"
   @spec shard_map(function(), Mesh.like(), [spec()], spec()) :: function()
   deftransform shard_map(fun, mesh, in_specs, out_specs) do
     Markers.shard_map(fun, mesh, in_specs, out_specs)
@@ -164,13 +178,15 @@ defmodule NxShard do
   @doc """
   Places a tensor or container on `mesh`, or redistributes it. Within a node, no data is copied.
 
-  With nothing to propagate from, `:auto` and `:open` keep dimensions whole.
+  The result is an ordinary tensor with its whole shape. Functions that are given it run on `mesh`, and
+  their results stay there. In `spec`, `:auto` and `:open` keep dimensions whole.
 
       iex> mesh = Nx.Defn.Mesh.new(data: 2)
       iex> x = NxShard.shard(Nx.iota({4, 3}), mesh, %{0 => :data})
       iex> NxShard.sharding(Nx.add(x, 1)).dims
       [[:data], []]
   """
+  @doc group: "Sharding"
   @spec shard(Nx.Container.t(), Mesh.like(), spec()) :: Nx.Container.t()
   def shard(tensor_or_container, mesh, spec) do
     mesh = Mesh.normalize!(mesh)
@@ -186,6 +202,7 @@ defmodule NxShard do
   end
 
   @doc "Returns how a tensor of `NxShard.Backend` is laid out. One never placed is on one device."
+  @doc group: "Sharding"
   @spec sharding(Backend.tensor()) :: Sharding.t()
   def sharding(%Nx.Tensor{data: %Backend{sharding: sharding}} = tensor) do
     sharding || Sharding.from_pspec(whole(tensor), Mesh.new(cores: 1))
@@ -206,6 +223,7 @@ defmodule NxShard do
       iex> for shard <- NxShard.shards(x), do: {shard.offsets, Nx.to_list(shard.tensor)}
       [{[0], [0, 1]}, {[2], [2]}]
   """
+  @doc group: "Sharding"
   @spec shards(Backend.tensor()) :: [shard()]
   def shards(tensor) do
     {pspec, mesh} = Sharding.to_pspec(sharding(tensor))
@@ -222,6 +240,7 @@ defmodule NxShard do
       iex> Nx.to_list(NxShard.from_shards(pieces, Nx.Defn.Mesh.new(data: 2), %{0 => :data}))
       [0, 1, 2]
   """
+  @doc group: "Sharding"
   @spec from_shards([piece], Mesh.like(), spec()) :: Backend.tensor()
         when piece: shard() | Backend.tensor() | Nx.Tensor.t() | number() | nil
   defdelegate from_shards(shards, mesh, spec), to: Shards, as: :from_list
@@ -238,15 +257,17 @@ defmodule NxShard do
       iex> Nx.to_list(x)
       [0, 1, 20]
   """
+  @doc group: "Sharding"
   @spec shard_from(Nx.Tensor.t(), Mesh.like(), spec(), (map() -> Nx.t())) :: Backend.tensor()
   defdelegate shard_from(template, mesh, spec, fun), to: Shards, as: :from_function
 
   @doc """
-  Draws which device holds which tile of a tensor.
+  Draws which device holds which shard of a tensor.
 
   The `NxShard.Visualization` prints as text and also holds an SVG. Where Kino is installed, this
   call shows the SVG in Livebook.
   """
+  @doc group: "Inspecting"
   @spec visualize(Backend.tensor()) :: Visualization.t()
   def visualize(tensor) do
     sharding = sharding(tensor)
@@ -257,8 +278,9 @@ defmodule NxShard do
   @doc """
   Lists the devices that have been used, with their runs and the time that they have worked.
 
-  A run too small to repay a thread hop executes in the caller, and still counts for its devices.
+  A run too small to be worth waking a thread executes in the caller, and still counts for its devices.
   """
+  @doc group: "Inspecting"
   @spec devices() :: [%{id: non_neg_integer(), runs: pos_integer(), busy_us: non_neg_integer()}]
   defdelegate devices, to: Runtime
 
@@ -268,6 +290,7 @@ defmodule NxShard do
   `live` covers tensors, runs under way and the constants of compiled programs, and `peak` is its
   highest. `pooled` is kept for reuse, and returns to the system after three idle seconds.
   """
+  @doc group: "Inspecting"
   @spec memory() :: %{live: non_neg_integer(), pooled: non_neg_integer(), peak: non_neg_integer()}
   defdelegate memory, to: Runtime
 

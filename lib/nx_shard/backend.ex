@@ -26,7 +26,9 @@ defmodule NxShard.Backend do
 
   defstruct [:buffer, :sharding, :origin, placed?: false]
 
-  @typedoc "`placed?` tells a mesh that the user chose from one that the compiler did. `origin` is the plan that gave the tensor."
+  # `placed?` tells a mesh that the user chose from one that the compiler did. `origin` is the plan
+  # that gave the tensor.
+  @typedoc "The data of a tensor on this backend. Its fields are private."
   @type t :: %__MODULE__{
           buffer: Data.t(),
           sharding: NxShard.Sharding.t() | nil,

@@ -2,6 +2,9 @@ defmodule NxShard.Collective do
   @moduledoc """
   Communication between devices, inside a function given to `NxShard.shard_map/4`.
 
+  A collective is an exchange in which a group of devices take part. Outside `shard_map` the compiler
+  inserts them for you. [Per-device code](shard_map.md) has an introduction.
+
   Each takes a tensor, and then a mesh axis by name or index. Devices that differ only along that axis
   take part together. A container of tensors works too, and the reductions take a list of axes. All have
   gradients.

@@ -3,7 +3,8 @@ defmodule NxShard.MLIR do
   Imports programs that JAX has exported or written as StableHLO, with their shardings.
 
   `NxShard.jit_apply/3`, `NxShard.explain/3` and `NxShard.profile/3` take such a program in place of a
-  function. `run/3` and `explain/2` do the same without Nx. `docs/jax.md` covers exporting, and the ops.
+  function. `run/3` and `explain/2` do the same without Nx. [Running JAX programs](jax.md) covers
+  exporting, and the supported operations.
 
   ## Options
 

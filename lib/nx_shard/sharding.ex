@@ -1,6 +1,6 @@
 defmodule NxShard.Sharding do
   @moduledoc """
-  How a tensor is laid over a mesh.
+  How a tensor is split over a mesh, as `NxShard.sharding/1` returns it.
 
     * `mesh` is the `Nx.Defn.Mesh`.
     * `dims` has an entry for each dimension, vectorized ones first: the mesh axes that split it,

@@ -1,6 +1,9 @@
 defmodule Nx.Defn.Mesh do
   @moduledoc """
-  A grid of devices with named axes.
+  A grid of devices with named axes, over which tensors are split.
+
+  A device is one of NxShard's worker threads. You choose the axes' names, and a `t:NxShard.spec/0`
+  uses them to say how a tensor is cut. [Sharding step by step](sharding.md) has an introduction.
 
       iex> mesh = Nx.Defn.Mesh.new(data: 2, model: 3)
       iex> {mesh.shape, mesh.axis_names, mesh.device_ids}
@@ -42,7 +45,7 @@ defmodule Nx.Defn.Mesh do
     * `:device_ids` - distinct ids below #{@max_devices}, one for each position. Defaults to
       counting from 0
     * `:nodes` - connected nodes, each of which gets an equal block of the devices, in
-      row-major order. Defaults to this node alone. See `docs/nodes.md`
+      row-major order. Defaults to this node alone. See [Meshes of nodes](nodes.md)
   """
   @spec new([{axis_name(), pos_integer()}] | tuple(), keyword()) :: t()
   def new(axes, opts \\ []) do

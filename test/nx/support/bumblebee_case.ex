@@ -84,6 +84,16 @@ defmodule NxShard.BumblebeeCase do
     assert Nx.to_number(Nx.argmax(vector)) == best
   end
 
+  @doc "Rewrites a node of an example's code, so that it loads its model and tokenizer as the tests do."
+  def stand_in({:., meta, [_bumblebee, :load_tokenizer]} = call) do
+    if Code.ensure_loaded?(Tokenizers.Tokenizer),
+      do: call,
+      else: {:., meta, [NxShard.Tokenizer, :load]}
+  end
+
+  def stand_in({:hf, name}), do: repository(name)
+  def stand_in(other), do: other
+
   @doc "Runs an example and returns what it prints. This project stands for its `Mix.install`."
   def run_example(name, input \\ "") do
     path = "examples/bumblebee/#{name}.exs"
@@ -93,19 +103,8 @@ defmodule NxShard.BumblebeeCase do
 
     forms =
       Macro.prewalk(forms, fn
-        {:., meta, [_bumblebee, :load_tokenizer]} = call ->
-          if Code.ensure_loaded?(Tokenizers.Tokenizer),
-            do: call,
-            else: {:., meta, [NxShard.Tokenizer, :load]}
-
-        {{:., _, [{_, _, [:System]}, :argv]}, _, []} ->
-          []
-
-        {:hf, name} ->
-          repository(name)
-
-        other ->
-          other
+        {{:., _, [{_, _, [:System]}, :argv]}, _, []} -> []
+        other -> stand_in(other)
       end)
 
     {output, warnings} =
