@@ -78,6 +78,8 @@ defmodule NxShard.MixProject do
     [
       main: "readme",
       formatters: ["html"],
+      # The highlighter takes the box-drawing characters of a visualization for errors.
+      before_closing_head_tag: %{html: "<style>pre .makeup .err { color: inherit }</style>"},
       assets: %{"docs/images" => "images"},
       extras: guides |> Keyword.values() |> Enum.concat() |> Enum.map(&extra/1),
       groups_for_extras: guides,
