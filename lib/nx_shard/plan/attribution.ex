@@ -8,6 +8,8 @@ defmodule NxShard.Plan.Attribution do
   #   for w    it leads, element for element, to a result that updates w or is w's gradient
   #   after w  of the ops that lead to it, the last to read an input read w
 
+  import NxShard.IR.OpTable
+
   alias NxShard.IR.{Graph, Op, Updates}
   alias NxShard.Plan.Names
 
@@ -61,8 +63,7 @@ defmodule NxShard.Plan.Attribution do
   end
 
   @spec mark(Op.t(), [mark()], integer()) :: mark() | nil
-  defp mark(%Op{name: name}, [mark], _time) when name in [:view, :reshape], do: mark
-  defp mark(%Op{attrs: %{over: _axes}}, [mark], _time), do: mark
+  defp mark(op, [mark], _time) when is(op, :free) or is(op, :moves) or is(op, :combines), do: mark
 
   defp mark(op, operands, time) do
     # A scalar, such as a learning rate or a position, is read all over a model.

@@ -3,6 +3,8 @@ defmodule NxShard.Plan.Kernels do
   # Says what each kernel of a compiled graph computes, in the graph's terms. A fused kernel goes
   # by its last op.
 
+  import NxShard.IR.OpTable
+
   alias Nx.Defn.Mesh
   alias NxShard.IR.{Graph, Op, Printer}
   alias NxShard.Plan.{Attribution, Names}
@@ -15,8 +17,6 @@ defmodule NxShard.Plan.Kernels do
           in_loop?: boolean(),
           work: float()
         }
-
-  @moves [:view, :reshape, :local_slice, :halo, :constant, :while, :if]
 
   @doc "The lines of a description that stand for a step each."
   @spec steps(String.t()) :: [String.t()]
@@ -68,7 +68,7 @@ defmodule NxShard.Plan.Kernels do
 
   defp word("call" <> _, _op, _makers), do: "host call"
 
-  defp word(step, op, _makers) when op == nil or op.name in @moves,
+  defp word(step, op, _makers) when op == nil or is(op, :free) or is(op, :moves),
     do: if(String.starts_with?(step, "copy"), do: "copy", else: "elementwise")
 
   defp word(_step, %Op{name: :dot, args: args}, makers),

@@ -2,6 +2,8 @@ defmodule NxShard.Plan.Undone do
   @moduledoc false
   # Finds the splits that an `all_gather` undoes, and reads why from the rule of its first user.
 
+  import NxShard.IR.OpTable
+
   alias Nx.Defn.Mesh
   alias NxShard.IR.{Graph, Op, Rules}
   alias NxShard.Sharding
@@ -21,7 +23,7 @@ defmodule NxShard.Plan.Undone do
       else: {Map.put(reasons, value, "it is returned whole"), Map.put(waiting, value, op)}
   end
 
-  defp visit(%Op{attrs: %{over: _}, args: [value]} = op, {reasons, waiting}, _graph, _mesh) do
+  defp visit(%Op{args: [value]} = op, {reasons, waiting}, _graph, _mesh) when is(op, :moves) do
     case waiting do
       %{^value => gather} -> {reasons, Map.put(waiting, hd(op.results), gather)}
       %{} -> {reasons, waiting}
@@ -34,25 +36,25 @@ defmodule NxShard.Plan.Undone do
       else: {reasons, waiting}
   end
 
+  defp explain(op, waiting, _graph, _mesh) when is(op, :opaque) do
+    for value <- op.args,
+        gather = waiting[value],
+        do: {hd(gather.results), "#{label(op)} takes it whole"}
+  end
+
   defp explain(op, waiting, graph, mesh) do
-    if Rules.has_rule?(op) do
-      rule = Rules.for_op(op, graph)
-      used = Enum.uniq(Enum.flat_map(op.args ++ op.results, &Enum.concat(Graph.pspec(graph, &1))))
+    rule = Rules.for_op(op, graph)
+    used = Enum.uniq(Enum.flat_map(op.args ++ op.results, &Enum.concat(Graph.pspec(graph, &1))))
 
-      for {value, tensor} <- Enum.zip(op.args, rule.operands), gather = waiting[value] do
-        {factors, axes} =
-          tensor
-          |> Enum.zip(Graph.pspec(graph, hd(gather.args)))
-          |> Enum.find(fn {_factors, axes} -> hd(gather.attrs.over) in axes end)
+    for {value, tensor} <- Enum.zip(op.args, rule.operands), gather = waiting[value] do
+      {factors, axes} =
+        tensor
+        |> Enum.zip(Graph.pspec(graph, hd(gather.args)))
+        |> Enum.find(fn {_factors, axes} -> hd(gather.attrs.over) in axes end)
 
-        {hd(gather.results),
-         obstacle(op, rule, factors, PartitionSpec.parts(axes, mesh.shape)) ||
-           conflict(op, Enum.filter(gather.attrs.over, &(&1 in used)), mesh)}
-      end
-    else
-      for value <- op.args,
-          gather = waiting[value],
-          do: {hd(gather.results), "#{label(op)} takes it whole"}
+      {hd(gather.results),
+       obstacle(op, rule, factors, PartitionSpec.parts(axes, mesh.shape)) ||
+         conflict(op, Enum.filter(gather.attrs.over, &(&1 in used)), mesh)}
     end
   end
 
@@ -97,5 +99,7 @@ defmodule NxShard.Plan.Undone do
 
   defp label(%Op{name: :dot}), do: "a matmul"
   defp label(%Op{name: :view}), do: "a slice or transpose"
+  defp label(%Op{name: :while}), do: "a loop"
+  defp label(op) when is(op, :host), do: "a call to the host"
   defp label(op), do: Op.label(op)
 end
