@@ -1,90 +1,130 @@
-defmodule NxShard.Passes.Effects.Lazy do
+defmodule NxShard.Passes.Effects.Guards do
   @moduledoc false
-  # An op that several branches share stands before them all, and so would run even when none of
-  # them is taken. That shows if it calls the host, or loops, perhaps for ever. This finds the ops
-  # that must wait until something needs them: those, and the shared ops that use their results.
-  #
-  # A waiting op is written out at each site that may need it. Along a chain of branches the sites
-  # multiply, so an op with too many runs at once after all.
+  # Puts the waiting of `NxShard.Passes.Effects.Lazy` into the graph itself, for a mesh of nodes, where
+  # every exchange that stands in the graph is made. An op that must wait is written wherever it is
+  # needed. If running it twice would show, a flag and its results pass through the branches.
 
-  import NxShard.IR.OpTable
+  alias NxShard.IR.{Expr, Graph, Op, Rebuild, Regions}
+  alias NxShard.Passes.Effects.Lazy
+  alias NxShard.Passes.Optimize.Simplify
 
-  alias NxShard.IR.{Graph, Op, Regions}
+  # `waiting` has the ops that the current region has not written, by result. `kept` has, by an op's
+  # results, a flag that says whether it is still due, and then those results.
+  defstruct [:graph, :deferred, :captures, nodes: %{}, waiting: %{}, kept: %{}]
 
-  @most_sites 16
+  @spec run(Graph.t()) :: Graph.t()
+  def run(graph) do
+    state = %__MODULE__{
+      graph: graph,
+      deferred: Lazy.deferred(graph),
+      captures: Regions.captures(graph)
+    }
 
-  @doc "For the first result of each op that must wait: whether running it needlessly, or twice, could show."
-  @spec deferred(Graph.t()) :: %{Op.value() => observable? :: boolean()}
-  def deferred(graph) do
-    ops = Graph.ops(graph)
+    if state.deferred == %{},
+      do: graph,
+      else:
+        graph |> Rebuild.from_params(&elem(region(graph.body, &1, state), 0)) |> Simplify.run()
+  end
 
-    if Enum.any?(ops, &(&1.name == :if)) and Enum.any?(ops, &is(&1, :observable)) do
-      inside = Regions.contents(graph, &if(is(&1, :observable), do: [:observable], else: []))
+  defp region(region, params, outer) do
+    inner = Enum.reduce(region.ops, define(outer, region.params, params), &visit/2)
+    inner = force(inner, region.results)
+    {Enum.map(region.results, &inner.nodes[&1]), Map.take(inner.kept, Map.keys(outer.kept))}
+  end
 
-      observable? =
-        &(is(&1, :observable) or :observable in Map.get(inside, hd(&1.results), []))
+  defp visit(op, state) do
+    cond do
+      not is_map_key(state.deferred, hd(op.results)) ->
+        build(op, state)
 
-      captures = Regions.captures(graph)
-      optional = walk(graph, captures, fn _op, _sites -> true end)
+      state.deferred[hd(op.results)] ->
+        defer(
+          put_in(state.kept[op.results], [
+            flag(1) | Enum.map(op.results, &zeros(state.graph.types[&1]))
+          ]),
+          op
+        )
 
-      candidates =
-        for op <- ops, is_map_key(optional, hd(op.results)), reduce: MapSet.new() do
-          tainted ->
-            if observable?.(op) or uses_any?(op, captures, tainted),
-              do: Enum.into(op.results, tainted),
-              else: tainted
-        end
-
-      graph
-      |> walk(captures, &(hd(&1.results) in candidates and MapSet.size(&2) <= @most_sites))
-      |> Map.new(fn {value, op} -> {value, observable?.(op)} end)
-    else
-      %{}
+      true ->
+        defer(state, op)
     end
   end
 
-  defp uses_any?(op, captures, values) do
-    Enum.any?(op.args, &(&1 in values)) or
-      (op.regions != [] and not MapSet.disjoint?(captures[hd(op.results)], values))
-  end
+  defp defer(state, op), do: %{state | waiting: Enum.into(op.results, state.waiting, &{&1, op})}
+  defp flag(value), do: Expr.scalar(value, {:u, 8})
+  defp zeros({type, shape}), do: Expr.broadcast(Expr.scalar(0, type), shape)
 
-  # Returns the ops that are not needed for certain, and that `waits?` lets wait, by first result.
-  defp walk(graph, captures, waits?) do
-    state = %{waits?: waits?, captures: captures, waiting: %{}, sites: %{}}
-    elem(region(graph.body, [:top], state), 1).waiting
-  end
-
-  # Returns the values that every pass through the region needs. `here` names each site that the
-  # region is written at.
-  defp region(region, here, state) do
-    start = {MapSet.new(region.results), used_at(state, region.results, here)}
-
-    List.foldr(region.ops, start, fn op, {needed, state} ->
-      sites = op.results |> Enum.flat_map(&Map.get(state.sites, &1, [])) |> MapSet.new()
-
-      if Enum.any?(op.results, &(&1 in needed)) or not state.waits?.(op, sites) do
-        {inner, state} = visit(op, here, state)
-        {op.args |> Enum.into(needed) |> MapSet.union(in_any_case(op, inner, state)), state}
-      else
-        {_inner, state} = visit(op, Enum.take(sites, @most_sites + 1), state)
-        {needed, put_in(state.waiting[hd(op.results)], op)}
+  defp force(state, values) do
+    Enum.reduce(values, state, fn value, state ->
+      case state.waiting do
+        %{^value => op} -> once(op, %{state | waiting: Map.drop(state.waiting, op.results)})
+        %{} -> state
       end
     end)
   end
 
-  defp visit(op, sites, state) do
-    Enum.map_reduce(op.regions, used_at(state, op.args, sites), fn inner, state ->
-      region(inner, Enum.map(sites, fn _outer -> make_ref() end), state)
+  defp once(%Op{results: results} = op, %{kept: kept} = state) when is_map_key(kept, results) do
+    state = force(state, op.args)
+    [due | earlier] = state.kept[results]
+
+    run = fn ->
+      done = build(op, state)
+      {Enum.map(results, &done.nodes[&1]), done.kept}
+    end
+
+    state = branch(state, due, results, run, fn -> {earlier, state.kept} end)
+    put_in(state.kept[results], [flag(0) | Enum.map(results, &state.nodes[&1])])
+  end
+
+  defp once(op, state), do: build(op, state)
+
+  defp build(%Op{name: :if, args: [predicate], regions: [yes, no]} = op, state) do
+    state = force(state, op.args)
+
+    branch(state, state.nodes[predicate], op.results, fn -> region(yes, [], state) end, fn ->
+      region(no, [], state)
     end)
   end
 
-  defp used_at(state, values, sites) do
-    add = fn value, known -> Map.update(known, value, sites, &(sites ++ &1)) end
-    %{state | sites: Enum.reduce(values, state.sites, add)}
+  # Nx evaluates all that a loop uses before it starts.
+  defp build(%Op{name: :while, regions: [test, body]} = op, state) do
+    state = force(state, op.args ++ Enum.sort(state.captures[hd(op.results)]))
+    run = &elem(region(&1, &2, state), 0)
+
+    define(
+      state,
+      op.results,
+      Expr.while(Rebuild.args(op, state.nodes), &hd(run.(test, &1)), &run.(body, &1))
+    )
   end
 
-  # Nx evaluates all that a loop uses before it starts.
-  defp in_any_case(%Op{name: :while} = op, _inner, state), do: state.captures[hd(op.results)]
-  defp in_any_case(%Op{name: :if}, [yes, no], _state), do: MapSet.intersection(yes, no)
-  defp in_any_case(_op, [], _state), do: MapSet.new()
+  defp build(op, state) do
+    state = force(state, op.args)
+    op = if op.attrs[:callee], do: put_in(op.attrs.callee, Expr.callee()), else: op
+
+    define(
+      state,
+      op.results,
+      Rebuild.copy(
+        op,
+        Rebuild.args(op, state.nodes),
+        Enum.map(op.results, &state.graph.types[&1])
+      )
+    )
+  end
+
+  defp branch(state, predicate, results, yes, no) do
+    keys = Map.keys(state.kept)
+    since = Expr.next_id()
+
+    [yes, no] =
+      for arm <- [yes, no], {nodes, kept} = arm.(), do: nodes ++ Enum.flat_map(keys, &kept[&1])
+
+    {nodes, carried} = predicate |> Expr.branch(since, yes, no) |> Enum.split(length(results))
+    {kept, []} = Enum.map_reduce(keys, carried, &Enum.split(&2, length(&1) + 1))
+    define(%{state | kept: Map.new(Enum.zip(keys, kept))}, results, nodes)
+  end
+
+  defp define(state, values, nodes),
+    do: %{state | nodes: Enum.into(Enum.zip(values, nodes), state.nodes)}
 end
