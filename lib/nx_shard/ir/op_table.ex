@@ -7,6 +7,7 @@ defmodule NxShard.IR.OpTable do
   #   :pass_through  spreads shardings before other ops do
   #   :annotation    is its first operand, and is gone once the graph is partitioned
   #   :host          calls the host
+  #   :communicates  takes all devices
   #   :observable    could show if it ran needlessly: it calls the host, or may never end
   #   :statement     writes its results to variables, in the runtime's format
   #   :moves         is a collective that only moves data
@@ -30,8 +31,8 @@ defmodule NxShard.IR.OpTable do
     while: {Ops.Control, [:opaque, :free, :pass_through, :observable]},
     if: {Ops.Control, [:opaque, :free, :pass_through]},
     add_dependency: {Ops.Control, [:opaque, :free, :pass_through]},
-    call: {Ops.Control, [:opaque, :host, :observable, :statement]},
-    tap: {Ops.Control, [:opaque, :host, :observable]},
+    call: {Ops.Control, [:opaque, :host, :communicates, :observable, :statement]},
+    tap: {Ops.Control, [:opaque, :host, :communicates, :observable]},
     # Until the graph is partitioned.
     constrain: {Ops.Sharding, [:annotation, :free, :pass_through]},
     permute: {Ops.Sharding, [:annotation, :free]},
@@ -40,13 +41,15 @@ defmodule NxShard.IR.OpTable do
     leave: {Ops.Sharding, []},
     collective: {Ops.Sharding, []},
     # From then on.
+    thunk: {Ops.Control, [:opaque]},
+    force: {Ops.Control, [:opaque]},
     local_slice: {Ops.Sharding, [:moves]},
-    all_gather: {Ops.Sharding, [:moves]},
-    all_to_all: {Ops.Sharding, [:moves]},
-    collective_permute: {Ops.Sharding, [:moves]},
-    halo: {Ops.Sharding, [:moves]},
-    all_reduce: {Ops.Sharding, [:combines]},
-    reduce_scatter: {Ops.Sharding, [:combines]}
+    all_gather: {Ops.Sharding, [:moves, :communicates]},
+    all_to_all: {Ops.Sharding, [:moves, :communicates]},
+    collective_permute: {Ops.Sharding, [:moves, :communicates]},
+    halo: {Ops.Sharding, [:moves, :communicates]},
+    all_reduce: {Ops.Sharding, [:combines, :communicates]},
+    reduce_scatter: {Ops.Sharding, [:combines, :communicates]}
   }
 
   @traits for {name, {_module, traits}} <- @table,

@@ -4,7 +4,6 @@ defmodule NxShard.Passes.Compiler do
 
   alias Nx.Defn.Mesh
   alias NxShard.IR.{Graph, Op}
-  alias NxShard.Passes.Effects.Guards
   alias NxShard.Passes.Manual
   alias NxShard.Passes.Optimize.{Accumulate, Simplify}
   alias NxShard.Passes.Sharding.{Auto, Expand, Partition, Propagate}
@@ -21,7 +20,6 @@ defmodule NxShard.Passes.Compiler do
   def partition(graph, mesh, inputs, outputs, opts \\ []) do
     context = %{mesh: mesh, inputs: inputs, constraints?: Keyword.get(opts, :constraints, true)}
     graph = Accumulate.run(graph)
-    graph = if mesh.nodes, do: Guards.run(graph), else: graph
     graph |> constrain_outputs(outputs) |> plan(context, if(opts[:auto] == false, do: []))
   end
 

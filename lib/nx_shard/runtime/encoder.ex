@@ -10,8 +10,7 @@ defmodule NxShard.Runtime.Encoder do
   alias NxShard.Runtime.Listing
   alias NxShard.Sharding.PartitionSpec
 
-  # `waiting` has the deferred ops that the current region has not written yet, by result.
-  defstruct [:graph, :deferred, :used, listing: %Listing{}, waiting: %{}]
+  defstruct [:graph, :used, listing: %Listing{}]
 
   @flag {{{:u, 8}, {}}, {[], nil}}
 
@@ -26,7 +25,7 @@ defmodule NxShard.Runtime.Encoder do
 
   defp listing(graph, mesh) do
     used = Map.from_keys(Graph.uses(graph), true)
-    state = %__MODULE__{graph: graph, deferred: Lazy.deferred(graph), used: used}
+    state = %__MODULE__{graph: graph, used: used}
     state = statement(state, [:mesh | Tuple.to_list(mesh)], [])
 
     inputs =
@@ -34,62 +33,28 @@ defmodule NxShard.Runtime.Encoder do
           do: if(donated?, do: [:input, 1], else: [:input])
 
     state = Enum.zip_reduce(graph.body.params, inputs, state, &define(&3, &1, &2, []))
-    state = state |> region(graph.body) |> statement([:return], graph.body.results)
+    state = state |> region(Lazy.run(graph).body) |> statement([:return], graph.body.results)
     state.listing
   end
 
-  defp region(outer, region) do
-    inner =
-      Enum.reduce(region.ops, outer, fn op, state ->
-        if is_map_key(state.deferred, hd(op.results)),
-          do: defer(state, op),
-          else: state |> force(op.args) |> op(op)
-      end)
+  defp region(state, region), do: Enum.reduce(region.ops, state, &op(&2, &1))
 
-    %{force(inner, region.results) | waiting: outer.waiting}
+  # A flag says whether the op is still due, and variables keep its results.
+  defp op(state, %Op{name: :thunk, attrs: %{values: values}}) do
+    state = declare(state, kept(values))
+    listing = Listing.constant(state.listing, :one, @flag, <<1>>)
+    %{state | listing: Listing.define(listing, {:due, values}, @flag, [:variable], [:one])}
   end
 
-  # A deferred op is written in each region that needs it. If running twice would show, a flag lets only
-  # the first of those run it, and variables keep its results for the others.
-  defp defer(state, op) do
-    state = %{state | waiting: Enum.into(op.results, state.waiting, &{&1, op})}
+  defp op(state, %Op{name: :force, results: values, regions: [once]}) do
+    state =
+      state |> statement([:if], [{:due, values}]) |> region(once) |> assign(kept(values), values)
 
-    if state.deferred[hd(op.results)] do
-      state = declare(state, kept(op))
-      listing = Listing.constant(state.listing, :one, @flag, <<1>>)
-      %{state | listing: Listing.define(listing, {:due, op.results}, @flag, [:variable], [:one])}
-    else
-      state
-    end
+    %{state | listing: Listing.constant(state.listing, :zero, @flag, <<0>>)}
+    |> statement([:assign], [{:due, values}, :zero])
+    |> statement([:end], [])
+    |> same_as(values, kept(values))
   end
-
-  defp force(state, values) do
-    Enum.reduce(values, state, fn value, state ->
-      case state.waiting do
-        %{^value => op} ->
-          %{state | waiting: Map.drop(state.waiting, op.results)} |> force(op.args) |> once(op)
-
-        %{} ->
-          state
-      end
-    end)
-  end
-
-  defp once(state, op) do
-    if state.deferred[hd(op.results)] do
-      state =
-        state |> statement([:if], [{:due, op.results}]) |> op(op) |> assign(kept(op), op.results)
-
-      %{state | listing: Listing.constant(state.listing, :zero, @flag, <<0>>)}
-      |> statement([:assign], [{:due, op.results}, :zero])
-      |> statement([:end], [])
-      |> same_as(op.results, kept(op))
-    else
-      op(state, op)
-    end
-  end
-
-  defp kept(op), do: Enum.map(op.results, &{:kept, &1})
 
   defp op(state, %Op{name: :constant, results: [value], attrs: %{data: data}}) do
     %{
@@ -139,6 +104,8 @@ defmodule NxShard.Runtime.Encoder do
     do: same_as(state, op.results, [value])
 
   defp op(state, %Op{results: [value]} = op), do: define(state, value, words(state, op), op.args)
+
+  defp kept(values), do: Enum.map(values, &{:kept, &1})
 
   defp words(state, op), do: definition(op).words(op, state.graph)
 

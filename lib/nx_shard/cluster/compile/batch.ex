@@ -64,7 +64,8 @@ defmodule NxShard.Cluster.Compile.Batch do
   end
 
   defp flush(rest, state) do
-    exchange = %Op{name: :exchange, attrs: %{ops: Enum.reverse(state.batch)}}
+    ops = Enum.reverse(state.batch)
+    exchange = %Op{name: :exchange, results: Enum.flat_map(ops, & &1.results), attrs: %{ops: ops}}
     [exchange | schedule(Enum.reverse(state.blocked, rest), empty())]
   end
 end

@@ -9,6 +9,7 @@ defmodule NxShard.Cluster.Compile.Distribution do
   alias NxShard.Cluster.Compile.LocalOps
   alias NxShard.Cluster.Topology
   alias NxShard.IR.{Graph, Op}
+  alias NxShard.Passes.Effects.Lazy
   alias NxShard.Sharding.Region
 
   # `wanted` has the regions of the values that hold other than their partition spec says.
@@ -22,7 +23,9 @@ defmodule NxShard.Cluster.Compile.Distribution do
 
   @spec run(Graph.t(), Topology.t()) :: t()
   def run(graph, topology) do
-    {body, distribution} = region(graph.body, %__MODULE__{graph: graph, topology: topology})
+    {body, distribution} =
+      region(Lazy.run(graph).body, %__MODULE__{graph: graph, topology: topology})
+
     %{distribution | graph: %{distribution.graph | body: body}, halos: %{}, constants: %{}}
   end
 

@@ -1,7 +1,7 @@
 defmodule NxShard.Cluster.Compile.NodePartition do
   @moduledoc false
-  # One partition's program: the graph on the data that the partition holds. Its values keep their shardings,
-  # so the partitioner then gives it the collectives that stay within the partition.
+  # One node partition's program: the graph on the data that it holds. Its values keep their
+  # shardings, so the partitioner then gives it the collectives that stay within it.
 
   import NxShard.IR.OpTable
 
@@ -29,9 +29,17 @@ defmodule NxShard.Cluster.Compile.NodePartition do
   @doc "Also returns the graph that the executable was compiled from."
   @spec with_graph(Distribution.t(), Topology.partition()) :: {t(), Graph.t()}
   def with_graph(%{graph: %{body: body} = graph, topology: topology} = distribution, partition) do
-    context = {distribution, partition}
-    params = Enum.map(body.params, &parameter(&1, context))
-    {results, token} = region(body, params, %{}, Expr.scalar(0, {:u, 8}), context)
+    # `thunks` has, by a lazy op's results, a flag that says whether it is due, and those results.
+    scope = %{
+      distribution: distribution,
+      partition: partition,
+      nodes: %{},
+      thunks: %{},
+      token: flag(0)
+    }
+
+    params = Enum.map(body.params, fn value -> make(value, scope, &Expr.parameter/2) end)
+    {results, %{token: token}} = region(body, params, scope)
     local = Linearize.run(present(params), [token | present(results)])
     inputs = held_of(body.params, params)
 
@@ -56,10 +64,14 @@ defmodule NxShard.Cluster.Compile.NodePartition do
     {compiled, partitioned}
   end
 
-  defp parameter(value, {distribution, partition}) do
-    shape = Region.shape(Distribution.held(distribution, value, partition))
-    shape && Expr.parameter(elem(distribution.graph.types[value], 0), shape)
+  defp held(value, scope), do: Distribution.held(scope.distribution, value, scope.partition)
+
+  defp make(value, scope, node) do
+    shape = Region.shape(held(value, scope))
+    shape && node.(elem(scope.distribution.graph.types[value], 0), shape)
   end
+
+  defp flag(value), do: Expr.scalar(value, {:u, 8})
 
   defp present(nodes), do: Enum.filter(nodes, & &1)
 
@@ -72,94 +84,111 @@ defmodule NxShard.Cluster.Compile.NodePartition do
     filled
   end
 
-  defp region(region, params, nodes, token, context) do
-    {nodes, token} =
-      Enum.reduce(region.ops, {define(nodes, region.params, params, context), token}, fn op,
-                                                                                         {nodes,
-                                                                                          token} ->
-        {results, token} = op(op, nodes, token, context)
-
-        values =
-          if op.name == :exchange, do: Enum.flat_map(op.attrs.ops, & &1.results), else: op.results
-
-        {define(nodes, values, results, context), token}
+  defp region(region, params, outer) do
+    inner =
+      Enum.reduce(region.ops, define(outer, region.params, params), fn op, scope ->
+        {results, scope} = op(op, scope)
+        define(scope, op.results, results)
       end)
 
-    {Enum.map(region.results, &Map.fetch!(nodes, &1)), token}
+    {Enum.map(region.results, &Map.fetch!(inner.nodes, &1)), inner}
   end
 
-  defp define(nodes, values, results, {distribution, _partition}) do
-    Enum.zip_reduce(values, results, nodes, fn value, node, nodes ->
+  defp define(%{distribution: distribution} = scope, values, results) do
+    Enum.zip_reduce(values, results, scope, fn value, node, scope ->
       {pspec, partial} = distribution.graph.shardings[value]
 
       free? =
         node == nil or partial != nil or pspec == [] or is_map_key(distribution.wanted, value)
 
-      Map.put(nodes, value, if(free?, do: node, else: Expr.constrain(node, pspec)))
+      put_in(scope.nodes[value], if(free?, do: node, else: Expr.constrain(node, pspec)))
     end)
   end
 
-  defp op(%Op{name: :exchange} = op, nodes, token, {distribution, partition}),
-    do: Exchange.run(op.attrs.ops, nodes, token, distribution, partition)
+  defp op(%Op{name: :exchange} = op, scope), do: exchange(&Exchange.run/5, op.attrs.ops, scope)
 
-  defp op(%Op{name: name} = op, nodes, token, {distribution, partition})
-       when name in [:fetch, :combine],
-       do: Exchange.run([op], nodes, token, distribution, partition)
+  defp op(%Op{name: name} = op, scope) when name in [:fetch, :combine],
+    do: exchange(&Exchange.run/5, [op], scope)
 
-  defp op(op, nodes, token, {distribution, partition}) when is(op, :host),
-    do: Exchange.to_host(op, nodes, token, distribution, partition)
+  defp op(op, scope) when is(op, :host), do: exchange(&Exchange.to_host/5, op, scope)
 
   # The partition's own token already keeps every call alive.
-  defp op(%Op{name: :add_dependency, args: [value | _others]}, nodes, token, _context),
-    do: {[nodes[value]], token}
+  defp op(%Op{name: :add_dependency, args: [value | _others]}, scope),
+    do: {[scope.nodes[value]], scope}
 
-  defp op(%Op{name: :while, regions: [test, body]} = op, nodes, token, context) do
-    initial = Enum.map(op.args, &nodes[&1])
+  defp op(%Op{name: :while, regions: [test, body]} = op, scope) do
+    initial = Enum.map(op.args, &scope.nodes[&1])
 
     run = fn region, [token | state] ->
-      region(region, refill(state, initial), nodes, token, context)
+      region(region, refill(state, initial), %{scope | token: token})
     end
 
     going_on = fn state ->
-      {[predicate], token} = run.(test, state)
-      elem(decide(op, predicate, token, context), 0)
+      {[predicate], inner} = run.(test, state)
+      elem(decide(op, predicate, inner), 0)
     end
 
     step = fn state ->
-      {next, token} = run.(body, state)
+      {next, %{token: token}} = run.(body, state)
       # A loop whose token never changed could be dropped, though others wait for its test.
       [if(op.attrs.communicates?, do: Expr.map(:copy, [token]), else: token) | present(next)]
     end
 
-    [token | results] = Expr.while([token | present(initial)], going_on, step)
-    {refill(results, initial), token}
+    [token | results] = Expr.while([scope.token | present(initial)], going_on, step)
+    {refill(results, initial), %{scope | token: token}}
   end
 
-  defp op(%Op{name: :if, args: [predicate]} = op, nodes, token, context) do
-    {predicate, token} = decide(op, nodes[predicate], token, context)
-    since = Expr.next_id()
-
-    [{yes, yes_token}, {no, no_token}] =
-      Enum.map(op.regions, &region(&1, [], nodes, token, context))
-
-    [token | results] =
-      Expr.branch(predicate, since, [yes_token | present(yes)], [no_token | present(no)])
-
-    {refill(results, yes), token}
+  defp op(%Op{name: :if, args: [predicate], regions: [yes, no]} = op, scope) do
+    {predicate, scope} = decide(op, scope.nodes[predicate], scope)
+    branch(predicate, scope, &region(yes, [], &1), &region(no, [], &1))
   end
 
-  defp op(op, nodes, token, {distribution, partition}) do
-    regions = Enum.map(op.results, &Distribution.held(distribution, &1, partition))
-    operands = Enum.map(op.args, &{nodes[&1], Distribution.held(distribution, &1, partition)})
+  defp op(%Op{name: :thunk, attrs: %{values: values}}, scope) do
+    zeros = for value <- values, do: make(value, scope, &Expr.broadcast(Expr.scalar(0, &1), &2))
+    {[], put_in(scope.thunks[values], [flag(1) | zeros])}
+  end
+
+  defp op(%Op{name: :force, results: values, regions: [once]}, scope) do
+    [due | earlier] = scope.thunks[values]
+    {results, scope} = branch(due, scope, &region(once, [], &1), &{earlier, &1})
+    {results, put_in(scope.thunks[values], [flag(0) | results])}
+  end
+
+  defp op(op, scope) do
+    regions = Enum.map(op.results, &held(&1, scope))
+    operands = Enum.map(op.args, &{scope.nodes[&1], held(&1, scope)})
 
     if Region.shape(hd(regions)),
-      do: {LocalOps.build(op, operands, regions, distribution.graph), token},
-      else: {Enum.map(regions, fn _ -> nil end), token}
+      do: {LocalOps.build(op, operands, regions, scope.distribution.graph), scope},
+      else: {Enum.map(regions, fn _ -> nil end), scope}
   end
 
-  defp decide(op, predicate, token, {distribution, partition}) do
-    if op.attrs.communicates?,
-      do: Exchange.agree(predicate, token, distribution, partition),
-      else: {predicate, token}
+  # The token passes through a branch, and so does each thunk that either side forces.
+  defp branch(predicate, scope, yes, no) do
+    since = Expr.next_id()
+    [{_, left}, {_, right}] = sides = [yes.(scope), no.(scope)]
+
+    forced =
+      for {key, _} <- scope.thunks, hd(left.thunks[key]).id != hd(right.thunks[key]).id, do: key
+
+    [yes, no] =
+      for {results, side} <- sides,
+          do: [side.token | Enum.flat_map(forced, &side.thunks[&1])] ++ results
+
+    [token | rest] = predicate |> Expr.branch(since, present(yes), present(no)) |> refill(yes)
+    {thunks, results} = Enum.map_reduce(forced, rest, &Enum.split(&2, length(&1) + 1))
+    {results, %{scope | token: token, thunks: Enum.into(Enum.zip(forced, thunks), scope.thunks)}}
+  end
+
+  defp exchange(fun, what, scope) do
+    {results, token} = fun.(what, scope.nodes, scope.token, scope.distribution, scope.partition)
+    {results, %{scope | token: token}}
+  end
+
+  defp decide(%{attrs: %{communicates?: false}}, predicate, scope), do: {predicate, scope}
+
+  defp decide(_op, predicate, scope) do
+    {agreed, token} = Exchange.agree(predicate, scope.token, scope.distribution, scope.partition)
+    {agreed, %{scope | token: token}}
   end
 end
