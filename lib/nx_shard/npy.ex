@@ -12,17 +12,7 @@ defmodule NxShard.Npy do
   @magic <<0x93, "NUMPY">>
   @max_header 0x10000
 
-  @types [{"b1", :bool}, {"V2", {:bf, 16}}] ++
-           for(
-             {letter, family, widths} <- [
-               {"i", :s, [1, 2, 4, 8]},
-               {"u", :u, [1, 2, 4, 8]},
-               {"f", :f, [2, 4, 8]},
-               {"c", :c, [8, 16]}
-             ],
-             width <- widths,
-             do: {"#{letter}#{width}", {family, 8 * width}}
-           )
+  @types [{"b1", :bool} | for({type, facts} <- Type.table(), facts[:npy], do: {facts.npy, type})]
 
   @doc "Reads a file. An error names it."
   @spec read!(Path.t()) :: Array.t()

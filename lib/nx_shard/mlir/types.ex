@@ -20,22 +20,11 @@ defmodule NxShard.MLIR.Types do
   @max_rank 32
   @max_elements 2 ** 44
 
-  @elements [
-              {"i1", :bool},
-              {"f16", {:f, 16}},
-              {"bf16", {:bf, 16}},
-              {"f32", {:f, 32}},
-              {"f64", {:f, 64}},
-              {"f8E5M2", {:f, 8}},
-              {"f8E4M3FN", {:f8_e4m3fn, 8}}
-            ] ++
-              for(
-                {prefix, family} <- [{"i", :s}, {"ui", :u}, {"si", :s}],
-                bits <- [2, 4, 8, 16, 32, 64],
-                do: {"#{prefix}#{bits}", {family, bits}}
-              ) ++ [{"index", {:s, 64}}]
-
-  @by_name Map.new([{"complex<f32>", {:c, 64}}, {"complex<f64>", {:c, 128}} | @elements])
+  @elements [{"i1", :bool} | for({type, facts} <- Type.table(), do: {facts.mlir, type})]
+  @synonyms [
+    {"index", {:s, 64}} | for({name, {:s, _} = type} <- @elements, do: {"s#{name}", type})
+  ]
+  @by_name Map.new(@elements ++ @synonyms)
 
   @spec parse(binary(), non_neg_integer()) :: {t(), binary()}
   def parse(text, depth \\ 0) do
@@ -194,6 +183,5 @@ defmodule NxShard.MLIR.Types do
   def format({element, shape}),
     do: "tensor<#{Enum.map_join(Tuple.to_list(shape), &"#{&1}x")}#{element_name(element)}>"
 
-  defp element_name({:c, bits}), do: "complex<f#{div(bits, 2)}>"
   defp element_name(element), do: elem(List.keyfind(@elements, element, 1), 0)
 end

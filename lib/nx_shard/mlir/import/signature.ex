@@ -10,6 +10,7 @@ defmodule NxShard.MLIR.Import.Signature do
   # number of leading sizes. `_` and `*` match anything, and `_` without sizes a tuple too. `...` lets
   # the last pattern match any number of values, or none. `with` gives the number of regions.
 
+  alias NxShard.IR.Type
   alias NxShard.MLIR.{Op, Types}
 
   defstruct [:operands, :results, :regions]
@@ -24,7 +25,7 @@ defmodule NxShard.MLIR.Import.Signature do
         }
 
   @integer [:s, :u]
-  @float [:f, :bf, :f8_e4m3fn]
+  @float Type.float_families()
 
   # Each class has families of types, or whole types.
   @classes %{

@@ -13,14 +13,6 @@ defmodule NxShard.MLIR.Text.Dense do
   @typedoc "`data` has the runtime's form of all the elements, or of one that they all equal."
   @type t :: %__MODULE__{type: Types.tensor(), data: binary()}
 
-  # The bits of the exponent and of the fraction.
-  @narrow_floats %{
-    {:f, 16} => {5, 10},
-    {:bf, 16} => {8, 7},
-    {:f, 8} => {5, 2},
-    {:f8_e4m3fn, 8} => {4, 3}
-  }
-
   @doc "Reads `<...> : type`. The elements are passed over once to find their type."
   @spec parse(binary()) :: {t(), binary()}
   def parse(text) do
@@ -164,10 +156,10 @@ defmodule NxShard.MLIR.Text.Dense do
   defp encode(integer, type) when is_integer(integer), do: encode({:float, "#{integer}"}, type)
 
   defp encode({:float, text}, {_family, bits} = type) do
-    case {to_float(text), @narrow_floats[type]} do
-      {nil, _format} -> nil
-      {float, nil} -> <<float::float-native-size(bits)>>
-      {float, format} -> <<narrow(float, format, type)::native-size(bits)>>
+    case to_float(text) do
+      nil -> nil
+      float when bits >= 32 -> <<float::float-native-size(bits)>>
+      float -> <<narrow(float, Type.table()[type], bits)::native-size(bits)>>
     end
   end
 
@@ -186,7 +178,7 @@ defmodule NxShard.MLIR.Text.Dense do
   end
 
   # Rounds to nearest even. A carry out of the fraction raises the exponent by itself.
-  defp narrow(float, {exponent_bits, fraction_bits}, {family, bits}) do
+  defp narrow(float, %{format: {exponent_bits, fraction_bits}} = facts, bits) do
     <<sign::1, exponent::11, fraction::52>> = <<float::float-64>>
     biased = exponent - 1023 + (1 <<< (exponent_bits - 1)) - 1
     dropped = 52 - fraction_bits + max(1 - biased, 0)
@@ -196,7 +188,9 @@ defmodule NxShard.MLIR.Text.Dense do
       (significand + (1 <<< (dropped - 1)) - 1 + (significand >>> dropped &&& 1)) >>> dropped
 
     overflow =
-      if family == :f8_e4m3fn, do: 0x7F, else: ((1 <<< exponent_bits) - 1) <<< fraction_bits
+      if facts[:infinity?] == false,
+        do: (1 <<< (bits - 1)) - 1,
+        else: ((1 <<< exponent_bits) - 1) <<< fraction_bits
 
     (sign <<< (bits - 1)) + min((max(biased - 1, 0) <<< fraction_bits) + rounded, overflow)
   end

@@ -8,6 +8,9 @@ defmodule NxShard.Passes.Sharding.Partials do
   alias NxShard.IR.{Graph, Op, Type}
   alias NxShard.Passes.Sharding.Split
 
+  # A sum in one of these is rounded only once, at the end.
+  @rounded for {{_family, bits} = type, %{format: _}} <- Type.table(), bits in 16..32, do: type
+
   @doc "Returns the values that are to stay partial for their one user. `splits` go by first result."
   @spec pending(Graph.t(), %{Op.value() => Split.t()}) :: %{Op.value() => Graph.partial()}
   def pending(graph, splits) do
@@ -90,7 +93,7 @@ defmodule NxShard.Passes.Sharding.Partials do
   defp wide?(graph, value), do: elem(elem(graph.types[value], 0), 1) >= 32
 
   defp rounds?(%Op{name: :map, attrs: %{function: :convert}} = op, graph) do
-    Enum.all?(op.args ++ op.results, &(elem(graph.types[&1], 0) in [f: 32, f: 16, bf: 16]))
+    Enum.all?(op.args ++ op.results, &(elem(graph.types[&1], 0) in @rounded))
   end
 
   defp rounds?(_op, _graph), do: false

@@ -12,7 +12,7 @@ defmodule NxShard.MLIR.Import.Ops.Arithmetic do
   alias NxShard.MLIR.{Op, Types}
 
   @integer [:s, :u]
-  @float [:f, :bf, :f8_e4m3fn]
+  @float Type.float_families()
 
   # The runtime's function, its arity, and the class of types that it takes.
   @direct for {function, {arity, class, names}} <- Functions.arithmetic(),

@@ -77,7 +77,7 @@ defmodule NxShard.MLIR.Import.Ops.Bits do
   @spec reduce_precision(Expr.t(), pos_integer(), non_neg_integer()) :: Expr.t()
   def reduce_precision(x, exponent_bits, mantissa_bits) do
     {:f, bits} = wide = Type.wide(x.type)
-    {own_exponent, own_mantissa} = if bits == 32, do: {8, 23}, else: {11, 52}
+    {own_exponent, own_mantissa} = Type.table()[wide].format
     word = x |> Expr.convert(wide) |> cast({:u, bits}) |> round_off(own_mantissa - mantissa_bits)
     f = &compute(&1, &2, word.type)
 

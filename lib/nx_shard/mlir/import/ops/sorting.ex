@@ -6,7 +6,7 @@ defmodule NxShard.MLIR.Import.Ops.Sorting do
   import Bitwise
 
   alias NxShard.IR.Build.{Elementwise, Indexing, Sequences}
-  alias NxShard.IR.Expr
+  alias NxShard.IR.{Expr, Type}
   alias NxShard.MLIR.Import.Combiner
   alias NxShard.MLIR.Import.Ops.Bits
   alias NxShard.MLIR.Op
@@ -115,13 +115,16 @@ defmodule NxShard.MLIR.Import.Ops.Sorting do
 
   defp key(_form, _total?), do: nil
 
+  # The quiet one: all of the exponent, and the first bit of the fraction.
   defp positive_nan?(%{type: {type, _shape}, data: data}) do
-    {type, :binary.decode_unsigned(data, System.endianness())} in [
-      {{:f, 16}, 0x7E00},
-      {{:bf, 16}, 0x7FC0},
-      {{:f, 32}, 0x7FC00000},
-      {{:f, 64}, 0x7FF8000000000000}
-    ]
+    case Type.table()[type] do
+      %{format: {exponent, fraction}} when elem(type, 1) > 8 ->
+        :binary.decode_unsigned(data, System.endianness()) ==
+          (2 ** (exponent + 1) - 1) * 2 ** (fraction - 1)
+
+      _other ->
+        false
+    end
   end
 
   defp by_key({input, order, direction}, inputs, axis) do
