@@ -163,6 +163,36 @@ defmodule NxShard.Soak.BumblebeeTest do
       end
     end
 
+    test "has a plan and a profile of a screen each", %{model: model} = context do
+      config = Bumblebee.configure(context.config, max_new_tokens: 2)
+      generate = Bumblebee.Text.Generation.build_generate(model.model, model.spec, config)
+      inputs = Map.put(text_inputs(hd(context.answers)["ids"]), "seed", Nx.s64([0]))
+
+      specs = fn [:data, layer, _parameter], _template ->
+        cond do
+          String.ends_with?(layer, ~w(query key value gate intermediate)) -> %{1 => :model}
+          String.ends_with?(layer, ~w(attention.output ffn.output)) -> %{0 => :model}
+          true -> :replicated
+        end
+      end
+
+      split = [mesh: Mesh.new(model: 2), input_shardings: [specs, :replicated]]
+
+      for opts <- [[], split], report <- [&NxShard.explain/3, &NxShard.profile/3] do
+        text = inspect(report.(generate, [model.params, inputs], opts))
+        assert length(String.split(text, "\n")) <= 45 and byte_size(text) < 4000
+        assert text =~ ~r/ 30 +matmul +decoder\.blocks\.\{0\.\.29\}\.ffn\.gate\.kernel/
+      end
+
+      plan = NxShard.explain(generate, [model.params, inputs], split)
+      assert byte_size(plan.program) < 600_000
+
+      assert %{name: "decoder.blocks.{0..29}.self_attention.query.kernel", count: 30} =
+               undone = hd(plan.summary.undone)
+
+      assert undone.reason =~ "9 does not divide by 2"
+    end
+
     test "streams an answer a word at a time", %{answers: [_short, answer]} = context do
       for opts <- placements() do
         chunks =

@@ -44,7 +44,7 @@ defmodule NxShard.Plan.Kernels do
 
       %{
         name: Map.get(places, value, ""),
-        op: word(step, makers[value], makers),
+        op: call(step, mesh) || word(step, makers[value], makers),
         type: if(value, do: Printer.type(graph, Mesh.axes(mesh), value), else: ""),
         in_loop?: value in looped,
         work: work
@@ -66,7 +66,8 @@ defmodule NxShard.Plan.Kernels do
     end)
   end
 
-  defp word("call" <> _, _op, _makers), do: "host call"
+  defp call("call" <> _, mesh), do: if(mesh.nodes, do: "exchange", else: "callback")
+  defp call(_step, _mesh), do: nil
 
   defp word(step, op, _makers) when op == nil or is(op, :free) or is(op, :moves),
     do: if(String.starts_with?(step, "copy"), do: "copy", else: "elementwise")

@@ -47,14 +47,19 @@ defmodule NxShard.Plan.Undone do
     used = Enum.uniq(Enum.flat_map(op.args ++ op.results, &Enum.concat(Graph.pspec(graph, &1))))
 
     for {value, tensor} <- Enum.zip(op.args, rule.operands), gather = waiting[value] do
-      {factors, axes} =
-        tensor
-        |> Enum.zip(Graph.pspec(graph, hd(gather.args)))
-        |> Enum.find(fn {_factors, axes} -> hd(gather.attrs.over) in axes end)
+      %{args: [source], results: [result], attrs: %{over: over}} = gather
 
-      {hd(gather.results),
-       obstacle(op, rule, factors, PartitionSpec.parts(axes, mesh.shape)) ||
-         conflict(op, Enum.filter(gather.attrs.over, &(&1 in used)), mesh)}
+      {size, axes, factors} =
+        [Tuple.to_list(Graph.shape(graph, source)), Graph.pspec(graph, source), tensor]
+        |> Enum.zip()
+        |> Enum.find(fn {_size, axes, _factors} -> hd(over) in axes end)
+
+      reason =
+        (size == 1 && "the split dimension has size 1, so one device held all of it") ||
+          obstacle(op, rule, factors, PartitionSpec.parts(axes, mesh.shape)) ||
+          conflict(op, Enum.filter(over, &(&1 in used)), mesh)
+
+      {result, reason}
     end
   end
 

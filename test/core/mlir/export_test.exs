@@ -31,6 +31,13 @@ defmodule NxShard.MLIR.ExportTest do
   defp prepare(program, shapes, around \\ & &1.()),
     do: MLIR.Compiler.prepare(program, Enum.map(shapes, &{{:f, 32}, &1}), [], around)
 
+  test "a plan names the arguments by their paths" do
+    plan = MLIR.explain(MLIR.parse!(File.read!("test/fixtures/exports/containers.export")))
+    layers = for index <- 0..2, key <- ~w(b w), do: "layers[#{index}].#{key}"
+    assert plan.input_names == layers ++ ["argument 2", "scale"]
+    assert %{count: 3} = Enum.find(plan.summary.costs, &(&1.name == "layers[{0..2}].w"))
+  end
+
   describe "symbolic sizes" do
     test "have their names in an export, and none in a module" do
       export = Exports.parse!("doubled")

@@ -59,6 +59,12 @@ defmodule NxShard.MLIR.TaskTest do
     assert run(["--help"]) =~ "PROGRAM IN.npy... --out DIR"
   end
 
+  test "summarises a long plan, unless it is asked for the listing" do
+    path = Exports.path("flax_convolutional")
+    assert run([path, "--explain"]) =~ ~r/\A(.*\n){10,45}--listing shows every op/
+    assert run([path, "--listing"]) =~ "%200 = "
+  end
+
   test "says what is wrong" do
     [program, a, b] = @files
 

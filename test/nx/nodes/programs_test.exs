@@ -203,6 +203,23 @@ defmodule NxShard.Nodes.ProgramsTest do
     end
   end
 
+  test "plans and profiles have the inputs' names", %{nodes: [a, b | _]} do
+    loss = &Nx.sum(Models.mlp(&1, &2.up.w, &2.down.w))
+    step = fn x, params -> Nx.Defn.grad(params, &loss.(x, &1)) end
+    args = [random({6, 3}), %{up: %{w: random({3, 4})}, down: %{w: random({4, 2})}}]
+    mesh = Mesh.new([x: 2], nodes: [a, b])
+    opts = [mesh: mesh, input_shardings: [@rows, :replicated], output_shardings: :replicated]
+    plan = NxShard.explain(step, args, opts)
+
+    assert [%{name: "for up.w", crossing_bytes: 48}, %{name: "for down.w", crossing_bytes: 32}] =
+             plan.summary.collectives
+
+    assert NxShard.Plan.format(plan) =~ ~r/48 B +48 B +1 +all_reduce\/x +for up.w/
+
+    for costs <- [plan.summary.costs, NxShard.profile(step, args, opts).costs],
+        do: assert(Enum.any?(costs, &(&1.name == "up.w")))
+  end
+
   test "a profile has every device", %{nodes: [a, b | _]} do
     profile =
       NxShard.profile(&Nx.sum/1, [random({8})],
