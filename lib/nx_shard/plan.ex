@@ -3,8 +3,8 @@ defmodule NxShard.Plan do
   What a function would do on a mesh, as `NxShard.explain/3` returns it.
 
   A short program prints op by op. A longer one prints as a summary of its largest costs, under the
-  names of its inputs. `format/2` shows more of that, and `listing/1` every op.
-  [Reading plans and profiles](plans.md) explains both.
+  names of its inputs. `summary/2` shows more of that, and `listing/1` every op.
+  [Plans and profiles](plans.md) explains both.
 
     * `mesh` is the mesh that it would run on.
     * `inputs` and `outputs` have an `NxShard.Sharding` for each tensor, with containers flattened.
@@ -78,8 +78,8 @@ defmodule NxShard.Plan do
   The option `:rows` is the length of each table, as a number or `:infinity`. By default they
   fill about a screen together.
   """
-  @spec format(t(), rows: pos_integer() | :infinity) :: String.t()
-  def format(%__MODULE__{summary: summary} = plan, opts \\ []) do
+  @spec summary(t(), rows: pos_integer() | :infinity) :: String.t()
+  def summary(%__MODULE__{summary: summary} = plan, opts \\ []) do
     limit = Summary.limit!(opts)
     once = if Enum.any?(summary.costs, & &1.in_loop?), do: ", with each loop's body once"
 
@@ -110,7 +110,7 @@ defmodule NxShard.Plan do
   def text(plan, more) do
     if Summary.fits?(length(:binary.matches(plan.program, "\n"))),
       do: listing(plan),
-      else: "#{format(plan)}\n#{Summary.legend(plan.summary.costs)}#{more}\n"
+      else: "#{summary(plan)}\n#{Summary.legend(plan.summary.costs)}#{more}\n"
   end
 
   defp totals(plan) do
@@ -192,7 +192,7 @@ defmodule NxShard.Plan do
     def to_string(plan) do
       NxShard.Plan.text(
         plan,
-        "NxShard.Plan.format(plan, rows: 20) shows more, and NxShard.Plan.listing(plan) every op."
+        "NxShard.Plan.summary(plan, rows: 20) shows more, and NxShard.Plan.listing(plan) every op."
       )
     end
   end

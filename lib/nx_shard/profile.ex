@@ -3,8 +3,8 @@ defmodule NxShard.Profile do
   Where the time of one run went, as `NxShard.profile/3` returns it.
 
   A short program prints kernel by kernel. A longer one prints as a summary, under the names that
-  its `NxShard.Plan` uses. `format/2` shows more of that, and `listing/1` every kernel.
-  [Reading plans and profiles](plans.md) explains both.
+  its `NxShard.Plan` uses. `summary/2` shows more of that, and `listing/1` every kernel.
+  [Plans and profiles](plans.md) explains both.
 
     * `total_us` is the time from the call to its answer.
     * `kernels` has an entry for each, in program order. `us` is its time on the device that took the
@@ -32,12 +32,15 @@ defmodule NxShard.Profile do
   @doc """
   Returns the summary as text, however short the program is.
 
-  The option `:rows` is the length of its table, as a number or `:infinity`. It defaults to 12.
+  The option `:rows` is the length of each table, as a number or `:infinity`. By default they
+  fill about a screen together. Of more devices than that, it shows the busiest and the idlest.
   """
-  @spec format(t(), rows: pos_integer() | :infinity) :: String.t()
-  def format(%__MODULE__{} = profile, opts \\ []) do
-    costs = Summary.costs("time in kernels", profile.costs, Summary.limit!(opts) || 12)
-    "total: #{Table.time(profile.total_us, profile.total_us)}\n#{costs}\n#{devices(profile)}"
+  @spec summary(t(), rows: pos_integer() | :infinity) :: String.t()
+  def summary(%__MODULE__{} = profile, opts \\ []) do
+    limit = Summary.limit!(opts)
+    costs = Summary.costs("time in kernels", profile.costs, limit || 12)
+    devices = devices(%{profile | devices: extremes(profile.devices, limit || 8)})
+    "total: #{Table.time(profile.total_us, profile.total_us)}\n#{costs}\n#{devices}"
   end
 
   @doc "Returns the time of every kernel as text, in program order."
@@ -53,6 +56,13 @@ defmodule NxShard.Profile do
     #{Table.format([~w(time share where kernel) | kernels], right: 2, widest: 72)}
     #{devices(profile)}\
     """
+  end
+
+  defp extremes(devices, limit) when limit == :infinity or length(devices) <= limit, do: devices
+
+  defp extremes(devices, limit) do
+    {busiest, rest} = devices |> Enum.sort_by(&(-&1.busy_us)) |> Enum.split(div(limit + 1, 2))
+    busiest ++ Enum.take(rest, -div(limit, 2))
   end
 
   defp devices(%{total_us: total} = profile) do
@@ -109,13 +119,13 @@ defmodule NxShard.Profile do
   end
 
   defimpl String.Chars do
-    @more "NxShard.Profile.format(profile, rows: 30) shows more, and listing(profile) every kernel."
+    @more "NxShard.Profile.summary(profile, rows: 30) shows more, and listing(profile) every kernel."
 
     @spec to_string(NxShard.Profile.t()) :: String.t()
     def to_string(profile) do
       if profile.costs == [] or Summary.fits?(length(profile.kernels)),
         do: NxShard.Profile.listing(profile),
-        else: "#{NxShard.Profile.format(profile)}\n#{@more}\n"
+        else: "#{NxShard.Profile.summary(profile)}\n#{@more}\n"
     end
   end
 

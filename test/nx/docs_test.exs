@@ -29,6 +29,10 @@ defmodule NxShard.DocsTest do
       Guide.run("docs/sharding.md")
     end
 
+    test "the guide to plans" do
+      Guide.run("docs/plans.md")
+    end
+
     test "the guide to telemetry" do
       Guide.run("docs/telemetry.md")
     end

@@ -62,9 +62,9 @@ defmodule NxShard.PlanSummaryTest do
       assert Plan.listing(plan) =~ ~r/= input +f32\[64, 96\/model\] +block\.7\.up\.kernel\n/
       assert lines(Profile.listing(profile)) > length(profile.kernels)
       assert Enum.any?(profile.kernels, &(&1.name == "block.7.up.kernel" and &1.kernel =~ "96"))
-      assert lines(Plan.format(plan, rows: 1)) < lines(Plan.format(plan, rows: :infinity))
-      refute Profile.format(profile, rows: :infinity) =~ "others"
-      assert_raise ArgumentError, ~r/:rows/, fn -> Plan.format(plan, rows: 0) end
+      assert lines(Plan.summary(plan, rows: 1)) < lines(Plan.summary(plan, rows: :infinity))
+      refute Profile.summary(profile, rows: :infinity) =~ "others"
+      assert_raise ArgumentError, ~r/:rows/, fn -> Plan.summary(plan, rows: 0) end
     end
 
     test "has its gradients summed for its weights, not the optimizer's", %{model: model} do
@@ -146,7 +146,7 @@ defmodule NxShard.PlanSummaryTest do
                  String.duplicate("w", 100) <> "..."
                ])
 
-      assert String.printable?(Plan.format(plan))
+      assert String.printable?(Plan.summary(plan))
     end
 
     test "fold only what is alike, and list the numbers" do
@@ -192,6 +192,13 @@ defmodule NxShard.PlanSummaryTest do
     timed = for _run <- 1..3, do: matmuls.(NxShard.profile(&iterate/2, args).costs)
     least = fn name -> timed |> Enum.map(& &1[name].us) |> Enum.min() end
     assert least.("again") > 5 * least.("first")
+  end
+
+  test "a profile's summary keeps the busiest and the idlest of many devices" do
+    profile = NxShard.profile(&Nx.exp/1, [random({64})], on([x: 12], [%{0 => :x}]))
+    devices = for d <- profile.devices, do: %{d | busy_us: 1.0 * d.id}
+    [_kernels, table] = String.split(Profile.summary(%{profile | devices: devices}), "waiting")
+    assert Enum.concat(Regex.scan(~r/^ *\K\d+/m, table)) == ~w(11 10 9 8 3 2 1 0)
   end
 
   test "one long line does not widen a listing" do

@@ -191,6 +191,9 @@ defmodule NxShard.Soak.BumblebeeTest do
                undone = hd(plan.summary.undone)
 
       assert undone.reason =~ "9 does not divide by 2"
+
+      three = Keyword.put(split, :mesh, Mesh.new(model: 3))
+      assert NxShard.explain(generate, [model.params, inputs], three).summary.undone == []
     end
 
     test "streams an answer a word at a time", %{answers: [_short, answer]} = context do

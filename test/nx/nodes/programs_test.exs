@@ -214,7 +214,7 @@ defmodule NxShard.Nodes.ProgramsTest do
     assert [%{name: "for up.w", crossing_bytes: 48}, %{name: "for down.w", crossing_bytes: 32}] =
              plan.summary.collectives
 
-    assert NxShard.Plan.format(plan) =~ ~r/48 B +48 B +1 +all_reduce\/x +for up.w/
+    assert NxShard.Plan.summary(plan) =~ ~r/48 B +48 B +1 +all_reduce\/x +for up.w/
 
     for costs <- [plan.summary.costs, NxShard.profile(step, args, opts).costs],
         do: assert(Enum.any?(costs, &(&1.name == "up.w")))
