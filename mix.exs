@@ -7,6 +7,15 @@ defmodule NxShard.MixProject do
   @any_nx Enum.map_join(@nx_versions, " or ", &elem(&1, 1))
   @calls_nx ~w(lib/nx_shard.ex lib/nx_shard/collective.ex lib/nx_shard/backend.ex lib/nx_shard/backend lib/nx_shard/defn)
 
+  # The benchmark's tables are wide, and the highlighter takes a visualization's lines for errors.
+  @docs_style """
+  <style>
+    .content-inner table { font-size: 0.875em }
+    .content-inner table td { line-height: 1.5 }
+    .content-inner pre .makeup .err { color: inherit; background: none }
+  </style>
+  """
+
   # Mix evaluates a dependency's mix.exs while the project that depends on it is loaded.
   @root? Mix.Project.get() == nil
 
@@ -78,8 +87,7 @@ defmodule NxShard.MixProject do
     [
       main: "readme",
       formatters: ["html"],
-      # The highlighter takes the box-drawing characters of a visualization for errors.
-      before_closing_head_tag: %{html: "<style>pre .makeup .err { color: inherit }</style>"},
+      before_closing_head_tag: %{html: @docs_style},
       assets: %{"docs/images" => "images"},
       extras: guides |> Keyword.values() |> Enum.concat() |> Enum.map(&extra/1),
       groups_for_extras: guides,

@@ -74,7 +74,8 @@ defmodule NxShard do
 
   This is `Nx.Defn.jit/2` with this compiler. It takes the [options of a call](settings.md#options-of-a-call).
 
-      iex> total = NxShard.jit(&Nx.sum/1, mesh: Nx.Defn.Mesh.new(data: 2), input_shardings: [%{0 => :data}])
+      iex> mesh = Nx.Defn.Mesh.new(data: 2)
+      iex> total = NxShard.jit(&Nx.sum/1, mesh: mesh, input_shardings: [%{0 => :data}])
       iex> Nx.to_number(total.(Nx.tensor([1, 2, 3, 4])))
       10
   """
@@ -201,7 +202,11 @@ defmodule NxShard do
     placed
   end
 
-  @doc "Returns how a tensor of `NxShard.Backend` is laid out. One never placed is on one device."
+  @doc """
+  Returns how a tensor of `NxShard.Backend` is split, and over which mesh.
+
+  A tensor that has no sharding is reported as whole, on one device.
+  """
   @doc group: "Sharding"
   @spec sharding(Backend.tensor()) :: Sharding.t()
   def sharding(%Nx.Tensor{data: %Backend{sharding: sharding}} = tensor) do
@@ -253,7 +258,8 @@ defmodule NxShard do
   replicas on different nodes each get a call.
 
       iex> rows = fn %{offsets: [first], shape: shape} -> Nx.add(Nx.iota(shape), 10 * first) end
-      iex> x = NxShard.shard_from(Nx.template({3}, :s32), Nx.Defn.Mesh.new(data: 2), %{0 => :data}, rows)
+      iex> mesh = Nx.Defn.Mesh.new(data: 2)
+      iex> x = NxShard.shard_from(Nx.template({3}, :s32), mesh, %{0 => :data}, rows)
       iex> Nx.to_list(x)
       [0, 1, 20]
   """

@@ -10,7 +10,8 @@ defmodule NxShard.Collective do
   gradients.
 
       iex> mesh = Nx.Defn.Mesh.new(x: 2)
-      iex> total = NxShard.shard_map(&NxShard.Collective.psum(&1, :x), mesh, [%{0 => :x}], :replicated)
+      iex> add_up = &NxShard.Collective.psum(&1, :x)
+      iex> total = NxShard.shard_map(add_up, mesh, [%{0 => :x}], :replicated)
       iex> Nx.to_list(total.(Nx.tensor([1, 2, 10, 20])))
       [11, 22]
 
