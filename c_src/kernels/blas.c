@@ -103,6 +103,10 @@ static int leading(nxs_plane plane, int64_t rows, int64_t columns) {
   return dense_rows && distance >= columns && distance <= NXS_BLAS_LIMIT ? (int)distance : 0;
 }
 
+bool nxs_blas_can_read(const void *data, nxs_type type) {
+  return (uintptr_t)data % (uintptr_t)nxs_min(8, nxs_width(type)) == 0;
+}
+
 bool nxs_blas_accepts(nxs_plane plane, int64_t rows, int64_t columns) {
   return rows <= NXS_BLAS_LIMIT && columns <= NXS_BLAS_LIMIT &&
          (leading(plane, rows, columns) || leading(transposed(plane), columns, rows));

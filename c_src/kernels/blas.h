@@ -26,4 +26,7 @@ bool nxs_blas_accepts(nxs_plane plane, int64_t rows, int64_t columns);
 /* Takes a float or complex type, and matrices that BLAS accepts. */
 void nxs_blas_multiply(const nxs_product *product, nxs_type type);
 
+/* Unlike our kernels, OpenBLAS needs elements to be aligned. */
+bool nxs_blas_can_read(const void *data, nxs_type type);
+
 #endif

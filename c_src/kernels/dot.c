@@ -56,7 +56,8 @@ static bool usable_in_place(const dot *d, int operand) {
   int rows = row_group[operand], columns = column_group[operand];
   return nxs_is_linear(&d->p, operand, rows) && nxs_is_linear(&d->p, operand, columns) &&
          (!d->uses_blas ||
-          nxs_blas_accepts(plane_of(d, operand, NULL), d->p.size[rows], d->p.size[columns]));
+          (nxs_blas_can_read(d->p.call->operand[operand].base, d->p.type) &&
+           nxs_blas_accepts(plane_of(d, operand, NULL), d->p.size[rows], d->p.size[columns])));
 }
 
 /* A packed block is dense along the group that the operand is denser in. */

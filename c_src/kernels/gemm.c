@@ -172,7 +172,7 @@ static void stream_rows(const product *g, nxs_stream s, const int64_t *a_row, in
                         int64_t apart) {
   const nxs_contraction *p = g->p;
   int64_t a_step = nxs_inner_stride(p, NXS_A, NXS_K), b_step = nxs_inner_stride(p, NXS_B, NXS_K);
-  _Alignas(f64) char factors[sizeof(f64) * STREAMS * FEW_ROWS];
+  _Alignas(double) char factors[sizeof(f64) * STREAMS * FEW_ROWS];
   for (int64_t i = 0; i < s.rows; i++) {
     int64_t start = a_row[nxs_min(i, p->size[NXS_M] - 1)] + k * a_step;
     p->call->isa->moves->copy[p->type](

@@ -19,8 +19,6 @@ static nxs_status check_inputs(const nxs_schedule *schedule, nxs_buffer *const *
     if (inputs[i]->bytes != (size_t)nxs_storage_bytes(storage))
       return NXS_FAIL(error, "expected input %d to have %" PRId64 " bytes, got %zu", i,
                       nxs_storage_bytes(storage), inputs[i]->bytes);
-    if ((uintptr_t)inputs[i]->data % (uintptr_t)nxs_min(8, nxs_width(storage->type)) != 0)
-      return NXS_FAIL(error, "input %d is not aligned to its elements", i);
   }
   return NXS_OK;
 }

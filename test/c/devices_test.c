@@ -53,11 +53,9 @@ static bool refuses(nxs_buffer *input, int inputs, const int *devices, int count
 
 static void a_run_checks_its_inputs_and_devices(void) {
   nxs_buffer *good = nxs_buffer_create(8), *longer = nxs_buffer_create(9);
-  nxs_buffer crooked = {.data = longer->data + 1, .bytes = 8};
   int devices[] = {0, 1};
   CHECK(refuses(good, 0, devices, 2, "expected 1 inputs, got 0"));
   CHECK(refuses(longer, 1, devices, 2, "expected input 0 to have 8 bytes, got 9"));
-  CHECK(refuses(&crooked, 1, devices, 2, "input 0 is not aligned to its elements"));
   CHECK(refuses(good, 1, devices, 1, "expected 2 device ids, got 1"));
   CHECK(refuses(good, 1, (int[]){3, 3}, 2, "device id 3 is repeated or not below 256"));
   CHECK(refuses(good, 1, (int[]){0, 256}, 2, "device id 256 is repeated or not below 256"));

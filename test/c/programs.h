@@ -167,8 +167,11 @@ static inline nxs_run *prepare(const nxs_executable *executable, const void *con
     size_t bytes = (size_t)buffer_bytes(executable, i);
     /* Only a buffer that the runtime owns can really be overwritten. */
     bool owned = nxs_is_donated(executable, i) && !one_in(3);
-    void *copy = owned ? NULL : allocate((int64_t)bytes, 1);
-    buffers[i] = owned ? nxs_buffer_create(bytes) : nxs_buffer_borrow(copy, bytes, free, copy);
+    /* A borrowed one may lie at any address. Its size decides, so that runs can be repeated. */
+    size_t skew = (bytes * 2654435761U) >> 13 & 1;
+    char *copy = owned ? NULL : allocate((int64_t)(bytes + skew), 1);
+    buffers[i] =
+        owned ? nxs_buffer_create(bytes) : nxs_buffer_borrow(copy + skew, bytes, free, copy);
     // NOLINTNEXTLINE(clang-analyzer-core.*): the caller has one for each input
     memcpy(buffers[i]->data, inputs[i], bytes);
   }

@@ -77,7 +77,7 @@ static void solve(const nxs_problem *p, char *const *cores, char *scratch NXS_UN
   }
 
   memcpy(cores[X], cores[B], (size_t)nxs_core_bytes(b));
-  if (!nxs_blas()->found) {
+  if (!nxs_blas()->found || !nxs_blas_can_read(cores[A], a.type)) {
     substitute(p, cores);
     return;
   }

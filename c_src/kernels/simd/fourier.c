@@ -1,4 +1,5 @@
 /* Stockham's passes, as plain loops that the compiler vectorises. */
+#include "kernels/elements.h"
 #include "kernels/fourier.h"
 
 #include <math.h>
@@ -129,8 +130,8 @@ static void pass(const nxs_fourier_pass *p, nxs_range groups, nxs_range ways) {
 #define FOR_RANGE(i, range) INDEPENDENT for (int64_t i = (range).start; i < (range).end; i++)
 
 static void load(nxs_parts to, const char *from, nxs_type type, nxs_range range) {
-  const float *narrow = (const float *)from;
-  const double *wide = (const double *)from;
+  const f32 *narrow = (const f32 *)from;
+  const f64 *wide = (const f64 *)from;
   switch (type) {
   case NXS_F32:
     FOR_RANGE(i, range)

@@ -193,7 +193,7 @@ NXS_INLINE vf64 widened(vf32_half a) {
 #endif
 }
 
-NXS_INLINE vf64 load_widened(const float *from) {
+NXS_INLINE vf64 load_widened(const void *from) {
   vf32_half value;
   memcpy(&value, from, sizeof value);
   return widened(value);

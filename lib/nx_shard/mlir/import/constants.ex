@@ -1,7 +1,7 @@
 defmodule NxShard.MLIR.Import.Constants do
   @moduledoc false
   # A compiled program holds a copy of its constants. The large ones become inputs instead, so that
-  # every compilation of a program reads them where they lie.
+  # every compilation of a program reads them where they lie, though bytecode does not align them.
 
   alias NxShard.IR.{Graph, Type}
   alias NxShard.Runtime.{Buffer, Cache, NIF}
@@ -11,15 +11,19 @@ defmodule NxShard.MLIR.Import.Constants do
   @doc "Returns the graph with further inputs, and the buffers to pass for them."
   @spec hoist(Graph.t()) :: {Graph.t(), [NIF.buffer()]}
   def hoist(graph) do
+    ops = Graph.ops(graph)
+    # OpenBLAS needs its operands aligned, and a solve without it is slow. A product is not.
+    aligns? = Enum.any?(ops, &(&1.attrs[:name] == :triangular_solve))
+
     constants =
-      for %{results: [value]} = op <- Graph.ops(graph), large?(op) do
+      for %{results: [value]} = op <- ops, large?(op) do
         {type, _shape} = graph.types[value]
-        {value, {op.attrs.data, Type.width(type)}}
+        {value, Buffer.from_binary(op.attrs.data, {:u, if(aligns?, do: 8 * Type.width(type), else: 8)})}
       end
 
-    {values, contents} = Enum.unzip(constants)
+    {values, buffers} = Enum.unzip(constants)
     body = %{without_large(graph.body) | params: graph.body.params ++ values}
-    {%{graph | body: body}, buffers(contents)}
+    {%{graph | body: body}, buffers}
   end
 
   defp large?(op), do: op.name == :constant and byte_size(op.attrs.data) >= @large_bytes
@@ -31,15 +35,5 @@ defmodule NxShard.MLIR.Import.Constants do
           do: %{op | regions: Enum.map(op.regions, &without_large/1)}
 
     %{region | ops: ops}
-  end
-
-  defp buffers([]), do: []
-
-  # Bytecode does not align its constants, and one that is not aligned is copied. The cache lets
-  # the compilations for other shapes and meshes share that copy.
-  defp buffers(contents) do
-    Cache.fetch({:constants, contents}, fn ->
-      for {data, width} <- contents, do: Buffer.from_binary(data, {:u, 8 * width})
-    end)
   end
 end
