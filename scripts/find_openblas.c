@@ -1,7 +1,7 @@
 /* Prints the OpenBLAS that the runtime would load, and fails if there is none. */
 #include <stdio.h>
 
-#include "kernels/openblas.h"
+#include "kernels/blas/openblas.h"
 
 int main(void) {
   nxs_openblas blas = nxs_openblas_find();

@@ -3,7 +3,7 @@
 defmodule Layers do
   @moduledoc false
 
-  @c ~w(base kernels program schedule jit compile runtime nif/terms nif/growth nif/buffers nif/bytes
+  @c ~w(base kernels program schedule ops jit compile runtime nif/terms nif/growth nif/buffers nif/bytes
         nif/leases nif/programs nif/runs nif/reports nif/nif)
 
   # A layer has a folder, a file of the same name, or both. The public modules at the top of

@@ -126,8 +126,8 @@ $(foreach isa,$(ISAS),$(eval $(call rules,.$(isa),-O3 -DNXS_ISA=$(isa) $(isa.$(i
 $(NIF_OBJECTS) $(NIF_OBJECTS:.o=.tidy): FILE_FLAGS = -isystem "$(ERTS_INCLUDE_DIR)"
 $(NIF_OBJECTS): $(OUT)/erts.stamp
 
-$(OUT)/c_src/kernels/openblas.o: FILE_FLAGS = -DNXS_OPENBLAS_FOLDERS=$(call quote,$(stamp.blas))
-$(OUT)/c_src/kernels/openblas.o: $(OUT)/blas.stamp
+$(OUT)/c_src/kernels/blas/openblas.o: FILE_FLAGS = -DNXS_OPENBLAS_FOLDERS=$(call quote,$(stamp.blas))
+$(OUT)/c_src/kernels/blas/openblas.o: $(OUT)/blas.stamp
 
 LINK_INPUTS = $(CORE_OBJECTS) $(OUT)/link.stamp
 

@@ -66,7 +66,7 @@ find_blas() (
   trap 'rm -rf "$scratch"' EXIT
   # The shell parses the flags here as it does in a recipe, quotes included.
   eval "${CC:-cc} ${CFLAGS:-} ${LDFLAGS:-}" '-Ic_src -DNXS_OPENBLAS_FOLDERS="$(blas_folders)"' \
-    'scripts/find_openblas.c c_src/kernels/openblas.c -ldl -o "$scratch/find"' && "$scratch/find"
+    'scripts/find_openblas.c c_src/kernels/blas/openblas.c -ldl -o "$scratch/find"' && "$scratch/find"
 )
 
 has_conda() {

@@ -4,8 +4,8 @@
 #include <string.h>
 
 #include "compile/passes.h"
-#include "kernels/copy.h"
-#include "kernels/dot.h"
+#include "kernels/matmul/dot.h"
+#include "kernels/move/copy.h"
 
 /* In the units of a step's work: about 50 microseconds, and the cost of starting a kernel. */
 #define BRIEF_WORK 400000.0

@@ -5,7 +5,7 @@
 #include <stdio.h>
 
 #include "base/status.h"
-#include "jit/generate.h"
+#include "jit/jit.h"
 #include "schedule/schedule.h"
 
 typedef struct {

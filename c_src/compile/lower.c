@@ -1,5 +1,6 @@
 /* Walks the program, and handles the ops that compute nothing: sources, views, control, results. */
-#include "compile/lowering.h"
+#include "compile/passes.h"
+#include "ops/lowering.h"
 
 static void add_buffer(nxs_lowering *l, int storage, nxs_home home) {
   int *buffer = l->status == NXS_OK ? NXS_APPEND(l->heap, l->schedule->buffers) : NULL;

@@ -1,5 +1,5 @@
 /* The functions of kernels/simd/math_f32.h, operation for operation. That file explains them. */
-#include "jit/body.h"
+#include "jit/ir.h"
 #include "kernels/coefficients.h"
 
 #define POLYNOMIAL(b, x, ...)                                                                      \

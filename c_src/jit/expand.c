@@ -1,5 +1,5 @@
 /* From a fused loop's terms to machine operations. Each gives the number that its stage gives. */
-#include "jit/body.h"
+#include "jit/ir.h"
 
 enum { MAX_TERMS = NXS_MAX_OPERANDS + NXS_MAX_FUSED_OPS, F32 = 0, S32, U32, LANE_TYPES };
 

@@ -5,7 +5,7 @@
 
 #include <stddef.h>
 
-#include "jit/body.h"
+#include "jit/ir.h"
 
 /* A row's reduction so far, and the lanes that have met a NaN. */
 enum { NXS_TOTAL_REGISTER = 15, NXS_NAN_REGISTER = 14 };

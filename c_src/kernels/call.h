@@ -7,7 +7,7 @@
 
 #include "base/limits.h"
 #include "kernels/isa.h"
-#include "kernels/pace.h"
+#include "kernels/preemption.h"
 
 typedef enum {
   /* Iterations are independent, so they may be divided and reordered. */

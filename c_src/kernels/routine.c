@@ -2,7 +2,7 @@
 
 #include <inttypes.h>
 
-#include "kernels/blas.h"
+#include "kernels/blas/blas.h"
 
 /* clang-format off */
 #define ROUTINES(X)                                                                                \

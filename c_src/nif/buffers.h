@@ -3,7 +3,7 @@
 #define NXS_NIF_BUFFERS_H
 
 #include "nif/terms.h"
-#include "runtime/buffer.h"
+#include "runtime/memory/buffer.h"
 
 bool nxs_load_buffers(ErlNifEnv *env);
 

@@ -6,9 +6,9 @@
 #include "nif/programs.h"
 #include "nif/reports.h"
 #include "nif/runs.h"
+#include "runtime/background.h"
 #include "runtime/devices.h"
-#include "runtime/janitor.h"
-#include "runtime/pool.h"
+#include "runtime/memory/pool.h"
 
 /* Reloading the module finds this library already mapped, so its versions share the devices. */
 static atomic_int loaded_versions;

@@ -3,8 +3,8 @@
 
 #include <stdlib.h>
 
-#include "runtime/janitor.h"
-#include "runtime/pool.h"
+#include "runtime/background.h"
+#include "runtime/memory/pool.h"
 #include "runtime/run.h"
 
 /* Constants up to this size are no more than a program's other overhead, and are not counted. */

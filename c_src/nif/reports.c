@@ -2,11 +2,11 @@
 
 #include <unistd.h>
 
-#include "kernels/blas.h"
+#include "kernels/blas/blas.h"
 #include "nif/buffers.h"
 #include "nif/programs.h"
 #include "runtime/devices.h"
-#include "runtime/pool.h"
+#include "runtime/memory/pool.h"
 
 NXS_NIF(nxs_nif_instruction_sets) {
   int count = 0;

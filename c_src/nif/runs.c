@@ -8,8 +8,8 @@
 #include "nif/buffers.h"
 #include "nif/growth.h"
 #include "nif/programs.h"
+#include "runtime/background.h"
 #include "runtime/devices.h"
-#include "runtime/janitor.h"
 
 /* A longer list of buffers takes too long to read on a normal scheduler. */
 enum { MOST_BUFFERS_AT_ONCE = 2000 };

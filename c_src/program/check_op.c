@@ -1,7 +1,7 @@
 /* The typing rule of each op. Shardings are checked with the shapes: only a collective may need
  * what another device holds. The parser has bounded every number, so sums of a few cannot overflow.
  */
-#include "kernels/blas.h"
+#include "kernels/blas/blas.h"
 #include "program/program.h"
 
 #define REQUIRE(condition, fault)                                                                  \

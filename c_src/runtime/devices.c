@@ -5,7 +5,7 @@
 #include <sched.h>
 
 #include "base/clock.h"
-#include "kernels/blas.h"
+#include "kernels/blas/blas.h"
 #include "runtime/thread.h"
 
 enum {

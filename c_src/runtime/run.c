@@ -4,7 +4,7 @@
 #include <stdlib.h>
 #include <string.h>
 
-#include "runtime/pool.h"
+#include "runtime/memory/pool.h"
 
 static const nxs_storage *buffer_storage(const nxs_schedule *schedule, int index) {
   return &schedule->storages.at[schedule->buffers.at[index]];

@@ -7,7 +7,7 @@
 
 #include "compile/executable.h"
 #include "runtime/barrier.h"
-#include "runtime/buffer.h"
+#include "runtime/memory/buffer.h"
 
 /* One mesh position's part of a run. One thread at a time may use it. */
 typedef struct nxs_task {

@@ -5,7 +5,7 @@
 
 #include "base/heap.h"
 #include "base/mesh.h"
-#include "kernels/loop.h"
+#include "kernels/loop/loop.h"
 #include "kernels/routine.h"
 
 typedef enum {

@@ -4,7 +4,7 @@
 
 #include <float.h>
 
-#include "kernels/blas.h"
+#include "kernels/blas/blas.h"
 #include "routines.h"
 
 #define SOLVE(name, ...) CHECK(run_routine(name, (matrix[NXS_MAX_CORES]){__VA_ARGS__}, NULL))

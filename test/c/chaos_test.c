@@ -3,8 +3,8 @@
 #include <unistd.h>
 
 #include "programs.h"
-#include "runtime/janitor.h"
-#include "runtime/pool.h"
+#include "runtime/background.h"
+#include "runtime/memory/pool.h"
 
 enum { CALLERS = 64, ROUNDS = 12, DEVICES = 6, MESHES = 3, SIZES = 3 };
 

@@ -1,6 +1,6 @@
 /* Runs, and how they share the devices. */
 #include "programs.h"
-#include "runtime/pool.h"
+#include "runtime/memory/pool.h"
 
 /* Counts to its input, or for ever if that is negative. Every round needs every device. */
 static nxs_executable *counter(int devices) {

@@ -3,8 +3,8 @@
 #include <math.h>
 
 #include "kernels/elements.h"
-#include "kernels/minifloat.h"
-#include "kernels/scalar.h"
+#include "kernels/loop/minifloat.h"
+#include "kernels/loop/scalar.h"
 #include "samples.h"
 
 enum { SAMPLES = 24, WIDEST = 8 };

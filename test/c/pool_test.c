@@ -2,8 +2,8 @@
 #include <unistd.h>
 
 #include "programs.h"
-#include "runtime/janitor.h"
-#include "runtime/pool.h"
+#include "runtime/background.h"
+#include "runtime/memory/pool.h"
 
 #define MIB ((size_t)1 << 20)
 

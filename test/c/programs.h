@@ -9,7 +9,7 @@
 #include <string.h>
 
 #include "check.h"
-#include "kernels/blas.h"
+#include "kernels/blas/blas.h"
 #include "runtime/devices.h"
 
 #define COUNT(array) ((int)(sizeof(array) / sizeof(array)[0]))

@@ -9,8 +9,8 @@
 #include <string.h>
 
 #include "check.h"
+#include "kernels/floats.h"
 #include "kernels/routine.h"
-#include "kernels/routines/floats.h"
 
 enum { INEXACT_TYPES = 4, MAX_MATRICES = 64, GARBAGE = 0x5A, GUARD_BYTES = 256 };
 static const nxs_type inexact_types[INEXACT_TYPES] = {NXS_F32, NXS_F64, NXS_C64, NXS_C128};

@@ -2,7 +2,7 @@
 #include <math.h>
 
 #include "kernels/elements.h"
-#include "kernels/winograd.h"
+#include "kernels/matmul/winograd.h"
 #include "reference.h"
 
 typedef struct {

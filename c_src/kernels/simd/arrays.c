@@ -3,7 +3,7 @@
  * itself. */
 #include "kernels/elements.h"
 #include "kernels/isa.h"
-#include "kernels/scalar.h"
+#include "kernels/loop/scalar.h"
 #include "kernels/simd/math_f64.h"
 
 enum { LANES = NXS_VECTOR_BYTES / sizeof(f64) };

@@ -1,6 +1,6 @@
 /* Stockham's passes, as plain loops that the compiler vectorises. */
-#include "kernels/elements.h"
 #include "kernels/fourier.h"
+#include "kernels/elements.h"
 
 #include <math.h>
 

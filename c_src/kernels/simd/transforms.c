@@ -1,5 +1,5 @@
-/* The transforms of kernels/winograd.h, on a vector of channels. Each goes along rows and then down
- * columns. */
+/* The transforms of kernels/matmul/winograd.h, on a vector of channels. Each goes along rows and
+ * then down columns. */
 #include "kernels/isa.h"
 #include "kernels/simd/vector.h"
 

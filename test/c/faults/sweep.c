@@ -1,8 +1,8 @@
 /* Fails the first request for memory or a thread, then the second, until none is left to fail. */
 #include "../generator.h"
 #include "faults.h"
-#include "runtime/janitor.h"
-#include "runtime/pool.h"
+#include "runtime/background.h"
+#include "runtime/memory/pool.h"
 
 enum { ELEMENTS = 600000 };
 

@@ -1,0 +1,38 @@
+#include "jit/ir.h"
+
+#include <string.h>
+
+int nxs_body_add(nxs_body *b, nxs_body_op op) {
+  b->unsupported |= b->count == NXS_MAX_BODY;
+  if (b->count == NXS_MAX_BODY) return 0;
+  b->op[b->count] = op;
+  return b->count++;
+}
+
+int nxs_bits(nxs_body *b, uint32_t bits) {
+  for (int i = 0; i < b->count; i++)
+    if (b->op[i].kind == NXS_BODY_CONSTANT && b->op[i].number == bits) return i;
+  return nxs_body_add(b, (nxs_body_op){.kind = NXS_BODY_CONSTANT,
+                                       .number = bits,
+                                       .argument = {NXS_NO_VALUE, NXS_NO_VALUE, NXS_NO_VALUE},
+                                       .uniform = true});
+}
+
+int nxs_float(nxs_body *b, float number) {
+  uint32_t bits;
+  memcpy(&bits, &number, sizeof bits);
+  return nxs_bits(b, bits);
+}
+
+int nxs_compute(nxs_body *b, nxs_vex instruction, int x, int y, int z, int immediate) {
+  nxs_body_op op = {NXS_BODY_COMPUTE, instruction, immediate, 0, {x, y, z}, true};
+  for (int i = 0; i < 3; i++)
+    op.uniform &= op.argument[i] == NXS_NO_VALUE || b->op[op.argument[i]].uniform;
+  return nxs_body_add(b, op);
+}
+
+int nxs_shifted(nxs_body *b, nxs_shift shift, int x, int count) {
+  int value = nxs_compute(b, VPSHIFTD, x, NXS_NO_VALUE, NXS_NO_VALUE, count);
+  b->op[value].shift = shift;
+  return value;
+}

@@ -1,0 +1,138 @@
+/* The few x86-64 instructions that generated loops use, and their encoding. */
+#ifndef NXS_ENCODER_H
+#define NXS_ENCODER_H
+
+#include <stdint.h>
+
+#include "base/heap.h"
+
+/* Code being written. Once `failed` is set, for lack of memory, the bytes mean nothing. */
+typedef struct {
+  nxs_heap *heap;
+  NXS_LIST(uint8_t) bytes;
+  /* 32 for AVX2, and 64 for AVX-512. */
+  int vector_bytes;
+  bool failed;
+} nxs_assembly;
+
+/* A vector instruction is its prefix field, its opcode map and its opcode, in either width. */
+#define NXS_VEX(prefix, map, opcode) ((prefix) << 16 | (map) << 8 | (opcode))
+
+typedef enum {
+  VLOAD = NXS_VEX(0, 1, 0x10),
+  VSTORE = NXS_VEX(0, 1, 0x11),
+  VMOVSS_STORE = NXS_VEX(2, 1, 0x11),
+  VMOVNTPS = NXS_VEX(0, 1, 0x2B),
+  VBROADCASTSS = NXS_VEX(1, 2, 0x18),
+  VBLENDVPS = NXS_VEX(1, 3, 0x4A),
+  VANDPS = NXS_VEX(0, 1, 0x54),
+  VANDNPS = NXS_VEX(0, 1, 0x55),
+  VORPS = NXS_VEX(0, 1, 0x56),
+  VXORPS = NXS_VEX(0, 1, 0x57),
+  VADDPS = NXS_VEX(0, 1, 0x58),
+  VSUBPS = NXS_VEX(0, 1, 0x5C),
+  VMULPS = NXS_VEX(0, 1, 0x59),
+  VDIVPS = NXS_VEX(0, 1, 0x5E),
+  VMINPS = NXS_VEX(0, 1, 0x5D),
+  VMAXPS = NXS_VEX(0, 1, 0x5F),
+  VSQRTPS = NXS_VEX(0, 1, 0x51),
+  VCMPPS = NXS_VEX(0, 1, 0xC2),
+  VROUNDPS = NXS_VEX(1, 3, 0x08),
+  VCVTDQ2PS = NXS_VEX(0, 1, 0x5B),
+  /* These are the forms that overwrite a factor. NXS_OVER_TERM more overwrites the term. */
+  VFMADD = NXS_VEX(1, 2, 0xA8),
+  VFMSUB = NXS_VEX(1, 2, 0xAA),
+  VFNMADD = NXS_VEX(1, 2, 0xAC),
+  VPADDD = NXS_VEX(1, 1, 0xFE),
+  VPSUBD = NXS_VEX(1, 1, 0xFA),
+  VPMULLD = NXS_VEX(1, 2, 0x40),
+  VPABSD = NXS_VEX(1, 2, 0x1E),
+  VPMINSD = NXS_VEX(1, 2, 0x39),
+  VPMINUD = NXS_VEX(1, 2, 0x3B),
+  VPMAXSD = NXS_VEX(1, 2, 0x3D),
+  VPMAXUD = NXS_VEX(1, 2, 0x3F),
+  VPCMPEQD = NXS_VEX(1, 1, 0x76),
+  VPCMPGTD = NXS_VEX(1, 1, 0x66),
+  VPSRLVD = NXS_VEX(1, 2, 0x45),
+  VPSRAVD = NXS_VEX(1, 2, 0x46),
+  VPSLLVD = NXS_VEX(1, 2, 0x47),
+  /* Shifts by an immediate. Its first register is a `nxs_shift`, and its second the result. */
+  VPSHIFTD = NXS_VEX(1, 1, 0x72),
+} nxs_vex;
+
+enum { NXS_OVER_TERM = 0x10 };
+
+typedef enum { NXS_SHIFT_RIGHT = 2, NXS_SHIFT_SIGNED = 4, NXS_SHIFT_LEFT = 6 } nxs_shift;
+
+/* The immediates of VCMPPS. Only the last two hold for NaN. */
+enum { CMP_EQ = 0, CMP_LT = 0x11, CMP_LE = 0x12, CMP_UNORDERED = 3, CMP_NE = 4 };
+
+/* Each is an opcode for a 64-bit register and memory. */
+typedef enum { MOV_FROM = 0x8B, ADD_FROM = 0x03, ADD_TO = 0x01, CMP_WITH = 0x3B } nxs_integer_op;
+
+typedef enum {
+  RAX,
+  RCX,
+  RDX,
+  RBX,
+  RSP,
+  RBP,
+  RSI,
+  RDI,
+  R8,
+  R9,
+  R10,
+  R11,
+  R12,
+  R13,
+  R14,
+  R15
+} nxs_register;
+
+typedef enum {
+  IF_BELOW = 0x82,
+  IF_NOT_BELOW = 0x83,
+  IF_ZERO = 0x84,
+  IF_NOT_ZERO = 0x85
+} nxs_condition;
+
+typedef struct {
+  nxs_register base;
+  int32_t offset;
+  bool plus_rax;
+} nxs_memory_at;
+
+void nxs_x86_bytes(nxs_assembly *a, const void *bytes, int count);
+
+#define NXS_X86_BYTES(a, ...)                                                                      \
+  nxs_x86_bytes(a, (const uint8_t[]){__VA_ARGS__}, sizeof((const uint8_t[]){__VA_ARGS__}))
+
+/* The registers go in Intel's order. `second` is 0 for an instruction of two. */
+void nxs_x86_vectors(nxs_assembly *a, int instruction, int first, int second, int third);
+/* The same with an immediate, or -1. A comparison gives a vector of masks in either width. */
+void nxs_x86_compute(nxs_assembly *a, nxs_vex instruction, int first, int second, int third,
+                     int immediate);
+void nxs_x86_select(nxs_assembly *a, int to, int mask, int yes, int no);
+/* Each lane gets that of `from` which is `bytes` away, up or down. */
+void nxs_x86_exchange(nxs_assembly *a, int to, int from, int bytes);
+void nxs_x86_move(nxs_assembly *a, nxs_vex instruction, int reg, nxs_memory_at at);
+void nxs_x86_load_mask(nxs_assembly *a, int mask, nxs_memory_at at);
+/* A VLOAD or VSTORE of the lanes of a mask, which must be the one that was loaded last. */
+void nxs_x86_move_masked(nxs_assembly *a, nxs_vex instruction, int reg, int mask, nxs_memory_at at);
+
+void nxs_x86_integer(nxs_assembly *a, nxs_integer_op op, nxs_register r, nxs_memory_at at);
+void nxs_x86_add(nxs_assembly *a, nxs_register r, int32_t amount);
+void nxs_x86_set(nxs_assembly *a, nxs_register r, uint64_t value);
+void nxs_x86_push(nxs_assembly *a, nxs_register r);
+void nxs_x86_pop(nxs_assembly *a, nxs_register r);
+void nxs_x86_decrement(nxs_assembly *a, nxs_memory_at at);
+/* Into the second cache, like nxs_fetch. */
+void nxs_x86_prefetch(nxs_assembly *a, nxs_memory_at at);
+/* Puts the address of an earlier byte of the code in a register. */
+void nxs_x86_address(nxs_assembly *a, nxs_register r, int target);
+
+/* Returns a label for nxs_x86_land, for a jump whose target is not written yet. */
+int nxs_x86_jump(nxs_assembly *a, nxs_condition condition, int target);
+void nxs_x86_land(nxs_assembly *a, int label);
+
+#endif

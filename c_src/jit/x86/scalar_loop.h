@@ -1,0 +1,15 @@
+/* Machine code for an innermost `while` that has only scalar steps. It makes the calls that the
+ * interpreter would make, without looking anything up. */
+#ifndef NXS_SCALAR_LOOP_H
+#define NXS_SCALAR_LOOP_H
+
+#include "jit/x86/encoder.h"
+#include "schedule/schedule.h"
+
+/* Whether the step `head` is the first one inside such a loop. */
+bool nxs_heads_scalar_loop(const nxs_schedule *schedule, int head);
+
+/* Writes the body of a nxs_scalar_loop_fn. */
+void nxs_write_scalar_loop(nxs_assembly *a, const nxs_schedule *schedule, int head);
+
+#endif

@@ -1,0 +1,213 @@
+#include "kernels/blas/lapack.h"
+
+#include <stddef.h>
+
+#include "kernels/blas/blas.h"
+#include "kernels/floats.h"
+
+/* Fortran takes everything by address, and after that the length of each string. */
+typedef const int *in;
+typedef const char *flag;
+typedef void potrf_fn(flag uplo, in n, void *a, in lda, int *info, size_t);
+typedef void getrf_fn(in m, in n, void *a, in lda, int *pivots, int *info);
+typedef void getrs_fn(flag trans, in n, in columns, const void *a, in lda, in pivots, void *b,
+                      in ldb, int *info, size_t);
+typedef void trsm_fn(flag side, flag uplo, flag trans, flag diag, in m, in n, const void *alpha,
+                     const void *a, in lda, void *b, in ldb, size_t, size_t, size_t, size_t);
+typedef void geqrf_fn(in m, in n, void *a, in lda, void *tau, void *work, in lwork, int *info);
+typedef void orgqr_fn(in m, in n, in k, void *a, in lda, const void *tau, void *work, in lwork,
+                      int *info);
+typedef void syevd_fn(flag job, flag uplo, in n, void *a, in lda, void *w, void *work, in lwork,
+                      int *iwork, in liwork, int *info, size_t, size_t);
+typedef void heevd_fn(flag job, flag uplo, in n, void *a, in lda, void *w, void *work, in lwork,
+                      void *rwork, in lrwork, int *iwork, in liwork, int *info, size_t, size_t);
+typedef void gesdd_fn(flag job, in m, in n, void *a, in lda, void *s, void *u, in ldu, void *vt,
+                      in ldvt, void *work, in lwork, int *iwork, int *info, size_t);
+typedef void complex_gesdd_fn(flag job, in m, in n, void *a, in lda, void *s, void *u, in ldu,
+                              void *vt, in ldvt, void *work, in lwork, void *rwork, int *iwork,
+                              int *info, size_t);
+typedef void syev_fn(flag job, flag uplo, in n, void *a, in lda, void *w, void *work, in lwork,
+                     int *info, size_t, size_t);
+typedef void heev_fn(flag job, flag uplo, in n, void *a, in lda, void *w, void *work, in lwork,
+                     void *rwork, int *info, size_t, size_t);
+typedef void gesvd_fn(flag jobu, flag jobvt, in m, in n, void *a, in lda, void *s, void *u, in ldu,
+                      void *vt, in ldvt, void *work, in lwork, int *info, size_t, size_t);
+typedef void complex_gesvd_fn(flag jobu, flag jobvt, in m, in n, void *a, in lda, void *s, void *u,
+                              in ldu, void *vt, in ldvt, void *work, in lwork, void *rwork,
+                              int *info, size_t, size_t);
+typedef void geqp3_fn(in m, in n, void *a, in lda, int *order, void *tau, void *work, in lwork,
+                      int *info);
+typedef void complex_geqp3_fn(in m, in n, void *a, in lda, int *order, void *tau, void *work,
+                              in lwork, void *rwork, int *info);
+typedef void geev_fn(flag jobvl, flag jobvr, in n, void *a, in lda, void *wr, void *wi, void *vl,
+                     in ldvl, void *vr, in ldvr, void *work, in lwork, int *info, size_t, size_t);
+typedef void complex_geev_fn(flag jobvl, flag jobvr, in n, void *a, in lda, void *w, void *vl,
+                             in ldvl, void *vr, in ldvr, void *work, in lwork, void *rwork,
+                             int *info, size_t, size_t);
+typedef void gtsv_fn(in n, in columns, void *dl, void *d, void *du, void *b, in ldb, int *info);
+
+#define CALL(which, name, ...)                                                                     \
+  (nxs_blas_enter(), ((name##_fn *)nxs_blas()->function[which][type])(__VA_ARGS__),                \
+   nxs_blas_leave())
+
+/* Workspaces go by formula, because a query answers in a float, which rounds large sizes down. Each
+ * is LAPACK's documented minimum, plus this room for applying `count` reflectors in blocks to
+ * `length` vectors. */
+static int64_t blocks(int64_t count, int64_t length) {
+  enum { MAX_BLOCK = 64 };
+  return nxs_min(count, MAX_BLOCK) * (length + MAX_BLOCK + 1);
+}
+
+/* No element is smaller than an int, so `count` of them hold as many ints or real parts. */
+static void *take(nxs_workspace *work, nxs_type type, int count) {
+  work->count -= count;
+  return (char *)work->elements + (int64_t)work->count * nxs_width(type);
+}
+
+static int64_t eigh_reals(int64_t n) {
+  return 2 * n * n + 6 * n + 1;
+}
+
+static int64_t eigh_integers(int64_t n) {
+  return 5 * n + 3;
+}
+
+int64_t nxs_qr_workspace(int64_t rows, int64_t columns, int64_t q_columns) {
+  return blocks(nxs_min(rows, columns), nxs_max(columns, q_columns));
+}
+
+int64_t nxs_pivoted_qr_workspace(int64_t rows, int64_t columns) {
+  return 4 * columns + 1 + blocks(nxs_min(rows, columns), columns);
+}
+
+int64_t nxs_eig_workspace(int64_t n) {
+  return 4 * n + 2 * blocks(n, n);
+}
+
+int64_t nxs_eigh_workspace(nxs_type type, int64_t n) {
+  return eigh_reals(n) + eigh_integers(n) + blocks(n, n) + (nxs_is_complex(type) ? n * (n + 2) : 0);
+}
+
+static int64_t svd_reals(nxs_type type, int64_t rows, int64_t columns) {
+  int64_t k = nxs_min(rows, columns);
+  return nxs_is_complex(type) ? nxs_max(5 * k * k, 2 * (rows * columns + k * k)) + 7 * k : 0;
+}
+
+/* A matrix that is twice as long as wide is first reduced to a square. */
+int64_t nxs_svd_workspace(nxs_type type, bool full, int64_t rows, int64_t columns) {
+  int64_t k = nxs_min(rows, columns);
+  return (nxs_is_complex(type) ? 2 : 4) * k * k + 7 * k + nxs_max(rows, columns) + 8 * k +
+         svd_reals(type, rows, columns) + blocks(k, full ? rows + columns : 3 * k);
+}
+
+bool nxs_potrf(nxs_type type, int n, void *a) {
+  int info;
+  CALL(NXS_POTRF, potrf, "U", &n, a, &n, &info, 1);
+  return info == 0;
+}
+
+bool nxs_getrf(nxs_type type, int n, void *a, int *pivots) {
+  int info;
+  CALL(NXS_GETRF, getrf, &n, &n, a, &n, pivots, &info);
+  return info == 0;
+}
+
+void nxs_getrs(nxs_type type, int n, int columns, const void *lu, const int *pivots, void *b) {
+  int info;
+  CALL(NXS_GETRS, getrs, "N", &n, &columns, lu, &n, pivots, b, &n, &info, 1);
+}
+
+void nxs_trsm(nxs_type type, nxs_triangle form, int rows, int columns, const void *a, void *b) {
+  c128 one;
+  nxs_set(type, &one, 0, 1);
+  CALL(NXS_TRSM, trsm, form.left ? "L" : "R", form.lower ? "L" : "U", form.transposed ? "T" : "N",
+       "N", &rows, &columns, &one, a, form.left ? &rows : &columns, b, &rows, 1, 1, 1, 1);
+}
+
+void nxs_geqrf(nxs_type type, int rows, int columns, void *a, void *tau, nxs_workspace work) {
+  int info;
+  CALL(NXS_GEQRF, geqrf, &rows, &columns, a, &rows, tau, work.elements, &work.count, &info);
+}
+
+void nxs_geqp3(nxs_type type, int rows, int columns, void *a, int *order, void *tau,
+               nxs_workspace work) {
+  int info;
+  if (nxs_is_complex(type)) {
+    void *reals = take(&work, type, 2 * columns);
+    CALL(NXS_GEQP3, complex_geqp3, &rows, &columns, a, &rows, order, tau, work.elements,
+         &work.count, reals, &info);
+  } else {
+    CALL(NXS_GEQP3, geqp3, &rows, &columns, a, &rows, order, tau, work.elements, &work.count,
+         &info);
+  }
+}
+
+void nxs_orgqr(nxs_type type, int rows, int columns, int count, void *a, const void *tau,
+               nxs_workspace work) {
+  int info;
+  CALL(NXS_ORGQR, orgqr, &rows, &columns, &count, a, &rows, tau, work.elements, &work.count, &info);
+}
+
+bool nxs_syev(nxs_type type, nxs_method method, int n, void *a, void *values, nxs_workspace work) {
+  int info, integer_count = (int)eigh_integers(n), real_count = (int)eigh_reals(n);
+  int *integers = take(&work, type, integer_count);
+  void *reals = nxs_is_complex(type) ? take(&work, type, real_count) : NULL;
+  if (method == NXS_QR_ITERATION && nxs_is_complex(type)) {
+    CALL(NXS_SYEV, heev, "V", "U", &n, a, &n, values, work.elements, &work.count, reals, &info, 1,
+         1);
+  } else if (method == NXS_QR_ITERATION) {
+    CALL(NXS_SYEV, syev, "V", "U", &n, a, &n, values, work.elements, &work.count, &info, 1, 1);
+  } else if (nxs_is_complex(type)) {
+    CALL(NXS_SYEVD, heevd, "V", "U", &n, a, &n, values, work.elements, &work.count, reals,
+         &real_count, integers, &integer_count, &info, 1, 1);
+  } else {
+    CALL(NXS_SYEVD, syevd, "V", "U", &n, a, &n, values, work.elements, &work.count, integers,
+         &integer_count, &info, 1, 1);
+  }
+  return info == 0;
+}
+
+bool nxs_gesvd(nxs_type type, nxs_method method, bool full, int rows, int columns, void *a,
+               void *values, void *u, void *vt, nxs_workspace work) {
+  int info, k = (int)nxs_min(rows, columns), vt_rows = full ? columns : k;
+  int *integers = take(&work, type, 8 * k);
+  void *reals = take(&work, type, (int)svd_reals(type, rows, columns));
+  flag job = full ? "A" : "S";
+  if (method == NXS_QR_ITERATION && nxs_is_complex(type)) {
+    CALL(NXS_GESVD, complex_gesvd, job, job, &rows, &columns, a, &rows, values, u, &rows, vt,
+         &vt_rows, work.elements, &work.count, reals, &info, 1, 1);
+  } else if (method == NXS_QR_ITERATION) {
+    CALL(NXS_GESVD, gesvd, job, job, &rows, &columns, a, &rows, values, u, &rows, vt, &vt_rows,
+         work.elements, &work.count, &info, 1, 1);
+  } else if (nxs_is_complex(type)) {
+    CALL(NXS_GESDD, complex_gesdd, job, &rows, &columns, a, &rows, values, u, &rows, vt, &vt_rows,
+         work.elements, &work.count, reals, integers, &info, 1);
+  } else {
+    CALL(NXS_GESDD, gesdd, job, &rows, &columns, a, &rows, values, u, &rows, vt, &vt_rows,
+         work.elements, &work.count, integers, &info, 1);
+  }
+  return info == 0;
+}
+
+bool nxs_geev(nxs_type type, int n, void *a, void *values, void *left, void *right,
+              nxs_workspace work) {
+  int info;
+  flag left_job = left ? "V" : "N", right_job = right ? "V" : "N";
+  if (nxs_is_complex(type)) {
+    void *reals = take(&work, type, 2 * n);
+    CALL(NXS_GEEV, complex_geev, left_job, right_job, &n, a, &n, values, left, &n, right, &n,
+         work.elements, &work.count, reals, &info, 1, 1);
+  } else {
+    void *imaginary = (char *)values + (int64_t)n * nxs_width(type);
+    CALL(NXS_GEEV, geev, left_job, right_job, &n, a, &n, values, imaginary, left, &n, right, &n,
+         work.elements, &work.count, &info, 1, 1);
+  }
+  return info == 0;
+}
+
+bool nxs_gtsv(nxs_type type, int n, int columns, void *below, void *diagonal, void *above,
+              void *b) {
+  int info;
+  CALL(NXS_GTSV, gtsv, &n, &columns, below, diagonal, above, b, &n, &info);
+  return info == 0;
+}

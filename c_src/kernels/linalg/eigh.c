@@ -1,0 +1,78 @@
+/* The real eigenvalues of a Hermitian A, by falling magnitude as in Nx, and its eigenvectors as
+ * columns. It reads the lower triangle of A. */
+#include <complex.h>
+#include <string.h>
+
+#include "kernels/linalg/matrix.h"
+
+enum { VALUES, VECTORS, A };
+
+static int64_t workspace(const nxs_problem *p) {
+  return nxs_eigh_workspace(p->core[A].type, p->core[A].rows);
+}
+
+static bool accepts(const nxs_problem *p) {
+  nxs_core a = p->core[A];
+  return nxs_lapack_accepts(a) && a.rows == a.columns &&
+         nxs_core_is(p->core[VALUES], nxs_real_type(a.type), 1, a.rows) &&
+         nxs_core_is(p->core[VECTORS], a.type, a.rows, a.rows);
+}
+
+static int64_t scratch_bytes(const nxs_problem *p) {
+  nxs_core a = p->core[A];
+  return nxs_room(a.type, a.rows) + nxs_room(a.type, workspace(p));
+}
+
+static double work(const nxs_problem *p) {
+  double n = (double)p->core[A].rows;
+  return nxs_lapack_work(p->core[A].type, n * n * (2 * n + 500));
+}
+
+/* Leaves the eigenvectors as rows. LAPACK can break down and still report success. */
+static bool decompose(const nxs_problem *p, char *const *cores, nxs_method method, char *ascending,
+                      char *spare) {
+  nxs_core a = p->core[A];
+  memcpy(cores[VECTORS], cores[A], (size_t)nxs_core_bytes(a));
+  /* LAPACK sees the transpose, which is the conjugate. */
+  for (int64_t i = 0; nxs_is_complex(a.type) && i < a.rows * a.rows; i++)
+    nxs_set(a.type, cores[VECTORS], i, conj(nxs_get(a.type, cores[A], i)));
+  return nxs_syev(a.type, method, (int)a.rows, cores[VECTORS], ascending,
+                  (nxs_workspace){spare, (int)workspace(p)}) &&
+         nxs_is_finite(a, cores[VECTORS], NXS_WHOLE);
+}
+
+static void solve(const nxs_problem *p, char *const *cores, char *scratch) {
+  nxs_core a = p->core[A];
+  nxs_type real = p->core[VALUES].type;
+  int64_t n = a.rows, vector_bytes = n * nxs_width(a.type);
+  char *ascending = scratch, *spare = scratch + nxs_room(a.type, n);
+  if (!nxs_is_finite(a, cores[A], NXS_LOWER) ||
+      !(decompose(p, cores, NXS_DIVIDE_AND_CONQUER, ascending, spare) ||
+        decompose(p, cores, NXS_QR_ITERATION, ascending, spare))) {
+    nxs_fail(p, cores);
+    return;
+  }
+
+  /* The largest magnitude that is left is always at one end. */
+  for (int64_t i = 0, low = 0, high = n - 1; i < n; i++) {
+    bool negative = -creal(nxs_get(real, ascending, low)) > creal(nxs_get(real, ascending, high));
+    int64_t next = negative ? low++ : high--;
+    nxs_set(real, cores[VALUES], i, nxs_get(real, ascending, next));
+    memcpy(spare + i * vector_bytes, cores[VECTORS] + next * vector_bytes, (size_t)vector_bytes);
+    nxs_orient(a.type, spare + i * vector_bytes, n, 1);
+  }
+  nxs_transpose(a, cores[VECTORS], spare);
+}
+
+const nxs_routine nxs_eigh_routine = {
+    .name = "eigh",
+    .result_count = 2,
+    .input_count = 1,
+    .core_rank = {1, 2, 2},
+    .uses_blas = true,
+    .accepts = accepts,
+    .workspace = workspace,
+    .scratch_bytes = scratch_bytes,
+    .work = work,
+    .solve = solve,
+};

@@ -1,0 +1,119 @@
+#include "kernels/linalg/matrix.h"
+
+#include <complex.h>
+#include <math.h>
+#include <string.h>
+
+bool nxs_lapack_accepts(nxs_core core) {
+  return nxs_is_inexact(core.type) && core.rows > 0 && core.columns > 0;
+}
+
+double nxs_lapack_work(nxs_type type, double multiply_adds) {
+  enum { PER_CALL = 5000 };
+  return PER_CALL + multiply_adds * nxs_width(type) / (nxs_is_complex(type) ? 2 : 4);
+}
+
+/* The columns of a row that are in a part. */
+typedef struct {
+  int64_t start, end;
+} span;
+
+static span span_of(nxs_core core, int64_t row, nxs_part part) {
+  return (span){part == NXS_UPPER ? nxs_min(row, core.columns) : 0,
+                part == NXS_LOWER ? nxs_min(row + 1, core.columns) : core.columns};
+}
+
+/* Adding 1 to an exponent carries into the sign bit only if the exponent is all ones. The inner
+ * loop's fixed count lets compilers vectorise it. */
+#define FINITE(Bits, exponent, unit)                                                               \
+  static bool finite_##Bits(const char *data, int64_t bytes) {                                     \
+    const Bits *at = (const Bits *)data, *end = (const Bits *)(data + bytes);                      \
+    Bits carries = 0;                                                                              \
+    for (; end - at >= 32; at += 32)                                                               \
+      for (int i = 0; i < 32; i++)                                                                 \
+        carries |= (at[i] & (exponent)) + (unit);                                                  \
+    for (; at < end; at++)                                                                         \
+      carries |= (*at & (exponent)) + (unit);                                                      \
+    return carries < (exponent) + (unit);                                                          \
+  }
+FINITE(u32, UINT32_C(0xFF) << 23, UINT32_C(1) << 23)
+FINITE(u64, UINT64_C(0x7FF) << 52, UINT64_C(1) << 52)
+
+bool nxs_is_finite(nxs_core core, const char *data, nxs_part part) {
+  int64_t width = nxs_width(core.type);
+  bool single = nxs_real_type(core.type) == NXS_F32;
+  for (int64_t row = 0; row < core.rows; row++, data += core.columns * width) {
+    span s = span_of(core, row, part);
+    if (!(single ? finite_u32 : finite_u64)(data + s.start * width, (s.end - s.start) * width))
+      return false;
+  }
+  return true;
+}
+
+void nxs_keep_part(nxs_core core, char *data, nxs_part part) {
+  int64_t width = nxs_width(core.type);
+  for (int64_t row = 0; row < core.rows; row++, data += core.columns * width) {
+    span s = span_of(core, row, part);
+    memset(data, 0, (size_t)(s.start * width));
+    memset(data + s.end * width, 0, (size_t)((core.columns - s.end) * width));
+  }
+}
+
+/* A band of rows at a time, so that each cache line is fetched once. */
+static inline __attribute__((always_inline)) void transpose(nxs_core core, char *to,
+                                                            const char *from, int64_t width) {
+  enum { BAND = 16 };
+  for (int64_t top = 0; top < core.rows; top += BAND) {
+    int64_t bottom = nxs_min(top + BAND, core.rows);
+    for (int64_t column = 0; column < core.columns; column++)
+      for (int64_t row = top; row < bottom; row++)
+        memcpy(to + (column * core.rows + row) * width,
+               from + (row * core.columns + column) * width, (size_t)width);
+  }
+}
+
+void nxs_transpose(nxs_core core, char *to, const char *from) {
+  switch (nxs_width(core.type)) {
+  case 4: transpose(core, to, from, 4); break;
+  case 8: transpose(core, to, from, 8); break;
+  default: transpose(core, to, from, 16); break;
+  }
+}
+
+#define SCALE(T)                                                                                   \
+  for (int64_t i = 0; i < count; i++)                                                              \
+  ((T *)data)[i * step] = ((T *)data)[i * step] * (T)factor + (T)0
+
+void nxs_scale(nxs_type type, char *data, int64_t count, int64_t step, c128 factor) {
+  switch (type) {
+  case NXS_F32: SCALE(f32); break;
+  case NXS_F64: SCALE(f64); break;
+  case NXS_C64: SCALE(c64); break;
+  default: SCALE(c128); break;
+  }
+}
+
+void nxs_fail(const nxs_problem *problem, char *const *cores) {
+  for (int result = 0; result < problem->routine->result_count; result++) {
+    nxs_core core = problem->core[result];
+    if (nxs_is_integer(core.type)) continue;
+    for (int64_t i = 0; i < core.rows * core.columns; i++)
+      nxs_set(core.type, cores[result], i, nxs_complex(NAN, NAN));
+  }
+}
+
+c128 nxs_orient(nxs_type type, char *data, int64_t count, int64_t step) {
+  c128 largest = 1;
+  double most = 0;
+  for (int64_t i = 0; i < count; i++) {
+    c128 x = nxs_get(type, data, i * step);
+    double square = creal(x) * creal(x) + cimag(x) * cimag(x);
+    if (square > most) {
+      most = square;
+      largest = x;
+    }
+  }
+  c128 factor = conj(largest) / cabs(largest);
+  nxs_scale(type, data, count, step, factor);
+  return factor;
+}

@@ -1,0 +1,81 @@
+/* A = U diag(S) V^H, with S real and falling, for an A that is no taller than wide. V^H is square,
+ * or has the shape of A. */
+#include <complex.h>
+#include <string.h>
+
+#include "kernels/linalg/matrix.h"
+
+enum { U, S, VT, A };
+
+static bool is_full(const nxs_problem *p) {
+  return p->core[VT].rows > p->core[A].rows;
+}
+
+static int64_t workspace(const nxs_problem *p) {
+  return nxs_svd_workspace(p->core[A].type, is_full(p), p->core[A].rows, p->core[A].columns);
+}
+
+static bool accepts(const nxs_problem *p) {
+  nxs_core a = p->core[A], vt = p->core[VT];
+  int64_t m = a.rows, n = a.columns;
+  return nxs_lapack_accepts(a) && nxs_lapack_accepts(vt) && m <= n &&
+         nxs_core_is(p->core[U], a.type, m, m) &&
+         nxs_core_is(p->core[S], nxs_real_type(a.type), 1, m) &&
+         (nxs_core_is(vt, a.type, m, n) || nxs_core_is(vt, a.type, n, n));
+}
+
+static int64_t scratch_bytes(const nxs_problem *p) {
+  nxs_core a = p->core[A];
+  return nxs_room(a.type, a.rows * a.columns) + nxs_room(a.type, workspace(p));
+}
+
+static double work(const nxs_problem *p) {
+  double m = (double)p->core[A].rows, size = (double)(p->core[VT].rows * p->core[VT].columns);
+  return nxs_lapack_work(p->core[A].type, size * (2 * m + 40) + m * m * (3 * m + 1000));
+}
+
+/* LAPACK decomposes A^T, and we see its results transposed. It can break down and still report
+ * success. */
+static bool decompose(const nxs_problem *p, char *const *cores, nxs_method method, char *scratch) {
+  nxs_core a = p->core[A];
+  nxs_workspace room = {scratch + nxs_room(a.type, a.rows * a.columns), (int)workspace(p)};
+  memcpy(scratch, cores[A], (size_t)nxs_core_bytes(a));
+  return nxs_gesvd(a.type, method, is_full(p), (int)a.columns, (int)a.rows, scratch, cores[S],
+                   cores[VT], cores[U], room) &&
+         nxs_is_finite(p->core[U], cores[U], NXS_WHOLE) &&
+         nxs_is_finite(p->core[VT], cores[VT], NXS_WHOLE);
+}
+
+static void solve(const nxs_problem *p, char *const *cores, char *scratch) {
+  nxs_core a = p->core[A];
+  int64_t m = a.rows, n = a.columns, width = nxs_width(a.type);
+  if (!nxs_is_finite(a, cores[A], NXS_WHOLE) ||
+      !(decompose(p, cores, NXS_DIVIDE_AND_CONQUER, scratch) ||
+        decompose(p, cores, NXS_QR_ITERATION, scratch))) {
+    nxs_fail(p, cores);
+    return;
+  }
+
+  /* The shorter vector of a pair decides their sign. */
+  for (int64_t i = 0; i < p->core[VT].rows; i++) {
+    char *v = cores[VT] + i * n * width;
+    if (i < m) {
+      nxs_scale(a.type, v, n, 1, conj(nxs_orient(a.type, cores[U] + i * width, m, m)));
+    } else {
+      nxs_orient(a.type, v, n, 1);
+    }
+  }
+}
+
+const nxs_routine nxs_svd_routine = {
+    .name = "svd",
+    .result_count = 3,
+    .input_count = 1,
+    .core_rank = {2, 1, 2, 2},
+    .uses_blas = true,
+    .accepts = accepts,
+    .workspace = workspace,
+    .scratch_bytes = scratch_bytes,
+    .work = work,
+    .solve = solve,
+};

@@ -1,0 +1,33 @@
+/* The kernel for fused elementwise ops, which may end in a reduction. */
+#ifndef NXS_LOOP_H
+#define NXS_LOOP_H
+
+#include "kernels/call.h"
+#include "kernels/loop/code.h"
+
+typedef struct {
+  /* Their ports are the call's operands, then `slot_count` blocks of scratch. NULL when the
+   * reduction reads operand 1 as it is. */
+  const nxs_stage *stages;
+  int slot_count;
+  /* Of the widest lane in the chain. */
+  int lane_bytes;
+  /* If not NULL, what the stages store to port 0 is reduced into operand 0. */
+  const nxs_fold *fold;
+  /* The most lanes that are worked on at a time. */
+  int64_t chunk;
+  /* If not NULL, it takes the stages' place in the calls that it suits. */
+  const nxs_code *code;
+} nxs_loop_kernel;
+
+/* A fused op needs a slot for its result, and a conversion two for each of its three hops. */
+enum { NXS_MAX_SLOTS = 8 * NXS_MAX_FUSED_OPS };
+
+/* Returns the chunk for a step of `volume` iterations. */
+int64_t nxs_loop_chunk(double volume, bool has_stages);
+
+int64_t nxs_loop_scratch(const nxs_loop_kernel *kernel, const nxs_isa *isa, int operand_count);
+
+void nxs_run_loop(nxs_call *call, const nxs_loop_kernel *kernel);
+
+#endif

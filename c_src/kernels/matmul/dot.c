@@ -1,0 +1,273 @@
+/* Picks the kernel for a product. BLAS and the plain kernel take an operand in place if it is a
+ * matrix to them, and otherwise a packed block of it at a time. */
+#include "kernels/matmul/dot.h"
+
+#include <string.h>
+
+#include "kernels/blas/blas.h"
+#include "kernels/elements.h"
+#include "kernels/matmul/gemm.h"
+#include "kernels/matmul/winograd.h"
+
+enum {
+  BLOCK = 384,
+  /* The most that one block may cost, in f32 multiply-adds of BLAS: about 25 ms. */
+  MAX_COST = 1 << 30,
+  /* BLAS itself goes along k in pieces no longer than this, so cutting k that far is free. */
+  DEEP = 512,
+  LARGE_SIDE = 32,
+  MANY_MEMBERS = 16,
+  SMALL_MEMBER = 24 * 24 * 24,
+};
+
+/* Operand 0 is c, 1 is a and 2 is b. */
+static const int row_group[3] = {NXS_M, NXS_M, NXS_K};
+static const int column_group[3] = {NXS_N, NXS_K, NXS_N};
+
+typedef struct {
+  nxs_contraction p;
+  bool uses_blas;
+  /* NULL for an operand that is used in place. */
+  char *packed[3];
+  /* The size of a whole block, and the block being multiplied. */
+  int64_t block[NXS_GROUPS];
+  int64_t start[NXS_GROUPS], length[NXS_GROUPS];
+} dot;
+
+/* Real floats come here only as small products, or as a lone inner product. */
+static int64_t packed_bytes(double volume, nxs_type type) {
+  int64_t most = type <= NXS_F64 ? NXS_SMALL_PRODUCT : BLOCK * BLOCK;
+  int64_t elements = volume < (double)most ? (int64_t)volume : most;
+  return nxs_round_up(elements * nxs_width(type), NXS_ALIGNMENT);
+}
+
+int64_t nxs_dot_scratch(double volume, int rank, nxs_type type) {
+  bool tiled = type <= NXS_F64 && volume > NXS_SMALL_PRODUCT;
+  if (tiled && rank >= NXS_WINOGRAD_LOOPS) return NXS_WINOGRAD_SCRATCH;
+  return nxs_max(3 * packed_bytes(volume, type), tiled ? NXS_GEMM_SCRATCH : 0);
+}
+
+static nxs_plane plane_of(const dot *d, int operand, char *data) {
+  return (nxs_plane){data, nxs_inner_stride(&d->p, operand, row_group[operand]),
+                     nxs_inner_stride(&d->p, operand, column_group[operand])};
+}
+
+static bool usable_in_place(const dot *d, int operand) {
+  int rows = row_group[operand], columns = column_group[operand];
+  return nxs_is_linear(&d->p, operand, rows) && nxs_is_linear(&d->p, operand, columns) &&
+         (!d->uses_blas ||
+          (nxs_blas_can_read(d->p.call->operand[operand].base, d->p.type) &&
+           nxs_blas_accepts(plane_of(d, operand, NULL), d->p.size[rows], d->p.size[columns])));
+}
+
+/* A packed block is dense along the group that the operand is denser in. */
+static bool packs_by_column(const dot *d, int operand) {
+  nxs_plane plane = plane_of(d, operand, NULL);
+  return plane.row != 0 && (plane.column == 0 || nxs_abs(plane.row) < nxs_abs(plane.column));
+}
+
+static inline void move_line(char *dense, char *line, const int64_t *offsets, int64_t count,
+                             int64_t width, bool outward) {
+  for (int64_t i = 0; i < count; i++) {
+    char *packed = dense + i * width, *element = line + offsets[i] * width;
+    memcpy(outward ? element : packed, outward ? packed : element, (size_t)width);
+  }
+}
+
+/* Copies the current block of an input to its packed form, or that of the result from it. */
+static void move_block(const dot *d, int operand, char *data) {
+  bool by_column = packs_by_column(d, operand), outward = operand == 0;
+  int outer = (by_column ? column_group : row_group)[operand];
+  int inner = (by_column ? row_group : column_group)[operand];
+  int64_t outer_offsets[BLOCK], inner_offsets[BLOCK];
+  nxs_list_offsets(&d->p, operand, outer, d->start[outer], d->length[outer], outer_offsets);
+  nxs_list_offsets(&d->p, operand, inner, d->start[inner], d->length[inner], inner_offsets);
+
+  int64_t width = nxs_width(d->p.type), count = d->length[inner];
+  for (int64_t i = 0; i < d->length[outer]; i++) {
+    char *dense = d->packed[operand] + i * count * width, *line = data + outer_offsets[i] * width;
+    /* A constant width turns each copy into one load and one store. */
+    switch (width) {
+    case 4: move_line(dense, line, inner_offsets, count, 4, outward); break;
+    case 8: move_line(dense, line, inner_offsets, count, 8, outward); break;
+    default: move_line(dense, line, inner_offsets, count, 16, outward); break;
+    }
+  }
+}
+
+static nxs_plane block_of(const dot *d, int operand, char *data) {
+  int rows = row_group[operand], columns = column_group[operand];
+  if (!d->packed[operand]) {
+    nxs_plane plane = plane_of(d, operand, data);
+    plane.data +=
+        (d->start[rows] * plane.row + d->start[columns] * plane.column) * nxs_width(d->p.type);
+    return plane;
+  }
+  if (operand != 0) move_block(d, operand, data);
+  return packs_by_column(d, operand) ? (nxs_plane){d->packed[operand], 1, d->length[rows]}
+                                     : (nxs_plane){d->packed[operand], d->length[columns], 1};
+}
+
+static double block_cost(const dot *d) {
+  enum { PER_ELEMENT_MOVED = 64, WITHOUT_BLAS = 128 };
+  double m = (double)d->block[NXS_M], n = (double)d->block[NXS_N], k = (double)d->block[NXS_K];
+  if (!d->uses_blas) return WITHOUT_BLAS * m * n * k;
+  double weight = nxs_width(d->p.type) / (nxs_types[d->p.type].family == NXS_COMPLEX ? 2.0 : 4.0);
+  return weight * (m * n * k + PER_ELEMENT_MOVED * (m * k + k * n + m * n));
+}
+
+/* A packed operand must fit its scratch, and a block must be brief, since it cannot be stopped. */
+static void choose_blocks(dot *d) {
+  memcpy(d->block, d->p.size, sizeof d->block);
+  for (int operand = 0; operand < 3; operand++) {
+    if (!d->packed[operand]) continue;
+    d->block[row_group[operand]] = nxs_min(d->p.size[row_group[operand]], BLOCK);
+    d->block[column_group[operand]] = nxs_min(d->p.size[column_group[operand]], BLOCK);
+  }
+  while (block_cost(d) > MAX_COST) {
+    int group = d->block[NXS_K] > DEEP ? NXS_K : d->block[NXS_M] > d->block[NXS_N] ? NXS_M : NXS_N;
+    d->block[group] = nxs_round_up(nxs_ceil_div(d->block[group], 2), 16);
+  }
+}
+
+static bool next_block(dot *d, int group, bool first) {
+  d->start[group] = first ? 0 : d->start[group] + d->length[group];
+  d->length[group] = nxs_min(d->p.size[group] - d->start[group], d->block[group]);
+  return d->length[group] > 0 && !d->p.call->pace->stopped;
+}
+
+/* A block of a wide result spans many pages, and the system may take longer to supply new ones than
+ * BLAS to fill them. Writing to each line first spends that time where the run can stop. */
+static bool touch_result(const dot *d, const nxs_product *product) {
+  nxs_plane c = product->c;
+  int64_t lines = c.row > c.column ? product->m : product->n, stride = nxs_max(c.row, c.column);
+  for (int64_t i = 0; i < lines; i++) {
+    ((char *)c.data)[i * stride * nxs_width(d->p.type)] = 0;
+    if (!nxs_go_on(d->p.call->pace, stride)) return false;
+  }
+  return true;
+}
+
+static void multiply_block(dot *d, char *const data[3]) {
+  for (bool first = true; next_block(d, NXS_K, first); first = false) {
+    nxs_product product = {block_of(d, 1, data[1]),
+                           block_of(d, 2, data[2]),
+                           block_of(d, 0, data[0]),
+                           d->length[NXS_M],
+                           d->length[NXS_N],
+                           d->length[NXS_K],
+                           !first};
+    if (d->uses_blas) {
+      if (first && !touch_result(d, &product)) return;
+      nxs_blas_multiply(&product, d->p.type);
+    } else {
+      d->p.call->isa->products->multiply[d->p.type](&product);
+    }
+    if (!nxs_go_on(d->p.call->pace, product.m * product.n * product.k)) return;
+  }
+  if (d->packed[0]) move_block(d, 0, data[0]);
+}
+
+/* A device whose share of the reduced loops is empty still owes its partial sums. */
+static void clear_result(nxs_call *call) {
+  nxs_odometer kept = {0};
+  for (int loop = 0; loop < call->rank; loop++)
+    if (call->role[loop] != NXS_REDUCED) nxs_odometer_add(&kept, loop, 1);
+  int64_t index[NXS_MAX_LOOPS] = {0};
+  do {
+    memset(nxs_address_at(call, call->operand, index), 0, (size_t)nxs_width(call->operand->type));
+  } while (nxs_go_on(call->pace, 1) && nxs_odometer_next(&kept, call->extent, index));
+}
+
+static void multiply_blocks(dot *d, char *const data[3]) {
+  for (bool first_m = true; next_block(d, NXS_M, first_m); first_m = false)
+    for (bool first_n = true; next_block(d, NXS_N, first_n); first_n = false)
+      multiply_block(d, data);
+}
+
+/* BLAS is tuned for each CPU, so it gets the large plain products unless our tiles are known to
+ * match it. It also gets those that would leave most of a tile empty. */
+static bool suits_blas(const dot *d, nxs_gemm_method method) {
+  if (method != NXS_BLOCKED_PRODUCT || d->packed[NXS_C] || d->packed[NXS_A] || d->packed[NXS_B])
+    return false;
+  const nxs_tile_kernels *tiles = d->p.call->isa->tiles;
+  int64_t columns = d->p.size[NXS_N], other = nxs_min(d->p.size[NXS_M], d->p.size[NXS_K]);
+  if (columns < tiles->by[d->p.type].columns && other < LARGE_SIDE) return true;
+  return !tiles->match_blas && nxs_min(columns, other) >= LARGE_SIDE;
+}
+
+/* With many small matrices, setting up each would cost more than multiplying it. */
+static bool suits_small(const dot *d, double volume) {
+  const nxs_contraction *p = &d->p;
+  int64_t members = 1;
+  for (int i = 0; i < p->batch.count; i++)
+    members *= p->call->extent[p->batch.loop[i]];
+  return p->type <= NXS_F64 && members >= MANY_MEMBERS && volume <= SMALL_MEMBER &&
+         p->size[NXS_N] * nxs_width(p->type) >= 16 && nxs_is_dense(p, NXS_B, NXS_N) &&
+         nxs_is_dense(p, NXS_C, NXS_N) && nxs_is_linear(p, NXS_A, NXS_M) &&
+         nxs_is_linear(p, NXS_C, NXS_M) && nxs_is_linear(p, NXS_A, NXS_K) &&
+         nxs_is_linear(p, NXS_B, NXS_K);
+}
+
+static void multiply_small(const dot *d) {
+  const nxs_call *call = d->p.call;
+  nxs_product product = {plane_of(d, NXS_A, NULL),
+                         plane_of(d, NXS_B, NULL),
+                         plane_of(d, NXS_C, NULL),
+                         d->p.size[NXS_M],
+                         d->p.size[NXS_N],
+                         d->p.size[NXS_K],
+                         false};
+  int64_t index[NXS_MAX_LOOPS] = {0};
+  do {
+    product.a.data = nxs_address_at(call, &call->operand[NXS_A], index);
+    product.b.data = nxs_address_at(call, &call->operand[NXS_B], index);
+    product.c.data = nxs_address_at(call, &call->operand[NXS_C], index);
+    call->isa->tiles->by[d->p.type].small(&product);
+  } while (nxs_go_on(call->pace, product.m * product.n * product.k) &&
+           nxs_odometer_next(&d->p.batch, call->extent, index));
+}
+
+void nxs_run_dot(nxs_call *call) {
+  if (nxs_winograd(call)) return;
+  dot d;
+  nxs_contraction_of(call, &d.p);
+  if (d.p.size[NXS_K] == 0) {
+    clear_result(call);
+    return;
+  }
+
+  double volume = (double)d.p.size[NXS_M] * (double)d.p.size[NXS_N] * (double)d.p.size[NXS_K];
+  if (suits_small(&d, volume)) {
+    multiply_small(&d);
+    return;
+  }
+
+  bool large_floats = !nxs_is_integer(d.p.type) && volume > NXS_SMALL_PRODUCT;
+  d.uses_blas = large_floats && nxs_blas()->found;
+  bool tiled = large_floats && d.p.type <= NXS_F64;
+  nxs_gemm_method method = tiled ? nxs_gemm_choose(&d.p) : NXS_BLOCKED_PRODUCT;
+  /* The plain kernel sums a lone inner product in double precision. */
+  if (d.p.size[NXS_M] * d.p.size[NXS_N] == 1) {
+    d.uses_blas = false;
+    tiled &= method == NXS_INNER_PRODUCTS;
+  }
+  for (int operand = 0; operand < 3; operand++)
+    d.packed[operand] = usable_in_place(&d, operand)
+                            ? NULL
+                            : call->scratch + operand * packed_bytes(volume, d.p.type);
+  tiled = tiled && !(d.uses_blas && suits_blas(&d, method));
+  if (!tiled) choose_blocks(&d);
+
+  int64_t index[NXS_MAX_LOOPS] = {0};
+  do {
+    char *data[3];
+    for (int operand = 0; operand < 3; operand++)
+      data[operand] = nxs_address_at(call, &call->operand[operand], index);
+    if (tiled) {
+      nxs_gemm(&d.p, method, data);
+    } else {
+      multiply_blocks(&d, data);
+    }
+  } while (!call->pace->stopped && nxs_odometer_next(&d.p.batch, call->extent, index));
+}

@@ -1,0 +1,25 @@
+/* Products of f32 and f64 matrices with any layout, on our own register tiles. */
+#ifndef NXS_GEMM_H
+#define NXS_GEMM_H
+
+#include "kernels/matmul/contraction.h"
+
+/* Enough for any product. */
+enum { NXS_GEMM_SCRATCH = 384 << 10 };
+
+typedef enum {
+  /* Blocks of b are packed, and each stays in cache while all rows of a go by. */
+  NXS_BLOCKED_PRODUCT,
+  /* With few rows, b is read once, in place, along its rows. */
+  NXS_STREAMED_PRODUCT,
+  /* Or else down its columns, as inner products. */
+  NXS_INNER_PRODUCTS,
+} nxs_gemm_method;
+
+/* May flip the product to suit the method. */
+nxs_gemm_method nxs_gemm_choose(nxs_contraction *p);
+
+/* Multiplies one member of the batch, whose operands start at `data`. */
+void nxs_gemm(const nxs_contraction *p, nxs_gemm_method method, char *const data[3]);
+
+#endif

@@ -1,0 +1,129 @@
+#include "kernels/move/copy.h"
+
+#include <string.h>
+
+enum {
+  /* The side of the squares in which a transposing copy proceeds. */
+  SQUARE = 32,
+  /* A large one takes long runs on both sides, and turns them round in a tile of scratch. */
+  LARGE = 1 << 16,
+  TILE_ROW_BYTES = 1024,
+  TILE_ROWS = 256,
+  TILE_PITCH = TILE_ROW_BYTES + NXS_ALIGNMENT,
+  /* The most elements that are moved at a time. */
+  PIECE = 1 << 20,
+};
+
+/* Removes and returns the loop of `set` with the smallest stride other than 0, if there is one. */
+static int take_densest(unsigned *set, const nxs_operand *operand) {
+  int best = -1;
+  uint64_t best_distance = 0;
+  for (int loop = 0; *set >> loop; loop++) {
+    uint64_t distance = (uint64_t)nxs_abs(operand->stride[loop]) - 1;
+    if ((*set >> loop & 1) && (best < 0 || distance <= best_distance)) {
+      best = loop;
+      best_distance = distance;
+    }
+  }
+  if (best >= 0) *set &= ~(1U << best);
+  return best;
+}
+
+static int64_t stride_of(const nxs_operand *operand, int loop) {
+  return loop < 0 ? 0 : operand->stride[loop];
+}
+
+void nxs_window_prepare(nxs_window *w, const nxs_call *call, unsigned loops, nxs_move_fn *move,
+                        bool has_scratch) {
+  const nxs_operand *from = &call->operand[1];
+  w->call = call;
+  w->move = move;
+  w->column_loop = take_densest(&loops, &call->operand[0]);
+  w->row_loop = take_densest(&loops, from);
+  w->rows = w->row_loop < 0 ? 1 : call->extent[w->row_loop];
+  w->columns = w->column_loop < 0 ? 1 : call->extent[w->column_loop];
+  w->blocks.count = 0;
+  for (int loop = 0; loops >> loop; loop++)
+    if (loops >> loop & 1) nxs_odometer_add(&w->blocks, loop, 1);
+
+  int64_t down = nxs_abs(stride_of(from, w->row_loop));
+  bool transposes = down != 0 && down < nxs_abs(stride_of(from, w->column_loop));
+  bool long_rows = stride_of(call->operand, w->column_loop) == 1 &&
+                   w->columns * nxs_width(from->type) >= TILE_ROW_BYTES / 4;
+  bool has_squares = nxs_width(from->type) == 4 || nxs_width(from->type) == 8;
+  w->turns = transposes && has_squares && long_rows && has_scratch && w->rows * w->columns >= LARGE;
+  w->streams =
+      call->operand->streams && long_rows && (w->turns || stride_of(from, w->column_loop) == 1);
+  if (w->turns) {
+    w->rows = TILE_ROWS;
+    w->columns = TILE_ROW_BYTES / nxs_width(from->type);
+  } else if (transposes) {
+    w->rows = w->columns = SQUARE;
+  } else if (w->rows * w->columns > PIECE) {
+    w->columns = nxs_min(w->columns, PIECE);
+    w->rows = PIECE / w->columns;
+  } else {
+    return;
+  }
+  if (w->row_loop >= 0) nxs_odometer_add(&w->blocks, w->row_loop, w->rows);
+  nxs_odometer_add(&w->blocks, w->column_loop, w->columns);
+}
+
+static int64_t left(const nxs_window *w, int loop, int64_t block, const int64_t *index) {
+  return loop < 0 ? 1 : nxs_min(block, w->call->extent[loop] - index[loop]);
+}
+
+static void move_block(const nxs_window *w, const nxs_plane *to, nxs_plane *from, int64_t rows,
+                       int64_t columns) {
+  int64_t width = nxs_width(w->call->operand->type);
+  if (w->turns) {
+    nxs_plane tile = {w->call->scratch, TILE_PITCH / width, 1};
+    w->move(&tile, from, rows, columns);
+    *from = tile;
+  }
+  if (!w->streams || from->column != 1) {
+    w->move(to, from, rows, columns);
+    return;
+  }
+  for (int64_t r = 0; r < rows; r++)
+    w->call->isa->moves->stream(to->data + r * to->row * width, from->data + r * from->row * width,
+                                columns * width);
+}
+
+static nxs_plane plane_at(const nxs_window *w, const nxs_operand *o, char *start,
+                          const int64_t *index) {
+  int64_t offset = 0;
+  for (int i = 0; i < w->blocks.count; i++)
+    offset += index[w->blocks.loop[i]] * o->stride[w->blocks.loop[i]];
+  return (nxs_plane){start + offset * nxs_width(o->type), stride_of(o, w->row_loop),
+                     stride_of(o, w->column_loop)};
+}
+
+void nxs_window_move(const nxs_window *w, char *to, char *from, bool repeats) {
+  const nxs_operand *operand = w->call->operand;
+  int64_t index[NXS_MAX_LOOPS];
+  memset(index, 0, (size_t)w->call->rank * sizeof *index);
+  do {
+    nxs_plane target = plane_at(w, &operand[0], to, index);
+    nxs_plane source = repeats ? (nxs_plane){from, 0, 0} : plane_at(w, &operand[1], from, index);
+    move_block(w, &target, &source, left(w, w->row_loop, w->rows, index),
+               left(w, w->column_loop, w->columns, index));
+  } while (nxs_go_on(w->call->pace, w->rows * w->columns) &&
+           nxs_odometer_next(&w->blocks, w->call->extent, index));
+}
+
+int64_t nxs_copy_scratch(double volume) {
+  return volume >= LARGE ? (int64_t)TILE_ROWS * TILE_PITCH : 0;
+}
+
+void nxs_run_copy(nxs_call *call) {
+  /* An output that took the place of a donated input already holds it. */
+  const nxs_operand *to = &call->operand[0], *from = &call->operand[1];
+  if (to->base == from->base && to->offset == from->offset &&
+      memcmp(to->stride, from->stride, (size_t)call->rank * sizeof *to->stride) == 0)
+    return;
+  nxs_call_simplify(call);
+  nxs_window w;
+  nxs_window_prepare(&w, call, (1U << call->rank) - 1, call->isa->moves->copy[to->type], true);
+  nxs_window_move(&w, nxs_address(to, to->offset), nxs_address(from, from->offset), false);
+}

@@ -1,0 +1,27 @@
+#include "kernels/elements.h"
+#include "kernels/isa.h"
+#include "kernels/simd/squares.h"
+
+/* A tile's sums, a row of b and an element of a must fit the vector registers. */
+enum { TILE_VECTORS = NXS_VECTOR_REGISTERS / 8 };
+
+#define NAMED(name) NXS_PASTE(name, T)
+
+#define T f32
+#define BITS 32
+#include "kernels/simd/microkernels.h"
+#undef T
+#undef BITS
+
+#define T f64
+#define BITS 64
+#include "kernels/simd/microkernels.h"
+
+#define KERNELS(T)                                                                                 \
+  {                                                                                                \
+    TILE_VECTORS * sizeof(v##T) / sizeof(T), strip_##T, stream_##T, inner_##T, pack_##T,           \
+        deliver_##T, small_##T                                                                     \
+  }
+
+const nxs_tile_kernels NXS_FOR_ISA(nxs_tiles) = {
+    {[NXS_F32] = KERNELS(f32), [NXS_F64] = KERNELS(f64)}, NXS_VECTOR_BYTES >= 32};

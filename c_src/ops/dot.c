@@ -1,0 +1,166 @@
+/* The loops of a product, and how the devices divide them.
+ *
+ * Any device can read any operand, so a product need not follow its sharding. Data parallelism has
+ * every device pack all the weights, and write all of their gradient. Cutting the weights instead
+ * does each once, for a barrier or two. */
+#include "ops/lowering.h"
+
+/* In elements that a device moves. A part is written, read by another core and added. */
+#define PER_PARTIAL_ELEMENT 3.0
+#define BARRIERS 65536.0
+/* Operands that other cores made are slower to read, so the gain must be clear. */
+#define CLEAR_GAIN 0.8
+
+/* A product that is written out term by term has few terms, and long rows in a large result. */
+enum { MOST_TERMS = 49, SHORTEST_ROW = 8, FEWEST_ELEMENTS = 4096, LONGEST_STEP = 2 };
+
+typedef struct {
+  int64_t extent;
+  nxs_split split;
+  /* In the result and the two operands, or -1. */
+  int dimension[3];
+} factor;
+
+typedef struct {
+  int count;
+  factor at[2 * NXS_MAX_RANK];
+} factors;
+
+static int dimension_with(const nxs_instruction *op, int first, int rank, int label) {
+  for (int d = 0; d < rank; d++)
+    if (op->attributes.at[first + d] == label) return d;
+  return -1;
+}
+
+/* The batch goes first, so that a band can take a member at a time, and the sums last. */
+static void list_factors(const nxs_instruction *op, factors *list) {
+  const nxs_value *a = op->operands.at[0], *b = op->operands.at[1], *out = op->result;
+  list->count = 0;
+  for (int batch = 1; batch >= 0; batch--)
+    for (int label = 0; label < out->rank + a->rank; label++) {
+      int i = dimension_with(op, 0, a->rank, label),
+          j = dimension_with(op, a->rank, b->rank, label);
+      bool kept = label < out->rank;
+      if ((i < 0 && j < 0) || batch != (kept && i >= 0 && j >= 0)) continue;
+      const nxs_value *owner = kept ? out : a;
+      list->at[list->count++] = (factor){owner->shape[kept ? label : i],
+                                         owner->split[kept ? label : i],
+                                         {kept ? label : -1, i, j}};
+    }
+}
+
+static double traffic(const nxs_mesh *mesh, const factors *list, bool partial) {
+  double total = 0;
+  for (int operand = 0; operand < 3; operand++) {
+    double elements = operand == 0 && partial ? PER_PARTIAL_ELEMENT : 1;
+    for (const factor *f = list->at; f < list->at + list->count; f++)
+      if (f->dimension[operand] >= 0)
+        elements *= (double)nxs_ceil_div(f->extent, nxs_split_parts(mesh, f->split));
+    total += elements;
+  }
+  return total;
+}
+
+/* Returns whether it changed the splits, to all devices along one loop of the result. */
+static bool redivide(const nxs_lowering *l, factors *list) {
+  const nxs_mesh *mesh = &l->schedule->mesh;
+  const nxs_value *out = l->op->result;
+  if (l->may_diverge || mesh->devices == 1 || (out->partial && l->used_apart[out->id]))
+    return false;
+
+  factors tried = *list;
+  for (int i = 0; i < tried.count; i++)
+    tried.at[i].split = 0;
+  double best = CLEAR_GAIN * traffic(mesh, list, out->partial) - BARRIERS;
+  bool changed = false;
+  for (factor *f = tried.at; f < tried.at + tried.count; f++) {
+    bool even = 20 * f->extent >= 19 * nxs_round_up(f->extent, mesh->devices);
+    if (f->dimension[0] < 0 || !even) continue;
+    f->split = nxs_split_rest(mesh, 0);
+    if (traffic(mesh, &tried, false) < best) {
+      best = traffic(mesh, &tried, false);
+      *list = tried;
+      changed = true;
+    }
+    f->split = 0;
+  }
+  return changed;
+}
+
+static int64_t stride_in(const nxs_view *views, int i, const factor *f) {
+  return f->dimension[i] < 0 ? 0 : views[i].stride[f->dimension[i]];
+}
+
+/* Tiles gain by using each element of both operands many times. Where one is only used once, as in
+ * a depthwise convolution, a fused loop does better. Returns the terms of each sum, or else 0. */
+static int64_t terms_to_write_out(const nxs_value *out, const factors *list,
+                                  const nxs_view *views) {
+  if (out->partial || out->type > NXS_F64 || out->elements < FEWEST_ELEMENTS) return 0;
+  const factor *row = NULL;
+  bool reused[3] = {false};
+  int64_t terms = 1;
+  for (const factor *f = list->at; f < list->at + list->count; f++) {
+    if (f->extent == 1) continue;
+    if (f->dimension[0] < 0) terms *= f->extent;
+    if (f->dimension[0] > (row ? row->dimension[0] : -1)) row = f;
+    for (int i = 1; i < 3; i++)
+      reused[i] |= f->dimension[i] < 0;
+  }
+  if (!row || row->extent < SHORTEST_ROW || terms > MOST_TERMS || (reused[1] && reused[2]))
+    return 0;
+  for (int i = 1; i < 3; i++)
+    if (!reused[i] && nxs_abs(stride_in(views, i, row)) > LONGEST_STEP) return 0;
+  return terms;
+}
+
+/* An operand's part in one term of every sum, with the dimensions of the result. */
+static nxs_view term_view(const factors *list, const nxs_view *views, int i, int64_t term) {
+  nxs_view view = {.storage = views[i].storage, .offset = views[i].offset};
+  for (const factor *f = list->at; f < list->at + list->count; f++) {
+    if (f->dimension[0] >= 0) {
+      view.stride[f->dimension[0]] = stride_in(views, i, f);
+    } else {
+      view.offset += term % f->extent * stride_in(views, i, f);
+      term /= f->extent;
+    }
+  }
+  return view;
+}
+
+static nxs_view combine(nxs_lowering *l, nxs_function function, nxs_view a, nxs_view b) {
+  nxs_view views[] = {nxs_new_storage(l, l->op->result, NXS_SHARED), a, b};
+  nxs_elementwise_step(l, NXS_STEP_MAP, function, l->op->result, 3, views);
+  return views[0];
+}
+
+static nxs_view write_out(nxs_lowering *l, const factors *list, const nxs_view *views,
+                          int64_t terms) {
+  nxs_view sum = {0};
+  for (int64_t k = 0; k < terms; k++) {
+    nxs_view term =
+        combine(l, NXS_MULTIPLY, term_view(list, views, 1, k), term_view(list, views, 2, k));
+    sum = k ? combine(l, NXS_ADD, sum, term) : term;
+  }
+  return sum;
+}
+
+nxs_view nxs_lower_dot(nxs_lowering *l) {
+  factors list;
+  list_factors(l->op, &list);
+  nxs_value out = *l->op->result;
+  nxs_view views[3] = {{0}};
+  views[1] = nxs_in_memory(l, l->op->operands.at[0]);
+  views[2] = nxs_in_memory(l, l->op->operands.at[1]);
+  int64_t terms = terms_to_write_out(&out, &list, views);
+  if (terms) return write_out(l, &list, views, terms);
+
+  if (redivide(l, &list)) out.partial = 0;
+  views[0] = nxs_new_storage(l, &out, NXS_SHARED);
+  nxs_begin_step(l, NXS_STEP_DOT, NXS_ADD, 3, views);
+  for (const factor *f = list.at; f < list.at + list.count; f++) {
+    int64_t strides[] = {stride_in(views, 0, f), stride_in(views, 1, f), stride_in(views, 2, f)};
+    nxs_add_loop(l, f->extent, f->split, f->dimension[0] < 0 ? NXS_REDUCED : NXS_PARALLEL, strides);
+  }
+  if (out.partial) nxs_add_result_part_loop(l, views);
+  return views[0];
+}

@@ -1,0 +1,73 @@
+/* What the lowering of every op builds on: values as strided views, and steps made loop by loop. */
+#ifndef NXS_LOWERING_H
+#define NXS_LOWERING_H
+
+#include "program/program.h"
+#include "schedule/schedule.h"
+
+typedef struct {
+  int storage;
+  int64_t offset;
+  int64_t stride[NXS_MAX_RANK];
+  /* From one part of a partial value to the next. */
+  int64_t part_stride;
+} nxs_view;
+
+/* A failure sets `status` and lets the op's lowering go on harmlessly, so that it need not check.
+ */
+typedef struct {
+  nxs_schedule *schedule;
+  nxs_heap *heap;
+  nxs_error *error;
+  nxs_status status;
+  const nxs_instruction *op;
+  /* By value: its view, and whether anything but a reduction over devices uses it. */
+  nxs_view *views;
+  bool *used_apart;
+  /* Whether devices may go their own ways somewhere, and so cannot share their work. */
+  bool may_diverge;
+  /* The step being made, or NULL after a failure. */
+  nxs_step *step;
+} nxs_lowering;
+
+/* Makes a storage for `value`, and returns the view of all of it, or of its first part. */
+nxs_view nxs_new_storage(nxs_lowering *l, const nxs_value *value, nxs_home home);
+
+/* Starts a step with an access for each view. The first is written. */
+void nxs_begin_step(nxs_lowering *l, nxs_step_kind kind, nxs_function function, int count,
+                    const nxs_view *views);
+
+/* Adds an inner loop with a stride for each access, unless it would have no effect. */
+void nxs_add_loop(nxs_lowering *l, int64_t extent, nxs_split split, nxs_role role,
+                  const int64_t *strides);
+
+/* Adds a last loop that picks each device's own part of the partial operands and result. */
+void nxs_add_part_loop(nxs_lowering *l, nxs_split partial, const nxs_view *views);
+
+/* The same for a reduction. The axes that split the reduced loops split this one too. */
+void nxs_add_result_part_loop(nxs_lowering *l, const nxs_view *views);
+
+/* Makes a step over the dimensions of `domain`, which all the views share. */
+void nxs_elementwise_step(nxs_lowering *l, nxs_step_kind kind, nxs_function function,
+                          const nxs_value *domain, int count, const nxs_view *views);
+
+/* Copies `value` into a new storage, in a step that may be fused or elided. */
+nxs_view nxs_dense_copy(nxs_lowering *l, const nxs_value *value);
+
+/* The view of `value`, for kernels that cannot read a counter. */
+nxs_view nxs_in_memory(nxs_lowering *l, const nxs_value *value);
+
+/* Like nxs_in_memory, and dense in the dimensions from `first` on. */
+nxs_view nxs_dense_from(nxs_lowering *l, const nxs_value *value, int first);
+
+/* The view of a storage that holds just `value`, in order, and is not a constant. */
+nxs_view nxs_whole_storage(nxs_lowering *l, const nxs_value *value);
+
+nxs_view nxs_lower_dot(nxs_lowering *l);
+
+void nxs_lower_routine(nxs_lowering *l);
+
+/* Lowers an op that computes its result into a storage of its own, and returns the view of that. */
+nxs_view nxs_lower_computation(nxs_lowering *l);
+
+#endif

@@ -1,0 +1,82 @@
+#include "runtime/background.h"
+
+#include "base/clock.h"
+#include "runtime/thread.h"
+
+static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
+static pthread_cond_t changed = PTHREAD_COND_INITIALIZER;
+static enum { ABSENT, WORKING, LEAVING } state;
+static pthread_t thread;
+/* The soonest first. */
+static nxs_chore *chores;
+
+/* macOS only waits by the wall clock. If that jumps, a chore is merely late. */
+static void wait_for(uint64_t ns) {
+  struct timespec until;
+  clock_gettime(CLOCK_REALTIME, &until);
+  ns += (uint64_t)until.tv_nsec;
+  until.tv_sec += (time_t)(ns / 1000000000);
+  until.tv_nsec = (long)(ns % 1000000000);
+  pthread_cond_timedwait(&changed, &lock, &until);
+}
+
+static void *work(void *argument) {
+  pthread_mutex_lock(&lock);
+  while (chores || state == WORKING) {
+    nxs_chore *chore = chores;
+    uint64_t now = nxs_now_ns();
+    if (!chore) {
+      pthread_cond_wait(&changed, &lock);
+    } else if (state == WORKING && chore->due_ns > now) {
+      wait_for(chore->due_ns - now);
+    } else {
+      chores = chore->next;
+      pthread_mutex_unlock(&lock);
+      chore->perform(chore);
+      pthread_mutex_lock(&lock);
+    }
+  }
+  pthread_mutex_unlock(&lock);
+  return argument;
+}
+
+bool nxs_janitor_add(nxs_chore *chore) {
+  pthread_mutex_lock(&lock);
+  if (state == ABSENT && nxs_thread_start(&thread, "nx_shard_clean", work, NULL)) state = WORKING;
+  bool taken = state == WORKING;
+  if (taken) {
+    nxs_chore **place = &chores;
+    while (*place && (*place)->due_ns < chore->due_ns)
+      place = &(*place)->next;
+    chore->next = *place;
+    *place = chore;
+  }
+  pthread_mutex_unlock(&lock);
+  pthread_cond_signal(&changed);
+  return taken;
+}
+
+bool nxs_janitor_remove(nxs_chore *chore) {
+  pthread_mutex_lock(&lock);
+  nxs_chore **place = &chores;
+  while (*place && *place != chore)
+    place = &(*place)->next;
+  bool found = *place != NULL;
+  if (found) *place = chore->next;
+  pthread_mutex_unlock(&lock);
+  return found;
+}
+
+void nxs_janitor_stop(void) {
+  pthread_mutex_lock(&lock);
+  bool working = state == WORKING;
+  if (working) state = LEAVING;
+  pthread_mutex_unlock(&lock);
+  if (!working) return;
+
+  pthread_cond_signal(&changed);
+  pthread_join(thread, NULL);
+  pthread_mutex_lock(&lock);
+  state = ABSENT;
+  pthread_mutex_unlock(&lock);
+}
