@@ -2,8 +2,6 @@
 
 #include "compile/executable.h"
 
-#define NAME(constant, name) name,
-static const char *const step_names[] = {NXS_STEP_KINDS(NAME)};
 static const char *const home_names[] = {"shared", "private",  "tile",   "input",
                                          "output", "constant", "counter"};
 
@@ -16,7 +14,7 @@ static void describe_accesses(const nxs_schedule *schedule, const nxs_step *step
 }
 
 static void describe_step(const nxs_schedule *schedule, const nxs_step *step, FILE *to) {
-  (void)fputs(step->problem.routine ? step->problem.routine->name : step_names[step->kind], to);
+  (void)fputs(step->name ? step->name : step->kind->name, to);
 
   for (int i = 0; i < step->rank; i++) {
     (void)fprintf(to, "%s%" PRId64, i ? "x" : " ", step->loop[i].extent);

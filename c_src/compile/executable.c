@@ -4,8 +4,7 @@
 #include <string.h>
 
 #include "compile/passes.h"
-#include "kernels/matmul/dot.h"
-#include "kernels/move/copy.h"
+#include "ops/ops.h"
 
 /* In the units of a step's work: about 50 microseconds, and the cost of starting a kernel. */
 #define BRIEF_WORK 400000.0
@@ -14,7 +13,7 @@
 static nxs_status schedule_program(nxs_bytes text, size_t constant_bytes, nxs_schedule *schedule,
                                    nxs_heap *heap, nxs_error *error) {
   nxs_program program;
-  NXS_TRY(nxs_parse(text.bytes, text.length, heap, &program, error));
+  NXS_TRY(nxs_parse(text.bytes, text.length, nxs_op_kinds, heap, &program, error));
   NXS_TRY(nxs_verify(&program, constant_bytes, heap, error));
   schedule->mesh = program.mesh;
   NXS_TRY(nxs_lower(&program, schedule, heap, error));
@@ -22,7 +21,9 @@ static nxs_status schedule_program(nxs_bytes text, size_t constant_bytes, nxs_sc
   NXS_TRY(nxs_elide_copies(schedule, heap));
   NXS_TRY(nxs_embed_loop_state(schedule, heap));
   nxs_link(schedule);
-  nxs_arrange(schedule);
+  nxs_weigh_steps(schedule);
+  nxs_tile(schedule);
+  nxs_divide_among_replicas(schedule);
   nxs_choose_slices(schedule);
   NXS_TRY(nxs_choose_homes(schedule, heap));
   NXS_TRY(nxs_write_in_place(schedule, heap));
@@ -60,26 +61,14 @@ static nxs_status keep_schedule(nxs_schedule *schedule, nxs_heap *heap) {
     nxs_step *step = schedule->steps.at[i];
     KEEP(heap, step->access, step->access_count);
     KEEP(heap, step->term, step->term_count);
+    NXS_TRY(move_array(heap, &step->parameters, step->kind->parameter_bytes, 1));
   }
   return NXS_OK;
 }
 
-static bool may_transpose(const nxs_step *copy) {
-  for (int i = 0; i < copy->rank; i++)
-    if (copy->access[0].stride[i] == 1 && nxs_abs(copy->access[1].stride[i]) > 1) return true;
-  return false;
-}
-
 static int64_t scratch_of(const nxs_schedule *schedule, const nxs_step *step) {
   if (step->scalar_op) return nxs_scalar_scratch(step);
-  if (step->kind == NXS_STEP_COPY && may_transpose(step))
-    return nxs_copy_scratch(nxs_step_volume(step, 0));
-  if (nxs_is_fused(step)) return nxs_loop_scratch(&step->kernel, schedule->isa, step->access_count);
-  if (step->kind == NXS_STEP_ROUTINE)
-    return nxs_round_up(step->problem.routine->scratch_bytes(&step->problem), NXS_ALIGNMENT);
-  if (step->kind != NXS_STEP_DOT) return 0;
-  return nxs_dot_scratch(nxs_step_volume(step, 0), step->rank,
-                         nxs_accessed(schedule, step->access)->type);
+  return step->kind->scratch_bytes ? step->kind->scratch_bytes(schedule, step) : 0;
 }
 
 /* A brief run may execute on any thread, so it must not loop, or wait for BLAS or the host. */
@@ -87,9 +76,7 @@ static bool is_brief(const nxs_schedule *schedule) {
   double work = 0;
   for (int i = 0; i < schedule->steps.count; i++) {
     const nxs_step *step = schedule->steps.at[i];
-    if (step->kind == NXS_STEP_LOOP || step->kind == NXS_STEP_CALL) return false;
-    if (step->kind == NXS_STEP_ROUTINE && step->problem.routine->uses_blas) return false;
-    if (step->kind == NXS_STEP_DOT && nxs_step_volume(step, 0) > NXS_SMALL_PRODUCT) return false;
+    if (step->kind->may_block && step->kind->may_block(step)) return false;
     work += step->work * (step->repeated ? nxs_split_parts(&schedule->mesh, step->replicas) : 1) +
             STEP_WORK * schedule->mesh.devices;
   }
@@ -101,7 +88,7 @@ static nxs_status finish(nxs_executable *executable, nxs_bytes constants, nxs_er
   NXS_TRY(keep_schedule(schedule, &executable->heap));
   for (int i = 0; i < schedule->steps.count; i++) {
     nxs_step *step = schedule->steps.at[i];
-    if (nxs_is_fused(step)) NXS_TRY(nxs_select_stages(schedule, step, &executable->heap, error));
+    if (step->kind->is_fused) NXS_TRY(nxs_select_stages(schedule, step, &executable->heap, error));
     NXS_TRY(nxs_plan_scalars(schedule, step, &executable->heap));
     schedule->scratch_bytes = nxs_max(schedule->scratch_bytes, scratch_of(schedule, step));
   }

@@ -6,7 +6,7 @@
 
 #include "base/status.h"
 #include "jit/jit.h"
-#include "schedule/schedule.h"
+#include "schedule/step_kinds.h"
 
 typedef struct {
   nxs_schedule schedule;

@@ -17,13 +17,13 @@ void nxs_find_uses(nxs_schedule *schedule) {
 void nxs_find_positions(const nxs_schedule *schedule, nxs_position *position) {
   nxs_position open[NXS_MAX_NESTING + 1] = {{0, -1}};
   for (int i = 0, depth = 0; i < schedule->steps.count; i++) {
-    nxs_step_kind kind = schedule->steps.at[i]->kind;
-    if (kind == NXS_STEP_LOOP || kind == NXS_STEP_IF) {
-      open[depth + 1] = (nxs_position){i + 1, kind == NXS_STEP_LOOP ? i : open[depth].loop};
+    const nxs_step_kind *kind = schedule->steps.at[i]->kind;
+    if (kind == &nxs_loop_step || kind == &nxs_if_step) {
+      open[depth + 1] = (nxs_position){i + 1, kind == &nxs_loop_step ? i : open[depth].loop};
       depth++;
     }
-    if (kind == NXS_STEP_BREAK || kind == NXS_STEP_ELSE) open[depth].block = i + 1;
-    if (kind == NXS_STEP_END) depth--;
+    if (kind == &nxs_break_step || kind == &nxs_else_step) open[depth].block = i + 1;
+    if (kind == &nxs_end_step) depth--;
     position[i] = open[depth];
   }
 }
@@ -32,10 +32,10 @@ void nxs_find_positions(const nxs_schedule *schedule, nxs_position *position) {
 static void mark_divergence(nxs_schedule *schedule) {
   nxs_step **steps = schedule->steps.at;
   for (int i = 0; i < schedule->steps.count; i++) {
-    if (steps[i]->kind != NXS_STEP_TEST || steps[i]->rank == 0) continue;
+    if (steps[i]->kind != &nxs_test_step || steps[i]->rank == 0) continue;
     int first = i + 2, end = steps[i + 1]->target;
-    if (steps[i + 1]->kind == NXS_STEP_BREAK) first = steps[end - 1]->target;
-    if (steps[end - 1]->kind == NXS_STEP_ELSE) end = steps[end - 1]->target;
+    if (steps[i + 1]->kind == &nxs_break_step) first = steps[end - 1]->target;
+    if (steps[end - 1]->kind == &nxs_else_step) end = steps[end - 1]->target;
     for (int inside = first; inside < end; inside++)
       steps[inside]->divergent = true;
   }
@@ -47,16 +47,16 @@ void nxs_link(nxs_schedule *schedule) {
   int open[NXS_MAX_NESTING] = {0}, depth = 0;
   for (int i = 0; i < schedule->steps.count; i++) {
     nxs_step *step = steps[i];
-    if (step->kind == NXS_STEP_BREAK) step->target = open[depth - 1];
-    if (step->kind == NXS_STEP_ELSE || step->kind == NXS_STEP_END) {
+    if (step->kind == &nxs_break_step) step->target = open[depth - 1];
+    if (step->kind == &nxs_else_step || step->kind == &nxs_end_step) {
       int opener = open[--depth];
       steps[opener]->target = i + 1;
-      step->target = steps[opener]->kind == NXS_STEP_LOOP ? opener + 1 : i + 1;
+      step->target = steps[opener]->kind == &nxs_loop_step ? opener + 1 : i + 1;
     }
-    if (step->kind == NXS_STEP_LOOP || step->kind == NXS_STEP_IF || step->kind == NXS_STEP_ELSE)
+    if (step->kind == &nxs_loop_step || step->kind == &nxs_if_step || step->kind == &nxs_else_step)
       open[depth++] = i;
   }
   for (int i = 0; i < schedule->steps.count; i++)
-    if (steps[i]->kind == NXS_STEP_BREAK) steps[i]->target = steps[steps[i]->target]->target;
+    if (steps[i]->kind == &nxs_break_step) steps[i]->target = steps[steps[i]->target]->target;
   mark_divergence(schedule);
 }

@@ -18,7 +18,7 @@ bool nxs_footprint(const nxs_schedule *schedule, const nxs_step *step, const nxs
   if (!step->slices && !nxs_step_box(&schedule->mesh, step, position, box)) return true;
 
   /* Any device may take any slice. */
-  if (step->kind == NXS_STEP_CALL || step->slices) {
+  if (step->kind == &nxs_call_step || step->slices) {
     for (int d = 0; d < storage->rank; d++)
       footprint[d].end = storage->shape[d];
     return !step->slices;
@@ -52,7 +52,7 @@ bool nxs_footprint(const nxs_schedule *schedule, const nxs_step *step, const nxs
     footprint[d].end = carry ? size : footprint[d].end + 1;
     volume *= (double)(footprint[d].end - footprint[d].start);
   }
-  return step->kind != NXS_STEP_SCATTER && touched == volume;
+  return !step->kind->skips_elements && touched == volume;
 }
 
 static bool boxes_meet(const nxs_range *a, const nxs_range *b, int rank) {

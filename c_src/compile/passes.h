@@ -4,7 +4,7 @@
 #define NXS_PASSES_H
 
 #include "program/program.h"
-#include "schedule/schedule.h"
+#include "schedule/step_kinds.h"
 
 /* Turns views and collectives that move no data into strides, and every other op into steps. */
 nxs_status nxs_lower(const nxs_program *program, nxs_schedule *schedule, nxs_heap *heap,
@@ -23,8 +23,14 @@ nxs_status nxs_embed_loop_state(nxs_schedule *schedule, nxs_heap *heap);
 /* Sets the target of each control step, and marks where devices may part ways. */
 void nxs_link(nxs_schedule *schedule);
 
-/* Decides how replicas share each step, and groups steps into bands. */
-void nxs_arrange(nxs_schedule *schedule);
+/* Sets each step's work and replicas. */
+void nxs_weigh_steps(nxs_schedule *schedule);
+
+/* Groups steps into bands. */
+void nxs_tile(nxs_schedule *schedule);
+
+/* Decides whether replicas repeat each step or divide it. */
+void nxs_divide_among_replicas(nxs_schedule *schedule);
 
 /* Picks the steps that devices share out as they go. */
 void nxs_choose_slices(nxs_schedule *schedule);

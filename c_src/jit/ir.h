@@ -4,7 +4,7 @@
 #define NXS_IR_H
 
 #include "jit/x86/encoder.h"
-#include "schedule/schedule.h"
+#include "schedule/step_kinds.h"
 
 enum { NXS_MAX_BODY = 512, NXS_NO_VALUE = -1 };
 

@@ -175,7 +175,7 @@ static nxs_code_fold fold_of(const nxs_schedule *schedule, const nxs_step *step)
 }
 
 static bool is_worth_code(const nxs_schedule *schedule, const nxs_step *step) {
-  return nxs_is_fused(step) && step->rank > step->partial &&
+  return step->kind->is_fused && step->rank > step->partial &&
          nxs_step_volume(step, 0) >= (double)schedule->isa->generates_from &&
          (fold_of(schedule, step) ||
           (step->kernel.stages && step->loop[column_loop(step)].role != NXS_REDUCED));

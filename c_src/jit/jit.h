@@ -4,7 +4,7 @@
 #define NXS_JIT_H
 
 #include "base/status.h"
-#include "schedule/schedule.h"
+#include "schedule/step_kinds.h"
 
 /* Memory that can be executed and not written. A zeroed one is empty. */
 typedef struct {

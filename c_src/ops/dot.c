@@ -1,9 +1,10 @@
-/* The loops of a product, and how the devices divide them.
+/* The `dot` op: its loops, and how the devices divide them.
  *
  * Any device can read any operand, so a product need not follow its sharding. Data parallelism has
  * every device pack all the weights, and write all of their gradient. Cutting the weights instead
  * does each once, for a barrier or two. */
-#include "ops/lowering.h"
+#include "ops/matmul_step.h"
+#include "ops/ops.h"
 
 /* In elements that a device moves. A part is written, read by another core and added. */
 #define PER_PARTIAL_ELEMENT 3.0
@@ -25,6 +26,38 @@ typedef struct {
   int count;
   factor at[2 * NXS_MAX_RANK];
 } factors;
+
+static const char *check_dot(const nxs_program *program NXS_UNUSED, const nxs_instruction *op) {
+  NXS_REQUIRE(op->operands.count == 2, NXS_BAD_ARITY);
+  const nxs_value *a = op->operands.at[0], *b = op->operands.at[1], *out = op->result;
+  NXS_REQUIRE(op->attributes.count == a->rank + b->rank, NXS_BAD_ARITY);
+  NXS_REQUIRE(a->type == out->type && b->type == out->type && !nxs_is_narrow(out->type),
+              NXS_BAD_TYPES);
+
+  /* For each operand, the dimension that carries each label, plus one. */
+  int carrier[2][2 * NXS_MAX_RANK] = {{0}};
+  for (int i = 0; i < op->attributes.count; i++) {
+    int side = i >= a->rank;
+    int64_t label = op->attributes.at[i];
+    NXS_REQUIRE(label >= 0 && label < out->rank + a->rank && !carrier[side][label], NXS_BAD_AXES);
+    carrier[side][label] = 1 + (side ? i - a->rank : i);
+  }
+
+  nxs_axes partial = 0;
+  for (int label = 0; label < out->rank + a->rank; label++) {
+    int i = carrier[0][label] - 1, j = carrier[1][label] - 1;
+    if (label < out->rank) {
+      NXS_REQUIRE(i >= 0 || j >= 0, NXS_BAD_AXES);
+      NXS_REQUIRE(i < 0 || nxs_same_dimension(a, i, out, label), NXS_BAD_SHAPES);
+      NXS_REQUIRE(j < 0 || nxs_same_dimension(b, j, out, label), NXS_BAD_SHAPES);
+    } else if (i >= 0 || j >= 0) {
+      NXS_REQUIRE(i >= 0 && j >= 0 && nxs_same_dimension(a, i, b, j), NXS_BAD_SHAPES);
+      partial |= nxs_split_axes(a->split[i]);
+    }
+  }
+  NXS_REQUIRE(partial == nxs_split_axes(out->partial), NXS_BAD_PARTIAL);
+  return NULL;
+}
 
 static int dimension_with(const nxs_instruction *op, int first, int rank, int label) {
   for (int d = 0; d < rank; d++)
@@ -129,7 +162,7 @@ static nxs_view term_view(const factors *list, const nxs_view *views, int i, int
 
 static nxs_view combine(nxs_lowering *l, nxs_function function, nxs_view a, nxs_view b) {
   nxs_view views[] = {nxs_new_storage(l, l->op->result, NXS_SHARED), a, b};
-  nxs_elementwise_step(l, NXS_STEP_MAP, function, l->op->result, 3, views);
+  nxs_elementwise_step(l, &nxs_map_step, function, l->op->result, 3, views);
   return views[0];
 }
 
@@ -144,7 +177,7 @@ static nxs_view write_out(nxs_lowering *l, const factors *list, const nxs_view *
   return sum;
 }
 
-nxs_view nxs_lower_dot(nxs_lowering *l) {
+static void lower_dot(nxs_lowering *l) {
   factors list;
   list_factors(l->op, &list);
   nxs_value out = *l->op->result;
@@ -152,15 +185,19 @@ nxs_view nxs_lower_dot(nxs_lowering *l) {
   views[1] = nxs_in_memory(l, l->op->operands.at[0]);
   views[2] = nxs_in_memory(l, l->op->operands.at[1]);
   int64_t terms = terms_to_write_out(&out, &list, views);
-  if (terms) return write_out(l, &list, views, terms);
+  if (terms) {
+    nxs_set_result(l, write_out(l, &list, views, terms));
+    return;
+  }
 
   if (redivide(l, &list)) out.partial = 0;
-  views[0] = nxs_new_storage(l, &out, NXS_SHARED);
-  nxs_begin_step(l, NXS_STEP_DOT, NXS_ADD, 3, views);
+  views[0] = nxs_set_result(l, nxs_new_storage(l, &out, NXS_SHARED));
+  nxs_begin_step(l, &nxs_matmul_step, NXS_ADD, 3, views);
   for (const factor *f = list.at; f < list.at + list.count; f++) {
     int64_t strides[] = {stride_in(views, 0, f), stride_in(views, 1, f), stride_in(views, 2, f)};
     nxs_add_loop(l, f->extent, f->split, f->dimension[0] < 0 ? NXS_REDUCED : NXS_PARALLEL, strides);
   }
   if (out.partial) nxs_add_result_part_loop(l, views);
-  return views[0];
 }
+
+const nxs_op_kind nxs_dot_op = {"dot", check_dot, lower_dot, .has_result = true, .reduces = true};

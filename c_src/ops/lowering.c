@@ -24,24 +24,47 @@ nxs_view nxs_new_storage(nxs_lowering *l, const nxs_value *value, nxs_home home)
   return view;
 }
 
-void nxs_begin_step(nxs_lowering *l, nxs_step_kind kind, nxs_function function, int count,
+nxs_view nxs_new_result(nxs_lowering *l) {
+  return nxs_set_result(l, nxs_new_storage(l, l->op->result, NXS_SHARED));
+}
+
+void nxs_add_buffer(nxs_lowering *l, int storage, nxs_home home) {
+  int *buffer = l->status == NXS_OK ? NXS_APPEND(l->heap, l->schedule->buffers) : NULL;
+  if (!buffer) {
+    if (l->status == NXS_OK) l->status = NXS_NO_MEMORY;
+    return;
+  }
+  *buffer = storage;
+  l->schedule->storages.at[storage].home = home;
+  l->schedule->storages.at[storage].place = l->schedule->buffers.count - 1;
+}
+
+int nxs_find_attribute(const nxs_instruction *op, int first, int count, int64_t wanted) {
+  for (int i = 0; i < count; i++)
+    if (op->attributes.at[first + i] == wanted) return i;
+  return -1;
+}
+
+void nxs_begin_step(nxs_lowering *l, const nxs_step_kind *kind, nxs_function function, int count,
                     const nxs_view *views) {
   l->step = NULL;
   if (l->status != NXS_OK) return;
   nxs_step *step = NXS_NEW(l->heap, nxs_step, 1);
   nxs_access *access = NXS_NEW(l->heap, nxs_access, count);
+  void *parameters = NXS_NEW(l->heap, char, kind->parameter_bytes);
   nxs_step **entry = NXS_APPEND(l->heap, l->schedule->steps);
-  if (!step || !access || !entry) {
+  if (!step || !access || !parameters || !entry) {
     l->status = NXS_NO_MEMORY;
     return;
   }
 
   *step = (nxs_step){.kind = kind, .line = l->op->line, .function = function, .divided = -1};
+  step->parameters = parameters;
   step->access_count = count;
   step->access = access;
   for (int i = 0; i < count; i++)
     access[i] = (nxs_access){.storage = views[i].storage,
-                             .writes = i == 0 && kind != NXS_STEP_TEST,
+                             .writes = i == 0 && kind != &nxs_test_step,
                              .offset = views[i].offset};
   l->step = *entry = step;
 }
@@ -54,7 +77,7 @@ void nxs_add_loop(nxs_lowering *l, int64_t extent, nxs_split split, nxs_role rol
   if (!step || !matters) return;
   if (step->rank == NXS_MAX_LOOPS) {
     l->status = NXS_FAIL(l->error, "line %d: %s: needs more than %d loops", l->op->line,
-                         nxs_opcodes[l->op->opcode].name, NXS_MAX_LOOPS);
+                         l->op->kind->name, NXS_MAX_LOOPS);
     l->step = NULL;
     return;
   }
@@ -72,7 +95,12 @@ void nxs_add_part_loop(nxs_lowering *l, nxs_split partial, const nxs_view *views
   nxs_add_loop(l, nxs_split_parts(&l->schedule->mesh, partial), partial, NXS_PARALLEL, strides);
 }
 
-void nxs_elementwise_step(nxs_lowering *l, nxs_step_kind kind, nxs_function function,
+void nxs_add_result_part_loop(nxs_lowering *l, const nxs_view *views) {
+  nxs_add_part_loop(l, l->op->result->partial, views);
+  if (l->step) l->step->partial = l->op->result->partial && !l->op->operands.at[0]->partial;
+}
+
+void nxs_elementwise_step(nxs_lowering *l, const nxs_step_kind *kind, nxs_function function,
                           const nxs_value *domain, int count, const nxs_view *views) {
   nxs_begin_step(l, kind, function, count, views);
   for (int d = 0; d < domain->rank; d++) {
@@ -84,9 +112,13 @@ void nxs_elementwise_step(nxs_lowering *l, nxs_step_kind kind, nxs_function func
   nxs_add_part_loop(l, domain->partial, views);
 }
 
+void nxs_copy_into(nxs_lowering *l, nxs_view target, const nxs_value *domain, nxs_view source) {
+  nxs_elementwise_step(l, &nxs_map_step, NXS_COPY, domain, 2, (nxs_view[]){target, source});
+}
+
 nxs_view nxs_dense_copy(nxs_lowering *l, const nxs_value *value) {
   nxs_view views[] = {nxs_new_storage(l, value, NXS_SHARED), l->views[value->id]};
-  nxs_elementwise_step(l, NXS_STEP_MAP, NXS_COPY, value, 2, views);
+  nxs_elementwise_step(l, &nxs_map_step, NXS_COPY, value, 2, views);
   return views[0];
 }
 

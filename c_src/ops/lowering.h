@@ -3,7 +3,7 @@
 #define NXS_LOWERING_H
 
 #include "program/program.h"
-#include "schedule/schedule.h"
+#include "schedule/step_kinds.h"
 
 typedef struct {
   int storage;
@@ -15,7 +15,7 @@ typedef struct {
 
 /* A failure sets `status` and lets the op's lowering go on harmlessly, so that it need not check.
  */
-typedef struct {
+typedef struct nxs_lowering {
   nxs_schedule *schedule;
   nxs_heap *heap;
   nxs_error *error;
@@ -30,11 +30,29 @@ typedef struct {
   nxs_step *step;
 } nxs_lowering;
 
+/* A view's strides past its rank are 0, which is how a scalar operand is repeated. */
+static inline nxs_view nxs_operand_view(const nxs_lowering *l, int operand) {
+  return l->views[l->op->operands.at[operand]->id];
+}
+
+static inline nxs_view nxs_set_result(const nxs_lowering *l, nxs_view view) {
+  return l->views[l->op->result->id] = view;
+}
+
+/* Gives the op's result a storage of its own. */
+nxs_view nxs_new_result(nxs_lowering *l);
+
+/* Makes a storage one of the run's buffers. */
+void nxs_add_buffer(nxs_lowering *l, int storage, nxs_home home);
+
+/* Returns the position of `wanted` among `count` attributes from `first` on, or -1. */
+int nxs_find_attribute(const nxs_instruction *op, int first, int count, int64_t wanted);
+
 /* Makes a storage for `value`, and returns the view of all of it, or of its first part. */
 nxs_view nxs_new_storage(nxs_lowering *l, const nxs_value *value, nxs_home home);
 
 /* Starts a step with an access for each view. The first is written. */
-void nxs_begin_step(nxs_lowering *l, nxs_step_kind kind, nxs_function function, int count,
+void nxs_begin_step(nxs_lowering *l, const nxs_step_kind *kind, nxs_function function, int count,
                     const nxs_view *views);
 
 /* Adds an inner loop with a stride for each access, unless it would have no effect. */
@@ -48,8 +66,10 @@ void nxs_add_part_loop(nxs_lowering *l, nxs_split partial, const nxs_view *views
 void nxs_add_result_part_loop(nxs_lowering *l, const nxs_view *views);
 
 /* Makes a step over the dimensions of `domain`, which all the views share. */
-void nxs_elementwise_step(nxs_lowering *l, nxs_step_kind kind, nxs_function function,
+void nxs_elementwise_step(nxs_lowering *l, const nxs_step_kind *kind, nxs_function function,
                           const nxs_value *domain, int count, const nxs_view *views);
+
+void nxs_copy_into(nxs_lowering *l, nxs_view target, const nxs_value *domain, nxs_view source);
 
 /* Copies `value` into a new storage, in a step that may be fused or elided. */
 nxs_view nxs_dense_copy(nxs_lowering *l, const nxs_value *value);
@@ -62,12 +82,5 @@ nxs_view nxs_dense_from(nxs_lowering *l, const nxs_value *value, int first);
 
 /* The view of a storage that holds just `value`, in order, and is not a constant. */
 nxs_view nxs_whole_storage(nxs_lowering *l, const nxs_value *value);
-
-nxs_view nxs_lower_dot(nxs_lowering *l);
-
-void nxs_lower_routine(nxs_lowering *l);
-
-/* Lowers an op that computes its result into a storage of its own, and returns the view of that. */
-nxs_view nxs_lower_computation(nxs_lowering *l);
 
 #endif

@@ -2,12 +2,10 @@
 
 #include "program/program.h"
 
-#define INFO(constant, name, has_function, has_result) {name, has_function, has_result},
-const nxs_opcode_info nxs_opcodes[NXS_OPCODE_COUNT] = {NXS_OPCODES(INFO)};
-
 typedef struct {
   const char *at, *end;
   int line;
+  const nxs_op_kind *const *kinds;
   nxs_heap *heap;
   nxs_program *program;
   nxs_error *error;
@@ -111,7 +109,7 @@ static nxs_status result(parser *p, nxs_instruction *op) {
   op->result = *entry = value;
   value->id = p->program->values.count - 1;
   value->definition = op;
-  value->pending = op->opcode == NXS_OP_REDUCE ? op->function : NXS_ADD;
+  value->pending = op->kind->reduces && op->kind->suffix ? op->function : NXS_ADD;
   for (int i = op->operands.count - 1; i >= 0; i--)
     if (op->operands.at[i]->partial) value->pending = op->operands.at[i]->pending;
 
@@ -132,11 +130,12 @@ static nxs_status routine(parser *p, nxs_instruction *op) {
 }
 
 static nxs_status name(parser *p, nxs_instruction *op) {
-  while (op->opcode < NXS_OPCODE_COUNT && !accept_word(p, nxs_opcodes[op->opcode].name))
+  while (op->opcode < NXS_OPCODE_COUNT && !accept_word(p, p->kinds[op->opcode]->name))
     op->opcode++;
   if (op->opcode == NXS_OPCODE_COUNT) return expected(p, "the name of an op");
-  if (op->opcode == NXS_OP_ROUTINE) return routine(p, op);
-  if (!nxs_opcodes[op->opcode].has_function) return NXS_OK;
+  op->kind = p->kinds[op->opcode];
+  if (op->kind->suffix == NXS_ROUTINE_NAME) return routine(p, op);
+  if (op->kind->suffix == NXS_NO_SUFFIX) return NXS_OK;
 
   while (op->function < NXS_FUNCTION_COUNT && !accept_word(p, nxs_functions[op->function].name))
     op->function++;
@@ -173,17 +172,17 @@ static nxs_status instruction(parser *p) {
     if (!accept(p, '=')) return expected(p, "an equals sign");
   }
   NXS_TRY(name(p, op));
-  if (named != nxs_opcodes[op->opcode].has_result)
+  if (named != op->kind->has_result)
     return expected(p, named ? "an op with a result" : "a name for the result");
   NXS_TRY(arguments(p, op));
   if (named) NXS_TRY(result(p, op));
   return accept(p, '\n') ? NXS_OK : expected(p, "the end of the line");
 }
 
-nxs_status nxs_parse(const char *text, size_t length, nxs_heap *heap, nxs_program *program,
-                     nxs_error *error) {
+nxs_status nxs_parse(const char *text, size_t length, const nxs_op_kind *const *kinds,
+                     nxs_heap *heap, nxs_program *program, nxs_error *error) {
   *program = (nxs_program){0};
-  parser p = {text, text + length, 1, heap, program, error};
+  parser p = {text, text + length, 1, kinds, heap, program, error};
   NXS_TRY(mesh(&p));
   while (p.at < p.end) {
     p.line++;

@@ -9,46 +9,39 @@
 #include "base/types.h"
 #include "kernels/routine.h"
 
-/* Constant, name, whether a function's name follows, and whether it defines a value. */
+/* Each has an nxs_op_kind in ops/. */
 #define NXS_OPCODES(X)                                                                             \
-  X(INPUT, "input", false, true)                                                                   \
-  X(CONSTANT, "constant", false, true)                                                             \
-  X(IOTA, "iota", false, true)                                                                     \
-  X(VIEW, "view", false, true)                                                                     \
-  X(RESHAPE, "reshape", false, true)                                                               \
-  X(MAP, "map", true, true)                                                                        \
-  X(REDUCE, "reduce", true, true)                                                                  \
-  X(DOT, "dot", false, true)                                                                       \
-  X(CONCATENATE, "concatenate", false, true)                                                       \
-  X(PAD, "pad", false, true)                                                                       \
-  X(GATHER, "gather", false, true)                                                                 \
-  X(SCATTER, "scatter", true, true)                                                                \
-  X(LOCAL_SLICE, "local_slice", false, true)                                                       \
-  X(ALL_GATHER, "all_gather", false, true)                                                         \
-  X(ALL_TO_ALL, "all_to_all", false, true)                                                         \
-  X(COLLECTIVE_PERMUTE, "collective_permute", false, true)                                         \
-  X(ALL_REDUCE, "all_reduce", true, true)                                                          \
-  X(REDUCE_SCATTER, "reduce_scatter", true, true)                                                  \
-  X(VARIABLE, "variable", false, true)                                                             \
-  X(ROUTINE, "routine", false, false)                                                              \
-  X(CALL, "call", false, false)                                                                    \
-  X(ASSIGN, "assign", false, false)                                                                \
-  X(LOOP, "loop", false, false)                                                                    \
-  X(BREAK_UNLESS, "break_unless", false, false)                                                    \
-  X(IF, "if", false, false)                                                                        \
-  X(ELSE, "else", false, false)                                                                    \
-  X(END, "end", false, false)                                                                      \
-  X(RETURN, "return", false, false)
+  X(INPUT, input)                                                                                  \
+  X(CONSTANT, constant)                                                                            \
+  X(IOTA, iota)                                                                                    \
+  X(VIEW, view)                                                                                    \
+  X(RESHAPE, reshape)                                                                              \
+  X(MAP, map)                                                                                      \
+  X(REDUCE, reduce)                                                                                \
+  X(DOT, dot)                                                                                      \
+  X(CONCATENATE, concatenate)                                                                      \
+  X(PAD, pad)                                                                                      \
+  X(GATHER, gather)                                                                                \
+  X(SCATTER, scatter)                                                                              \
+  X(LOCAL_SLICE, local_slice)                                                                      \
+  X(ALL_GATHER, all_gather)                                                                        \
+  X(ALL_TO_ALL, all_to_all)                                                                        \
+  X(COLLECTIVE_PERMUTE, collective_permute)                                                        \
+  X(ALL_REDUCE, all_reduce)                                                                        \
+  X(REDUCE_SCATTER, reduce_scatter)                                                                \
+  X(VARIABLE, variable)                                                                            \
+  X(ROUTINE, routine)                                                                              \
+  X(CALL, call)                                                                                    \
+  X(ASSIGN, assign)                                                                                \
+  X(LOOP, loop)                                                                                    \
+  X(BREAK_UNLESS, break_unless)                                                                    \
+  X(IF, if)                                                                                        \
+  X(ELSE, else)                                                                                    \
+  X(END, end)                                                                                      \
+  X(RETURN, return )
 
-#define NXS_OPCODE_CONSTANT(constant, name, has_function, has_result) NXS_OP_##constant,
+#define NXS_OPCODE_CONSTANT(constant, name) NXS_OP_##constant,
 typedef enum { NXS_OPCODES(NXS_OPCODE_CONSTANT) NXS_OPCODE_COUNT } nxs_opcode;
-
-typedef struct {
-  const char *name;
-  bool has_function, has_result;
-} nxs_opcode_info;
-
-extern const nxs_opcode_info nxs_opcodes[NXS_OPCODE_COUNT];
 
 typedef struct {
   int id;
@@ -69,6 +62,7 @@ typedef struct {
 typedef struct nxs_instruction {
   int line;
   nxs_opcode opcode;
+  const struct nxs_op_kind *kind;
   nxs_function function;
   const nxs_routine *routine;
   NXS_LIST(int64_t) attributes;
@@ -80,21 +74,42 @@ typedef struct {
   nxs_mesh mesh;
   NXS_LIST(nxs_value *) values;
   NXS_LIST(const nxs_instruction *) instructions;
+  /* The length of the data that its constants lie in. Set by nxs_verify. */
+  size_t data_bytes;
 } nxs_program;
 
-/* Reads any bytes into `program`, which lives in `heap`. On success every operand is an earlier
- * value, and every value has a sound type, shape and sharding. */
-nxs_status nxs_parse(const char *text, size_t length, nxs_heap *heap, nxs_program *program,
-                     nxs_error *error);
+struct nxs_lowering;
+
+/* All that the parser, the verifier and the lowering know of an op. */
+typedef struct nxs_op_kind {
+  const char *name;
+  /* Looks at the op alone. Returns what is wrong, or NULL. The rest see only what this accepts,
+   * except `is_linear`. */
+  const char *(*check)(const nxs_program *program, const nxs_instruction *op);
+  /* Adds its steps, and sets the view of its result. */
+  void (*lower)(struct nxs_lowering *l);
+  /* What follows its name in the text. */
+  enum { NXS_NO_SUFFIX, NXS_FUNCTION_NAME, NXS_ROUTINE_NAME } suffix;
+  bool has_result;
+  /* Whether it leaves a partial result where its loops are split, and whether it takes one. */
+  bool reduces, combines_parts;
+
+  /* The rest may be NULL. */
+  /* Whether doing it to each part and then combining gives the op of the combined value. */
+  bool (*is_linear)(const nxs_instruction *op);
+  /* How many operands it writes to. They come first. */
+  int64_t (*written_operands)(const nxs_instruction *op);
+  /* Refuses a sound op that is too large for its kernel. */
+  nxs_status (*check_limits)(const nxs_instruction *op, nxs_error *error);
+} nxs_op_kind;
+
+/* Reads any bytes into `program`, which lives in `heap`. `kinds` is by opcode. On success every
+ * operand is an earlier value, and every value has a sound type, shape and sharding. */
+nxs_status nxs_parse(const char *text, size_t length, const nxs_op_kind *const *kinds,
+                     nxs_heap *heap, nxs_program *program, nxs_error *error);
 
 /* Checks each op's types, shapes and shardings, and that regions nest. The later passes trust a
  * verified program. Its constants are to lie within `data_bytes`. */
 nxs_status nxs_verify(nxs_program *program, size_t data_bytes, nxs_heap *heap, nxs_error *error);
-
-/* Describes a routine's op, whose operands and attributes have been counted. */
-nxs_problem nxs_problem_of(const nxs_instruction *op);
-
-/* The part of nxs_verify that looks at one op alone. Returns what is wrong, or NULL. */
-const char *nxs_check_op(const nxs_mesh *mesh, const nxs_instruction *op, size_t data_bytes);
 
 #endif

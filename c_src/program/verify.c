@@ -81,48 +81,32 @@ static bool has_partial_operand(const nxs_instruction *op) {
   return false;
 }
 
-/* Whether doing the op to each part and then combining gives the op of the combined value. */
-static bool is_linear(const nxs_instruction *op) {
-  const nxs_value *const *in = op->operands.at;
-  if (!op->result || !op->result->partial) return false;
-  int partials = 0;
+static bool passes_parts_on(const nxs_instruction *op) {
+  if (!op->kind->is_linear || !op->result->partial) return false;
   for (int i = 0; i < op->operands.count; i++) {
-    if (!in[i]->partial) continue;
-    if (in[i]->partial != op->result->partial || in[i]->pending != op->result->pending)
+    const nxs_value *in = op->operands.at[i];
+    if (in->partial && (in->partial != op->result->partial || in->pending != op->result->pending))
       return false;
-    partials++;
   }
-
-  bool all = partials == op->operands.count, sum = op->result->pending == NXS_ADD;
-  if (op->opcode == NXS_OP_VIEW || op->opcode == NXS_OP_RESHAPE) return true;
-  if (op->opcode != NXS_OP_MAP && op->opcode != NXS_OP_REDUCE) return false;
-  if (op->function == op->result->pending) return all;
-  if (op->function == NXS_SUBTRACT || op->function == NXS_NEGATE) return sum && all;
-  return op->opcode == NXS_OP_MAP && sum && partials == 1 &&
-         (op->function == NXS_MULTIPLY || (op->function == NXS_DIVIDE && in[0]->partial));
+  return op->kind->is_linear(op);
 }
 
 static const char *check_values(verifier *v, const nxs_instruction *op) {
   for (int i = 0; i < op->operands.count; i++)
     if (!v->visible[op->operands.at[i]->id]) return "an operand belongs to a closed region";
-  bool combines = op->opcode == NXS_OP_ALL_REDUCE || op->opcode == NXS_OP_REDUCE_SCATTER;
-  bool carries = has_partial_operand(op) && !combines;
-  if (carries && !is_linear(op)) return "a partial operand must be reduced first";
+  bool carries = has_partial_operand(op) && !op->kind->combines_parts;
+  if (carries && !passes_parts_on(op)) return "a partial operand must be reduced first";
   if (!op->result) return NULL;
 
   v->scope[v->scope_count++] = op->result->id;
   v->visible[op->result->id] = true;
-  bool reduces =
-      op->opcode == NXS_OP_REDUCE || op->opcode == NXS_OP_DOT || op->opcode == NXS_OP_GATHER;
-  return op->result->partial && !reduces && !carries ? "only a reduction has a partial result"
-                                                     : NULL;
+  return op->result->partial && !op->kind->reduces && !carries
+             ? "only a reduction has a partial result"
+             : NULL;
 }
 
-/* The operands that an op writes come first. */
 static int64_t written_by(const nxs_instruction *op) {
-  return op->opcode == NXS_OP_ROUTINE ? op->routine->result_count
-         : op->opcode == NXS_OP_CALL  ? op->attributes.at[1]
-                                      : op->opcode == NXS_OP_ASSIGN;
+  return op->kind->written_operands ? op->kind->written_operands(op) : 0;
 }
 
 /* Memory is reused, so reading what was never written would show another run's data. */
@@ -157,6 +141,7 @@ static const char *check_loop_state(const verifier *v, const nxs_instruction *op
 }
 
 nxs_status nxs_verify(nxs_program *program, size_t data_bytes, nxs_heap *heap, nxs_error *error) {
+  program->data_bytes = data_bytes;
   int64_t operands = 0;
   for (int i = 0; i < program->instructions.count; i++)
     operands += program->instructions.at[i]->operands.count;
@@ -171,15 +156,11 @@ nxs_status nxs_verify(nxs_program *program, size_t data_bytes, nxs_heap *heap, n
     const nxs_instruction *op = program->instructions.at[i];
     const char *fault = check_values(&v, op);
     if (!fault) fault = check_nesting(&v, op, i == program->instructions.count - 1);
-    if (!fault) fault = nxs_check_op(&program->mesh, op, data_bytes);
+    if (!fault) fault = op->kind->check(program, op);
     if (!fault) fault = check_loop_state(&v, op);
     if (!fault) fault = check_reads(&v, program, op);
-    if (fault)
-      return NXS_FAIL(error, "line %d: %s: %s", op->line, nxs_opcodes[op->opcode].name, fault);
-    if (op->opcode == NXS_OP_ROUTINE) {
-      nxs_problem problem = nxs_problem_of(op);
-      if (nxs_check_limits(&problem, error) != NXS_OK) return NXS_INVALID;
-    }
+    if (fault) return NXS_FAIL(error, "line %d: %s: %s", op->line, op->kind->name, fault);
+    if (op->kind->check_limits) NXS_TRY(op->kind->check_limits(op, error));
   }
   return NXS_OK;
 }

@@ -1,8 +1,5 @@
 /* The interpreter: turns a device's box of each step into a call to a kernel. */
 #include "base/clock.h"
-#include "kernels/matmul/dot.h"
-#include "kernels/move/copy.h"
-#include "kernels/move/indexed.h"
 #include "runtime/run.h"
 
 static const nxs_schedule *schedule_of(const nxs_task *task) {
@@ -88,14 +85,10 @@ static void launch(nxs_task *task, int member, const nxs_range *box, int tiled,
   for (int a = 1; a < step->access_count; a++)
     bind(task, step, &step->access[a], box, tiled, &operands[a]);
 
-  switch (step->kind) {
-  case NXS_STEP_TEST: task->predicate = *nxs_address(operands, operands->offset) != 0; break;
-  case NXS_STEP_COPY: nxs_run_copy(&call); break;
-  case NXS_STEP_ROUTINE: nxs_run_routine(&call, &step->problem); break;
-  case NXS_STEP_DOT: nxs_run_dot(&call); break;
-  case NXS_STEP_GATHER: nxs_run_gather(&call); break;
-  case NXS_STEP_SCATTER: nxs_run_scatter(&call, step->function); break;
-  default: nxs_run_loop(&call, &step->kernel); break;
+  if (step->kind == &nxs_test_step) {
+    task->predicate = *nxs_address(operands, operands->offset) != 0;
+  } else {
+    step->kind->run(&call, step);
   }
   end_timing(task, member, start);
 }
@@ -184,10 +177,10 @@ static inline char *address_of(char *const *bases, const nxs_place *place) {
 
 static inline void run_light_step(nxs_task *task, const nxs_step *step, char *const *bases) {
   const nxs_scalar_op *op = step->scalar_op;
-  if (step->kind == NXS_STEP_TEST) {
+  if (step->kind == &nxs_test_step) {
     task->predicate = *address_of(bases, op->port) != 0;
   } else if (!op) {
-    if (step->kind == NXS_STEP_SWAP) task->swapped ^= UINT64_C(1) << step->pair;
+    if (step->kind == &nxs_swap_step) task->swapped ^= UINT64_C(1) << step->pair;
   } else if (step->repeated || task->position == 0) {
     for (const nxs_scalar_op *end = op + step->scalar_op_count; op < end; op++)
       op->run(address_of(bases, &op->port[0]), address_of(bases, &op->port[1]),
@@ -223,7 +216,7 @@ __attribute__((noinline)) static int run_light_steps(nxs_task *task) {
 /* Returns the step that comes next. */
 static int run_step(nxs_task *task, nxs_step *const *steps) {
   const nxs_step *step = steps[0];
-  if (step->kind == NXS_STEP_CALL) {
+  if (step->kind == &nxs_call_step) {
     if (task->position == 0) nxs_take_answer(task, step, base_of);
     return task->step + 1;
   }
@@ -274,7 +267,7 @@ nxs_progress nxs_task_advance(nxs_task *task) {
     nxs_barrier_open(task->awaited);
     return NXS_OPENED;
   }
-  if (steps[0]->kind == NXS_STEP_CALL && task->position == 0 && task->awaited != &run->answered) {
+  if (steps[0]->kind == &nxs_call_step && task->position == 0 && task->awaited != &run->answered) {
     nxs_status status = nxs_ask_host(task, steps[0], base_of);
     if (status == NXS_OK) return NXS_BLOCKED;
     nxs_run_fail(run, status);

@@ -13,6 +13,13 @@ double nxs_step_volume(const nxs_step *step, int first) {
   return volume;
 }
 
+double nxs_reach(const nxs_step *step, const nxs_access *access, int first) {
+  double volume = 1;
+  for (int i = first; i < step->rank; i++)
+    if (access->stride[i]) volume *= (double)step->loop[i].extent;
+  return volume;
+}
+
 bool nxs_same_walk(const nxs_access *a, const nxs_access *b, int rank) {
   return a->offset == b->offset &&
          memcmp(a->stride, b->stride, (size_t)rank * sizeof *a->stride) == 0;

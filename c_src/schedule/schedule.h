@@ -6,7 +6,6 @@
 #include "base/heap.h"
 #include "base/mesh.h"
 #include "kernels/loop/loop.h"
-#include "kernels/routine.h"
 
 typedef enum {
   /* In the part of the arena that all devices see. Intermediates start here. */
@@ -49,7 +48,7 @@ typedef struct {
   int twin, pair;
 } nxs_storage;
 
-enum { NXS_MAX_TWINS = 64 };
+enum { NXS_MAX_TWINS = 64, NXS_MOST_SLICES = 16 };
 
 typedef struct {
   int storage;
@@ -78,28 +77,6 @@ typedef struct {
   int access;
   int argument_count, argument[3];
 } nxs_term;
-
-#define NXS_STEP_KINDS(X)                                                                          \
-  X(MAP, "map")                                                                                    \
-  X(REDUCE, "reduce")                                                                              \
-  X(COPY, "copy")                                                                                  \
-  X(DOT, "dot")                                                                                    \
-  X(GATHER, "gather")                                                                              \
-  X(SCATTER, "scatter")                                                                            \
-  X(ROUTINE, "routine")                                                                            \
-  X(CALL, "call")                                                                                  \
-  X(TEST, "test")                                                                                  \
-  X(LOOP, "loop")                                                                                  \
-  X(BREAK, "break")                                                                                \
-  X(IF, "if")                                                                                      \
-  X(ELSE, "else")                                                                                  \
-  X(END, "end")                                                                                    \
-  X(SWAP, "swap")
-
-#define NXS_STEP_CONSTANT(constant, name) NXS_STEP_##constant,
-/* A test reads a predicate, and the break or if after it acts on that. A call has the first device
- * exchange whole, dense storages with the host, and has no loops. */
-typedef enum { NXS_STEP_KINDS(NXS_STEP_CONSTANT) } nxs_step_kind;
 
 /* Where a scalar lies: in one of these, or from NXS_IN_BUFFER on in one of `scalar_buffers`. */
 enum { NXS_IN_PRIVATE, NXS_IN_SHARED, NXS_IN_CONSTANTS, NXS_IN_SCRATCH, NXS_IN_BUFFER };
@@ -139,7 +116,11 @@ typedef struct {
 } nxs_band;
 
 typedef struct {
-  nxs_step_kind kind;
+  const struct nxs_step_kind *kind;
+  /* As many bytes as its kind asks for, which only that reads. */
+  void *parameters;
+  /* If not NULL, what listings call it in place of its kind's name. */
+  const char *name;
   /* The line of the program that it came from. */
   int line;
   /* What a reduce or scatter combines with, and what a map applies until it is fused. */
@@ -163,7 +144,6 @@ typedef struct {
   nxs_scalar_op *scalar_op;
   /* Generated code for the loop that it is the first step of, or NULL. */
   nxs_scalar_loop_fn *scalar_loop;
-  nxs_problem problem;
   /* The number that the host knows a call by. */
   int64_t callee;
 
@@ -212,18 +192,6 @@ typedef struct {
   int call_width;
 } nxs_schedule;
 
-static inline bool nxs_is_control(const nxs_step *step) {
-  return step->kind >= NXS_STEP_LOOP;
-}
-
-static inline bool nxs_is_light(const nxs_step *step) {
-  return step->scalar_op || nxs_is_control(step);
-}
-
-static inline bool nxs_is_fused(const nxs_step *step) {
-  return step->kind == NXS_STEP_MAP || step->kind == NXS_STEP_REDUCE;
-}
-
 static inline int64_t nxs_storage_bytes(const nxs_storage *storage) {
   return storage->held * nxs_width(storage->type);
 }
@@ -234,6 +202,9 @@ static inline nxs_storage *nxs_accessed(const nxs_schedule *schedule, const nxs_
 
 /* The iterations of the loops from `first` on, without the fixed ones. */
 double nxs_step_volume(const nxs_step *step, int first);
+
+/* The elements that an access reaches in the loops from `first` on. */
+double nxs_reach(const nxs_step *step, const nxs_access *access, int first);
 
 /* Whether two accesses reach the same elements on every iteration of the first `rank` loops. */
 bool nxs_same_walk(const nxs_access *a, const nxs_access *b, int rank);

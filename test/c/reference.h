@@ -6,7 +6,8 @@
 
 #include <complex.h>
 
-#include "program/program.h"
+#include "kernels/elements.h"
+#include "ops/ops.h"
 #include "programs.h"
 
 static inline int64_t wrap(uint64_t bits, nxs_type type) {
@@ -37,18 +38,18 @@ static inline int64_t get_bits(const void *data, int64_t i, nxs_type type) {
   bool is_signed = nxs_types[type].family == NXS_SIGNED;
   switch (nxs_width(type)) {
   case 1: return is_signed ? (int64_t)((const int8_t *)data)[i] : ((const uint8_t *)data)[i];
-  case 2: return is_signed ? (int64_t)((const int16_t *)data)[i] : ((const uint16_t *)data)[i];
-  case 4: return is_signed ? (int64_t)((const int32_t *)data)[i] : ((const uint32_t *)data)[i];
-  default: return ((const int64_t *)data)[i];
+  case 2: return is_signed ? (int64_t)((const s16 *)data)[i] : ((const u16 *)data)[i];
+  case 4: return is_signed ? (int64_t)((const s32 *)data)[i] : ((const u32 *)data)[i];
+  default: return ((const s64 *)data)[i];
   }
 }
 
 static inline bool holds_whole(const void *data, int64_t i, nxs_type type, int64_t x) {
   switch (type) {
-  case NXS_F32: return ((const float *)data)[i] == (double)x;
-  case NXS_F64: return ((const double *)data)[i] == (double)x;
-  case NXS_C64: return ((const float complex *)data)[i] == (double)x;
-  case NXS_C128: return ((const double complex *)data)[i] == (double)x;
+  case NXS_F32: return ((const f32 *)data)[i] == (double)x;
+  case NXS_F64: return ((const f64 *)data)[i] == (double)x;
+  case NXS_C64: return ((const c64 *)data)[i] == (double)x;
+  case NXS_C128: return ((const c128 *)data)[i] == (double)x;
   default: return get_bits(data, i, type) == x;
   }
 }
@@ -283,7 +284,8 @@ static inline bool matches_reference(const char *text) {
   nxs_heap heap = {0};
   nxs_program p;
   nxs_error error;
-  if (nxs_parse(text, strlen(text), &heap, &p, &error) != NXS_OK) give_up("no program", text);
+  if (nxs_parse(text, strlen(text), nxs_op_kinds, &heap, &p, &error) != NXS_OK)
+    give_up("no program", text);
 
   int64_t **values = allocate(p.values.count, sizeof *values);
   void *inputs[MAX_BUFFERS] = {NULL};

@@ -50,7 +50,7 @@ static void note_reads(fuser *f, int index) {
     if (access->writes || u->writers == 0) continue;
 
     const nxs_step *producer = f->steps[u->producer];
-    bool aligned = nxs_is_fused(step) && same_loops(producer, step) &&
+    bool aligned = step->kind->is_fused && same_loops(producer, step) &&
                    nxs_same_walk(producer->access, access, producer->rank);
     u->read_later |= u->first_reader >= 0 && u->first_reader != root;
     if (u->first_reader == root) {
@@ -64,7 +64,7 @@ static void note_reads(fuser *f, int index) {
 
 static int choose_root(const fuser *f, int index) {
   const nxs_step *step = f->steps[index];
-  if (step->kind != NXS_STEP_MAP) return index;
+  if (step->kind != &nxs_map_step) return index;
   const usage *u = &f->usage[step->access->storage];
   if (u->first_reader < 0)
     return u->writers > 1 || nxs_accessed(f->schedule, step->access)->home == NXS_OUTPUT ? index
@@ -82,7 +82,7 @@ static void group_steps(fuser *f) {
     f->usage[s].first_reader = -1;
   for (int i = 0, epoch = 0; i < count; i++) {
     const nxs_step *step = f->steps[i];
-    epoch += step->kind == NXS_STEP_COPY || nxs_is_control(step);
+    epoch += step->kind == &nxs_copy_step || step->kind->is_control;
     f->node[i] = (node){.head = -1, .epoch = epoch};
     for (int a = 0; a < step->access_count; a++)
       if (step->access[a].writes) {
@@ -130,7 +130,7 @@ static void add_member(const fuser *f, nxs_step *loop, int root, const nxs_step 
     term.argument[i] = read_term(f, loop, root, &member->access[1 + i]);
 
   usage *u = &f->usage[member->access->storage];
-  bool computes = member->kind == NXS_STEP_MAP && member->function != NXS_COPY;
+  bool computes = member->kind == &nxs_map_step && member->function != NXS_COPY;
   u->term = computes ? add_term(loop, term) : term.argument[0];
   if (!is_root && !u->read_later && result->home != NXS_OUTPUT) return;
 
@@ -151,9 +151,9 @@ static nxs_status build_loop(const fuser *f, int root, nxs_heap *heap) {
   loop.access_count = 1;
   for (int i = f->node[root].head; i >= 0; i = f->node[i].next)
     add_member(f, &loop, root, f->steps[i], i == root);
-  if (loop.kind == NXS_STEP_MAP && loop.term_count == 2 &&
+  if (loop.kind == &nxs_map_step && loop.term_count == 2 &&
       nxs_accessed(f->schedule, &loop.access[1])->home != NXS_COUNTER)
-    loop.kind = NXS_STEP_COPY;
+    loop.kind = &nxs_copy_step;
   *f->steps[root] = loop;
   return NXS_OK;
 }
@@ -165,7 +165,7 @@ nxs_status nxs_fuse(nxs_schedule *schedule, nxs_heap *heap) {
   group_steps(&f);
 
   for (int i = 0; i < schedule->steps.count; i++)
-    if (f.node[i].root == i && nxs_is_fused(f.steps[i])) NXS_TRY(build_loop(&f, i, heap));
+    if (f.node[i].root == i && f.steps[i]->kind->is_fused) NXS_TRY(build_loop(&f, i, heap));
 
   int kept = 0;
   for (int i = 0; i < schedule->steps.count; i++)

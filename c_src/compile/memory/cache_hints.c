@@ -25,8 +25,8 @@ static bool is_new_stream(const nxs_schedule *schedule, nxs_step *const *steps, 
 static void choose_lookahead(const nxs_schedule *schedule, nxs_step **steps) {
   nxs_band *band = &steps[0]->band;
   for (int member = 0; member < band->length; member++) {
-    if (!nxs_is_fused(steps[member])) continue;
-    if (!nxs_is_fused(steps[band->busiest]) || steps[member]->work > steps[band->busiest]->work)
+    if (!steps[member]->kind->is_fused) continue;
+    if (!steps[band->busiest]->kind->is_fused || steps[member]->work > steps[band->busiest]->work)
       band->busiest = member;
     for (int a = 0; a < steps[member]->access_count && band->stream_count < NXS_MAX_LOOKAHEAD;
          a++) {
@@ -40,9 +40,8 @@ static void choose_lookahead(const nxs_schedule *schedule, nxs_step **steps) {
 static bool should_stream(const nxs_schedule *schedule, const nxs_step *step,
                           const nxs_access *access, int at) {
   const nxs_storage *storage = nxs_accessed(schedule, access);
-  bool is_total = step->kind == NXS_STEP_REDUCE && access == step->access;
-  bool copies = step->kind == NXS_STEP_COPY || step->kind == NXS_STEP_GATHER;
-  if (!access->writes || is_total || (!nxs_is_fused(step) && !copies)) return false;
+  bool is_total = step->kind == &nxs_reduce_step && access == step->access;
+  if (!access->writes || is_total || !step->kind->streams_results) return false;
   /* What is updated in place is in the cache already. */
   for (int a = 0; a < step->access_count; a++)
     if (!step->access[a].writes && step->access[a].storage == access->storage) return false;

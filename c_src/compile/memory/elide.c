@@ -33,7 +33,7 @@ static int index_of(const elider *e, const nxs_storage *storage) {
 }
 
 static bool is_whole_copy(const elider *e, const nxs_step *step) {
-  if (step->kind != NXS_STEP_COPY) return false;
+  if (step->kind != &nxs_copy_step) return false;
   double volume = nxs_step_volume(step, 0);
   return nxs_same_walk(&step->access[0], &step->access[1], step->rank) &&
          volume == (double)resolve(e, &step->access[0])->elements &&

@@ -12,7 +12,7 @@ static int term_of(const nxs_step *step, int access) {
 }
 
 bool nxs_reads_before(const nxs_step *step, int read, int write) {
-  if (step->kind != NXS_STEP_MAP || step->access[read].writes ||
+  if (step->kind != &nxs_map_step || step->access[read].writes ||
       !nxs_same_walk(&step->access[read], &step->access[write], step->rank))
     return false;
   for (int t = term_of(step, write) + 1; t < step->term_count; t++)
@@ -56,7 +56,7 @@ nxs_status nxs_write_in_place(nxs_schedule *schedule, nxs_heap *heap) {
       if (became[step->access[a].storage])
         step->access[a].storage = became[step->access[a].storage] - 1;
     /* Devices that have parted cannot wait for each other to finish with the operand. */
-    if (step->kind != NXS_STEP_MAP || step->divergent || i < band_end) continue;
+    if (step->kind != &nxs_map_step || step->divergent || i < band_end) continue;
 
     for (int a = 0; a < step->access_count; a++) {
       nxs_storage *result = nxs_accessed(schedule, &step->access[a]);

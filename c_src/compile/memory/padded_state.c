@@ -59,17 +59,6 @@ static bool move_access(const embedding *e, const nxs_step *step, nxs_access *ac
   return true;
 }
 
-static double reach(const nxs_step *step, const nxs_access *access) {
-  double volume = 1;
-  for (int i = 0; i < step->rank; i++)
-    if (access->stride[i]) volume *= (double)step->loop[i].extent;
-  return volume;
-}
-
-static bool takes_any_strides(const nxs_step *step) {
-  return nxs_is_fused(step) || step->kind == NXS_STEP_COPY || step->kind == NXS_STEP_DOT;
-}
-
 /* While the host is in use, the state may only be replaced whole, by the host's last reader. */
 static bool allows_write(embedding *e, int at, const nxs_access *access) {
   int last = storage_at(e, e->host)->last;
@@ -79,7 +68,7 @@ static bool allows_write(embedding *e, int at, const nxs_access *access) {
   if (at < e->copy || at > last) return true;
   e->overwriter = at;
   return at == last && e->position[at].block == e->position[e->copy].block &&
-         reach(step_at(e, at), access) == (double)storage_at(e, e->state)->elements;
+         nxs_reach(step_at(e, at), access, 0) == (double)storage_at(e, e->state)->elements;
 }
 
 static bool suits_loop(embedding *e) {
@@ -90,12 +79,12 @@ static bool suits_loop(embedding *e) {
     for (int a = 0; a < step->access_count; a++) {
       nxs_access access = step->access[a];
       if (access.storage == e->host && access.writes) {
-        if (!takes_any_strides(step)) return false;
-        written_to_host += reach(step, &access);
+        if (!step->kind->takes_any_strides) return false;
+        written_to_host += nxs_reach(step, &access, 0);
       }
       if (access.storage != e->state) continue;
       changes |= access.writes;
-      if (!takes_any_strides(step) || (access.writes && !allows_write(e, i, &access)) ||
+      if (!step->kind->takes_any_strides || (access.writes && !allows_write(e, i, &access)) ||
           access.from_donor || !move_access(e, step, &access))
         return false;
     }
@@ -107,7 +96,7 @@ static bool suits_loop(embedding *e) {
 static bool find_embedding(embedding *e) {
   const nxs_step *copy = step_at(e, e->copy);
   e->start = e->position[e->copy].loop;
-  if (copy->kind != NXS_STEP_COPY || e->start < 0) return false;
+  if (copy->kind != &nxs_copy_step || e->start < 0) return false;
   e->host = copy->access[0].storage;
   e->state = copy->access[1].storage;
   e->overwriter = -1;
@@ -142,7 +131,7 @@ static nxs_status add_twin(const embedding *e, nxs_heap *heap, int pair) {
   storage_at(e, e->host)->twin = e->schedule->storages.count;
   twin->pair = storage_at(e, e->host)->pair = pair;
   nxs_step swap = {
-      .kind = NXS_STEP_SWAP, .line = step_at(e, e->overwriter)->line, .divided = -1, .pair = pair};
+      .kind = &nxs_swap_step, .line = step_at(e, e->overwriter)->line, .divided = -1, .pair = pair};
   swap.access = NXS_NEW(heap, nxs_access, 0);
   if (!swap.access) return NXS_NO_MEMORY;
   return insert(e->schedule, heap, e->overwriter + 1, swap);
@@ -150,7 +139,7 @@ static nxs_status add_twin(const embedding *e, nxs_heap *heap, int pair) {
 
 /* Whether the step fills part of the host with what no iteration changes. */
 static bool is_fixed_fill(const embedding *e, const nxs_step *step) {
-  if (step->kind != NXS_STEP_COPY || step->access[0].storage != e->host) return false;
+  if (step->kind != &nxs_copy_step || step->access[0].storage != e->host) return false;
   nxs_home home = nxs_accessed(e->schedule, &step->access[1])->home;
   return home == NXS_CONSTANT || home == NXS_INPUT;
 }
@@ -203,7 +192,7 @@ static nxs_status embed(embedding *e, nxs_heap *heap, int pair) {
 
 nxs_status nxs_embed_loop_state(nxs_schedule *schedule, nxs_heap *heap) {
   for (int i = 0; i < schedule->steps.count; i++)
-    if (schedule->steps.at[i]->kind == NXS_STEP_TEST && schedule->steps.at[i]->rank) return NXS_OK;
+    if (schedule->steps.at[i]->kind == &nxs_test_step && schedule->steps.at[i]->rank) return NXS_OK;
 
   embedding e = {.schedule = schedule};
   for (int done = 0; done < NXS_MAX_TWINS; done++) {

@@ -165,7 +165,7 @@ static void outlive_loops(nxs_schedule *schedule) {
     const nxs_step *step = schedule->steps.at[i];
     while (depth && schedule->steps.at[open[depth - 1]]->target <= i)
       depth--;
-    if (step->kind == NXS_STEP_LOOP) open[depth++] = i;
+    if (step->kind == &nxs_loop_step) open[depth++] = i;
     for (int a = 0; a < step->access_count; a++) {
       nxs_storage *storage = nxs_accessed(schedule, &step->access[a]);
       for (int level = 0; level < depth; level++)

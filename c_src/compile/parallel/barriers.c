@@ -89,7 +89,7 @@ static void record(placer *p, const shared_access *s, int end) {
 static nxs_status place_before(placer *p, int start, int end) {
   NXS_LIST(shared_access) shared = {0};
   nxs_step *first = p->schedule->steps.at[start];
-  first->barrier = nxs_is_control(first) && p->touched && !first->divergent;
+  first->barrier = first->kind->is_control && p->touched && !first->divergent;
 
   for (int i = start; i < end; i++) {
     const nxs_step *step = p->schedule->steps.at[i];
@@ -122,7 +122,7 @@ nxs_status nxs_place_barriers(nxs_schedule *schedule, nxs_heap *heap, nxs_error 
     end = start + (int)nxs_max(1, schedule->steps.at[start]->band.length);
     NXS_TRY(place_before(&p, start, end));
     const nxs_step *step = schedule->steps.at[start];
-    if (step->divergent && (step->barrier || step->kind == NXS_STEP_CALL))
+    if (step->divergent && (step->barrier || step->kind == &nxs_call_step))
       return NXS_FAIL(error, "line %d: it needs all devices, and only some may get here",
                       step->line);
   }

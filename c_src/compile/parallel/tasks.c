@@ -6,26 +6,7 @@
 /* A slice should take about 100 microseconds at least. */
 #define SLICE_WORK 1000000.0
 
-enum {
-  FEWEST_SLICES = 4,
-  MOST_SLICES = 16,
-  /* Each slice of a product reads the whole of the operand that the loop does not cut. */
-  NARROWEST_PRODUCT = 160,
-  /* Inner loops are cut only into long runs. */
-  SHORTEST_RUN = 4096,
-  SHORTEST_COPIED_RUN = 256,
-};
-
-/* The elements of the operand of a product that does not move with the loop. */
-static double untouched(const nxs_step *dot, int loop) {
-  for (int a = 1; a < 3; a++) {
-    double volume = 1;
-    for (int i = 0; i < dot->rank; i++)
-      if (dot->access[a].stride[i]) volume *= (double)dot->loop[i].extent;
-    if (!dot->access[a].stride[loop]) return volume;
-  }
-  return 0;
-}
+enum { FEWEST_SLICES = 4 };
 
 /* The most slices that a device's share of the loop is worth. */
 static int64_t slices_along(const nxs_mesh *mesh, const nxs_step *step, int loop) {
@@ -36,22 +17,7 @@ static int64_t slices_along(const nxs_mesh *mesh, const nxs_step *step, int loop
 
   if (step->band.length)
     return loop > step->band.loop ? 0 : loop < step->band.loop ? length : length / step->band.rows;
-  if (step->kind != NXS_STEP_DOT) {
-    for (int a = 0; a < step->access_count; a++)
-      if (nxs_abs(step->access[a].stride[loop]) == 1)
-        return length / (step->kind == NXS_STEP_COPY ? SHORTEST_COPIED_RUN : SHORTEST_RUN);
-    return length;
-  }
-  /* Cutting the rows of a product packs its other operand again, which only a small one can bear.
-   */
-  double again = untouched(step, loop) * MOST_SLICES * mesh->devices;
-  if (again * NARROWEST_PRODUCT <= nxs_step_volume(step, 0) &&
-      nxs_abs(step->access->stride[loop]) != 1)
-    return length;
-  bool skinny =
-      nxs_step_volume(step, 0) < 16 * (double)step->loop[loop].extent *
-                                     (double)step->loop[step->rank - 1 - step->partial].extent;
-  return step->access->stride[loop] == 1 && !skinny ? length / NARROWEST_PRODUCT : 0;
+  return step->kind->most_tasks(mesh, step, loop, length);
 }
 
 void nxs_choose_slices(nxs_schedule *schedule) {
@@ -62,8 +28,9 @@ void nxs_choose_slices(nxs_schedule *schedule) {
     double work = 0;
     for (int member = 0; member < length; member++)
       work += steps[member]->work / mesh->devices;
-    int64_t worth = work / SLICE_WORK < MOST_SLICES ? (int64_t)(work / SLICE_WORK) : MOST_SLICES;
-    if (step->divergent || step->repeated || step->kind == NXS_STEP_SCATTER) continue;
+    int64_t worth =
+        work / SLICE_WORK < NXS_MOST_SLICES ? (int64_t)(work / SLICE_WORK) : NXS_MOST_SLICES;
+    if (step->divergent || step->repeated || !step->kind->most_tasks) continue;
 
     for (int loop = 0; loop < step->rank - step->partial; loop++) {
       int slices = (int)nxs_min(worth, slices_along(mesh, step, loop));
@@ -71,7 +38,7 @@ void nxs_choose_slices(nxs_schedule *schedule) {
       step->slices = slices;
       step->sliced = loop;
       /* A convolution does better on whole images. */
-      if (step->kind == NXS_STEP_DOT && slices >= MOST_SLICES / 2) break;
+      if (step->kind->reuses_operands && slices >= NXS_MOST_SLICES / 2) break;
     }
     for (int member = 1; member < length; member++)
       steps[member]->slices = step->slices;

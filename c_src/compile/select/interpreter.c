@@ -279,12 +279,12 @@ nxs_status nxs_select_stages(const nxs_schedule *schedule, nxs_step *step, nxs_h
   selector s;
   start(&s, schedule, step, false);
   NXS_TRY(select_terms(&s, error));
-  bool has_stages = step->kind != NXS_STEP_REDUCE || step->term_count > 2;
+  bool has_stages = step->kind != &nxs_reduce_step || step->term_count > 2;
   step->kernel = (nxs_loop_kernel){.slot_count = s.slot_count,
                                    .lane_bytes = s.lane_bytes,
                                    .chunk = nxs_loop_chunk(nxs_step_volume(step, 0), has_stages)};
 
-  if (step->kind == NXS_STEP_REDUCE) {
+  if (step->kind == &nxs_reduce_step) {
     nxs_type type = nxs_accessed(schedule, step->access)->type;
     step->kernel.fold = &s.isa->folds->by[step->function][type];
     if (!step->kernel.fold->start)

@@ -49,14 +49,14 @@ static nxs_status list_ops(const nxs_schedule *schedule, nxs_step *step, const n
   nxs_stage copies[2], *stages = copies;
   int count = 1;
   nxs_type type = nxs_accessed(schedule, step->access)->type;
-  if (step->kind == NXS_STEP_MAP) {
+  if (step->kind == &nxs_map_step) {
     NXS_TRY(nxs_select_single(schedule, step, heap, &stages, &count));
-  } else if (step->kind == NXS_STEP_COPY && nxs_is_narrow(type)) {
+  } else if (step->kind == &nxs_copy_step && nxs_is_narrow(type)) {
     copies[0] = (nxs_stage){.array = nxs_load_narrow, .port = {2, 1}, .type = type};
     copies[count++] = (nxs_stage){.array = nxs_store_element, .port = {0, 2}, .type = type};
   } else {
     copies[0] = (nxs_stage){
-        .array = nxs_store_element, .port = {0, step->kind == NXS_STEP_COPY}, .type = type};
+        .array = nxs_store_element, .port = {0, step->kind == &nxs_copy_step}, .type = type};
   }
 
   step->scalar_op = NXS_NEW(heap, nxs_scalar_op, count);
@@ -80,7 +80,7 @@ int64_t nxs_scalar_scratch(const nxs_step *step) {
 
 nxs_status nxs_plan_scalars(nxs_schedule *schedule, nxs_step *step, nxs_heap *heap) {
   bool suits =
-      step->kind == NXS_STEP_MAP || step->kind == NXS_STEP_COPY || step->kind == NXS_STEP_TEST;
+      step->kind == &nxs_map_step || step->kind == &nxs_copy_step || step->kind == &nxs_test_step;
   if (!suits || step->rank > 0 || !is_real(schedule, step)) return NXS_OK;
   nxs_place places[NXS_MAX_OPERANDS];
   for (int a = 0; a < step->access_count; a++)
@@ -89,13 +89,13 @@ nxs_status nxs_plan_scalars(nxs_schedule *schedule, nxs_step *step, nxs_heap *he
 }
 
 static int successor(const nxs_step *step, int at, bool predicate) {
-  bool asks = step->kind == NXS_STEP_BREAK || step->kind == NXS_STEP_IF;
-  bool jumps = asks ? !predicate : step->kind == NXS_STEP_ELSE || step->kind == NXS_STEP_END;
+  bool asks = step->kind == &nxs_break_step || step->kind == &nxs_if_step;
+  bool jumps = asks ? !predicate : step->kind == &nxs_else_step || step->kind == &nxs_end_step;
   return jumps ? step->target : at + 1;
 }
 
 static bool only_jumps(const nxs_step *step) {
-  return nxs_is_control(step) && step->kind != NXS_STEP_SWAP && !step->barrier;
+  return step->kind->is_control && step->kind != &nxs_swap_step && !step->barrier;
 }
 
 /* An empty loop would lead on for ever. */

@@ -6,18 +6,18 @@
 enum { MOST_STEPS = 256 };
 
 static bool suits(const nxs_schedule *schedule, const nxs_step *step) {
-  if (!step->follows_lightly || step->kind == NXS_STEP_LOOP || step->kind == NXS_STEP_SWAP)
+  if (!step->follows_lightly || step->kind == &nxs_loop_step || step->kind == &nxs_swap_step)
     return false;
   for (int i = 0; i < step->scalar_op_count; i++)
     for (int p = 0; p < 4; p++)
       if (step->scalar_op[i].port[p].offset > INT32_MAX) return false;
-  return !step->scalar_op || step->kind == NXS_STEP_TEST || step->repeated ||
+  return !step->scalar_op || step->kind == &nxs_test_step || step->repeated ||
          schedule->mesh.devices == 1;
 }
 
 bool nxs_heads_scalar_loop(const nxs_schedule *schedule, int head) {
   nxs_step *const *steps = schedule->steps.at;
-  if (head == 0 || steps[head - 1]->kind != NXS_STEP_LOOP) return false;
+  if (head == 0 || steps[head - 1]->kind != &nxs_loop_step) return false;
   for (int i = head; i < steps[head - 1]->target; i++)
     if (i - head == MOST_STEPS || !suits(schedule, steps[i])) return false;
   return true;
@@ -42,15 +42,15 @@ static void call(nxs_assembly *a, const nxs_scalar_op *op) {
 
 /* Returns the label of the step's jump forward, or 0. A test leaves the flags for the next step. */
 static int write_step(nxs_assembly *a, const nxs_step *step) {
-  if (step->kind == NXS_STEP_TEST) {
+  if (step->kind == &nxs_test_step) {
     point(a, RAX, step->scalar_op->port[0]);
     NXS_X86_BYTES(a, 0x80, 0x38, 0x00); /* cmp byte [rax], 0 */
     return 0;
   }
   for (int i = 0; i < step->scalar_op_count; i++)
     call(a, &step->scalar_op[i]);
-  if (!nxs_is_control(step) || step->kind == NXS_STEP_END) return 0;
-  if (step->kind == NXS_STEP_ELSE) NXS_X86_BYTES(a, 0x31, 0xC0); /* xor eax, eax */
+  if (!step->kind->is_control || step->kind == &nxs_end_step) return 0;
+  if (step->kind == &nxs_else_step) NXS_X86_BYTES(a, 0x31, 0xC0); /* xor eax, eax */
   return nxs_x86_jump(a, IF_ZERO, 0);
 }
 

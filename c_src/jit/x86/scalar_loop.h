@@ -4,7 +4,7 @@
 #define NXS_SCALAR_LOOP_H
 
 #include "jit/x86/encoder.h"
-#include "schedule/schedule.h"
+#include "schedule/step_kinds.h"
 
 /* Whether the step `head` is the first one inside such a loop. */
 bool nxs_heads_scalar_loop(const nxs_schedule *schedule, int head);

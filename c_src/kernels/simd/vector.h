@@ -7,6 +7,7 @@
 #include <string.h>
 
 #include "base/limits.h"
+#include "kernels/elements.h"
 
 #if defined(__AVX512F__) && defined(__AVX512DQ__)
 #include <immintrin.h>
@@ -102,31 +103,31 @@ NXS_VECTOR_BASICS(u64, uint64_t, vs64)
 
 /* load_first_T and store_first_T touch only `count` elements, which is fewer than a vector has. */
 #if NXS_VECTOR_BYTES == 64
-#define NXS_FIRST_LANES(T, Scalar, suffix, Mask)                                                   \
-  NXS_INLINE v##T load_first_##T(const Scalar from[], int64_t count) {                             \
+#define NXS_FIRST_LANES(T, suffix, Mask)                                                           \
+  NXS_INLINE v##T load_first_##T(const T from[], int64_t count) {                                  \
     return _mm512_maskz_loadu_##suffix((Mask)((1U << count) - 1), from);                           \
   }                                                                                                \
-  NXS_INLINE void store_first_##T(Scalar to[], v##T value, int64_t count) {                        \
+  NXS_INLINE void store_first_##T(T to[], v##T value, int64_t count) {                             \
     _mm512_mask_storeu_##suffix(to, (Mask)((1U << count) - 1), value);                             \
   }
 #else
-#define NXS_FIRST_LANES(T, Scalar, suffix, Mask)                                                   \
-  NXS_INLINE v##T load_first_##T(const Scalar from[], int64_t count) {                             \
+#define NXS_FIRST_LANES(T, suffix, Mask)                                                           \
+  NXS_INLINE v##T load_first_##T(const T from[], int64_t count) {                                  \
     v##T value = {0};                                                                              \
     NXS_UNROLL                                                                                     \
     for (int i = 0; i < (int)(sizeof value / sizeof *from) - 1; i++)                               \
       if (i < count) value[i] = from[i];                                                           \
     return value;                                                                                  \
   }                                                                                                \
-  NXS_INLINE void store_first_##T(Scalar to[], v##T value, int64_t count) {                        \
+  NXS_INLINE void store_first_##T(T to[], v##T value, int64_t count) {                             \
     NXS_UNROLL                                                                                     \
     for (int i = 0; i < (int)(sizeof value / sizeof *to) - 1; i++)                                 \
       if (i < count) to[i] = value[i];                                                             \
   }
 #endif
 
-NXS_FIRST_LANES(f32, float, ps, __mmask16)
-NXS_FIRST_LANES(f64, double, pd, __mmask8)
+NXS_FIRST_LANES(f32, ps, __mmask16)
+NXS_FIRST_LANES(f64, pd, __mmask8)
 
 /* larger_T and smaller_T return `b` when either side is NaN. */
 #ifdef NXS_X86

@@ -1,0 +1,133 @@
+/* Gathers and scatters. */
+#include "kernels/move/indexed.h"
+
+#include "ops/ops.h"
+
+static void run_gather(nxs_call *call, const nxs_step *step NXS_UNUSED) {
+  nxs_run_gather(call);
+}
+
+static const nxs_step_kind gather_step = {"gather", nxs_move_work, run_gather,
+                                          .most_tasks = nxs_tasks_of_long_runs,
+                                          .streams_results = true};
+
+static void run_scatter(nxs_call *call, const nxs_step *step) {
+  nxs_run_scatter(call, step->function);
+}
+
+static const nxs_step_kind scatter_step = {"scatter", nxs_move_work, run_scatter,
+                                           .skips_elements = true};
+
+/* `windows` holds one window of `whole` for each row of `indices`. Where its rank is lower than
+ * that takes, all three share their first dimensions. Adds the axes that split indexed dimensions.
+ */
+static const char *check_windows(const nxs_instruction *op, const nxs_value *whole,
+                                 const nxs_value *indices, const nxs_value *windows,
+                                 nxs_axes *indexed_axes) {
+  uint64_t indexed;
+  int batch = indices->rank - 1, shared = batch + whole->rank - windows->rank;
+  NXS_REQUIRE(whole->type == windows->type && indices->type == NXS_S64, NXS_BAD_TYPES);
+  NXS_REQUIRE(nxs_dimension_set(op, whole->rank, &indexed), NXS_BAD_AXES);
+  NXS_REQUIRE(shared >= 0 && shared <= batch && shared <= whole->rank, NXS_BAD_SHAPES);
+  NXS_REQUIRE(indices->shape[batch] == op->attributes.count && !indices->split[batch],
+              NXS_BAD_SHAPES);
+  for (int d = 0; d < batch; d++)
+    NXS_REQUIRE(nxs_same_dimension(indices, d, windows, d), NXS_BAD_SHAPES);
+  for (int d = 0; d < whole->rank; d++) {
+    int w = d < shared ? d : batch - shared + d;
+    if (indexed >> d & 1) {
+      NXS_REQUIRE(d >= shared && windows->shape[w] <= whole->shape[d] && !windows->split[w],
+                  NXS_BAD_SHAPES);
+      NXS_REQUIRE(!whole->split[d] || windows->shape[w] == 1, NXS_BAD_SHAPES);
+      *indexed_axes |= nxs_split_axes(whole->split[d]);
+    } else {
+      NXS_REQUIRE(nxs_same_dimension(whole, d, windows, w), NXS_BAD_SHAPES);
+    }
+  }
+  return NULL;
+}
+
+/* `views` are the step's target and source. `whole` says which of them the indices point into. */
+static void indexed_step(nxs_lowering *l, const nxs_step_kind *kind, nxs_view *views, int whole,
+                         const nxs_value *windows) {
+  const nxs_instruction *op = l->op;
+  const nxs_value *operand = op->operands.at[0], *indices = op->operands.at[1];
+  int batch = indices->rank - 1, count = 2 + op->attributes.count;
+  /* Dimension `d` of the operand is `d + shift` of the windows, unless it is one of the shared. */
+  int shift = windows->rank - operand->rank, shared = batch - shift;
+  views[2] = nxs_in_memory(l, indices);
+  for (int i = 3; i < count; i++) {
+    views[i] = views[i - 1];
+    views[i].offset += views[2].stride[batch];
+  }
+
+  nxs_begin_step(l, kind, op->function, count, views);
+  for (int d = 0; d < windows->rank; d++) {
+    int64_t strides[2 + NXS_MAX_RANK] = {0};
+    strides[!whole] = views[!whole].stride[d];
+    if (d < shared || d >= batch) strides[whole] = views[whole].stride[d < shared ? d : d - shift];
+    for (int i = 2; i < count && d < batch; i++)
+      strides[i] = views[2].stride[d];
+    /* Scattered windows may overlap, so only the dimensions that no index moves can be divided. */
+    bool ordered = kind == &scatter_step && d >= shared && d < batch;
+    bool moved =
+        kind == &scatter_step && shift > 0 && nxs_find_attribute(op, 0, count - 2, d - shift) >= 0;
+    nxs_add_loop(l, windows->shape[d], windows->split[d],
+                 ordered ? NXS_SERIAL
+                 : moved ? NXS_REDUCED
+                         : NXS_PARALLEL,
+                 strides);
+  }
+  for (int i = 0; i < op->attributes.count; i++) {
+    int64_t d = op->attributes.at[i], strides[2 + NXS_MAX_RANK] = {0};
+    strides[whole] = views[whole].stride[d];
+    nxs_add_loop(l, operand->shape[d] - windows->shape[shift + d] + 1, operand->split[d], NXS_FIXED,
+                 strides);
+  }
+  nxs_add_result_part_loop(l, views);
+}
+
+static const char *check_gather(const nxs_program *program NXS_UNUSED, const nxs_instruction *op) {
+  NXS_REQUIRE(op->operands.count == 2, NXS_BAD_ARITY);
+  nxs_axes partial = 0;
+  const char *fault =
+      check_windows(op, op->operands.at[0], op->operands.at[1], op->result, &partial);
+  NXS_REQUIRE(!fault, fault);
+  NXS_REQUIRE(partial == nxs_split_axes(op->result->partial), NXS_BAD_PARTIAL);
+  return NULL;
+}
+
+static void lower_gather(nxs_lowering *l) {
+  nxs_view views[2 + NXS_MAX_RANK] = {nxs_new_result(l)};
+  views[1] = nxs_in_memory(l, l->op->operands.at[0]);
+  indexed_step(l, &gather_step, views, 1, l->op->result);
+}
+
+const nxs_op_kind nxs_gather_op = {"gather", check_gather, lower_gather, .has_result = true,
+                                   .reduces = true};
+
+static const char *check_scatter(const nxs_program *program NXS_UNUSED, const nxs_instruction *op) {
+  NXS_REQUIRE(op->operands.count == 3, NXS_BAD_ARITY);
+  const nxs_value *const *in = op->operands.at;
+  NXS_REQUIRE(op->function == NXS_COPY || op->function == NXS_ADD, "it can only copy or add");
+  NXS_REQUIRE(in[0]->type == op->result->type, NXS_BAD_TYPES);
+  NXS_REQUIRE(op->function == NXS_COPY || !nxs_is_narrow(in[0]->type), NXS_BAD_TYPES);
+  NXS_REQUIRE(nxs_same_dimensions(in[0], op->result), NXS_BAD_SHAPES);
+  nxs_axes indexed_axes = 0;
+  const char *fault = check_windows(op, in[0], in[1], in[2], &indexed_axes);
+  NXS_REQUIRE(!fault, fault);
+  for (int d = in[1]->rank - 1 + in[0]->rank - in[2]->rank; d < in[1]->rank; d++)
+    NXS_REQUIRE(!in[1]->split[d], NXS_BAD_SHAPES);
+  return NULL;
+}
+
+static void lower_scatter(nxs_lowering *l) {
+  nxs_view result = nxs_new_result(l);
+  const nxs_value *updates = l->op->operands.at[2];
+  nxs_view views[2 + NXS_MAX_RANK] = {result, nxs_in_memory(l, updates)};
+  nxs_copy_into(l, result, l->op->result, nxs_operand_view(l, 0));
+  indexed_step(l, &scatter_step, views, 0, updates);
+}
+
+const nxs_op_kind nxs_scatter_op = {"scatter", check_scatter, lower_scatter,
+                                    .suffix = NXS_FUNCTION_NAME, .has_result = true};

@@ -1,0 +1,53 @@
+/* Elementwise functions. */
+#include "ops/ops.h"
+
+static bool map_types_fit(const nxs_instruction *op) {
+  const nxs_value *const *in = op->operands.at;
+  nxs_type first = in[0]->type, last = in[op->operands.count - 1]->type, out = op->result->type;
+  switch (op->function) {
+  case NXS_CONVERT: return true;
+  case NXS_COPY: return first == out;
+  case NXS_BITCAST: return nxs_types[first].bits == nxs_types[out].bits;
+  case NXS_SELECT: return first == NXS_U8 && in[1]->type == out && last == out;
+  default:
+    return first == last && !nxs_is_narrow(first) &&
+           out == (nxs_functions[op->function].signature == NXS_COMPARISON ? NXS_U8 : first);
+  }
+}
+
+static const char *check_map(const nxs_program *program NXS_UNUSED, const nxs_instruction *op) {
+  NXS_REQUIRE(nxs_has(op, nxs_functions[op->function].arity, 0), NXS_BAD_ARITY);
+  NXS_REQUIRE(map_types_fit(op), NXS_BAD_TYPES);
+  for (int i = 0; i < op->operands.count; i++)
+    NXS_REQUIRE(op->operands.at[i]->rank == 0 ||
+                    nxs_same_dimensions(op->operands.at[i], op->result),
+                NXS_BAD_SHAPES);
+  return NULL;
+}
+
+static bool is_linear(const nxs_instruction *op) {
+  int partials = 0;
+  for (int i = 0; i < op->operands.count; i++)
+    partials += op->operands.at[i]->partial != 0;
+  bool all = partials == op->operands.count, sum = op->result->pending == NXS_ADD;
+  if (op->function == op->result->pending) return all;
+  if (op->function == NXS_SUBTRACT || op->function == NXS_NEGATE) return sum && all;
+  return sum && partials == 1 &&
+         (op->function == NXS_MULTIPLY ||
+          (op->function == NXS_DIVIDE && op->operands.at[0]->partial));
+}
+
+static void lower_map(nxs_lowering *l) {
+  nxs_view views[4] = {nxs_new_result(l)};
+  for (int i = 0; i < l->op->operands.count; i++)
+    views[1 + i] = nxs_operand_view(l, i);
+  nxs_elementwise_step(l, &nxs_map_step, l->op->function, l->op->result, 1 + l->op->operands.count,
+                       views);
+}
+
+const nxs_op_kind nxs_map_op = {"map",
+                                check_map,
+                                lower_map,
+                                .suffix = NXS_FUNCTION_NAME,
+                                .has_result = true,
+                                .is_linear = is_linear};

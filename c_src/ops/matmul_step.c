@@ -1,0 +1,83 @@
+#include "ops/matmul_step.h"
+
+#include <math.h>
+
+#include "kernels/matmul/dot.h"
+
+/* A tile needs this many results to repay the packing. */
+#define TILE_VOLUME 65536.0
+#define NARROWEST_PACKING 48.0
+
+/* Each task reads the whole of the operand that the loop does not cut. */
+enum { NARROWEST_TASK = 160 };
+
+static nxs_type type_of(const nxs_schedule *schedule, const nxs_step *step) {
+  return nxs_accessed(schedule, step->access)->type;
+}
+
+static double work(const nxs_schedule *schedule, const nxs_step *step) {
+  return nxs_is_integer(type_of(schedule, step)) ? 2 : 0.25;
+}
+
+static void run(nxs_call *call, const nxs_step *step NXS_UNUSED) {
+  nxs_run_dot(call);
+}
+
+static int64_t scratch_bytes(const nxs_schedule *schedule, const nxs_step *step) {
+  return nxs_dot_scratch(nxs_step_volume(step, 0), step->rank, type_of(schedule, step));
+}
+
+static bool may_block(const nxs_step *step) {
+  return nxs_step_volume(step, 0) > NXS_SMALL_PRODUCT;
+}
+
+/* The elements of the operand that does not move with the loop. */
+static double untouched(const nxs_step *step, int loop) {
+  for (int a = 1; a < 3; a++)
+    if (!step->access[a].stride[loop]) return nxs_reach(step, &step->access[a], 0);
+  return 0;
+}
+
+static int64_t most_tasks(const nxs_mesh *mesh, const nxs_step *step, int loop, int64_t length) {
+  /* Cutting the rows packs the other operand again, which only a small one can bear. */
+  double again = untouched(step, loop) * NXS_MOST_SLICES * mesh->devices;
+  if (again * NARROWEST_TASK <= nxs_step_volume(step, 0) &&
+      nxs_abs(step->access->stride[loop]) != 1)
+    return length;
+  double depth = (double)step->loop[step->rank - 1 - step->partial].extent;
+  bool skinny = nxs_step_volume(step, 0) < 16 * (double)step->loop[loop].extent * depth;
+  return step->access->stride[loop] == 1 && !skinny ? length / NARROWEST_TASK : 0;
+}
+
+static double results_from(const nxs_step *step, int first) {
+  return nxs_reach(step, step->access, first);
+}
+
+/* What packing an operand for one tile costs, in elements. A narrow one is padded to a panel. */
+static double packing(const nxs_step *step, const nxs_access *operand, int first) {
+  double depth = 1, all = nxs_reach(step, operand, first);
+  for (int i = first; i < step->rank; i++)
+    if (step->loop[i].role == NXS_REDUCED) depth *= (double)step->loop[i].extent;
+  return fmax(all, NARROWEST_PACKING * depth);
+}
+
+/* What grows with the tile is never repaid. */
+static double repacked(const nxs_step *step, int tiled_loop) {
+  double volume = 0;
+  for (const nxs_access *operand = step->access + 1; operand < step->access + 3; operand++)
+    for (int loop = 0; loop <= tiled_loop; loop++)
+      if (!operand->stride[loop])
+        volume = fmax(volume, operand->stride[tiled_loop] ? INFINITY
+                                                          : packing(step, operand, tiled_loop + 1));
+  return volume;
+}
+
+const nxs_step_kind nxs_matmul_step = {"dot",
+                                       work,
+                                       run,
+                                       .scratch_bytes = scratch_bytes,
+                                       .may_block = may_block,
+                                       .most_tasks = most_tasks,
+                                       .tiling = {TILE_VOLUME, results_from, repacked},
+                                       .reuses_operands = true,
+                                       .takes_any_strides = true};
