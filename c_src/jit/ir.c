@@ -2,7 +2,7 @@
 
 #include <string.h>
 
-int nxs_body_add(nxs_body *b, nxs_body_op op) {
+int nxs_body_add(nxs_body *b, nxs_vector_op op) {
   b->unsupported |= b->count == NXS_MAX_BODY;
   if (b->count == NXS_MAX_BODY) return 0;
   b->op[b->count] = op;
@@ -11,11 +11,11 @@ int nxs_body_add(nxs_body *b, nxs_body_op op) {
 
 int nxs_bits(nxs_body *b, uint32_t bits) {
   for (int i = 0; i < b->count; i++)
-    if (b->op[i].kind == NXS_BODY_CONSTANT && b->op[i].number == bits) return i;
-  return nxs_body_add(b, (nxs_body_op){.kind = NXS_BODY_CONSTANT,
-                                       .number = bits,
-                                       .argument = {NXS_NO_VALUE, NXS_NO_VALUE, NXS_NO_VALUE},
-                                       .uniform = true});
+    if (b->op[i].opcode == NXS_V_CONSTANT && b->op[i].number == bits) return i;
+  return nxs_body_add(b, (nxs_vector_op){.opcode = NXS_V_CONSTANT,
+                                         .number = bits,
+                                         .argument = {NXS_NO_VALUE, NXS_NO_VALUE, NXS_NO_VALUE},
+                                         .uniform = true});
 }
 
 int nxs_float(nxs_body *b, float number) {
@@ -24,15 +24,22 @@ int nxs_float(nxs_body *b, float number) {
   return nxs_bits(b, bits);
 }
 
-int nxs_compute(nxs_body *b, nxs_vex instruction, int x, int y, int z, int immediate) {
-  nxs_body_op op = {NXS_BODY_COMPUTE, instruction, immediate, 0, {x, y, z}, true};
+int nxs_ternary(nxs_body *b, nxs_vector_opcode opcode, int x, int y, int z) {
+  nxs_vector_op op = {opcode, 0, {x, y, z}, true};
   for (int i = 0; i < 3; i++)
     op.uniform &= op.argument[i] == NXS_NO_VALUE || b->op[op.argument[i]].uniform;
   return nxs_body_add(b, op);
 }
 
-int nxs_shifted(nxs_body *b, nxs_shift shift, int x, int count) {
-  int value = nxs_compute(b, VPSHIFTD, x, NXS_NO_VALUE, NXS_NO_VALUE, count);
-  b->op[value].shift = shift;
+int nxs_shifted(nxs_body *b, nxs_vector_opcode shift, int x, int count) {
+  int value = nxs_unary(b, shift, x);
+  b->op[value].number = count;
   return value;
+}
+
+int nxs_constant_index(const nxs_body *b, int value) {
+  int index = 0;
+  for (int i = 0; i < value; i++)
+    index += b->op[i].opcode == NXS_V_CONSTANT;
+  return index;
 }

@@ -2,7 +2,7 @@
  * the value that is needed last gives way. */
 #include "jit/registers.h"
 
-enum { MOST_REGISTERS = 32, MASK_REGISTER = 13, NONE = -1, NEVER = NXS_MAX_BODY };
+enum { MOST_REGISTERS = 32, NONE = -1, NEVER = NXS_MAX_BODY };
 
 /* One vector of an operation's value. */
 typedef struct {
@@ -26,19 +26,11 @@ typedef struct {
   unsigned pinned;
   uint64_t slots;
   bool overflowed;
-  /* The operand that RDX points into. */
-  int64_t pointed;
 } allocator;
 
-nxs_memory_at nxs_constant_at(const nxs_body *body, int value) {
-  nxs_memory_at at = {.base = RSI};
-  for (int i = 0; i < value; i++)
-    at.offset += body->op[i].kind == NXS_BODY_CONSTANT ? 4 : 0;
-  return at;
-}
-
 static bool is_needed(const allocator *r, int op) {
-  return r->body->op[op].kind >= NXS_BODY_WRITE || r->first_use[op] != NEVER;
+  nxs_vector_opcode opcode = r->body->op[op].opcode;
+  return opcode == NXS_V_STORE || opcode == NXS_V_REDUCE || r->first_use[op] != NEVER;
 }
 
 static void find_uses(allocator *r) {
@@ -56,29 +48,13 @@ static void find_uses(allocator *r) {
   }
 }
 
-static nxs_memory_at slot_at(int slot) {
-  return nxs_field_at(NXS_IN_FRAME(spilled), slot, NXS_WIDEST_VECTOR);
-}
-
-static nxs_register row_of(allocator *r, int64_t operand) {
-  if (r->round.row[operand] == RDX && r->pointed != operand) {
-    nxs_x86_integer(r->a, MOV_FROM, RDX, nxs_operand_cursor(operand));
-    r->pointed = operand;
-  }
-  return r->round.row[operand];
-}
-
-static nxs_memory_at operand_at(allocator *r, int64_t operand, int vector) {
-  return (nxs_memory_at){row_of(r, operand), vector * r->a->vector_bytes, true};
-}
-
 static void evict(allocator *r, int reg) {
   instance *x = r->holder[reg];
-  if (x->in_slot == NONE && r->body->op[x->op].kind == NXS_BODY_COMPUTE) {
+  if (x->in_slot == NONE && nxs_computes(r->body->op[x->op].opcode)) {
     r->overflowed |= r->slots == UINT64_MAX;
     x->in_slot = (int8_t)(r->overflowed ? 0 : __builtin_ctzll(~r->slots));
     r->slots |= UINT64_C(1) << x->in_slot;
-    nxs_x86_move(r->a, VSTORE, reg, slot_at(x->in_slot));
+    nxs_emit_spill(r->a, reg, x->in_slot);
   }
   x->in_register = NONE;
   r->holder[reg] = NULL;
@@ -86,7 +62,7 @@ static void evict(allocator *r, int reg) {
 
 /* A value that needs no store goes first, unless the current operation has yet to use it. */
 static int reluctance(const allocator *r, const instance *x, int op) {
-  bool stored = x->in_slot != NONE || r->body->op[x->op].kind != NXS_BODY_COMPUTE;
+  bool stored = x->in_slot != NONE || !nxs_computes(r->body->op[x->op].opcode);
   return -(x->next * NXS_CODE_UNROLL + x->vector) - (stored && x->next > op ? 4 * NEVER : 0);
 }
 
@@ -109,23 +85,15 @@ static void put(allocator *r, instance *x, int reg) {
   x->in_register = (int8_t)reg;
 }
 
-static void move_row(allocator *r, nxs_vex instruction, int reg, int64_t operand, int vector) {
-  nxs_memory_at at = operand_at(r, operand, vector);
-  if (r->round.masked) nxs_x86_move_masked(r->a, instruction, reg, MASK_REGISTER, at);
-  if (!r->round.masked) nxs_x86_move(r->a, instruction, reg, at);
-}
-
 static void load(allocator *r, const instance *x, int reg) {
-  const nxs_body_op *source = &r->body->op[x->op];
-  if (source->kind == NXS_BODY_COMPUTE) {
-    nxs_x86_move(r->a, VLOAD, reg, slot_at(x->in_slot));
-  } else if (source->kind == NXS_BODY_CONSTANT) {
-    nxs_x86_move(r->a, VBROADCASTSS, reg, nxs_constant_at(r->body, x->op));
-  } else if (source->kind == NXS_BODY_REPEATED) {
-    nxs_memory_at at = {.base = row_of(r, source->number)};
-    nxs_x86_move(r->a, VBROADCASTSS, reg, at);
-  } else {
-    move_row(r, VLOAD, reg, source->number, x->vector);
+  const nxs_vector_op *source = &r->body->op[x->op];
+  switch (source->opcode) {
+  case NXS_V_CONSTANT: nxs_emit_constant(r->a, reg, nxs_constant_index(r->body, x->op)); break;
+  case NXS_V_BROADCAST: nxs_emit_broadcast(r->a, reg, source->number); break;
+  case NXS_V_LOAD:
+    nxs_emit_load(r->a, reg, (nxs_vector_at){source->number, x->vector, r->round.masked, false});
+    break;
+  default: nxs_emit_reload(r->a, reg, x->in_slot); break;
   }
 }
 
@@ -165,34 +133,15 @@ static void retire(allocator *r, int op, int vector, int count) {
   }
 }
 
-static void multiply_add(allocator *r, nxs_vex instruction, int to, const int *reg) {
-  if (to == reg[0] || to == reg[1]) {
-    nxs_x86_vectors(r->a, instruction, to, reg[to == reg[0]], reg[2]);
-    return;
-  }
-  if (to != reg[2]) nxs_x86_vectors(r->a, VLOAD, to, 0, reg[2]);
-  nxs_x86_vectors(r->a, instruction + NXS_OVER_TERM, to, reg[0], reg[1]);
-}
-
 static void compute(allocator *r, int op, int vector) {
-  const nxs_body_op *o = &r->body->op[op];
+  const nxs_vector_op *o = &r->body->op[op];
   int reg[3] = {0}, count = gather(r, op, vector, reg), to = NONE;
   retire(r, op, vector, count);
   for (int i = 0; i < count; i++)
     if (!r->holder[reg[i]]) to = reg[i];
   if (to == NONE) to = free_register(r, op);
   put(r, &r->value[op][vector], to);
-
-  if (o->instruction == VPSHIFTD) {
-    nxs_x86_compute(r->a, VPSHIFTD, o->shift, to, reg[0], (int)o->number);
-  } else if (o->instruction == VBLENDVPS) {
-    nxs_x86_select(r->a, to, reg[2], reg[1], reg[0]);
-  } else if (count == 3) {
-    multiply_add(r, o->instruction, to, reg);
-  } else {
-    nxs_x86_compute(r->a, o->instruction, to, count > 1 ? reg[0] : 0, reg[count > 1],
-                    (int)o->number);
-  }
+  nxs_emit_compute(r->a, o->opcode, to, reg, (int)o->number);
 }
 
 static void write_out(allocator *r, int op, int vector) {
@@ -200,8 +149,12 @@ static void write_out(allocator *r, int op, int vector) {
   gather(r, op, vector, reg);
   int64_t operand = r->body->op[op].number;
   bool streams = r->round.streaming && r->round.streaming[operand].streams;
-  move_row(r, streams ? VMOVNTPS : VSTORE, reg[0], operand, vector);
+  nxs_emit_store(r->a, reg[0], (nxs_vector_at){operand, vector, r->round.masked, streams});
   retire(r, op, vector, 1);
+}
+
+static void binary(const allocator *r, nxs_vector_opcode opcode, int to, int x, int y) {
+  nxs_emit_compute(r->a, opcode, to, (int[3]){x, y}, 0);
 }
 
 /* The vectors are combined first, so that the total's chain of operations is short. */
@@ -213,20 +166,20 @@ static void fold(allocator *r, int op) {
     gather(r, op, vector, reg);
     retire(r, op, vector, 1);
     if (r->round.masked) {
-      nxs_x86_move(r->a, VBROADCASTSS, part, nxs_constant_at(r->body, r->body->identity));
-      nxs_x86_select(r->a, part, MASK_REGISTER, reg[0], part);
+      nxs_emit_constant(r->a, part, nxs_constant_index(r->body, r->body->identity));
+      nxs_emit_compute(r->a, NXS_V_SELECT, part, (int[]){NXS_MASK_REGISTER, reg[0], part}, 0);
       reg[0] = part;
     }
     /* A maximum passes on a NaN in its second operand, so one comparison covers two vectors. */
     if (r->body->seeks_nan && (vector % 2 || vector == r->round.vectors - 1)) {
-      nxs_x86_compute(r->a, VCMPPS, spare, vector ? so_far : reg[0], reg[0], CMP_UNORDERED);
-      nxs_x86_vectors(r->a, VORPS, NXS_NAN_REGISTER, NXS_NAN_REGISTER, spare);
+      binary(r, NXS_V_UNORDERED, spare, vector ? so_far : reg[0], reg[0]);
+      binary(r, NXS_V_OR, NXS_NAN_REGISTER, NXS_NAN_REGISTER, spare);
     }
-    if (vector) nxs_x86_vectors(r->a, r->body->combine, part, so_far, reg[0]);
+    if (vector) binary(r, r->body->combine, part, so_far, reg[0]);
     so_far = vector ? part : reg[0];
     r->pinned = held | 1U << so_far;
   }
-  nxs_x86_vectors(r->a, r->body->combine, NXS_TOTAL_REGISTER, NXS_TOTAL_REGISTER, so_far);
+  binary(r, r->body->combine, NXS_TOTAL_REGISTER, NXS_TOTAL_REGISTER, so_far);
 }
 
 bool nxs_write_round(nxs_assembly *a, const nxs_body *body, nxs_round round) {
@@ -234,26 +187,25 @@ bool nxs_write_round(nxs_assembly *a, const nxs_body *body, nxs_round round) {
   r.a = a;
   r.body = body;
   r.round = round;
-  r.usable = a->vector_bytes == NXS_WIDEST_VECTOR ? UINT32_MAX : UINT16_MAX;
-  r.usable &= ~(body->seeks_nan << NXS_NAN_REGISTER | round.masked << MASK_REGISTER);
+  r.usable = nxs_vector_registers(a);
+  r.usable &= ~(body->seeks_nan << NXS_NAN_REGISTER | round.masked << NXS_MASK_REGISTER);
   for (int op = 0; op < body->count; op++)
-    if (body->op[op].kind == NXS_BODY_FOLD) r.usable &= ~(1U << NXS_TOTAL_REGISTER);
+    if (body->op[op].opcode == NXS_V_REDUCE) r.usable &= ~(1U << NXS_TOTAL_REGISTER);
   for (int reg = 0; reg < MOST_REGISTERS; reg++)
     r.holder[reg] = NULL;
   r.slots = 0;
   r.overflowed = false;
-  r.pointed = NONE;
   find_uses(&r);
 
-  if (round.masked) nxs_x86_load_mask(a, MASK_REGISTER, NXS_IN_FRAME(mask));
+  nxs_emit_round_start(a, round.masked);
   for (int op = 0; op < body->count; op++) {
-    nxs_body_kind kind = body->op[op].kind;
-    int vectors = body->op[op].uniform || kind == NXS_BODY_FOLD ? 1 : round.vectors;
+    nxs_vector_opcode opcode = body->op[op].opcode;
+    int vectors = body->op[op].uniform || opcode == NXS_V_REDUCE ? 1 : round.vectors;
     for (int vector = 0; vector < vectors && is_needed(&r, op); vector++) {
       r.pinned = 0;
-      if (kind == NXS_BODY_COMPUTE) compute(&r, op, vector);
-      if (kind == NXS_BODY_WRITE) write_out(&r, op, vector);
-      if (kind == NXS_BODY_FOLD) fold(&r, op);
+      if (nxs_computes(opcode)) compute(&r, op, vector);
+      if (opcode == NXS_V_STORE) write_out(&r, op, vector);
+      if (opcode == NXS_V_REDUCE) fold(&r, op);
     }
   }
   return !r.overflowed;

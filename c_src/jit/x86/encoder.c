@@ -26,6 +26,16 @@ void nxs_x86_bytes(nxs_assembly *a, const void *bytes, int count) {
   }
 }
 
+int nxs_x86_begin_function(nxs_assembly *a) {
+  enum { ENTRY_ALIGNMENT = 32 };
+  do
+    NXS_X86_BYTES(a, 0xCC); /* int3 */
+  while (a->bytes.count % ENTRY_ALIGNMENT && !a->failed);
+  int entry = a->bytes.count;
+  NXS_X86_BYTES(a, 0xF3, 0x0F, 0x1E, 0xFA); /* endbr64 */
+  return entry;
+}
+
 static void word(nxs_assembly *a, int32_t value) {
   uint32_t bits = (uint32_t)value;
   NXS_X86_BYTES(a, bits & 255, bits >> 8 & 255, bits >> 16 & 255, bits >> 24);

@@ -2,18 +2,7 @@
 #ifndef NXS_ENCODER_H
 #define NXS_ENCODER_H
 
-#include <stdint.h>
-
-#include "base/heap.h"
-
-/* Code being written. Once `failed` is set, for lack of memory, the bytes mean nothing. */
-typedef struct {
-  nxs_heap *heap;
-  NXS_LIST(uint8_t) bytes;
-  /* 32 for AVX2, and 64 for AVX-512. */
-  int vector_bytes;
-  bool failed;
-} nxs_assembly;
+#include "jit/target.h"
 
 /* A vector instruction is its prefix field, its opcode map and its opcode, in either width. */
 #define NXS_VEX(prefix, map, opcode) ((prefix) << 16 | (map) << 8 | (opcode))
@@ -101,6 +90,9 @@ typedef struct {
   int32_t offset;
   bool plus_rax;
 } nxs_memory_at;
+
+/* Returns where it starts, which is never 0. */
+int nxs_x86_begin_function(nxs_assembly *a);
 
 void nxs_x86_bytes(nxs_assembly *a, const void *bytes, int count);
 

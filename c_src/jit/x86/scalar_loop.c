@@ -62,12 +62,13 @@ static void leave(nxs_assembly *a, int next_step) {
   NXS_X86_BYTES(a, 0xC3); /* ret */
 }
 
-void nxs_write_scalar_loop(nxs_assembly *a, const nxs_schedule *schedule, int head) {
+int nxs_write_scalar_loop(nxs_assembly *a, const nxs_schedule *schedule, int head) {
   nxs_step *const *steps = schedule->steps.at;
   int after = steps[head - 1]->target, label[MOST_STEPS] = {0}, ops = 0;
   for (int i = head; i < after; i++)
     ops += 1 + steps[i]->scalar_op_count;
 
+  int entry = nxs_x86_begin_function(a);
   nxs_x86_push(a, RBX);
   nxs_x86_push(a, R12);
   /* Only so that the stack is aligned at the calls. */
@@ -85,4 +86,5 @@ void nxs_write_scalar_loop(nxs_assembly *a, const nxs_schedule *schedule, int he
     if (i < after) label[i - head] = write_step(a, steps[i]);
   }
   leave(a, after);
+  return entry;
 }

@@ -9,7 +9,7 @@
 /* Whether the step `head` is the first one inside such a loop. */
 bool nxs_heads_scalar_loop(const nxs_schedule *schedule, int head);
 
-/* Writes the body of a nxs_scalar_loop_fn. */
-void nxs_write_scalar_loop(nxs_assembly *a, const nxs_schedule *schedule, int head);
+/* Writes a nxs_scalar_loop_fn, and returns where it starts. */
+int nxs_write_scalar_loop(nxs_assembly *a, const nxs_schedule *schedule, int head);
 
 #endif

@@ -172,11 +172,7 @@ static void run(const nxs_stage *chain, const nxs_port *ports, size_t count, siz
   UNARY(round, T, round_##T(a))                                                                    \
   UNARY(sqrt, T, sqrt_##T(a))                                                                      \
   UNARY(rsqrt, T, 1 / sqrt_##T(a))                                                                 \
-  UNARY(exp, T, exp_##T(a))                                                                        \
-  UNARY(log, T, log_##T(a))                                                                        \
-  UNARY(tanh, T, tanh_##T(a))                                                                      \
-  UNARY(erf, T, erf_##T(a))                                                                        \
-  UNARY(sigmoid, T, sigmoid_##T(a))
+  UNARY(log, T, log_##T(a))
 
 /* Signed types borrow the unsigned stages wherever the bits agree, so nothing overflows. A shift by
  * the width or more, or by a negative amount, shifts every bit out. */
@@ -203,6 +199,10 @@ FLOAT_STAGES(f32, u32, UINT32_C(1) << 31, 0x1p23F)
 FLOAT_STAGES(f64, u64, UINT64_C(1) << 63, 0x1p52)
 INTEGER_STAGES(s32, u32, 32)
 INTEGER_STAGES(s64, u64, 64)
+#define SHARED_WITH_JIT(constant, name) UNARY(name, f32, name##_f32(a))
+NXS_VECTOR_FUNCTIONS(SHARED_WITH_JIT)
+#define OF_F64(constant, name) UNARY(name, f64, name##_f64(a))
+NXS_F64_VECTOR_FUNCTIONS(OF_F64)
 UNARY(to_f32, s32, __builtin_convertvector(a, vf32))
 UNARY(to_f32, u32, __builtin_convertvector(a, vf32))
 
@@ -234,6 +234,9 @@ static const nxs_stage_pair pairs[] = {PAIRS(LIST_PAIR){NULL, NULL, NULL}};
 #define ORDERED(name) FLOATS(name), SIGNED(name), UNSIGNED(name)
 #define PAIRWISE(name) [NXS_C64] = STAGE(name, f32), [NXS_C128] = STAGE(name, f64)
 
+#define LIST_F32(constant, name) [NXS_##constant][NXS_F32] = STAGE(name, f32),
+#define LIST_F64(constant, name) [NXS_##constant][NXS_F64] = STAGE(name, f64),
+
 #define COMMUTATIVE                                                                                \
   [NXS_ADD] = {RING(add), PAIRWISE(add)}, [NXS_MULTIPLY] = {RING(multiply)},                       \
   [NXS_EQUAL] = {RING(equal)}, [NXS_NOT_EQUAL] = {RING(not_equal)},                                \
@@ -253,10 +256,9 @@ static const nxs_stage_pair pairs[] = {PAIRS(LIST_PAIR){NULL, NULL, NULL}};
       [NXS_SELECT] = {UNSIGNED(select)}, [NXS_NEGATE] = {RING(negate), PAIRWISE(negate)},          \
       [NXS_ABS] = {FLOATS(abs), SIGNED(abs)}, [NXS_SIGN] = {ORDERED(sign)},                        \
       [NXS_FLOOR] = {FLOATS(floor)}, [NXS_CEIL] = {FLOATS(ceil)}, [NXS_ROUND] = {FLOATS(round)},   \
-      [NXS_SQRT] = {FLOATS(sqrt)}, [NXS_RSQRT] = {FLOATS(rsqrt)}, [NXS_EXP] = {FLOATS(exp)},       \
-      [NXS_LOG] = {FLOATS(log)}, [NXS_TANH] = {FLOATS(tanh)}, [NXS_ERF] = {FLOATS(erf)},           \
-      [NXS_SIGMOID] = {FLOATS(sigmoid)},                                                           \
-      [NXS_CONVERT] = {[NXS_S32] = STAGE(to_f32, s32), [NXS_U32] = STAGE(to_f32, u32)}
+      [NXS_SQRT] = {FLOATS(sqrt)}, [NXS_RSQRT] = {FLOATS(rsqrt)}, [NXS_LOG] = {FLOATS(log)},       \
+      NXS_VECTOR_FUNCTIONS(LIST_F32) NXS_F64_VECTOR_FUNCTIONS(LIST_F64)[NXS_CONVERT] = {           \
+          [NXS_S32] = STAGE(to_f32, s32), [NXS_U32] = STAGE(to_f32, u32)}
 
 const nxs_stage_kernels NXS_FOR_ISA(nxs_stages) = {
     .block_bytes = BLOCK_BYTES,

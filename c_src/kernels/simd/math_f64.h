@@ -1,4 +1,4 @@
-/* Elementary functions of f64 vectors, by the methods that math_f32.h explains. */
+/* Elementary functions of f64 vectors, by the methods that kernels/vector_math.h explains. */
 #ifndef NXS_SIMD_MATH_F64_H
 #define NXS_SIMD_MATH_F64_H
 
@@ -6,11 +6,24 @@
 
 #include "kernels/simd/vector.h"
 
+#define NXS_F64_VECTOR_FUNCTIONS(X) X(EXP, exp) X(SIGMOID, sigmoid) X(TANH, tanh) X(ERF, erf)
+
 /* ln(2) in two parts. The first is short, so its product with an exponent is exact. */
 #define NXS_LN2_HIGH_F64 0x1.62e42fefa2p-1
 #define NXS_LN2_LOW_F64 7.371002565167799e-13
 
-NXS_APPROXIMATION_BASICS(f64, double)
+/* c[0] + c[1] x + ... */
+NXS_INLINE vf64 polynomial_f64(vf64 x, const double *c, int count) {
+  vf64 sum = splat_f64(c[count - 1]);
+  NXS_UNROLL
+  for (int i = count - 2; i >= 0; i--)
+    sum = mul_add_f64(sum, x, splat_f64(c[i]));
+  return sum;
+}
+
+NXS_INLINE vf64 clamp_f64(vf64 x, double low, double high) {
+  return smaller_f64(splat_f64(high), larger_f64(splat_f64(low), x));
+}
 
 /* The power of two whose exponent field is the low bits of `field`; zero for a field of zero. */
 NXS_INLINE vf64 from_exponent_f64(vu64 field) {

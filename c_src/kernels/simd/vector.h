@@ -6,6 +6,7 @@
 #include <stdint.h>
 #include <string.h>
 
+#include "base/inline.h"
 #include "base/limits.h"
 #include "kernels/elements.h"
 
@@ -38,18 +39,6 @@
 #else
 #define NXS_VECTOR_REGISTERS 16
 #endif
-
-#define NXS_INLINE static inline __attribute__((always_inline))
-
-/* Precedes a short loop whose count is constant once inlined. Clang unrolls those unasked, and
- * given the pragma it would do so before inlining and leave a remainder loop. */
-#ifdef __clang__
-#define NXS_UNROLL
-#else
-#define NXS_UNROLL _Pragma("GCC unroll 16")
-#endif
-
-#define NXS_UNROLL_BY_4 _Pragma("GCC unroll 4")
 
 /* Into the second cache. In the first, lines on their way would hold up its loads, and streams that
  * lie a power of two apart would evict each other. */
@@ -264,18 +253,5 @@ NXS_INLINE void stream_u32(void *to, vu32 value) {
   store_u32(to, value);
 #endif
 }
-
-/* polynomial_T is c[0] + c[1] x + ..., with `count` coefficients. */
-#define NXS_APPROXIMATION_BASICS(T, Scalar)                                                        \
-  NXS_INLINE v##T polynomial_##T(v##T x, const Scalar *c, int count) {                             \
-    v##T sum = splat_##T(c[count - 1]);                                                            \
-    NXS_UNROLL                                                                                     \
-    for (int i = count - 2; i >= 0; i--)                                                           \
-      sum = mul_add_##T(sum, x, splat_##T(c[i]));                                                  \
-    return sum;                                                                                    \
-  }                                                                                                \
-  NXS_INLINE v##T clamp_##T(v##T x, Scalar low, Scalar high) {                                     \
-    return smaller_##T(splat_##T(high), larger_##T(splat_##T(low), x));                            \
-  }
 
 #endif

@@ -1,0 +1,49 @@
+/* What the register allocator asks of a machine. jit/x86 is the only one. */
+#ifndef NXS_TARGET_H
+#define NXS_TARGET_H
+
+#include "base/heap.h"
+#include "base/limits.h"
+#include "jit/ir.h"
+
+/* Code being written. Once `failed` is set, for lack of memory, the bytes mean nothing. */
+typedef struct {
+  nxs_heap *heap;
+  NXS_LIST(uint8_t) bytes;
+  int vector_bytes;
+  bool failed;
+  /* The target's own: by operand, the register that points to its row, and the operand that the
+   * spare register points into, for those that have none. */
+  int row[NXS_MAX_OPERANDS];
+  int64_t pointed;
+} nxs_assembly;
+
+/* The lanes of a row's last vector, the lanes of a reduction that have met a NaN, and its total. */
+enum { NXS_MASK_REGISTER = 13, NXS_NAN_REGISTER = 14, NXS_TOTAL_REGISTER = 15 };
+
+/* A vector of the row, counted from the place that the loop has come to. */
+typedef struct {
+  int64_t operand;
+  int vector;
+  /* Whether only the lanes of the mask exist, and whether a store goes past the cache. */
+  bool masked, streams;
+} nxs_vector_at;
+
+/* A bit for each vector register. There are at least 16. */
+uint32_t nxs_vector_registers(const nxs_assembly *a);
+
+/* Comes before the operations of each round. */
+void nxs_emit_round_start(nxs_assembly *a, bool masked);
+
+/* `to` may be one of `from`. */
+void nxs_emit_compute(nxs_assembly *a, nxs_vector_opcode opcode, int to, const int *from,
+                      int number);
+
+void nxs_emit_constant(nxs_assembly *a, int to, int index);
+void nxs_emit_broadcast(nxs_assembly *a, int to, int64_t operand);
+void nxs_emit_load(nxs_assembly *a, int to, nxs_vector_at at);
+void nxs_emit_store(nxs_assembly *a, int from, nxs_vector_at at);
+void nxs_emit_spill(nxs_assembly *a, int from, int slot);
+void nxs_emit_reload(nxs_assembly *a, int to, int slot);
+
+#endif

@@ -1,0 +1,135 @@
+/* The loops around a body: over rows, and along each in unrolled rounds, then in single vectors,
+ * then in one that is masked. */
+#include "jit/x86/loop.h"
+
+#include "jit/registers.h"
+#include "jit/x86/frame.h"
+
+/* For operands' rows. The function must keep the caller's values of those from FIRST_SAVED on. */
+static const nxs_register pointers[] = {RCX, R8, R9, R10, R11, RBX, R12, R13, R14, R15};
+enum { POINTERS = sizeof pointers / sizeof *pointers, FIRST_SAVED = 5 };
+
+static nxs_memory_at ahead_cursor(int stretch) {
+  return nxs_field_at(NXS_IN_FRAME(ahead), stretch, sizeof(nxs_cursor));
+}
+
+static void fetch_round(nxs_generator *g, nxs_register row, int distance) {
+  for (int line = 0; line < NXS_CODE_UNROLL * g->a.vector_bytes; line += NXS_ALIGNMENT)
+    nxs_x86_prefetch(&g->a, (nxs_memory_at){row, distance + line, true});
+}
+
+/* The band's next rows, and what lies a little further on in operands too large for the cache. */
+static void fetch_ahead(nxs_generator *g) {
+  enum { LARGE_BYTES = 8 << 20, DISTANCE = 2048 };
+  for (int i = 0; i < g->code->fetches; i++) {
+    nxs_x86_integer(&g->a, MOV_FROM, RDX, ahead_cursor(i));
+    fetch_round(g, RDX, 0);
+  }
+  for (int i = 0; i < g->step->access_count; i++) {
+    const nxs_access *access = &g->step->access[i];
+    if (!access->writes && access->stride[nxs_column_loop(g->step)] == 1 && g->a.row[i] != RDX &&
+        nxs_storage_bytes(nxs_accessed(g->schedule, access)) >= LARGE_BYTES)
+      fetch_round(g, g->a.row[i], DISTANCE);
+  }
+}
+
+static bool write_rounds(nxs_generator *g, nxs_round round, nxs_memory_at end) {
+  nxs_assembly *a = &g->a;
+  nxs_x86_integer(a, CMP_WITH, RAX, end);
+  int skip = nxs_x86_jump(a, IF_NOT_BELOW, 0), top = a->bytes.count;
+  if (round.vectors > 1) fetch_ahead(g);
+  bool fits = nxs_write_round(a, &g->body, round);
+  if (!round.masked) {
+    nxs_x86_add(a, RAX, round.vectors * a->vector_bytes);
+    nxs_x86_integer(a, CMP_WITH, RAX, end);
+    nxs_x86_jump(a, IF_BELOW, top);
+  }
+  nxs_x86_land(a, skip);
+  return fits;
+}
+
+static void across_lanes(nxs_assembly *a, nxs_vector_opcode combine, int reg) {
+  for (int bytes = a->vector_bytes / 2; bytes >= 4; bytes /= 2) {
+    nxs_x86_exchange(a, 0, reg, bytes);
+    nxs_emit_compute(a, combine, reg, (int[3]){reg, 0}, 0);
+  }
+}
+
+static void start_total(nxs_generator *g) {
+  nxs_emit_constant(&g->a, NXS_TOTAL_REGISTER, nxs_constant_index(&g->body, g->body.identity));
+  if (g->body.seeks_nan)
+    nxs_x86_vectors(&g->a, VXORPS, NXS_NAN_REGISTER, NXS_NAN_REGISTER, NXS_NAN_REGISTER);
+}
+
+/* A lane of all ones is a NaN. */
+static void store_total(nxs_generator *g) {
+  nxs_assembly *a = &g->a;
+  across_lanes(a, g->body.combine, NXS_TOTAL_REGISTER);
+  if (g->body.seeks_nan) {
+    across_lanes(a, NXS_V_OR, NXS_NAN_REGISTER);
+    nxs_x86_vectors(a, VORPS, NXS_TOTAL_REGISTER, NXS_TOTAL_REGISTER, NXS_NAN_REGISTER);
+  }
+  if (g->a.row[0] == RDX) nxs_x86_integer(a, MOV_FROM, RDX, nxs_operand_cursor(0));
+  nxs_x86_move(a, VMOVSS_STORE, NXS_TOTAL_REGISTER, (nxs_memory_at){.base = g->a.row[0]});
+}
+
+static void move_on(nxs_assembly *a, nxs_memory_at cursor, nxs_register row) {
+  nxs_memory_at step = nxs_field_at(cursor, 1, offsetof(nxs_cursor, step));
+  nxs_x86_integer(a, row == RDX ? MOV_FROM : ADD_FROM, row, step);
+  if (row == RDX) nxs_x86_integer(a, ADD_TO, RDX, cursor);
+}
+
+static void next_row(nxs_generator *g) {
+  for (int i = 0; i < g->code->fetches; i++)
+    move_on(&g->a, ahead_cursor(i), RDX);
+  for (int i = 0; i < g->step->access_count; i++) {
+    bool moves = g->step->access[i].writes;
+    for (int loop = 0; loop < g->step->rank; loop++)
+      moves |= g->step->access[i].stride[loop] != 0;
+    if (moves) move_on(&g->a, nxs_operand_cursor(i), g->a.row[i]);
+  }
+}
+
+/* Dense operands go first. Returns how many registers are taken. */
+static int load_pointers(nxs_generator *g) {
+  int taken = 0;
+  for (int repeats = 0; repeats < 2; repeats++)
+    for (int i = 0; i < g->step->access_count; i++) {
+      if (g->code->repeats[i] != repeats) continue;
+      g->a.row[i] = taken < POINTERS ? pointers[taken++] : RDX;
+      if (g->a.row[i] == RDX) continue;
+      if (taken > FIRST_SAVED) nxs_x86_push(&g->a, g->a.row[i]);
+      nxs_x86_integer(&g->a, MOV_FROM, g->a.row[i], nxs_operand_cursor(i));
+    }
+  return taken;
+}
+
+int nxs_write_constants(nxs_generator *g) {
+  int start = g->a.bytes.count;
+  for (const nxs_vector_op *op = g->body.op; op < g->body.op + g->body.count; op++)
+    if (op->opcode == NXS_V_CONSTANT) nxs_x86_bytes(&g->a, &(uint32_t){(uint32_t)op->number}, 4);
+  return start;
+}
+
+int nxs_write_loop(nxs_generator *g, int constants, bool streams) {
+  nxs_assembly *a = &g->a;
+  int entry = nxs_x86_begin_function(a);
+  nxs_x86_address(a, RSI, constants);
+
+  int taken = load_pointers(g), row = a->bytes.count;
+  const nxs_access *streaming = streams ? g->step->access : NULL;
+  if (g->code->fold) start_total(g);
+  NXS_X86_BYTES(a, 0x31, 0xC0); /* xor eax, eax */
+  bool fits = write_rounds(g, (nxs_round){NXS_CODE_UNROLL, false, streaming},
+                           NXS_IN_FRAME(unrolled_bytes)) &&
+              write_rounds(g, (nxs_round){1, false, streaming}, NXS_IN_FRAME(whole_bytes)) &&
+              write_rounds(g, (nxs_round){1, true, NULL}, NXS_IN_FRAME(row_bytes));
+  if (g->code->fold) store_total(g);
+  next_row(g);
+  nxs_x86_decrement(a, NXS_IN_FRAME(rows));
+  nxs_x86_jump(a, IF_NOT_ZERO, row);
+  while (taken > FIRST_SAVED)
+    nxs_x86_pop(a, pointers[--taken]);
+  NXS_X86_BYTES(a, 0xC5, 0xF8, 0x77, 0xC3); /* vzeroupper, ret */
+  return fits ? entry : 0;
+}

@@ -1,0 +1,27 @@
+/* The function around a fused loop's body. */
+#ifndef NXS_X86_LOOP_H
+#define NXS_X86_LOOP_H
+
+#include "jit/target.h"
+#include "schedule/step_kinds.h"
+
+typedef struct {
+  const nxs_schedule *schedule;
+  nxs_assembly a;
+  /* The loop at hand. */
+  const nxs_step *step;
+  nxs_code *code;
+  nxs_body body;
+} nxs_generator;
+
+static inline int nxs_column_loop(const nxs_step *step) {
+  return step->rank - 1 - step->partial;
+}
+
+/* Writes the body's constants, and returns where they start. */
+int nxs_write_constants(nxs_generator *g);
+
+/* Writes a nxs_code_fn. Returns where it starts, or 0 if the body has no room. */
+int nxs_write_loop(nxs_generator *g, int constants, bool streams);
+
+#endif

@@ -1,0 +1,127 @@
+/* The vector operations as instructions of AVX2 and AVX-512. */
+#include "jit/target.h"
+
+#include "jit/x86/frame.h"
+
+enum { NONE = -1, ROUND_DOWN = 9, ROUND_UP = 10 };
+
+static const struct {
+  enum { UNARY, BINARY, MULTIPLY_ADD, SHIFT, SELECT } form;
+  nxs_vex instruction;
+  /* Or the nxs_shift. */
+  int immediate;
+} encodings[NXS_V_COUNT] = {
+    [NXS_V_MOVE] = {UNARY, VLOAD, NONE},
+    [NXS_V_SQRT] = {UNARY, VSQRTPS, NONE},
+    [NXS_V_FLOOR] = {UNARY, VROUNDPS, ROUND_DOWN},
+    [NXS_V_CEIL] = {UNARY, VROUNDPS, ROUND_UP},
+    [NXS_V_ABS] = {UNARY, VPABSD, NONE},
+    [NXS_V_SIGNED_TO_FLOAT] = {UNARY, VCVTDQ2PS, NONE},
+    [NXS_V_AND] = {BINARY, VANDPS, NONE},
+    [NXS_V_AND_NOT] = {BINARY, VANDNPS, NONE},
+    [NXS_V_OR] = {BINARY, VORPS, NONE},
+    [NXS_V_XOR] = {BINARY, VXORPS, NONE},
+    [NXS_V_FADD] = {BINARY, VADDPS, NONE},
+    [NXS_V_FSUB] = {BINARY, VSUBPS, NONE},
+    [NXS_V_FMUL] = {BINARY, VMULPS, NONE},
+    [NXS_V_FDIV] = {BINARY, VDIVPS, NONE},
+    [NXS_V_FMIN] = {BINARY, VMINPS, NONE},
+    [NXS_V_FMAX] = {BINARY, VMAXPS, NONE},
+    [NXS_V_ADD] = {BINARY, VPADDD, NONE},
+    [NXS_V_SUB] = {BINARY, VPSUBD, NONE},
+    [NXS_V_MUL] = {BINARY, VPMULLD, NONE},
+    [NXS_V_SMIN] = {BINARY, VPMINSD, NONE},
+    [NXS_V_SMAX] = {BINARY, VPMAXSD, NONE},
+    [NXS_V_UMIN] = {BINARY, VPMINUD, NONE},
+    [NXS_V_UMAX] = {BINARY, VPMAXUD, NONE},
+    [NXS_V_SHL] = {BINARY, VPSLLVD, NONE},
+    [NXS_V_LSHR] = {BINARY, VPSRLVD, NONE},
+    [NXS_V_ASHR] = {BINARY, VPSRAVD, NONE},
+    [NXS_V_EQ] = {BINARY, VPCMPEQD, NONE},
+    [NXS_V_SGT] = {BINARY, VPCMPGTD, NONE},
+    [NXS_V_FEQ] = {BINARY, VCMPPS, CMP_EQ},
+    [NXS_V_FNE] = {BINARY, VCMPPS, CMP_NE},
+    [NXS_V_FLT] = {BINARY, VCMPPS, CMP_LT},
+    [NXS_V_FLE] = {BINARY, VCMPPS, CMP_LE},
+    [NXS_V_UNORDERED] = {BINARY, VCMPPS, CMP_UNORDERED},
+    [NXS_V_FMA] = {MULTIPLY_ADD, VFMADD, NONE},
+    [NXS_V_FMS] = {MULTIPLY_ADD, VFMSUB, NONE},
+    [NXS_V_FNMA] = {MULTIPLY_ADD, VFNMADD, NONE},
+    [NXS_V_SHL_BY] = {SHIFT, VPSHIFTD, NXS_SHIFT_LEFT},
+    [NXS_V_LSHR_BY] = {SHIFT, VPSHIFTD, NXS_SHIFT_RIGHT},
+    [NXS_V_ASHR_BY] = {SHIFT, VPSHIFTD, NXS_SHIFT_SIGNED},
+    [NXS_V_SELECT] = {SELECT, VBLENDVPS, NONE},
+};
+
+static void multiply_add(nxs_assembly *a, nxs_vex instruction, int to, const int *reg) {
+  if (to == reg[0] || to == reg[1]) {
+    nxs_x86_vectors(a, instruction, to, reg[to == reg[0]], reg[2]);
+    return;
+  }
+  if (to != reg[2]) nxs_x86_vectors(a, VLOAD, to, 0, reg[2]);
+  nxs_x86_vectors(a, instruction + NXS_OVER_TERM, to, reg[0], reg[1]);
+}
+
+void nxs_emit_compute(nxs_assembly *a, nxs_vector_opcode opcode, int to, const int *from,
+                      int number) {
+  nxs_vex instruction = encodings[opcode].instruction;
+  int immediate = encodings[opcode].immediate;
+  switch (encodings[opcode].form) {
+  case UNARY: nxs_x86_compute(a, instruction, to, 0, from[0], immediate); break;
+  case BINARY: nxs_x86_compute(a, instruction, to, from[0], from[1], immediate); break;
+  case MULTIPLY_ADD: multiply_add(a, instruction, to, from); break;
+  case SHIFT: nxs_x86_compute(a, instruction, immediate, to, from[0], number); break;
+  case SELECT: nxs_x86_select(a, to, from[0], from[1], from[2]); break;
+  }
+}
+
+uint32_t nxs_vector_registers(const nxs_assembly *a) {
+  return a->vector_bytes == NXS_WIDEST_VECTOR ? UINT32_MAX : UINT16_MAX;
+}
+
+void nxs_emit_round_start(nxs_assembly *a, bool masked) {
+  a->pointed = NONE;
+  if (masked) nxs_x86_load_mask(a, NXS_MASK_REGISTER, NXS_IN_FRAME(mask));
+}
+
+void nxs_emit_constant(nxs_assembly *a, int to, int index) {
+  nxs_x86_move(a, VBROADCASTSS, to, (nxs_memory_at){RSI, 4 * index, false});
+}
+
+static nxs_register row_of(nxs_assembly *a, int64_t operand) {
+  if (a->row[operand] == RDX && a->pointed != operand) {
+    nxs_x86_integer(a, MOV_FROM, RDX, nxs_operand_cursor(operand));
+    a->pointed = operand;
+  }
+  return a->row[operand];
+}
+
+void nxs_emit_broadcast(nxs_assembly *a, int to, int64_t operand) {
+  nxs_x86_move(a, VBROADCASTSS, to, (nxs_memory_at){.base = row_of(a, operand)});
+}
+
+static void move_vector(nxs_assembly *a, nxs_vex instruction, int reg, nxs_vector_at at) {
+  nxs_memory_at address = {row_of(a, at.operand), at.vector * a->vector_bytes, true};
+  if (at.masked) nxs_x86_move_masked(a, instruction, reg, NXS_MASK_REGISTER, address);
+  if (!at.masked) nxs_x86_move(a, instruction, reg, address);
+}
+
+void nxs_emit_load(nxs_assembly *a, int to, nxs_vector_at at) {
+  move_vector(a, VLOAD, to, at);
+}
+
+void nxs_emit_store(nxs_assembly *a, int from, nxs_vector_at at) {
+  move_vector(a, at.streams ? VMOVNTPS : VSTORE, from, at);
+}
+
+static nxs_memory_at slot_at(int slot) {
+  return nxs_field_at(NXS_IN_FRAME(spilled), slot, NXS_WIDEST_VECTOR);
+}
+
+void nxs_emit_spill(nxs_assembly *a, int from, int slot) {
+  nxs_x86_move(a, VSTORE, from, slot_at(slot));
+}
+
+void nxs_emit_reload(nxs_assembly *a, int to, int slot) {
+  nxs_x86_move(a, VLOAD, to, slot_at(slot));
+}
