@@ -124,15 +124,17 @@ static void end_streaming(void) {
 #endif
 }
 
-#define BY_TYPE(signed_8, other_8, signed_16, other_16)                                            \
-  {                                                                                                \
-    [NXS_F32] = copy_32, [NXS_S32] = copy_32, [NXS_U32] = copy_32, [NXS_F64] = copy_64,            \
-    [NXS_S64] = copy_64, [NXS_U64] = copy_64, [NXS_C64] = copy_64, [NXS_C128] = copy_128,          \
-    [NXS_S2] = (signed_8), [NXS_S4] = (signed_8), [NXS_S8] = (signed_8), [NXS_U2] = (other_8),     \
-    [NXS_U4] = (other_8), [NXS_U8] = (other_8), [NXS_F8] = (other_8), [NXS_F8_E4M3FN] = (other_8), \
-    [NXS_S16] = (signed_16), [NXS_U16] = (other_16), [NXS_F16] = (other_16),                       \
-    [NXS_BF16] = (other_16),                                                                       \
-  }
+#define BY_BITS(bits, of_8, of_16)                                                                 \
+  ((bits) <= 8    ? (of_8)                                                                         \
+   : (bits) == 16 ? (of_16)                                                                        \
+   : (bits) == 32 ? copy_32                                                                        \
+   : (bits) == 64 ? copy_64                                                                        \
+                  : copy_128)
+#define COPY_OF(constant, name, family, bits) BY_BITS(bits, copy_8, copy_16),
+#define TO_LANES(constant, name, family, bits)                                                     \
+  NXS_##family == NXS_SIGNED ? BY_BITS(bits, widen_s8, widen_s16)                                  \
+                             : BY_BITS(bits, widen_u8, widen_u16),
+#define FROM_LANES(constant, name, family, bits) BY_BITS(bits, narrow_8, narrow_16),
 
 #define BY_WIDTH(name)                                                                             \
   { name##_8, name##_16, name##_32, name##_64, name##_128 }
@@ -144,9 +146,9 @@ static void end_streaming(void) {
   }
 
 const nxs_move_kernels NXS_FOR_ISA(nxs_moves) = {
-    .copy = BY_TYPE(copy_8, copy_8, copy_16, copy_16),
-    .to_lanes = BY_TYPE(widen_s8, widen_u8, widen_s16, widen_u16),
-    .from_lanes = BY_TYPE(narrow_8, narrow_8, narrow_16, narrow_16),
+    .copy = {NXS_TYPES(COPY_OF)},
+    .to_lanes = {NXS_TYPES(TO_LANES)},
+    .from_lanes = {NXS_TYPES(FROM_LANES)},
     .stream = stream,
     .end_streaming = end_streaming,
     .add = BY_COMPUTE_TYPE(add),
