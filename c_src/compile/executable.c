@@ -19,6 +19,7 @@ static nxs_status schedule_program(nxs_bytes text, size_t constant_bytes, nxs_sc
   NXS_TRY(nxs_lower(&program, schedule, heap, error));
   NXS_TRY(nxs_fuse(schedule, heap));
   NXS_TRY(nxs_elide_copies(schedule, heap));
+  NXS_TRY(nxs_alias_donated_inputs(schedule, heap));
   NXS_TRY(nxs_embed_loop_state(schedule, heap));
   nxs_link(schedule);
   nxs_weigh_steps(schedule);

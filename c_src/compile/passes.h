@@ -13,9 +13,11 @@ nxs_status nxs_lower(const nxs_program *program, nxs_schedule *schedule, nxs_hea
 /* Merges maps into the loops that use them, and drops those that nothing uses. */
 nxs_status nxs_fuse(nxs_schedule *schedule, nxs_heap *heap);
 
-/* Removes copies whose two sides can be one storage, which makes updates in place.
- * Lets outputs take the place of donated inputs. */
+/* Removes copies whose two sides can be one storage, which makes updates in place. */
 nxs_status nxs_elide_copies(nxs_schedule *schedule, nxs_heap *heap);
+
+/* Lets outputs take the place of donated inputs. */
+nxs_status nxs_alias_donated_inputs(nxs_schedule *schedule, nxs_heap *heap);
 
 /* Keeps loop state inside the array that each iteration would copy it to. */
 nxs_status nxs_embed_loop_state(nxs_schedule *schedule, nxs_heap *heap);
@@ -65,9 +67,6 @@ int64_t nxs_scalar_scratch(const nxs_step *step);
 
 /* Sets where each light step leads, past any that only jump. */
 void nxs_chain_light_steps(nxs_schedule *schedule);
-
-/* Whether the step is done with each element of the access `read` when it does `write`. */
-bool nxs_reads_before(const nxs_step *step, int read, int write);
 
 /* Sets each storage's `first` and `last` to the first and last step that touches it. */
 void nxs_find_uses(nxs_schedule *schedule);
