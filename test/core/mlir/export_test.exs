@@ -147,4 +147,21 @@ defmodule NxShard.MLIR.ExportTest do
     assert Enum.map(second.constants, &NIF.address/1) == addresses
     assert NIF.held_bytes(first.executable.program) < 65_536
   end
+
+  test "a large constant is read in place at any address" do
+    file = File.read!(Exports.path("large_constant"))
+    [{arguments, _results} | _] = Exports.calls("large_constant")
+    expected = MLIR.run(MLIR.parse!(file), arguments)
+
+    for skew <- 1..3 do
+      padded = IO.iodata_to_binary([<<0::size(skew * 8)>>, file])
+      program = MLIR.parse!(binary_part(padded, skew, byte_size(file)))
+      assert MLIR.run(program, arguments) == expected
+
+      {:ok, whole} = NIF.from_binary(padded, 1)
+      [constant] = prepare(program, [{2 * skew, 128}]).constants
+      [{:ok, start}, {:ok, address}] = Enum.map([whole, constant], &NIF.address/1)
+      assert (address - start) in 0..byte_size(file)
+    end
+  end
 end

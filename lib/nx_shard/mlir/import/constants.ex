@@ -3,8 +3,8 @@ defmodule NxShard.MLIR.Import.Constants do
   # A compiled program holds a copy of its constants. The large ones become inputs instead, so that
   # every compilation of a program reads them where they lie, though bytecode does not align them.
 
-  alias NxShard.IR.{Graph, Type}
-  alias NxShard.Runtime.{Buffer, Cache, NIF}
+  alias NxShard.IR.Graph
+  alias NxShard.Runtime.{Buffer, NIF}
 
   @large_bytes 64 * 1024
 
@@ -12,13 +12,16 @@ defmodule NxShard.MLIR.Import.Constants do
   @spec hoist(Graph.t()) :: {Graph.t(), [NIF.buffer()]}
   def hoist(graph) do
     ops = Graph.ops(graph)
-    # OpenBLAS needs its operands aligned, and a solve without it is slow. A product is not.
-    aligns? = Enum.any?(ops, &(&1.attrs[:name] == :triangular_solve))
+    # OpenBLAS needs this one operand aligned, and a solve without it is slow.
+    solved =
+      for %{attrs: %{name: :triangular_solve}} = op <- ops,
+          into: MapSet.new(),
+          do: hd(op.args)
 
     constants =
       for %{results: [value]} = op <- ops, large?(op) do
         {type, _shape} = graph.types[value]
-        {value, Buffer.from_binary(op.attrs.data, {:u, if(aligns?, do: 8 * Type.width(type), else: 8)})}
+        {value, Buffer.from_binary(op.attrs.data, if(value in solved, do: type, else: {:u, 8}))}
       end
 
     {values, buffers} = Enum.unzip(constants)
