@@ -2,15 +2,16 @@
 
 #include "compile/executable.h"
 
-static const char *const home_names[] = {"shared", "private",  "tile",   "input",
-                                         "output", "constant", "counter"};
+static const char *const space_names[] = {"shared", "private",  "tile",   "input",
+                                          "output", "constant", "counter"};
 
 static void describe_accesses(const nxs_schedule *schedule, const nxs_step *step, bool writes,
                               FILE *to) {
   for (const nxs_access *access = step->access; access < step->access + step->access_count;
        access++)
     if (access->writes == writes)
-      (void)fprintf(to, " %s%d", home_names[nxs_accessed(schedule, access)->home], access->storage);
+      (void)fprintf(to, " %s%d", space_names[nxs_accessed(schedule, access)->space],
+                    access->storage);
 }
 
 static void describe_step(const nxs_schedule *schedule, const nxs_step *step, FILE *to) {
@@ -22,9 +23,9 @@ static void describe_step(const nxs_schedule *schedule, const nxs_step *step, FI
                 (i == step->divided ? nxs_split_parts(&schedule->mesh, step->replicas) : 1);
     if (parts > 1) (void)fprintf(to, "/%d", parts);
   }
-  for (int t = 0; t < step->term_count; t++)
-    if (step->term[t].kind == NXS_APPLY)
-      (void)fprintf(to, " %s", nxs_functions[step->term[t].function].name);
+  for (int t = 0; t < step->instruction_count; t++)
+    if (step->instruction[t].kind == NXS_APPLY)
+      (void)fprintf(to, " %s", nxs_functions[step->instruction[t].function].name);
   if (step->access_count) {
     (void)fputs(":", to);
     describe_accesses(schedule, step, false, to);
@@ -37,7 +38,7 @@ void nxs_describe(const nxs_executable *executable, FILE *to) {
   for (int i = 0; i < executable->schedule.steps.count; i++) {
     const nxs_step *step = executable->schedule.steps.at[i];
     if (step->barrier) (void)fputs("barrier\n", to);
-    if (step->band.length) (void)fprintf(to, "band of %d\n", step->band.length);
+    if (step->group.length) (void)fprintf(to, "tiled group of %d\n", step->group.length);
     describe_step(&executable->schedule, step, to);
     (void)fputs("\n", to);
   }

@@ -20,15 +20,15 @@ static nxs_status schedule_program(nxs_bytes text, size_t constant_bytes, nxs_sc
   NXS_TRY(nxs_fuse(schedule, heap));
   NXS_TRY(nxs_elide_copies(schedule, heap));
   NXS_TRY(nxs_alias_donated_inputs(schedule, heap));
-  NXS_TRY(nxs_embed_loop_state(schedule, heap));
+  NXS_TRY(nxs_pad_loop_state(schedule, heap));
   nxs_link(schedule);
   nxs_weigh_steps(schedule);
   nxs_tile(schedule);
   nxs_divide_among_replicas(schedule);
-  nxs_choose_slices(schedule);
-  NXS_TRY(nxs_choose_homes(schedule, heap));
+  nxs_choose_tasks(schedule);
+  NXS_TRY(nxs_choose_memory_spaces(schedule, heap));
   NXS_TRY(nxs_write_in_place(schedule, heap));
-  nxs_choose_streams(schedule);
+  nxs_choose_cache_hints(schedule);
   NXS_TRY(nxs_place_barriers(schedule, heap, error));
   return nxs_plan_memory(schedule, heap, error);
 }
@@ -61,7 +61,7 @@ static nxs_status keep_schedule(nxs_schedule *schedule, nxs_heap *heap) {
     KEEP(heap, schedule->steps.at[i], 1);
     nxs_step *step = schedule->steps.at[i];
     KEEP(heap, step->access, step->access_count);
-    KEEP(heap, step->term, step->term_count);
+    KEEP(heap, step->instruction, step->instruction_count);
     NXS_TRY(move_array(heap, &step->parameters, step->kind->parameter_bytes, 1));
   }
   return NXS_OK;
@@ -89,12 +89,13 @@ static nxs_status finish(nxs_executable *executable, nxs_bytes constants, nxs_er
   NXS_TRY(keep_schedule(schedule, &executable->heap));
   for (int i = 0; i < schedule->steps.count; i++) {
     nxs_step *step = schedule->steps.at[i];
-    if (step->kind->is_fused) NXS_TRY(nxs_select_stages(schedule, step, &executable->heap, error));
+    if (step->kind->is_fused)
+      NXS_TRY(nxs_select_interpreter_ops(schedule, step, &executable->heap, error));
     NXS_TRY(nxs_plan_scalars(schedule, step, &executable->heap));
     schedule->scratch_bytes = nxs_max(schedule->scratch_bytes, scratch_of(schedule, step));
   }
   nxs_chain_light_steps(schedule);
-  NXS_TRY(nxs_generate(schedule, &executable->heap, &executable->code));
+  NXS_TRY(nxs_jit(schedule, &executable->heap, &executable->code));
   executable->brief = is_brief(schedule);
   executable->constants = (char *)constants.bytes;
   KEEP(&executable->heap, executable->constants, constants.length);

@@ -30,7 +30,7 @@ nxs_status nxs_compile(nxs_bytes text, nxs_bytes constants, const nxs_isa *isa,
 /* Consumes `executable`, which no run may still use. Accepts NULL. Never waits. */
 void nxs_executable_free(nxs_executable *executable);
 
-/* The memory that it takes itself, with its constants and its generated code. */
+/* The memory that it takes itself, with its constants and its JIT code. */
 size_t nxs_executable_bytes(const nxs_executable *executable);
 
 /* The bytes that a run needs for its intermediates, on all devices together. */
@@ -39,7 +39,7 @@ int64_t nxs_arena_bytes(const nxs_executable *executable);
 /* An estimate of one position's work, which counts the body of a loop once. */
 double nxs_work_of(const nxs_executable *executable, int position);
 
-/* Prints a line for each step, barrier and band. */
+/* Prints a line for each step, barrier and tiled group. */
 void nxs_describe(const nxs_executable *executable, FILE *to);
 
 #endif

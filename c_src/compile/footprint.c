@@ -15,22 +15,22 @@ bool nxs_footprint(const nxs_schedule *schedule, const nxs_step *step, const nxs
   for (int d = 0; d < storage->rank; d++)
     footprint[d] = (nxs_range){0, 0};
   nxs_range box[NXS_MAX_LOOPS];
-  if (!step->slices && !nxs_step_box(&schedule->mesh, step, position, box)) return true;
+  if (!step->tasks && !nxs_step_box(&schedule->mesh, step, position, box)) return true;
 
-  /* Any device may take any slice. */
-  if (step->kind == &nxs_call_step || step->slices) {
+  /* Any device may take any task. */
+  if (step->kind == &nxs_call_step || step->tasks) {
     for (int d = 0; d < storage->rank; d++)
       footprint[d].end = storage->shape[d];
-    return !step->slices;
+    return !step->tasks;
   }
 
   /* When a reduction is empty, its result is still written. */
-  bool is_total = access == step->access;
+  bool is_reduced = access == step->access;
   int64_t lowest = access->offset;
   double touched = 1;
   for (int i = 0; i < step->rank; i++) {
     int64_t stride = access->stride[i], length = box[i].end - box[i].start;
-    if (length == 0 && (!is_total || stride)) return true;
+    if (length == 0 && (!is_reduced || stride)) return true;
     lowest += stride * (stride < 0 ? box[i].end - 1 : box[i].start);
     if (stride) touched *= (double)length;
   }

@@ -2,8 +2,8 @@
 #include "ops/lowering.h"
 
 static void survey(nxs_lowering *l, const nxs_program *program) {
-  for (int i = 0; i < program->instructions.count; i++) {
-    const nxs_instruction *op = program->instructions.at[i];
+  for (int i = 0; i < program->ops.count; i++) {
+    const nxs_op *op = program->ops.at[i];
     if (op->opcode == NXS_OP_IF || op->opcode == NXS_OP_BREAK_UNLESS)
       l->may_diverge |= op->operands.at[0]->rank > 0;
     if (op->kind->combines_parts) continue;
@@ -20,8 +20,8 @@ nxs_status nxs_lower(const nxs_program *program, nxs_schedule *schedule, nxs_hea
   if (!l.views || !l.used_apart) return NXS_NO_MEMORY;
   survey(&l, program);
 
-  for (int i = 0; i < program->instructions.count && l.status == NXS_OK; i++) {
-    l.op = program->instructions.at[i];
+  for (int i = 0; i < program->ops.count && l.status == NXS_OK; i++) {
+    l.op = program->ops.at[i];
     l.op->kind->lower(&l);
   }
   return l.status;

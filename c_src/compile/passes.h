@@ -20,7 +20,7 @@ nxs_status nxs_elide_copies(nxs_schedule *schedule, nxs_heap *heap);
 nxs_status nxs_alias_donated_inputs(nxs_schedule *schedule, nxs_heap *heap);
 
 /* Keeps loop state inside the array that each iteration would copy it to. */
-nxs_status nxs_embed_loop_state(nxs_schedule *schedule, nxs_heap *heap);
+nxs_status nxs_pad_loop_state(nxs_schedule *schedule, nxs_heap *heap);
 
 /* Sets the target of each control step, and marks where devices may part ways. */
 void nxs_link(nxs_schedule *schedule);
@@ -28,24 +28,24 @@ void nxs_link(nxs_schedule *schedule);
 /* Sets each step's work and replicas. */
 void nxs_weigh_steps(nxs_schedule *schedule);
 
-/* Groups steps into bands. */
+/* Forms the tiled groups. */
 void nxs_tile(nxs_schedule *schedule);
 
 /* Decides whether replicas repeat each step or divide it. */
 void nxs_divide_among_replicas(nxs_schedule *schedule);
 
 /* Picks the steps that devices share out as they go. */
-void nxs_choose_slices(nxs_schedule *schedule);
+void nxs_choose_tasks(nxs_schedule *schedule);
 
 /* Finds each storage's lifetime, and moves those that no other device needs out of shared memory.
  */
-nxs_status nxs_choose_homes(nxs_schedule *schedule, nxs_heap *heap);
+nxs_status nxs_choose_memory_spaces(nxs_schedule *schedule, nxs_heap *heap);
 
 /* Lets maps overwrite the operands that die in them. */
 nxs_status nxs_write_in_place(nxs_schedule *schedule, nxs_heap *heap);
 
-/* Picks what each band fetches ahead, and which results are written past the cache. */
-void nxs_choose_streams(nxs_schedule *schedule);
+/* Picks what each tiled group fetches ahead, and which results are written past the cache. */
+void nxs_choose_cache_hints(nxs_schedule *schedule);
 
 /* Puts a barrier wherever a device would touch what another has just written, or the reverse. */
 nxs_status nxs_place_barriers(nxs_schedule *schedule, nxs_heap *heap, nxs_error *error);
@@ -53,13 +53,14 @@ nxs_status nxs_place_barriers(nxs_schedule *schedule, nxs_heap *heap, nxs_error 
 /* Gives every intermediate an offset in an arena. */
 nxs_status nxs_plan_memory(nxs_schedule *schedule, nxs_heap *heap, nxs_error *error);
 
-/* Turns the terms of a map or reduce into stages, which live in `heap`. */
-nxs_status nxs_select_stages(const nxs_schedule *schedule, nxs_step *step, nxs_heap *heap,
-                             nxs_error *error);
+/* Turns the instructions of a map or reduce into interpreter ops, which live in `heap`. */
+nxs_status nxs_select_interpreter_ops(const nxs_schedule *schedule, nxs_step *step, nxs_heap *heap,
+                                      nxs_error *error);
 
-/* Lists a map's terms as array functions of single elements, in `heap`. Ports are as for stages. */
+/* Lists a map's instructions as array functions of single elements, in `heap`. Their operands are
+ * numbered as for the interpreter. */
 nxs_status nxs_select_single(const nxs_schedule *schedule, const nxs_step *step, nxs_heap *heap,
-                             nxs_stage **ops, int *count);
+                             nxs_interpreter_op **ops, int *count);
 
 /* Gives a step its scalar ops, if it can run as such. They live in `heap`. */
 nxs_status nxs_plan_scalars(nxs_schedule *schedule, nxs_step *step, nxs_heap *heap);

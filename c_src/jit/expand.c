@@ -1,14 +1,14 @@
-/* Each function must give the number that its stage gives. */
+/* Each function must give the number that its interpreter op gives. */
 #include "jit/expand.h"
 
-enum { MAX_TERMS = NXS_MAX_OPERANDS + NXS_MAX_FUSED_OPS, F32 = 0, S32, U32, LANE_TYPES };
+enum { MAX_INSTRUCTIONS = NXS_MAX_OPERANDS + NXS_MAX_FUSED_OPS, F32 = 0, S32, U32, LANE_TYPES };
 
-/* A term's lanes. For a truth value, `mask` has all ones where it holds, or if `inverted` where it
- * does not. Of the two forms, only those that are used become code. */
+/* An instruction's lanes. For a truth value, `mask` has all ones where it holds, or if `inverted`
+ * where it does not. Of the two forms, only those that are used become code. */
 typedef struct {
   int lanes, mask;
   bool inverted;
-} term_value;
+} lane_value;
 
 static const nxs_vector_opcode plain[NXS_FUNCTION_COUNT][LANE_TYPES] = {
     [NXS_ADD] = {NXS_V_FADD, NXS_V_ADD, NXS_V_ADD},
@@ -32,16 +32,16 @@ static int lanes_of(nxs_type type) {
   return type == NXS_F32 ? F32 : nxs_lane_type(type) == NXS_S32 ? S32 : U32;
 }
 
-static term_value number(int lanes) {
-  return (term_value){lanes, NXS_NO_VALUE, false};
+static lane_value number(int lanes) {
+  return (lane_value){lanes, NXS_NO_VALUE, false};
 }
 
-static term_value truth(nxs_body *b, int mask, bool inverted) {
-  return (term_value){nxs_binary(b, inverted ? NXS_V_AND_NOT : NXS_V_AND, mask, nxs_bits(b, 1)),
+static lane_value truth(nxs_body *b, int mask, bool inverted) {
+  return (lane_value){nxs_binary(b, inverted ? NXS_V_AND_NOT : NXS_V_AND, mask, nxs_bits(b, 1)),
                       mask, inverted};
 }
 
-static term_value compare(nxs_body *b, nxs_function function, int lanes, int x, int y) {
+static lane_value compare(nxs_body *b, nxs_function function, int lanes, int x, int y) {
   if (function == NXS_GREATER) return compare(b, NXS_LESS, lanes, y, x);
   if (function == NXS_GREATER_EQUAL) return compare(b, NXS_LESS_EQUAL, lanes, y, x);
   if (lanes == F32) {
@@ -58,7 +58,7 @@ static term_value compare(nxs_body *b, nxs_function function, int lanes, int x, 
   return truth(b, nxs_binary(b, NXS_V_EQ, nxs_binary(b, NXS_V_UMIN, low, high), low), strict);
 }
 
-static int select_between(nxs_body *b, term_value predicate, int yes, int no) {
+static int select_between(nxs_body *b, lane_value predicate, int yes, int no) {
   if (predicate.mask == NXS_NO_VALUE)
     predicate = truth(b, nxs_binary(b, NXS_V_EQ, predicate.lanes, nxs_bits(b, 0)), true);
   return predicate.inverted ? nxs_ternary(b, NXS_V_SELECT, predicate.mask, no, yes)
@@ -80,7 +80,7 @@ static int unsigned_to_float(nxs_body *b, int x) {
   return nxs_ternary(b, NXS_V_FMA, high, nxs_float(b, 65536), low);
 }
 
-static term_value convert(nxs_body *b, term_value x, nxs_type from, nxs_type to) {
+static lane_value convert(nxs_body *b, lane_value x, nxs_type from, nxs_type to) {
   if (!nxs_is_integer(from)) return number(NXS_NO_VALUE);
   if (x.mask != NXS_NO_VALUE && to != NXS_F32) return x;
   if (x.mask != NXS_NO_VALUE)
@@ -107,12 +107,13 @@ static int float_function(nxs_body *b, nxs_function function, int x, int y) {
   }
 }
 
-static term_value apply(nxs_body *b, const nxs_term *term, nxs_type from, const term_value *in) {
-  nxs_function function = term->function;
+static lane_value apply(nxs_body *b, const nxs_instruction *instruction, nxs_type from,
+                        const lane_value *in) {
+  nxs_function function = instruction->function;
   int lanes = lanes_of(from), x = in[0].lanes, y = in[1].lanes;
   if (nxs_functions[function].signature == NXS_COMPARISON) return compare(b, function, lanes, x, y);
-  if (function == NXS_CONVERT) return convert(b, in[0], from, term->type);
-  if (function == NXS_BITCAST) return number(wrap(b, x, term->type));
+  if (function == NXS_CONVERT) return convert(b, in[0], from, instruction->type);
+  if (function == NXS_BITCAST) return number(wrap(b, x, instruction->type));
   if (function == NXS_SELECT) return number(select_between(b, in[0], y, in[2].lanes));
   if (function == NXS_NEGATE && lanes != F32)
     return number(nxs_binary(b, NXS_V_SUB, nxs_bits(b, 0), x));
@@ -123,7 +124,7 @@ static term_value apply(nxs_body *b, const nxs_term *term, nxs_type from, const 
   return number(value);
 }
 
-static void choose_fold(nxs_body *b, nxs_function function, nxs_type type) {
+static void choose_reduction(nxs_body *b, nxs_function function, nxs_type type) {
   static const uint32_t identity[NXS_COMBINERS][LANE_TYPES] = {
       [NXS_MULTIPLY] = {0, 1, 1},
       [NXS_MAX] = {0xFF800000, 0x80000000, 0},
@@ -134,27 +135,29 @@ static void choose_fold(nxs_body *b, nxs_function function, nxs_type type) {
 }
 
 void nxs_expand(const nxs_step *step, const nxs_code *code, nxs_body *b) {
-  term_value value[MAX_TERMS];
+  lane_value value[MAX_INSTRUCTIONS];
   b->count = 0;
   b->unsupported = b->seeks_nan = false;
-  for (int t = 0; t < step->term_count && !b->unsupported; t++) {
-    const nxs_term *term = &step->term[t];
-    term_value in[3];
+  for (int t = 0; t < step->instruction_count && !b->unsupported; t++) {
+    const nxs_instruction *instruction = &step->instruction[t];
+    lane_value in[3];
     for (int i = 0; i < 3; i++)
-      in[i] = i < term->argument_count ? value[term->argument[i]] : number(NXS_NO_VALUE);
+      in[i] =
+          i < instruction->argument_count ? value[instruction->argument[i]] : number(NXS_NO_VALUE);
 
-    nxs_vector_op move = {.number = term->access,
+    nxs_vector_op move = {.number = instruction->access,
                           .argument = {in[0].lanes, NXS_NO_VALUE, NXS_NO_VALUE}};
-    if (term->kind == NXS_READ) {
-      move.uniform = code->repeats[term->access];
+    if (instruction->kind == NXS_READ) {
+      move.uniform = code->repeats[instruction->access];
       move.opcode = move.uniform ? NXS_V_BROADCAST : NXS_V_LOAD;
-    } else if (term->kind == NXS_WRITE) {
-      move.opcode = code->fold && term->access == 0 ? NXS_V_REDUCE : NXS_V_STORE;
-      if (move.opcode == NXS_V_REDUCE) choose_fold(b, step->function, term->type);
+    } else if (instruction->kind == NXS_WRITE) {
+      move.opcode = code->reduction && instruction->access == 0 ? NXS_V_REDUCE : NXS_V_STORE;
+      if (move.opcode == NXS_V_REDUCE) choose_reduction(b, step->function, instruction->type);
     }
-    value[t] = term->kind == NXS_APPLY ? apply(b, term, step->term[term->argument[0]].type, in)
-                                       : number(nxs_body_add(b, move));
-    b->unsupported |= value[t].lanes == NXS_NO_VALUE || nxs_width(term->type) > 4 ||
-                      (term->type != NXS_F32 && !nxs_is_integer(term->type));
+    value[t] = instruction->kind == NXS_APPLY
+                   ? apply(b, instruction, step->instruction[instruction->argument[0]].type, in)
+                   : number(nxs_body_add(b, move));
+    b->unsupported |= value[t].lanes == NXS_NO_VALUE || nxs_width(instruction->type) > 4 ||
+                      (instruction->type != NXS_F32 && !nxs_is_integer(instruction->type));
   }
 }

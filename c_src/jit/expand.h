@@ -1,4 +1,4 @@
-/* From a fused loop's terms to vector operations. */
+/* From a fused loop's instructions to vector operations. */
 #ifndef NXS_EXPAND_H
 #define NXS_EXPAND_H
 

@@ -17,60 +17,61 @@ typedef struct {
 } written;
 
 /* Products of floats go in order, since one lane's zero and another's infinity would make a NaN. */
-static nxs_code_fold fold_of(const nxs_schedule *schedule, const nxs_step *step) {
-  if (step->loop[nxs_column_loop(step)].role != NXS_REDUCED) return NXS_NO_FOLD;
-  if (nxs_is_integer(nxs_accessed(schedule, step->access)->type)) return NXS_INTEGER_FOLD;
-  if (step->function == NXS_MULTIPLY) return NXS_NO_FOLD;
+static nxs_code_reduction reduction_of(const nxs_schedule *schedule, const nxs_step *step) {
+  if (step->loop[nxs_column_loop(step)].role != NXS_REDUCED) return NXS_NO_REDUCTION;
+  if (nxs_is_integer(nxs_accessed(schedule, step->access)->type)) return NXS_INTEGER_REDUCTION;
+  if (step->function == NXS_MULTIPLY) return NXS_NO_REDUCTION;
   return step->function == NXS_ADD ? NXS_FLOAT_SUM : NXS_FLOAT_EXTREME;
 }
 
 static bool is_worth_code(const nxs_schedule *schedule, const nxs_step *step) {
   return step->kind->is_fused && step->rank > step->partial &&
-         nxs_step_volume(step, 0) >= (double)schedule->isa->generates_from &&
-         (fold_of(schedule, step) ||
-          (step->kernel.stages && step->loop[nxs_column_loop(step)].role != NXS_REDUCED));
+         nxs_step_volume(step, 0) >= (double)schedule->isa->jit_threshold &&
+         (reduction_of(schedule, step) ||
+          (step->kernel.ops && step->loop[nxs_column_loop(step)].role != NXS_REDUCED));
 }
 
-static nxs_status write_loop(nxs_generator *g, nxs_heap *heap, int fetches, written *w) {
+static nxs_status write_loop(nxs_jit_state *g, nxs_heap *heap, int fetches, written *w) {
   const nxs_step *step = g->step = w->step;
-  bool *repeats = NXS_NEW(heap, bool, step->access_count), streams = false;
+  bool *repeats = NXS_NEW(heap, bool, step->access_count), non_temporal = false;
   w->code = g->code = NXS_NEW(heap, nxs_code, 1);
   if (!repeats || !g->code) return NXS_NO_MEMORY;
-  *g->code = (nxs_code){{NULL}, fold_of(g->schedule, step), fetches, repeats};
+  *g->code = (nxs_code){{NULL}, reduction_of(g->schedule, step), fetches, repeats};
   for (int i = 0; i < step->access_count; i++) {
     const nxs_access *access = &step->access[i];
     const nxs_storage *storage = nxs_accessed(g->schedule, access);
     repeats[i] = !access->writes && access->stride[nxs_column_loop(step)] == 0 &&
-                 nxs_code_reaches(storage->type, storage->home == NXS_COUNTER);
-    streams |= access->streams;
+                 nxs_code_reaches(storage->type, storage->space == NXS_COUNTER);
+    non_temporal |= access->non_temporal;
   }
 
   nxs_expand(step, g->code, &g->body);
   if (g->body.unsupported) return NXS_OK;
   int constants = nxs_write_constants(g);
-  for (int variant = 0; variant <= streams; variant++)
+  for (int variant = 0; variant <= non_temporal; variant++)
     w->entry[variant] = nxs_write_loop(g, constants, variant);
   return NXS_OK;
 }
 
-static nxs_status write_loops(nxs_generator *g, nxs_heap *heap, written *loops) {
+static nxs_status write_loops(nxs_jit_state *g, nxs_heap *heap, written *loops) {
   nxs_step **steps = g->schedule->steps.at;
   for (int i = 0, start = 0; i < g->schedule->steps.count; i++) {
-    if (i >= start + steps[start]->band.length) start = i;
-    const nxs_band *band = &steps[start]->band;
+    if (i >= start + steps[start]->group.length) start = i;
+    const nxs_tiled_group *group = &steps[start]->group;
     if (g->a.bytes.count > MAX_CODE_BYTES) break;
     loops[i].step = steps[i];
     if (nxs_heads_scalar_loop(g->schedule, i)) {
       loops[i].entry[0] = nxs_write_scalar_loop(&g->a, g->schedule, i);
     } else if (is_worth_code(g->schedule, steps[i])) {
-      NXS_TRY(write_loop(g, heap, i == start + band->busiest ? band->stream_count : 0, &loops[i]));
+      NXS_TRY(
+          write_loop(g, heap, i == start + group->busiest ? group->prefetch_count : 0, &loops[i]));
     }
   }
   return g->a.failed ? NXS_NO_MEMORY : NXS_OK;
 }
 
 /* A system may forbid new code, which is no error. */
-static nxs_status install(const nxs_generator *g, const written *loops, nxs_code_pages *pages) {
+static nxs_status install(const nxs_jit_state *g, const written *loops, nxs_code_pages *pages) {
   size_t bytes = (size_t)g->a.bytes.count;
   char *start = mmap(NULL, bytes, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANON, -1, 0);
   if (start == MAP_FAILED) return NXS_NO_MEMORY;
@@ -87,14 +88,14 @@ static nxs_status install(const nxs_generator *g, const written *loops, nxs_code
   return NXS_OK;
 }
 
-nxs_status nxs_generate(nxs_schedule *schedule, nxs_heap *heap, nxs_code_pages *pages) {
+nxs_status nxs_jit(nxs_schedule *schedule, nxs_heap *heap, nxs_code_pages *pages) {
   bool any = false;
-  for (int i = 0; i < schedule->steps.count && schedule->isa->generates_from; i++)
+  for (int i = 0; i < schedule->steps.count && schedule->isa->jit_threshold; i++)
     any |= is_worth_code(schedule, schedule->steps.at[i]) || nxs_heads_scalar_loop(schedule, i);
   if (!any) return NXS_OK;
 
   nxs_heap scratch = {0};
-  nxs_generator *g = NXS_NEW(&scratch, nxs_generator, 1);
+  nxs_jit_state *g = NXS_NEW(&scratch, nxs_jit_state, 1);
   written *loops = NXS_NEW(&scratch, written, schedule->steps.count);
   nxs_status status = NXS_NO_MEMORY;
   if (g && loops) {

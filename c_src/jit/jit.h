@@ -1,5 +1,5 @@
 /* Machine code for the fused loops and scalar loops of a schedule, on x86-64 with AVX2 or AVX-512.
- * Wherever a loop or the system does not allow it, the loop keeps to its stages. */
+ * Wherever a loop or the system does not allow it, the loop keeps to its interpreter ops. */
 #ifndef NXS_JIT_H
 #define NXS_JIT_H
 
@@ -14,7 +14,7 @@ typedef struct {
 
 /* Sets `kernel.code` or `scalar_loop` of the steps that get some, in `heap` and `pages`. The caller
  * frees `pages`, also after a failure. */
-nxs_status nxs_generate(nxs_schedule *schedule, nxs_heap *heap, nxs_code_pages *pages);
+nxs_status nxs_jit(nxs_schedule *schedule, nxs_heap *heap, nxs_code_pages *pages);
 
 void nxs_code_pages_free(nxs_code_pages *pages);
 

@@ -19,7 +19,8 @@ typedef struct {
   /* By operation: its first user, and the user of each argument after itself. */
   int16_t first_use[NXS_MAX_BODY], later_use[NXS_MAX_BODY][3];
   instance value[NXS_MAX_BODY][NXS_CODE_UNROLL];
-  /* A bit for each register that exists, and does not hold the total, its NaNs or the mask. */
+  /* A bit for each register that exists, and does not hold the accumulator, its NaNs or the
+   * mask. */
   uint32_t usable;
   instance *holder[MOST_REGISTERS];
   /* A bit for each register that the current instruction needs, and each slot in use. */
@@ -148,8 +149,8 @@ static void write_out(allocator *r, int op, int vector) {
   int reg[3] = {0};
   gather(r, op, vector, reg);
   int64_t operand = r->body->op[op].number;
-  bool streams = r->round.streaming && r->round.streaming[operand].streams;
-  nxs_emit_store(r->a, reg[0], (nxs_vector_at){operand, vector, r->round.masked, streams});
+  bool non_temporal = r->round.non_temporal && r->round.non_temporal[operand].non_temporal;
+  nxs_emit_store(r->a, reg[0], (nxs_vector_at){operand, vector, r->round.masked, non_temporal});
   retire(r, op, vector, 1);
 }
 
@@ -157,8 +158,8 @@ static void binary(const allocator *r, nxs_vector_opcode opcode, int to, int x, 
   nxs_emit_compute(r->a, opcode, to, (int[3]){x, y}, 0);
 }
 
-/* The vectors are combined first, so that the total's chain of operations is short. */
-static void fold(allocator *r, int op) {
+/* The vectors are combined first, so that the accumulator's chain of operations is short. */
+static void reduce(allocator *r, int op) {
   int part = free_register(r, op), spare = free_register(r, op), so_far = part;
   unsigned held = r->pinned;
   for (int vector = 0; vector < r->round.vectors; vector++) {
@@ -179,7 +180,7 @@ static void fold(allocator *r, int op) {
     so_far = vector ? part : reg[0];
     r->pinned = held | 1U << so_far;
   }
-  binary(r, r->body->combine, NXS_TOTAL_REGISTER, NXS_TOTAL_REGISTER, so_far);
+  binary(r, r->body->combine, NXS_ACCUMULATOR_REGISTER, NXS_ACCUMULATOR_REGISTER, so_far);
 }
 
 bool nxs_write_round(nxs_assembly *a, const nxs_body *body, nxs_round round) {
@@ -190,7 +191,7 @@ bool nxs_write_round(nxs_assembly *a, const nxs_body *body, nxs_round round) {
   r.usable = nxs_vector_registers(a);
   r.usable &= ~(body->seeks_nan << NXS_NAN_REGISTER | round.masked << NXS_MASK_REGISTER);
   for (int op = 0; op < body->count; op++)
-    if (body->op[op].opcode == NXS_V_REDUCE) r.usable &= ~(1U << NXS_TOTAL_REGISTER);
+    if (body->op[op].opcode == NXS_V_REDUCE) r.usable &= ~(1U << NXS_ACCUMULATOR_REGISTER);
   for (int reg = 0; reg < MOST_REGISTERS; reg++)
     r.holder[reg] = NULL;
   r.slots = 0;
@@ -205,7 +206,7 @@ bool nxs_write_round(nxs_assembly *a, const nxs_body *body, nxs_round round) {
       r.pinned = 0;
       if (nxs_computes(opcode)) compute(&r, op, vector);
       if (opcode == NXS_V_STORE) write_out(&r, op, vector);
-      if (opcode == NXS_V_REDUCE) fold(&r, op);
+      if (opcode == NXS_V_REDUCE) reduce(&r, op);
     }
   }
   return !r.overflowed;

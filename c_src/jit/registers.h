@@ -10,7 +10,7 @@ typedef struct {
   /* Whether only the lanes of the frame's mask exist. */
   bool masked;
   /* NULL, or the step's accesses, some of which write past the cache. */
-  const nxs_access *streaming;
+  const nxs_access *non_temporal;
 } nxs_round;
 
 /* Returns false if the body needs more room than the registers and the frame have. */

@@ -18,15 +18,16 @@ typedef struct {
   int64_t pointed;
 } nxs_assembly;
 
-/* The lanes of a row's last vector, the lanes of a reduction that have met a NaN, and its total. */
-enum { NXS_MASK_REGISTER = 13, NXS_NAN_REGISTER = 14, NXS_TOTAL_REGISTER = 15 };
+/* The lanes of a row's last vector, the lanes of a reduction that have met a NaN, and its
+ * accumulator. */
+enum { NXS_MASK_REGISTER = 13, NXS_NAN_REGISTER = 14, NXS_ACCUMULATOR_REGISTER = 15 };
 
 /* A vector of the row, counted from the place that the loop has come to. */
 typedef struct {
   int64_t operand;
   int vector;
   /* Whether only the lanes of the mask exist, and whether a store goes past the cache. */
-  bool masked, streams;
+  bool masked, non_temporal;
 } nxs_vector_at;
 
 /* A bit for each vector register. There are at least 16. */

@@ -27,7 +27,7 @@ typedef struct {
   nxs_type type;
   bool writes;
   /* Whether it is written once, and would only push useful data out of the cache. */
-  bool streams;
+  bool non_temporal;
   int64_t stride[NXS_MAX_LOOPS];
 } nxs_operand;
 
@@ -44,11 +44,11 @@ typedef struct {
   /* As many bytes as the kernel asked for. Only in a tiny run are they not on a cache line. */
   char *scratch;
   /* May be NULL. */
-  nxs_lookahead *ahead;
-  nxs_pace *pace;
+  nxs_prefetch *ahead;
+  nxs_preemption *preemption;
 } nxs_call;
 
-/* Drops loops that run once, and merges loops that every operand walks as one. */
+/* Drops loops that run once, and merges loops that every operand steps through as one. */
 void nxs_call_simplify(nxs_call *call);
 
 /* Puts loops that run once in front, until there are at least `rank`. */
@@ -59,19 +59,19 @@ typedef struct {
   int count;
   int loop[NXS_MAX_LOOPS];
   int64_t step[NXS_MAX_LOOPS];
-} nxs_odometer;
+} nxs_index_iterator;
 
-static inline void nxs_odometer_add(nxs_odometer *odometer, int loop, int64_t step) {
-  odometer->loop[odometer->count] = loop;
-  odometer->step[odometer->count++] = step;
+static inline void nxs_iterator_add(nxs_index_iterator *iterator, int loop, int64_t step) {
+  iterator->loop[iterator->count] = loop;
+  iterator->step[iterator->count++] = step;
 }
 
 /* Returns false when it has come back round to zero. */
-static inline bool nxs_odometer_next(const nxs_odometer *odometer, const int64_t *extent,
+static inline bool nxs_iterator_next(const nxs_index_iterator *iterator, const int64_t *extent,
                                      int64_t *index) {
-  for (int i = odometer->count - 1; i >= 0; i--) {
-    int loop = odometer->loop[i];
-    index[loop] += odometer->step[i];
+  for (int i = iterator->count - 1; i >= 0; i--) {
+    int loop = iterator->loop[i];
+    index[loop] += iterator->step[i];
     if (index[loop] < extent[loop]) return true;
     index[loop] = 0;
   }

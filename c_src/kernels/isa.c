@@ -4,23 +4,23 @@
 enum { WORTH_CODE = 2048 };
 
 #define DECLARE(set, code_vector_bytes)                                                            \
-  extern const nxs_stage_kernels nxs_stages_##set;                                                 \
+  extern const nxs_interpreter_kernels nxs_interpreter_##set;                                      \
   extern const nxs_convert_kernels nxs_converts_##set;                                             \
   extern const nxs_move_kernels nxs_moves_##set;                                                   \
-  extern const nxs_fold_kernels nxs_folds_##set;                                                   \
-  extern const nxs_product_kernels nxs_products_##set;                                             \
-  extern const nxs_tile_kernels nxs_tiles_##set;                                                   \
+  extern const nxs_reduction_kernels nxs_reductions_##set;                                         \
+  extern const nxs_plain_matmul_kernels nxs_plain_matmul_##set;                                    \
+  extern const nxs_gemm_kernels nxs_gemm_##set;                                                    \
   extern const nxs_winograd_kernels nxs_winograd_##set;                                            \
   extern const nxs_array_kernels nxs_arrays_##set;                                                 \
   extern const nxs_network_kernels nxs_networks_##set;                                             \
   extern const nxs_fourier_kernels nxs_fourier_##set;                                              \
   static const nxs_isa isa_##set = {#set,                                                          \
-                                    &nxs_stages_##set,                                             \
+                                    &nxs_interpreter_##set,                                        \
                                     &nxs_converts_##set,                                           \
                                     &nxs_moves_##set,                                              \
-                                    &nxs_folds_##set,                                              \
-                                    &nxs_products_##set,                                           \
-                                    &nxs_tiles_##set,                                              \
+                                    &nxs_reductions_##set,                                         \
+                                    &nxs_plain_matmul_##set,                                       \
+                                    &nxs_gemm_##set,                                               \
                                     &nxs_winograd_##set,                                           \
                                     &nxs_arrays_##set,                                             \
                                     &nxs_networks_##set,                                           \

@@ -30,58 +30,61 @@ typedef void nxs_array_fn(void *out, const void *a, const void *b, const void *c
     }                                                                                              \
   }
 
-/* Where a stage finds an operand: lane `i` is at `data + i * step`. A step of 0 repeats a block. */
+/* Where an interpreter op finds an operand: lane `i` is at `data + i * step`. A step of 0 repeats a
+ * block. */
 typedef struct {
   char *data;
   size_t step;
   /* Whether stores go past the cache. The data must then be aligned. */
-  bool streams;
-} nxs_port;
+  bool non_temporal;
+} nxs_interpreter_operand;
 
 /* The real signature has vector arguments, so it differs between instruction sets. */
-typedef void nxs_stage_fn(void);
+typedef void nxs_interpreter_fn(void);
 
-/* One instruction of a fused loop. It updates an accumulator of eight vectors, called a block, and
- * passes that to the next stage in registers. */
+/* One op of the loop interpreter. It updates an accumulator of eight vectors, called a block, and
+ * passes that to the next interpreter op in registers. */
 typedef struct {
-  nxs_stage_fn *run;
+  nxs_interpreter_fn *run;
   nxs_array_fn *array;
-  uint16_t port[4];
+  uint16_t operand[4];
   nxs_type type;
-} nxs_stage;
+} nxs_interpreter_op;
 
 /* Memory that will be needed next. A loop asks the cache for a block of each stretch per block that
  * it computes, so that the waiting hides behind its arithmetic. */
-enum { NXS_MAX_LOOKAHEAD = 4 };
+enum { NXS_MAX_PREFETCHES = 4 };
 typedef struct {
   int count;
-  const char *next[NXS_MAX_LOOKAHEAD], *end[NXS_MAX_LOOKAHEAD];
-} nxs_lookahead;
+  const char *next[NXS_MAX_PREFETCHES], *end[NXS_MAX_PREFETCHES];
+} nxs_prefetch;
 
-/* A stage that does the work of two, with port 0 of each as its ports 0 and 1. */
+/* An interpreter op that does the work of two, with operand 0 of each as its operands 0 and 1. */
 typedef struct {
-  nxs_stage_fn *first, *second, *both;
-} nxs_stage_pair;
+  nxs_interpreter_fn *first, *second, *both;
+} nxs_interpreter_pair;
 
 typedef struct {
   int block_bytes;
-  /* Runs a chain that ends in `stop` over `count` lanes, `lanes` at a time. Every stage but `array`
-   * touches a whole block of its ports, even where fewer lanes remain. */
-  void (*run)(const nxs_stage *chain, const nxs_port *ports, size_t count, size_t lanes,
-              nxs_lookahead *ahead);
-  nxs_stage_fn *load, *store, *stop;
-  /* Calls the stage's array function from ports 1 to 3 into port 0, and loads that. */
-  nxs_stage_fn *array;
-  /* The accumulator is the first operand, or in `flipped` the second. Others are ports. A
-   * comparison gives 0 or 1 in lanes of its operands' width. NULL where there is no such stage. */
-  nxs_stage_fn *apply[NXS_FUNCTION_COUNT][NXS_COMPUTE_TYPES];
-  nxs_stage_fn *flipped[NXS_FUNCTION_COUNT][NXS_COMPUTE_TYPES];
+  /* Runs a chain that ends in `stop` over `count` lanes, `lanes` at a time. Every interpreter op
+   * but `array` touches a whole block of its operands, even where fewer lanes remain. */
+  void (*run)(const nxs_interpreter_op *chain, const nxs_interpreter_operand *operands,
+              size_t count, size_t lanes, nxs_prefetch *ahead);
+  nxs_interpreter_fn *load, *store, *stop;
+  /* Calls the interpreter op's array function from operands 1 to 3 into operand 0, and loads
+   * that. */
+  nxs_interpreter_fn *array;
+  /* The accumulator is the first operand, or in `flipped` the second. The others come from memory.
+   * A comparison gives 0 or 1 in lanes of its operands' width. NULL where there is no such
+   * interpreter op. */
+  nxs_interpreter_fn *apply[NXS_FUNCTION_COUNT][NXS_COMPUTE_TYPES];
+  nxs_interpreter_fn *flipped[NXS_FUNCTION_COUNT][NXS_COMPUTE_TYPES];
   /* What `apply` does to a lane, as functions for a count of 1, which may write over an operand.
    * Real types only. */
   nxs_array_fn *single[NXS_FUNCTION_COUNT][NXS_COMPUTE_TYPES];
   /* Ends in an entry of NULLs. */
-  const nxs_stage_pair *pairs;
-} nxs_stage_kernels;
+  const nxs_interpreter_pair *pairs;
+} nxs_interpreter_kernels;
 
 typedef struct {
   /* By source and target, for real types. A float becomes an integer of the range of `type`. */
@@ -101,10 +104,11 @@ typedef struct {
 typedef struct {
   char *data;
   int64_t row, column;
-} nxs_plane;
+} nxs_matrix_view;
 
 /* Planes go by pointer, as copying a struct that was just written waits for every earlier store. */
-typedef void nxs_move_fn(const nxs_plane *to, const nxs_plane *from, int64_t rows, int64_t columns);
+typedef void nxs_move_fn(const nxs_matrix_view *to, const nxs_matrix_view *from, int64_t rows,
+                         int64_t columns);
 
 /* Moves single elements between a line, with a step, and a table, at offsets. */
 typedef void nxs_pick_fn(char *line, int64_t step, char *table, const int64_t *offsets,
@@ -122,70 +126,72 @@ typedef struct {
   /* By the log of the width, and then as `add`. */
   nxs_pick_fn *gather[5], *put[5], *put_adding[NXS_COMPUTE_TYPES];
   /* Copies bytes past the cache. */
-  void (*stream)(char *to, const char *from, int64_t bytes);
-  /* Must come between streaming stores and whatever tells another thread of them. */
-  void (*end_streaming)(void);
+  void (*copy_non_temporal)(char *to, const char *from, int64_t bytes);
+  /* Must come between non-temporal stores and whatever tells another thread of them. */
+  void (*store_fence)(void);
 } nxs_move_kernels;
 
-/* Reduces matrices with dense rows into totals of at most NXS_TOTAL_BYTES each, which may be more
- * precise than the elements. */
-enum { NXS_TOTAL_BYTES = 16 };
+/* Reduces matrices with dense rows into accumulators of at most NXS_ACCUMULATOR_BYTES each, which
+ * may be more precise than the elements. */
+enum { NXS_ACCUMULATOR_BYTES = 16 };
 typedef struct {
-  void (*start)(void *totals, int64_t count);
-  /* A total for each row. */
-  void (*rows)(void *totals, const nxs_plane *values, int64_t rows, int64_t columns);
-  /* A total for each column. */
-  void (*columns)(void *totals, const nxs_plane *values, int64_t rows, int64_t columns);
-  void (*finish)(const nxs_plane *to, const void *totals, int64_t rows, int64_t columns);
-} nxs_fold;
+  void (*start)(void *accumulators, int64_t count);
+  /* An accumulator for each row. */
+  void (*rows)(void *accumulators, const nxs_matrix_view *values, int64_t rows, int64_t columns);
+  /* An accumulator for each column. */
+  void (*columns)(void *accumulators, const nxs_matrix_view *values, int64_t rows, int64_t columns);
+  void (*finish)(const nxs_matrix_view *to, const void *accumulators, int64_t rows,
+                 int64_t columns);
+} nxs_reduction_kernel;
 
 typedef struct {
-  nxs_fold by[NXS_COMBINERS][NXS_COMPUTE_TYPES];
-} nxs_fold_kernels;
+  nxs_reduction_kernel by[NXS_COMBINERS][NXS_COMPUTE_TYPES];
+} nxs_reduction_kernels;
 
 /* c = a * b, or c += a * b, where a is m by k and b is k by n. */
 typedef struct {
-  nxs_plane a, b, c;
+  nxs_matrix_view a, b, c;
   int64_t m, n, k;
   bool accumulate;
-} nxs_product;
+} nxs_matmul;
 
 typedef struct {
-  void (*multiply[NXS_COMPUTE_TYPES])(const nxs_product *product);
-} nxs_product_kernels;
+  void (*multiply[NXS_COMPUTE_TYPES])(const nxs_matmul *matmul);
+} nxs_plain_matmul_kernels;
 
-enum { NXS_TILE_ROWS = 6, NXS_INNER_ROWS = 2, NXS_INNER_COLUMNS = 4, NXS_MAX_PACKED = 1024 };
+enum { NXS_MICROKERNEL_ROWS = 6, NXS_INNER_ROWS = 2, NXS_INNER_COLUMNS = 4, NXS_MAX_PACKED = 1024 };
 
-/* A few dense rows of a times panels of b, each of which is as wide as a tile. */
+/* A few dense rows of a times panels of b, each of which is as wide as the microkernel. */
 typedef struct {
   int rows;
   const char *const *a;
-  /* If not NULL, NXS_TILE_ROWS rows that are needed next. The strip fetches them, and its c. */
+  /* If not NULL, NXS_MICROKERNEL_ROWS rows that are needed next. The microkernel fetches them, and
+   * its c. */
   const char *const *next;
   const char *b;
   int64_t b_row, b_panel;
-  char *c[NXS_TILE_ROWS];
+  char *c[NXS_MICROKERNEL_ROWS];
   int64_t panels, depth;
   /* If not 0, only so many columns of the one panel matter, but all of `a` and `c` must be set. */
   int64_t columns;
   bool accumulates;
-} nxs_strip;
+} nxs_microkernel_args;
 
-enum { NXS_STREAMED_ROWS = 2 * NXS_TILE_ROWS };
+enum { NXS_GEMV_ROWS = 2 * NXS_MICROKERNEL_ROWS };
 
-/* Up to NXS_STREAMED_ROWS rows of a times a few rows of b, which come from memory as it goes. */
+/* Up to NXS_GEMV_ROWS rows of a times a few rows of b, which come from memory as it goes. */
 typedef struct {
   int64_t rows, depth;
   /* Whole panels. */
   int64_t columns;
-  /* A column of a every NXS_STREAMED_ROWS elements. It and c have an even number of rows, or 1. */
+  /* A column of a every NXS_GEMV_ROWS elements. It and c have an even number of rows, or 1. */
   const char *a, *b;
   char *c;
   int64_t b_row, c_row;
   /* From the end of a row of b to where the next call starts. */
   int64_t b_gap;
   bool accumulates;
-} nxs_stream;
+} nxs_gemv_args;
 
 /* The offsets of some columns, and how many lie side by side from each one on. */
 typedef struct {
@@ -204,26 +210,26 @@ typedef struct {
 } nxs_packing;
 
 typedef struct {
-  /* Of a tile. */
+  /* Of a panel. */
   int64_t columns;
-  void (*strip)(const nxs_strip *strip);
-  void (*stream)(const nxs_stream *stream);
+  void (*microkernel)(const nxs_microkernel_args *args);
+  void (*gemv)(const nxs_gemv_args *args);
   /* Adds the inner products of 1 or NXS_INNER_ROWS dense vectors with NXS_INNER_COLUMNS others. */
   void (*inner)(const char *const *a, int rows, const char *const *b, int64_t depth,
-                double *totals);
+                double *accumulators);
   void (*pack)(const nxs_packing *packing);
   /* Takes dense sums to a range of the columns of a row of c. */
-  void (*deliver)(char *row, const nxs_columns *columns, int64_t first, int64_t count,
-                  const char *sums, bool accumulates);
+  void (*store_result)(char *row, const nxs_columns *columns, int64_t first, int64_t count,
+                       const char *sums, bool accumulates);
   /* Packs nothing, and does not accumulate. Rows of b and c are dense, and at least 16 bytes. */
-  void (*small)(const nxs_product *product);
-} nxs_tiling;
+  void (*small)(const nxs_matmul *matmul);
+} nxs_microkernels;
 
 typedef struct {
-  nxs_tiling by[NXS_F64 + 1];
+  nxs_microkernels by[NXS_F64 + 1];
   /* Whether they were measured to be as fast as OpenBLAS on large matrices. */
   bool match_blas;
-} nxs_tile_kernels;
+} nxs_gemm_kernels;
 
 /* The elements from one pixel to the next, and from one tile to the next. */
 enum { NXS_WINOGRAD_CHANNELS = 64 };
@@ -251,18 +257,18 @@ typedef struct {
 
 typedef struct {
   const char *name;
-  const nxs_stage_kernels *stages;
+  const nxs_interpreter_kernels *interpreter;
   const nxs_convert_kernels *converts;
   const nxs_move_kernels *moves;
-  const nxs_fold_kernels *folds;
-  const nxs_product_kernels *products;
-  const nxs_tile_kernels *tiles;
+  const nxs_reduction_kernels *reductions;
+  const nxs_plain_matmul_kernels *plain_matmul;
+  const nxs_gemm_kernels *gemm;
   const nxs_winograd_kernels *winograd;
   const nxs_array_kernels *arrays;
   const nxs_network_kernels *networks;
   const nxs_fourier_kernels *fourier;
   /* If not 0, loops of this many iterations get machine code of their own. */
-  int64_t generates_from;
+  int64_t jit_threshold;
   int code_vector_bytes;
 } nxs_isa;
 

@@ -43,21 +43,22 @@ nxs_status nxs_check_limits(const nxs_problem *problem, nxs_error *error) {
 
 void nxs_run_routine(nxs_call *call, const nxs_problem *planned) {
   nxs_problem problem = *planned;
-  problem.pace = call->pace;
+  problem.preemption = call->preemption;
   problem.isa = call->isa;
   nxs_call_simplify(call);
-  nxs_odometer batch = {0};
+  nxs_index_iterator batch = {0};
   for (int loop = 0; loop < call->rank; loop++)
-    if (call->role[loop] != NXS_FIXED) nxs_odometer_add(&batch, loop, 1);
+    if (call->role[loop] != NXS_FIXED) nxs_iterator_add(&batch, loop, 1);
 
   if (problem.routine->prepare) problem.routine->prepare(&problem, call->scratch);
   /* LAPACK cannot report its progress, so each member is followed by a check. */
-  int64_t progress = problem.routine->uses_blas ? NXS_STRETCH : 1;
+  int64_t progress = problem.routine->uses_blas ? NXS_PREEMPTION_INTERVAL : 1;
   int64_t index[NXS_MAX_LOOPS] = {0};
   do {
     char *cores[NXS_MAX_CORES];
     for (int i = 0; i < call->operand_count; i++)
       cores[i] = nxs_address_at(call, &call->operand[i], index);
     problem.routine->solve(&problem, cores, call->scratch);
-  } while (nxs_go_on(call->pace, progress) && nxs_odometer_next(&batch, call->extent, index));
+  } while (nxs_may_continue(call->preemption, progress) &&
+           nxs_iterator_next(&batch, call->extent, index));
 }

@@ -20,7 +20,7 @@ typedef struct {
   nxs_core core[NXS_MAX_CORES];
   int64_t option[NXS_MAX_OPTIONS];
   /* Set for `prepare` and `solve` only. */
-  nxs_pace *pace;
+  nxs_preemption *preemption;
   const nxs_isa *isa;
 } nxs_problem;
 

@@ -15,7 +15,7 @@ static atomic_int loaded_versions;
 
 static void stop_threads(void) {
   nxs_devices_stop();
-  nxs_janitor_stop();
+  nxs_background_stop();
   nxs_pool_trim(0);
 }
 

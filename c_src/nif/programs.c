@@ -12,21 +12,21 @@ enum { SMALL_CONSTANTS = 4096 };
 
 /* Freeing a large executable is too slow for a scheduler, so this outlives the resource. */
 typedef struct nxs_disposal {
-  nxs_chore chore;
+  nxs_job job;
   nxs_executable *executable;
 } disposal;
 
 static ErlNifResourceType *program_type;
 
-static void dispose(nxs_chore *chore) {
-  nxs_executable_free(((disposal *)chore)->executable);
-  free(chore);
+static void dispose(nxs_job *job) {
+  nxs_executable_free(((disposal *)job)->executable);
+  free(job);
 }
 
 static void destroy_program(ErlNifEnv *env NXS_UNUSED, void *object) {
   const nxs_compiled *p = object;
   nxs_pool_uncount(p->counted_bytes);
-  if (!nxs_janitor_add(&p->disposal->chore)) dispose(&p->disposal->chore);
+  if (!nxs_background_add(&p->disposal->job)) dispose(&p->disposal->job);
 }
 
 bool nxs_load_programs(ErlNifEnv *env) {

@@ -15,8 +15,8 @@
 enum { MOST_BUFFERS_AT_ONCE = 2000 };
 
 typedef struct {
-  /* While the janitor has this, it also has a reference to the submission. */
-  nxs_chore expiry;
+  /* While the background thread has this, it also has a reference to the submission. */
+  nxs_job expiry;
   pthread_mutex_t lock;
   /* These two are under `lock`. `run` is NULL once it is over, and an abandoned one sends nothing.
    */
@@ -72,7 +72,7 @@ static void free_run(submission *s) {
   nxs_run *run = s->run;
   s->run = NULL;
   pthread_mutex_unlock(&s->lock);
-  if (s->expiry.perform && nxs_janitor_remove(&s->expiry)) enif_release_resource(s);
+  if (s->expiry.perform && nxs_background_remove(&s->expiry)) enif_release_resource(s);
   nxs_run_free(run);
 }
 
@@ -257,11 +257,11 @@ NXS_NIF(nxs_nif_answer) {
                           : nxs_error_term(env, status, &error);
 }
 
-static void expire(nxs_chore *chore) {
-  submission *s = (submission *)chore;
+static void expire(nxs_job *job) {
+  submission *s = (submission *)job;
   pthread_mutex_lock(&s->lock);
-  /* A janitor that is being stopped does its chores early. */
-  if (s->run && !s->abandoned && nxs_now_ns() >= chore->due_ns) {
+  /* A background thread that is being stopped does its jobs early. */
+  if (s->run && !s->abandoned && nxs_now_ns() >= job->due_ns) {
     s->abandoned = true;
     nxs_devices_cancel(s->run);
     ErlNifEnv *env = enif_alloc_env();
@@ -279,9 +279,9 @@ NXS_NIF(nxs_nif_cancel_after) {
   if (!s || !enif_get_uint(env, argv[1], &ms)) return enif_make_badarg(env);
   pthread_mutex_lock(&s->lock);
   if (s->run && !s->expiry.perform) {
-    s->expiry = (nxs_chore){.perform = expire, .due_ns = nxs_now_ns() + ms * UINT64_C(1000000)};
+    s->expiry = (nxs_job){.perform = expire, .due_ns = nxs_now_ns() + ms * UINT64_C(1000000)};
     enif_keep_resource(s);
-    if (!nxs_janitor_add(&s->expiry)) enif_release_resource(s);
+    if (!nxs_background_add(&s->expiry)) enif_release_resource(s);
   }
   pthread_mutex_unlock(&s->lock);
   return nxs_atoms.ok;

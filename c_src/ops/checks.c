@@ -14,7 +14,7 @@ nxs_axes nxs_axes_of(const nxs_value *value) {
   return axes;
 }
 
-bool nxs_dimension_set(const nxs_instruction *op, int rank, uint64_t *set) {
+bool nxs_dimension_set(const nxs_op *op, int rank, uint64_t *set) {
   *set = 0;
   for (int i = 0; i < op->attributes.count; i++) {
     int64_t d = op->attributes.at[i];
@@ -24,9 +24,9 @@ bool nxs_dimension_set(const nxs_instruction *op, int rank, uint64_t *set) {
   return true;
 }
 
-const char *nxs_check_destinations(const nxs_instruction *op, int64_t count) {
+const char *nxs_check_destinations(const nxs_op *op, int64_t count) {
   for (int i = 0; i < count; i++) {
-    const nxs_instruction *definition = op->operands.at[i]->definition;
+    const nxs_op *definition = op->operands.at[i]->definition;
     NXS_REQUIRE(definition->opcode == NXS_OP_VARIABLE && definition->operands.count == 0,
                 "a result must go to a variable without an initial value");
     for (int other = i + 1; other < op->operands.count; other++)

@@ -17,7 +17,7 @@
 #define NXS_BAD_AXES "an axis is out of range or repeated"
 #define NXS_BAD_PARTIAL "the result must be partial over the axes that split its sums"
 
-static inline bool nxs_has(const nxs_instruction *op, int operands, int attributes) {
+static inline bool nxs_has(const nxs_op *op, int operands, int attributes) {
   return op->operands.count == operands && op->attributes.count == attributes;
 }
 
@@ -30,9 +30,9 @@ bool nxs_same_dimensions(const nxs_value *a, const nxs_value *b);
 nxs_axes nxs_axes_of(const nxs_value *value);
 
 /* Reads the attributes as distinct dimensions below `rank`. */
-bool nxs_dimension_set(const nxs_instruction *op, int rank, uint64_t *set);
+bool nxs_dimension_set(const nxs_op *op, int rank, uint64_t *set);
 
 /* An op with several results writes them to its first operands: variables that start out empty. */
-const char *nxs_check_destinations(const nxs_instruction *op, int64_t count);
+const char *nxs_check_destinations(const nxs_op *op, int64_t count);
 
 #endif

@@ -18,7 +18,7 @@ static bool same_pieces(const nxs_mesh *mesh, const nxs_value *a, const nxs_valu
   return true;
 }
 
-static bool reshard_fits(const nxs_mesh *mesh, const nxs_instruction *op) {
+static bool reshard_fits(const nxs_mesh *mesh, const nxs_op *op) {
   const nxs_value *in = op->operands.at[0], *out = op->result;
   switch (op->opcode) {
   case NXS_OP_LOCAL_SLICE: return pieces_within(mesh, out, in);
@@ -30,7 +30,7 @@ static bool reshard_fits(const nxs_mesh *mesh, const nxs_instruction *op) {
   }
 }
 
-static const char *check_reshard(const nxs_program *program, const nxs_instruction *op) {
+static const char *check_reshard(const nxs_program *program, const nxs_op *op) {
   NXS_REQUIRE(nxs_has(op, 1, 0), NXS_BAD_ARITY);
   const nxs_value *in = op->operands.at[0], *out = op->result;
   NXS_REQUIRE(in->type == out->type, NXS_BAD_TYPES);
@@ -52,7 +52,7 @@ static void lower_movement(nxs_lowering *l) {
 }
 
 /* Devices share an address space, so each reads the parts where they lie. As maps, the additions
- * fuse with whatever uses the total, and they always run in the same order. */
+ * fuse with whatever uses the sum, and they always run in the same order. */
 static void lower_combination(nxs_lowering *l) {
   /* An op that the devices divided in a way of its own has left no parts. */
   if (!nxs_operand_view(l, 0).part_stride) {

@@ -1,12 +1,12 @@
 /* Loops, branches, calls to the host, and the return. */
 #include "ops/ops.h"
 
-static const char *check_bare(const nxs_program *program NXS_UNUSED, const nxs_instruction *op) {
+static const char *check_bare(const nxs_program *program NXS_UNUSED, const nxs_op *op) {
   return nxs_has(op, 0, 0) ? NULL : NXS_BAD_ARITY;
 }
 
 /* With an element for each device, the devices may go different ways. */
-static const char *check_predicate(const nxs_program *program, const nxs_instruction *op) {
+static const char *check_predicate(const nxs_program *program, const nxs_op *op) {
   NXS_REQUIRE(nxs_has(op, 1, 0), NXS_BAD_ARITY);
   const nxs_mesh *mesh = &program->mesh;
   const nxs_value *predicate = op->operands.at[0];
@@ -38,14 +38,14 @@ CONTROL(if, check_predicate, nxs_if_step);
 CONTROL(else, check_bare, nxs_else_step);
 CONTROL(end, check_bare, nxs_end_step);
 
-static const char *check_call(const nxs_program *program NXS_UNUSED, const nxs_instruction *op) {
+static const char *check_call(const nxs_program *program NXS_UNUSED, const nxs_op *op) {
   NXS_REQUIRE(op->attributes.count == 2, NXS_BAD_ARITY);
   int64_t results = op->attributes.at[1];
   NXS_REQUIRE(results >= 0 && results <= op->operands.count, NXS_BAD_ARITY);
   return nxs_check_destinations(op, results);
 }
 
-static int64_t results_of_call(const nxs_instruction *op) {
+static int64_t results_of_call(const nxs_op *op) {
   return op->attributes.at[1];
 }
 
@@ -70,13 +70,13 @@ static void lower_call(nxs_lowering *l) {
 const nxs_op_kind nxs_call_op = {"call", check_call, lower_call,
                                  .written_operands = results_of_call};
 
-static const char *check_return(const nxs_program *program NXS_UNUSED, const nxs_instruction *op) {
+static const char *check_return(const nxs_program *program NXS_UNUSED, const nxs_op *op) {
   return op->attributes.count == 0 ? NULL : NXS_BAD_ARITY;
 }
 
 static void lower_result(nxs_lowering *l, const nxs_value *value) {
   int storage = nxs_whole_storage(l, value).storage;
-  if (l->schedule->storages.at[storage].home == NXS_SHARED) nxs_add_buffer(l, storage, NXS_OUTPUT);
+  if (l->schedule->storages.at[storage].space == NXS_SHARED) nxs_add_buffer(l, storage, NXS_OUTPUT);
   int *result = NXS_APPEND(l->heap, l->schedule->results);
   if (!result) l->status = NXS_NO_MEMORY;
   if (result) *result = (int)l->schedule->storages.at[storage].place;

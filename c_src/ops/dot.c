@@ -1,6 +1,6 @@
 /* The `dot` op: its loops, and how the devices divide them.
  *
- * Any device can read any operand, so a product need not follow its sharding. Data parallelism has
+ * Any device can read any operand, so a matmul need not follow its sharding. Data parallelism has
  * every device pack all the weights, and write all of their gradient. Cutting the weights instead
  * does each once, for a barrier or two. */
 #include "ops/matmul_step.h"
@@ -12,7 +12,7 @@
 /* Operands that other cores made are slower to read, so the gain must be clear. */
 #define CLEAR_GAIN 0.8
 
-/* A product that is written out term by term has few terms, and long rows in a large result. */
+/* A matmul that is written out term by term has few terms, and long rows in a large result. */
 enum { MOST_TERMS = 49, SHORTEST_ROW = 8, FEWEST_ELEMENTS = 4096, LONGEST_STEP = 2 };
 
 typedef struct {
@@ -27,7 +27,7 @@ typedef struct {
   factor at[2 * NXS_MAX_RANK];
 } factors;
 
-static const char *check_dot(const nxs_program *program NXS_UNUSED, const nxs_instruction *op) {
+static const char *check_dot(const nxs_program *program NXS_UNUSED, const nxs_op *op) {
   NXS_REQUIRE(op->operands.count == 2, NXS_BAD_ARITY);
   const nxs_value *a = op->operands.at[0], *b = op->operands.at[1], *out = op->result;
   NXS_REQUIRE(op->attributes.count == a->rank + b->rank, NXS_BAD_ARITY);
@@ -59,14 +59,14 @@ static const char *check_dot(const nxs_program *program NXS_UNUSED, const nxs_in
   return NULL;
 }
 
-static int dimension_with(const nxs_instruction *op, int first, int rank, int label) {
+static int dimension_with(const nxs_op *op, int first, int rank, int label) {
   for (int d = 0; d < rank; d++)
     if (op->attributes.at[first + d] == label) return d;
   return -1;
 }
 
-/* The batch goes first, so that a band can take a member at a time, and the sums last. */
-static void list_factors(const nxs_instruction *op, factors *list) {
+/* The batch goes first, so that a tiled group can take a member at a time, and the sums last. */
+static void list_factors(const nxs_op *op, factors *list) {
   const nxs_value *a = op->operands.at[0], *b = op->operands.at[1], *out = op->result;
   list->count = 0;
   for (int batch = 1; batch >= 0; batch--)
@@ -124,8 +124,9 @@ static int64_t stride_in(const nxs_view *views, int i, const factor *f) {
   return f->dimension[i] < 0 ? 0 : views[i].stride[f->dimension[i]];
 }
 
-/* Tiles gain by using each element of both operands many times. Where one is only used once, as in
- * a depthwise convolution, a fused loop does better. Returns the terms of each sum, or else 0. */
+/* Microkernels gain by using each element of both operands many times. Where one is only used once,
+ * as in a depthwise convolution, a fused loop does better. Returns the terms of each sum, or else
+ * 0. */
 static int64_t terms_to_write_out(const nxs_value *out, const factors *list,
                                   const nxs_view *views) {
   if (out->partial || out->type > NXS_F64 || out->elements < FEWEST_ELEMENTS) return 0;

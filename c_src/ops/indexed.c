@@ -9,7 +9,7 @@ static void run_gather(nxs_call *call, const nxs_step *step NXS_UNUSED) {
 
 static const nxs_step_kind gather_step = {"gather", nxs_move_work, run_gather,
                                           .most_tasks = nxs_tasks_of_long_runs,
-                                          .streams_results = true};
+                                          .can_bypass_cache = true};
 
 static void run_scatter(nxs_call *call, const nxs_step *step) {
   nxs_run_scatter(call, step->function);
@@ -21,9 +21,8 @@ static const nxs_step_kind scatter_step = {"scatter", nxs_move_work, run_scatter
 /* `windows` holds one window of `whole` for each row of `indices`. Where its rank is lower than
  * that takes, all three share their first dimensions. Adds the axes that split indexed dimensions.
  */
-static const char *check_windows(const nxs_instruction *op, const nxs_value *whole,
-                                 const nxs_value *indices, const nxs_value *windows,
-                                 nxs_axes *indexed_axes) {
+static const char *check_windows(const nxs_op *op, const nxs_value *whole, const nxs_value *indices,
+                                 const nxs_value *windows, nxs_axes *indexed_axes) {
   uint64_t indexed;
   int batch = indices->rank - 1, shared = batch + whole->rank - windows->rank;
   NXS_REQUIRE(whole->type == windows->type && indices->type == NXS_S64, NXS_BAD_TYPES);
@@ -50,7 +49,7 @@ static const char *check_windows(const nxs_instruction *op, const nxs_value *who
 /* `views` are the step's target and source. `whole` says which of them the indices point into. */
 static void indexed_step(nxs_lowering *l, const nxs_step_kind *kind, nxs_view *views, int whole,
                          const nxs_value *windows) {
-  const nxs_instruction *op = l->op;
+  const nxs_op *op = l->op;
   const nxs_value *operand = op->operands.at[0], *indices = op->operands.at[1];
   int batch = indices->rank - 1, count = 2 + op->attributes.count;
   /* Dimension `d` of the operand is `d + shift` of the windows, unless it is one of the shared. */
@@ -87,7 +86,7 @@ static void indexed_step(nxs_lowering *l, const nxs_step_kind *kind, nxs_view *v
   nxs_add_result_part_loop(l, views);
 }
 
-static const char *check_gather(const nxs_program *program NXS_UNUSED, const nxs_instruction *op) {
+static const char *check_gather(const nxs_program *program NXS_UNUSED, const nxs_op *op) {
   NXS_REQUIRE(op->operands.count == 2, NXS_BAD_ARITY);
   nxs_axes partial = 0;
   const char *fault =
@@ -106,7 +105,7 @@ static void lower_gather(nxs_lowering *l) {
 const nxs_op_kind nxs_gather_op = {"gather", check_gather, lower_gather, .has_result = true,
                                    .reduces = true};
 
-static const char *check_scatter(const nxs_program *program NXS_UNUSED, const nxs_instruction *op) {
+static const char *check_scatter(const nxs_program *program NXS_UNUSED, const nxs_op *op) {
   NXS_REQUIRE(op->operands.count == 3, NXS_BAD_ARITY);
   const nxs_value *const *in = op->operands.at;
   NXS_REQUIRE(op->function == NXS_COPY || op->function == NXS_ADD, "it can only copy or add");

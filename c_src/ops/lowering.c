@@ -1,6 +1,6 @@
 #include "ops/lowering.h"
 
-nxs_view nxs_new_storage(nxs_lowering *l, const nxs_value *value, nxs_home home) {
+nxs_view nxs_new_storage(nxs_lowering *l, const nxs_value *value, nxs_memory_space space) {
   nxs_view view = {0};
   int64_t *shape = NXS_NEW(l->heap, int64_t, value->rank + 1);
   nxs_storage *storage = shape ? NXS_APPEND(l->heap, l->schedule->storages) : NULL;
@@ -13,7 +13,7 @@ nxs_view nxs_new_storage(nxs_lowering *l, const nxs_value *value, nxs_home home)
   if (parts > 1 || value->elements == 1) shape[rank++] = parts;
   for (int d = 0; d < value->rank; d++)
     if (value->shape[d] > 1) shape[rank++] = value->shape[d];
-  *storage = (nxs_storage){.home = home, .type = value->type, .rank = rank, .shape = shape};
+  *storage = (nxs_storage){.space = space, .type = value->type, .rank = rank, .shape = shape};
   storage->held = storage->elements = parts * value->elements;
 
   view.storage = l->schedule->storages.count - 1;
@@ -28,18 +28,18 @@ nxs_view nxs_new_result(nxs_lowering *l) {
   return nxs_set_result(l, nxs_new_storage(l, l->op->result, NXS_SHARED));
 }
 
-void nxs_add_buffer(nxs_lowering *l, int storage, nxs_home home) {
+void nxs_add_buffer(nxs_lowering *l, int storage, nxs_memory_space space) {
   int *buffer = l->status == NXS_OK ? NXS_APPEND(l->heap, l->schedule->buffers) : NULL;
   if (!buffer) {
     if (l->status == NXS_OK) l->status = NXS_NO_MEMORY;
     return;
   }
   *buffer = storage;
-  l->schedule->storages.at[storage].home = home;
+  l->schedule->storages.at[storage].space = space;
   l->schedule->storages.at[storage].place = l->schedule->buffers.count - 1;
 }
 
-int nxs_find_attribute(const nxs_instruction *op, int first, int count, int64_t wanted) {
+int nxs_find_attribute(const nxs_op *op, int first, int count, int64_t wanted) {
   for (int i = 0; i < count; i++)
     if (op->attributes.at[first + i] == wanted) return i;
   return -1;
@@ -124,7 +124,7 @@ nxs_view nxs_dense_copy(nxs_lowering *l, const nxs_value *value) {
 
 nxs_view nxs_in_memory(nxs_lowering *l, const nxs_value *value) {
   nxs_view view = l->views[value->id];
-  bool counter = l->schedule->storages.at[view.storage].home == NXS_COUNTER;
+  bool counter = l->schedule->storages.at[view.storage].space == NXS_COUNTER;
   return counter ? nxs_dense_copy(l, value) : view;
 }
 
@@ -138,6 +138,6 @@ nxs_view nxs_dense_from(nxs_lowering *l, const nxs_value *value, int first) {
 
 nxs_view nxs_whole_storage(nxs_lowering *l, const nxs_value *value) {
   const nxs_storage *storage = &l->schedule->storages.at[l->views[value->id].storage];
-  bool whole = storage->home != NXS_CONSTANT && storage->elements == value->elements;
+  bool whole = storage->space != NXS_CONSTANT && storage->elements == value->elements;
   return whole ? nxs_dense_from(l, value, 0) : nxs_dense_copy(l, value);
 }

@@ -20,7 +20,7 @@ typedef struct nxs_lowering {
   nxs_heap *heap;
   nxs_error *error;
   nxs_status status;
-  const nxs_instruction *op;
+  const nxs_op *op;
   /* By value: its view, and whether anything but a reduction over devices uses it. */
   nxs_view *views;
   bool *used_apart;
@@ -43,13 +43,13 @@ static inline nxs_view nxs_set_result(const nxs_lowering *l, nxs_view view) {
 nxs_view nxs_new_result(nxs_lowering *l);
 
 /* Makes a storage one of the run's buffers. */
-void nxs_add_buffer(nxs_lowering *l, int storage, nxs_home home);
+void nxs_add_buffer(nxs_lowering *l, int storage, nxs_memory_space space);
 
 /* Returns the position of `wanted` among `count` attributes from `first` on, or -1. */
-int nxs_find_attribute(const nxs_instruction *op, int first, int count, int64_t wanted);
+int nxs_find_attribute(const nxs_op *op, int first, int count, int64_t wanted);
 
 /* Makes a storage for `value`, and returns the view of all of it, or of its first part. */
-nxs_view nxs_new_storage(nxs_lowering *l, const nxs_value *value, nxs_home home);
+nxs_view nxs_new_storage(nxs_lowering *l, const nxs_value *value, nxs_memory_space space);
 
 /* Starts a step with an access for each view. The first is written. */
 void nxs_begin_step(nxs_lowering *l, const nxs_step_kind *kind, nxs_function function, int count,

@@ -1,7 +1,7 @@
 /* Elementwise functions. */
 #include "ops/ops.h"
 
-static bool map_types_fit(const nxs_instruction *op) {
+static bool map_types_fit(const nxs_op *op) {
   const nxs_value *const *in = op->operands.at;
   nxs_type first = in[0]->type, last = in[op->operands.count - 1]->type, out = op->result->type;
   switch (op->function) {
@@ -15,7 +15,7 @@ static bool map_types_fit(const nxs_instruction *op) {
   }
 }
 
-static const char *check_map(const nxs_program *program NXS_UNUSED, const nxs_instruction *op) {
+static const char *check_map(const nxs_program *program NXS_UNUSED, const nxs_op *op) {
   NXS_REQUIRE(nxs_has(op, nxs_functions[op->function].arity, 0), NXS_BAD_ARITY);
   NXS_REQUIRE(map_types_fit(op), NXS_BAD_TYPES);
   for (int i = 0; i < op->operands.count; i++)
@@ -25,7 +25,7 @@ static const char *check_map(const nxs_program *program NXS_UNUSED, const nxs_in
   return NULL;
 }
 
-static bool is_linear(const nxs_instruction *op) {
+static bool is_linear(const nxs_op *op) {
   int partials = 0;
   for (int i = 0; i < op->operands.count; i++)
     partials += op->operands.at[i]->partial != 0;

@@ -28,7 +28,7 @@ static int64_t scratch_bytes(const nxs_schedule *schedule, const nxs_step *step)
 }
 
 static bool may_block(const nxs_step *step) {
-  return nxs_step_volume(step, 0) > NXS_SMALL_PRODUCT;
+  return nxs_step_volume(step, 0) > NXS_SMALL_MATMUL;
 }
 
 /* The elements of the operand that does not move with the loop. */
@@ -40,7 +40,7 @@ static double untouched(const nxs_step *step, int loop) {
 
 static int64_t most_tasks(const nxs_mesh *mesh, const nxs_step *step, int loop, int64_t length) {
   /* Cutting the rows packs the other operand again, which only a small one can bear. */
-  double again = untouched(step, loop) * NXS_MOST_SLICES * mesh->devices;
+  double again = untouched(step, loop) * NXS_MOST_TASKS * mesh->devices;
   if (again * NARROWEST_TASK <= nxs_step_volume(step, 0) &&
       nxs_abs(step->access->stride[loop]) != 1)
     return length;

@@ -30,7 +30,7 @@ static const nxs_step_kind routine_step = {"routine",
                                            .most_tasks = nxs_tasks_of_long_runs,
                                            .parameter_bytes = sizeof(nxs_problem)};
 
-static nxs_problem problem_of(const nxs_instruction *op) {
+static nxs_problem problem_of(const nxs_op *op) {
   nxs_problem problem = {.routine = op->routine};
   for (int i = 0; i < op->attributes.count; i++)
     problem.option[i] = op->attributes.at[i];
@@ -43,7 +43,7 @@ static nxs_problem problem_of(const nxs_instruction *op) {
   return problem;
 }
 
-static const char *check_routine(const nxs_program *program NXS_UNUSED, const nxs_instruction *op) {
+static const char *check_routine(const nxs_program *program NXS_UNUSED, const nxs_op *op) {
   const nxs_routine *routine = op->routine;
   NXS_REQUIRE(nxs_has(op, routine->result_count + routine->input_count, routine->option_count),
               NXS_BAD_ARITY);
@@ -63,12 +63,12 @@ static const char *check_routine(const nxs_program *program NXS_UNUSED, const nx
   return nxs_check_destinations(op, routine->result_count);
 }
 
-static nxs_status check_limits(const nxs_instruction *op, nxs_error *error) {
+static nxs_status check_limits(const nxs_op *op, nxs_error *error) {
   nxs_problem problem = problem_of(op);
   return nxs_check_limits(&problem, error);
 }
 
-static int64_t written(const nxs_instruction *op) {
+static int64_t written(const nxs_op *op) {
   return op->routine->result_count;
 }
 

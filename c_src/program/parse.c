@@ -102,7 +102,7 @@ static nxs_status dimensions(parser *p, nxs_value *value, nxs_axes *used) {
   return NXS_OK;
 }
 
-static nxs_status result(parser *p, nxs_instruction *op) {
+static nxs_status result(parser *p, nxs_op *op) {
   nxs_value *value = NXS_NEW(p->heap, nxs_value, 1);
   nxs_value **entry = NXS_APPEND(p->heap, p->program->values);
   if (!value || !entry) return NXS_NO_MEMORY;
@@ -123,13 +123,13 @@ static nxs_status result(parser *p, nxs_instruction *op) {
   return accept_word(p, "partial") ? split(p, &used, &value->partial) : NXS_OK;
 }
 
-static nxs_status routine(parser *p, nxs_instruction *op) {
+static nxs_status routine(parser *p, nxs_op *op) {
   for (int i = 0; (op->routine = nxs_routine_at(i)); i++)
     if (accept_word(p, op->routine->name)) return NXS_OK;
   return expected(p, "the name of a routine");
 }
 
-static nxs_status name(parser *p, nxs_instruction *op) {
+static nxs_status name(parser *p, nxs_op *op) {
   while (op->opcode < NXS_OPCODE_COUNT && !accept_word(p, p->kinds[op->opcode]->name))
     op->opcode++;
   if (op->opcode == NXS_OPCODE_COUNT) return expected(p, "the name of an op");
@@ -142,7 +142,7 @@ static nxs_status name(parser *p, nxs_instruction *op) {
   return op->function == NXS_FUNCTION_COUNT ? expected(p, "the name of a function") : NXS_OK;
 }
 
-static nxs_status arguments(parser *p, nxs_instruction *op) {
+static nxs_status arguments(parser *p, nxs_op *op) {
   while (is_digit(peek(p)) || peek(p) == '-') {
     int64_t *attribute = NXS_APPEND(p->heap, op->attributes);
     if (!attribute) return NXS_NO_MEMORY;
@@ -158,9 +158,9 @@ static nxs_status arguments(parser *p, nxs_instruction *op) {
   return NXS_OK;
 }
 
-static nxs_status instruction(parser *p) {
-  nxs_instruction *op = NXS_NEW(p->heap, nxs_instruction, 1);
-  const nxs_instruction **entry = NXS_APPEND(p->heap, p->program->instructions);
+static nxs_status operation(parser *p) {
+  nxs_op *op = NXS_NEW(p->heap, nxs_op, 1);
+  const nxs_op **entry = NXS_APPEND(p->heap, p->program->ops);
   if (!op || !entry) return NXS_NO_MEMORY;
   *entry = op;
   op->line = p->line;
@@ -186,7 +186,7 @@ nxs_status nxs_parse(const char *text, size_t length, const nxs_op_kind *const *
   NXS_TRY(mesh(&p));
   while (p.at < p.end) {
     p.line++;
-    NXS_TRY(instruction(&p));
+    NXS_TRY(operation(&p));
   }
   return NXS_OK;
 }

@@ -53,13 +53,13 @@ typedef struct {
   /* The axes over which the devices' values are yet to be combined, and by what. */
   nxs_split partial;
   nxs_function pending;
-  const struct nxs_instruction *definition;
+  const struct nxs_op *definition;
   /* Set by nxs_verify for a variable without an initial value that is read where only some of the
    * ways there have assigned it. */
   bool starts_as_zeros;
 } nxs_value;
 
-typedef struct nxs_instruction {
+typedef struct nxs_op {
   int line;
   nxs_opcode opcode;
   const struct nxs_op_kind *kind;
@@ -68,12 +68,12 @@ typedef struct nxs_instruction {
   NXS_LIST(int64_t) attributes;
   NXS_LIST(const nxs_value *) operands;
   const nxs_value *result;
-} nxs_instruction;
+} nxs_op;
 
 typedef struct {
   nxs_mesh mesh;
   NXS_LIST(nxs_value *) values;
-  NXS_LIST(const nxs_instruction *) instructions;
+  NXS_LIST(const nxs_op *) ops;
   /* The length of the data that its constants lie in. Set by nxs_verify. */
   size_t data_bytes;
 } nxs_program;
@@ -85,7 +85,7 @@ typedef struct nxs_op_kind {
   const char *name;
   /* Looks at the op alone. Returns what is wrong, or NULL. The rest see only what this accepts,
    * except `is_linear`. */
-  const char *(*check)(const nxs_program *program, const nxs_instruction *op);
+  const char *(*check)(const nxs_program *program, const nxs_op *op);
   /* Adds its steps, and sets the view of its result. */
   void (*lower)(struct nxs_lowering *l);
   /* What follows its name in the text. */
@@ -96,11 +96,11 @@ typedef struct nxs_op_kind {
 
   /* The rest may be NULL. */
   /* Whether doing it to each part and then combining gives the op of the combined value. */
-  bool (*is_linear)(const nxs_instruction *op);
+  bool (*is_linear)(const nxs_op *op);
   /* How many operands it writes to. They come first. */
-  int64_t (*written_operands)(const nxs_instruction *op);
+  int64_t (*written_operands)(const nxs_op *op);
   /* Refuses a sound op that is too large for its kernel. */
-  nxs_status (*check_limits)(const nxs_instruction *op, nxs_error *error);
+  nxs_status (*check_limits)(const nxs_op *op, nxs_error *error);
 } nxs_op_kind;
 
 /* Reads any bytes into `program`, which lives in `heap`. `kinds` is by opcode. On success every

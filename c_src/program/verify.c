@@ -46,7 +46,7 @@ static void merge_writes(verifier *v, const region *r) {
     v->assigned[v->trail[i]] = SURELY;
 }
 
-static const char *check_nesting(verifier *v, const nxs_instruction *op, bool last) {
+static const char *check_nesting(verifier *v, const nxs_op *op, bool last) {
   nxs_opcode inside = v->depth ? v->open[v->depth - 1].opener : NXS_OP_RETURN;
   if (last != (op->opcode == NXS_OP_RETURN)) return "a program ends in its only return";
 
@@ -75,13 +75,13 @@ static const char *check_nesting(verifier *v, const nxs_instruction *op, bool la
   }
 }
 
-static bool has_partial_operand(const nxs_instruction *op) {
+static bool has_partial_operand(const nxs_op *op) {
   for (int i = 0; i < op->operands.count; i++)
     if (op->operands.at[i]->partial) return true;
   return false;
 }
 
-static bool passes_parts_on(const nxs_instruction *op) {
+static bool passes_parts_on(const nxs_op *op) {
   if (!op->kind->is_linear || !op->result->partial) return false;
   for (int i = 0; i < op->operands.count; i++) {
     const nxs_value *in = op->operands.at[i];
@@ -91,7 +91,7 @@ static bool passes_parts_on(const nxs_instruction *op) {
   return op->kind->is_linear(op);
 }
 
-static const char *check_values(verifier *v, const nxs_instruction *op) {
+static const char *check_values(verifier *v, const nxs_op *op) {
   for (int i = 0; i < op->operands.count; i++)
     if (!v->visible[op->operands.at[i]->id]) return "an operand belongs to a closed region";
   bool carries = has_partial_operand(op) && !op->kind->combines_parts;
@@ -105,12 +105,12 @@ static const char *check_values(verifier *v, const nxs_instruction *op) {
              : NULL;
 }
 
-static int64_t written_by(const nxs_instruction *op) {
+static int64_t written_by(const nxs_op *op) {
   return op->kind->written_operands ? op->kind->written_operands(op) : 0;
 }
 
 /* Memory is reused, so reading what was never written would show another run's data. */
-static const char *check_reads(verifier *v, nxs_program *program, const nxs_instruction *op) {
+static const char *check_reads(verifier *v, nxs_program *program, const nxs_op *op) {
   for (int i = op->operands.count - 1; i >= 0; i--) {
     int id = op->operands.at[i]->id;
     if (v->assigned[id] == SURELY) continue;
@@ -129,7 +129,7 @@ static const char *check_reads(verifier *v, nxs_program *program, const nxs_inst
 
 /* The passes take the first write to an empty variable for its birth, and so would not keep it from
  * one round of a loop to the next. */
-static const char *check_loop_state(const verifier *v, const nxs_instruction *op) {
+static const char *check_loop_state(const verifier *v, const nxs_op *op) {
   for (int i = 0; i < written_by(op); i++) {
     const nxs_value *variable = op->operands.at[i];
     for (const region *r = v->open; r < v->open + v->depth; r++)
@@ -143,19 +143,19 @@ static const char *check_loop_state(const verifier *v, const nxs_instruction *op
 nxs_status nxs_verify(nxs_program *program, size_t data_bytes, nxs_heap *heap, nxs_error *error) {
   program->data_bytes = data_bytes;
   int64_t operands = 0;
-  for (int i = 0; i < program->instructions.count; i++)
-    operands += program->instructions.at[i]->operands.count;
+  for (int i = 0; i < program->ops.count; i++)
+    operands += program->ops.at[i]->operands.count;
   verifier v = {.scope = NXS_NEW(heap, int, program->values.count),
                 .visible = NXS_NEW(heap, bool, program->values.count),
                 .assigned = NXS_NEW(heap, assignment, program->values.count),
                 .trail = NXS_NEW(heap, int, operands)};
   if (!v.scope || !v.visible || !v.assigned || !v.trail) return NXS_NO_MEMORY;
-  if (program->instructions.count == 0) return NXS_FAIL(error, "the program is empty");
+  if (program->ops.count == 0) return NXS_FAIL(error, "the program is empty");
 
-  for (int i = 0; i < program->instructions.count; i++) {
-    const nxs_instruction *op = program->instructions.at[i];
+  for (int i = 0; i < program->ops.count; i++) {
+    const nxs_op *op = program->ops.at[i];
     const char *fault = check_values(&v, op);
-    if (!fault) fault = check_nesting(&v, op, i == program->instructions.count - 1);
+    if (!fault) fault = check_nesting(&v, op, i == program->ops.count - 1);
     if (!fault) fault = op->kind->check(program, op);
     if (!fault) fault = check_loop_state(&v, op);
     if (!fault) fault = check_reads(&v, program, op);

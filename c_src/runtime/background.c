@@ -8,9 +8,9 @@ static pthread_cond_t changed = PTHREAD_COND_INITIALIZER;
 static enum { ABSENT, WORKING, LEAVING } state;
 static pthread_t thread;
 /* The soonest first. */
-static nxs_chore *chores;
+static nxs_job *jobs;
 
-/* macOS only waits by the wall clock. If that jumps, a chore is merely late. */
+/* macOS only waits by the wall clock. If that jumps, a job is merely late. */
 static void wait_for(uint64_t ns) {
   struct timespec until;
   clock_gettime(CLOCK_REALTIME, &until);
@@ -22,17 +22,17 @@ static void wait_for(uint64_t ns) {
 
 static void *work(void *argument) {
   pthread_mutex_lock(&lock);
-  while (chores || state == WORKING) {
-    nxs_chore *chore = chores;
+  while (jobs || state == WORKING) {
+    nxs_job *job = jobs;
     uint64_t now = nxs_now_ns();
-    if (!chore) {
+    if (!job) {
       pthread_cond_wait(&changed, &lock);
-    } else if (state == WORKING && chore->due_ns > now) {
-      wait_for(chore->due_ns - now);
+    } else if (state == WORKING && job->due_ns > now) {
+      wait_for(job->due_ns - now);
     } else {
-      chores = chore->next;
+      jobs = job->next;
       pthread_mutex_unlock(&lock);
-      chore->perform(chore);
+      job->perform(job);
       pthread_mutex_lock(&lock);
     }
   }
@@ -40,34 +40,34 @@ static void *work(void *argument) {
   return argument;
 }
 
-bool nxs_janitor_add(nxs_chore *chore) {
+bool nxs_background_add(nxs_job *job) {
   pthread_mutex_lock(&lock);
   if (state == ABSENT && nxs_thread_start(&thread, "nx_shard_clean", work, NULL)) state = WORKING;
   bool taken = state == WORKING;
   if (taken) {
-    nxs_chore **place = &chores;
-    while (*place && (*place)->due_ns < chore->due_ns)
+    nxs_job **place = &jobs;
+    while (*place && (*place)->due_ns < job->due_ns)
       place = &(*place)->next;
-    chore->next = *place;
-    *place = chore;
+    job->next = *place;
+    *place = job;
   }
   pthread_mutex_unlock(&lock);
   pthread_cond_signal(&changed);
   return taken;
 }
 
-bool nxs_janitor_remove(nxs_chore *chore) {
+bool nxs_background_remove(nxs_job *job) {
   pthread_mutex_lock(&lock);
-  nxs_chore **place = &chores;
-  while (*place && *place != chore)
+  nxs_job **place = &jobs;
+  while (*place && *place != job)
     place = &(*place)->next;
   bool found = *place != NULL;
-  if (found) *place = chore->next;
+  if (found) *place = job->next;
   pthread_mutex_unlock(&lock);
   return found;
 }
 
-void nxs_janitor_stop(void) {
+void nxs_background_stop(void) {
   pthread_mutex_lock(&lock);
   bool working = state == WORKING;
   if (working) state = LEAVING;

@@ -9,7 +9,7 @@
 #include "runtime/thread.h"
 
 enum {
-  /* How long a task may keep a device from others. */
+  /* How long a fiber may keep a device from others. */
   TURN_NS = 2000000,
   /* Waking a thread takes up to a hundred microseconds, so a wait of a few times that is spun. */
   SPIN_NS = 300000,
@@ -25,7 +25,7 @@ typedef struct {
   alignas(2 * NXS_ALIGNMENT) pthread_mutex_t lock;
   pthread_cond_t changed;
   /* These change only under `lock`. */
-  nxs_task *head, *tail;
+  nxs_fiber *head, *tail;
   atomic_bool has_queue;
   atomic_bool stopping;
   /* Under `gate`: whether it takes new runs. */
@@ -52,7 +52,7 @@ static void initialise(void) {
   }
 }
 
-static int task_count(const nxs_run *run) {
+static int fiber_count(const nxs_run *run) {
   return run->executable->schedule.mesh.devices;
 }
 
@@ -64,50 +64,52 @@ static void wake(device *d) {
 }
 
 static void wake_all(const nxs_run *run) {
-  for (int i = 0; i < task_count(run); i++)
-    wake(&devices[run->tasks[i].device]);
+  for (int i = 0; i < fiber_count(run); i++)
+    wake(&devices[run->fibers[i].device]);
 }
 
-static void enqueue(device *d, nxs_task *task) {
+static void enqueue(device *d, nxs_fiber *fiber) {
   pthread_mutex_lock(&d->lock);
-  task->next = NULL;
-  *(d->tail ? &d->tail->next : &d->head) = task;
-  d->tail = task;
+  fiber->next = NULL;
+  *(d->tail ? &d->tail->next : &d->head) = fiber;
+  d->tail = fiber;
   atomic_store(&d->has_queue, true);
   pthread_mutex_unlock(&d->lock);
 }
 
-static bool can_advance(const device *d, const nxs_task *task, double most_work) {
-  return (nxs_task_ready(task) || atomic_load(&d->stopping)) && nxs_task_work(task) <= most_work;
+static bool can_advance(const device *d, const nxs_fiber *fiber, double most_work) {
+  return (nxs_fiber_ready(fiber) || atomic_load(&d->stopping)) &&
+         nxs_fiber_work(fiber) <= most_work;
 }
 
-static nxs_task *remove_ready(device *d, double most_work) {
-  nxs_task *before = NULL, *task = d->head;
-  while (task && !can_advance(d, task, most_work)) {
-    before = task;
-    task = task->next;
+static nxs_fiber *remove_ready(device *d, double most_work) {
+  nxs_fiber *before = NULL, *fiber = d->head;
+  while (fiber && !can_advance(d, fiber, most_work)) {
+    before = fiber;
+    fiber = fiber->next;
   }
-  if (!task) return NULL;
-  *(before ? &before->next : &d->head) = task->next;
-  if (d->tail == task) d->tail = before;
+  if (!fiber) return NULL;
+  *(before ? &before->next : &d->head) = fiber->next;
+  if (d->tail == fiber) d->tail = before;
   atomic_store(&d->has_queue, d->head != NULL);
-  return task;
+  return fiber;
 }
 
-/* Sleeps until a task is ready. Returns NULL when the device is to stop. */
-static nxs_task *next_task(device *d) {
-  nxs_task *task;
+/* Sleeps until a fiber is ready. Returns NULL when the device is to stop. */
+static nxs_fiber *next_fiber(device *d) {
+  nxs_fiber *fiber;
   pthread_mutex_lock(&d->lock);
-  while (!(task = remove_ready(d, INFINITY)) && !atomic_load(&d->stopping))
+  while (!(fiber = remove_ready(d, INFINITY)) && !atomic_load(&d->stopping))
     pthread_cond_wait(&d->changed, &d->lock);
   pthread_mutex_unlock(&d->lock);
-  return task;
+  return fiber;
 }
 
-/* Waits briefly for `task`, if there is one, and returns whether it is ready. Other work ends the
+/* Waits briefly for `fiber`, if there is one, and returns whether it is ready. Other work ends the
  * wait. Yielding lets a peer that shares this core get to the barrier. */
-static bool spin(const device *d, const nxs_task *task) {
-  for (uint64_t start = nxs_now_ns(), last = start; !task || !nxs_task_ready(task); sched_yield()) {
+static bool spin(const device *d, const nxs_fiber *fiber) {
+  for (uint64_t start = nxs_now_ns(), last = start; !fiber || !nxs_fiber_ready(fiber);
+       sched_yield()) {
     uint64_t now = nxs_now_ns();
     if (atomic_load(&d->has_queue) || now - start > SPIN_NS || now - last > CROWDED_NS)
       return false;
@@ -116,30 +118,30 @@ static bool spin(const device *d, const nxs_task *task) {
   return true;
 }
 
-/* In the middle of another task's step, which `most_work` then reflects, that task is waiting too.
- */
-static bool keeps_turn(const device *d, const nxs_task *task, double most_work, uint64_t start) {
+/* In the middle of another fiber's step, which `most_work` then reflects, that fiber is waiting
+ * too. */
+static bool keeps_turn(const device *d, const nxs_fiber *fiber, double most_work, uint64_t start) {
   if (most_work == INFINITY && !atomic_load(&d->has_queue)) return true;
-  return nxs_task_work(task) <= most_work && nxs_now_ns() - start < TURN_NS;
+  return nxs_fiber_work(fiber) <= most_work && nxs_now_ns() - start < TURN_NS;
 }
 
-/* Advances the task until it ends, has to wait, comes to too large a step, or has had its turn. */
-static nxs_progress take_turn(device *d, nxs_task *task, double most_work, uint64_t start) {
+/* Advances the fiber until it ends, has to wait, comes to too large a step, or has had its turn. */
+static nxs_progress take_turn(device *d, nxs_fiber *fiber, double most_work, uint64_t start) {
   nxs_progress progress;
   do {
-    if (atomic_load(&d->stopping)) nxs_devices_cancel(task->run);
-    progress = nxs_task_advance(task);
-    if (progress == NXS_OPENED) wake_all(task->run);
+    if (atomic_load(&d->stopping)) nxs_devices_cancel(fiber->run);
+    progress = nxs_fiber_advance(fiber);
+    if (progress == NXS_OPENED) wake_all(fiber->run);
   } while (progress != NXS_BLOCKED && progress != NXS_ENDED &&
-           keeps_turn(d, task, most_work, start));
+           keeps_turn(d, fiber, most_work, start));
   return progress;
 }
 
-/* Ends the task, or puts it back in the queue. Returns whether it ended and its run goes on. */
-static bool put_down(device *d, nxs_task *task, nxs_progress progress) {
-  nxs_run *run = task->run;
+/* Ends the fiber, or puts it back in the queue. Returns whether it ended and its run goes on. */
+static bool put_down(device *d, nxs_fiber *fiber, nxs_progress progress) {
+  nxs_run *run = fiber->run;
   if (progress != NXS_ENDED) {
-    enqueue(d, task);
+    enqueue(d, fiber);
     return false;
   }
   atomic_fetch_add(&d->runs, 1);
@@ -156,12 +158,12 @@ static void give_way(device *d, double most_work) {
   if (start < d->repaid_at && most_work > TURN_WORK) most_work = TURN_WORK;
   while (nxs_now_ns() - start < TURN_NS) {
     pthread_mutex_lock(&d->lock);
-    nxs_task *task = remove_ready(d, most_work);
+    nxs_fiber *fiber = remove_ready(d, most_work);
     pthread_mutex_unlock(&d->lock);
-    if (!task) break;
-    nxs_progress progress = take_turn(d, task, most_work, start);
-    if (progress == NXS_BLOCKED) spin(d, task);
-    put_down(d, task, progress);
+    if (!fiber) break;
+    nxs_progress progress = take_turn(d, fiber, most_work, start);
+    if (progress == NXS_BLOCKED) spin(d, fiber);
+    put_down(d, fiber, progress);
   }
   uint64_t end = nxs_now_ns(), given = end - start;
   d->undisturbed_until = end + (given < TURN_NS ? given : TURN_NS) + CROWDED_NS;
@@ -169,26 +171,26 @@ static void give_way(device *d, double most_work) {
 }
 
 static bool check_in_step(void *context) {
-  const nxs_task *task = context;
-  device *d = &devices[task->device];
-  if (atomic_load(&d->has_queue)) give_way(d, nxs_task_work(task) / SMALLER);
-  if (atomic_load(&d->stopping)) nxs_devices_cancel(task->run);
-  return atomic_load(&task->run->failure) == NXS_OK;
+  const nxs_fiber *fiber = context;
+  device *d = &devices[fiber->device];
+  if (atomic_load(&d->has_queue)) give_way(d, nxs_fiber_work(fiber) / SMALLER);
+  if (atomic_load(&d->stopping)) nxs_devices_cancel(fiber->run);
+  return atomic_load(&fiber->run->failure) == NXS_OK;
 }
 
 static void *serve(void *argument) {
   device *d = argument;
   nxs_blas_prepare_thread();
-  for (nxs_task *task; (task = next_task(d));) {
+  for (nxs_fiber *fiber; (fiber = next_fiber(d));) {
     nxs_progress progress;
     do {
       uint64_t start = nxs_now_ns();
       d->undisturbed_until = d->repaid_at = start + TURN_NS;
-      progress = take_turn(d, task, INFINITY, start);
+      progress = take_turn(d, fiber, INFINITY, start);
       atomic_fetch_add(&d->busy_ns, nxs_now_ns() - start);
-    } while (progress == NXS_BLOCKED && spin(d, task));
+    } while (progress == NXS_BLOCKED && spin(d, fiber));
     /* The caller's next run often follows at once. The device that replies leaves it a core. */
-    if (put_down(d, task, progress)) spin(d, NULL);
+    if (put_down(d, fiber, progress)) spin(d, NULL);
   }
   return NULL;
 }
@@ -204,18 +206,19 @@ nxs_status nxs_devices_try_submit(nxs_run *run, void (*on_finish)(void *, nxs_st
   run->on_finish = on_finish;
   run->context = context;
 
-  /* The run may be gone as soon as its last task is queued. */
-  int count = task_count(run);
+  /* The run may be gone as soon as its last fiber is queued. */
+  int count = fiber_count(run);
   device *chosen[NXS_MAX_DEVICES];
   bool open = true;
   pthread_mutex_lock(&gate);
   for (int i = 0; i < count; i++) {
-    run->tasks[i].pace = (nxs_pace){.check = check_in_step, .context = &run->tasks[i]};
-    chosen[i] = &devices[run->tasks[i].device];
+    run->fibers[i].preemption =
+        (nxs_preemption){.check = check_in_step, .context = &run->fibers[i]};
+    chosen[i] = &devices[run->fibers[i].device];
     open &= chosen[i]->open;
   }
   for (int i = 0; i < count && open; i++)
-    enqueue(chosen[i], &run->tasks[i]);
+    enqueue(chosen[i], &run->fibers[i]);
   pthread_mutex_unlock(&gate);
 
   for (int i = 0; i < count && open; i++)
@@ -227,8 +230,8 @@ nxs_status nxs_devices_submit(nxs_run *run, void (*on_finish)(void *, nxs_status
   if (nxs_devices_try_submit(run, on_finish, context) == NXS_OK) return NXS_OK;
   pthread_once(&once, initialise);
   pthread_mutex_lock(&lifecycle);
-  for (int i = 0; i < task_count(run); i++) {
-    device *d = &devices[run->tasks[i].device];
+  for (int i = 0; i < fiber_count(run); i++) {
+    device *d = &devices[run->fibers[i].device];
     d->started = d->started || nxs_thread_start(&d->thread, "nx_shard", serve, d);
     if (!d->started) break;
     set_open(d, true);
@@ -240,14 +243,14 @@ nxs_status nxs_devices_submit(nxs_run *run, void (*on_finish)(void *, nxs_status
 
 uint64_t nxs_devices_run_here(nxs_run *run) {
   uint64_t start = nxs_now_ns();
-  int count = task_count(run);
-  /* Each pass takes every task to the next barrier, or to the end. */
+  int count = fiber_count(run);
+  /* Each pass takes every fiber to the next barrier, or to the end. */
   for (int ended = 0; ended < count;) {
     ended = 0;
     for (int i = 0; i < count; i++) {
       nxs_progress progress;
       do {
-        progress = nxs_task_advance(&run->tasks[i]);
+        progress = nxs_fiber_advance(&run->fibers[i]);
       } while (progress == NXS_ADVANCED);
       ended += progress == NXS_ENDED;
     }
@@ -255,8 +258,8 @@ uint64_t nxs_devices_run_here(nxs_run *run) {
 
   uint64_t elapsed = nxs_now_ns() - start;
   for (int i = 0; i < count; i++) {
-    atomic_fetch_add(&devices[run->tasks[i].device].runs, 1);
-    atomic_fetch_add(&devices[run->tasks[i].device].busy_ns, elapsed / (uint64_t)count);
+    atomic_fetch_add(&devices[run->fibers[i].device].runs, 1);
+    atomic_fetch_add(&devices[run->fibers[i].device].busy_ns, elapsed / (uint64_t)count);
   }
   return elapsed;
 }
@@ -268,7 +271,7 @@ void nxs_devices_cancel(nxs_run *run) {
 
 nxs_status nxs_devices_answer(nxs_run *run, nxs_buffer *const *results, int count,
                               nxs_error *error) {
-  device *asker = &devices[run->tasks[0].device];
+  device *asker = &devices[run->fibers[0].device];
   NXS_TRY(nxs_give_answer(run, results, count, error));
   wake(asker);
   return NXS_OK;
@@ -278,7 +281,7 @@ nxs_device_usage nxs_devices_usage(int id) {
   return (nxs_device_usage){atomic_load(&devices[id].runs), atomic_load(&devices[id].busy_ns)};
 }
 
-/* Without the lock, a device could pass over its blocked tasks, then see this and leave them. */
+/* Without the lock, a device could pass over its blocked fibers, then see this and leave them. */
 static void set_stopping(device *d, bool stopping) {
   pthread_mutex_lock(&d->lock);
   atomic_store(&d->stopping, stopping);

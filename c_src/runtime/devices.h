@@ -1,5 +1,5 @@
-/* The devices: a thread each, started on first use, with a queue of tasks. A device never waits on
- * a task that is held at a barrier while another could run, so runs on overlapping meshes cannot
+/* The devices: a thread each, started on first use, with a queue of fibers. A device never waits on
+ * a fiber that is held at a barrier while another could run, so runs on overlapping meshes cannot
  * deadlock, and a long one gives way to others in turns, even in mid-step. Thread-safe. */
 #ifndef NXS_DEVICES_H
 #define NXS_DEVICES_H

@@ -2,78 +2,79 @@
 #include "base/clock.h"
 #include "runtime/run.h"
 
-static const nxs_schedule *schedule_of(const nxs_task *task) {
-  return &task->run->executable->schedule;
+static const nxs_schedule *schedule_of(const nxs_fiber *fiber) {
+  return &fiber->run->executable->schedule;
 }
 
-static char *private_arena(const nxs_task *task) {
-  const nxs_schedule *schedule = schedule_of(task);
-  return task->run->arena + schedule->shared_bytes +
-         task->position * (schedule->private_bytes + schedule->scratch_bytes);
+static char *private_arena(const nxs_fiber *fiber) {
+  const nxs_schedule *schedule = schedule_of(fiber);
+  return fiber->run->arena + schedule->shared_bytes +
+         fiber->position * (schedule->private_bytes + schedule->scratch_bytes);
 }
 
-static char *base_of(const nxs_task *task, const nxs_access *access) {
-  const nxs_storage *storage = nxs_accessed(schedule_of(task), access);
-  if (access->from_donor) return task->run->buffers[storage->donor]->data;
-  if (storage->twin && task->swapped >> storage->pair & 1)
-    storage = &schedule_of(task)->storages.at[storage->twin - 1];
-  switch (storage->home) {
+static char *base_of(const nxs_fiber *fiber, const nxs_access *access) {
+  const nxs_storage *storage = nxs_accessed(schedule_of(fiber), access);
+  if (access->reads_aliased_input) return fiber->run->buffers[storage->aliased_input]->data;
+  if (storage->back_buffer && fiber->swapped >> storage->pair & 1)
+    storage = &schedule_of(fiber)->storages.at[storage->back_buffer - 1];
+  switch (storage->space) {
   case NXS_SHARED:
-    return (storage->lender ? task->run->buffers[storage->lender - 1]->data : task->run->arena) +
+    return (storage->in_result ? fiber->run->buffers[storage->in_result - 1]->data
+                               : fiber->run->arena) +
            storage->place;
   case NXS_PRIVATE:
-  case NXS_TILE: return private_arena(task) + storage->place;
+  case NXS_TILE: return private_arena(fiber) + storage->place;
   case NXS_INPUT:
-  case NXS_OUTPUT: return task->run->buffers[storage->place]->data;
-  case NXS_CONSTANT: return task->run->executable->constants + storage->place;
+  case NXS_OUTPUT: return fiber->run->buffers[storage->place]->data;
+  case NXS_CONSTANT: return fiber->run->executable->constants + storage->place;
   default: return NULL;
   }
 }
 
-static int64_t origin_of(const nxs_task *task, const nxs_storage *storage) {
-  return storage->origin ? storage->origin[task->position] : 0;
+static int64_t origin_of(const nxs_fiber *fiber, const nxs_storage *storage) {
+  return storage->origin ? storage->origin[fiber->position] : 0;
 }
 
 /* A tile's origin moves with the first `tiled` loops, so those add nothing to its offset. */
-static void bind(const nxs_task *task, const nxs_step *step, const nxs_access *access,
+static void bind(const nxs_fiber *fiber, const nxs_step *step, const nxs_access *access,
                  const nxs_range *box, int tiled, nxs_operand *operand) {
-  const nxs_storage *storage = nxs_accessed(schedule_of(task), access);
-  operand->base = base_of(task, access);
+  const nxs_storage *storage = nxs_accessed(schedule_of(fiber), access);
+  operand->base = base_of(fiber, access);
   operand->type = storage->type;
   operand->writes = access->writes;
-  operand->streams = access->streams;
-  operand->offset = access->offset - origin_of(task, storage);
+  operand->non_temporal = access->non_temporal;
+  operand->offset = access->offset - origin_of(fiber, storage);
   for (int i = 0; i < step->rank; i++) {
     operand->stride[i] = access->stride[i];
-    if (i >= tiled || storage->home != NXS_TILE)
+    if (i >= tiled || storage->space != NXS_TILE)
       // NOLINTNEXTLINE(clang-analyzer-core.NullDereference): a test has no box, and no loops
       operand->offset += box[i].start * access->stride[i];
   }
 }
 
-static uint64_t start_timing(const nxs_task *task) {
-  return task->run->times ? nxs_now_ns() : 0;
+static uint64_t start_timing(const nxs_fiber *fiber) {
+  return fiber->run->times ? nxs_now_ns() : 0;
 }
 
-static void end_timing(const nxs_task *task, int member, uint64_t start) {
-  int64_t at = (int64_t)task->position * schedule_of(task)->steps.count + task->step + member;
-  if (task->run->times) task->run->times[at] += nxs_now_ns() - start;
+static void end_timing(const nxs_fiber *fiber, int member, uint64_t start) {
+  int64_t at = (int64_t)fiber->position * schedule_of(fiber)->steps.count + fiber->step + member;
+  if (fiber->run->times) fiber->run->times[at] += nxs_now_ns() - start;
 }
 
-/* Runs the step that is `member` steps after the task's current one. */
-static void launch(nxs_task *task, int member, const nxs_range *box, int tiled,
-                   nxs_lookahead *ahead) {
-  const nxs_step *step = schedule_of(task)->steps.at[task->step + member];
-  uint64_t start = start_timing(task);
+/* Runs the step that is `member` steps after the fiber's current one. */
+static void launch(nxs_fiber *fiber, int member, const nxs_range *box, int tiled,
+                   nxs_prefetch *ahead) {
+  const nxs_step *step = schedule_of(fiber)->steps.at[fiber->step + member];
+  uint64_t start = start_timing(fiber);
   nxs_operand operands[NXS_MAX_OPERANDS];
   nxs_call call;
   call.rank = step->rank;
   call.operand_count = step->access_count;
   call.operand = operands;
   call.ahead = ahead;
-  call.pace = &task->pace;
-  call.isa = schedule_of(task)->isa;
-  call.scratch = private_arena(task) + schedule_of(task)->private_bytes;
+  call.preemption = &fiber->preemption;
+  call.isa = schedule_of(fiber)->isa;
+  call.scratch = private_arena(fiber) + schedule_of(fiber)->private_bytes;
   for (int i = 0, fixed = 0; i < step->rank; i++) {
     call.extent[i] = box[i].end - box[i].start;
     call.role[i] = step->loop[i].role;
@@ -81,47 +82,49 @@ static void launch(nxs_task *task, int member, const nxs_range *box, int tiled,
     call.fixed_start[fixed] = box[i].start;
     call.fixed_length[fixed++] = step->loop[i].extent;
   }
-  bind(task, step, step->access, box, tiled, operands);
+  bind(fiber, step, step->access, box, tiled, operands);
   for (int a = 1; a < step->access_count; a++)
-    bind(task, step, &step->access[a], box, tiled, &operands[a]);
+    bind(fiber, step, &step->access[a], box, tiled, &operands[a]);
 
   if (step->kind == &nxs_test_step) {
-    task->predicate = *nxs_address(operands, operands->offset) != 0;
+    fiber->predicate = *nxs_address(operands, operands->offset) != 0;
   } else {
     step->kind->run(&call, step);
   }
-  end_timing(task, member, start);
+  end_timing(fiber, member, start);
 }
 
-/* Lists the rows that each of the band's streams will touch next, after its busiest step. */
-static void look_ahead(const nxs_task *task, nxs_step *const *steps, const nxs_range *tile,
-                       nxs_lookahead *ahead) {
-  const nxs_band *band = &steps[0]->band;
-  for (ahead->count = 0; ahead->count < band->stream_count; ahead->count++) {
-    int member = band->stream[ahead->count].member;
-    const nxs_access *access = &steps[member]->access[band->stream[ahead->count].access];
-    const nxs_storage *storage = nxs_accessed(schedule_of(task), access);
-    int64_t length = (tile[band->loop].end - tile[band->loop].start) * access->stride[band->loop];
-    int64_t start = (member <= band->busiest ? length : 0) - origin_of(task, storage);
-    for (int i = 0; i <= band->loop; i++)
+/* Lists the rows that each of the group's prefetched accesses will touch next, after its busiest
+ * step. */
+static void plan_prefetch(const nxs_fiber *fiber, nxs_step *const *steps, const nxs_range *tile,
+                          nxs_prefetch *ahead) {
+  const nxs_tiled_group *group = &steps[0]->group;
+  for (ahead->count = 0; ahead->count < group->prefetch_count; ahead->count++) {
+    int member = group->prefetch[ahead->count].member;
+    const nxs_access *access = &steps[member]->access[group->prefetch[ahead->count].access];
+    const nxs_storage *storage = nxs_accessed(schedule_of(fiber), access);
+    int64_t length =
+        (tile[group->loop].end - tile[group->loop].start) * access->stride[group->loop];
+    int64_t start = (member <= group->busiest ? length : 0) - origin_of(fiber, storage);
+    for (int i = 0; i <= group->loop; i++)
       start += tile[i].start * access->stride[i];
 
-    const char *base = base_of(task, access);
+    const char *base = base_of(fiber, access);
     int64_t width = nxs_width(storage->type);
     ahead->next[ahead->count] = base + nxs_max(0, nxs_min(start, storage->held)) * width;
     ahead->end[ahead->count] = base + nxs_max(0, nxs_min(start + length, storage->held)) * width;
   }
 }
 
-static void run_band(nxs_task *task, nxs_step *const *steps, const nxs_range *box) {
-  const nxs_band *band = &steps[0]->band;
-  nxs_odometer tiles = {0};
+static void run_group(nxs_fiber *fiber, nxs_step *const *steps, const nxs_range *box) {
+  const nxs_tiled_group *group = &steps[0]->group;
+  nxs_index_iterator tiles = {0};
   int64_t extent[NXS_MAX_LOOPS], index[NXS_MAX_LOOPS] = {0};
   nxs_range tile[NXS_MAX_LOOPS] = {{0}};
-  for (int i = 0; i < band->rank; i++) {
+  for (int i = 0; i < group->rank; i++) {
     tile[i] = box[i];
     extent[i] = box[i].end - box[i].start;
-    if (i <= band->loop) nxs_odometer_add(&tiles, i, i == band->loop ? band->rows : 1);
+    if (i <= group->loop) nxs_iterator_add(&tiles, i, i == group->loop ? group->rows : 1);
   }
 
   do {
@@ -129,152 +132,154 @@ static void run_band(nxs_task *task, nxs_step *const *steps, const nxs_range *bo
       tile[i].start = box[i].start + index[i];
       tile[i].end = nxs_min(box[i].end, tile[i].start + tiles.step[i]);
     }
-    nxs_lookahead ahead;
-    look_ahead(task, steps, tile, &ahead);
-    for (int member = 0; member < band->length; member++) {
-      for (int i = band->rank; i < steps[member]->rank; i++)
+    nxs_prefetch ahead;
+    plan_prefetch(fiber, steps, tile, &ahead);
+    for (int member = 0; member < group->length; member++) {
+      for (int i = group->rank; i < steps[member]->rank; i++)
         tile[i] = (nxs_range){0, steps[member]->loop[i].extent};
-      launch(task, member, tile, tiles.count, member == band->busiest ? &ahead : NULL);
+      launch(fiber, member, tile, tiles.count, member == group->busiest ? &ahead : NULL);
     }
-  } while (!task->pace.stopped && nxs_odometer_next(&tiles, extent, index));
+  } while (!fiber->preemption.stopped && nxs_iterator_next(&tiles, extent, index));
 }
 
-static void run_box(nxs_task *task, nxs_step *const *steps, const nxs_range *box) {
-  if (steps[0]->band.length) {
-    run_band(task, steps, box);
+static void run_box(nxs_fiber *fiber, nxs_step *const *steps, const nxs_range *box) {
+  if (steps[0]->group.length) {
+    run_group(fiber, steps, box);
   } else {
-    launch(task, 0, box, 0, NULL);
+    launch(fiber, 0, box, 0, NULL);
   }
 }
 
-/* Returns a slice of `owner`'s box that no device has had yet, or -1. */
-static int claim_slice(const nxs_task *task, nxs_task *owner, int slices) {
-  uint64_t first = task->slices_before, seen = atomic_load(&owner->next_slice);
-  while (seen < first + (uint64_t)slices)
-    if (atomic_compare_exchange_weak(&owner->next_slice, &seen, seen + 1))
+/* Returns a task of `owner`'s box that no device has had yet, or -1. */
+static int claim_task(const nxs_fiber *fiber, nxs_fiber *owner, int tasks) {
+  uint64_t first = fiber->tasks_before, seen = atomic_load(&owner->next_task);
+  while (seen < first + (uint64_t)tasks)
+    if (atomic_compare_exchange_weak(&owner->next_task, &seen, seen + 1))
       return (int)(seen - first);
   return -1;
 }
 
-/* A device starts with its own slices, whose data are likeliest to be in its cache. */
-static void run_slices(nxs_task *task, nxs_step *const *steps) {
-  const nxs_mesh *mesh = &schedule_of(task)->mesh;
+/* A device starts with its own tasks, whose data are likeliest to be in its cache. */
+static void run_tasks(nxs_fiber *fiber, nxs_step *const *steps) {
+  const nxs_mesh *mesh = &schedule_of(fiber)->mesh;
   for (int i = 0; i < mesh->devices; i++) {
-    nxs_task *owner = &task->run->tasks[(task->position + i) % mesh->devices];
-    for (int slice;
-         !task->pace.stopped && (slice = claim_slice(task, owner, steps[0]->slices)) >= 0;) {
+    nxs_fiber *owner = &fiber->run->fibers[(fiber->position + i) % mesh->devices];
+    for (int task;
+         !fiber->preemption.stopped && (task = claim_task(fiber, owner, steps[0]->tasks)) >= 0;) {
       nxs_range box[NXS_MAX_LOOPS];
-      if (nxs_step_box(mesh, steps[0], owner->position, box) && nxs_slice_box(steps[0], slice, box))
-        run_box(task, steps, box);
+      if (nxs_step_box(mesh, steps[0], owner->position, box) && nxs_task_box(steps[0], task, box))
+        run_box(fiber, steps, box);
     }
   }
-  task->slices_before += (uint64_t)steps[0]->slices;
+  fiber->tasks_before += (uint64_t)steps[0]->tasks;
 }
 
 static inline char *address_of(char *const *bases, const nxs_place *place) {
   return bases[place->base] + place->offset;
 }
 
-static inline void run_light_step(nxs_task *task, const nxs_step *step, char *const *bases) {
+static inline void run_light_step(nxs_fiber *fiber, const nxs_step *step, char *const *bases) {
   const nxs_scalar_op *op = step->scalar_op;
   if (step->kind == &nxs_test_step) {
-    task->predicate = *address_of(bases, op->port) != 0;
+    fiber->predicate = *address_of(bases, op->operand) != 0;
   } else if (!op) {
-    if (step->kind == &nxs_swap_step) task->swapped ^= UINT64_C(1) << step->pair;
-  } else if (step->repeated || task->position == 0) {
+    if (step->kind == &nxs_swap_step) fiber->swapped ^= UINT64_C(1) << step->pair;
+  } else if (step->repeated || fiber->position == 0) {
     for (const nxs_scalar_op *end = op + step->scalar_op_count; op < end; op++)
-      op->run(address_of(bases, &op->port[0]), address_of(bases, &op->port[1]),
-              address_of(bases, &op->port[2]), address_of(bases, &op->port[3]), 1, op->type);
+      op->run(address_of(bases, &op->operand[0]), address_of(bases, &op->operand[1]),
+              address_of(bases, &op->operand[2]), address_of(bases, &op->operand[3]), 1, op->type);
   }
 }
 
 /* Runs control and scalar steps, loops included, a bounded number at a time. */
-__attribute__((noinline)) static int run_light_steps(nxs_task *task) {
-  const nxs_schedule *schedule = schedule_of(task);
+__attribute__((noinline)) static int run_light_steps(nxs_fiber *fiber) {
+  const nxs_schedule *schedule = schedule_of(fiber);
   char *bases[NXS_IN_BUFFER + NXS_MAX_SCALAR_BUFFERS] = {
-      [NXS_IN_PRIVATE] = private_arena(task),
-      [NXS_IN_SHARED] = task->run->arena,
-      [NXS_IN_CONSTANTS] = task->run->executable->constants,
-      [NXS_IN_SCRATCH] = private_arena(task) + schedule->private_bytes};
+      [NXS_IN_PRIVATE] = private_arena(fiber),
+      [NXS_IN_SHARED] = fiber->run->arena,
+      [NXS_IN_CONSTANTS] = fiber->run->executable->constants,
+      [NXS_IN_SCRATCH] = private_arena(fiber) + schedule->private_bytes};
   for (int i = 0; i < schedule->scalar_buffer_count; i++)
-    bases[NXS_IN_BUFFER + i] = task->run->buffers[schedule->scalar_buffers[i]]->data;
+    bases[NXS_IN_BUFFER + i] = fiber->run->buffers[schedule->scalar_buffers[i]]->data;
   nxs_step *const *steps = schedule->steps.at;
-  int at = task->step, count = schedule->steps.count,
-      left = task->run->times ? 1 : NXS_SCALAR_OPS_AT_ONCE;
+  int at = fiber->step, count = schedule->steps.count,
+      left = fiber->run->times ? 1 : NXS_SCALAR_OPS_AT_ONCE;
   do {
     const nxs_step *step = steps[at];
-    if (step->scalar_loop && !task->run->times) return step->scalar_loop(bases);
+    if (step->scalar_loop && !fiber->run->times) return step->scalar_loop(bases);
     left -= 1 + step->scalar_op_count;
-    run_light_step(task, step, bases);
+    run_light_step(fiber, step, bases);
     /* A branch lets the CPU run ahead, where an index would wait for the predicate. */
     at = step->then[1];
-    if (__builtin_expect_with_probability(!task->predicate, 0, 0.9999)) at = step->then[0];
+    if (__builtin_expect_with_probability(!fiber->predicate, 0, 0.9999)) at = step->then[0];
   } while (left > 0 && at < count && steps[at]->follows_lightly);
   return at;
 }
 
 /* Returns the step that comes next. */
-static int run_step(nxs_task *task, nxs_step *const *steps) {
+static int run_step(nxs_fiber *fiber, nxs_step *const *steps) {
   const nxs_step *step = steps[0];
   if (step->kind == &nxs_call_step) {
-    if (task->position == 0) nxs_take_answer(task, step, base_of);
-    return task->step + 1;
+    if (fiber->position == 0) nxs_take_answer(fiber, step, base_of);
+    return fiber->step + 1;
   }
   if (nxs_is_light(step)) {
-    uint64_t start = start_timing(task);
-    int next = run_light_steps(task);
-    end_timing(task, 0, start);
+    uint64_t start = start_timing(fiber);
+    int next = run_light_steps(fiber);
+    end_timing(fiber, 0, start);
     return next;
   }
 
-  if (step->slices) {
-    run_slices(task, steps);
+  if (step->tasks) {
+    run_tasks(fiber, steps);
   } else {
     nxs_range box[NXS_MAX_LOOPS];
-    if (nxs_step_box(&schedule_of(task)->mesh, step, task->position, box))
-      run_box(task, steps, box);
+    if (nxs_step_box(&schedule_of(fiber)->mesh, step, fiber->position, box))
+      run_box(fiber, steps, box);
   }
-  if (step->streams) schedule_of(task)->isa->moves->end_streaming();
-  return task->step + (int)nxs_max(1, step->band.length);
+  if (step->non_temporal) schedule_of(fiber)->isa->moves->store_fence();
+  return fiber->step + (int)nxs_max(1, step->group.length);
 }
 
-double nxs_task_work(const nxs_task *task) {
-  const nxs_schedule *schedule = schedule_of(task);
-  if (task->step == schedule->steps.count || atomic_load(&task->run->failure) != NXS_OK) return 0;
-  nxs_step *const *steps = schedule->steps.at + task->step;
+double nxs_fiber_work(const nxs_fiber *fiber) {
+  const nxs_schedule *schedule = schedule_of(fiber);
+  if (fiber->step == schedule->steps.count || atomic_load(&fiber->run->failure) != NXS_OK) return 0;
+  nxs_step *const *steps = schedule->steps.at + fiber->step;
   double work = steps[0]->work;
-  for (int member = 1; member < steps[0]->band.length; member++)
+  for (int member = 1; member < steps[0]->group.length; member++)
     work += steps[member]->work;
   return work / schedule->mesh.devices;
 }
 
-bool nxs_task_ready(const nxs_task *task) {
-  return !task->awaited || nxs_barrier_passed(task->awaited, task->ticket) ||
-         atomic_load(&task->run->failure) != NXS_OK;
+bool nxs_fiber_ready(const nxs_fiber *fiber) {
+  return !fiber->awaited || nxs_barrier_passed(fiber->awaited, fiber->ticket) ||
+         atomic_load(&fiber->run->failure) != NXS_OK;
 }
 
-nxs_progress nxs_task_advance(nxs_task *task) {
-  const nxs_schedule *schedule = schedule_of(task);
-  nxs_run *run = task->run;
-  if (task->step == schedule->steps.count || atomic_load(&run->failure) != NXS_OK) return NXS_ENDED;
-  if (task->awaited && !nxs_barrier_passed(task->awaited, task->ticket)) return NXS_BLOCKED;
+nxs_progress nxs_fiber_advance(nxs_fiber *fiber) {
+  const nxs_schedule *schedule = schedule_of(fiber);
+  nxs_run *run = fiber->run;
+  if (fiber->step == schedule->steps.count || atomic_load(&run->failure) != NXS_OK)
+    return NXS_ENDED;
+  if (fiber->awaited && !nxs_barrier_passed(fiber->awaited, fiber->ticket)) return NXS_BLOCKED;
 
-  nxs_step *const *steps = schedule->steps.at + task->step;
-  if (steps[0]->barrier && !task->awaited) {
-    task->awaited = &run->barrier;
-    if (!nxs_barrier_arrive(task->awaited, schedule->mesh.devices, &task->ticket))
+  nxs_step *const *steps = schedule->steps.at + fiber->step;
+  if (steps[0]->barrier && !fiber->awaited) {
+    fiber->awaited = &run->barrier;
+    if (!nxs_barrier_arrive(fiber->awaited, schedule->mesh.devices, &fiber->ticket))
       return NXS_BLOCKED;
-    nxs_barrier_open(task->awaited);
+    nxs_barrier_open(fiber->awaited);
     return NXS_OPENED;
   }
-  if (steps[0]->kind == &nxs_call_step && task->position == 0 && task->awaited != &run->answered) {
-    nxs_status status = nxs_ask_host(task, steps[0], base_of);
+  if (steps[0]->kind == &nxs_call_step && fiber->position == 0 &&
+      fiber->awaited != &run->answered) {
+    nxs_status status = nxs_ask_host(fiber, steps[0], base_of);
     if (status == NXS_OK) return NXS_BLOCKED;
     nxs_run_fail(run, status);
     return NXS_OPENED;
   }
 
-  task->awaited = NULL;
-  task->step = run_step(task, steps);
+  fiber->awaited = NULL;
+  fiber->step = run_step(fiber, steps);
   return NXS_ADVANCED;
 }

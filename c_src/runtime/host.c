@@ -7,9 +7,10 @@ static size_t bytes_of(const nxs_run *run, const nxs_access *access) {
   return (size_t)nxs_storage_bytes(nxs_accessed(&run->executable->schedule, access));
 }
 
-static void copy(nxs_task *task, char *restrict to, const char *restrict from, size_t bytes) {
+static void copy(nxs_fiber *fiber, char *restrict to, const char *restrict from, size_t bytes) {
   enum { PIECE = 1 << 22 };
-  for (size_t done = 0; done < bytes && nxs_go_on(&task->pace, NXS_STRETCH); done += PIECE)
+  for (size_t done = 0;
+       done < bytes && nxs_may_continue(&fiber->preemption, NXS_PREEMPTION_INTERVAL); done += PIECE)
     memcpy(to + done, from + done, bytes - done < PIECE ? bytes - done : PIECE);
 }
 
@@ -27,19 +28,19 @@ static void release_exchanged(nxs_run *run, int start, int end) {
   }
 }
 
-nxs_status nxs_ask_host(nxs_task *task, const nxs_step *step, nxs_locator *address) {
-  nxs_run *run = task->run;
+nxs_status nxs_ask_host(nxs_fiber *fiber, const nxs_step *step, nxs_locator *address) {
+  nxs_run *run = fiber->run;
   if (!run->on_call) return NXS_CANCELLED;
   int first = result_count(step);
   for (int i = first; i < step->access_count; i++) {
     nxs_buffer *argument = run->exchanged[i] = nxs_buffer_create(bytes_of(run, &step->access[i]));
     if (!argument) return NXS_NO_MEMORY;
-    copy(task, argument->data, address(task, &step->access[i]), argument->bytes);
+    copy(fiber, argument->data, address(fiber, &step->access[i]), argument->bytes);
   }
-  if (task->pace.stopped) return NXS_CANCELLED;
+  if (fiber->preemption.stopped) return NXS_CANCELLED;
 
-  task->awaited = &run->answered;
-  nxs_barrier_arrive(task->awaited, 2, &task->ticket);
+  fiber->awaited = &run->answered;
+  nxs_barrier_arrive(fiber->awaited, 2, &fiber->ticket);
   atomic_store(&run->call, step);
   run->on_call(run->context, step->callee, run->exchanged + first, step->access_count - first);
   release_exchanged(run, first, step->access_count);
@@ -64,10 +65,11 @@ nxs_status nxs_give_answer(nxs_run *run, nxs_buffer *const *results, int count, 
   return NXS_OK;
 }
 
-void nxs_take_answer(nxs_task *task, const nxs_step *step, nxs_locator *address) {
-  nxs_run *run = task->run;
+void nxs_take_answer(nxs_fiber *fiber, const nxs_step *step, nxs_locator *address) {
+  nxs_run *run = fiber->run;
   int count = result_count(step);
   for (int i = 0; i < count; i++)
-    copy(task, address(task, &step->access[i]), run->exchanged[i]->data, run->exchanged[i]->bytes);
+    copy(fiber, address(fiber, &step->access[i]), run->exchanged[i]->data,
+         run->exchanged[i]->bytes);
   release_exchanged(run, 0, count);
 }

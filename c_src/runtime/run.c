@@ -54,10 +54,10 @@ uint64_t nxs_run_bytes(const nxs_executable *executable) {
 }
 
 static nxs_buffer *output_buffer(const nxs_storage *storage, nxs_buffer *const *inputs) {
-  nxs_buffer *donor = storage->donated ? inputs[storage->donor] : NULL;
+  nxs_buffer *aliased_input = storage->donated ? inputs[storage->aliased_input] : NULL;
   /* The caller has one reference and this run the other. */
-  if (donor && !donor->return_to && atomic_load(&donor->references) == 2)
-    return nxs_buffer_retain(donor);
+  if (aliased_input && !aliased_input->return_to && atomic_load(&aliased_input->references) == 2)
+    return nxs_buffer_retain(aliased_input);
   return nxs_buffer_create((size_t)nxs_storage_bytes(storage));
 }
 
@@ -81,7 +81,7 @@ nxs_status nxs_run_create(const nxs_executable *executable, nxs_buffer *const *i
   NXS_TRY(check_inputs(schedule, inputs, input_count, error));
   NXS_TRY(check_devices(&schedule->mesh, devices, device_count, error));
 
-  size_t bytes = sizeof(nxs_run) + (size_t)device_count * sizeof(nxs_task) +
+  size_t bytes = sizeof(nxs_run) + (size_t)device_count * sizeof(nxs_fiber) +
                  (size_t)(schedule->buffers.count + schedule->call_width) * sizeof(void *);
   /* This is several times as quick as an aligned allocation. */
   char *memory = malloc(bytes + NXS_ALIGNMENT);
@@ -89,11 +89,11 @@ nxs_status nxs_run_create(const nxs_executable *executable, nxs_buffer *const *i
   nxs_run *run = memset(memory + -(uintptr_t)memory % NXS_ALIGNMENT, 0, bytes);
   run->allocation = memory;
   run->executable = executable;
-  run->buffers = (nxs_buffer **)(run->tasks + device_count);
+  run->buffers = (nxs_buffer **)(run->fibers + device_count);
   run->exchanged = run->buffers + schedule->buffers.count;
   atomic_init(&run->unfinished, device_count);
   for (int i = 0; i < device_count; i++)
-    run->tasks[i] = (nxs_task){.run = run, .position = i, .device = devices[i]};
+    run->fibers[i] = (nxs_fiber){.run = run, .position = i, .device = devices[i]};
 
   if (!acquire_memory(run, inputs)) {
     nxs_run_free(run);

@@ -1,5 +1,5 @@
 /* One execution of a program. A run owns its arena and each device's place in the program, so its
- * tasks can be put down between any two steps and picked up later, on any thread. */
+ * fibers can be put down between any two steps and picked up later, on any thread. */
 #ifndef NXS_RUN_H
 #define NXS_RUN_H
 
@@ -10,7 +10,7 @@
 #include "runtime/memory/buffer.h"
 
 /* One mesh position's part of a run. One thread at a time may use it. */
-typedef struct nxs_task {
+typedef struct nxs_fiber {
   alignas(NXS_ALIGNMENT) struct nxs_run *run;
   int position;
   /* The id of the device at that position. */
@@ -20,18 +20,18 @@ typedef struct nxs_task {
    */
   nxs_barrier *awaited;
   unsigned ticket;
-  /* The slices that a position has in the steps before this one. */
-  uint64_t slices_before;
-  /* A bit for each pair of twins that have changed places. */
+  /* The tasks that a position has in the steps before this one. */
+  uint64_t tasks_before;
+  /* A bit for each double buffer whose halves have changed places. */
   uint64_t swapped;
   /* What the last test read. */
   bool predicate;
-  nxs_pace pace;
+  nxs_preemption preemption;
   /* For the device's queue. */
-  struct nxs_task *next;
-  /* How many of this position's slices have been claimed, by any task. */
-  alignas(NXS_ALIGNMENT) atomic_uint_fast64_t next_slice;
-} nxs_task;
+  struct nxs_fiber *next;
+  /* How many of this position's tasks have been claimed, by any fiber. */
+  alignas(NXS_ALIGNMENT) atomic_uint_fast64_t next_task;
+} nxs_fiber;
 
 typedef struct nxs_run {
   void *allocation;
@@ -40,7 +40,7 @@ typedef struct nxs_run {
   char *arena;
   nxs_barrier barrier;
   atomic_int unfinished;
-  /* NXS_OK, or why the tasks are to end early. */
+  /* NXS_OK, or why the fibers are to end early. */
   _Atomic nxs_status failure;
   /* Called on a device's thread at a call step, which then waits for nxs_devices_answer. It borrows
    * the arguments, and must not block. A program with a call cannot be run without it. */
@@ -51,10 +51,10 @@ typedef struct nxs_run {
   nxs_barrier answered;
   /* If not NULL, the nanoseconds that each position has spent in each step's kernel. */
   uint64_t *times;
-  /* Called on the thread that ends the last task. It may free the run. */
+  /* Called on the thread that ends the last fiber. It may free the run. */
   void (*on_finish)(void *context, nxs_status status);
   void *context;
-  nxs_task tasks[];
+  nxs_fiber fibers[];
 } nxs_run;
 
 /* Retains the inputs, and may overwrite a donated one to which the caller has the only reference.
@@ -77,38 +77,38 @@ nxs_status nxs_run_profile(nxs_run *run);
 /* Whether the program gives up this input. */
 bool nxs_is_donated(const nxs_executable *executable, int input);
 
-/* Consumes a run that has no task under way. Accepts NULL. */
+/* Consumes a run that has no fiber under way. Accepts NULL. */
 void nxs_run_free(nxs_run *run);
 
 typedef enum {
   NXS_ADVANCED,
-  /* It opened a barrier or made the run fail, so the other tasks can go on too. */
+  /* It opened a barrier or made the run fail, so the other fibers can go on too. */
   NXS_OPENED,
   NXS_BLOCKED,
   NXS_ENDED,
 } nxs_progress;
 
-/* Runs the task's next step or band, unless it has to wait. Never blocks, except for room in BLAS.
- */
-nxs_progress nxs_task_advance(nxs_task *task);
+/* Runs the fiber's next step or tiled group, unless it has to wait. Never blocks, except for room
+ * in BLAS. */
+nxs_progress nxs_fiber_advance(nxs_fiber *fiber);
 
-/* Makes every task end at its next step or check of its pace. Returns false if the run had already
+/* Makes every fiber end at its next step or preemption check. Returns false if the run had already
  * failed. */
 bool nxs_run_fail(nxs_run *run, nxs_status reason);
 
 /* The two halves of a call step, which `address` locates the storages for. Asking fails only for
  * lack of memory. */
-typedef char *nxs_locator(const nxs_task *task, const nxs_access *access);
-nxs_status nxs_ask_host(nxs_task *task, const nxs_step *step, nxs_locator *address);
-void nxs_take_answer(nxs_task *task, const nxs_step *step, nxs_locator *address);
+typedef char *nxs_locator(const nxs_fiber *fiber, const nxs_access *access);
+nxs_status nxs_ask_host(nxs_fiber *fiber, const nxs_step *step, nxs_locator *address);
+void nxs_take_answer(nxs_fiber *fiber, const nxs_step *step, nxs_locator *address);
 
-/* Retains the results of the call that waits, and lets its task go on. */
+/* Retains the results of the call that waits, and lets its fiber go on. */
 nxs_status nxs_give_answer(nxs_run *run, nxs_buffer *const *results, int count, nxs_error *error);
 
-/* An estimate of the work in the task's current step or band. 0 if it is to end. */
-double nxs_task_work(const nxs_task *task);
+/* An estimate of the work in the fiber's current step or tiled group. 0 if it is to end. */
+double nxs_fiber_work(const nxs_fiber *fiber);
 
-/* Whether advancing the task would do anything. */
-bool nxs_task_ready(const nxs_task *task);
+/* Whether advancing the fiber would do anything. */
+bool nxs_fiber_ready(const nxs_fiber *fiber);
 
 #endif

@@ -2,9 +2,9 @@
 
 #include <string.h>
 
-/* Pieces of a loop start on a cache line, or on the widest panel of a product, if they are so many
- * of those long. Slices may be less even than the devices' shares. */
-enum { LINE = 16, PANEL = 64, EVEN_SHARE = 16, EVEN_SLICE = 2 };
+/* Pieces of a loop start on a cache line, or on the widest panel of a matmul, if they are so many
+ * of those long. Tasks may be less even than the devices' shares. */
+enum { LINE = 16, PANEL = 64, EVEN_SHARE = 16, EVEN_TASK = 2 };
 
 double nxs_step_volume(const nxs_step *step, int first) {
   double volume = 1;
@@ -20,7 +20,7 @@ double nxs_reach(const nxs_step *step, const nxs_access *access, int first) {
   return volume;
 }
 
-bool nxs_same_walk(const nxs_access *a, const nxs_access *b, int rank) {
+bool nxs_same_access_pattern(const nxs_access *a, const nxs_access *b, int rank) {
   return a->offset == b->offset &&
          memcmp(a->stride, b->stride, (size_t)rank * sizeof *a->stride) == 0;
 }
@@ -47,8 +47,8 @@ bool nxs_step_box(const nxs_mesh *mesh, const nxs_step *step, int position, nxs_
   return true;
 }
 
-bool nxs_slice_box(const nxs_step *step, int slice, nxs_range *box) {
-  nxs_range *range = &box[step->sliced];
-  *range = divide(*range, step->slices, slice, EVEN_SLICE);
+bool nxs_task_box(const nxs_step *step, int task, nxs_range *box) {
+  nxs_range *range = &box[step->task_loop];
+  *range = divide(*range, step->tasks, task, EVEN_TASK);
   return range->start < range->end;
 }

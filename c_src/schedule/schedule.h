@@ -12,18 +12,18 @@ typedef enum {
   NXS_SHARED,
   /* Each device has its own box of it, which starts at that device's origin. */
   NXS_PRIVATE,
-  /* Private, and only the rows that a band is working on exist. */
+  /* Private, and only the rows that a tiled group is working on exist. */
   NXS_TILE,
   NXS_INPUT,
   NXS_OUTPUT,
   NXS_CONSTANT,
   /* Takes no memory: each element is its own offset. */
   NXS_COUNTER,
-} nxs_home;
+} nxs_memory_space;
 
 /* A dense, row-major array. A partial value has a leading dimension with an entry for each part. */
 typedef struct {
-  nxs_home home;
+  nxs_memory_space space;
   nxs_type type;
   /* At least 1, and without dimensions of size 1 otherwise. */
   int rank;
@@ -35,28 +35,28 @@ typedef struct {
   int64_t *origin;
   /* An index into the run's buffers, or a byte offset into an arena or the constants. */
   int64_t place;
-  /* If not 0, the buffer, plus 1, that a shared storage lies in instead of the arena. */
-  int lender;
+  /* If not 0, the result's buffer, plus 1, that a shared storage lies in instead of the arena. */
+  int in_result;
   /* The steps between which it is needed. `first` is -1 if no step uses it. */
   int first, last;
   /* For an input, whether the caller gives it up. For an output, whether it takes the place of such
-   * an input, the buffer `donor`. If others still hold that, the output gets new memory after all.
-   */
+   * an input, the buffer `aliased_input`. If others still hold that, the output gets new memory
+   * after all. */
   bool donated;
-  int donor;
+  int aliased_input;
   /* If not 0, the storage, plus 1, that it changes places with at the swap step of their `pair`. */
-  int twin, pair;
+  int back_buffer, pair;
 } nxs_storage;
 
-enum { NXS_MAX_TWINS = 64, NXS_MOST_SLICES = 16 };
+enum { NXS_MAX_DOUBLE_BUFFERS = 64, NXS_MOST_TASKS = 16 };
 
 typedef struct {
   int storage;
   bool writes;
-  /* Whether it reads the donor of its storage. */
-  bool from_donor;
+  /* Whether it reads the aliased input of its storage. */
+  bool reads_aliased_input;
   /* Whether it writes past the cache. */
-  bool streams;
+  bool non_temporal;
   int64_t offset;
   int64_t stride[NXS_MAX_LOOPS];
 } nxs_access;
@@ -67,16 +67,16 @@ typedef struct {
   nxs_role role;
 } nxs_loop;
 
-typedef enum { NXS_READ, NXS_WRITE, NXS_APPLY } nxs_term_kind;
+typedef enum { NXS_READ, NXS_WRITE, NXS_APPLY } nxs_instruction_kind;
 
-/* One line of a fused loop's body. Arguments are earlier terms. */
+/* One line of a fused loop's body. Arguments are earlier instructions. */
 typedef struct {
-  nxs_term_kind kind;
+  nxs_instruction_kind kind;
   nxs_type type;
   nxs_function function;
   int access;
   int argument_count, argument[3];
-} nxs_term;
+} nxs_instruction;
 
 /* Where a scalar lies: in one of these, or from NXS_IN_BUFFER on in one of `scalar_buffers`. */
 enum { NXS_IN_PRIVATE, NXS_IN_SHARED, NXS_IN_CONSTANTS, NXS_IN_SCRATCH, NXS_IN_BUFFER };
@@ -86,11 +86,11 @@ typedef struct {
   int64_t offset;
 } nxs_place;
 
-/* An array function with a count of 1. The ports are its result and operands. */
+/* An array function with a count of 1. `operand` has its result first. */
 typedef struct {
   nxs_array_fn *run;
   nxs_type type;
-  nxs_place port[4];
+  nxs_place operand[4];
 } nxs_scalar_op;
 
 /* About so many run before a device looks up from them. */
@@ -101,19 +101,19 @@ typedef int nxs_scalar_loop_fn(char *const *bases);
 
 /* Consecutive steps that run together a few rows at a time, while the rows are in cache. */
 typedef struct {
-  /* In steps, counting the one that holds this. 0 if it starts no band. */
+  /* In steps, counting the one that holds this. 0 if it starts no tiled group. */
   int length;
   /* The outer loops that the steps have in common. */
   int rank;
   /* A tile is one iteration of the loops before `loop`, and `rows` of that one. */
   int loop;
   int64_t rows;
-  /* While the busiest step computes, the rows of the streams are fetched from memory. */
-  int busiest, stream_count;
+  /* While the busiest step computes, the next rows of these accesses are fetched from memory. */
+  int busiest, prefetch_count;
   struct {
     int member, access;
-  } stream[NXS_MAX_LOOKAHEAD];
-} nxs_band;
+  } prefetch[NXS_MAX_PREFETCHES];
+} nxs_tiled_group;
 
 typedef struct {
   const struct nxs_step_kind *kind;
@@ -135,14 +135,14 @@ typedef struct {
   /* Over all devices, where adding two f32s counts 1. */
   double work;
 
-  int term_count;
-  nxs_term *term;
+  int instruction_count;
+  nxs_instruction *instruction;
   nxs_loop_kernel kernel;
   /* A step without loops may run as these instead, which need no setting up. A test has one, which
    * only gives the predicate's place. */
   int scalar_op_count;
   nxs_scalar_op *scalar_op;
-  /* Generated code for the loop that it is the first step of, or NULL. */
+  /* JIT code for the loop that it is the first step of, or NULL. */
   nxs_scalar_loop_fn *scalar_loop;
   /* The number that the host knows a call by. */
   int64_t callee;
@@ -153,13 +153,13 @@ typedef struct {
   int divided;
   bool repeated;
 
-  /* If not 0, each device's box of the step or band is cut into this many slices along the loop
-   * `sliced`, and any device takes the next. So a slow core does not hold the others up. */
-  int slices, sliced;
+  /* If not 0, each device's box of the step or tiled group is cut into this many tasks along the
+   * loop `task_loop`, and any device takes the next. So a slow core does not hold the others up. */
+  int tasks, task_loop;
 
-  nxs_band band;
-  /* Whether it, or the band that it starts, writes anything past the cache. */
-  bool streams;
+  nxs_tiled_group group;
+  /* Whether it, or the tiled group that it starts, writes anything past the cache. */
+  bool non_temporal;
   /* Whether the devices wait for each other before it. */
   bool barrier;
   /* Whether some devices may not come to it, or not as often. No barrier can stand there. */
@@ -170,7 +170,7 @@ typedef struct {
   int then[2];
   /* Whether it is light and has no barrier, so that a light step can go straight on to it. */
   bool follows_lightly;
-  /* The twins that a swap step is for. */
+  /* The double buffer that a swap step is for. */
   int pair;
 } nxs_step;
 
@@ -207,10 +207,10 @@ double nxs_step_volume(const nxs_step *step, int first);
 double nxs_reach(const nxs_step *step, const nxs_access *access, int first);
 
 /* Whether two accesses reach the same elements on every iteration of the first `rank` loops. */
-bool nxs_same_walk(const nxs_access *a, const nxs_access *b, int rank);
+bool nxs_same_access_pattern(const nxs_access *a, const nxs_access *b, int rank);
 
-/* Narrows a box to one of its slices. Returns false if that is empty. */
-bool nxs_slice_box(const nxs_step *step, int slice, nxs_range *box);
+/* Narrows a box to one of its tasks. Returns false if that is empty. */
+bool nxs_task_box(const nxs_step *step, int task, nxs_range *box);
 
 /* Fills in a range for each loop. Returns false if the device has nothing to do. */
 bool nxs_step_box(const nxs_mesh *mesh, const nxs_step *step, int position, nxs_range *box);

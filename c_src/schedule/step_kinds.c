@@ -36,11 +36,11 @@ int64_t nxs_tasks_of_long_runs(const nxs_mesh *mesh NXS_UNUSED, const nxs_step *
 
 static double fused_work(const nxs_schedule *schedule NXS_UNUSED, const nxs_step *step) {
   double work = 2 * step->access_count;
-  for (int t = 0; t < step->term_count; t++) {
-    const nxs_term *term = &step->term[t];
-    if (term->kind != NXS_APPLY) continue;
-    bool is_complex = nxs_types[term->type].family == NXS_COMPLEX;
-    work += nxs_functions[term->function].work + (is_complex ? 200 : 0);
+  for (int t = 0; t < step->instruction_count; t++) {
+    const nxs_instruction *instruction = &step->instruction[t];
+    if (instruction->kind != NXS_APPLY) continue;
+    bool is_complex = nxs_types[instruction->type].family == NXS_COMPLEX;
+    work += nxs_functions[instruction->function].work + (is_complex ? 200 : 0);
   }
   return work;
 }
@@ -61,7 +61,7 @@ static int64_t fused_scratch(const nxs_schedule *schedule, const nxs_step *step)
                                            .most_tasks = nxs_tasks_of_long_runs,                   \
                                            .tiling = {NXS_TILE_VOLUME, nxs_step_volume, NULL},     \
                                            .takes_any_strides = true,                              \
-                                           .streams_results = true,                                \
+                                           .can_bypass_cache = true,                               \
                                            .is_fused = true}
 
 FUSED(map);
@@ -90,7 +90,7 @@ const nxs_step_kind nxs_copy_step = {"copy",
                                      .scratch_bytes = copy_scratch,
                                      .most_tasks = copy_tasks,
                                      .takes_any_strides = true,
-                                     .streams_results = true};
+                                     .can_bypass_cache = true};
 
 static bool always(const nxs_step *step NXS_UNUSED) {
   return true;

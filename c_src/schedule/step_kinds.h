@@ -5,9 +5,9 @@
 
 #include "schedule/schedule.h"
 
-/* How a step runs a few rows at a time, in a band. */
+/* How a step runs a few rows at a time, in a tiled group. */
 typedef struct {
-  /* The volume that a tile should have. 0 if the step joins no band. */
+  /* The volume that a tile should have. 0 if the step joins no tiled group. */
   double best_volume;
   /* The volume of its loops from `first` on. */
   double (*volume)(const nxs_step *step, int first);
@@ -35,10 +35,10 @@ typedef struct nxs_step_kind {
   bool reuses_operands;
   bool takes_any_strides;
   /* Whether it can write its results past the cache. */
-  bool streams_results;
+  bool can_bypass_cache;
   /* Whether it may leave elements unwritten that its access covers. */
   bool skips_elements;
-  /* Whether it has a body of terms. */
+  /* Whether it has a body of instructions. */
   bool is_fused;
   bool is_control;
 } nxs_step_kind;

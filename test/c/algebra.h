@@ -31,17 +31,17 @@ static inline matrix flipped(matrix a, bool conjugate) {
 
 static inline matrix product(matrix a, matrix b) {
   matrix c = new_matrix(a.type, a.rows, b.columns);
-  nxs_product whole = {{a.data, a.columns, 1},
-                       {b.data, b.columns, 1},
-                       {c.data, c.columns, 1},
-                       c.rows,
-                       c.columns,
-                       a.columns,
-                       false};
+  nxs_matmul whole = {{a.data, a.columns, 1},
+                      {b.data, b.columns, 1},
+                      {c.data, c.columns, 1},
+                      c.rows,
+                      c.columns,
+                      a.columns,
+                      false};
   if (nxs_blas()->found) {
     nxs_blas_multiply(&whole, a.type);
   } else {
-    nxs_isa_at(0)->products->multiply[a.type](&whole);
+    nxs_isa_at(0)->plain_matmul->multiply[a.type](&whole);
   }
   return c;
 }

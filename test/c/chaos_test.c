@@ -62,7 +62,7 @@ static void every_run_is_right_or_cancelled(void) {
   for (int stops = 0; stops < 4 && callers_left; stops++) {
     usleep(30000);
     nxs_devices_stop();
-    nxs_janitor_stop();
+    nxs_background_stop();
   }
   for (int i = 0; i < CALLERS; i++)
     pthread_join(threads[i], NULL);

@@ -1,4 +1,4 @@
-/* Products, through the plain kernel, our tiles, and BLAS. */
+/* Matmuls, through the plain kernel, our microkernels, and BLAS. */
 #include "reference.h"
 
 typedef enum { DENSE, TRANSPOSED, INSET, STRIDED, REVERSED, REPEATED, LAYOUTS } layout;
@@ -19,7 +19,7 @@ static void append_matrix(int id, const char *type, layout l, int rows, int colu
   append(" %%%d : %s[%d %d]\n", id, type, rows, columns);
 }
 
-static void check_product(const char *type, const int *mnk, layout a, layout b, bool transposed) {
+static void check_matmul(const char *type, const int *mnk, layout a, layout b, bool transposed) {
   program("mesh 1\n");
   append_matrix(0, type, a, mnk[0], mnk[2]);
   append_matrix(2, type, b, mnk[2], mnk[1]);
@@ -34,7 +34,7 @@ static void every_type_and_layout(void) {
   for (nxs_type type = 0; (int)type < NXS_COMPUTE_TYPES; type++)
     for (int s = 0; s < COUNT(sizes); s++)
       for (int pair = 0; pair < LAYOUTS * LAYOUTS; pair += THINNING)
-        check_product(nxs_types[type].name, sizes[s], pair / LAYOUTS, pair % LAYOUTS, one_in(2));
+        check_matmul(nxs_types[type].name, sizes[s], pair / LAYOUTS, pair % LAYOUTS, one_in(2));
 }
 
 static void packed_operands_span_several_blocks(void) {
@@ -42,13 +42,13 @@ static void packed_operands_span_several_blocks(void) {
   static const char *const types[] = {"f32", "c128", "s64"};
   for (int t = 0; t < COUNT(types); t++)
     for (int s = 0; s < COUNT(sizes); s++) {
-      check_product(types[t], sizes[s], STRIDED, TRANSPOSED, false);
-      check_product(types[t], sizes[s], DENSE, REVERSED, true);
+      check_matmul(types[t], sizes[s], STRIDED, TRANSPOSED, false);
+      check_matmul(types[t], sizes[s], DENSE, REVERSED, true);
     }
 }
 
-/* Each size crosses the edge of some block, panel or strip, for each of the three methods. */
-static void tiles_cover_every_edge(void) {
+/* Each size crosses the edge of some block, panel or microkernel, for each of the three methods. */
+static void microkernels_cover_every_edge(void) {
   static const int sizes[][3] = {{53, 70, 390}, {13, 1030, 9}, {101, 35, 37}, {7, 4200, 19},
                                  {1, 70, 4110}, {12, 131, 45}, {3, 263, 67},  {270, 2, 33},
                                  {1, 1, 9001},  {4, 3, 4099},  {2, 300, 51},  {5, 129, 60},
@@ -56,8 +56,8 @@ static void tiles_cover_every_edge(void) {
   for (nxs_type type = NXS_F32; type <= NXS_F64; type++)
     for (int s = 0; s < COUNT(sizes); s++) {
       for (int pair = 0; pair < 4; pair += THINNING)
-        check_product(nxs_types[type].name, sizes[s], pair / 2, pair % 2, one_in(3));
-      check_product(nxs_types[type].name, sizes[s], below(LAYOUTS), below(LAYOUTS), one_in(2));
+        check_matmul(nxs_types[type].name, sizes[s], pair / 2, pair % 2, one_in(3));
+      check_matmul(nxs_types[type].name, sizes[s], below(LAYOUTS), below(LAYOUTS), one_in(2));
     }
 }
 
@@ -120,14 +120,14 @@ static void devices_cut_the_weights_and_not_the_batch(void) {
   CHECK(strstr(describe(gradient), "dot 300/4x200x7") && matches_reference(gradient));
 }
 
-static void attention_is_one_band(void) {
+static void attention_is_one_group(void) {
   const char *text =
       "mesh 2\n%0 = input : f32[300 4/0 5]\n%1 = input : f32[290 4/0 5]\n"
       "%2 = dot 1 0 3 2 0 3 %0 %1 : f32[4/0 300 290]\n"
       "%3 = reduce max 2 %2 : f32[4/0 300]\n%4 = view 0 0 0 1 1 1 -1 0 %3 : f32[4/0 300 290]\n"
       "%5 = map subtract %2 %4 : f32[4/0 300 290]\n"
       "%6 = dot 1 0 3 3 1 2 %5 %1 : f32[300 4/0 5]\nreturn %6";
-  CHECK(strstr(describe(text), "band of 4") && !strstr(describe(text), "private"));
+  CHECK(strstr(describe(text), "tiled group of 4") && !strstr(describe(text), "private"));
   CHECK(matches_reference(text));
 }
 
@@ -193,12 +193,12 @@ int main(void) {
   RUN_ON_EACH_ISA(packed_operands_span_several_blocks);
   RUN_ON_EACH_ISA(batches_and_interleaved_dimensions);
   RUN_ON_EACH_ISA(complex_products_do_not_conjugate);
-  RUN_ON_EACH_ISA(tiles_cover_every_edge);
+  RUN_ON_EACH_ISA(microkernels_cover_every_edge);
   RUN_ON_EACH_ISA(windows_and_broken_rows_are_packed);
   RUN_ON_EACH_ISA(short_sums_without_reuse_become_loops);
   RUN_ON_EACH_ISA(long_sums_are_blocked);
   RUN(devices_cut_the_weights_and_not_the_batch);
-  RUN(attention_is_one_band);
+  RUN(attention_is_one_group);
   RUN(devices_multiply_their_tiles_at_once);
   nxs_devices_stop();
   return finish();

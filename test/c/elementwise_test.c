@@ -20,7 +20,8 @@ static nxs_type result_type(nxs_function f, nxs_type type) {
   return nxs_functions[f].signature == NXS_COMPARISON ? NXS_U8 : type;
 }
 
-/* With `flipped`, the second operand is already in the accumulator, which takes other stages. */
+/* With `flipped`, the second operand is already in the accumulator, which takes other interpreter
+ * ops. */
 static const char *mapping(nxs_function f, nxs_type type, bool flipped) {
   const char *name = nxs_types[type].name;
   return program("mesh 1\n%%0 = input : %s[%d]\n%%1 = input : %s[%d]\n"

@@ -17,7 +17,7 @@ static inline bool stays_inside(const nxs_schedule *schedule, const nxs_step *st
                                 const nxs_access *access, int position) {
   const nxs_storage *storage = nxs_accessed(schedule, access);
   nxs_range box[NXS_MAX_LOOPS];
-  if (storage->home == NXS_COUNTER || storage->home == NXS_TILE ||
+  if (storage->space == NXS_COUNTER || storage->space == NXS_TILE ||
       !nxs_step_box(&schedule->mesh, step, position, box))
     return true;
   int64_t lowest = access->offset - (storage->origin ? storage->origin[position] : 0);
@@ -78,12 +78,12 @@ static inline ending run_on_a_budget(nxs_run *run, bool backward) {
   for (;;) {
     int ended = 0, before = steps;
     for (int i = 0; i < count; i++) {
-      nxs_task *task = &run->tasks[backward ? count - 1 - i : i];
+      nxs_fiber *fiber = &run->fibers[backward ? count - 1 - i : i];
       nxs_progress progress = NXS_ADVANCED;
-      while (progress != NXS_ENDED && nxs_task_ready(task)) {
-        work += nxs_task_work(task);
+      while (progress != NXS_ENDED && nxs_fiber_ready(fiber)) {
+        work += nxs_fiber_work(fiber);
         if (steps > MOST_STEPS || work > 2.0 * MOST_WORK) return ENDLESS;
-        progress = nxs_task_advance(task);
+        progress = nxs_fiber_advance(fiber);
         steps += progress != NXS_ENDED;
       }
       ended += progress == NXS_ENDED;
@@ -142,7 +142,7 @@ static inline verdict exercise(const char *text, size_t length) {
   nxs_executable *executable;
   nxs_error error = {""};
   isa = (int)(length % (size_t)isa_count());
-  generated = length % 5 ? EVERY_LOOP : NO_LOOP;
+  jit_mode = length % 5 ? EVERY_LOOP : NO_LOOP;
   nxs_status status = nxs_compile((nxs_bytes){text, length},
                                   (nxs_bytes){(const char *)&constants, sizeof constants},
                                   tested_isa(), &executable, &error);

@@ -260,7 +260,7 @@ static inline tensor write_reduce(void) {
   return reduce(x, (unsigned)below(1 << RANK), functions[below(COUNT(functions))]);
 }
 
-/* The shape of a softmax, which is what forms bands. */
+/* The shape of a softmax, which is what forms tiled groups. */
 static inline tensor write_normalisation(void) {
   tensor x = pick_ranked();
   unsigned last = 1U << x.rank >> 1;
@@ -467,7 +467,7 @@ static inline void write_mesh(void) {
   append("\n");
 }
 
-/* A large program has tensors that reach bands, BLAS and divided replicas. */
+/* A large program has tensors that reach tiled groups, BLAS and divided replicas. */
 static inline const char *random_program(uint64_t seed, bool large) {
   random_state = seed;
   write_mesh();

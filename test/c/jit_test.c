@@ -1,5 +1,5 @@
-/* Generated code against the stages, bit for bit. Inputs have exactly their size, and results start
- * as rubbish. */
+/* JIT code against the interpreter ops, bit for bit. Inputs have exactly their size, and results
+ * start as rubbish. */
 #include <sys/mman.h>
 #include <unistd.h>
 
@@ -28,11 +28,11 @@ static bool same_results(const nxs_run *a, const nxs_run *b) {
 }
 
 /* Returns how many loops got code, or -1 if the runtime has no such program. */
-static int check_against_stages(const char *text, const void *const *inputs) {
+static int check_against_interpreter(const char *text, const void *const *inputs) {
   nxs_executable *with, *without;
-  generated = EVERY_LOOP;
+  jit_mode = EVERY_LOOP;
   if (try_compile(text, &with, &(nxs_error){""}) != NXS_OK) return -1;
-  generated = NO_LOOP;
+  jit_mode = NO_LOOP;
   without = compile(text);
   CHECK(loops_with_code(without) == 0);
 
@@ -49,7 +49,7 @@ static int check_against_stages(const char *text, const void *const *inputs) {
 }
 
 static int coded_loops(const char *text) {
-  return check_against_stages(text, INPUTS(in[0], in[1], in[2]));
+  return check_against_interpreter(text, INPUTS(in[0], in[1], in[2]));
 }
 
 static void every_function_and_conversion_agrees(void) {
@@ -123,7 +123,7 @@ static void a_sum_that_overflows_on_its_way_comes_back(void) {
   f32 x[64], sum;
   for (int i = 0; i < 64; i++)
     x[i] = i % 2 ? 0x1p127F : -0x1p127F;
-  generated = EVERY_LOOP;
+  jit_mode = EVERY_LOOP;
   evaluate("mesh 1\n%0 = input : f32[64]\n%1 = reduce add 0 %0 : f32[]\nreturn %1", INPUTS(x),
            &sum);
   CHECK(sum == 0);
@@ -187,12 +187,12 @@ static void long_chains_agree(void) {
   CHECK(with_code > tried * 9 / 10);
 }
 
-/* A sanitizer cannot see into generated code, so the operand ends where memory does. */
+/* A sanitizer cannot see into JIT code, so the operand ends where memory does. */
 static void nothing_past_an_operand_is_read(void) {
   size_t page = (size_t)sysconf(_SC_PAGESIZE);
   char *pages = mmap(NULL, 2 * page, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANON, -1, 0);
   if (pages == MAP_FAILED || mprotect(pages + page, page, PROT_NONE)) give_up("no pages", "");
-  generated = EVERY_LOOP;
+  jit_mode = EVERY_LOOP;
   for (int length = 8; length < 160; length++) {
     f32 *x = (f32 *)(pages + page) - length;
     for (int i = 0; i < length; i++)
@@ -223,7 +223,7 @@ static void large_results_go_past_the_cache_whatever_their_rows(void) {
             columns, ROWS);
     append("%%2 = view 0 0 1 -1 0 %%1 : f32[%d/0 %d]\n", ROWS, columns);
     append("%%3 = map subtract %%0 %%2 : f32[%d/0 %d]\nreturn %%3", ROWS, columns);
-    CHECK(check_against_stages(source, INPUTS(x)) == 2);
+    CHECK(check_against_interpreter(source, INPUTS(x)) == 2);
     free(x);
   }
 }
@@ -246,12 +246,12 @@ static void a_scalar_loop_branches_and_breaks(void) {
   for (s32 n = start; n > 1; n--)
     for (s32 x = n; x != 1; x = x % 2 ? 3 * x + 1 : x / 2)
       expected++;
-  for (generated = EVERY_LOOP; generated <= NO_LOOP; generated++) {
+  for (jit_mode = EVERY_LOOP; jit_mode <= NO_LOOP; jit_mode++) {
     nxs_executable *executable = compile(text);
     int coded = 0;
     for (int i = 0; i < executable->schedule.steps.count; i++)
       coded += executable->schedule.steps.at[i]->scalar_loop != NULL;
-    CHECK(coded == (generated == EVERY_LOOP));
+    CHECK(coded == (jit_mode == EVERY_LOOP));
     nxs_executable_free(executable);
     evaluate(text, INPUTS(&start), &steps);
     CHECK(steps == expected);
@@ -260,7 +260,7 @@ static void a_scalar_loop_branches_and_breaks(void) {
 
 int main(void) {
   for (isa = 0; nxs_isa_at(isa); isa++) {
-    if (!nxs_isa_at(isa)->generates_from) {
+    if (!nxs_isa_at(isa)->jit_threshold) {
       printf("%s has no generated code\n", nxs_isa_at(isa)->name);
       continue;
     }

@@ -11,11 +11,11 @@ static void transposes_go_through_tiles(void) {
           types[t], sizes[s][0], sizes[s][1], types[t], sizes[s][1], sizes[s][0])));
 }
 
-static bool streams(const char *text) {
+static bool non_temporal(const char *text) {
   nxs_executable *executable = compile(text);
   bool any = false;
   for (int i = 0; i < executable->schedule.steps.count; i++)
-    any |= executable->schedule.steps.at[i]->streams;
+    any |= executable->schedule.steps.at[i]->non_temporal;
   nxs_executable_free(executable);
   return any;
 }
@@ -32,15 +32,16 @@ static void results_are_written_past_the_cache(void) {
     const char *text = program("mesh 1\n%%0 = input : s64[1031 1027]\n"
                                "%%1 = view 0 0 0 1 -1 0 %%0 : s64[1031 1027]\n%s\nreturn %%2",
                                ops[i]);
-    CHECK(streams(text) && matches_reference(text));
+    CHECK(non_temporal(text) && matches_reference(text));
   }
   const char *rows = "mesh 2\n%0 = input : f32[9 1027]\n%1 = input : s64[2100/0 1]\n"
                      "%2 = gather 0 %0 %1 : f32[2100/0 1 1027]\nreturn %2";
-  CHECK(streams(rows) && matches_reference(rows));
-  CHECK(!streams("mesh 1\n%0 = input 1 : f32[4000000]\n%1 = map exp %0 : f32[4000000]\nreturn %1"));
+  CHECK(non_temporal(rows) && matches_reference(rows));
+  CHECK(!non_temporal(
+      "mesh 1\n%0 = input 1 : f32[4000000]\n%1 = map exp %0 : f32[4000000]\nreturn %1"));
 }
 
-static void folds_read_inset_rows_in_place(void) {
+static void reductions_read_inset_rows_in_place(void) {
   static const char *const types[] = {"f32", "f64", "s32", "u64"}, *const functions[] = {
                                                                        "add", "max", "min"};
   static const int sizes[][2] = {{139, 9}, {70, 45}, {35, 4200}};
@@ -78,7 +79,7 @@ static void lookups_take_many_rows_at_a_time(void) {
 int main(void) {
   RUN_ON_EACH_ISA(transposes_go_through_tiles);
   RUN_ON_EACH_ISA(results_are_written_past_the_cache);
-  RUN_ON_EACH_ISA(folds_read_inset_rows_in_place);
+  RUN_ON_EACH_ISA(reductions_read_inset_rows_in_place);
   RUN_ON_EACH_ISA(lookups_take_many_rows_at_a_time);
   nxs_devices_stop();
   return finish();

@@ -4,6 +4,7 @@
 
 #include "exercise.h"
 #include "generator.h"
+#include "kernels/routine.h"
 #include "mutator.h"
 
 enum { MUTANTS_PER_PROGRAM = 40 };

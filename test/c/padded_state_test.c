@@ -168,7 +168,7 @@ static void random_loops_match_the_reference(void) {
   CHECK(swapping > cases / 10);
 }
 
-static void more_loops_than_there_are_twins(void) {
+static void more_loops_than_double_buffers(void) {
   values = 0;
   rows = 3, columns = 4, batch = "1";
   program("mesh 1\n");
@@ -177,7 +177,7 @@ static void more_loops_than_there_are_twins(void) {
   define("variable %%0 : s32[1 3 4]");
   define("constant 64 : s32[]");
   define("constant 68 : s32[]");
-  for (int i = 0; i < NXS_MAX_TWINS + 3; i++) {
+  for (int i = 0; i < NXS_MAX_DOUBLE_BUFFERS + 3; i++) {
     int counter = open_loop(3);
     larger l = {define("pad 0 0 0 1 1 0 1 1 0 %%2 %%4 : s32[1 5 6]"), 2, 2};
     update(combined("add", window_of(l), STATE));
@@ -190,7 +190,7 @@ static void more_loops_than_there_are_twins(void) {
 int main(void) {
   RUN(a_stencil_copies_nothing_in_its_loop);
   RUN(random_loops_match_the_reference);
-  RUN(more_loops_than_there_are_twins);
+  RUN(more_loops_than_double_buffers);
   nxs_devices_stop();
   return finish();
 }

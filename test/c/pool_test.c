@@ -61,7 +61,7 @@ static void idle_blocks_go_back_to_the_system(void) {
   CHECK(nxs_pool_usage().pooled == 0);
 
   CHECK(pooled_after(3, MIB) == 3 * MIB);
-  nxs_janitor_stop();
+  nxs_background_stop();
   CHECK(nxs_pool_usage().pooled == 0);
 }
 

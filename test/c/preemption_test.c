@@ -43,8 +43,8 @@ static int checks_until(const nxs_executable *executable, const void *input, int
                         char *result) {
   nxs_run *run = prepare(executable, INPUTS(input), 0);
   counter c = {0, stop_at};
-  run->tasks[0].pace = (nxs_pace){.check = count_check, .context = &c};
-  while (!run->tasks[0].pace.stopped && nxs_task_advance(run->tasks) != NXS_ENDED) {
+  run->fibers[0].preemption = (nxs_preemption){.check = count_check, .context = &c};
+  while (!run->fibers[0].preemption.stopped && nxs_fiber_advance(run->fibers) != NXS_ENDED) {
   }
   memcpy(result, nxs_run_result(run, 0)->data, nxs_run_result(run, 0)->bytes);
   nxs_run_free(run);

@@ -112,15 +112,15 @@ static inline void run_on_each_isa(void (*test)(void), const char *name) {
 #define RUN_ON_EACH_ISA(test) run_on_each_isa(test, #test)
 
 /* Which loops get machine code, on an instruction set that has it. */
-static enum { LONG_LOOPS, EVERY_LOOP, NO_LOOP } generated;
+static enum { LONG_LOOPS, EVERY_LOOP, NO_LOOP } jit_mode;
 
 static inline const nxs_isa *tested_isa(void) {
   static nxs_isa changed[4][3];
-  if (generated == LONG_LOOPS || !nxs_isa_at(isa)->generates_from) return nxs_isa_at(isa);
-  nxs_isa *set = &changed[isa][generated];
+  if (jit_mode == LONG_LOOPS || !nxs_isa_at(isa)->jit_threshold) return nxs_isa_at(isa);
+  nxs_isa *set = &changed[isa][jit_mode];
   if (!set->name) {
     *set = *nxs_isa_at(isa);
-    set->generates_from = generated == EVERY_LOOP;
+    set->jit_threshold = jit_mode == EVERY_LOOP;
   }
   return set;
 }
@@ -241,7 +241,7 @@ static inline void run_in_turns(nxs_run *run, bool backward) {
     for (int i = 0; i < count; i++) {
       nxs_progress progress;
       do {
-        progress = nxs_task_advance(&run->tasks[backward ? count - 1 - i : i]);
+        progress = nxs_fiber_advance(&run->fibers[backward ? count - 1 - i : i]);
       } while (progress == NXS_ADVANCED || progress == NXS_OPENED);
       ended += progress == NXS_ENDED;
     }

@@ -7,7 +7,7 @@ static uint64_t first_seed, seeds = 3000 / THINNING;
 static void try_seeds(uint64_t count, bool large) {
   for (uint64_t seed = first_seed; seed < first_seed + count && !checks_failed; seed++) {
     isa = (int)(seed % (uint64_t)isa_count());
-    generated = seed / (uint64_t)isa_count() % 3;
+    jit_mode = seed / (uint64_t)isa_count() % 3;
     if (!CHECK(matches_reference(random_program(seed, large)))) printf("seed %" PRIu64 "\n", seed);
   }
 }
@@ -21,8 +21,8 @@ static void large_programs_match_the_reference(void) {
 }
 
 static void large_programs_reach_every_kind_of_schedule(void) {
-  static const char *const features[] = {"band of", "tile",   "barrier", "private", "shared",
-                                         "counter", "gather", "scatter", "dot",     "else"};
+  static const char *const features[] = {"tiled group of", "tile",   "barrier", "private", "shared",
+                                         "counter",        "gather", "scatter", "dot",     "else"};
   for (int f = 0; f < COUNT(features); f++) {
     uint64_t seed = 0;
     while (seed < 75 && !strstr(describe(random_program(seed, true)), features[f]))
@@ -32,16 +32,16 @@ static void large_programs_reach_every_kind_of_schedule(void) {
 }
 
 static void large_programs_keep_intermediates_in_their_results(void) {
-  int lent = 0;
+  int reusing = 0;
   for (uint64_t seed = 0; seed < 1000 / THINNING; seed++) {
     nxs_executable *executable = compile(random_program(seed, true));
-    bool lends = false;
+    bool reuses = false;
     for (int s = 0; s < executable->schedule.storages.count; s++)
-      lends |= executable->schedule.storages.at[s].lender != 0;
+      reuses |= executable->schedule.storages.at[s].in_result != 0;
     nxs_executable_free(executable);
-    if (lends) lent += CHECK(matches_reference(source));
+    if (reuses) reusing += CHECK(matches_reference(source));
   }
-  CHECK(lent > 0);
+  CHECK(reusing > 0);
 }
 
 int main(int argc, char **argv) {

@@ -75,7 +75,7 @@ static inline int64_t apply_whole(nxs_function function, nxs_type type, int64_t 
 
 /* An op with the elements of its operands and of its result. */
 typedef struct {
-  const nxs_instruction *op;
+  const nxs_op *op;
   const nxs_value *const *in, *out;
   const int64_t *attribute;
   int64_t *const *values, *result;
@@ -130,7 +130,7 @@ static inline int64_t padded_at(const evaluation *e, const int64_t *index, int64
 
 /* Element `i` of the result, which is at `index`. `at` is scratch. */
 static inline int64_t element(const evaluation *e, int64_t i, const int64_t *index, int64_t *at) {
-  const nxs_instruction *op = e->op;
+  const nxs_op *op = e->op;
   int64_t x = 0;
   int part = 0;
   switch (op->opcode) {
@@ -204,7 +204,7 @@ static inline void scatter_into(const evaluation *e) {
   } while (next_index(index, e->in[2]->shape, e->in[2]->rank));
 }
 
-static inline void evaluate_op(const nxs_instruction *op, int64_t *const *values) {
+static inline void evaluate_op(const nxs_op *op, int64_t *const *values) {
   evaluation e = {op,     op->operands.at,       op->result, op->attributes.at,
                   values, values[op->result->id]};
   coordinates index = {0}, at = {0};
@@ -220,7 +220,7 @@ static inline void evaluate_op(const nxs_instruction *op, int64_t *const *values
 /* The nearest instruction in the direction of `step` that bounds the region around `at`. */
 static inline int region_bound(const nxs_program *p, int at, int step) {
   for (int depth = 0;;) {
-    nxs_opcode opcode = p->instructions.at[at += step]->opcode;
+    nxs_opcode opcode = p->ops.at[at += step]->opcode;
     if (opcode == NXS_OP_LOOP || opcode == NXS_OP_IF) depth += step;
     if (opcode == NXS_OP_END) depth -= step;
     if (depth < 0 || (depth == 0 && opcode == NXS_OP_ELSE)) return at;
@@ -229,8 +229,8 @@ static inline int region_bound(const nxs_program *p, int at, int step) {
 
 /* A view is taken as a copy, so programs must not use one of a variable after assigning that. */
 static inline void interpret(const nxs_program *p, int64_t *const *values) {
-  for (int at = 0; at < p->instructions.count; at++) {
-    const nxs_instruction *op = p->instructions.at[at];
+  for (int at = 0; at < p->ops.count; at++) {
+    const nxs_op *op = p->ops.at[at];
     const nxs_value *const *in = op->operands.at;
     switch (op->opcode) {
     case NXS_OP_ASSIGN:
@@ -242,8 +242,7 @@ static inline void interpret(const nxs_program *p, int64_t *const *values) {
       break;
     case NXS_OP_ELSE: at = region_bound(p, at, 1); break;
     case NXS_OP_END:
-      if (p->instructions.at[region_bound(p, at, -1)]->opcode == NXS_OP_LOOP)
-        at = region_bound(p, at, -1);
+      if (p->ops.at[region_bound(p, at, -1)]->opcode == NXS_OP_LOOP) at = region_bound(p, at, -1);
       break;
     default:
       if (op->result && op->opcode != NXS_OP_INPUT) evaluate_op(op, values);
@@ -264,7 +263,7 @@ static inline void *random_input(const nxs_value *input, int64_t *wholes) {
 }
 
 static inline bool results_match(const nxs_run *run, const nxs_program *p, int64_t *const *values) {
-  const nxs_instruction *last = p->instructions.at[p->instructions.count - 1];
+  const nxs_op *last = p->ops.at[p->ops.count - 1];
   for (int r = 0; r < last->operands.count; r++) {
     const nxs_value *value = last->operands.at[r];
     for (int64_t i = 0; i < value->elements; i++)

@@ -93,7 +93,8 @@ static inline u64 hash_of_inputs(const nxs_problem *p, const matrix *operands) {
 static inline bool run_routine(const char *name, const matrix operands[NXS_MAX_CORES],
                                const int64_t options[NXS_MAX_OPTIONS]) {
   const nxs_routine *routine = find_routine(name);
-  nxs_problem p = {.routine = routine, .pace = &(nxs_pace){0}, .isa = nxs_isa_at(routine_isa)};
+  nxs_problem p = {
+      .routine = routine, .preemption = &(nxs_preemption){0}, .isa = nxs_isa_at(routine_isa)};
   char *cores[NXS_MAX_CORES] = {0};
   int count = routine->result_count + routine->input_count;
   for (int i = 0; i < count; i++) {

@@ -72,26 +72,26 @@ static const char *softmax(const char *shape, const char *rows, const char *func
                  shape, rows, shape, shape, function, shape, rows, shape, shape);
 }
 
-static void softmax_is_one_band_of_tiles(void) {
-  const char *band = "band of 3\n"
-                     "reduce 301/2x500: input -> tile\n"
-                     "reduce 301/2x500 subtract negate: input tile -> tile tile\n"
-                     "map 301/2x500 multiply: tile tile -> output\n";
-  CHECK(schedules_as(softmax("301/0 500", "301/0", "negate"), band));
+static void softmax_is_one_group_of_tiles(void) {
+  const char *group = "tiled group of 3\n"
+                      "reduce 301/2x500: input -> tile\n"
+                      "reduce 301/2x500 subtract negate: input tile -> tile tile\n"
+                      "map 301/2x500 multiply: tile tile -> output\n";
+  CHECK(schedules_as(softmax("301/0 500", "301/0", "negate"), group));
   /* Replicas divide the rows among themselves. */
-  CHECK(schedules_as(softmax("301 500", "301", "negate"), band));
+  CHECK(schedules_as(softmax("301 500", "301", "negate"), group));
   CHECK(arena_bytes(softmax("4096/0 1024", "4096/0", "exp")) < 1 << 19);
-  CHECK(occurrences(softmax("8/0 16", "8/0", "exp"), "band") == 0);
+  CHECK(occurrences(softmax("8/0 16", "8/0", "exp"), "tiled group") == 0);
 }
 
-static void rows_that_depend_on_others_form_no_band(void) {
+static void rows_that_depend_on_others_form_no_group(void) {
   const char *text = "mesh 1\n"
                      "%0 = input : s32[300 300]\n"
                      "%1 = reduce add 1 %0 : s32[300]\n"
                      "%2 = view 0 -1 0 0 1 %1 : s32[300 300]\n"
                      "%3 = map subtract %0 %2 : s32[300 300]\n"
                      "return %3";
-  CHECK(occurrences(text, "band") == 0 && matches_reference(text));
+  CHECK(occurrences(text, "tiled group") == 0 && matches_reference(text));
 }
 
 static void an_all_gather_costs_a_barrier_and_no_copy(void) {
@@ -258,8 +258,8 @@ int main(void) {
   RUN(an_elementwise_chain_is_one_step);
   RUN(a_map_fuses_into_a_reduction);
   RUN(a_chain_too_long_for_one_loop_is_cut);
-  RUN(softmax_is_one_band_of_tiles);
-  RUN(rows_that_depend_on_others_form_no_band);
+  RUN(softmax_is_one_group_of_tiles);
+  RUN(rows_that_depend_on_others_form_no_group);
   RUN(an_all_gather_costs_a_barrier_and_no_copy);
   RUN(an_all_reduce_fuses_with_its_user);
   RUN(what_stays_on_a_device_is_private);

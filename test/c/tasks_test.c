@@ -1,47 +1,48 @@
-/* Large steps, whose slices go to whichever device is free. When the devices take turns, the first
+/* Large steps, whose tasks go to whichever device is free. When the devices take turns, the first
  * one takes them all. */
 #include "reference.h"
 
-static int sliced_steps(const char *text) {
+static int shared_out_steps(const char *text) {
   nxs_executable *executable = compile(text);
   int count = 0;
   for (int i = 0; i < executable->schedule.steps.count; i++)
-    count += executable->schedule.steps.at[i]->slices != 0;
+    count += executable->schedule.steps.at[i]->tasks != 0;
   nxs_executable_free(executable);
   return count;
 }
 
-static bool is_sliced_and_right(const char *text, int steps) {
-  return CHECK(sliced_steps(text) >= steps) && matches_reference(text);
+static bool is_shared_out_and_right(const char *text, int steps) {
+  return CHECK(shared_out_steps(text) >= steps) && matches_reference(text);
 }
 
 static void maps_and_transposes_are_shared_out(void) {
-  CHECK(is_sliced_and_right("mesh 3\n%0 = input : s32[1501/0 1499]\n%1 = input : s32[1501/0 1499]\n"
-                            "%2 = map remainder %0 %1 : s32[1501/0 1499]\nreturn %2",
-                            1));
-  CHECK(is_sliced_and_right("mesh 2\n%0 = input : f32[1701 1699]\n"
-                            "%1 = view 0 0 1 1 0 1 %0 : f32[1699 1701]\nreturn %1",
-                            1));
+  CHECK(is_shared_out_and_right(
+      "mesh 3\n%0 = input : s32[1501/0 1499]\n%1 = input : s32[1501/0 1499]\n"
+      "%2 = map remainder %0 %1 : s32[1501/0 1499]\nreturn %2",
+      1));
+  CHECK(is_shared_out_and_right("mesh 2\n%0 = input : f32[1701 1699]\n"
+                                "%1 = view 0 0 1 1 0 1 %0 : f32[1699 1701]\nreturn %1",
+                                1));
 }
 
-static void bands_are_shared_out(void) {
-  CHECK(is_sliced_and_right("mesh 2\n%0 = input : f32[2003/0 701]\n"
-                            "%1 = reduce max 1 %0 : f32[2003/0]\n"
-                            "%2 = view 0 0 1 -1 0 %1 : f32[2003/0 701]\n"
-                            "%3 = map subtract %0 %2 : f32[2003/0 701]\n"
-                            "%4 = reduce add 1 %3 : f32[2003/0]\nreturn %3 %4",
-                            2));
+static void groups_are_shared_out(void) {
+  CHECK(is_shared_out_and_right("mesh 2\n%0 = input : f32[2003/0 701]\n"
+                                "%1 = reduce max 1 %0 : f32[2003/0]\n"
+                                "%2 = view 0 0 1 -1 0 %1 : f32[2003/0 701]\n"
+                                "%3 = map subtract %0 %2 : f32[2003/0 701]\n"
+                                "%4 = reduce add 1 %3 : f32[2003/0]\nreturn %3 %4",
+                                2));
 }
 
-static void products_are_shared_out(void) {
-  CHECK(is_sliced_and_right("mesh 2\n%0 = input : f32[161 330]\n%1 = input : f32[330 1301/0]\n"
-                            "%2 = dot 0 2 2 1 %0 %1 : f32[161 1301/0]\nreturn %2",
-                            1));
+static void matmuls_are_shared_out(void) {
+  CHECK(is_shared_out_and_right("mesh 2\n%0 = input : f32[161 330]\n%1 = input : f32[330 1301/0]\n"
+                                "%2 = dot 0 2 2 1 %0 %1 : f32[161 1301/0]\nreturn %2",
+                                1));
 }
 
 /* No barrier stands between the two sums of a round, so a device may be a step ahead. */
-static void each_round_of_a_loop_gets_all_its_slices(void) {
-  CHECK(is_sliced_and_right(
+static void each_round_of_a_loop_gets_all_its_tasks(void) {
+  CHECK(is_shared_out_and_right(
       "mesh 2\n%0 = input : s32[1301/0 1299]\n%1 = input : s32[1700003/0]\n"
       "%2 = variable %0 : s32[1301/0 1299]\n%3 = variable %1 : s32[1700003/0]\n"
       "%4 = iota 0 : s32[2]\n%5 = reduce max 0 %4 : s32[]\n%6 = map negate %5 : s32[]\n"
@@ -53,19 +54,19 @@ static void each_round_of_a_loop_gets_all_its_slices(void) {
       2));
 }
 
-static void small_steps_and_one_device_are_not_sliced(void) {
-  CHECK(!sliced_steps(
+static void small_steps_and_one_device_have_no_tasks(void) {
+  CHECK(!shared_out_steps(
       "mesh 2\n%0 = input : f32[99/0 99]\n%1 = map exp %0 : f32[99/0 99]\nreturn %1"));
-  CHECK(!sliced_steps(
+  CHECK(!shared_out_steps(
       "mesh 1\n%0 = input : f32[3000 3000]\n%1 = map exp %0 : f32[3000 3000]\nreturn %1"));
 }
 
 int main(void) {
   RUN(maps_and_transposes_are_shared_out);
-  RUN(bands_are_shared_out);
-  RUN(products_are_shared_out);
-  RUN(each_round_of_a_loop_gets_all_its_slices);
-  RUN(small_steps_and_one_device_are_not_sliced);
+  RUN(groups_are_shared_out);
+  RUN(matmuls_are_shared_out);
+  RUN(each_round_of_a_loop_gets_all_its_tasks);
+  RUN(small_steps_and_one_device_have_no_tasks);
   nxs_devices_stop();
   return finish();
 }

@@ -93,7 +93,7 @@ static void the_method_is_taken_and_accurate(void) {
                                  .operand = operands,
                                  .isa = nxs_isa_at(isa),
                                  .scratch = scratch,
-                                 .pace = &(nxs_pace){0}}));
+                                 .preemption = &(nxs_preemption){0}}));
   CHECK(memcmp((char *)direct, (char *)result, sizeof result) == 0);
 }
 

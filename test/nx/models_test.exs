@@ -60,7 +60,9 @@ defmodule NxShard.ModelsTest do
     test "softmax and layer norm" do
       seed(1)
       x = random({3, 61, 203})
-      assert NxShard.explain(&Models.softmax/1, [x], mesh: Mesh.new(x: 1)).kernels =~ "band of 3"
+
+      assert NxShard.explain(&Models.softmax/1, [x], mesh: Mesh.new(x: 1)).kernels =~
+               "tiled group of 3"
 
       assert_agrees_sharded(&{Nx.multiply(Models.softmax(&1), 100), Models.norm(&1)}, [x],
         count: 20

@@ -12,8 +12,8 @@ typedef struct {
   int first_reader;
   bool aligned;
   bool read_later;
-  /* The term that holds it in the loop being built. */
-  int term;
+  /* The instruction that holds it in the loop being built. */
+  int instruction;
 } usage;
 
 typedef struct {
@@ -51,7 +51,7 @@ static void note_reads(fuser *f, int index) {
 
     const nxs_step *producer = f->steps[u->producer];
     bool aligned = step->kind->is_fused && same_loops(producer, step) &&
-                   nxs_same_walk(producer->access, access, producer->rank);
+                   nxs_same_access_pattern(producer->access, access, producer->rank);
     u->read_later |= u->first_reader >= 0 && u->first_reader != root;
     if (u->first_reader == root) {
       u->aligned &= aligned;
@@ -67,8 +67,8 @@ static int choose_root(const fuser *f, int index) {
   if (step->kind != &nxs_map_step) return index;
   const usage *u = &f->usage[step->access->storage];
   if (u->first_reader < 0)
-    return u->writers > 1 || nxs_accessed(f->schedule, step->access)->home == NXS_OUTPUT ? index
-                                                                                         : -1;
+    return u->writers > 1 || nxs_accessed(f->schedule, step->access)->space == NXS_OUTPUT ? index
+                                                                                          : -1;
 
   const node *reader = &f->node[u->first_reader];
   bool sinks = u->writers == 1 && u->aligned && reader->epoch == f->node[index].epoch &&
@@ -101,42 +101,45 @@ static void group_steps(fuser *f) {
   }
 }
 
-static int add_term(nxs_step *loop, nxs_term term) {
-  loop->term[loop->term_count] = term;
-  return loop->term_count++;
+static int add_instruction(nxs_step *loop, nxs_instruction instruction) {
+  loop->instruction[loop->instruction_count] = instruction;
+  return loop->instruction_count++;
 }
 
-static int read_term(const fuser *f, nxs_step *loop, int root, const nxs_access *access) {
+static int read_instruction(const fuser *f, nxs_step *loop, int root, const nxs_access *access) {
   const usage *u = &f->usage[access->storage];
-  if (u->writers == 1 && u->producer != root && f->node[u->producer].root == root) return u->term;
+  if (u->writers == 1 && u->producer != root && f->node[u->producer].root == root)
+    return u->instruction;
 
-  for (int t = 0; t < loop->term_count; t++) {
-    const nxs_access *known = &loop->access[loop->term[t].access];
-    if (loop->term[t].kind == NXS_READ && known->storage == access->storage &&
-        nxs_same_walk(known, access, loop->rank))
+  for (int t = 0; t < loop->instruction_count; t++) {
+    const nxs_access *known = &loop->access[loop->instruction[t].access];
+    if (loop->instruction[t].kind == NXS_READ && known->storage == access->storage &&
+        nxs_same_access_pattern(known, access, loop->rank))
       return t;
   }
   loop->access[loop->access_count] = *access;
-  return add_term(loop, (nxs_term){.kind = NXS_READ,
-                                   .type = nxs_accessed(f->schedule, access)->type,
-                                   .access = loop->access_count++});
+  return add_instruction(loop, (nxs_instruction){.kind = NXS_READ,
+                                                 .type = nxs_accessed(f->schedule, access)->type,
+                                                 .access = loop->access_count++});
 }
 
 static void add_member(const fuser *f, nxs_step *loop, int root, const nxs_step *member,
                        bool is_root) {
   const nxs_storage *result = nxs_accessed(f->schedule, member->access);
-  nxs_term term = {NXS_APPLY, result->type, member->function, 0, member->access_count - 1, {0}};
-  for (int i = 0; i < term.argument_count; i++)
-    term.argument[i] = read_term(f, loop, root, &member->access[1 + i]);
+  nxs_instruction instruction = {
+      NXS_APPLY, result->type, member->function, 0, member->access_count - 1, {0}};
+  for (int i = 0; i < instruction.argument_count; i++)
+    instruction.argument[i] = read_instruction(f, loop, root, &member->access[1 + i]);
 
   usage *u = &f->usage[member->access->storage];
   bool computes = member->kind == &nxs_map_step && member->function != NXS_COPY;
-  u->term = computes ? add_term(loop, term) : term.argument[0];
-  if (!is_root && !u->read_later && result->home != NXS_OUTPUT) return;
+  u->instruction = computes ? add_instruction(loop, instruction) : instruction.argument[0];
+  if (!is_root && !u->read_later && result->space != NXS_OUTPUT) return;
 
   int access = is_root ? 0 : loop->access_count++;
   loop->access[access] = *member->access;
-  add_term(loop, (nxs_term){NXS_WRITE, result->type, NXS_COPY, access, 1, {u->term}});
+  add_instruction(
+      loop, (nxs_instruction){NXS_WRITE, result->type, NXS_COPY, access, 1, {u->instruction}});
 }
 
 static nxs_status build_loop(const fuser *f, int root, nxs_heap *heap) {
@@ -145,14 +148,14 @@ static nxs_status build_loop(const fuser *f, int root, nxs_heap *heap) {
   for (int i = f->node[root].head; i >= 0; i = f->node[i].next)
     most_accesses += f->steps[i]->access_count;
   loop.access = NXS_NEW(heap, nxs_access, most_accesses);
-  loop.term = NXS_NEW(heap, nxs_term, most_accesses + f->node[root].size);
-  if (!loop.access || !loop.term) return NXS_NO_MEMORY;
+  loop.instruction = NXS_NEW(heap, nxs_instruction, most_accesses + f->node[root].size);
+  if (!loop.access || !loop.instruction) return NXS_NO_MEMORY;
 
   loop.access_count = 1;
   for (int i = f->node[root].head; i >= 0; i = f->node[i].next)
     add_member(f, &loop, root, f->steps[i], i == root);
-  if (loop.kind == &nxs_map_step && loop.term_count == 2 &&
-      nxs_accessed(f->schedule, &loop.access[1])->home != NXS_COUNTER)
+  if (loop.kind == &nxs_map_step && loop.instruction_count == 2 &&
+      nxs_accessed(f->schedule, &loop.access[1])->space != NXS_COUNTER)
     loop.kind = &nxs_copy_step;
   *f->steps[root] = loop;
   return NXS_OK;

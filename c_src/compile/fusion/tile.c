@@ -6,7 +6,7 @@
 
 #define MAX_TILE_VOLUME 262144.0
 
-enum { MAX_BAND = 32 };
+enum { MAX_GROUP = 32 };
 
 /* Whether `later` can follow `earlier` row by row. Sets `linked` if one uses what the other writes.
  */
@@ -34,7 +34,8 @@ static bool can_join(const nxs_step *step) {
   return step->kind->tiling.best_volume > 0;
 }
 
-/* Returns how many outer loops the band has in common once steps[length] has joined, or 0. */
+/* Returns how many outer loops the tiled group has in common once steps[length] has joined, or
+ * 0. */
 static int rank_with(const nxs_schedule *schedule, nxs_step *const *steps, int length, int most) {
   const nxs_step *first = steps[0], *next = steps[length];
   if (!can_join(next)) return 0;
@@ -61,39 +62,41 @@ static double widest(nxs_step *const *steps, int length, int first_loop) {
   return volume;
 }
 
-/* Sets the band's tiles, and returns whether they are worth it. A tile must be at least as large as
- * what its steps prepare again for it. */
-static bool choose_tiles(nxs_step *const *steps, nxs_band *band) {
+/* Sets the tiled group's tiles, and returns whether they are worth it. A tile must be at least as
+ * large as what its steps prepare again for it. */
+static bool choose_tiles(nxs_step *const *steps, nxs_tiled_group *group) {
   double volume = 0;
-  for (int i = 0; i < band->length; i++)
+  for (int i = 0; i < group->length; i++)
     volume = fmax(volume, steps[i]->kind->tiling.best_volume);
-  band->loop = 0;
-  while (band->loop < band->rank - 1 && widest(steps, band->length, band->loop + 1) > volume)
-    band->loop++;
-  for (int i = 0; i < band->length; i++)
+  group->loop = 0;
+  while (group->loop < group->rank - 1 && widest(steps, group->length, group->loop + 1) > volume)
+    group->loop++;
+  for (int i = 0; i < group->length; i++)
     if (steps[i]->kind->tiling.overhead)
-      volume = fmax(volume, steps[i]->kind->tiling.overhead(steps[i], band->loop));
+      volume = fmax(volume, steps[i]->kind->tiling.overhead(steps[i], group->loop));
   if (volume > MAX_TILE_VOLUME) return false;
-  band->rows = nxs_max(1, (int64_t)(volume / widest(steps, band->length, band->loop + 1)));
+  group->rows = nxs_max(1, (int64_t)(volume / widest(steps, group->length, group->loop + 1)));
   return true;
 }
 
-/* Returns the longest band that starts at steps[0], if it has more than a couple of tiles. */
-static nxs_band find_band(const nxs_schedule *schedule, nxs_step *const *steps, int available) {
-  if (!can_join(steps[0])) return (nxs_band){0};
-  nxs_band band = {.length = 1, .rank = steps[0]->rank};
-  while (band.length < available && band.length < MAX_BAND) {
-    nxs_band longer = {.length = band.length + 1,
-                       .rank = rank_with(schedule, steps, band.length, band.rank)};
+/* Returns the longest tiled group that starts at steps[0], if it has more than a couple of
+ * tiles. */
+static nxs_tiled_group find_group(const nxs_schedule *schedule, nxs_step *const *steps,
+                                  int available) {
+  if (!can_join(steps[0])) return (nxs_tiled_group){0};
+  nxs_tiled_group group = {.length = 1, .rank = steps[0]->rank};
+  while (group.length < available && group.length < MAX_GROUP) {
+    nxs_tiled_group longer = {.length = group.length + 1,
+                              .rank = rank_with(schedule, steps, group.length, group.rank)};
     if (longer.rank == 0 || !choose_tiles(steps, &longer)) break;
-    band = longer;
+    group = longer;
   }
-  bool worth_it = band.length > 1 && widest(steps, band.length, 0) > 2 * NXS_TILE_VOLUME;
-  return worth_it ? band : (nxs_band){0};
+  bool worth_it = group.length > 1 && widest(steps, group.length, 0) > 2 * NXS_TILE_VOLUME;
+  return worth_it ? group : (nxs_tiled_group){0};
 }
 
 void nxs_tile(nxs_schedule *schedule) {
   nxs_step **steps = schedule->steps.at;
-  for (int i = 0; i < schedule->steps.count; i += (int)nxs_max(1, steps[i]->band.length))
-    steps[i]->band = find_band(schedule, steps + i, schedule->steps.count - i);
+  for (int i = 0; i < schedule->steps.count; i += (int)nxs_max(1, steps[i]->group.length))
+    steps[i]->group = find_group(schedule, steps + i, schedule->steps.count - i);
 }

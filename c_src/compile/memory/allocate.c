@@ -66,42 +66,43 @@ static void give_back(arena *a, nxs_range freed) {
 /* Lists of storages, linked through `next`. Entries count from 1, and 0 ends a list. */
 typedef struct {
   int *head, *next;
-} calendar;
+} step_lists;
 
-static bool make_calendar(calendar *c, const nxs_schedule *schedule, nxs_heap *heap) {
+static bool make_step_lists(step_lists *c, const nxs_schedule *schedule, nxs_heap *heap) {
   c->head = NXS_NEW(heap, int, schedule->steps.count + 1);
   c->next = NXS_NEW(heap, int, schedule->storages.count + 1);
   return c->head && c->next;
 }
 
-static void enter(const calendar *c, int step, int storage) {
+static void enter(const step_lists *c, int step, int storage) {
   c->next[storage + 1] = c->head[step];
   c->head[step] = storage + 1;
 }
 
-enum { MOST_LENDERS = 8, SMALLEST_LOAN = 1 << 12 };
+enum { MOST_REUSED = 8, SMALLEST_REUSE = 1 << 12 };
 
 typedef struct {
   const nxs_storage *result;
   arena room;
-} lender;
+} result_buffer;
 
 /* Picks the largest results. One that a loop writes first would have to last into the next round.
  */
-static nxs_status choose_lenders(const nxs_schedule *schedule, nxs_heap *heap, lender *lenders) {
+static nxs_status choose_reusable_results(const nxs_schedule *schedule, nxs_heap *heap,
+                                          result_buffer *reusable) {
   nxs_position *position = NXS_NEW(heap, nxs_position, schedule->steps.count);
   if (!position) return NXS_NO_MEMORY;
   nxs_find_positions(schedule, position);
   for (int i = schedule->input_count; i < schedule->buffers.count; i++) {
     const nxs_storage *result = &schedule->storages.at[schedule->buffers.at[i]];
     if (result->donated || result->first < 0 || position[result->first].loop >= 0) continue;
-    lender *least = lenders;
-    for (lender *l = lenders; l < lenders + MOST_LENDERS; l++)
+    result_buffer *least = reusable;
+    for (result_buffer *l = reusable; l < reusable + MOST_REUSED; l++)
       if (l->room.bytes < least->room.bytes) least = l;
-    if (nxs_storage_bytes(result) > nxs_max(least->room.bytes, SMALLEST_LOAN - 1))
-      *least = (lender){result, {.bytes = nxs_storage_bytes(result)}};
+    if (nxs_storage_bytes(result) > nxs_max(least->room.bytes, SMALLEST_REUSE - 1))
+      *least = (result_buffer){result, {.bytes = nxs_storage_bytes(result)}};
   }
-  for (lender *l = lenders; l < lenders + MOST_LENDERS && l->result; l++) {
+  for (result_buffer *l = reusable; l < reusable + MOST_REUSED && l->result; l++) {
     l->room.holes = NXS_NEW(heap, nxs_range, schedule->storages.count + 1);
     if (!l->room.holes) return NXS_NO_MEMORY;
     give_back(&l->room, (nxs_range){0, l->room.bytes});
@@ -109,38 +110,38 @@ static nxs_status choose_lenders(const nxs_schedule *schedule, nxs_heap *heap, l
   return NXS_OK;
 }
 
-static bool borrow(lender *lenders, nxs_storage *storage, int free_at) {
-  for (lender *l = lenders; l < lenders + MOST_LENDERS && l->result; l++) {
-    if (free_at > l->result->first || footprint_of(storage) < SMALLEST_LOAN) continue;
+static bool place_in_result(result_buffer *reusable, nxs_storage *storage, int free_at) {
+  for (result_buffer *l = reusable; l < reusable + MOST_REUSED && l->result; l++) {
+    if (free_at > l->result->first || footprint_of(storage) < SMALLEST_REUSE) continue;
     storage->place = take_from_hole(&l->room, footprint_of(storage));
     if (storage->place < 0) continue;
-    storage->lender = (int)l->result->place + 1;
+    storage->in_result = (int)l->result->place + 1;
     return true;
   }
   return false;
 }
 
-static arena *arena_of(const nxs_storage *storage, arena *own, lender *lenders) {
-  for (lender *l = lenders; l < lenders + MOST_LENDERS && l->result; l++)
-    if (l->result->place + 1 == storage->lender) return &l->room;
+static arena *arena_of(const nxs_storage *storage, arena *own, result_buffer *reusable) {
+  for (result_buffer *l = reusable; l < reusable + MOST_REUSED && l->result; l++)
+    if (l->result->place + 1 == storage->in_result) return &l->room;
   return own;
 }
 
 /* `free_at[i]` is the first step that may reuse what step `i` used last. */
 static nxs_status plan_arena(nxs_schedule *schedule, bool shared, const int *free_at,
                              nxs_heap *heap, int64_t *bytes) {
-  lender lenders[MOST_LENDERS] = {{0}};
-  if (shared) NXS_TRY(choose_lenders(schedule, heap, lenders));
+  result_buffer reusable[MOST_REUSED] = {{0}};
+  if (shared) NXS_TRY(choose_reusable_results(schedule, heap, reusable));
   nxs_storage *storages = schedule->storages.at;
   arena a = {NXS_NEW(heap, nxs_range, schedule->storages.count + 1), 0, 0};
-  calendar births, deaths;
-  if (!a.holes || !make_calendar(&births, schedule, heap) ||
-      !make_calendar(&deaths, schedule, heap))
+  step_lists births, deaths;
+  if (!a.holes || !make_step_lists(&births, schedule, heap) ||
+      !make_step_lists(&deaths, schedule, heap))
     return NXS_NO_MEMORY;
 
   for (int s = 0; s < schedule->storages.count; s++) {
-    nxs_home home = storages[s].home;
-    bool belongs = shared ? home == NXS_SHARED : home == NXS_PRIVATE || home == NXS_TILE;
+    nxs_memory_space space = storages[s].space;
+    bool belongs = shared ? space == NXS_SHARED : space == NXS_PRIVATE || space == NXS_TILE;
     if (!belongs || storages[s].first < 0) continue;
     enter(&births, storages[s].first, s);
     enter(&deaths, shared ? free_at[storages[s].last] : storages[s].last + 1, s);
@@ -149,13 +150,14 @@ static nxs_status plan_arena(nxs_schedule *schedule, bool shared, const int *fre
   for (int i = 0; i < schedule->steps.count && a.bytes <= MAX_ARENA_BYTES; i++) {
     for (int entry = deaths.head[i]; entry; entry = deaths.next[entry]) {
       const nxs_storage *dead = &storages[entry - 1];
-      give_back(arena_of(dead, &a, lenders),
+      give_back(arena_of(dead, &a, reusable),
                 (nxs_range){dead->place, dead->place + footprint_of(dead)});
     }
     for (int entry = births.head[i]; entry && a.bytes <= MAX_ARENA_BYTES;
          entry = births.next[entry]) {
       nxs_storage *born = &storages[entry - 1];
-      if (!borrow(lenders, born, free_at[born->last])) born->place = take(&a, footprint_of(born));
+      if (!place_in_result(reusable, born, free_at[born->last]))
+        born->place = take(&a, footprint_of(born));
     }
   }
   *bytes = a.bytes;

@@ -1,65 +1,67 @@
-/* What goes round the cache: rows that a band fetches ahead, and results too large to stay there.
- */
+/* What goes round the cache: rows that a tiled group fetches ahead, and results too large to stay
+ * there. */
 #include "compile/passes.h"
 
 enum {
   /* A result's memory is cold, and a plain store would first read it. */
-  STREAMED_RESULT_BYTES = 8 << 20,
+  UNCACHED_RESULT_BYTES = 8 << 20,
   /* An intermediate is read again soon, so it must be larger than the last cache. */
-  STREAMED_BYTES = 32 << 20,
+  UNCACHED_BYTES = 32 << 20,
 };
 
-static bool is_new_stream(const nxs_schedule *schedule, nxs_step *const *steps, int member,
-                          const nxs_access *access) {
-  const nxs_band *band = &steps[0]->band;
+static bool is_new_prefetch(const nxs_schedule *schedule, nxs_step *const *steps, int member,
+                            const nxs_access *access) {
+  const nxs_tiled_group *group = &steps[0]->group;
   const nxs_storage *storage = nxs_accessed(schedule, access);
-  for (int i = 0; i < band->stream_count; i++)
-    if (steps[band->stream[i].member]->access[band->stream[i].access].storage == access->storage)
+  for (int i = 0; i < group->prefetch_count; i++)
+    if (steps[group->prefetch[i].member]->access[group->prefetch[i].access].storage ==
+        access->storage)
       return false;
-  return !access->streams && storage->home != NXS_TILE && storage->home != NXS_COUNTER &&
+  return !access->non_temporal && storage->space != NXS_TILE && storage->space != NXS_COUNTER &&
          (double)storage->elements == nxs_step_volume(steps[member], 0) &&
-         steps[member]->rank > band->rank &&
-         nxs_stays_in_row(schedule, steps[member], access, band->rank);
+         steps[member]->rank > group->rank &&
+         nxs_stays_in_row(schedule, steps[member], access, group->rank);
 }
 
-static void choose_lookahead(const nxs_schedule *schedule, nxs_step **steps) {
-  nxs_band *band = &steps[0]->band;
-  for (int member = 0; member < band->length; member++) {
+static void choose_prefetches(const nxs_schedule *schedule, nxs_step **steps) {
+  nxs_tiled_group *group = &steps[0]->group;
+  for (int member = 0; member < group->length; member++) {
     if (!steps[member]->kind->is_fused) continue;
-    if (!steps[band->busiest]->kind->is_fused || steps[member]->work > steps[band->busiest]->work)
-      band->busiest = member;
-    for (int a = 0; a < steps[member]->access_count && band->stream_count < NXS_MAX_LOOKAHEAD;
+    if (!steps[group->busiest]->kind->is_fused || steps[member]->work > steps[group->busiest]->work)
+      group->busiest = member;
+    for (int a = 0; a < steps[member]->access_count && group->prefetch_count < NXS_MAX_PREFETCHES;
          a++) {
-      if (!is_new_stream(schedule, steps, member, &steps[member]->access[a])) continue;
-      band->stream[band->stream_count].member = member;
-      band->stream[band->stream_count++].access = a;
+      if (!is_new_prefetch(schedule, steps, member, &steps[member]->access[a])) continue;
+      group->prefetch[group->prefetch_count].member = member;
+      group->prefetch[group->prefetch_count++].access = a;
     }
   }
 }
 
-static bool should_stream(const nxs_schedule *schedule, const nxs_step *step,
-                          const nxs_access *access, int at) {
+static bool should_bypass_cache(const nxs_schedule *schedule, const nxs_step *step,
+                                const nxs_access *access, int at) {
   const nxs_storage *storage = nxs_accessed(schedule, access);
-  bool is_total = step->kind == &nxs_reduce_step && access == step->access;
-  if (!access->writes || is_total || !step->kind->streams_results) return false;
+  bool is_reduced = step->kind == &nxs_reduce_step && access == step->access;
+  if (!access->writes || is_reduced || !step->kind->can_bypass_cache) return false;
   /* What is updated in place is in the cache already. */
   for (int a = 0; a < step->access_count; a++)
     if (!step->access[a].writes && step->access[a].storage == access->storage) return false;
-  bool done = storage->home == NXS_OUTPUT && storage->last <= at;
-  return storage->home != NXS_TILE && nxs_step_volume(step, 0) * nxs_width(storage->type) >=
-                                          (done ? STREAMED_RESULT_BYTES : STREAMED_BYTES);
+  bool done = storage->space == NXS_OUTPUT && storage->last <= at;
+  return storage->space != NXS_TILE && nxs_step_volume(step, 0) * nxs_width(storage->type) >=
+                                           (done ? UNCACHED_RESULT_BYTES : UNCACHED_BYTES);
 }
 
-void nxs_choose_streams(nxs_schedule *schedule) {
+void nxs_choose_cache_hints(nxs_schedule *schedule) {
   for (int start = 0, length; start < schedule->steps.count; start += length) {
     nxs_step **steps = &schedule->steps.at[start];
-    length = (int)nxs_max(1, steps[0]->band.length);
-    /* Only a band's last step can be sure that no other reads its rows next. */
+    length = (int)nxs_max(1, steps[0]->group.length);
+    /* Only a tiled group's last step can be sure that no other reads its rows next. */
     nxs_step *last = steps[length - 1];
     for (int a = 0; a < last->access_count; a++) {
-      last->access[a].streams = should_stream(schedule, last, &last->access[a], start + length - 1);
-      steps[0]->streams |= last->access[a].streams;
+      last->access[a].non_temporal =
+          should_bypass_cache(schedule, last, &last->access[a], start + length - 1);
+      steps[0]->non_temporal |= last->access[a].non_temporal;
     }
-    choose_lookahead(schedule, steps);
+    choose_prefetches(schedule, steps);
   }
 }

@@ -18,14 +18,14 @@ nxs_storage *nxs_coalesced(const nxs_coalescer *c, const nxs_access *access) {
 bool nxs_is_whole_copy(const nxs_coalescer *c, const nxs_step *step) {
   if (step->kind != &nxs_copy_step) return false;
   double volume = nxs_step_volume(step, 0);
-  return nxs_same_walk(&step->access[0], &step->access[1], step->rank) &&
+  return nxs_same_access_pattern(&step->access[0], &step->access[1], step->rank) &&
          volume == (double)nxs_coalesced(c, &step->access[0])->elements &&
          volume == (double)nxs_coalesced(c, &step->access[1])->elements;
 }
 
-static int term_of(const nxs_step *step, int access) {
+static int instruction_of(const nxs_step *step, int access) {
   int t = 0;
-  while (step->term[t].kind == NXS_APPLY || step->term[t].access != access)
+  while (step->instruction[t].kind == NXS_APPLY || step->instruction[t].access != access)
     t++;
   return t;
 }
@@ -33,11 +33,11 @@ static int term_of(const nxs_step *step, int access) {
 /* Whether the step is done with each element of the access `read` when it does `write`. */
 static bool reads_before(const nxs_step *step, int read, int write) {
   if (step->kind != &nxs_map_step || step->access[read].writes ||
-      !nxs_same_walk(&step->access[read], &step->access[write], step->rank))
+      !nxs_same_access_pattern(&step->access[read], &step->access[write], step->rank))
     return false;
-  for (int t = term_of(step, write) + 1; t < step->term_count; t++)
-    for (int i = 0; i < step->term[t].argument_count; i++)
-      if (step->term[t].argument[i] == term_of(step, read)) return false;
+  for (int t = instruction_of(step, write) + 1; t < step->instruction_count; t++)
+    for (int i = 0; i < step->instruction[t].argument_count; i++)
+      if (step->instruction[t].argument[i] == instruction_of(step, read)) return false;
   return true;
 }
 
@@ -61,8 +61,8 @@ void nxs_end_coalescing(const nxs_coalescer *c) {
     const nxs_step *step = c->schedule->steps.at[i];
     for (nxs_access *access = step->access; access < step->access + step->access_count; access++) {
       const nxs_storage *storage = nxs_coalesced(c, access);
-      access->from_donor |=
-          nxs_accessed(c->schedule, access)->home == NXS_INPUT && storage->home == NXS_OUTPUT;
+      access->reads_aliased_input |=
+          nxs_accessed(c->schedule, access)->space == NXS_INPUT && storage->space == NXS_OUTPUT;
       access->storage = nxs_storage_index(c, storage);
     }
   }

@@ -84,13 +84,13 @@ nxs_status nxs_alias_donated_inputs(nxs_schedule *schedule, nxs_heap *heap) {
     nxs_storage *output = take_candidate(&c, candidates, count, input, after_loops[input->last]);
     if (!output) continue;
     output->donated = true;
-    output->donor = (int)input->place;
+    output->aliased_input = (int)input->place;
   }
 
   /* Only now, since the search needs the outputs' own lifetimes. */
   for (const candidate *at = candidates; at < candidates + count; at++)
     if (at->output->donated)
-      nxs_coalesce(&c, at->output, &storages[schedule->buffers.at[at->output->donor]]);
+      nxs_coalesce(&c, at->output, &storages[schedule->buffers.at[at->output->aliased_input]]);
   nxs_end_coalescing(&c);
   return NXS_OK;
 }

@@ -21,7 +21,7 @@ typedef struct {
 
 /* Returns the index of the one that is kept. */
 static int merge(const elider *e, nxs_storage *source, nxs_storage *target) {
-  nxs_storage *kept = source->home == NXS_SHARED ? target : source;
+  nxs_storage *kept = source->space == NXS_SHARED ? target : source;
   nxs_coalesce(&e->c, kept, kept == source ? target : source);
   return nxs_storage_index(&e->c, kept);
 }
@@ -36,12 +36,12 @@ static use_list joined(use_list earlier, use_list later) {
 static bool source_dies(const elider *e, int at, const use *next, const nxs_storage *source,
                         const nxs_storage *target) {
   if (target->first != at) return false;
-  if (!next) return source->home == NXS_SHARED && source->first > e->position[at].loop;
+  if (!next) return source->space == NXS_SHARED && source->first > e->position[at].loop;
 
   /* Loop state is dead from its last read until it is assigned again. */
   const nxs_step *step = e->c.schedule->steps.at[next->step];
   return nxs_is_whole_copy(&e->c, step) && nxs_coalesced(&e->c, &step->access[1]) != source &&
-         e->position[next->step].block == e->position[at].block && target->home == NXS_SHARED &&
+         e->position[next->step].block == e->position[at].block && target->space == NXS_SHARED &&
          target->last <= next->step;
 }
 
@@ -78,7 +78,7 @@ static nxs_status take_over_sources(const elider *e, nxs_heap *heap) {
 /* `latest` is the target's last use before the copy. */
 static bool target_is_free(const elider *e, int at, int latest, const nxs_storage *source,
                            const nxs_storage *target) {
-  return source->home == NXS_SHARED && source->last == at && source->first != at &&
+  return source->space == NXS_SHARED && source->last == at && source->first != at &&
          e->position[source->first].block == e->position[at].block && latest <= source->first &&
          nxs_can_overwrite(&e->c, e->c.schedule->steps.at[source->first], target, source);
 }

@@ -81,7 +81,7 @@ static nxs_range span_of(const nxs_storage *storage, const nxs_range *box) {
 static bool fits_private(const chooser *c, nxs_storage *storage, const use *uses) {
   int devices = c->schedule->mesh.devices;
   for (const use *u = uses; u; u = u->next)
-    if (u->step->slices) return false;
+    if (u->step->tasks) return false;
   find_hulls(c, uses, storage->rank);
   if (nxs_devices_meet(c->hulls, c->hulls, devices, storage->rank))
     for (const use *u = uses; u; u = u->next)
@@ -112,9 +112,9 @@ static nxs_status choose_private(const chooser *c, nxs_heap *heap) {
   nxs_storage *storages = c->schedule->storages.at;
   int count = c->schedule->storages.count;
   for (int s = 0; s < count; s++) {
-    if (storages[s].home == NXS_OUTPUT || storages[s].twin) stop_repeating(c->uses[s]);
-    if (storages[s].home != NXS_SHARED || storages[s].twin || !c->uses[s]) continue;
-    storages[s].home = NXS_PRIVATE;
+    if (storages[s].space == NXS_OUTPUT || storages[s].back_buffer) stop_repeating(c->uses[s]);
+    if (storages[s].space != NXS_SHARED || storages[s].back_buffer || !c->uses[s]) continue;
+    storages[s].space = NXS_PRIVATE;
     storages[s].origin = NXS_NEW(heap, int64_t, c->schedule->mesh.devices);
     if (!storages[s].origin) return NXS_NO_MEMORY;
   }
@@ -122,8 +122,8 @@ static nxs_status choose_private(const chooser *c, nxs_heap *heap) {
   for (bool changed = true; changed;) {
     changed = false;
     for (int s = 0; s < count; s++) {
-      if (storages[s].home != NXS_PRIVATE || fits_private(c, &storages[s], c->uses[s])) continue;
-      storages[s].home = NXS_SHARED;
+      if (storages[s].space != NXS_PRIVATE || fits_private(c, &storages[s], c->uses[s])) continue;
+      storages[s].space = NXS_SHARED;
       storages[s].held = storages[s].elements;
       storages[s].origin = NULL;
       changed |= stop_repeating(c->uses[s]);
@@ -132,21 +132,21 @@ static nxs_status choose_private(const chooser *c, nxs_heap *heap) {
   return NXS_OK;
 }
 
-/* A band's steps interleave, so all that it touches lives throughout it. What lives only there, and
- * passes from one step to another, needs only one tile's rows. */
-static void fit_to_band(nxs_schedule *schedule, int start) {
-  const nxs_band *band = &schedule->steps.at[start]->band;
-  int end = start + band->length - 1;
+/* A tiled group's steps interleave, so all that it touches lives throughout it. What lives only
+ * there, and passes from one step to another, needs only one tile's rows. */
+static void fit_to_group(nxs_schedule *schedule, int start) {
+  const nxs_tiled_group *group = &schedule->steps.at[start]->group;
+  int end = start + group->length - 1;
   for (int i = end; i >= start; i--) {
     const nxs_step *step = schedule->steps.at[i];
     for (const nxs_access *access = step->access; access < step->access + step->access_count;
          access++) {
       nxs_storage *storage = nxs_accessed(schedule, access);
-      if (storage->home == NXS_SHARED && access->writes && storage->first == i &&
+      if (storage->space == NXS_SHARED && access->writes && storage->first == i &&
           storage->last > i && storage->last <= end) {
-        storage->home = NXS_TILE;
+        storage->space = NXS_TILE;
         storage->held =
-            nxs_min(band->rows, step->loop[band->loop].extent) * access->stride[band->loop];
+            nxs_min(group->rows, step->loop[group->loop].extent) * access->stride[group->loop];
       }
     }
   }
@@ -175,16 +175,18 @@ static void outlive_loops(nxs_schedule *schedule) {
   }
 }
 
-static void outlive_twins(nxs_schedule *schedule) {
+static void join_double_buffer_lifetimes(nxs_schedule *schedule) {
   for (int s = 0; s < schedule->storages.count; s++) {
     nxs_storage *storage = &schedule->storages.at[s];
-    if (!storage->twin) continue;
-    storage->first = (int)nxs_min(storage->first, schedule->storages.at[storage->twin - 1].first);
-    storage->last = (int)nxs_max(storage->last, schedule->storages.at[storage->twin - 1].last);
+    if (!storage->back_buffer) continue;
+    storage->first =
+        (int)nxs_min(storage->first, schedule->storages.at[storage->back_buffer - 1].first);
+    storage->last =
+        (int)nxs_max(storage->last, schedule->storages.at[storage->back_buffer - 1].last);
   }
 }
 
-nxs_status nxs_choose_homes(nxs_schedule *schedule, nxs_heap *heap) {
+nxs_status nxs_choose_memory_spaces(nxs_schedule *schedule, nxs_heap *heap) {
   chooser c = {schedule, NXS_NEW(heap, use *, schedule->storages.count),
                NXS_NEW(heap, nxs_range, (int64_t)schedule->mesh.devices * MAX_STORAGE_RANK)};
   if (!c.uses || !c.hulls) return NXS_NO_MEMORY;
@@ -192,8 +194,8 @@ nxs_status nxs_choose_homes(nxs_schedule *schedule, nxs_heap *heap) {
 
   nxs_find_uses(schedule);
   outlive_loops(schedule);
-  outlive_twins(schedule);
+  join_double_buffer_lifetimes(schedule);
   for (int i = 0; i < schedule->steps.count; i++)
-    if (schedule->steps.at[i]->band.length) fit_to_band(schedule, i);
+    if (schedule->steps.at[i]->group.length) fit_to_group(schedule, i);
   return choose_private(&c, heap);
 }

@@ -68,7 +68,7 @@ static bool needs_barrier(const placer *p, const shared_access *s, int at) {
   const nxs_storage *storage = nxs_accessed(p->schedule, s->access);
   bool tidies =
       earlier->write_count > MAX_PENDING_WRITES ||
-      (storage->home == NXS_SHARED && storage->first == at && p->dead_bytes >= WORTH_RECLAIMING);
+      (storage->space == NXS_SHARED && storage->first == at && p->dead_bytes >= WORTH_RECLAIMING);
   return (tidies && !p->schedule->steps.at[at]->divergent) || meets_any(p, s, earlier->writes) ||
          (s->access->writes && meets_any(p, s, earlier->reads));
 }
@@ -81,11 +81,12 @@ static void record(placer *p, const shared_access *s, int end) {
   *list = s->touch;
   entry->write_count += s->access->writes;
   p->touched = true;
-  if (storage->home == NXS_SHARED && storage->last < end && p->dead_bytes < WORTH_RECLAIMING)
+  if (storage->space == NXS_SHARED && storage->last < end && p->dead_bytes < WORTH_RECLAIMING)
     p->dead_bytes += nxs_storage_bytes(storage);
 }
 
-/* A band's steps keep to their own rows, so only the band as a whole can need a barrier. */
+/* A tiled group's steps keep to their own rows, so only the tiled group as a whole can need a
+ * barrier. */
 static nxs_status place_before(placer *p, int start, int end) {
   NXS_LIST(shared_access) shared = {0};
   nxs_step *first = p->schedule->steps.at[start];
@@ -95,8 +96,8 @@ static nxs_status place_before(placer *p, int start, int end) {
     const nxs_step *step = p->schedule->steps.at[i];
     for (const nxs_access *access = step->access; access < step->access + step->access_count;
          access++) {
-      nxs_home home = nxs_accessed(p->schedule, access)->home;
-      if (home != NXS_SHARED && home != NXS_OUTPUT) continue;
+      nxs_memory_space space = nxs_accessed(p->schedule, access)->space;
+      if (space != NXS_SHARED && space != NXS_OUTPUT) continue;
       shared_access *s = NXS_APPEND(p->heap, shared);
       if (s) *s = (shared_access){access, new_touch(p, step, access)};
       if (!s || !s->touch) return NXS_NO_MEMORY;
@@ -119,7 +120,7 @@ nxs_status nxs_place_barriers(nxs_schedule *schedule, nxs_heap *heap, nxs_error 
   placer p = {schedule, heap, NXS_NEW(heap, pending, schedule->storages.count), 1, false, 0};
   if (!p.pending) return NXS_NO_MEMORY;
   for (int start = 0, end; start < schedule->steps.count; start = end) {
-    end = start + (int)nxs_max(1, schedule->steps.at[start]->band.length);
+    end = start + (int)nxs_max(1, schedule->steps.at[start]->group.length);
     NXS_TRY(place_before(&p, start, end));
     const nxs_step *step = schedule->steps.at[start];
     if (step->divergent && (step->barrier || step->kind == &nxs_call_step))

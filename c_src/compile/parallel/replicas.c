@@ -58,9 +58,10 @@ static void share_among_replicas(const nxs_mesh *mesh, nxs_step *step) {
 void nxs_divide_among_replicas(nxs_schedule *schedule) {
   for (int i = 0; i < schedule->steps.count;) {
     nxs_step *step = schedule->steps.at[i];
-    if (!step->band.length) share_among_replicas(&schedule->mesh, schedule->steps.at[i++]);
-    for (int member = 0; member < step->band.length; member++, i++)
+    if (!step->group.length) share_among_replicas(&schedule->mesh, schedule->steps.at[i++]);
+    for (int member = 0; member < step->group.length; member++, i++)
       if (step->replicas)
-        schedule->steps.at[i]->divided = nxs_loop_to_divide(&schedule->mesh, step, step->band.rank);
+        schedule->steps.at[i]->divided =
+            nxs_loop_to_divide(&schedule->mesh, step, step->group.rank);
   }
 }

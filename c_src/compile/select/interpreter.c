@@ -1,5 +1,6 @@
-/* Compiles a fused loop's terms for a machine with one accumulator. A term that is not in the
- * accumulator is behind a port: an operand, or a slot that it was spilled to. */
+/* Compiles a fused loop's instructions for a machine with one accumulator. An instruction that is
+ * not in the accumulator is in memory: in one of the step's operands, or in a slot that it was
+ * spilled to. */
 #include <string.h>
 
 #include "compile/passes.h"
@@ -8,33 +9,35 @@
 
 enum {
   NONE = -1,
-  MAX_TERMS = NXS_MAX_OPERANDS + NXS_MAX_FUSED_OPS,
-  /* A term takes at most a spill, a load, and four conversions of two stages each. */
-  MAX_STAGES = 2 * MAX_TERMS + 10 * NXS_MAX_FUSED_OPS,
+  MAX_INSTRUCTIONS = NXS_MAX_OPERANDS + NXS_MAX_FUSED_OPS,
+  /* An instruction takes at most a spill, a load, and four conversions of two ops each. */
+  MAX_OPS = 2 * MAX_INSTRUCTIONS + 10 * NXS_MAX_FUSED_OPS,
 };
 
 typedef struct {
   const nxs_step *step;
   const nxs_isa *isa;
-  nxs_stage stage[MAX_STAGES];
-  int stage_count, slot_count, lane_bytes;
-  int last_use[MAX_TERMS], port[MAX_TERMS];
-  /* The term in the accumulator, and a port that has the same lanes. Either may be NONE. */
+  nxs_interpreter_op op[MAX_OPS];
+  int op_count, slot_count, lane_bytes;
+  int last_use[MAX_INSTRUCTIONS], operand[MAX_INSTRUCTIONS];
+  /* The instruction in the accumulator, and an operand that has the same lanes. Either may be
+   * NONE. */
   int held, mirror;
-  /* For one element there is no accumulator: every stage is an array function between ports. */
+  /* For one element there is no accumulator: every op is an array function between operands. */
   bool single;
 } selector;
 
-static void emit(selector *s, nxs_stage_fn *run, int first_port, int second_port) {
-  for (const nxs_stage_pair *pair = s->isa->stages->pairs; s->stage_count && pair->both; pair++) {
-    nxs_stage *last = &s->stage[s->stage_count - 1];
+static void emit(selector *s, nxs_interpreter_fn *run, int first_operand, int second_operand) {
+  for (const nxs_interpreter_pair *pair = s->isa->interpreter->pairs; s->op_count && pair->both;
+       pair++) {
+    nxs_interpreter_op *last = &s->op[s->op_count - 1];
     if (last->run != pair->first || run != pair->second) continue;
     last->run = pair->both;
-    last->port[1] = (uint16_t)first_port;
+    last->operand[1] = (uint16_t)first_operand;
     return;
   }
-  s->stage[s->stage_count++] =
-      (nxs_stage){.run = run, .port = {(uint16_t)first_port, (uint16_t)second_port}};
+  s->op[s->op_count++] = (nxs_interpreter_op){
+      .run = run, .operand = {(uint16_t)first_operand, (uint16_t)second_operand}};
 }
 
 static int new_slot(selector *s) {
@@ -42,52 +45,52 @@ static int new_slot(selector *s) {
 }
 
 static int spill(selector *s) {
-  if (s->mirror == NONE) emit(s, s->isa->stages->store, s->mirror = new_slot(s), 0);
+  if (s->mirror == NONE) emit(s, s->isa->interpreter->store, s->mirror = new_slot(s), 0);
   return s->mirror;
 }
 
-static int port_of(selector *s, int term) {
-  if (s->port[term] == NONE) s->port[term] = spill(s);
-  return s->port[term];
+static int operand_of(selector *s, int instruction) {
+  if (s->operand[instruction] == NONE) s->operand[instruction] = spill(s);
+  return s->operand[instruction];
 }
 
-/* Frees the accumulator for the term `user`. */
+/* Frees the accumulator for the instruction `user`. */
 static void save_held(selector *s, int user) {
-  if (s->held != NONE && s->last_use[s->held] > user) port_of(s, s->held);
+  if (s->held != NONE && s->last_use[s->held] > user) operand_of(s, s->held);
 }
 
-static void hold(selector *s, int term) {
-  if (s->held == term) return;
-  if (!s->single) emit(s, s->isa->stages->load, s->port[term], 0);
-  s->held = term;
-  s->mirror = s->port[term];
+static void hold(selector *s, int instruction) {
+  if (s->held == instruction) return;
+  if (!s->single) emit(s, s->isa->interpreter->load, s->operand[instruction], 0);
+  s->held = instruction;
+  s->mirror = s->operand[instruction];
 }
 
-static void apply_stage(selector *s, nxs_stage_fn *run, int first_port, int second_port) {
-  emit(s, run, first_port, second_port);
+static void apply_op(selector *s, nxs_interpreter_fn *run, int first_operand, int second_operand) {
+  emit(s, run, first_operand, second_operand);
   s->mirror = NONE;
 }
 
 static void apply_array(selector *s, nxs_array_fn *array, nxs_type type, int a, int b, int c) {
   s->mirror = new_slot(s);
-  s->stage[s->stage_count++] =
-      (nxs_stage){s->isa->stages->array,
-                  array,
-                  {(uint16_t)s->mirror, (uint16_t)a, (uint16_t)b, (uint16_t)c},
-                  type};
+  s->op[s->op_count++] =
+      (nxs_interpreter_op){s->isa->interpreter->array,
+                           array,
+                           {(uint16_t)s->mirror, (uint16_t)a, (uint16_t)b, (uint16_t)c},
+                           type};
 }
 
 static void transform(selector *s, nxs_array_fn *array, nxs_type type) {
   if (array) apply_array(s, array, type, spill(s), 0, 0);
 }
 
-/* Applies the accumulator's stage for a function. Returns false if it has none. */
+/* Applies the accumulator's op for a function. Returns false if it has none. */
 static bool apply(selector *s, nxs_function function, nxs_type lanes, int b, int c) {
-  if (!s->isa->stages->apply[function][lanes]) return false;
+  if (!s->isa->interpreter->apply[function][lanes]) return false;
   if (s->single) {
-    apply_array(s, s->isa->stages->single[function][lanes], lanes, s->mirror, b, c);
+    apply_array(s, s->isa->interpreter->single[function][lanes], lanes, s->mirror, b, c);
   } else {
-    apply_stage(s, s->isa->stages->apply[function][lanes], b, c);
+    apply_op(s, s->isa->interpreter->apply[function][lanes], b, c);
   }
   return true;
 }
@@ -155,142 +158,144 @@ static void select_between(selector *s, nxs_type type, int yes, int no) {
   }
 }
 
-/* Leaves term `t` in the accumulator. Returns false if no kernel computes it. */
+/* Leaves instruction `t` in the accumulator. Returns false if no kernel computes it. */
 static bool compute(selector *s, int t) {
-  const nxs_term *term = &s->step->term[t];
-  int first = term->argument[0], second = term->argument[1];
-  nxs_type from = s->step->term[first].type, lanes = nxs_lane_type(from);
-  nxs_stage_fn *flipped = term->argument_count == 2 && s->held == second && !s->single
-                              ? s->isa->stages->flipped[term->function][lanes]
-                              : NULL;
+  const nxs_instruction *instruction = &s->step->instruction[t];
+  int first = instruction->argument[0], second = instruction->argument[1];
+  nxs_type from = s->step->instruction[first].type, lanes = nxs_lane_type(from);
+  nxs_interpreter_fn *flipped = instruction->argument_count == 2 && s->held == second && !s->single
+                                    ? s->isa->interpreter->flipped[instruction->function][lanes]
+                                    : NULL;
   if (flipped) {
     second = first;
     first = s->held;
   }
 
-  int b = term->argument_count > 1 ? port_of(s, second) : 0;
-  int c = term->argument_count > 2 ? port_of(s, term->argument[2]) : 0;
+  int b = instruction->argument_count > 1 ? operand_of(s, second) : 0;
+  int c = instruction->argument_count > 2 ? operand_of(s, instruction->argument[2]) : 0;
   save_held(s, t);
   hold(s, first);
 
   /* The two forms agree, and for one element the library's is quicker. */
   nxs_array_fn *array =
-      lanes == NXS_F32 && !s->single ? s->isa->arrays->of_f32[term->function] : NULL;
-  if (!array) array = nxs_scalar_function(term->function, lanes);
-  if (term->function == NXS_CONVERT) {
-    convert(s, from, term->type);
-  } else if (term->function == NXS_BITCAST) {
-    if (nxs_is_narrow(term->type)) transform(s, s->isa->converts->wrap, term->type);
-  } else if (term->function == NXS_SELECT) {
-    select_between(s, term->type, b, c);
-  } else if (flipped || apply(s, term->function, lanes, b, 0)) {
-    if (flipped) apply_stage(s, flipped, b, 0);
-    if (term->type != from && nxs_width(from) == 8) convert(s, NXS_U64, NXS_U32);
+      lanes == NXS_F32 && !s->single ? s->isa->arrays->of_f32[instruction->function] : NULL;
+  if (!array) array = nxs_scalar_function(instruction->function, lanes);
+  if (instruction->function == NXS_CONVERT) {
+    convert(s, from, instruction->type);
+  } else if (instruction->function == NXS_BITCAST) {
+    if (nxs_is_narrow(instruction->type)) transform(s, s->isa->converts->wrap, instruction->type);
+  } else if (instruction->function == NXS_SELECT) {
+    select_between(s, instruction->type, b, c);
+  } else if (flipped || apply(s, instruction->function, lanes, b, 0)) {
+    if (flipped) apply_op(s, flipped, b, 0);
+    if (instruction->type != from && nxs_width(from) == 8) convert(s, NXS_U64, NXS_U32);
   } else if (array) {
-    apply_array(s, array, term->type, spill(s), b, 0);
+    apply_array(s, array, instruction->type, spill(s), b, 0);
   } else {
     return false;
   }
   /* A conversion that did nothing must not borrow an operand, which the loop may overwrite. */
   if (s->mirror < s->step->access_count && s->single)
-    transform(s, nxs_store_element, nxs_lane_type(term->type));
+    transform(s, nxs_store_element, nxs_lane_type(instruction->type));
   if (s->mirror < s->step->access_count) s->mirror = NONE;
   s->held = t;
   return true;
 }
 
-/* Whether the last function of a single element can write the term's result itself. */
+/* Whether the last function of a single element can write the instruction's result itself. */
 static bool can_store_directly(const selector *s, int t) {
-  const nxs_term *term = &s->step->term[t], *source = term - 1;
-  return s->single && term->argument[0] == t - 1 && source->kind == NXS_APPLY &&
-         s->last_use[t - 1] == t && !nxs_is_narrow(term->type) && s->stage_count &&
-         s->stage[s->stage_count - 1].port[0] == s->mirror &&
-         s->stage[s->stage_count - 1].array == s->isa->stages->single[source->function][term->type];
+  const nxs_instruction *instruction = &s->step->instruction[t], *source = instruction - 1;
+  return s->single && instruction->argument[0] == t - 1 && source->kind == NXS_APPLY &&
+         s->last_use[t - 1] == t && !nxs_is_narrow(instruction->type) && s->op_count &&
+         s->op[s->op_count - 1].operand[0] == s->mirror &&
+         s->op[s->op_count - 1].array ==
+             s->isa->interpreter->single[source->function][instruction->type];
 }
 
 static void store(selector *s, int t) {
-  const nxs_term *term = &s->step->term[t];
+  const nxs_instruction *instruction = &s->step->instruction[t];
   if (can_store_directly(s, t)) {
-    s->stage[s->stage_count - 1].port[0] = (uint16_t)term->access;
+    s->op[s->op_count - 1].operand[0] = (uint16_t)instruction->access;
   } else if (s->single) {
-    s->stage[s->stage_count++] = (nxs_stage){.array = nxs_store_element,
-                                             .port = {(uint16_t)term->access, (uint16_t)s->mirror},
-                                             .type = term->type};
+    s->op[s->op_count++] =
+        (nxs_interpreter_op){.array = nxs_store_element,
+                             .operand = {(uint16_t)instruction->access, (uint16_t)s->mirror},
+                             .type = instruction->type};
   } else {
-    emit(s, s->isa->stages->store, term->access, 0);
+    emit(s, s->isa->interpreter->store, instruction->access, 0);
   }
 }
 
-static nxs_status select_terms(selector *s, nxs_error *error) {
+static nxs_status select_instructions(selector *s, nxs_error *error) {
   const nxs_step *step = s->step;
-  for (int t = 0; t < step->term_count; t++) {
-    s->port[t] = step->term[t].kind == NXS_READ ? step->term[t].access : NONE;
+  for (int t = 0; t < step->instruction_count; t++) {
+    s->operand[t] = step->instruction[t].kind == NXS_READ ? step->instruction[t].access : NONE;
     s->last_use[t] = t;
-    for (int i = 0; i < step->term[t].argument_count; i++)
-      s->last_use[step->term[t].argument[i]] = t;
-    use_lanes(s, step->term[t].type);
-    if (s->single && s->port[t] != NONE && nxs_is_narrow(step->term[t].type)) {
-      apply_array(s, nxs_load_narrow, step->term[t].type, s->port[t], 0, 0);
-      s->port[t] = s->mirror;
+    for (int i = 0; i < step->instruction[t].argument_count; i++)
+      s->last_use[step->instruction[t].argument[i]] = t;
+    use_lanes(s, step->instruction[t].type);
+    if (s->single && s->operand[t] != NONE && nxs_is_narrow(step->instruction[t].type)) {
+      apply_array(s, nxs_load_narrow, step->instruction[t].type, s->operand[t], 0, 0);
+      s->operand[t] = s->mirror;
     }
   }
 
-  for (int t = 0; t < step->term_count; t++) {
-    const nxs_term *term = &step->term[t];
-    if (term->kind == NXS_WRITE) {
-      if (s->held != term->argument[0]) save_held(s, t);
-      hold(s, term->argument[0]);
+  for (int t = 0; t < step->instruction_count; t++) {
+    const nxs_instruction *instruction = &step->instruction[t];
+    if (instruction->kind == NXS_WRITE) {
+      if (s->held != instruction->argument[0]) save_held(s, t);
+      hold(s, instruction->argument[0]);
       store(s, t);
-    } else if (term->kind == NXS_APPLY && !compute(s, t)) {
+    } else if (instruction->kind == NXS_APPLY && !compute(s, t)) {
       return NXS_FAIL(error, "line %d: %s is not defined on %s", step->line,
-                      nxs_functions[term->function].name,
-                      nxs_types[step->term[term->argument[0]].type].name);
+                      nxs_functions[instruction->function].name,
+                      nxs_types[step->instruction[instruction->argument[0]].type].name);
     }
   }
-  if (!s->single) emit(s, s->isa->stages->stop, 0, 0);
+  if (!s->single) emit(s, s->isa->interpreter->stop, 0, 0);
   return NXS_OK;
 }
 
 static void start(selector *s, const nxs_schedule *schedule, const nxs_step *step, bool single) {
   s->step = step;
   s->isa = schedule->isa;
-  s->stage_count = s->slot_count = s->lane_bytes = 0;
+  s->op_count = s->slot_count = s->lane_bytes = 0;
   s->held = s->mirror = NONE;
   s->single = single;
 }
 
-static nxs_stage *keep_stages(const selector *s, nxs_heap *heap) {
-  nxs_stage *stages = NXS_NEW(heap, nxs_stage, s->stage_count);
-  return stages ? memcpy(stages, s->stage, (size_t)s->stage_count * sizeof *stages) : NULL;
+static nxs_interpreter_op *keep_ops(const selector *s, nxs_heap *heap) {
+  nxs_interpreter_op *ops = NXS_NEW(heap, nxs_interpreter_op, s->op_count);
+  return ops ? memcpy(ops, s->op, (size_t)s->op_count * sizeof *ops) : NULL;
 }
 
 nxs_status nxs_select_single(const nxs_schedule *schedule, const nxs_step *step, nxs_heap *heap,
-                             nxs_stage **ops, int *count) {
+                             nxs_interpreter_op **ops, int *count) {
   selector s;
   nxs_error error;
   start(&s, schedule, step, true);
-  NXS_TRY(select_terms(&s, &error));
-  *count = s.stage_count;
-  return (*ops = keep_stages(&s, heap)) ? NXS_OK : NXS_NO_MEMORY;
+  NXS_TRY(select_instructions(&s, &error));
+  *count = s.op_count;
+  return (*ops = keep_ops(&s, heap)) ? NXS_OK : NXS_NO_MEMORY;
 }
 
-nxs_status nxs_select_stages(const nxs_schedule *schedule, nxs_step *step, nxs_heap *heap,
-                             nxs_error *error) {
+nxs_status nxs_select_interpreter_ops(const nxs_schedule *schedule, nxs_step *step, nxs_heap *heap,
+                                      nxs_error *error) {
   selector s;
   start(&s, schedule, step, false);
-  NXS_TRY(select_terms(&s, error));
-  bool has_stages = step->kind != &nxs_reduce_step || step->term_count > 2;
+  NXS_TRY(select_instructions(&s, error));
+  bool has_ops = step->kind != &nxs_reduce_step || step->instruction_count > 2;
   step->kernel = (nxs_loop_kernel){.slot_count = s.slot_count,
                                    .lane_bytes = s.lane_bytes,
-                                   .chunk = nxs_loop_chunk(nxs_step_volume(step, 0), has_stages)};
+                                   .chunk = nxs_loop_chunk(nxs_step_volume(step, 0), has_ops)};
 
   if (step->kind == &nxs_reduce_step) {
     nxs_type type = nxs_accessed(schedule, step->access)->type;
-    step->kernel.fold = &s.isa->folds->by[step->function][type];
-    if (!step->kernel.fold->start)
+    step->kernel.reduction = &s.isa->reductions->by[step->function][type];
+    if (!step->kernel.reduction->start)
       return NXS_FAIL(error, "line %d: %s is not defined on %s", step->line,
                       nxs_functions[step->function].name, nxs_types[type].name);
   }
-  if (has_stages) step->kernel.stages = keep_stages(&s, heap);
-  return has_stages && !step->kernel.stages ? NXS_NO_MEMORY : NXS_OK;
+  if (has_ops) step->kernel.ops = keep_ops(&s, heap);
+  return has_ops && !step->kernel.ops ? NXS_NO_MEMORY : NXS_OK;
 }

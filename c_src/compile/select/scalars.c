@@ -19,19 +19,20 @@ static int buffer_base(nxs_schedule *schedule, int buffer) {
 /* Returns false if the place differs between devices, or there is none. */
 static bool find_place(nxs_schedule *schedule, const nxs_access *access, nxs_place *place) {
   const nxs_storage *storage = nxs_accessed(schedule, access);
-  if (storage->twin || storage->lender) return false;
+  if (storage->back_buffer || storage->in_result) return false;
   for (int position = 0; storage->origin && position < schedule->mesh.devices; position++)
     if (storage->origin[position] != 0) return false;
 
   int64_t offset = access->offset * nxs_width(storage->type);
-  switch (storage->home) {
+  switch (storage->space) {
   case NXS_PRIVATE: *place = (nxs_place){NXS_IN_PRIVATE, storage->place + offset}; break;
   case NXS_SHARED: *place = (nxs_place){NXS_IN_SHARED, storage->place + offset}; break;
   case NXS_CONSTANT: *place = (nxs_place){NXS_IN_CONSTANTS, storage->place + offset}; break;
   case NXS_INPUT:
   case NXS_OUTPUT:
-    *place = (nxs_place){
-        buffer_base(schedule, access->from_donor ? storage->donor : (int)storage->place), offset};
+    *place = (nxs_place){buffer_base(schedule, access->reads_aliased_input ? storage->aliased_input
+                                                                           : (int)storage->place),
+                         offset};
     return place->base >= 0;
   default: return false;
   }
@@ -39,36 +40,37 @@ static bool find_place(nxs_schedule *schedule, const nxs_access *access, nxs_pla
 }
 
 static bool is_real(const nxs_schedule *schedule, const nxs_step *step) {
-  for (int t = 0; t < step->term_count; t++)
-    if (nxs_types[step->term[t].type].family == NXS_COMPLEX) return false;
+  for (int t = 0; t < step->instruction_count; t++)
+    if (nxs_types[step->instruction[t].type].family == NXS_COMPLEX) return false;
   return nxs_types[nxs_accessed(schedule, step->access)->type].family != NXS_COMPLEX;
 }
 
 static nxs_status list_ops(const nxs_schedule *schedule, nxs_step *step, const nxs_place *places,
                            nxs_heap *heap) {
-  nxs_stage copies[2], *stages = copies;
+  nxs_interpreter_op copies[2], *ops = copies;
   int count = 1;
   nxs_type type = nxs_accessed(schedule, step->access)->type;
   if (step->kind == &nxs_map_step) {
-    NXS_TRY(nxs_select_single(schedule, step, heap, &stages, &count));
+    NXS_TRY(nxs_select_single(schedule, step, heap, &ops, &count));
   } else if (step->kind == &nxs_copy_step && nxs_is_narrow(type)) {
-    copies[0] = (nxs_stage){.array = nxs_load_narrow, .port = {2, 1}, .type = type};
-    copies[count++] = (nxs_stage){.array = nxs_store_element, .port = {0, 2}, .type = type};
+    copies[0] = (nxs_interpreter_op){.array = nxs_load_narrow, .operand = {2, 1}, .type = type};
+    copies[count++] =
+        (nxs_interpreter_op){.array = nxs_store_element, .operand = {0, 2}, .type = type};
   } else {
-    copies[0] = (nxs_stage){
-        .array = nxs_store_element, .port = {0, step->kind == &nxs_copy_step}, .type = type};
+    copies[0] = (nxs_interpreter_op){
+        .array = nxs_store_element, .operand = {0, step->kind == &nxs_copy_step}, .type = type};
   }
 
   step->scalar_op = NXS_NEW(heap, nxs_scalar_op, count);
   if (!step->scalar_op) return NXS_NO_MEMORY;
   step->scalar_op_count = count;
   for (int i = 0; i < count; i++) {
-    step->scalar_op[i].run = stages[i].array;
-    step->scalar_op[i].type = stages[i].type;
+    step->scalar_op[i].run = ops[i].array;
+    step->scalar_op[i].type = ops[i].type;
     for (int p = 0; p < 4; p++) {
-      int64_t slot = stages[i].port[p] - step->access_count;
-      step->scalar_op[i].port[p] =
-          slot < 0 ? places[stages[i].port[p]] : (nxs_place){NXS_IN_SCRATCH, slot * SLOT_BYTES};
+      int64_t slot = ops[i].operand[p] - step->access_count;
+      step->scalar_op[i].operand[p] =
+          slot < 0 ? places[ops[i].operand[p]] : (nxs_place){NXS_IN_SCRATCH, slot * SLOT_BYTES};
     }
   }
   return NXS_OK;

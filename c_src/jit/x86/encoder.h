@@ -1,4 +1,4 @@
-/* The few x86-64 instructions that generated loops use, and their encoding. */
+/* The few x86-64 instructions that the JIT's loops use, and their encoding. */
 #ifndef NXS_ENCODER_H
 #define NXS_ENCODER_H
 

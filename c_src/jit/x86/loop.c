@@ -13,13 +13,14 @@ static nxs_memory_at ahead_cursor(int stretch) {
   return nxs_field_at(NXS_IN_FRAME(ahead), stretch, sizeof(nxs_cursor));
 }
 
-static void fetch_round(nxs_generator *g, nxs_register row, int distance) {
+static void fetch_round(nxs_jit_state *g, nxs_register row, int distance) {
   for (int line = 0; line < NXS_CODE_UNROLL * g->a.vector_bytes; line += NXS_ALIGNMENT)
     nxs_x86_prefetch(&g->a, (nxs_memory_at){row, distance + line, true});
 }
 
-/* The band's next rows, and what lies a little further on in operands too large for the cache. */
-static void fetch_ahead(nxs_generator *g) {
+/* The tiled group's next rows, and what lies a little further on in operands too large for the
+ * cache. */
+static void fetch_ahead(nxs_jit_state *g) {
   enum { LARGE_BYTES = 8 << 20, DISTANCE = 2048 };
   for (int i = 0; i < g->code->fetches; i++) {
     nxs_x86_integer(&g->a, MOV_FROM, RDX, ahead_cursor(i));
@@ -33,7 +34,7 @@ static void fetch_ahead(nxs_generator *g) {
   }
 }
 
-static bool write_rounds(nxs_generator *g, nxs_round round, nxs_memory_at end) {
+static bool write_rounds(nxs_jit_state *g, nxs_round round, nxs_memory_at end) {
   nxs_assembly *a = &g->a;
   nxs_x86_integer(a, CMP_WITH, RAX, end);
   int skip = nxs_x86_jump(a, IF_NOT_BELOW, 0), top = a->bytes.count;
@@ -55,22 +56,23 @@ static void across_lanes(nxs_assembly *a, nxs_vector_opcode combine, int reg) {
   }
 }
 
-static void start_total(nxs_generator *g) {
-  nxs_emit_constant(&g->a, NXS_TOTAL_REGISTER, nxs_constant_index(&g->body, g->body.identity));
+static void start_accumulator(nxs_jit_state *g) {
+  nxs_emit_constant(&g->a, NXS_ACCUMULATOR_REGISTER,
+                    nxs_constant_index(&g->body, g->body.identity));
   if (g->body.seeks_nan)
     nxs_x86_vectors(&g->a, VXORPS, NXS_NAN_REGISTER, NXS_NAN_REGISTER, NXS_NAN_REGISTER);
 }
 
 /* A lane of all ones is a NaN. */
-static void store_total(nxs_generator *g) {
+static void store_accumulator(nxs_jit_state *g) {
   nxs_assembly *a = &g->a;
-  across_lanes(a, g->body.combine, NXS_TOTAL_REGISTER);
+  across_lanes(a, g->body.combine, NXS_ACCUMULATOR_REGISTER);
   if (g->body.seeks_nan) {
     across_lanes(a, NXS_V_OR, NXS_NAN_REGISTER);
-    nxs_x86_vectors(a, VORPS, NXS_TOTAL_REGISTER, NXS_TOTAL_REGISTER, NXS_NAN_REGISTER);
+    nxs_x86_vectors(a, VORPS, NXS_ACCUMULATOR_REGISTER, NXS_ACCUMULATOR_REGISTER, NXS_NAN_REGISTER);
   }
   if (g->a.row[0] == RDX) nxs_x86_integer(a, MOV_FROM, RDX, nxs_operand_cursor(0));
-  nxs_x86_move(a, VMOVSS_STORE, NXS_TOTAL_REGISTER, (nxs_memory_at){.base = g->a.row[0]});
+  nxs_x86_move(a, VMOVSS_STORE, NXS_ACCUMULATOR_REGISTER, (nxs_memory_at){.base = g->a.row[0]});
 }
 
 static void move_on(nxs_assembly *a, nxs_memory_at cursor, nxs_register row) {
@@ -79,7 +81,7 @@ static void move_on(nxs_assembly *a, nxs_memory_at cursor, nxs_register row) {
   if (row == RDX) nxs_x86_integer(a, ADD_TO, RDX, cursor);
 }
 
-static void next_row(nxs_generator *g) {
+static void next_row(nxs_jit_state *g) {
   for (int i = 0; i < g->code->fetches; i++)
     move_on(&g->a, ahead_cursor(i), RDX);
   for (int i = 0; i < g->step->access_count; i++) {
@@ -91,7 +93,7 @@ static void next_row(nxs_generator *g) {
 }
 
 /* Dense operands go first. Returns how many registers are taken. */
-static int load_pointers(nxs_generator *g) {
+static int load_pointers(nxs_jit_state *g) {
   int taken = 0;
   for (int repeats = 0; repeats < 2; repeats++)
     for (int i = 0; i < g->step->access_count; i++) {
@@ -104,27 +106,27 @@ static int load_pointers(nxs_generator *g) {
   return taken;
 }
 
-int nxs_write_constants(nxs_generator *g) {
+int nxs_write_constants(nxs_jit_state *g) {
   int start = g->a.bytes.count;
   for (const nxs_vector_op *op = g->body.op; op < g->body.op + g->body.count; op++)
     if (op->opcode == NXS_V_CONSTANT) nxs_x86_bytes(&g->a, &(uint32_t){(uint32_t)op->number}, 4);
   return start;
 }
 
-int nxs_write_loop(nxs_generator *g, int constants, bool streams) {
+int nxs_write_loop(nxs_jit_state *g, int constants, bool non_temporal) {
   nxs_assembly *a = &g->a;
   int entry = nxs_x86_begin_function(a);
   nxs_x86_address(a, RSI, constants);
 
   int taken = load_pointers(g), row = a->bytes.count;
-  const nxs_access *streaming = streams ? g->step->access : NULL;
-  if (g->code->fold) start_total(g);
+  const nxs_access *accesses = non_temporal ? g->step->access : NULL;
+  if (g->code->reduction) start_accumulator(g);
   NXS_X86_BYTES(a, 0x31, 0xC0); /* xor eax, eax */
-  bool fits = write_rounds(g, (nxs_round){NXS_CODE_UNROLL, false, streaming},
+  bool fits = write_rounds(g, (nxs_round){NXS_CODE_UNROLL, false, accesses},
                            NXS_IN_FRAME(unrolled_bytes)) &&
-              write_rounds(g, (nxs_round){1, false, streaming}, NXS_IN_FRAME(whole_bytes)) &&
+              write_rounds(g, (nxs_round){1, false, accesses}, NXS_IN_FRAME(whole_bytes)) &&
               write_rounds(g, (nxs_round){1, true, NULL}, NXS_IN_FRAME(row_bytes));
-  if (g->code->fold) store_total(g);
+  if (g->code->reduction) store_accumulator(g);
   next_row(g);
   nxs_x86_decrement(a, NXS_IN_FRAME(rows));
   nxs_x86_jump(a, IF_NOT_ZERO, row);

@@ -12,16 +12,16 @@ typedef struct {
   const nxs_step *step;
   nxs_code *code;
   nxs_body body;
-} nxs_generator;
+} nxs_jit_state;
 
 static inline int nxs_column_loop(const nxs_step *step) {
   return step->rank - 1 - step->partial;
 }
 
 /* Writes the body's constants, and returns where they start. */
-int nxs_write_constants(nxs_generator *g);
+int nxs_write_constants(nxs_jit_state *g);
 
 /* Writes a nxs_code_fn. Returns where it starts, or 0 if the body has no room. */
-int nxs_write_loop(nxs_generator *g, int constants, bool streams);
+int nxs_write_loop(nxs_jit_state *g, int constants, bool non_temporal);
 
 #endif

@@ -10,7 +10,7 @@ static bool suits(const nxs_schedule *schedule, const nxs_step *step) {
     return false;
   for (int i = 0; i < step->scalar_op_count; i++)
     for (int p = 0; p < 4; p++)
-      if (step->scalar_op[i].port[p].offset > INT32_MAX) return false;
+      if (step->scalar_op[i].operand[p].offset > INT32_MAX) return false;
   return !step->scalar_op || step->kind == &nxs_test_step || step->repeated ||
          schedule->mesh.devices == 1;
 }
@@ -33,7 +33,7 @@ static void call(nxs_assembly *a, const nxs_scalar_op *op) {
   uint64_t function;
   memcpy(&function, &op->run, sizeof function);
   for (int p = 0; p < 4; p++)
-    point(a, arguments[p], op->port[p]);
+    point(a, arguments[p], op->operand[p]);
   nxs_x86_set(a, R8, 1);
   nxs_x86_set(a, R9, op->type);
   nxs_x86_set(a, RAX, function);
@@ -43,7 +43,7 @@ static void call(nxs_assembly *a, const nxs_scalar_op *op) {
 /* Returns the label of the step's jump forward, or 0. A test leaves the flags for the next step. */
 static int write_step(nxs_assembly *a, const nxs_step *step) {
   if (step->kind == &nxs_test_step) {
-    point(a, RAX, step->scalar_op->port[0]);
+    point(a, RAX, step->scalar_op->operand[0]);
     NXS_X86_BYTES(a, 0x80, 0x38, 0x00); /* cmp byte [rax], 0 */
     return 0;
   }

@@ -111,7 +111,7 @@ void nxs_emit_load(nxs_assembly *a, int to, nxs_vector_at at) {
 }
 
 void nxs_emit_store(nxs_assembly *a, int from, nxs_vector_at at) {
-  move_vector(a, at.streams ? VMOVNTPS : VSTORE, from, at);
+  move_vector(a, at.non_temporal ? VMOVNTPS : VSTORE, from, at);
 }
 
 static nxs_memory_at slot_at(int slot) {

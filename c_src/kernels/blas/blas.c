@@ -92,12 +92,12 @@ void nxs_blas_leave(void) {
   pthread_mutex_unlock(&lock);
 }
 
-static nxs_plane transposed(nxs_plane plane) {
-  return (nxs_plane){plane.data, plane.column, plane.row};
+static nxs_matrix_view transposed(nxs_matrix_view plane) {
+  return (nxs_matrix_view){plane.data, plane.column, plane.row};
 }
 
 /* Returns the distance between rows if the matrix is row-major, or else 0. */
-static int leading(nxs_plane plane, int64_t rows, int64_t columns) {
+static int leading(nxs_matrix_view plane, int64_t rows, int64_t columns) {
   int64_t distance = rows == 1 ? columns : plane.row;
   bool dense_rows = columns == 1 || plane.column == 1;
   return dense_rows && distance >= columns && distance <= NXS_BLAS_LIMIT ? (int)distance : 0;
@@ -107,23 +107,23 @@ bool nxs_blas_can_read(const void *data, nxs_type type) {
   return (uintptr_t)data % (uintptr_t)nxs_min(8, nxs_width(type)) == 0;
 }
 
-bool nxs_blas_accepts(nxs_plane plane, int64_t rows, int64_t columns) {
+bool nxs_blas_accepts(nxs_matrix_view plane, int64_t rows, int64_t columns) {
   return rows <= NXS_BLAS_LIMIT && columns <= NXS_BLAS_LIMIT &&
          (leading(plane, rows, columns) || leading(transposed(plane), columns, rows));
 }
 
-static int form_of(nxs_plane plane, int64_t rows, int64_t columns, int *distance) {
+static int form_of(nxs_matrix_view plane, int64_t rows, int64_t columns, int *distance) {
   *distance = leading(plane, rows, columns);
   if (*distance) return AS_IS;
   *distance = leading(transposed(plane), columns, rows);
   return TRANSPOSED;
 }
 
-void nxs_blas_multiply(const nxs_product *product, nxs_type type) {
-  nxs_product p = *product;
+void nxs_blas_multiply(const nxs_matmul *matmul, nxs_type type) {
+  nxs_matmul p = *matmul;
   if (!leading(p.c, p.m, p.n))
-    p = (nxs_product){transposed(p.b), transposed(p.a), transposed(p.c), p.n, p.m, p.k,
-                      p.accumulate};
+    p = (nxs_matmul){transposed(p.b), transposed(p.a), transposed(p.c), p.n, p.m, p.k,
+                     p.accumulate};
 
   int lda, ldb, ldc = leading(p.c, p.m, p.n);
   int a_form = form_of(p.a, p.m, p.k, &lda), b_form = form_of(p.b, p.k, p.n, &ldb);

@@ -21,10 +21,10 @@ void nxs_blas_enter(void);
 void nxs_blas_leave(void);
 
 /* Whether BLAS can read or write this matrix where it is. */
-bool nxs_blas_accepts(nxs_plane plane, int64_t rows, int64_t columns);
+bool nxs_blas_accepts(nxs_matrix_view plane, int64_t rows, int64_t columns);
 
 /* Takes a float or complex type, and matrices that BLAS accepts. */
-void nxs_blas_multiply(const nxs_product *product, nxs_type type);
+void nxs_blas_multiply(const nxs_matmul *matmul, nxs_type type);
 
 /* Unlike our kernels, OpenBLAS needs elements to be aligned. */
 bool nxs_blas_can_read(const void *data, nxs_type type);

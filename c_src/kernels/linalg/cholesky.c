@@ -62,7 +62,8 @@ static bool eliminate(nxs_core a, char *const *cores, int64_t j, int64_t used) {
 
 static bool factor_semidefinite(const nxs_problem *p, char *const *cores) {
   nxs_core a = p->core[A];
-  for (int64_t j = 0, used = 0, n = a.rows; j < n && nxs_go_on(p->pace, (n - j) * used); j++) {
+  for (int64_t j = 0, used = 0, n = a.rows;
+       j < n && nxs_may_continue(p->preemption, (n - j) * used); j++) {
     bool vanishes = eliminate(a, cores, j, used);
     double root = vanishes ? 0 : sqrt(diagonal(a, cores[L], j));
     if (!vanishes && !(root > 0)) return false;

@@ -59,12 +59,12 @@ void nxs_keep_part(nxs_core core, char *data, nxs_part part) {
   }
 }
 
-/* A band of rows at a time, so that each cache line is fetched once. */
+/* A few rows at a time, so that each cache line is fetched once. */
 static inline __attribute__((always_inline)) void transpose(nxs_core core, char *to,
                                                             const char *from, int64_t width) {
-  enum { BAND = 16 };
-  for (int64_t top = 0; top < core.rows; top += BAND) {
-    int64_t bottom = nxs_min(top + BAND, core.rows);
+  enum { GROUP = 16 };
+  for (int64_t top = 0; top < core.rows; top += GROUP) {
+    int64_t bottom = nxs_min(top + GROUP, core.rows);
     for (int64_t column = 0; column < core.columns; column++)
       for (int64_t row = top; row < bottom; row++)
         memcpy(to + (column * core.rows + row) * width,

@@ -32,8 +32,8 @@ static bool is_singular(nxs_core a, const char *data) {
 
 /* Solves for row `i` of X, given the rows from `start` to `end`. */
 #define SOLVE_ROW(T)                                                                               \
-  static void solve_row_##T(nxs_plane a, nxs_plane x, int64_t columns, int64_t i, int64_t start,   \
-                            int64_t end) {                                                         \
+  static void solve_row_##T(nxs_matrix_view a, nxs_matrix_view x, int64_t columns, int64_t i,      \
+                            int64_t start, int64_t end) {                                          \
     const T *factors = (const T *)a.data + i * a.row;                                              \
     T *row = (T *)x.data + i * x.row;                                                              \
     for (int64_t k = start; k < end; k++) {                                                        \
@@ -51,7 +51,7 @@ SOLVE_ROW(c128)
 
 /* X A = B is solved as its transpose, which has A on the left. */
 static void substitute(const nxs_problem *p, char *const *cores) {
-  static void (*const solve_row[])(nxs_plane, nxs_plane, int64_t, int64_t, int64_t,
+  static void (*const solve_row[])(nxs_matrix_view, nxs_matrix_view, int64_t, int64_t, int64_t,
                                    int64_t) = {[NXS_F32] = solve_row_f32,
                                                [NXS_F64] = solve_row_f64,
                                                [NXS_C64] = solve_row_c64,
@@ -60,9 +60,9 @@ static void substitute(const nxs_problem *p, char *const *cores) {
   bool left = p->option[LEFT], flipped = left == (p->option[TRANSPOSED] != 0);
   bool lower = (p->option[LOWER] != 0) != flipped;
   int64_t n = p->core[A].rows, columns = left ? b.columns : b.rows;
-  nxs_plane a = {cores[A], flipped ? 1 : n, flipped ? n : 1};
-  nxs_plane x = {cores[X], left ? b.columns : 1, left ? 1 : b.columns};
-  for (int64_t done = 0; done < n && nxs_go_on(p->pace, done * columns); done++) {
+  nxs_matrix_view a = {cores[A], flipped ? 1 : n, flipped ? n : 1};
+  nxs_matrix_view x = {cores[X], left ? b.columns : 1, left ? 1 : b.columns};
+  for (int64_t done = 0; done < n && nxs_may_continue(p->preemption, done * columns); done++) {
     int64_t i = lower ? done : n - 1 - done;
     solve_row[b.type](a, x, columns, i, lower ? 0 : i + 1, lower ? i : n);
   }

@@ -1,5 +1,6 @@
 /* A fused loop as machine code, written when the program was compiled. It works on rows of 32-bit
- * lanes, and gives the bits that the stages give, except those of a NaN or a sum of floats. */
+ * lanes, and gives the bits that the interpreter ops give, except those of a NaN or a sum of
+ * floats. */
 #ifndef NXS_CODE_H
 #define NXS_CODE_H
 
@@ -27,20 +28,25 @@ typedef struct {
   int64_t unrolled_bytes, whole_bytes, row_bytes;
   /* The lanes of the last vector that exist. */
   int32_t mask[NXS_WIDEST_VECTOR / 4];
-  nxs_cursor ahead[NXS_MAX_LOOKAHEAD], operand[NXS_MAX_OPERANDS];
+  nxs_cursor ahead[NXS_MAX_PREFETCHES], operand[NXS_MAX_OPERANDS];
   alignas(NXS_WIDEST_VECTOR) char spilled[NXS_CODE_SPILLS][NXS_WIDEST_VECTOR];
 } nxs_frame;
 
 typedef void nxs_code_fn(nxs_frame *frame);
 
-/* Code that folds leaves an element for each row in operand 0. */
-typedef enum { NXS_NO_FOLD, NXS_INTEGER_FOLD, NXS_FLOAT_SUM, NXS_FLOAT_EXTREME } nxs_code_fold;
+/* Code that reduces leaves an element for each row in operand 0. */
+typedef enum {
+  NXS_NO_REDUCTION,
+  NXS_INTEGER_REDUCTION,
+  NXS_FLOAT_SUM,
+  NXS_FLOAT_EXTREME
+} nxs_code_reduction;
 
 typedef struct {
   /* The second, if there is one, writes past the cache. Its rows must be whole cache lines. */
   nxs_code_fn *run[2];
-  nxs_code_fold fold;
-  /* The stretches of a lookahead that it fetches. */
+  nxs_code_reduction reduction;
+  /* The stretches of a prefetch that it fetches. */
   int fetches;
   /* By operand, whether a row of it is one element, which every lane gets. */
   bool *repeats;
@@ -56,8 +62,8 @@ bool nxs_code_suits(const nxs_code *code, const nxs_call *call);
 
 void nxs_code_set_columns(nxs_frame *frame, const nxs_isa *isa, int64_t columns);
 
-/* The frame's operands must be set. Returns false if a float sum is not finite, which a wider total
- * might have been, or an extreme is NaN, whose bits are lost. */
+/* The frame's operands must be set. Returns false if a float sum is not finite, which a wider
+ * accumulator might have been, or an extreme is NaN, whose bits are lost. */
 bool nxs_run_code(const nxs_code *code, nxs_frame *frame, const nxs_call *call, int64_t rows);
 
 #endif

@@ -1,6 +1,6 @@
-/* Walks the two inner loops in chunks of rows and columns. Stages only see dense lanes, so for each
- * chunk an operand is used in place, repeated from one block, or copied through a staging area.
- * Generated code does the same, but steps from row to row and repeats an element by itself. */
+/* Walks the two inner loops in chunks of rows and columns. Interpreter ops only see dense lanes, so
+ * for each chunk an operand is used in place, repeated from one block, or copied through a staging
+ * area. JIT code does the same, but steps from row to row and repeats an element by itself. */
 #include "kernels/loop/loop.h"
 
 #include <string.h>
@@ -21,7 +21,7 @@ enum {
   CODE_CHUNK = 16384,
 };
 
-typedef enum { IN_PLACE, REPEATED, STAGED, COUNTED, FOLDED } route;
+typedef enum { IN_PLACE, REPEATED, STAGED, COUNTED, REDUCED } route;
 
 typedef struct {
   const nxs_operand *operand;
@@ -36,11 +36,11 @@ typedef struct {
 typedef struct {
   const nxs_call *call;
   const nxs_loop_kernel *kernel;
-  /* NULL when the stages run. */
+  /* NULL when the interpreter ops run. */
   const nxs_code *code;
   int row_loop, column_loop;
   int64_t lanes;
-  char *totals;
+  char *accumulators;
   int64_t index[NXS_MAX_LOOPS];
   /* The shape of the current chunk, which decides the routes. */
   int64_t rows, columns;
@@ -48,27 +48,27 @@ typedef struct {
   int moving_count;
   uint8_t moving[NXS_MAX_OPERANDS];
   channel channel[NXS_MAX_OPERANDS];
-  nxs_port port[NXS_MAX_OPERANDS + NXS_MAX_SLOTS];
+  nxs_interpreter_operand operand[NXS_MAX_OPERANDS + NXS_MAX_SLOTS];
   nxs_frame frame;
-} walk;
+} traversal;
 
-int64_t nxs_loop_chunk(double volume, bool has_stages) {
-  int64_t most = has_stages ? CHUNK : DIRECT_CHUNK;
+int64_t nxs_loop_chunk(double volume, bool has_ops) {
+  int64_t most = has_ops ? CHUNK : DIRECT_CHUNK;
   return volume < (double)most ? nxs_round_up((int64_t)volume, NXS_ALIGNMENT) : most;
 }
 
-/* The spare block takes what a stage touches past the last lane. */
+/* The spare block takes what an interpreter op touches past the last lane. */
 static int64_t staging_bytes(const nxs_loop_kernel *kernel, const nxs_isa *isa) {
-  return kernel->chunk * kernel->lane_bytes + isa->stages->block_bytes;
+  return kernel->chunk * kernel->lane_bytes + isa->interpreter->block_bytes;
 }
 
 int64_t nxs_loop_scratch(const nxs_loop_kernel *kernel, const nxs_isa *isa, int operand_count) {
   return operand_count * staging_bytes(kernel, isa) +
-         (int64_t)kernel->slot_count * isa->stages->block_bytes +
-         (kernel->fold ? kernel->chunk * NXS_TOTAL_BYTES : 0);
+         (int64_t)kernel->slot_count * isa->interpreter->block_bytes +
+         (kernel->reduction ? kernel->chunk * NXS_ACCUMULATOR_BYTES : 0);
 }
 
-static void lay_out_scratch(walk *w) {
+static void lay_out_scratch(traversal *w) {
   const nxs_call *call = w->call;
   char *next = call->scratch;
   for (int i = 0; i < call->operand_count; i++) {
@@ -78,52 +78,53 @@ static void lay_out_scratch(walk *w) {
     next += staging_bytes(w->kernel, call->isa);
   }
   for (int slot = 0; slot < w->kernel->slot_count; slot++) {
-    w->port[call->operand_count + slot] = (nxs_port){.data = next};
-    next += call->isa->stages->block_bytes;
+    w->operand[call->operand_count + slot] = (nxs_interpreter_operand){.data = next};
+    next += call->isa->interpreter->block_bytes;
   }
-  w->totals = next;
+  w->accumulators = next;
 }
 
-static nxs_plane plane_at(const walk *w, const nxs_operand *operand, char *data) {
-  return (nxs_plane){data, operand->stride[w->row_loop], operand->stride[w->column_loop]};
+static nxs_matrix_view plane_at(const traversal *w, const nxs_operand *operand, char *data) {
+  return (nxs_matrix_view){data, operand->stride[w->row_loop], operand->stride[w->column_loop]};
 }
 
-/* A fold that reads its operand itself can step from row to row, if it combines along either loop.
+/* A reduction that reads its operand itself can step from row to row, if it combines along either
+ * loop.
  */
-static bool takes_any_rows(const walk *w) {
+static bool takes_any_rows(const traversal *w) {
   const nxs_role *role = w->call->role;
-  return !w->kernel->stages && role[w->row_loop] != role[w->column_loop];
+  return !w->kernel->ops && role[w->row_loop] != role[w->column_loop];
 }
 
-static route route_of(const walk *w, int i, int64_t rows, int64_t columns) {
+static route route_of(const traversal *w, int i, int64_t rows, int64_t columns) {
   const nxs_operand *operand = &w->call->operand[i];
   int64_t down = operand->stride[w->row_loop], across = operand->stride[w->column_loop];
-  if (i == 0 && w->kernel->fold) return FOLDED;
+  if (i == 0 && w->kernel->reduction) return REDUCED;
   if (!operand->base) return COUNTED;
   if (w->code)
     return w->code->repeats[i] || (across == 1 && nxs_width(operand->type) == 4) ? IN_PLACE
                                                                                  : STAGED;
-  /* Stages touch whole blocks, which would overrun an operand with narrower lanes. */
+  /* Interpreter ops touch whole blocks, which would overrun an operand with narrower lanes. */
   if (nxs_width(operand->type) == w->kernel->lane_bytes && across == 1 &&
       (rows == 1 || down == columns || takes_any_rows(w)))
     return IN_PLACE;
-  if (!operand->writes && w->kernel->stages && across == 0 && (rows == 1 || down == 0))
+  if (!operand->writes && w->kernel->ops && across == 0 && (rows == 1 || down == 0))
     return REPEATED;
   return STAGED;
 }
 
 /* Whether each row of a chunk takes its own room in the channel's staging area. */
-static bool stages_each_row(const walk *w, const nxs_operand *operand, route route) {
-  if (route == FOLDED) return !w->code || !w->code->fold;
+static bool stages_each_row(const traversal *w, const nxs_operand *operand, route route) {
+  if (route == REDUCED) return !w->code || !w->code->reduction;
   return route != IN_PLACE && route != REPEATED &&
          (!w->code || operand->writes || operand->stride[w->row_loop] != 0);
 }
 
-static int64_t staged_rows(const walk *w, const channel *ch) {
+static int64_t staged_rows(const traversal *w, const channel *ch) {
   return stages_each_row(w, ch->operand, ch->route) ? w->rows : 1;
 }
 
-static void stage_counter(const walk *w, const channel *ch, int64_t first) {
+static void stage_counter(const traversal *w, const channel *ch, int64_t first) {
   int64_t columns = w->columns;
   int64_t step = ch->operand->stride[w->column_loop];
   for (int64_t r = 0, rows = staged_rows(w, ch); r < rows;
@@ -138,27 +139,27 @@ static void stage_counter(const walk *w, const channel *ch, int64_t first) {
   }
 }
 
-static void stage_input(const walk *w, channel *ch) {
+static void stage_input(const traversal *w, channel *ch) {
   bool one_block = ch->route == REPEATED;
-  nxs_plane from = plane_at(w, ch->operand, ch->data);
-  w->call->isa->moves->to_lanes[ch->operand->type](&(nxs_plane){ch->staging, w->columns, 1}, &from,
-                                                   staged_rows(w, ch),
+  nxs_matrix_view from = plane_at(w, ch->operand, ch->data);
+  w->call->isa->moves->to_lanes[ch->operand->type](&(nxs_matrix_view){ch->staging, w->columns, 1},
+                                                   &from, staged_rows(w, ch),
                                                    one_block ? w->lanes : w->columns);
 }
 
-/* Points a channel's port at the current chunk. */
-static inline void advance(walk *w, int i) {
+/* Points a channel's operand at the current chunk. */
+static inline void advance(traversal *w, int i) {
   channel *ch = &w->channel[i];
-  w->port[i].data = ch->staging;
-  if (ch->route == FOLDED) return;
+  w->operand[i].data = ch->staging;
+  if (ch->route == REDUCED) return;
 
   int64_t offset = nxs_offset_at(w->call, ch->operand, w->index);
   if (ch->route != COUNTED) ch->data = ch->operand->base + offset * ch->width;
   if (ch->route == IN_PLACE) {
-    w->port[i].data = ch->data;
+    w->operand[i].data = ch->data;
     /* A line that also got a plain store would be written twice, and read in between. */
-    w->port[i].streams =
-        ch->operand->streams &&
+    w->operand[i].non_temporal =
+        ch->operand->non_temporal &&
         ((uintptr_t)ch->data | (uintptr_t)(w->rows * w->columns * ch->width)) % NXS_ALIGNMENT == 0;
   } else if (!ch->operand->writes && ch->staged_from != offset) {
     ch->staged_from = offset;
@@ -167,13 +168,13 @@ static inline void advance(walk *w, int i) {
   }
 }
 
-static bool is_constant(const walk *w, const channel *ch) {
+static bool is_constant(const traversal *w, const channel *ch) {
   for (int loop = 0; loop < w->call->rank; loop++)
     if (ch->operand->stride[loop] != 0) return false;
   return ch->route == REPEATED;
 }
 
-static void choose_routes(walk *w, int64_t rows, int64_t columns) {
+static void choose_routes(traversal *w, int64_t rows, int64_t columns) {
   w->rows = rows;
   w->columns = columns;
   w->moving_count = 0;
@@ -182,8 +183,8 @@ static void choose_routes(walk *w, int64_t rows, int64_t columns) {
     channel *ch = &w->channel[i];
     ch->route = route_of(w, i, rows, columns);
     ch->staged_from = NOTHING_STAGED;
-    w->port[i].streams = false;
-    w->port[i].step = ch->route == REPEATED ? 0 : (size_t)nxs_max(4, ch->width);
+    w->operand[i].non_temporal = false;
+    w->operand[i].step = ch->route == REPEATED ? 0 : (size_t)nxs_max(4, ch->width);
     if (is_constant(w, ch)) {
       advance(w, i);
     } else {
@@ -193,19 +194,19 @@ static void choose_routes(walk *w, int64_t rows, int64_t columns) {
 }
 
 /* Runs the last, partial block through the staging areas, where overrunning is harmless. */
-static void run_tail(walk *w, int64_t done, int64_t count) {
+static void run_tail(traversal *w, int64_t done, int64_t count) {
   size_t bytes = (size_t)(count * w->kernel->lane_bytes);
   for (int m = 0; m < w->moving_count; m++) {
     const channel *ch = &w->channel[w->moving[m]];
-    nxs_port *port = &w->port[w->moving[m]];
-    port->data += (size_t)done * port->step;
+    nxs_interpreter_operand *operand = &w->operand[w->moving[m]];
+    operand->data += (size_t)done * operand->step;
     if (ch->route != IN_PLACE) continue;
-    if (!ch->operand->writes) memcpy(ch->staging, port->data, bytes);
-    port->data = ch->staging;
-    port->streams = false;
+    if (!ch->operand->writes) memcpy(ch->staging, operand->data, bytes);
+    operand->data = ch->staging;
+    operand->non_temporal = false;
   }
 
-  w->call->isa->stages->run(w->kernel->stages, w->port, (size_t)count, (size_t)w->lanes, NULL);
+  w->call->isa->interpreter->run(w->kernel->ops, w->operand, (size_t)count, (size_t)w->lanes, NULL);
 
   for (int m = 0; m < w->moving_count; m++) {
     const channel *ch = &w->channel[w->moving[m]];
@@ -214,83 +215,84 @@ static void run_tail(walk *w, int64_t done, int64_t count) {
   }
 }
 
-static void run_stages(walk *w) {
+static void interpret(traversal *w) {
   const nxs_isa *isa = w->call->isa;
   int64_t count = w->rows * w->columns, tail = count & (w->lanes - 1);
-  isa->stages->run(w->kernel->stages, w->port, (size_t)(count - tail), (size_t)w->lanes,
-                   w->call->ahead);
+  isa->interpreter->run(w->kernel->ops, w->operand, (size_t)(count - tail), (size_t)w->lanes,
+                        w->call->ahead);
   if (tail) run_tail(w, count - tail, tail);
 }
 
-static bool run_code(walk *w) {
+static bool run_code(traversal *w) {
   for (int i = 0; i < w->call->operand_count; i++) {
     const channel *ch = &w->channel[i];
     // NOLINTNEXTLINE(clang-analyzer-core.UndefinedBinaryOperatorResult): no chunk is empty
     int64_t step = ch->route == IN_PLACE                        ? ch->operand->stride[w->row_loop]
                    : stages_each_row(w, ch->operand, ch->route) ? w->columns
-                                                                : ch->route == FOLDED;
-    w->frame.operand[i] = (nxs_cursor){w->port[i].data, 4 * step};
+                                                                : ch->route == REDUCED;
+    w->frame.operand[i] = (nxs_cursor){w->operand[i].data, 4 * step};
   }
   return nxs_run_code(w->code, &w->frame, w->call, w->rows);
 }
 
-static void deliver_staged(const walk *w) {
+static void store_staged(const traversal *w) {
   const nxs_isa *isa = w->call->isa;
   for (int m = 0; m < w->moving_count; m++) {
     const channel *ch = &w->channel[w->moving[m]];
     if (ch->route != STAGED || !ch->operand->writes) continue;
-    nxs_plane to = plane_at(w, ch->operand, ch->data);
-    isa->moves->from_lanes[ch->operand->type](&to, &(nxs_plane){ch->staging, w->columns, 1},
+    nxs_matrix_view to = plane_at(w, ch->operand, ch->data);
+    isa->moves->from_lanes[ch->operand->type](&to, &(nxs_matrix_view){ch->staging, w->columns, 1},
                                               w->rows, w->columns);
   }
 }
 
-static void fold_chunk(const walk *w) {
-  const nxs_fold *fold = w->kernel->fold;
-  nxs_plane values = {w->channel[0].staging, w->columns, 1};
-  if (!w->kernel->stages) {
+static void reduce_chunk(const traversal *w) {
+  const nxs_reduction_kernel *reduction = w->kernel->reduction;
+  nxs_matrix_view values = {w->channel[0].staging, w->columns, 1};
+  if (!w->kernel->ops) {
     // NOLINTNEXTLINE(clang-analyzer-core.uninitialized.Assign): a reduction has two operands
-    values.data = w->port[1].data;
+    values.data = w->operand[1].data;
     if (w->channel[1].route == IN_PLACE) values.row = w->call->operand[1].stride[w->row_loop];
   }
   bool by_row = w->call->role[w->column_loop] == NXS_REDUCED;
   bool one_line = by_row == (w->call->role[w->row_loop] == NXS_REDUCED);
-  (by_row ? fold->rows : fold->columns)(w->totals, &values, one_line ? 1 : w->rows,
-                                        one_line ? w->rows * w->columns : w->columns);
+  (by_row ? reduction->rows : reduction->columns)(w->accumulators, &values, one_line ? 1 : w->rows,
+                                                  one_line ? w->rows * w->columns : w->columns);
 }
 
-static void fold_totals(const walk *w) {
+static void reduce_accumulators(const traversal *w) {
   bool one_line = w->call->role[w->row_loop] == NXS_REDUCED;
-  const nxs_fold *fold = w->kernel->fold;
-  (one_line ? fold->rows : fold->columns)(w->totals, &(nxs_plane){w->channel[0].staging, 0, 1}, 1,
-                                          w->rows);
+  const nxs_reduction_kernel *reduction = w->kernel->reduction;
+  (one_line ? reduction->rows : reduction->columns)(
+      w->accumulators, &(nxs_matrix_view){w->channel[0].staging, 0, 1}, 1, w->rows);
 }
 
-static bool run_chunk(walk *w, int64_t rows, int64_t columns) {
+static bool run_chunk(traversal *w, int64_t rows, int64_t columns) {
   if (rows != w->rows || columns != w->columns) choose_routes(w, rows, columns);
   for (int m = 0; m < w->moving_count; m++)
     advance(w, w->moving[m]);
   if (w->code && !run_code(w)) return false;
-  if (!w->code && w->kernel->stages) run_stages(w);
-  deliver_staged(w);
-  if (w->kernel->fold) (w->code && w->code->fold ? fold_totals : fold_chunk)(w);
+  if (!w->code && w->kernel->ops) interpret(w);
+  store_staged(w);
+  if (w->kernel->reduction) (w->code && w->code->reduction ? reduce_accumulators : reduce_chunk)(w);
   return true;
 }
 
-static void choose_chunk(const walk *w, int64_t *rows, int64_t *columns) {
+static void choose_chunk(const traversal *w, int64_t *rows, int64_t *columns) {
   int64_t length = nxs_max(1, w->call->extent[w->column_loop]);
   bool stages_any = false, stages_rows = false;
   *columns = nxs_min(length, w->kernel->chunk);
   for (int i = 0; i < w->call->operand_count; i++) {
     const int64_t *stride = w->call->operand[i].stride;
     route route = route_of(w, i, 1, length);
-    bool is_total = route == FOLDED && w->code && w->code->fold;
-    stages_any |= route != IN_PLACE && route != REPEATED && !is_total;
+    bool is_reduced = route == REDUCED && w->code && w->code->reduction;
+    stages_any |= route != IN_PLACE && route != REPEATED && !is_reduced;
     stages_rows |= stages_each_row(w, &w->call->operand[i], route);
     if (route == STAGED && nxs_abs(stride[w->column_loop]) > 1 && nxs_abs(stride[w->row_loop]) == 1)
       *columns = nxs_min(*columns, TRANSPOSED_COLUMNS);
   }
-  if (!stages_any) *columns = nxs_min(length, w->kernel->fold ? DIRECT_CHUNK : NXS_STRETCH);
+  if (!stages_any)
+    *columns = nxs_min(length, w->kernel->reduction ? DIRECT_CHUNK : NXS_PREEMPTION_INTERVAL);
   *rows = *columns <= SHORT_ROW || w->code ? w->kernel->chunk / *columns : 1;
   if (w->code && !stages_rows) *rows = nxs_min(CODE_CHUNK / *columns, w->kernel->chunk);
   /* Otherwise the rest of a long row would be read a pass later. */
@@ -299,69 +301,71 @@ static void choose_chunk(const walk *w, int64_t *rows, int64_t *columns) {
     *rows = nxs_max(*rows, nxs_min(DIRECT_ROWS, w->kernel->chunk));
 }
 
-static int64_t block_extent(const walk *w, int loop, int64_t block) {
+static int64_t block_extent(const traversal *w, int loop, int64_t block) {
   return nxs_min(block, w->call->extent[loop] - w->index[loop]);
 }
 
-static int64_t total_extent(const walk *w, int loop, int64_t block) {
+static int64_t accumulator_extent(const traversal *w, int loop, int64_t block) {
   return w->call->role[loop] == NXS_REDUCED ? 1 : block_extent(w, loop, block);
 }
 
 /* Returns false if the code gave up. */
-static bool walk_call(const nxs_call *call, const nxs_loop_kernel *kernel, const nxs_code *code) {
-  walk w;
+static bool traverse(const nxs_call *call, const nxs_loop_kernel *kernel, const nxs_code *code) {
+  traversal w;
   w.code = code;
   w.call = call;
   w.kernel = kernel;
   w.row_loop = call->rank - 2;
   w.column_loop = call->rank - 1;
-  w.lanes = call->isa->stages->block_bytes / kernel->lane_bytes;
+  w.lanes = call->isa->interpreter->block_bytes / kernel->lane_bytes;
   w.rows = w.columns = w.moving_count = 0;
   memset(w.index, 0, sizeof w.index);
   lay_out_scratch(&w);
 
   int64_t rows, columns;
   choose_chunk(&w, &rows, &columns);
-  nxs_odometer kept, reduced;
+  nxs_index_iterator kept, reduced;
   kept.count = reduced.count = 0;
   bool empty = false;
   for (int loop = 0; loop < call->rank; loop++) {
     int64_t step = loop == w.column_loop ? columns : loop == w.row_loop ? rows : 1;
-    nxs_odometer_add(call->role[loop] == NXS_REDUCED ? &reduced : &kept, loop, step);
+    nxs_iterator_add(call->role[loop] == NXS_REDUCED ? &reduced : &kept, loop, step);
     empty |= call->extent[loop] == 0;
   }
 
   do {
-    int64_t total_rows = total_extent(&w, w.row_loop, rows);
-    int64_t total_columns = total_extent(&w, w.column_loop, columns);
-    if (kernel->fold) kernel->fold->start(w.totals, total_rows * total_columns);
-    for (bool more = !empty; more; more = nxs_odometer_next(&reduced, call->extent, w.index)) {
+    int64_t accumulator_rows = accumulator_extent(&w, w.row_loop, rows);
+    int64_t accumulator_columns = accumulator_extent(&w, w.column_loop, columns);
+    if (kernel->reduction)
+      kernel->reduction->start(w.accumulators, accumulator_rows * accumulator_columns);
+    for (bool more = !empty; more; more = nxs_iterator_next(&reduced, call->extent, w.index)) {
       if (!run_chunk(&w, block_extent(&w, w.row_loop, rows),
                      block_extent(&w, w.column_loop, columns)))
         return false;
-      if (!nxs_go_on(call->pace, w.rows * w.columns)) return true;
+      if (!nxs_may_continue(call->preemption, w.rows * w.columns)) return true;
     }
-    if (!kernel->fold) continue;
-    nxs_plane to = plane_at(&w, call->operand, nxs_address_at(call, call->operand, w.index));
-    kernel->fold->finish(&to, w.totals, total_rows, total_columns);
-    if (!nxs_go_on(call->pace, total_rows * total_columns)) return true;
-  } while (nxs_odometer_next(&kept, call->extent, w.index));
+    if (!kernel->reduction) continue;
+    nxs_matrix_view to = plane_at(&w, call->operand, nxs_address_at(call, call->operand, w.index));
+    kernel->reduction->finish(&to, w.accumulators, accumulator_rows, accumulator_columns);
+    if (!nxs_may_continue(call->preemption, accumulator_rows * accumulator_columns)) return true;
+  } while (nxs_iterator_next(&kept, call->extent, w.index));
   return true;
 }
 
-/* Whether the call is one chunk, with nothing to stage or to add up. A band's tiles mostly are, and
- * a walk would cost them a tenth of their time. */
-static bool needs_no_walk(const nxs_call *call, const nxs_loop_kernel *kernel) {
+/* Whether the call is one chunk, with nothing to stage or to add up. A tiled group's tiles mostly
+ * are, and a traversal would cost them a tenth of their time. */
+static bool needs_no_traversal(const nxs_call *call, const nxs_loop_kernel *kernel) {
   const nxs_code *code = kernel->code;
   int64_t rows = call->extent[0], columns = call->extent[1];
   if (call->rank > 2 || rows == 0 || rows * columns > CODE_CHUNK) return false;
-  if (kernel->fold && !(code->fold && call->role[0] == NXS_PARALLEL && columns <= DIRECT_CHUNK))
+  if (kernel->reduction &&
+      !(code->reduction && call->role[0] == NXS_PARALLEL && columns <= DIRECT_CHUNK))
     return false;
   for (int i = 0; i < call->operand_count; i++) {
     const nxs_operand *operand = &call->operand[i];
-    bool is_total = i == 0 && kernel->fold;
+    bool is_reduced = i == 0 && kernel->reduction;
     if (!nxs_code_reaches(operand->type, !operand->base) ||
-        !(code->repeats[i] || operand->stride[!is_total] == 1))
+        !(code->repeats[i] || operand->stride[!is_reduced] == 1))
       return false;
   }
   return true;
@@ -374,7 +378,7 @@ static bool run_code_at_once(const nxs_call *call, const nxs_code *code) {
     const nxs_operand *operand = &call->operand[i];
     frame.operand[i] = (nxs_cursor){operand->base + 4 * operand->offset, 4 * operand->stride[0]};
   }
-  nxs_go_on(call->pace, call->extent[0] * call->extent[1]);
+  nxs_may_continue(call->preemption, call->extent[0] * call->extent[1]);
   return nxs_run_code(code, &frame, call, call->extent[0]);
 }
 
@@ -384,8 +388,8 @@ void nxs_run_loop(nxs_call *call, const nxs_loop_kernel *kernel) {
   nxs_call_simplify(call);
   nxs_call_widen(call, 2);
   const nxs_code *code = kernel->code;
-  bool done =
-      code && nxs_code_suits(code, call) &&
-      (needs_no_walk(call, kernel) ? run_code_at_once(call, code) : walk_call(call, kernel, code));
-  if (!done) walk_call(call, kernel, NULL);
+  bool done = code && nxs_code_suits(code, call) &&
+              (needs_no_traversal(call, kernel) ? run_code_at_once(call, code)
+                                                : traverse(call, kernel, code));
+  if (!done) traverse(call, kernel, NULL);
 }

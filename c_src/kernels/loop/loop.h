@@ -6,17 +6,17 @@
 #include "kernels/loop/code.h"
 
 typedef struct {
-  /* Their ports are the call's operands, then `slot_count` blocks of scratch. NULL when the
-   * reduction reads operand 1 as it is. */
-  const nxs_stage *stages;
+  /* Their operands are the call's, then `slot_count` blocks of scratch. NULL when the reduction
+   * reads operand 1 as it is. */
+  const nxs_interpreter_op *ops;
   int slot_count;
   /* Of the widest lane in the chain. */
   int lane_bytes;
-  /* If not NULL, what the stages store to port 0 is reduced into operand 0. */
-  const nxs_fold *fold;
+  /* If not NULL, what the interpreter ops store to operand 0 is reduced into operand 0. */
+  const nxs_reduction_kernel *reduction;
   /* The most lanes that are worked on at a time. */
   int64_t chunk;
-  /* If not NULL, it takes the stages' place in the calls that it suits. */
+  /* If not NULL, it takes the interpreter ops' place in the calls that it suits. */
   const nxs_code *code;
 } nxs_loop_kernel;
 
@@ -24,7 +24,7 @@ typedef struct {
 enum { NXS_MAX_SLOTS = 8 * NXS_MAX_FUSED_OPS };
 
 /* Returns the chunk for a step of `volume` iterations. */
-int64_t nxs_loop_chunk(double volume, bool has_stages);
+int64_t nxs_loop_chunk(double volume, bool has_ops);
 
 int64_t nxs_loop_scratch(const nxs_loop_kernel *kernel, const nxs_isa *isa, int operand_count);
 

@@ -1,4 +1,4 @@
-/* The elementwise functions that have no vector stage, one lane at a time. */
+/* The elementwise functions that have no op in the interpreter, one lane at a time. */
 #ifndef NXS_SCALAR_H
 #define NXS_SCALAR_H
 

@@ -14,7 +14,7 @@ void nxs_contraction_of(nxs_call *call, nxs_contraction *out) {
                       : call->operand[NXS_B].stride[loop] == 0 ? NXS_M
                       : call->operand[NXS_A].stride[loop] == 0 ? NXS_N
                                                                : NXS_GROUPS;
-    nxs_odometer_add(group == NXS_GROUPS ? &out->batch : &out->group[group], loop, 1);
+    nxs_iterator_add(group == NXS_GROUPS ? &out->batch : &out->group[group], loop, 1);
     if (group != NXS_GROUPS) out->size[group] *= call->extent[loop];
   }
 }
@@ -28,13 +28,13 @@ void nxs_contraction_of(nxs_call *call, nxs_contraction *out) {
 
 void nxs_contraction_flip(nxs_contraction *p) {
   SWAP(nxs_operand, p->call->operand[NXS_A], p->call->operand[NXS_B]);
-  SWAP(nxs_odometer, p->group[NXS_M], p->group[NXS_N]);
+  SWAP(nxs_index_iterator, p->group[NXS_M], p->group[NXS_N]);
   SWAP(int64_t, p->size[NXS_M], p->size[NXS_N]);
 }
 
 void nxs_contraction_batch_outer(nxs_contraction *p, nxs_group group) {
-  nxs_odometer *loops = &p->group[group];
-  nxs_odometer_add(&p->batch, loops->loop[0], 1);
+  nxs_index_iterator *loops = &p->group[group];
+  nxs_iterator_add(&p->batch, loops->loop[0], 1);
   p->size[group] /= p->call->extent[loops->loop[0]];
   loops->count--;
   for (int i = 0; i < loops->count; i++)
@@ -42,12 +42,12 @@ void nxs_contraction_batch_outer(nxs_contraction *p, nxs_group group) {
 }
 
 int64_t nxs_inner_stride(const nxs_contraction *p, int operand, nxs_group group) {
-  const nxs_odometer *loops = &p->group[group];
+  const nxs_index_iterator *loops = &p->group[group];
   return loops->count ? p->call->operand[operand].stride[loops->loop[loops->count - 1]] : 0;
 }
 
 bool nxs_is_linear(const nxs_contraction *p, int operand, nxs_group group) {
-  const nxs_odometer *loops = &p->group[group];
+  const nxs_index_iterator *loops = &p->group[group];
   const int64_t *stride = p->call->operand[operand].stride;
   for (int i = 1; i < loops->count; i++)
     if (stride[loops->loop[i - 1]] != stride[loops->loop[i]] * p->call->extent[loops->loop[i]])
@@ -62,7 +62,7 @@ bool nxs_is_dense(const nxs_contraction *p, int operand, nxs_group group) {
 
 void nxs_list_offsets(const nxs_contraction *p, int operand, nxs_group group, int64_t start,
                       int64_t count, int64_t *offsets) {
-  const nxs_odometer *loops = &p->group[group];
+  const nxs_index_iterator *loops = &p->group[group];
   const int64_t *stride = p->call->operand[operand].stride, *extent = p->call->extent;
   int64_t step = nxs_inner_stride(p, operand, group);
   int64_t row = loops->count ? extent[loops->loop[loops->count - 1]] : 1;

@@ -1,4 +1,4 @@
-/* Picks the kernel for a product. BLAS and the plain kernel take an operand in place if it is a
+/* Picks the kernel for a matmul. BLAS and the plain kernel take an operand in place if it is a
  * matrix to them, and otherwise a packed block of it at a time. */
 #include "kernels/matmul/dot.h"
 
@@ -34,22 +34,22 @@ typedef struct {
   int64_t start[NXS_GROUPS], length[NXS_GROUPS];
 } dot;
 
-/* Real floats come here only as small products, or as a lone inner product. */
+/* Real floats come here only as small matmuls, or as a lone inner product. */
 static int64_t packed_bytes(double volume, nxs_type type) {
-  int64_t most = type <= NXS_F64 ? NXS_SMALL_PRODUCT : BLOCK * BLOCK;
+  int64_t most = type <= NXS_F64 ? NXS_SMALL_MATMUL : BLOCK * BLOCK;
   int64_t elements = volume < (double)most ? (int64_t)volume : most;
   return nxs_round_up(elements * nxs_width(type), NXS_ALIGNMENT);
 }
 
 int64_t nxs_dot_scratch(double volume, int rank, nxs_type type) {
-  bool tiled = type <= NXS_F64 && volume > NXS_SMALL_PRODUCT;
-  if (tiled && rank >= NXS_WINOGRAD_LOOPS) return NXS_WINOGRAD_SCRATCH;
-  return nxs_max(3 * packed_bytes(volume, type), tiled ? NXS_GEMM_SCRATCH : 0);
+  bool uses_gemm = type <= NXS_F64 && volume > NXS_SMALL_MATMUL;
+  if (uses_gemm && rank >= NXS_WINOGRAD_LOOPS) return NXS_WINOGRAD_SCRATCH;
+  return nxs_max(3 * packed_bytes(volume, type), uses_gemm ? NXS_GEMM_SCRATCH : 0);
 }
 
-static nxs_plane plane_of(const dot *d, int operand, char *data) {
-  return (nxs_plane){data, nxs_inner_stride(&d->p, operand, row_group[operand]),
-                     nxs_inner_stride(&d->p, operand, column_group[operand])};
+static nxs_matrix_view plane_of(const dot *d, int operand, char *data) {
+  return (nxs_matrix_view){data, nxs_inner_stride(&d->p, operand, row_group[operand]),
+                           nxs_inner_stride(&d->p, operand, column_group[operand])};
 }
 
 static bool usable_in_place(const dot *d, int operand) {
@@ -62,7 +62,7 @@ static bool usable_in_place(const dot *d, int operand) {
 
 /* A packed block is dense along the group that the operand is denser in. */
 static bool packs_by_column(const dot *d, int operand) {
-  nxs_plane plane = plane_of(d, operand, NULL);
+  nxs_matrix_view plane = plane_of(d, operand, NULL);
   return plane.row != 0 && (plane.column == 0 || nxs_abs(plane.row) < nxs_abs(plane.column));
 }
 
@@ -95,17 +95,17 @@ static void move_block(const dot *d, int operand, char *data) {
   }
 }
 
-static nxs_plane block_of(const dot *d, int operand, char *data) {
+static nxs_matrix_view block_of(const dot *d, int operand, char *data) {
   int rows = row_group[operand], columns = column_group[operand];
   if (!d->packed[operand]) {
-    nxs_plane plane = plane_of(d, operand, data);
+    nxs_matrix_view plane = plane_of(d, operand, data);
     plane.data +=
         (d->start[rows] * plane.row + d->start[columns] * plane.column) * nxs_width(d->p.type);
     return plane;
   }
   if (operand != 0) move_block(d, operand, data);
-  return packs_by_column(d, operand) ? (nxs_plane){d->packed[operand], 1, d->length[rows]}
-                                     : (nxs_plane){d->packed[operand], d->length[columns], 1};
+  return packs_by_column(d, operand) ? (nxs_matrix_view){d->packed[operand], 1, d->length[rows]}
+                                     : (nxs_matrix_view){d->packed[operand], d->length[columns], 1};
 }
 
 static double block_cost(const dot *d) {
@@ -133,50 +133,50 @@ static void choose_blocks(dot *d) {
 static bool next_block(dot *d, int group, bool first) {
   d->start[group] = first ? 0 : d->start[group] + d->length[group];
   d->length[group] = nxs_min(d->p.size[group] - d->start[group], d->block[group]);
-  return d->length[group] > 0 && !d->p.call->pace->stopped;
+  return d->length[group] > 0 && !d->p.call->preemption->stopped;
 }
 
 /* A block of a wide result spans many pages, and the system may take longer to supply new ones than
  * BLAS to fill them. Writing to each line first spends that time where the run can stop. */
-static bool touch_result(const dot *d, const nxs_product *product) {
-  nxs_plane c = product->c;
-  int64_t lines = c.row > c.column ? product->m : product->n, stride = nxs_max(c.row, c.column);
+static bool touch_result(const dot *d, const nxs_matmul *matmul) {
+  nxs_matrix_view c = matmul->c;
+  int64_t lines = c.row > c.column ? matmul->m : matmul->n, stride = nxs_max(c.row, c.column);
   for (int64_t i = 0; i < lines; i++) {
     ((char *)c.data)[i * stride * nxs_width(d->p.type)] = 0;
-    if (!nxs_go_on(d->p.call->pace, stride)) return false;
+    if (!nxs_may_continue(d->p.call->preemption, stride)) return false;
   }
   return true;
 }
 
 static void multiply_block(dot *d, char *const data[3]) {
   for (bool first = true; next_block(d, NXS_K, first); first = false) {
-    nxs_product product = {block_of(d, 1, data[1]),
-                           block_of(d, 2, data[2]),
-                           block_of(d, 0, data[0]),
-                           d->length[NXS_M],
-                           d->length[NXS_N],
-                           d->length[NXS_K],
-                           !first};
+    nxs_matmul matmul = {block_of(d, 1, data[1]),
+                         block_of(d, 2, data[2]),
+                         block_of(d, 0, data[0]),
+                         d->length[NXS_M],
+                         d->length[NXS_N],
+                         d->length[NXS_K],
+                         !first};
     if (d->uses_blas) {
-      if (first && !touch_result(d, &product)) return;
-      nxs_blas_multiply(&product, d->p.type);
+      if (first && !touch_result(d, &matmul)) return;
+      nxs_blas_multiply(&matmul, d->p.type);
     } else {
-      d->p.call->isa->products->multiply[d->p.type](&product);
+      d->p.call->isa->plain_matmul->multiply[d->p.type](&matmul);
     }
-    if (!nxs_go_on(d->p.call->pace, product.m * product.n * product.k)) return;
+    if (!nxs_may_continue(d->p.call->preemption, matmul.m * matmul.n * matmul.k)) return;
   }
   if (d->packed[0]) move_block(d, 0, data[0]);
 }
 
 /* A device whose share of the reduced loops is empty still owes its partial sums. */
 static void clear_result(nxs_call *call) {
-  nxs_odometer kept = {0};
+  nxs_index_iterator kept = {0};
   for (int loop = 0; loop < call->rank; loop++)
-    if (call->role[loop] != NXS_REDUCED) nxs_odometer_add(&kept, loop, 1);
+    if (call->role[loop] != NXS_REDUCED) nxs_iterator_add(&kept, loop, 1);
   int64_t index[NXS_MAX_LOOPS] = {0};
   do {
     memset(nxs_address_at(call, call->operand, index), 0, (size_t)nxs_width(call->operand->type));
-  } while (nxs_go_on(call->pace, 1) && nxs_odometer_next(&kept, call->extent, index));
+  } while (nxs_may_continue(call->preemption, 1) && nxs_iterator_next(&kept, call->extent, index));
 }
 
 static void multiply_blocks(dot *d, char *const data[3]) {
@@ -185,15 +185,15 @@ static void multiply_blocks(dot *d, char *const data[3]) {
       multiply_block(d, data);
 }
 
-/* BLAS is tuned for each CPU, so it gets the large plain products unless our tiles are known to
- * match it. It also gets those that would leave most of a tile empty. */
+/* BLAS is tuned for each CPU, so it gets the large plain matmuls unless our microkernels are known
+ * to match it. It also gets those that would leave most of a panel empty. */
 static bool suits_blas(const dot *d, nxs_gemm_method method) {
-  if (method != NXS_BLOCKED_PRODUCT || d->packed[NXS_C] || d->packed[NXS_A] || d->packed[NXS_B])
+  if (method != NXS_BLOCKED_GEMM || d->packed[NXS_C] || d->packed[NXS_A] || d->packed[NXS_B])
     return false;
-  const nxs_tile_kernels *tiles = d->p.call->isa->tiles;
+  const nxs_gemm_kernels *gemm = d->p.call->isa->gemm;
   int64_t columns = d->p.size[NXS_N], other = nxs_min(d->p.size[NXS_M], d->p.size[NXS_K]);
-  if (columns < tiles->by[d->p.type].columns && other < LARGE_SIDE) return true;
-  return !tiles->match_blas && nxs_min(columns, other) >= LARGE_SIDE;
+  if (columns < gemm->by[d->p.type].columns && other < LARGE_SIDE) return true;
+  return !gemm->match_blas && nxs_min(columns, other) >= LARGE_SIDE;
 }
 
 /* With many small matrices, setting up each would cost more than multiplying it. */
@@ -211,21 +211,21 @@ static bool suits_small(const dot *d, double volume) {
 
 static void multiply_small(const dot *d) {
   const nxs_call *call = d->p.call;
-  nxs_product product = {plane_of(d, NXS_A, NULL),
-                         plane_of(d, NXS_B, NULL),
-                         plane_of(d, NXS_C, NULL),
-                         d->p.size[NXS_M],
-                         d->p.size[NXS_N],
-                         d->p.size[NXS_K],
-                         false};
+  nxs_matmul matmul = {plane_of(d, NXS_A, NULL),
+                       plane_of(d, NXS_B, NULL),
+                       plane_of(d, NXS_C, NULL),
+                       d->p.size[NXS_M],
+                       d->p.size[NXS_N],
+                       d->p.size[NXS_K],
+                       false};
   int64_t index[NXS_MAX_LOOPS] = {0};
   do {
-    product.a.data = nxs_address_at(call, &call->operand[NXS_A], index);
-    product.b.data = nxs_address_at(call, &call->operand[NXS_B], index);
-    product.c.data = nxs_address_at(call, &call->operand[NXS_C], index);
-    call->isa->tiles->by[d->p.type].small(&product);
-  } while (nxs_go_on(call->pace, product.m * product.n * product.k) &&
-           nxs_odometer_next(&d->p.batch, call->extent, index));
+    matmul.a.data = nxs_address_at(call, &call->operand[NXS_A], index);
+    matmul.b.data = nxs_address_at(call, &call->operand[NXS_B], index);
+    matmul.c.data = nxs_address_at(call, &call->operand[NXS_C], index);
+    call->isa->gemm->by[d->p.type].small(&matmul);
+  } while (nxs_may_continue(call->preemption, matmul.m * matmul.n * matmul.k) &&
+           nxs_iterator_next(&d->p.batch, call->extent, index));
 }
 
 void nxs_run_dot(nxs_call *call) {
@@ -243,31 +243,31 @@ void nxs_run_dot(nxs_call *call) {
     return;
   }
 
-  bool large_floats = !nxs_is_integer(d.p.type) && volume > NXS_SMALL_PRODUCT;
+  bool large_floats = !nxs_is_integer(d.p.type) && volume > NXS_SMALL_MATMUL;
   d.uses_blas = large_floats && nxs_blas()->found;
-  bool tiled = large_floats && d.p.type <= NXS_F64;
-  nxs_gemm_method method = tiled ? nxs_gemm_choose(&d.p) : NXS_BLOCKED_PRODUCT;
+  bool uses_gemm = large_floats && d.p.type <= NXS_F64;
+  nxs_gemm_method method = uses_gemm ? nxs_gemm_choose(&d.p) : NXS_BLOCKED_GEMM;
   /* The plain kernel sums a lone inner product in double precision. */
   if (d.p.size[NXS_M] * d.p.size[NXS_N] == 1) {
     d.uses_blas = false;
-    tiled &= method == NXS_INNER_PRODUCTS;
+    uses_gemm &= method == NXS_INNER_PRODUCTS;
   }
   for (int operand = 0; operand < 3; operand++)
     d.packed[operand] = usable_in_place(&d, operand)
                             ? NULL
                             : call->scratch + operand * packed_bytes(volume, d.p.type);
-  tiled = tiled && !(d.uses_blas && suits_blas(&d, method));
-  if (!tiled) choose_blocks(&d);
+  uses_gemm = uses_gemm && !(d.uses_blas && suits_blas(&d, method));
+  if (!uses_gemm) choose_blocks(&d);
 
   int64_t index[NXS_MAX_LOOPS] = {0};
   do {
     char *data[3];
     for (int operand = 0; operand < 3; operand++)
       data[operand] = nxs_address_at(call, &call->operand[operand], index);
-    if (tiled) {
+    if (uses_gemm) {
       nxs_gemm(&d.p, method, data);
     } else {
       multiply_blocks(&d, data);
     }
-  } while (!call->pace->stopped && nxs_odometer_next(&d.p.batch, call->extent, index));
+  } while (!call->preemption->stopped && nxs_iterator_next(&d.p.batch, call->extent, index));
 }

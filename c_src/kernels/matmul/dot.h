@@ -4,8 +4,8 @@
 
 #include "kernels/call.h"
 
-/* Products of up to this many multiplications never reach BLAS. */
-enum { NXS_SMALL_PRODUCT = 1024 };
+/* Matmuls of up to this many multiplications never reach BLAS. */
+enum { NXS_SMALL_MATMUL = 1024 };
 
 /* Returns the scratch for a step of `volume` multiplications in `rank` loops. It is bounded. */
 int64_t nxs_dot_scratch(double volume, int rank, nxs_type type);

@@ -6,36 +6,37 @@
 enum {
   /* A packed block of b takes half of a small second-level cache. */
   BLOCK_BYTES = 256 << 10,
-  /* The rows of a in a strip stay in the first-level cache. */
+  /* The rows of a in a microkernel stay in the first-level cache. */
   DEPTH_BYTES = 1024 + 512,
   MAX_DEPTH = DEPTH_BYTES / 4,
   /* The rows of a that are listed, and perhaps packed, at a time. */
-  ROWS = 8 * NXS_TILE_ROWS,
+  ROWS = 8 * NXS_MICROKERNEL_ROWS,
   /* The widest panel of any instruction set. */
   PANEL_BYTES = 256,
   /* Up to this many rows, packing b costs more than it saves. */
-  FEW_ROWS = NXS_STREAMED_ROWS,
+  FEW_ROWS = NXS_GEMV_ROWS,
   FEW_INNER_ROWS = 4,
-  /* The rows of b that a streamed product reads side by side, and how much of each at a time. */
-  STREAMS = 8,
-  STREAM_BYTES = 16 << 10,
+  /* The rows of b that a matrix-vector product reads side by side, and how much of each at a
+   * time. */
+  GEMV_DEPTH = 8,
+  GEMV_ROW_BYTES = 16 << 10,
   /* Its sums start afresh after this many additions, so that long ones are blocked. */
-  STREAMED_BLOCK = 512,
+  GEMV_BLOCK = 512,
   /* Inner products are summed in f64 from pieces of this length. */
   INNER_DEPTH = 4096,
 };
 
 typedef struct {
   const nxs_contraction *p;
-  const nxs_tiling *kernels;
+  const nxs_microkernels *kernels;
   char *const *data;
   int64_t width;
   /* The columns of c that are being computed. */
   nxs_columns columns;
-} product;
+} gemm;
 
-static bool suits_streaming(const nxs_contraction *p) {
-  const nxs_odometer *n = &p->group[NXS_N];
+static bool suits_gemv(const nxs_contraction *p) {
+  const nxs_index_iterator *n = &p->group[NXS_N];
   return p->size[NXS_M] <= FEW_ROWS && nxs_inner_stride(p, NXS_B, NXS_N) == 1 &&
          p->call->extent[n->loop[n->count - 1]] * nxs_width(p->type) >= PANEL_BYTES &&
          nxs_is_linear(p, NXS_B, NXS_K) && nxs_is_linear(p, NXS_A, NXS_K);
@@ -48,15 +49,15 @@ static bool suits_inner_products(const nxs_contraction *p) {
 
 nxs_gemm_method nxs_gemm_choose(nxs_contraction *p) {
   if (p->size[NXS_M] > p->size[NXS_N]) nxs_contraction_flip(p);
-  if (suits_streaming(p)) {
+  if (suits_gemv(p)) {
     while (!nxs_is_linear(p, NXS_B, NXS_N))
       nxs_contraction_batch_outer(p, NXS_N);
-    return NXS_STREAMED_PRODUCT;
+    return NXS_GEMV;
   }
   if (suits_inner_products(p)) return NXS_INNER_PRODUCTS;
   if (nxs_inner_stride(p, NXS_C, NXS_M) == 1 && p->size[NXS_M] > FEW_INNER_ROWS)
     nxs_contraction_flip(p);
-  return NXS_BLOCKED_PRODUCT;
+  return NXS_BLOCKED_GEMM;
 }
 
 /* The size of as few equal pieces as hold `total`, if none may be larger than `most`. */
@@ -74,35 +75,35 @@ static void list_columns(const nxs_contraction *p, int operand, nxs_group group,
   }
 }
 
-/* A panel that is short, or scattered in c, goes through a tile of its own. */
-static void multiply_strip(const product *g, nxs_strip s, const int64_t *c_row) {
-  _Alignas(NXS_ALIGNMENT) char tile[NXS_TILE_ROWS][PANEL_BYTES];
+/* A panel that is short, or scattered in c, goes through a spare block. */
+static void multiply_microkernel(const gemm *g, nxs_microkernel_args s, const int64_t *c_row) {
+  _Alignas(NXS_ALIGNMENT) char spare[NXS_MICROKERNEL_ROWS][PANEL_BYTES];
   const char *packed = s.b;
   bool accumulates = s.accumulates;
   int64_t wide = g->kernels->columns;
   for (int64_t panel = 0, at; (at = panel * wide) < g->columns.count; panel += s.panels) {
     int64_t run = g->columns.run[at] / wide;
-    for (int i = 0; i < NXS_TILE_ROWS; i++)
+    for (int i = 0; i < NXS_MICROKERNEL_ROWS; i++)
       s.c[i] =
-          run && i < s.rows ? g->data[NXS_C] + (c_row[i] + g->columns.at[at]) * g->width : tile[i];
+          run && i < s.rows ? g->data[NXS_C] + (c_row[i] + g->columns.at[at]) * g->width : spare[i];
     s.b = packed + panel * s.b_panel * g->width;
     s.panels = nxs_max(1, run);
     s.columns = run ? 0 : nxs_min(wide, g->columns.count - at);
     s.accumulates = accumulates && run;
-    g->kernels->strip(&s);
+    g->kernels->microkernel(&s);
     for (int i = 0; i < s.rows && !run; i++)
-      g->kernels->deliver(g->data[NXS_C] + c_row[i] * g->width, &g->columns, at, s.columns, tile[i],
-                          accumulates);
+      g->kernels->store_result(g->data[NXS_C] + c_row[i] * g->width, &g->columns, at, s.columns,
+                               spare[i], accumulates);
   }
 }
 
-/* Finds `count` rows of a, dense from `k` on, and repeats the last for a further strip. */
-static void find_rows(const product *g, int64_t first, int64_t count, int64_t k, int64_t depth,
+/* Finds `count` rows of a, dense from `k` on, and repeats the last for a further microkernel. */
+static void find_rows(const gemm *g, int64_t first, int64_t count, int64_t k, int64_t depth,
                       const char **rows) {
   const nxs_contraction *p = g->p;
-  int64_t row[ROWS + NXS_TILE_ROWS], listed = count;
+  int64_t row[ROWS + NXS_MICROKERNEL_ROWS], listed = count;
   if (nxs_is_dense(p, NXS_A, NXS_K)) {
-    listed = nxs_min(count + NXS_TILE_ROWS, p->size[NXS_M] - first);
+    listed = nxs_min(count + NXS_MICROKERNEL_ROWS, p->size[NXS_M] - first);
     nxs_list_offsets(p, NXS_A, NXS_M, first, listed, row);
     for (int64_t i = 0; i < listed; i++)
       rows[i] = g->data[NXS_A] + (row[i] + k) * g->width;
@@ -117,38 +118,39 @@ static void find_rows(const product *g, int64_t first, int64_t count, int64_t k,
     for (int64_t i = 0; i < count; i++)
       rows[i] = packed + i * distance * g->width;
   }
-  for (int64_t i = listed; i < count + NXS_TILE_ROWS; i++)
+  for (int64_t i = listed; i < count + NXS_MICROKERNEL_ROWS; i++)
     rows[i] = rows[listed - 1];
 }
 
-static bool multiply_block(const product *g, int64_t k, nxs_strip s) {
+static bool multiply_block(const gemm *g, int64_t k, nxs_microkernel_args s) {
   const nxs_contraction *p = g->p;
   for (int64_t first = 0; first < p->size[NXS_M]; first += ROWS) {
     int64_t count = nxs_min(ROWS, p->size[NXS_M] - first), c_row[ROWS];
-    const char *rows[ROWS + NXS_TILE_ROWS];
+    const char *rows[ROWS + NXS_MICROKERNEL_ROWS];
     find_rows(g, first, count, k, s.depth, rows);
     nxs_list_offsets(p, NXS_C, NXS_M, first, count, c_row);
-    /* Strips of one or two rows cannot keep the multipliers busy, so the last ones share alike. */
+    /* Microkernels of one or two rows cannot keep the multipliers busy, so the last ones share
+     * alike. */
     for (int64_t i = 0; i < count; i += s.rows) {
-      s.rows = (int)even_piece(count - i, NXS_TILE_ROWS, 1);
+      s.rows = (int)even_piece(count - i, NXS_MICROKERNEL_ROWS, 1);
       s.a = rows + i;
       s.next = rows + i + s.rows;
-      multiply_strip(g, s, c_row + i);
+      multiply_microkernel(g, s, c_row + i);
     }
-    if (!nxs_go_on(p->call->pace, count * g->columns.count * s.depth)) return false;
+    if (!nxs_may_continue(p->call->preemption, count * g->columns.count * s.depth)) return false;
   }
   return true;
 }
 
 /* Computes the columns from `first` on. */
-static void multiply_blocked(product *g, int64_t first) {
+static void multiply_blocked(gemm *g, int64_t first) {
   const nxs_contraction *p = g->p;
   int64_t wide = g->kernels->columns, total = p->size[NXS_N];
   int64_t depth = even_piece(p->size[NXS_K], DEPTH_BYTES / g->width, 4);
   int64_t most = nxs_min(NXS_MAX_PACKED, BLOCK_BYTES / g->width / depth / wide * wide);
   int64_t columns = even_piece(total - first, most, wide);
   /* The spare line keeps the panels' rows out of each other's cache sets. */
-  nxs_strip s = {
+  nxs_microkernel_args s = {
       .b = p->call->scratch, .b_row = wide, .b_panel = depth * wide + NXS_ALIGNMENT / g->width};
 
   for (int64_t n = first; n < total; n += columns) {
@@ -168,67 +170,67 @@ static void multiply_blocked(product *g, int64_t first) {
 }
 
 /* Adds `s.depth` rows of b, which are `apart` rows from each other, to the sums. */
-static void stream_rows(const product *g, nxs_stream s, const int64_t *a_row, int64_t k,
-                        int64_t apart) {
+static void gemv_rows(const gemm *g, nxs_gemv_args s, const int64_t *a_row, int64_t k,
+                      int64_t apart) {
   const nxs_contraction *p = g->p;
   int64_t a_step = nxs_inner_stride(p, NXS_A, NXS_K), b_step = nxs_inner_stride(p, NXS_B, NXS_K);
-  _Alignas(double) char factors[sizeof(f64) * STREAMS * FEW_ROWS];
+  _Alignas(double) char factors[sizeof(f64) * GEMV_DEPTH * FEW_ROWS];
   for (int64_t i = 0; i < s.rows; i++) {
     int64_t start = a_row[nxs_min(i, p->size[NXS_M] - 1)] + k * a_step;
     p->call->isa->moves->copy[p->type](
-        &(nxs_plane){factors + i * g->width, 0, FEW_ROWS},
-        &(nxs_plane){g->data[NXS_A] + start * g->width, 0, apart * a_step}, 1, s.depth);
+        &(nxs_matrix_view){factors + i * g->width, 0, FEW_ROWS},
+        &(nxs_matrix_view){g->data[NXS_A] + start * g->width, 0, apart * a_step}, 1, s.depth);
   }
   s.a = factors;
   s.b += k * b_step * g->width;
   s.b_row = apart * b_step;
   s.b_gap = b_step - s.columns;
-  g->kernels->stream(&s);
+  g->kernels->gemv(&s);
 }
 
-static void deliver_sums(product *g, nxs_range columns, int64_t sums_row, bool accumulates) {
+static void store_gemv_sums(gemm *g, nxs_range columns, int64_t sums_row, bool accumulates) {
   const nxs_contraction *p = g->p;
   int64_t c_row[FEW_ROWS];
   nxs_list_offsets(p, NXS_C, NXS_M, 0, p->size[NXS_M], c_row);
   for (int64_t n = columns.start; n < columns.end; n += NXS_MAX_PACKED) {
     list_columns(p, NXS_C, NXS_N, n, nxs_min(NXS_MAX_PACKED, columns.end - n), &g->columns);
     for (int64_t i = 0; i < p->size[NXS_M]; i++)
-      g->kernels->deliver(g->data[NXS_C] + c_row[i] * g->width, &g->columns, 0, g->columns.count,
-                          p->call->scratch + i * sums_row + (n - columns.start) * g->width,
-                          accumulates);
+      g->kernels->store_result(
+          g->data[NXS_C] + c_row[i] * g->width, &g->columns, 0, g->columns.count,
+          p->call->scratch + i * sums_row + (n - columns.start) * g->width, accumulates);
   }
 }
 
-/* The rows that are read together lie far apart, so that each is one long stream through memory. */
-static void multiply_streamed(product *g) {
+/* The rows that are read together lie far apart, so that each is one long run through memory. */
+static void multiply_gemv(gemm *g) {
   const nxs_contraction *p = g->p;
   int64_t wide = g->kernels->columns, whole = p->size[NXS_N] / wide * wide, rows = p->size[NXS_M];
-  int64_t columns = even_piece(whole, STREAM_BYTES / g->width, wide);
-  int64_t apart = nxs_ceil_div(p->size[NXS_K], STREAMS), a_row[FEW_ROWS];
+  int64_t columns = even_piece(whole, GEMV_ROW_BYTES / g->width, wide);
+  int64_t apart = nxs_ceil_div(p->size[NXS_K], GEMV_DEPTH), a_row[FEW_ROWS];
   int64_t sums_row = columns * g->width + NXS_ALIGNMENT;
   nxs_list_offsets(p, NXS_A, NXS_M, 0, rows, a_row);
 
   for (int64_t n = 0; n < whole; n += columns) {
     int64_t count = nxs_min(columns, whole - n);
-    nxs_stream s = {.rows = rows > 1 ? nxs_round_up(rows, 2) : 1,
-                    .columns = count,
-                    .b = g->data[NXS_B] + n * g->width,
-                    .c = p->call->scratch,
-                    .c_row = sums_row / g->width};
+    nxs_gemv_args s = {.rows = rows > 1 ? nxs_round_up(rows, 2) : 1,
+                       .columns = count,
+                       .b = g->data[NXS_B] + n * g->width,
+                       .c = p->call->scratch,
+                       .c_row = sums_row / g->width};
     for (int64_t k = 0; k < apart; k++) {
       s.depth = nxs_ceil_div(p->size[NXS_K] - k, apart);
-      s.accumulates = k % STREAMED_BLOCK > 0;
-      stream_rows(g, s, a_row, k, apart);
-      if (k + 1 == apart || (k + 1) % STREAMED_BLOCK == 0)
-        deliver_sums(g, (nxs_range){n, n + count}, sums_row, k >= STREAMED_BLOCK);
-      if (!nxs_go_on(p->call->pace, count * s.depth)) return;
+      s.accumulates = k % GEMV_BLOCK > 0;
+      gemv_rows(g, s, a_row, k, apart);
+      if (k + 1 == apart || (k + 1) % GEMV_BLOCK == 0)
+        store_gemv_sums(g, (nxs_range){n, n + count}, sums_row, k >= GEMV_BLOCK);
+      if (!nxs_may_continue(p->call->preemption, count * s.depth)) return;
     }
   }
   if (whole < p->size[NXS_N]) multiply_blocked(g, whole);
 }
 
-static bool sum_inner(const product *g, const int64_t *a_row, int rows, const int64_t *b_column,
-                      double *totals) {
+static bool sum_inner(const gemm *g, const int64_t *a_row, int rows, const int64_t *b_column,
+                      double *accumulators) {
   for (int64_t k = 0, depth; (depth = nxs_min(INNER_DEPTH, g->p->size[NXS_K] - k)) > 0;
        k += depth) {
     const char *a[NXS_INNER_ROWS], *b[NXS_INNER_COLUMNS];
@@ -236,14 +238,14 @@ static bool sum_inner(const product *g, const int64_t *a_row, int rows, const in
       a[i] = g->data[NXS_A] + (a_row[i] + k) * g->width;
     for (int j = 0; j < NXS_INNER_COLUMNS; j++)
       b[j] = g->data[NXS_B] + (b_column[j] + k) * g->width;
-    g->kernels->inner(a, rows, b, depth, totals);
-    if (!nxs_go_on(g->p->call->pace, depth)) return false;
+    g->kernels->inner(a, rows, b, depth, accumulators);
+    if (!nxs_may_continue(g->p->call->preemption, depth)) return false;
   }
   return true;
 }
 
 /* Here it is the columns that lie far apart. Those past the end repeat an earlier one. */
-static void multiply_inner(const product *g) {
+static void multiply_inner(const gemm *g) {
   enum { LISTED = 64 };
   const nxs_contraction *p = g->p;
   int64_t apart = nxs_ceil_div(p->size[NXS_N], NXS_INNER_COLUMNS);
@@ -265,27 +267,27 @@ static void multiply_inner(const product *g) {
     }
     for (int64_t first = 0; first < p->size[NXS_M]; first += NXS_INNER_ROWS) {
       int rows = (int)nxs_min(NXS_INNER_ROWS, p->size[NXS_M] - first);
-      double totals[NXS_INNER_ROWS * NXS_INNER_COLUMNS] = {0};
-      if (!sum_inner(g, a_row + first, rows, b_column, totals)) return;
+      double accumulators[NXS_INNER_ROWS * NXS_INNER_COLUMNS] = {0};
+      if (!sum_inner(g, a_row + first, rows, b_column, accumulators)) return;
       for (int i = 0; i < rows * NXS_INNER_COLUMNS; i++) {
         int64_t at =
             c_row[first + i / NXS_INNER_COLUMNS] + c_lists[i % NXS_INNER_COLUMNS][n % LISTED];
-        if (g->width == 4) ((f32 *)g->data[NXS_C])[at] = (f32)totals[i];
-        if (g->width == 8) ((f64 *)g->data[NXS_C])[at] = totals[i];
+        if (g->width == 4) ((f32 *)g->data[NXS_C])[at] = (f32)accumulators[i];
+        if (g->width == 8) ((f64 *)g->data[NXS_C])[at] = accumulators[i];
       }
     }
   }
 }
 
 void nxs_gemm(const nxs_contraction *p, nxs_gemm_method method, char *const data[3]) {
-  product g;
+  gemm g;
   g.p = p;
-  g.kernels = &p->call->isa->tiles->by[p->type];
+  g.kernels = &p->call->isa->gemm->by[p->type];
   g.data = data;
   g.width = nxs_width(p->type);
   switch (method) {
-  case NXS_BLOCKED_PRODUCT: multiply_blocked(&g, 0); break;
-  case NXS_STREAMED_PRODUCT: multiply_streamed(&g); break;
+  case NXS_BLOCKED_GEMM: multiply_blocked(&g, 0); break;
+  case NXS_GEMV: multiply_gemv(&g); break;
   case NXS_INNER_PRODUCTS: multiply_inner(&g); break;
   }
 }

@@ -1,5 +1,5 @@
 /* Works on a block of channels in and out, and a patch of tiles at a time. In scratch the channels
- * lie side by side, whatever the operands' layouts, and each of a tile's 16 points is a product. */
+ * lie side by side, whatever the operands' layouts, and each of a tile's 16 points is a matmul. */
 #include "kernels/matmul/winograd.h"
 
 #include <string.h>
@@ -10,7 +10,7 @@ enum {
   CHANNELS = NXS_WINOGRAD_CHANNELS,
   /* Channels come in whole vectors of any instruction set. */
   CHANNEL_GRAIN = 16,
-  TILES = 5 * NXS_TILE_ROWS,
+  TILES = 5 * NXS_MICROKERNEL_ROWS,
   /* Fewer would not repay the transforms: of the weights, and of the tiles. */
   FEWEST_TILES = 24,
   FEWEST_CHANNELS_IN = 32,
@@ -40,7 +40,7 @@ typedef struct {
   /* Loops. The first of two is the one with the longer stride in the image. */
   int pixel[2], tap[2], in, out;
   /* The images, then the patches of one. */
-  nxs_odometer patches;
+  nxs_index_iterator patches;
   int64_t patch_size[2];
   /* Where the current block and patch start, by loop. */
   int64_t index[NXS_MAX_LOOPS];
@@ -92,14 +92,14 @@ static bool plan_patches(convolution *c) {
     if (call->role[loop] == NXS_REDUCED || loop == c->out) continue;
     bool is_pixel = loop == c->pixel[0] || loop == c->pixel[1];
     tiles *= is_pixel ? call->extent[loop] / 2 : call->extent[loop];
-    if (!is_pixel) nxs_odometer_add(&c->patches, loop, 1);
+    if (!is_pixel) nxs_iterator_add(&c->patches, loop, 1);
   }
   for (int64_t i = 1, room = TILES; i >= 0; room /= c->patch_size[i--] / 2) {
     int64_t all = nxs_ceil_div(call->extent[c->pixel[i]], 2);
     c->patch_size[i] = 2 * nxs_ceil_div(all, nxs_ceil_div(all, room));
   }
   for (int i = 0; i < 2; i++)
-    nxs_odometer_add(&c->patches, c->pixel[i], c->patch_size[i]);
+    nxs_iterator_add(&c->patches, c->pixel[i], c->patch_size[i]);
   return tiles >= FEWEST_TILES && call->extent[c->in] >= FEWEST_CHANNELS_IN;
 }
 
@@ -119,7 +119,7 @@ static void transform_weights(const convolution *c) {
     out.run[j] = (int16_t)(stride[c->out] == 1 ? out.count - j : 1);
   }
 
-  const nxs_tiling *tiling = &c->call->isa->tiles->by[NXS_F32];
+  const nxs_microkernels *tiling = &c->call->isa->gemm->by[NXS_F32];
   tiling->pack(&(nxs_packing){(char *)c->space->taps, CHANNELS, tiling->columns,
                               nxs_address_at(c->call, c->weights, c->index), row, 9 * in, &out});
   for (int64_t i = 0; i < in; i++)
@@ -147,34 +147,37 @@ static void move_patch(const convolution *c, const nxs_operand *operand, bool ou
     char *data = nxs_address(operand, nxs_offset_at(c->call, operand, c->index) +
                                           r * operand->stride[c->pixel[0]]);
     if (!outward) {
-      copy(&(nxs_plane){patch, CHANNELS, 1}, &(nxs_plane){data, across, deep}, pixels, channels);
+      copy(&(nxs_matrix_view){patch, CHANNELS, 1}, &(nxs_matrix_view){data, across, deep}, pixels,
+           channels);
     } else if (across == 1) {
-      copy(&(nxs_plane){data, deep, 1}, &(nxs_plane){patch, 1, CHANNELS}, channels, pixels);
+      copy(&(nxs_matrix_view){data, deep, 1}, &(nxs_matrix_view){patch, 1, CHANNELS}, channels,
+           pixels);
     } else {
-      copy(&(nxs_plane){data, across, deep}, &(nxs_plane){patch, CHANNELS, 1}, pixels, channels);
+      copy(&(nxs_matrix_view){data, across, deep}, &(nxs_matrix_view){patch, CHANNELS, 1}, pixels,
+           channels);
     }
   }
 }
 
 static void multiply_point(const convolution *c, int64_t point, int64_t tiles) {
-  const nxs_tiling *tiling = &c->call->isa->tiles->by[NXS_F32];
+  const nxs_microkernels *tiling = &c->call->isa->gemm->by[NXS_F32];
   int64_t out = left(c, c->out, CHANNELS);
-  const char *rows[NXS_TILE_ROWS];
-  nxs_strip s = {.a = rows,
-                 .b = (const char *)(c->space->weights + point * WEIGHT_POINT),
-                 .b_row = CHANNELS,
-                 .b_panel = tiling->columns,
-                 .panels = nxs_ceil_div(out, tiling->columns),
-                 .depth = left(c, c->in, CHANNELS),
-                 .columns = out < tiling->columns ? out : 0};
-  for (int64_t first = 0; first < tiles; first += NXS_TILE_ROWS) {
-    s.rows = (int)nxs_min(NXS_TILE_ROWS, tiles - first);
-    for (int i = 0; i < NXS_TILE_ROWS; i++) {
+  const char *rows[NXS_MICROKERNEL_ROWS];
+  nxs_microkernel_args s = {.a = rows,
+                            .b = (const char *)(c->space->weights + point * WEIGHT_POINT),
+                            .b_row = CHANNELS,
+                            .b_panel = tiling->columns,
+                            .panels = nxs_ceil_div(out, tiling->columns),
+                            .depth = left(c, c->in, CHANNELS),
+                            .columns = out < tiling->columns ? out : 0};
+  for (int64_t first = 0; first < tiles; first += NXS_MICROKERNEL_ROWS) {
+    s.rows = (int)nxs_min(NXS_MICROKERNEL_ROWS, tiles - first);
+    for (int i = 0; i < NXS_MICROKERNEL_ROWS; i++) {
       int64_t at = point * TILE_POINT + first * CHANNELS;
       rows[i] = (const char *)(c->space->inputs + at + nxs_min(i, s.rows - 1) * CHANNELS);
       s.c[i] = (char *)(c->space->sums + at + (int64_t)i * CHANNELS);
     }
-    tiling->strip(&s);
+    tiling->microkernel(&s);
   }
 }
 
@@ -213,15 +216,15 @@ bool nxs_winograd(const nxs_call *call) {
   convolution c = {.call = call, .space = (workspace *)call->scratch};
   if (!recognise(&c, 1) && !recognise(&c, 2)) return false;
 
-  nxs_odometer blocks = {0};
-  nxs_odometer_add(&blocks, c.out, CHANNELS);
-  nxs_odometer_add(&blocks, c.in, CHANNELS);
+  nxs_index_iterator blocks = {0};
+  nxs_iterator_add(&blocks, c.out, CHANNELS);
+  nxs_iterator_add(&blocks, c.in, CHANNELS);
   do {
     transform_weights(&c);
     do {
       if (!convolve_patch(&c)) return false;
-      if (!nxs_go_on(call->pace, (int64_t)TILES * CHANNELS * CHANNELS)) return true;
-    } while (nxs_odometer_next(&c.patches, call->extent, c.index));
-  } while (nxs_odometer_next(&blocks, call->extent, c.index));
+      if (!nxs_may_continue(call->preemption, (int64_t)TILES * CHANNELS * CHANNELS)) return true;
+    } while (nxs_iterator_next(&c.patches, call->extent, c.index));
+  } while (nxs_iterator_next(&blocks, call->extent, c.index));
   return true;
 }

@@ -10,8 +10,8 @@
  */
 enum { NXS_WINOGRAD_LOOPS = 6, NXS_WINOGRAD_SCRATCH = 640 << 10 };
 
-/* Takes the call of any product, before it is simplified. Returns false if that is no such
- * convolution, or if a result is not finite, which the differences may have caused. The product is
+/* Takes the call of any matmul, before it is simplified. Returns false if that is no such
+ * convolution, or if a result is not finite, which the differences may have caused. The matmul is
  * then still to be computed. */
 bool nxs_winograd(const nxs_call *call);
 

@@ -5,11 +5,11 @@
 enum {
   /* The side of the squares in which a transposing copy proceeds. */
   SQUARE = 32,
-  /* A large one takes long runs on both sides, and turns them round in a tile of scratch. */
+  /* A large one takes long runs on both sides, and turns them round in scratch. */
   LARGE = 1 << 16,
-  TILE_ROW_BYTES = 1024,
-  TILE_ROWS = 256,
-  TILE_PITCH = TILE_ROW_BYTES + NXS_ALIGNMENT,
+  SCRATCH_ROW_BYTES = 1024,
+  SCRATCH_ROWS = 256,
+  SCRATCH_PITCH = SCRATCH_ROW_BYTES + NXS_ALIGNMENT,
   /* The most elements that are moved at a time. */
   PIECE = 1 << 20,
 };
@@ -44,19 +44,20 @@ void nxs_window_prepare(nxs_window *w, const nxs_call *call, unsigned loops, nxs
   w->columns = w->column_loop < 0 ? 1 : call->extent[w->column_loop];
   w->blocks.count = 0;
   for (int loop = 0; loops >> loop; loop++)
-    if (loops >> loop & 1) nxs_odometer_add(&w->blocks, loop, 1);
+    if (loops >> loop & 1) nxs_iterator_add(&w->blocks, loop, 1);
 
   int64_t down = nxs_abs(stride_of(from, w->row_loop));
   bool transposes = down != 0 && down < nxs_abs(stride_of(from, w->column_loop));
   bool long_rows = stride_of(call->operand, w->column_loop) == 1 &&
-                   w->columns * nxs_width(from->type) >= TILE_ROW_BYTES / 4;
+                   w->columns * nxs_width(from->type) >= SCRATCH_ROW_BYTES / 4;
   bool has_squares = nxs_width(from->type) == 4 || nxs_width(from->type) == 8;
-  w->turns = transposes && has_squares && long_rows && has_scratch && w->rows * w->columns >= LARGE;
-  w->streams =
-      call->operand->streams && long_rows && (w->turns || stride_of(from, w->column_loop) == 1);
-  if (w->turns) {
-    w->rows = TILE_ROWS;
-    w->columns = TILE_ROW_BYTES / nxs_width(from->type);
+  w->transposes =
+      transposes && has_squares && long_rows && has_scratch && w->rows * w->columns >= LARGE;
+  w->non_temporal = call->operand->non_temporal && long_rows &&
+                    (w->transposes || stride_of(from, w->column_loop) == 1);
+  if (w->transposes) {
+    w->rows = SCRATCH_ROWS;
+    w->columns = SCRATCH_ROW_BYTES / nxs_width(from->type);
   } else if (transposes) {
     w->rows = w->columns = SQUARE;
   } else if (w->rows * w->columns > PIECE) {
@@ -65,38 +66,38 @@ void nxs_window_prepare(nxs_window *w, const nxs_call *call, unsigned loops, nxs
   } else {
     return;
   }
-  if (w->row_loop >= 0) nxs_odometer_add(&w->blocks, w->row_loop, w->rows);
-  nxs_odometer_add(&w->blocks, w->column_loop, w->columns);
+  if (w->row_loop >= 0) nxs_iterator_add(&w->blocks, w->row_loop, w->rows);
+  nxs_iterator_add(&w->blocks, w->column_loop, w->columns);
 }
 
 static int64_t left(const nxs_window *w, int loop, int64_t block, const int64_t *index) {
   return loop < 0 ? 1 : nxs_min(block, w->call->extent[loop] - index[loop]);
 }
 
-static void move_block(const nxs_window *w, const nxs_plane *to, nxs_plane *from, int64_t rows,
-                       int64_t columns) {
+static void move_block(const nxs_window *w, const nxs_matrix_view *to, nxs_matrix_view *from,
+                       int64_t rows, int64_t columns) {
   int64_t width = nxs_width(w->call->operand->type);
-  if (w->turns) {
-    nxs_plane tile = {w->call->scratch, TILE_PITCH / width, 1};
-    w->move(&tile, from, rows, columns);
-    *from = tile;
+  if (w->transposes) {
+    nxs_matrix_view transposed = {w->call->scratch, SCRATCH_PITCH / width, 1};
+    w->move(&transposed, from, rows, columns);
+    *from = transposed;
   }
-  if (!w->streams || from->column != 1) {
+  if (!w->non_temporal || from->column != 1) {
     w->move(to, from, rows, columns);
     return;
   }
   for (int64_t r = 0; r < rows; r++)
-    w->call->isa->moves->stream(to->data + r * to->row * width, from->data + r * from->row * width,
-                                columns * width);
+    w->call->isa->moves->copy_non_temporal(to->data + r * to->row * width,
+                                           from->data + r * from->row * width, columns * width);
 }
 
-static nxs_plane plane_at(const nxs_window *w, const nxs_operand *o, char *start,
-                          const int64_t *index) {
+static nxs_matrix_view plane_at(const nxs_window *w, const nxs_operand *o, char *start,
+                                const int64_t *index) {
   int64_t offset = 0;
   for (int i = 0; i < w->blocks.count; i++)
     offset += index[w->blocks.loop[i]] * o->stride[w->blocks.loop[i]];
-  return (nxs_plane){start + offset * nxs_width(o->type), stride_of(o, w->row_loop),
-                     stride_of(o, w->column_loop)};
+  return (nxs_matrix_view){start + offset * nxs_width(o->type), stride_of(o, w->row_loop),
+                           stride_of(o, w->column_loop)};
 }
 
 void nxs_window_move(const nxs_window *w, char *to, char *from, bool repeats) {
@@ -104,16 +105,17 @@ void nxs_window_move(const nxs_window *w, char *to, char *from, bool repeats) {
   int64_t index[NXS_MAX_LOOPS];
   memset(index, 0, (size_t)w->call->rank * sizeof *index);
   do {
-    nxs_plane target = plane_at(w, &operand[0], to, index);
-    nxs_plane source = repeats ? (nxs_plane){from, 0, 0} : plane_at(w, &operand[1], from, index);
+    nxs_matrix_view target = plane_at(w, &operand[0], to, index);
+    nxs_matrix_view source =
+        repeats ? (nxs_matrix_view){from, 0, 0} : plane_at(w, &operand[1], from, index);
     move_block(w, &target, &source, left(w, w->row_loop, w->rows, index),
                left(w, w->column_loop, w->columns, index));
-  } while (nxs_go_on(w->call->pace, w->rows * w->columns) &&
-           nxs_odometer_next(&w->blocks, w->call->extent, index));
+  } while (nxs_may_continue(w->call->preemption, w->rows * w->columns) &&
+           nxs_iterator_next(&w->blocks, w->call->extent, index));
 }
 
 int64_t nxs_copy_scratch(double volume) {
-  return volume >= LARGE ? (int64_t)TILE_ROWS * TILE_PITCH : 0;
+  return volume >= LARGE ? (int64_t)SCRATCH_ROWS * SCRATCH_PITCH : 0;
 }
 
 void nxs_run_copy(nxs_call *call) {

@@ -15,9 +15,9 @@ typedef struct {
   nxs_move_fn *move;
   int row_loop, column_loop;
   int64_t rows, columns;
-  nxs_odometer blocks;
-  /* Whether dense rows go past the cache, and whether they come from a tile. */
-  bool streams, turns;
+  nxs_index_iterator blocks;
+  /* Whether dense rows go past the cache, and whether they are transposed in scratch first. */
+  bool non_temporal, transposes;
 } nxs_window;
 
 /* `loops` has a bit for each. */

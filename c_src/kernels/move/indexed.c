@@ -82,12 +82,13 @@ static void move_rows(const lookup *l, const int64_t *index, int64_t count) {
   char *line = nxs_address_at(l->call, l->windows, index);
   if (l->pick) {
     if (l->gathers && !all_here)
-      l->window.move(&(nxs_plane){line, 0, step}, &(nxs_plane){nothing(type), 0, 0}, 1, count);
+      l->window.move(&(nxs_matrix_view){line, 0, step}, &(nxs_matrix_view){nothing(type), 0, 0}, 1,
+                     count);
     l->pick(line, step, l->table->base, offsets, count);
     return;
   }
 
-  for (int64_t r = 0; r < count && !l->call->pace->stopped; r++) {
+  for (int64_t r = 0; r < count && !l->call->preemption->stopped; r++) {
     if (r + AHEAD < count && offsets[r + AHEAD] != NXS_ELSEWHERE) {
       fetch(l, nxs_address(l->table, offsets[r + AHEAD]));
       if (!l->gathers && !all_here) fetch(l, line + (r + AHEAD) * step * nxs_width(type));
@@ -109,13 +110,13 @@ static void run(nxs_call *call, bool gathers, nxs_move_fn *move, nxs_pick_fn *pi
               .gathers = gathers,
               .table = &call->operand[gathers],
               .windows = &call->operand[!gathers]};
-  nxs_odometer rows = {0};
+  nxs_index_iterator rows = {0};
   unsigned window_loops = 0;
   for (int loop = 0; loop < call->rank; loop++) {
     if (call->role[loop] == NXS_FIXED) {
       l.indexed[l.indexed_count++] = loop;
     } else if (call->role[loop] == NXS_SERIAL || moves_an_index(call, loop)) {
-      nxs_odometer_add(&rows, l.row_loop = loop, 1);
+      nxs_iterator_add(&rows, l.row_loop = loop, 1);
     } else {
       window_loops |= 1U << loop;
     }
@@ -130,7 +131,8 @@ static void run(nxs_call *call, bool gathers, nxs_move_fn *move, nxs_pick_fn *pi
   do {
     count = rows.count ? nxs_min(ROWS, call->extent[l.row_loop] - index[l.row_loop]) : 1;
     move_rows(&l, index, count);
-  } while (nxs_go_on(call->pace, count) && nxs_odometer_next(&rows, call->extent, index));
+  } while (nxs_may_continue(call->preemption, count) &&
+           nxs_iterator_next(&rows, call->extent, index));
 }
 
 static int log_of_width(nxs_type type) {

@@ -24,7 +24,7 @@ typedef struct {
   /* Of each pass, and then 0. */
   uint8_t radix[64];
   const nxs_fourier_kernels *kernels;
-  nxs_pace *pace;
+  nxs_preemption *preemption;
 } plan;
 
 static c128 get(nxs_parts parts, int64_t i) {
@@ -85,7 +85,8 @@ static int64_t pitch_of(int64_t size) {
 
 static plan plan_of(const nxs_problem *p, char *scratch) {
   int64_t length = p->core[OUTPUT].columns, size = size_for(length), pitch = pitch_of(size);
-  plan f = {.length = length, .size = size, .kernels = p->isa->fourier, .pace = p->pace};
+  plan f = {
+      .length = length, .size = size, .kernels = p->isa->fourier, .preemption = p->preemption};
   nxs_parts *arrays[] = {&f.roots, &f.data, &f.spare, &f.filter, &f.chirp};
   f64 *next = (f64 *)(scratch + plan_bytes());
   for (int i = 0; i < (size > length ? 5 : 3); i++, next += 2 * pitch)
@@ -96,12 +97,13 @@ static plan plan_of(const nxs_problem *p, char *scratch) {
 }
 
 static void run_pass(const plan *f, const nxs_fourier_pass *pass) {
-  int64_t groups = pass->step / pass->ways, at_once = nxs_max(1, NXS_STRETCH / pass->ways);
-  for (int64_t first = 0; first < groups && !f->pace->stopped; first += at_once) {
+  int64_t groups = pass->step / pass->ways,
+          at_once = nxs_max(1, NXS_PREEMPTION_INTERVAL / pass->ways);
+  for (int64_t first = 0; first < groups && !f->preemption->stopped; first += at_once) {
     nxs_range some = {first, nxs_min(groups, first + at_once)};
-    NXS_STRETCHES(f->pace, ways, pass->ways)
-      f->kernels->pass(pass, some, ways);
-    nxs_go_on(f->pace, (some.end - first - 1) * pass->ways);
+    NXS_PREEMPTIBLE_RANGES(f->preemption, ways, pass->ways)
+    f->kernels->pass(pass, some, ways);
+    nxs_may_continue(f->preemption, (some.end - first - 1) * pass->ways);
   }
 }
 
@@ -117,8 +119,8 @@ static void transform(plan *f) {
 }
 
 static void multiply(const plan *f, nxs_parts factors, int64_t count) {
-  NXS_STRETCHES(f->pace, range, count)
-    f->kernels->multiply(f->data, factors, range);
+  NXS_PREEMPTIBLE_RANGES(f->preemption, range, count)
+  f->kernels->multiply(f->data, factors, range);
 }
 
 static void convolve(plan *f) {
@@ -157,15 +159,15 @@ static c128 next_root(const plan *f, int64_t k) {
 
 static void prepare(const nxs_problem *p, char *scratch) {
   plan f = *(plan *)scratch = plan_of(p, scratch);
-  NXS_PACED_FOR(f.pace, k, 0, f.size)
-    put(f.roots, k, next_root(&f, k));
+  NXS_PREEMPTIBLE_FOR(f.preemption, k, 0, f.size)
+  put(f.roots, k, next_root(&f, k));
   if (!f.chirp.re) return;
 
-  NXS_PACED_FOR(f.pace, k, 0, f.size)
-    put(f.data, k, 0);
+  NXS_PREEMPTIBLE_FOR(f.preemption, k, 0, f.size)
+  put(f.data, k, 0);
   /* Squares are kept modulo the period, so that angles lose no digits and nothing overflows. */
   int64_t square = 0;
-  NXS_PACED_FOR(f.pace, k, 0, f.length) {
+  NXS_PREEMPTIBLE_FOR(f.preemption, k, 0, f.length) {
     c128 chirp = root(square, 2 * f.length), tap = conj(chirp) / (double)f.size;
     put(f.chirp, k, chirp);
     put(f.data, k, tap);
@@ -173,27 +175,27 @@ static void prepare(const nxs_problem *p, char *scratch) {
     square = (square + 2 * k + 1) % (2 * f.length);
   }
   transform(&f);
-  NXS_PACED_FOR(f.pace, k, 0, f.size)
-    put(f.filter, k, get(f.data, k));
+  NXS_PREEMPTIBLE_FOR(f.preemption, k, 0, f.size)
+  put(f.filter, k, get(f.data, k));
 }
 
 static void solve(const nxs_problem *p, char *const *cores, char *scratch) {
   plan f = *(const plan *)scratch;
   bool inverts = p->option[INVERSE];
   int64_t given = nxs_min(p->core[INPUT].columns, f.length);
-  NXS_STRETCHES(f.pace, range, given)
-    f.kernels->load(inverts ? swapped(f.data) : f.data, cores[INPUT], p->core[INPUT].type, range);
-  NXS_PACED_FOR(f.pace, i, given, f.size)
-    put(f.data, i, 0);
+  NXS_PREEMPTIBLE_RANGES(f.preemption, range, given)
+  f.kernels->load(inverts ? swapped(f.data) : f.data, cores[INPUT], p->core[INPUT].type, range);
+  NXS_PREEMPTIBLE_FOR(f.preemption, i, given, f.size)
+  put(f.data, i, 0);
 
   (f.chirp.re ? convolve : transform)(&f);
 
   u64 bits = (u64)p->option[EPS_HIGH] << 32 | (u32)p->option[EPS_LOW];
   double eps;
   memcpy(&eps, &bits, sizeof eps);
-  NXS_STRETCHES(f.pace, range, f.length)
-    f.kernels->store(cores[OUTPUT], p->core[OUTPUT].type, inverts ? swapped(f.data) : f.data, range,
-                     inverts ? (double)f.length : 1, eps);
+  NXS_PREEMPTIBLE_RANGES(f.preemption, range, f.length)
+  f.kernels->store(cores[OUTPUT], p->core[OUTPUT].type, inverts ? swapped(f.data) : f.data, range,
+                   inverts ? (double)f.length : 1, eps);
 }
 
 const nxs_routine nxs_fft_routine = {

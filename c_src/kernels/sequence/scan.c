@@ -3,12 +3,14 @@
 #include "kernels/elements.h"
 #include "kernels/routine.h"
 
-typedef void scan_fn(nxs_pace *pace, void *out, const void *in, int64_t count, int64_t step);
+typedef void scan_fn(nxs_preemption *preemption, void *out, const void *in, int64_t count,
+                     int64_t step);
 
 #define SCAN(name, T, Total, expression)                                                           \
-  static void name##_##T(nxs_pace *pace, void *out, const void *in, int64_t count, int64_t step) { \
+  static void name##_##T(nxs_preemption *preemption, void *out, const void *in, int64_t count,     \
+                         int64_t step) {                                                           \
     Total total = *(T *)out = *(const T *)in;                                                      \
-    NXS_PACED_FOR(pace, i, 1, count) {                                                             \
+    NXS_PREEMPTIBLE_FOR(preemption, i, 1, count) {                                                 \
       Total x = ((const T *)in)[i * step];                                                         \
       total = (expression);                                                                        \
       ((T *)out)[i * step] = (T)total;                                                             \
@@ -62,7 +64,7 @@ static double work(const nxs_problem *p) {
 static void solve(const nxs_problem *p, char *const *cores, char *scratch NXS_UNUSED) {
   int64_t count = p->core[0].columns;
   int64_t start = p->option[1] ? (count - 1) * nxs_width(p->core[0].type) : 0;
-  scans[p->option[0]][p->core[0].type](p->pace, cores[0] + start, cores[1] + start, count,
+  scans[p->option[0]][p->core[0].type](p->preemption, cores[0] + start, cores[1] + start, count,
                                        p->option[1] ? -1 : 1);
 }
 

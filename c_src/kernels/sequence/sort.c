@@ -48,22 +48,22 @@ static inline u64 bits_of(ordering o, u64 key) {
 /* Defines order_NAME, a radix sort that returns where the entries end up. There is room for as
  * many again after `count` of them. */
 #define ORDER(name, Entry, KEY, key_bytes)                                                         \
-  static const void *order_##name(nxs_pace *pace, Entry from[], int64_t count) {                   \
+  static const void *order_##name(nxs_preemption *preemption, Entry from[], int64_t count) {       \
     int64_t starts[key_bytes][DIGITS] = {{0}};                                                     \
-    NXS_PACED_FOR(pace, i, 0, count) {                                                             \
+    NXS_PREEMPTIBLE_FOR(preemption, i, 0, count) {                                                 \
       u64 key = KEY(from[i]);                                                                      \
       _Pragma("GCC unroll 8") for (int byte = 0; byte < (key_bytes); byte++)                       \
           starts[byte][key >> 8 * byte & 255]++;                                                   \
     }                                                                                              \
     __typeof__(from) to = from + count, sorted;                                                    \
-    for (int byte = 0; byte < (key_bytes) && !pace->stopped; byte++) {                             \
+    for (int byte = 0; byte < (key_bytes) && !preemption->stopped; byte++) {                       \
       int64_t *start = starts[byte];                                                               \
       if (start[KEY(from[0]) >> 8 * byte & 255] == count) continue;                                \
       for (int64_t digit = 0, total = 0; digit < DIGITS; digit++) {                                \
         total += start[digit];                                                                     \
         start[digit] = total - start[digit];                                                       \
       }                                                                                            \
-      NXS_PACED_FOR(pace, i, 0, count) {                                                           \
+      NXS_PREEMPTIBLE_FOR(preemption, i, 0, count) {                                               \
         Entry next = from[i];                                                                      \
         to[start[KEY(next) >> 8 * byte & 255]++] = next;                                           \
       }                                                                                            \
@@ -84,7 +84,7 @@ ORDER(packed, u64, HIGH_HALF, 4)
 ORDER(pairs, pair, FIELD, 8)
 
 typedef struct {
-  nxs_pace *pace;
+  nxs_preemption *preemption;
   ordering ordering;
   const char *input;
   char *values, *scratch;
@@ -133,7 +133,7 @@ static void insert_few(const job j, nxs_type type, bool descends) {
   int64_t width = nxs_width(type), last = j.kept - 1;
   for (int64_t first = 0; first < j.count; first += GROUP) {
     int64_t end = nxs_min(j.count, first + GROUP);
-    if (!nxs_go_on(j.pace, end - first)) return;
+    if (!nxs_may_continue(j.preemption, end - first)) return;
     if (first > last && end == first + GROUP &&
         !may_precede[type](j.input + first * width, j.input + few[last].position * width, descends))
       continue;
@@ -154,17 +154,17 @@ static void insert_few(const job j, nxs_type type, bool descends) {
 /* A 32-bit key and its position share a word if they can. */
 static void sort_by_position(const job j) {
   if (!j.wide && j.count <= UINT32_MAX) {
-    NXS_PACED_FOR(j.pace, i, 0, j.count)
-      ((u64 *)j.scratch)[i] = key_of(j.ordering, element(&j, i)) << 32 | (u64)i;
-    const u64 *sorted = order_packed(j.pace, (u64 *)j.scratch, j.count);
-    NXS_PACED_FOR(j.pace, i, 0, j.kept)
-      take(&j, i, (u32)sorted[i]);
+    NXS_PREEMPTIBLE_FOR(j.preemption, i, 0, j.count)
+    ((u64 *)j.scratch)[i] = key_of(j.ordering, element(&j, i)) << 32 | (u64)i;
+    const u64 *sorted = order_packed(j.preemption, (u64 *)j.scratch, j.count);
+    NXS_PREEMPTIBLE_FOR(j.preemption, i, 0, j.kept)
+    take(&j, i, (u32)sorted[i]);
   } else {
-    NXS_PACED_FOR(j.pace, i, 0, j.count)
-      ((pair *)j.scratch)[i] = (pair){key_of(j.ordering, element(&j, i)), i};
-    const pair *sorted = order_pairs(j.pace, (pair *)j.scratch, j.count);
-    NXS_PACED_FOR(j.pace, i, 0, j.kept)
-      take(&j, i, sorted[i].position);
+    NXS_PREEMPTIBLE_FOR(j.preemption, i, 0, j.count)
+    ((pair *)j.scratch)[i] = (pair){key_of(j.ordering, element(&j, i)), i};
+    const pair *sorted = order_pairs(j.preemption, (pair *)j.scratch, j.count);
+    NXS_PREEMPTIBLE_FOR(j.preemption, i, 0, j.kept)
+    take(&j, i, sorted[i].position);
   }
 }
 
@@ -172,15 +172,15 @@ static void sort_by_position(const job j) {
 #define SORT_KEYS(U)                                                                               \
   static bool sort_keys_##U(const job j) {                                                         \
     U lost = 0;                                                                                    \
-    NXS_PACED_FOR(j.pace, i, 0, j.count) {                                                         \
+    NXS_PREEMPTIBLE_FOR(j.preemption, i, 0, j.count) {                                             \
       U bits = ((const U *)j.input)[i], key = (U)key_of(j.ordering, bits);                         \
       lost |= (U)bits_of(j.ordering, key) ^ bits;                                                  \
       ((U *)j.scratch)[i] = key;                                                                   \
     }                                                                                              \
     if (lost) return false;                                                                        \
-    const U *sorted = order_##U(j.pace, (U *)j.scratch, j.count);                                  \
-    NXS_PACED_FOR(j.pace, i, 0, j.kept)                                                            \
-      ((U *)j.values)[i] = (U)bits_of(j.ordering, sorted[i]);                                      \
+    const U *sorted = order_##U(j.preemption, (U *)j.scratch, j.count);                            \
+    NXS_PREEMPTIBLE_FOR(j.preemption, i, 0, j.kept)                                                \
+    ((U *)j.values)[i] = (U)bits_of(j.ordering, sorted[i]);                                        \
     return true;                                                                                   \
   }
 
@@ -211,7 +211,7 @@ static double work(const nxs_problem *p) {
 
 static void solve(const nxs_problem *p, char *const *cores, char *scratch) {
   int results = p->routine->result_count;
-  job j = {p->pace,
+  job j = {p->preemption,
            ordering_of(p),
            cores[results],
            cores[0],
@@ -224,7 +224,7 @@ static void solve(const nxs_problem *p, char *const *cores, char *scratch) {
                        j.count >= SHORTEST_NETWORK && j.count <= LONGEST_NETWORK;
   if (suits_network &&
       p->isa->networks->sort(j.values, j.input, j.count, p->core[0].type, p->option[0], scratch)) {
-    nxs_go_on(j.pace, j.count);
+    nxs_may_continue(j.preemption, j.count);
   } else if (j.kept <= FEW) {
     insert_few(j, p->core[0].type, p->option[0]);
   } else if (j.positions || !(j.wide ? sort_keys_u64 : sort_keys_u32)(j)) {

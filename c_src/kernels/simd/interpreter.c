@@ -1,4 +1,4 @@
-/* The stages of fused loops. Each ends in a call to the next that the compiler turns into a jump,
+/* The ops of fused loops. Each ends in a call to the next that the compiler turns into a jump,
  * so the block stays in registers. Chains are short, so a build that keeps the calls is only
  * slower. */
 #include "kernels/elements.h"
@@ -10,16 +10,15 @@
 enum { BLOCK_BYTES = 8 * NXS_VECTOR_BYTES };
 
 #define PARAMETERS                                                                                 \
-  const nxs_stage *stage NXS_UNUSED, const nxs_port *ports NXS_UNUSED, size_t at NXS_UNUSED,       \
-      size_t lanes NXS_UNUSED, vu32 r0 NXS_UNUSED, vu32 r1 NXS_UNUSED, vu32 r2 NXS_UNUSED,         \
-      vu32 r3 NXS_UNUSED, vu32 r4 NXS_UNUSED, vu32 r5 NXS_UNUSED, vu32 r6 NXS_UNUSED,              \
-      vu32 r7 NXS_UNUSED
+  const nxs_interpreter_op *op NXS_UNUSED, const nxs_interpreter_operand *operands NXS_UNUSED,     \
+      size_t at NXS_UNUSED, size_t lanes NXS_UNUSED, vu32 r0 NXS_UNUSED, vu32 r1 NXS_UNUSED,       \
+      vu32 r2 NXS_UNUSED, vu32 r3 NXS_UNUSED, vu32 r4 NXS_UNUSED, vu32 r5 NXS_UNUSED,              \
+      vu32 r6 NXS_UNUSED, vu32 r7 NXS_UNUSED
 
-typedef void stage_fn(PARAMETERS);
+typedef void op_fn(PARAMETERS);
 
-#define NEXT()                                                                                     \
-  ((stage_fn *)stage[1].run)(stage + 1, ports, at, lanes, r0, r1, r2, r3, r4, r5, r6, r7)
-#define PORT(n) (ports[stage->port[n]].data + at * ports[stage->port[n]].step)
+#define NEXT() ((op_fn *)op[1].run)(op + 1, operands, at, lanes, r0, r1, r2, r3, r4, r5, r6, r7)
+#define OPERAND(n) (operands[op->operand[n]].data + at * operands[op->operand[n]].step)
 #define VECTOR(address, i) ((address) + (i) * sizeof(vu32))
 #define EACH(X, ...)                                                                               \
   X(0, __VA_ARGS__)                                                                                \
@@ -29,18 +28,18 @@ typedef void stage_fn(PARAMETERS);
 
 #define LOAD(i, from) r##i = load_u32(VECTOR(from, i));
 #define STORE(i, to) store_u32(VECTOR(to, i), r##i);
-#define STREAM(i, to) stream_u32(VECTOR(to, i), r##i);
+#define STORE_NON_TEMPORAL(i, to) store_non_temporal(VECTOR(to, i), r##i);
 
 static void load(PARAMETERS) {
-  const char *from = PORT(0);
+  const char *from = OPERAND(0);
   EACH(LOAD, from)
   NEXT();
 }
 
 static void store(PARAMETERS) {
-  char *to = PORT(0);
-  if (ports[stage->port[0]].streams) {
-    EACH(STREAM, to)
+  char *to = OPERAND(0);
+  if (operands[op->operand[0]].non_temporal) {
+    EACH(STORE_NON_TEMPORAL, to)
   } else {
     EACH(STORE, to)
   }
@@ -48,16 +47,16 @@ static void store(PARAMETERS) {
 }
 
 static void array(PARAMETERS) {
-  char *result = PORT(0);
+  char *result = OPERAND(0);
   leave_vector_code();
-  stage->array(result, PORT(1), PORT(2), PORT(3), lanes, stage->type);
+  op->array(result, OPERAND(1), OPERAND(2), OPERAND(3), lanes, op->type);
   EACH(LOAD, result)
   NEXT();
 }
 
 static void stop(PARAMETERS) {}
 
-static void fetch_ahead(nxs_lookahead *ahead) {
+static void fetch_ahead(nxs_prefetch *ahead) {
   for (int i = 0; i < ahead->count; i++) {
     if (ahead->next[i] >= ahead->end[i]) continue;
     for (size_t line = 0; line < BLOCK_BYTES; line += NXS_ALIGNMENT)
@@ -66,18 +65,19 @@ static void fetch_ahead(nxs_lookahead *ahead) {
   }
 }
 
-static void run(const nxs_stage *chain, const nxs_port *ports, size_t count, size_t lanes,
-                nxs_lookahead *ahead) {
+static void run(const nxs_interpreter_op *chain, const nxs_interpreter_operand *operands,
+                size_t count, size_t lanes, nxs_prefetch *ahead) {
   const vu32 zero = {0};
   for (size_t at = 0; at < count; at += lanes) {
     if (ahead) fetch_ahead(ahead);
-    ((stage_fn *)chain->run)(chain, ports, at, count - at < lanes ? count - at : lanes, zero, zero,
-                             zero, zero, zero, zero, zero, zero);
+    ((op_fn *)chain->run)(chain, operands, at, count - at < lanes ? count - at : lanes, zero, zero,
+                          zero, zero, zero, zero, zero, zero);
   }
   leave_vector_code();
 }
 
-/* In the expressions below, `a` is a vector of the accumulator, and `b` and `c` come from ports. */
+/* In the expressions below, `a` is a vector of the accumulator, and `b` and `c` come from
+ * operands. */
 #define APPLY1(i, T, expression)                                                                   \
   {                                                                                                \
     v##T a = (v##T)r##i;                                                                           \
@@ -106,30 +106,29 @@ static void run(const nxs_stage *chain, const nxs_port *ports, size_t count, siz
 
 #define UNARY(name, T, expression)                                                                 \
   SINGLE(name, T, 1, expression)                                                                   \
-  static void name##_##T##_stage(PARAMETERS) {                                                     \
+  static void name##_##T##_op(PARAMETERS) {                                                        \
     EACH(APPLY1, T, expression)                                                                    \
     NEXT();                                                                                        \
   }
-#define BINARY_STAGE(name, T, expression)                                                          \
-  static void name##_##T##_stage(PARAMETERS) {                                                     \
-    const char *second = PORT(0);                                                                  \
+#define BINARY_OP(name, T, expression)                                                             \
+  static void name##_##T##_op(PARAMETERS) {                                                        \
+    const char *second = OPERAND(0);                                                               \
     EACH(APPLY2, T, expression)                                                                    \
     NEXT();                                                                                        \
   }
-#define TERNARY_STAGE(name, T, expression)                                                         \
-  static void name##_##T##_stage(PARAMETERS) {                                                     \
-    const char *second = PORT(0), *third = PORT(1);                                                \
+#define TERNARY_OP(name, T, expression)                                                            \
+  static void name##_##T##_op(PARAMETERS) {                                                        \
+    const char *second = OPERAND(0), *third = OPERAND(1);                                          \
     EACH(APPLY3, T, expression)                                                                    \
     NEXT();                                                                                        \
   }
-#define BINARY(name, T, expression) SINGLE(name, T, 2, expression) BINARY_STAGE(name, T, expression)
-#define TERNARY(name, T, expression)                                                               \
-  SINGLE(name, T, 3, expression) TERNARY_STAGE(name, T, expression)
+#define BINARY(name, T, expression) SINGLE(name, T, 2, expression) BINARY_OP(name, T, expression)
+#define TERNARY(name, T, expression) SINGLE(name, T, 3, expression) TERNARY_OP(name, T, expression)
 
 #define ARITHMETIC(T)                                                                              \
   BINARY(add, T, a + b)                                                                            \
   BINARY(subtract, T, a - b)                                                                       \
-  BINARY_STAGE(subtract_from, T, b - a)                                                            \
+  BINARY_OP(subtract_from, T, b - a)                                                               \
   BINARY(multiply, T, (a) * (b))                                                                   \
   BINARY(equal, T, -(a == b))                                                                      \
   BINARY(not_equal, T, -(a != b))                                                                  \
@@ -143,7 +142,7 @@ static void run(const nxs_stage *chain, const nxs_port *ports, size_t count, siz
 
 /* `big` is the power of two from which on every number is whole. Adding and subtracting it rounds.
  */
-#define FLOAT_STAGES(T, U, sign_bit, big)                                                          \
+#define FLOAT_OPS(T, U, sign_bit, big)                                                             \
   NXS_INLINE v##T magnitude_##T(v##T a) {                                                          \
     return (v##T)((v##U)a & ~(sign_bit));                                                          \
   }                                                                                                \
@@ -162,7 +161,7 @@ static void run(const nxs_stage *chain, const nxs_port *ports, size_t count, siz
   ARITHMETIC(T)                                                                                    \
   ORDER(T)                                                                                         \
   BINARY(divide, T, a / b)                                                                         \
-  BINARY_STAGE(divide_into, T, b / a)                                                              \
+  BINARY_OP(divide_into, T, b / a)                                                                 \
   BINARY(max, T, select_##T(a != a, a, larger_##T(a, b)))                                          \
   BINARY(min, T, select_##T(a != a, a, smaller_##T(a, b)))                                         \
   UNARY(abs, T, magnitude_##T(a))                                                                  \
@@ -174,9 +173,9 @@ static void run(const nxs_stage *chain, const nxs_port *ports, size_t count, siz
   UNARY(rsqrt, T, 1 / sqrt_##T(a))                                                                 \
   UNARY(log, T, log_##T(a))
 
-/* Signed types borrow the unsigned stages wherever the bits agree, so nothing overflows. A shift by
+/* Signed types borrow the unsigned ops wherever the bits agree, so nothing overflows. A shift by
  * the width or more, or by a negative amount, shifts every bit out. */
-#define INTEGER_STAGES(S, U, bits)                                                                 \
+#define INTEGER_OPS(S, U, bits)                                                                    \
   ARITHMETIC(U)                                                                                    \
   ORDER(S)                                                                                         \
   ORDER(U)                                                                                         \
@@ -195,10 +194,10 @@ static void run(const nxs_stage *chain, const nxs_port *ports, size_t count, siz
   BINARY(xor, U, a ^ b)                                                                            \
   TERNARY(select, U, select_##U(a == 0, c, b))
 
-FLOAT_STAGES(f32, u32, UINT32_C(1) << 31, 0x1p23F)
-FLOAT_STAGES(f64, u64, UINT64_C(1) << 63, 0x1p52)
-INTEGER_STAGES(s32, u32, 32)
-INTEGER_STAGES(s64, u64, 64)
+FLOAT_OPS(f32, u32, UINT32_C(1) << 31, 0x1p23F)
+FLOAT_OPS(f64, u64, UINT64_C(1) << 63, 0x1p52)
+INTEGER_OPS(s32, u32, 32)
+INTEGER_OPS(s64, u64, 64)
 #define SHARED_WITH_JIT(constant, name) UNARY(name, f32, name##_f32(a))
 NXS_VECTOR_FUNCTIONS(SHARED_WITH_JIT)
 #define OF_F64(constant, name) UNARY(name, f64, name##_f64(a))
@@ -209,33 +208,33 @@ UNARY(to_f32, u32, __builtin_convertvector(a, vf32))
 /* Passing the block on costs about as much as adding to it, so the commonest steps also come in
  * pairs. Each still rounds twice. */
 #define PAIRS(X)                                                                                   \
-  X(add_f32_stage, add_f32_stage, a + b + c)                                                       \
-  X(add_f32_stage, multiply_f32_stage, (a + b) * c)                                                \
-  X(multiply_f32_stage, add_f32_stage, (a) * (b) + c)                                              \
-  X(multiply_f32_stage, multiply_f32_stage, (a) * (b) * (c))                                       \
-  X(load, add_f32_stage, ((void)a, b + c))                                                         \
-  X(load, subtract_f32_stage, ((void)a, b - c))                                                    \
-  X(load, multiply_f32_stage, ((void)a, (b) * (c)))                                                \
-  X(load, divide_f32_stage, ((void)a, b / c))
+  X(add_f32_op, add_f32_op, a + b + c)                                                             \
+  X(add_f32_op, multiply_f32_op, (a + b) * c)                                                      \
+  X(multiply_f32_op, add_f32_op, (a) * (b) + c)                                                    \
+  X(multiply_f32_op, multiply_f32_op, (a) * (b) * (c))                                             \
+  X(load, add_f32_op, ((void)a, b + c))                                                            \
+  X(load, subtract_f32_op, ((void)a, b - c))                                                       \
+  X(load, multiply_f32_op, ((void)a, (b) * (c)))                                                   \
+  X(load, divide_f32_op, ((void)a, b / c))
 
-#define DEFINE_PAIR(first, second, expression) TERNARY_STAGE(first##_then_##second, f32, expression)
+#define DEFINE_PAIR(first, second, expression) TERNARY_OP(first##_then_##second, f32, expression)
 #define LIST_PAIR(first, second, expression)                                                       \
-  {(nxs_stage_fn *)(first), (nxs_stage_fn *)(second),                                              \
-   (nxs_stage_fn *)first##_then_##second##_f32_stage},
+  {(nxs_interpreter_fn *)(first), (nxs_interpreter_fn *)(second),                                  \
+   (nxs_interpreter_fn *)first##_then_##second##_f32_op},
 PAIRS(DEFINE_PAIR)
-static const nxs_stage_pair pairs[] = {PAIRS(LIST_PAIR){NULL, NULL, NULL}};
+static const nxs_interpreter_pair pairs[] = {PAIRS(LIST_PAIR){NULL, NULL, NULL}};
 
-#define STAGE(name, T) (nxs_stage_fn *)name##_##T##_stage
-#define FLOATS(name) [NXS_F32] = STAGE(name, f32), [NXS_F64] = STAGE(name, f64)
-#define SIGNED(name) [NXS_S32] = STAGE(name, s32), [NXS_S64] = STAGE(name, s64)
-#define UNSIGNED(name) [NXS_U32] = STAGE(name, u32), [NXS_U64] = STAGE(name, u64)
-#define SIGNLESS(name) [NXS_S32] = STAGE(name, u32), [NXS_S64] = STAGE(name, u64), UNSIGNED(name)
+#define OP(name, T) (nxs_interpreter_fn *)name##_##T##_op
+#define FLOATS(name) [NXS_F32] = OP(name, f32), [NXS_F64] = OP(name, f64)
+#define SIGNED(name) [NXS_S32] = OP(name, s32), [NXS_S64] = OP(name, s64)
+#define UNSIGNED(name) [NXS_U32] = OP(name, u32), [NXS_U64] = OP(name, u64)
+#define SIGNLESS(name) [NXS_S32] = OP(name, u32), [NXS_S64] = OP(name, u64), UNSIGNED(name)
 #define RING(name) FLOATS(name), SIGNLESS(name)
 #define ORDERED(name) FLOATS(name), SIGNED(name), UNSIGNED(name)
-#define PAIRWISE(name) [NXS_C64] = STAGE(name, f32), [NXS_C128] = STAGE(name, f64)
+#define PAIRWISE(name) [NXS_C64] = OP(name, f32), [NXS_C128] = OP(name, f64)
 
-#define LIST_F32(constant, name) [NXS_##constant][NXS_F32] = STAGE(name, f32),
-#define LIST_F64(constant, name) [NXS_##constant][NXS_F64] = STAGE(name, f64),
+#define LIST_F32(constant, name) [NXS_##constant][NXS_F32] = OP(name, f32),
+#define LIST_F64(constant, name) [NXS_##constant][NXS_F64] = OP(name, f64),
 
 #define COMMUTATIVE                                                                                \
   [NXS_ADD] = {RING(add), PAIRWISE(add)}, [NXS_MULTIPLY] = {RING(multiply)},                       \
@@ -258,16 +257,16 @@ static const nxs_stage_pair pairs[] = {PAIRS(LIST_PAIR){NULL, NULL, NULL}};
       [NXS_FLOOR] = {FLOATS(floor)}, [NXS_CEIL] = {FLOATS(ceil)}, [NXS_ROUND] = {FLOATS(round)},   \
       [NXS_SQRT] = {FLOATS(sqrt)}, [NXS_RSQRT] = {FLOATS(rsqrt)}, [NXS_LOG] = {FLOATS(log)},       \
       NXS_VECTOR_FUNCTIONS(LIST_F32) NXS_F64_VECTOR_FUNCTIONS(LIST_F64)[NXS_CONVERT] = {           \
-          [NXS_S32] = STAGE(to_f32, s32), [NXS_U32] = STAGE(to_f32, u32)}
+          [NXS_S32] = OP(to_f32, s32), [NXS_U32] = OP(to_f32, u32)}
 
-const nxs_stage_kernels NXS_FOR_ISA(nxs_stages) = {
+const nxs_interpreter_kernels NXS_FOR_ISA(nxs_interpreter) = {
     .block_bytes = BLOCK_BYTES,
     .run = run,
     .pairs = pairs,
-    .load = (nxs_stage_fn *)load,
-    .store = (nxs_stage_fn *)store,
-    .stop = (nxs_stage_fn *)stop,
-    .array = (nxs_stage_fn *)array,
+    .load = (nxs_interpreter_fn *)load,
+    .store = (nxs_interpreter_fn *)store,
+    .stop = (nxs_interpreter_fn *)stop,
+    .array = (nxs_interpreter_fn *)array,
     .apply = {FUNCTIONS},
     .flipped =
         {
@@ -279,7 +278,7 @@ const nxs_stage_kernels NXS_FOR_ISA(nxs_stages) = {
             [NXS_GREATER] = {ORDERED(less)},
             [NXS_GREATER_EQUAL] = {ORDERED(less_equal)},
         },
-#undef STAGE
-#define STAGE(name, T) name##_##T##_single
+#undef OP
+#define OP(name, T) name##_##T##_single
     .single = {FUNCTIONS},
 };

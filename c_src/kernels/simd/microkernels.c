@@ -2,8 +2,8 @@
 #include "kernels/isa.h"
 #include "kernels/simd/squares.h"
 
-/* A tile's sums, a row of b and an element of a must fit the vector registers. */
-enum { TILE_VECTORS = NXS_VECTOR_REGISTERS / 8 };
+/* A microkernel's sums, a row of b and an element of a must fit the vector registers. */
+enum { MICROKERNEL_VECTORS = NXS_VECTOR_REGISTERS / 8 };
 
 #define NAMED(name) NXS_PASTE(name, T)
 
@@ -19,9 +19,9 @@ enum { TILE_VECTORS = NXS_VECTOR_REGISTERS / 8 };
 
 #define KERNELS(T)                                                                                 \
   {                                                                                                \
-    TILE_VECTORS * sizeof(v##T) / sizeof(T), strip_##T, stream_##T, inner_##T, pack_##T,           \
-        deliver_##T, small_##T                                                                     \
+    MICROKERNEL_VECTORS * sizeof(v##T) / sizeof(T), microkernel_##T, gemv_##T, inner_##T,          \
+        pack_##T, store_result_##T, small_##T                                                      \
   }
 
-const nxs_tile_kernels NXS_FOR_ISA(nxs_tiles) = {
+const nxs_gemm_kernels NXS_FOR_ISA(nxs_gemm) = {
     {[NXS_F32] = KERNELS(f32), [NXS_F64] = KERNELS(f64)}, NXS_VECTOR_BYTES >= 32};

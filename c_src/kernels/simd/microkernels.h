@@ -1,9 +1,9 @@
-/* The register tiles of real matrix products. tiles.c includes this once per type, with T, BITS and
+/* The microkernels of real matmuls. microkernels.c includes this once per type, with T, BITS and
  * NAMED defined. */
 
 #define V NXS_JOIN(v, T)
 #define LANES ((int64_t)(sizeof(V) / sizeof(T)))
-#define WIDTH (TILE_VECTORS * LANES)
+#define WIDTH (MICROKERNEL_VECTORS * LANES)
 #define SIDE (128 / BITS)
 
 NXS_INLINE void NAMED(store_sums)(T *c, const V *sum, int vectors, bool accumulates) {
@@ -12,9 +12,10 @@ NXS_INLINE void NAMED(store_sums)(T *c, const V *sum, int vectors, bool accumula
     NAMED(store)(c + j * LANES, accumulates ? sum[j] + NAMED(load)(c + j * LANES) : sum[j]);
 }
 
-NXS_INLINE void NAMED(tile)(const nxs_strip *s, int rows, int vectors, const T *b, int64_t column) {
-  const T *a[NXS_TILE_ROWS];
-  V sum[NXS_TILE_ROWS][TILE_VECTORS];
+NXS_INLINE void NAMED(multiply_panel)(const nxs_microkernel_args *s, int rows, int vectors,
+                                      const T *b, int64_t column) {
+  const T *a[NXS_MICROKERNEL_ROWS];
+  V sum[NXS_MICROKERNEL_ROWS][MICROKERNEL_VECTORS];
   NXS_UNROLL
   for (int i = 0; i < rows; i++) {
     a[i] = (const T *)s->a[i];
@@ -26,7 +27,7 @@ NXS_INLINE void NAMED(tile)(const nxs_strip *s, int rows, int vectors, const T *
   const int64_t b_row = s->b_row, depth = s->depth;
   NXS_UNROLL_BY_4
   for (int64_t k = 0; k < depth; k++, b += b_row) {
-    V right[TILE_VECTORS];
+    V right[MICROKERNEL_VECTORS];
     NXS_UNROLL
     for (int j = 0; j < vectors; j++)
       right[j] = NAMED(load)(b + j * LANES);
@@ -45,7 +46,7 @@ NXS_INLINE void NAMED(tile)(const nxs_strip *s, int rows, int vectors, const T *
     NAMED(store_sums)((T *)s->c[i] + column, sum[i], vectors, accumulates);
 }
 
-NXS_INLINE void NAMED(tiles)(const nxs_strip *s, int rows, int vectors) {
+NXS_INLINE void NAMED(multiply_panels)(const nxs_microkernel_args *s, int rows, int vectors) {
   const int64_t line = NXS_ALIGNMENT / sizeof(T);
   int64_t share = nxs_ceil_div(s->depth, line * s->panels) * line, fetched = 0;
   for (int64_t panel = 0; panel < s->panels; panel++) {
@@ -54,41 +55,41 @@ NXS_INLINE void NAMED(tiles)(const nxs_strip *s, int rows, int vectors) {
         for (int64_t j = 0; j < vectors * LANES; j += line)
           __builtin_prefetch((T *)s->c[i] + panel * WIDTH + j + line - 1, 1);
       for (int64_t end = nxs_min(s->depth, fetched + share); fetched < end; fetched += line)
-        for (int i = 0; i < NXS_TILE_ROWS; i++)
+        for (int i = 0; i < NXS_MICROKERNEL_ROWS; i++)
           nxs_fetch((const T *)s->next[i] + fetched);
     }
-    NAMED(tile)(s, rows, vectors, (const T *)s->b + panel * s->b_panel, panel * WIDTH);
+    NAMED(multiply_panel)(s, rows, vectors, (const T *)s->b + panel * s->b_panel, panel * WIDTH);
   }
 }
 
-static void NAMED(strip)(const nxs_strip *s) {
-  switch (nxs_ceil_div(s->columns, LANES) % TILE_VECTORS) {
-  case 1: NAMED(tiles)(s, NXS_TILE_ROWS, 1); return;
+static void NAMED(microkernel)(const nxs_microkernel_args *s) {
+  switch (nxs_ceil_div(s->columns, LANES) % MICROKERNEL_VECTORS) {
+  case 1: NAMED(multiply_panels)(s, NXS_MICROKERNEL_ROWS, 1); return;
 #if NXS_VECTOR_REGISTERS == 32
-  case 2: NAMED(tiles)(s, NXS_TILE_ROWS, 2); return;
-  case 3: NAMED(tiles)(s, NXS_TILE_ROWS, 3); return;
+  case 2: NAMED(multiply_panels)(s, NXS_MICROKERNEL_ROWS, 2); return;
+  case 3: NAMED(multiply_panels)(s, NXS_MICROKERNEL_ROWS, 3); return;
 #endif
   default: break;
   }
   switch (s->rows) {
-  case 1: NAMED(tiles)(s, 1, TILE_VECTORS); break;
-  case 2: NAMED(tiles)(s, 2, TILE_VECTORS); break;
-  case 3: NAMED(tiles)(s, 3, TILE_VECTORS); break;
-  case 4: NAMED(tiles)(s, 4, TILE_VECTORS); break;
-  case 5: NAMED(tiles)(s, 5, TILE_VECTORS); break;
-  default: NAMED(tiles)(s, 6, TILE_VECTORS); break;
+  case 1: NAMED(multiply_panels)(s, 1, MICROKERNEL_VECTORS); break;
+  case 2: NAMED(multiply_panels)(s, 2, MICROKERNEL_VECTORS); break;
+  case 3: NAMED(multiply_panels)(s, 3, MICROKERNEL_VECTORS); break;
+  case 4: NAMED(multiply_panels)(s, 4, MICROKERNEL_VECTORS); break;
+  case 5: NAMED(multiply_panels)(s, 5, MICROKERNEL_VECTORS); break;
+  default: NAMED(multiply_panels)(s, 6, MICROKERNEL_VECTORS); break;
   }
 }
 
 /* All the rows go in one pass, so that their arithmetic hides behind the wait for b. */
-NXS_INLINE void NAMED(stream_rows)(const nxs_stream *stream, int rows) {
-  const nxs_stream s = *stream;
-  const int vectors = rows > NXS_TILE_ROWS ? TILE_VECTORS / 2 : TILE_VECTORS;
+NXS_INLINE void NAMED(gemv_rows)(const nxs_gemv_args *gemv, int rows) {
+  const nxs_gemv_args s = *gemv;
+  const int vectors = rows > NXS_MICROKERNEL_ROWS ? MICROKERNEL_VECTORS / 2 : MICROKERNEL_VECTORS;
   for (int64_t column = 0; column < s.columns; column += vectors * LANES) {
     const T *a = (const T *)s.a, *b = (const T *)s.b + column;
     int64_t gap = column + NXS_LEAD_BYTES / (BITS / 8) < s.columns ? 0 : s.b_gap;
-    V sum[NXS_STREAMED_ROWS][TILE_VECTORS] = {{{0}}};
-    for (int64_t k = 0; k < s.depth; k++, a += NXS_STREAMED_ROWS, b += s.b_row) {
+    V sum[NXS_GEMV_ROWS][MICROKERNEL_VECTORS] = {{{0}}};
+    for (int64_t k = 0; k < s.depth; k++, a += NXS_GEMV_ROWS, b += s.b_row) {
       NXS_UNROLL
       for (int j = 0; j < vectors; j++) {
         V right = NAMED(load)(b + j * LANES);
@@ -104,20 +105,20 @@ NXS_INLINE void NAMED(stream_rows)(const nxs_stream *stream, int rows) {
   }
 }
 
-static void NAMED(stream)(const nxs_stream *s) {
+static void NAMED(gemv)(const nxs_gemv_args *s) {
   switch (s->rows) {
-  case 1: NAMED(stream_rows)(s, 1); break;
-  case 2: NAMED(stream_rows)(s, 2); break;
-  case 4: NAMED(stream_rows)(s, 4); break;
-  case 6: NAMED(stream_rows)(s, 6); break;
-  case 8: NAMED(stream_rows)(s, 8); break;
-  case 10: NAMED(stream_rows)(s, 10); break;
-  default: NAMED(stream_rows)(s, NXS_STREAMED_ROWS); break;
+  case 1: NAMED(gemv_rows)(s, 1); break;
+  case 2: NAMED(gemv_rows)(s, 2); break;
+  case 4: NAMED(gemv_rows)(s, 4); break;
+  case 6: NAMED(gemv_rows)(s, 6); break;
+  case 8: NAMED(gemv_rows)(s, 8); break;
+  case 10: NAMED(gemv_rows)(s, 10); break;
+  default: NAMED(gemv_rows)(s, NXS_GEMV_ROWS); break;
   }
 }
 
 NXS_INLINE void NAMED(inner_rows)(const char *const *a, int rows, const char *const *b,
-                                  int64_t depth, double *totals) {
+                                  int64_t depth, double *accumulators) {
   V sum[NXS_INNER_ROWS][NXS_INNER_COLUMNS] = {{{0}}};
   int64_t k = 0;
   for (; k + LANES <= depth; k += LANES) {
@@ -134,20 +135,20 @@ NXS_INLINE void NAMED(inner_rows)(const char *const *a, int rows, const char *co
   for (int i = 0; i < rows; i++) {
     NXS_UNROLL
     for (int j = 0; j < NXS_INNER_COLUMNS; j++) {
-      double total = NAMED(sum_of_lanes)(sum[i][j]);
+      double accumulator = NAMED(sum_of_lanes)(sum[i][j]);
       for (int64_t rest = k; rest < depth; rest++)
-        total += (double)((const T *)a[i])[rest] * ((const T *)b[j])[rest];
-      totals[i * NXS_INNER_COLUMNS + j] += total;
+        accumulator += (double)((const T *)a[i])[rest] * ((const T *)b[j])[rest];
+      accumulators[i * NXS_INNER_COLUMNS + j] += accumulator;
     }
   }
 }
 
 static void NAMED(inner)(const char *const *a, int rows, const char *const *b, int64_t depth,
-                         double *totals) {
+                         double *accumulators) {
   if (rows == 1) {
-    NAMED(inner_rows)(a, 1, b, depth, totals);
+    NAMED(inner_rows)(a, 1, b, depth, accumulators);
   } else {
-    NAMED(inner_rows)(a, NXS_INNER_ROWS, b, depth, totals);
+    NAMED(inner_rows)(a, NXS_INNER_ROWS, b, depth, accumulators);
   }
 }
 
@@ -170,9 +171,9 @@ static void NAMED(inner)(const char *const *a, int rows, const char *const *b, i
         memcpy((T *)p.c.data + at[i] * p.c.row + j, &sum[i], sizeof right);                        \
     }
 
-static void NAMED(small)(const nxs_product *product) {
+static void NAMED(small)(const nxs_matmul *matmul) {
   typedef T narrow __attribute__((vector_size(16)));
-  const nxs_product p = *product;
+  const nxs_matmul p = *matmul;
   if (p.n >= LANES) {
     SMALL(V)
   } else {
@@ -194,8 +195,8 @@ NXS_INLINE void NAMED(move_run)(T *to, const T *from, int64_t count, bool adds) 
   NAMED(store_first)(to + j, adds ? rest + NAMED(load_first)(to + j, count - j) : rest, count - j);
 }
 
-static void NAMED(deliver)(char *row, const nxs_columns *columns, int64_t first, int64_t count,
-                           const char *sums, bool accumulates) {
+static void NAMED(store_result)(char *row, const nxs_columns *columns, int64_t first, int64_t count,
+                                const char *sums, bool accumulates) {
   for (int64_t j = 0, run; j < count; j += run) {
     T *to = (T *)row + columns->at[first + j];
     const T *from = (const T *)sums + j;

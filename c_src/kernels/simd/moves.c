@@ -8,7 +8,8 @@ typedef struct {
 } u128;
 
 #define MOVE(name, To, From, assign)                                                               \
-  static void name(const nxs_plane *to, const nxs_plane *from, int64_t rows, int64_t columns) {    \
+  static void name(const nxs_matrix_view *to, const nxs_matrix_view *from, int64_t rows,           \
+                   int64_t columns) {                                                              \
     int64_t to_step = to->column, from_step = from->column;                                        \
     for (int64_t r = 0; r < rows; r++) {                                                           \
       To *restrict target = (To *)to->data + r * to->row;                                          \
@@ -53,8 +54,8 @@ MOVE(add_c128, c128, c128, ADD)
 
 /* Goes down a vector's worth of the source's rows at a time. The last squares overlap others. */
 #define TRANSPOSING(bits)                                                                          \
-  static void transpose_##bits(const nxs_plane *to, const nxs_plane *from, int64_t rows,           \
-                               int64_t columns) {                                                  \
+  static void transpose_##bits(const nxs_matrix_view *to, const nxs_matrix_view *from,             \
+                               int64_t rows, int64_t columns) {                                    \
     enum { WIDTH = (bits) / 8, SIDE = 16 / WIDTH, LANES = NXS_VECTOR_BYTES / WIDTH };              \
     if (rows < SIDE || columns < LANES) {                                                          \
       plain_##bits(to, from, rows, columns);                                                       \
@@ -72,7 +73,7 @@ MOVE(add_c128, c128, c128, ADD)
       }                                                                                            \
     }                                                                                              \
   }                                                                                                \
-  static void copy_##bits(const nxs_plane *to, const nxs_plane *from, int64_t rows,                \
+  static void copy_##bits(const nxs_matrix_view *to, const nxs_matrix_view *from, int64_t rows,    \
                           int64_t columns) {                                                       \
     if (to->column == 1 && from->row == 1 && from->column != 0 && from->column != 1) {             \
       transpose_##bits(to, from, rows, columns);                                                   \
@@ -109,16 +110,16 @@ PUT_ADDING(c64)
 PUT_ADDING(c128)
 
 /* Lines that it would only fill in part get plain stores. */
-static void stream(char *to, const char *from, int64_t bytes) {
+static void copy_non_temporal(char *to, const char *from, int64_t bytes) {
   int64_t done = nxs_min(bytes, (int64_t)(-(uintptr_t)to % NXS_ALIGNMENT));
   if (done) memcpy(to, from, (size_t)done);
   for (; done + NXS_ALIGNMENT <= bytes; done += NXS_ALIGNMENT)
     for (int64_t i = done; i < done + NXS_ALIGNMENT; i += NXS_VECTOR_BYTES)
-      stream_u32(to + i, load_u32(from + i));
+      store_non_temporal(to + i, load_u32(from + i));
   if (done < bytes) memcpy(to + done, from + done, (size_t)(bytes - done));
 }
 
-static void end_streaming(void) {
+static void store_fence(void) {
 #ifdef NXS_X86
   _mm_sfence();
 #endif
@@ -149,8 +150,8 @@ const nxs_move_kernels NXS_FOR_ISA(nxs_moves) = {
     .copy = {NXS_TYPES(COPY_OF)},
     .to_lanes = {NXS_TYPES(TO_LANES)},
     .from_lanes = {NXS_TYPES(FROM_LANES)},
-    .stream = stream,
-    .end_streaming = end_streaming,
+    .copy_non_temporal = copy_non_temporal,
+    .store_fence = store_fence,
     .add = BY_COMPUTE_TYPE(add),
     .gather = BY_WIDTH(gather),
     .put = BY_WIDTH(put),

@@ -1,38 +1,39 @@
-/* Matrix products for what BLAS lacks or does badly: integers, tiny matrices and inner products. */
+/* Matmuls for what BLAS lacks or does badly: integers, tiny matrices and inner products. */
 #include "kernels/elements.h"
 #include "kernels/isa.h"
 #include "kernels/simd/vector.h"
 
 enum { STRIP = 64 };
 
-#define PRODUCT(T, Total)                                                                          \
-  static Total inner_##T(const T *a, int64_t a_step, const T *b, int64_t b_step, int64_t count) {  \
-    Total total = 0;                                                                               \
+#define MATMUL(T, Accumulator)                                                                     \
+  static Accumulator inner_##T(const T *a, int64_t a_step, const T *b, int64_t b_step,             \
+                               int64_t count) {                                                    \
+    Accumulator accumulator = 0;                                                                   \
     if (a_step == 1 && b_step == 1) {                                                              \
       for (int64_t k = 0; k < count; k++)                                                          \
-        total += (Total)a[k] * b[k];                                                               \
+        accumulator += (Accumulator)a[k] * b[k];                                                   \
     } else {                                                                                       \
       for (int64_t k = 0; k < count; k++)                                                          \
-        total += (Total)a[k * a_step] * b[k * b_step];                                             \
+        accumulator += (Accumulator)a[k * a_step] * b[k * b_step];                                 \
     }                                                                                              \
-    return total;                                                                                  \
+    return accumulator;                                                                            \
   }                                                                                                \
-  static void strip_##T(const nxs_product *p, const T *a, const T *b, T *c, int64_t count) {       \
-    Total totals[STRIP];                                                                           \
+  static void strip_##T(const nxs_matmul *p, const T *a, const T *b, T *c, int64_t count) {        \
+    Accumulator accumulators[STRIP];                                                               \
     for (int64_t j = 0; j < count; j++)                                                            \
-      totals[j] = p->accumulate ? c[j * p->c.column] : 0;                                          \
+      accumulators[j] = p->accumulate ? c[j * p->c.column] : 0;                                    \
     if (p->b.column == 1 && count >= 4) {                                                          \
       for (int64_t k = 0; k < p->k; k++)                                                           \
         for (int64_t j = 0; j < count; j++)                                                        \
-          totals[j] += (Total)a[k * p->a.column] * b[k * p->b.row + j];                            \
+          accumulators[j] += (Accumulator)a[k * p->a.column] * b[k * p->b.row + j];                \
     } else {                                                                                       \
       for (int64_t j = 0; j < count; j++)                                                          \
-        totals[j] += inner_##T(a, p->a.column, b + j * p->b.column, p->b.row, p->k);               \
+        accumulators[j] += inner_##T(a, p->a.column, b + j * p->b.column, p->b.row, p->k);         \
     }                                                                                              \
     for (int64_t j = 0; j < count; j++)                                                            \
-      c[j * p->c.column] = (T)totals[j];                                                           \
+      c[j * p->c.column] = (T)accumulators[j];                                                     \
   }                                                                                                \
-  static void multiply_##T(const nxs_product *p) {                                                 \
+  static void multiply_##T(const nxs_matmul *p) {                                                  \
     for (int64_t j = 0; j < p->n; j += STRIP)                                                      \
       for (int64_t i = 0; i < p->m; i++)                                                           \
         strip_##T(p, (const T *)p->a.data + i * p->a.row, (const T *)p->b.data + j * p->b.column,  \
@@ -40,14 +41,14 @@ enum { STRIP = 64 };
                   p->n - j < STRIP ? p->n - j : STRIP);                                            \
   }
 
-PRODUCT(f32, f64)
-PRODUCT(f64, f64)
-PRODUCT(u32, u32)
-PRODUCT(u64, u64)
-PRODUCT(c64, c128)
-PRODUCT(c128, c128)
+MATMUL(f32, f64)
+MATMUL(f64, f64)
+MATMUL(u32, u32)
+MATMUL(u64, u64)
+MATMUL(c64, c128)
+MATMUL(c128, c128)
 
-const nxs_product_kernels NXS_FOR_ISA(nxs_products) = {{
+const nxs_plain_matmul_kernels NXS_FOR_ISA(nxs_plain_matmul) = {{
     [NXS_F32] = multiply_f32,
     [NXS_F64] = multiply_f64,
     [NXS_S32] = multiply_u32,

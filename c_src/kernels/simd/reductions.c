@@ -1,5 +1,5 @@
-/* Reductions. A row is folded in vectors, and that result joins a total. Both are f64 for f32 sums
- * and products. Rows are at most a chunk long, so long sums are blocked. */
+/* Reductions. A row is reduced in vectors, and that result joins an accumulator. Both are f64 for
+ * f32 sums and products. Rows are at most a chunk long, so long sums are blocked. */
 #include <math.h>
 
 #include "kernels/elements.h"
@@ -20,7 +20,7 @@
 #define KEEPING_NAN(T, a, combined)                                                                \
   (v##T) select_u64((vs64)((a) != (a)), (vu64)(a), (vu64)(combined))
 
-/* A matrix with fewer rows and columns than FEW is folded straight into its totals. */
+/* A matrix with fewer rows and columns than FEW is reduced straight into its accumulators. */
 enum { FEW = 32, COLUMN_BLOCK = 8, PIECE_BYTES = 256 };
 
 /* Long rows are folded a piece at a time. */
@@ -29,92 +29,95 @@ NXS_INLINE void fetch_later_piece(const void *piece) {
     nxs_fetch_ahead((const char *)piece + line);
 }
 
-/* A vector of totals, from as many elements. */
-#define LOAD(T, Total, from)                                                                       \
-  (sizeof(T) == sizeof(Total) ? load_##Total(from) : (v##Total)load_widened((const f32 *)(from)))
+/* A vector of accumulators, from as many elements. */
+#define LOAD(T, Accumulator, from)                                                                 \
+  (sizeof(T) == sizeof(Accumulator) ? load_##Accumulator(from)                                     \
+                                    : (v##Accumulator)load_widened((const f32 *)(from)))
 
 /* A head is the leading whole vectors of a row, and a block those of COLUMN_BLOCK rows. Both return
  * how many columns they folded, which for a head is none if it must keep a NaN. */
-#define VECTORS(name, T, Total, OP, seeks_nan)                                                     \
-  NXS_ACROSS_LANES(name##_##T##_lanes, Total, Total, VECTOR_##OP(Total, a, b))                     \
-  NXS_INLINE int64_t name##_##T##_head(Total *total, const T *row, int64_t columns) {              \
-    const int64_t lanes = sizeof(v##Total) / sizeof(Total);                                        \
+#define VECTORS(name, T, Accumulator, OP, seeks_nan)                                               \
+  NXS_ACROSS_LANES(name##_##T##_lanes, Accumulator, Accumulator, VECTOR_##OP(Accumulator, a, b))   \
+  NXS_INLINE int64_t name##_##T##_head(Accumulator *accumulator, const T *row, int64_t columns) {  \
+    const int64_t lanes = sizeof(v##Accumulator) / sizeof(Accumulator);                            \
     if (columns < lanes) return 0;                                                                 \
-    v##Total part[4] = {LOAD(T, Total, row)};                                                      \
+    v##Accumulator part[4] = {LOAD(T, Accumulator, row)};                                          \
     vu64 nan = (vu64)(part[0] != part[0]);                                                         \
     bool wide = columns >= 4 * lanes;                                                              \
     int64_t c = wide ? 4 * lanes : lanes;                                                          \
     for (int64_t i = 1; i < 4 && wide; i++) {                                                      \
-      part[i] = LOAD(T, Total, row + i * lanes);                                                   \
+      part[i] = LOAD(T, Accumulator, row + i * lanes);                                             \
       nan |= (vu64)(part[i] != part[i]);                                                           \
     }                                                                                              \
     for (; c + 4 * lanes <= columns; c += 4 * lanes) {                                             \
       NXS_UNROLL                                                                                   \
       for (int64_t i = 0; i < 4; i++) {                                                            \
-        v##Total next = LOAD(T, Total, row + c + i * lanes);                                       \
+        v##Accumulator next = LOAD(T, Accumulator, row + c + i * lanes);                           \
         nan |= (vu64)(next != next);                                                               \
-        part[i] = VECTOR_##OP(Total, part[i], next);                                               \
+        part[i] = VECTOR_##OP(Accumulator, part[i], next);                                         \
       }                                                                                            \
     }                                                                                              \
     for (; c + lanes <= columns; c += lanes) {                                                     \
-      v##Total next = LOAD(T, Total, row + c);                                                     \
+      v##Accumulator next = LOAD(T, Accumulator, row + c);                                         \
       nan |= (vu64)(next != next);                                                                 \
-      part[0] = VECTOR_##OP(Total, part[0], next);                                                 \
+      part[0] = VECTOR_##OP(Accumulator, part[0], next);                                           \
     }                                                                                              \
     if ((seeks_nan) && any_lane(nan)) return 0;                                                    \
     if (wide)                                                                                      \
-      part[0] = VECTOR_##OP(Total, VECTOR_##OP(Total, part[0], part[1]),                           \
-                            VECTOR_##OP(Total, part[2], part[3]));                                 \
-    Total folded = name##_##T##_lanes(part[0]);                                                    \
-    *total = OP(*total, folded);                                                                   \
+      part[0] = VECTOR_##OP(Accumulator, VECTOR_##OP(Accumulator, part[0], part[1]),               \
+                            VECTOR_##OP(Accumulator, part[2], part[3]));                           \
+    Accumulator folded = name##_##T##_lanes(part[0]);                                              \
+    *accumulator = OP(*accumulator, folded);                                                       \
     return c;                                                                                      \
   }                                                                                                \
-  NXS_INLINE int64_t name##_##T##_block(Total *totals, const T *x, int64_t apart,                  \
+  NXS_INLINE int64_t name##_##T##_block(Accumulator *accumulators, const T *x, int64_t apart,      \
                                         int64_t columns) {                                         \
-    const int64_t lanes = sizeof(v##Total) / sizeof(Total);                                        \
+    const int64_t lanes = sizeof(v##Accumulator) / sizeof(Accumulator);                            \
     for (int64_t c = 0; c + lanes <= columns; c += lanes) {                                        \
-      v##Total part = LOAD(T, Total, x + c);                                                       \
+      v##Accumulator part = LOAD(T, Accumulator, x + c);                                           \
       NXS_UNROLL                                                                                   \
       for (int64_t i = 1; i <= COLUMN_BLOCK; i++) {                                                \
-        v##Total a = i < COLUMN_BLOCK ? part : load_##Total(totals + c);                           \
-        v##Total b = i < COLUMN_BLOCK ? LOAD(T, Total, x + i * apart + c) : part;                  \
-        part = (seeks_nan) ? KEEPING_NAN(Total, a, VECTOR_##OP(Total, a, b))                       \
-                           : VECTOR_##OP(Total, a, b);                                             \
+        v##Accumulator a = i < COLUMN_BLOCK ? part : load_##Accumulator(accumulators + c);         \
+        v##Accumulator b = i < COLUMN_BLOCK ? LOAD(T, Accumulator, x + i * apart + c) : part;      \
+        part = (seeks_nan) ? KEEPING_NAN(Accumulator, a, VECTOR_##OP(Accumulator, a, b))           \
+                           : VECTOR_##OP(Accumulator, a, b);                                       \
       }                                                                                            \
-      store_##Total(totals + c, part);                                                             \
+      store_##Accumulator(accumulators + c, part);                                                 \
     }                                                                                              \
     return columns / lanes * lanes;                                                                \
   }
-#define NO_VECTORS(name, T, Total, OP, seeks_nan)                                                  \
-  NXS_INLINE int64_t name##_##T##_head(const Total *total NXS_UNUSED, const T *row NXS_UNUSED,     \
-                                       int64_t columns NXS_UNUSED) {                               \
+#define NO_VECTORS(name, T, Accumulator, OP, seeks_nan)                                            \
+  NXS_INLINE int64_t name##_##T##_head(const Accumulator *accumulator NXS_UNUSED,                  \
+                                       const T *row NXS_UNUSED, int64_t columns NXS_UNUSED) {      \
     return 0;                                                                                      \
   }                                                                                                \
-  NXS_INLINE int64_t name##_##T##_block(const Total *totals NXS_UNUSED, const T *x NXS_UNUSED,     \
-                                        int64_t apart NXS_UNUSED, int64_t columns NXS_UNUSED) {    \
+  NXS_INLINE int64_t name##_##T##_block(const Accumulator *accumulators NXS_UNUSED,                \
+                                        const T *x NXS_UNUSED, int64_t apart NXS_UNUSED,           \
+                                        int64_t columns NXS_UNUSED) {                              \
     return 0;                                                                                      \
   }
 
-#define FOLD(name, T, Total, OP, identity, HEAD, seeks_nan)                                        \
-  HEAD(name, T, Total, OP, seeks_nan)                                                              \
-  static void name##_##T##_start(void *totals, int64_t count) {                                    \
+#define REDUCTION(name, T, Accumulator, OP, identity, HEAD, seeks_nan)                             \
+  HEAD(name, T, Accumulator, OP, seeks_nan)                                                        \
+  static void name##_##T##_start(void *accumulators, int64_t count) {                              \
     for (int64_t i = 0; i < count; i++)                                                            \
-      ((Total *)totals)[i] = (identity);                                                           \
+      ((Accumulator *)accumulators)[i] = (identity);                                               \
   }                                                                                                \
-  static void name##_##T##_rows(void *totals, const nxs_plane *values, int64_t rows,               \
+  static void name##_##T##_rows(void *accumulators, const nxs_matrix_view *values, int64_t rows,   \
                                 int64_t columns) {                                                 \
     const T *row = (const T *)values->data;                                                        \
     for (int64_t r = 0, step = values->row; r < rows; r++) {                                       \
-      Total total = ((Total *)totals)[r];                                                          \
-      int64_t c =                                                                                  \
-          rows >= FEW || columns >= FEW ? name##_##T##_head(&total, row + r * step, columns) : 0;  \
+      Accumulator accumulator = ((Accumulator *)accumulators)[r];                                  \
+      int64_t c = rows >= FEW || columns >= FEW                                                    \
+                      ? name##_##T##_head(&accumulator, row + r * step, columns)                   \
+                      : 0;                                                                         \
       for (; c < columns; c++)                                                                     \
-        total = OP(total, row[r * step + c]);                                                      \
-      ((Total *)totals)[r] = total;                                                                \
+        accumulator = OP(accumulator, row[r * step + c]);                                          \
+      ((Accumulator *)accumulators)[r] = accumulator;                                              \
     }                                                                                              \
   }                                                                                                \
-  static void name##_##T##_columns(void *restrict totals, const nxs_plane *values, int64_t rows,   \
-                                   int64_t columns) {                                              \
+  static void name##_##T##_columns(void *restrict accumulators, const nxs_matrix_view *values,     \
+                                   int64_t rows, int64_t columns) {                                \
     const T *restrict x = (const T *)values->data;                                                 \
     int64_t step = values->row, blocks = rows >= FEW ? rows / COLUMN_BLOCK : 0;                    \
     for (int64_t r = 0; r < blocks; r++)                                                           \
@@ -122,53 +125,53 @@ NXS_INLINE void fetch_later_piece(const void *piece) {
         for (int64_t i = 0; i < COLUMN_BLOCK && columns >= piece; i++)                             \
           fetch_later_piece(x + (r + i * blocks) * step + first);                                  \
         int64_t end = nxs_min(columns, first + piece);                                             \
-        int64_t c = first + name##_##T##_block((Total *)totals + first, x + r * step + first,      \
-                                               blocks * step, end - first);                        \
+        int64_t c = first + name##_##T##_block((Accumulator *)accumulators + first,                \
+                                               x + r * step + first, blocks * step, end - first);  \
         for (; c < end; c++) {                                                                     \
-          Total part = x[r * step + c];                                                            \
+          Accumulator part = x[r * step + c];                                                      \
           NXS_UNROLL                                                                               \
           for (int64_t i = 1; i < COLUMN_BLOCK; i++) {                                             \
-            Total next = x[(r + i * blocks) * step + c];                                           \
+            Accumulator next = x[(r + i * blocks) * step + c];                                     \
             part = OP(part, next);                                                                 \
           }                                                                                        \
-          Total total = ((Total *)totals)[c];                                                      \
-          ((Total *)totals)[c] = OP(total, part);                                                  \
+          Accumulator accumulator = ((Accumulator *)accumulators)[c];                              \
+          ((Accumulator *)accumulators)[c] = OP(accumulator, part);                                \
         }                                                                                          \
       }                                                                                            \
     for (int64_t r = blocks * COLUMN_BLOCK; r < rows; r++)                                         \
       for (int64_t c = 0; c < columns; c++) {                                                      \
-        Total total = ((Total *)totals)[c], next = x[r * step + c];                                \
-        ((Total *)totals)[c] = OP(total, next);                                                    \
+        Accumulator accumulator = ((Accumulator *)accumulators)[c], next = x[r * step + c];        \
+        ((Accumulator *)accumulators)[c] = OP(accumulator, next);                                  \
       }                                                                                            \
   }                                                                                                \
-  static void name##_##T##_finish(const nxs_plane *to, const void *totals, int64_t rows,           \
-                                  int64_t columns) {                                               \
+  static void name##_##T##_finish(const nxs_matrix_view *to, const void *accumulators,             \
+                                  int64_t rows, int64_t columns) {                                 \
     for (int64_t r = 0; r < rows; r++)                                                             \
       for (int64_t c = 0; c < columns; c++)                                                        \
         ((T *)to->data)[r * to->row + c * to->column] =                                            \
-            (T)((const Total *)totals)[r * columns + c];                                           \
+            (T)((const Accumulator *)accumulators)[r * columns + c];                               \
   }
 
 /* Products of floats go in order, since one lane's zero and another's infinity would make a NaN. */
-#define RING_FOLDS(T, Total, SUM_HEAD, PRODUCT_HEAD)                                               \
-  FOLD(add, T, Total, ADD, 0, SUM_HEAD, false)                                                     \
-  FOLD(multiply, T, Total, MULTIPLY, 1, PRODUCT_HEAD, false)
-#define ORDER_FOLDS(T, lowest, highest)                                                            \
-  FOLD(max, T, T, MAX, lowest, VECTORS, true)                                                      \
-  FOLD(min, T, T, MIN, highest, VECTORS, true)
+#define RING_REDUCTIONS(T, Accumulator, SUM_HEAD, PRODUCT_HEAD)                                    \
+  REDUCTION(add, T, Accumulator, ADD, 0, SUM_HEAD, false)                                          \
+  REDUCTION(multiply, T, Accumulator, MULTIPLY, 1, PRODUCT_HEAD, false)
+#define ORDER_REDUCTIONS(T, lowest, highest)                                                       \
+  REDUCTION(max, T, T, MAX, lowest, VECTORS, true)                                                 \
+  REDUCTION(min, T, T, MIN, highest, VECTORS, true)
 
-RING_FOLDS(f32, f64, VECTORS, NO_VECTORS)
-RING_FOLDS(f64, f64, VECTORS, NO_VECTORS)
-RING_FOLDS(u32, u32, VECTORS, VECTORS)
-RING_FOLDS(u64, u64, VECTORS, VECTORS)
-RING_FOLDS(c64, c128, NO_VECTORS, NO_VECTORS)
-RING_FOLDS(c128, c128, NO_VECTORS, NO_VECTORS)
-ORDER_FOLDS(f32, -INFINITY, INFINITY)
-ORDER_FOLDS(f64, -INFINITY, INFINITY)
-ORDER_FOLDS(s32, INT32_MIN, INT32_MAX)
-ORDER_FOLDS(s64, INT64_MIN, INT64_MAX)
-ORDER_FOLDS(u32, 0, UINT32_MAX)
-ORDER_FOLDS(u64, 0, UINT64_MAX)
+RING_REDUCTIONS(f32, f64, VECTORS, NO_VECTORS)
+RING_REDUCTIONS(f64, f64, VECTORS, NO_VECTORS)
+RING_REDUCTIONS(u32, u32, VECTORS, VECTORS)
+RING_REDUCTIONS(u64, u64, VECTORS, VECTORS)
+RING_REDUCTIONS(c64, c128, NO_VECTORS, NO_VECTORS)
+RING_REDUCTIONS(c128, c128, NO_VECTORS, NO_VECTORS)
+ORDER_REDUCTIONS(f32, -INFINITY, INFINITY)
+ORDER_REDUCTIONS(f64, -INFINITY, INFINITY)
+ORDER_REDUCTIONS(s32, INT32_MIN, INT32_MAX)
+ORDER_REDUCTIONS(s64, INT64_MIN, INT64_MAX)
+ORDER_REDUCTIONS(u32, 0, UINT32_MAX)
+ORDER_REDUCTIONS(u64, 0, UINT64_MAX)
 
 #define ENTRY(name, T)                                                                             \
   { name##_##T##_start, name##_##T##_rows, name##_##T##_columns, name##_##T##_finish }
@@ -180,7 +183,7 @@ ORDER_FOLDS(u64, 0, UINT64_MAX)
                 [NXS_C64] = ENTRY(name, c64), [NXS_C128] = ENTRY(name, c128)
 #define ORDERED(name) SHARED(name), [NXS_S32] = ENTRY(name, s32), [NXS_S64] = ENTRY(name, s64)
 
-const nxs_fold_kernels NXS_FOR_ISA(nxs_folds) = {{
+const nxs_reduction_kernels NXS_FOR_ISA(nxs_reductions) = {{
     [NXS_ADD] = {RING(add)},
     [NXS_MULTIPLY] = {RING(multiply)},
     [NXS_MAX] = {ORDERED(max)},

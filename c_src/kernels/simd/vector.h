@@ -245,8 +245,8 @@ NXS_INLINE uint64_t any_lane(vu64 a) {
 NXS_ACROSS_LANES(any_lane, u64, uint64_t, a | b)
 #endif
 
-/* Stores to an aligned address, past the cache where the CPU can. See `end_streaming`. */
-NXS_INLINE void stream_u32(void *to, vu32 value) {
+/* Stores to an aligned address, past the cache where the CPU can. See `store_fence`. */
+NXS_INLINE void store_non_temporal(void *to, vu32 value) {
 #ifdef NXS_X86
   NXS_X86(stream_ps)(to, (vf32)value);
 #else

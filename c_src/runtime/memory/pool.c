@@ -35,7 +35,7 @@ typedef struct {
 
 /* Written over the start of a block that waits to be unmapped. */
 typedef struct {
-  nxs_chore chore;
+  nxs_job job;
   size_t bytes;
 } discarded;
 
@@ -80,15 +80,15 @@ static void unmap(char *start, size_t bytes) {
   }
 }
 
-static void unmap_discarded(nxs_chore *chore) {
-  unmap((char *)chore, ((discarded *)chore)->bytes);
+static void unmap_discarded(nxs_job *job) {
+  unmap((char *)job, ((discarded *)job)->bytes);
 }
 
 /* Unmapping takes milliseconds, which the caller may not have. */
 static void discard(block b) {
   discarded *d = b.start;
   *d = (discarded){{.perform = unmap_discarded}, b.bytes};
-  if (!nxs_janitor_add(&d->chore)) unmap(b.start, b.bytes);
+  if (!nxs_background_add(&d->job)) unmap(b.start, b.bytes);
 }
 
 static block remove_kept(int i) {
@@ -147,26 +147,26 @@ static block evict(size_t bytes, uint64_t now_ns) {
   return oldest;
 }
 
-static void expire(nxs_chore *chore);
+static void expire(nxs_job *job);
 
 static void plan_expiry(bool just_expired) {
-  static nxs_chore expiry = {.perform = expire};
+  static nxs_job expiry = {.perform = expire};
   pthread_mutex_lock(&lock);
   bool plans = kept_count && (just_expired || !expiry_pending);
   if (plans || just_expired) expiry_pending = plans;
   if (plans) expiry.due_ns = kept[0].expires_ns;
   pthread_mutex_unlock(&lock);
-  if (!plans || nxs_janitor_add(&expiry)) return;
+  if (!plans || nxs_background_add(&expiry)) return;
 
-  /* With no janitor to take blocks away later, none can stay. */
+  /* With no background thread to take blocks away later, none can stay. */
   pthread_mutex_lock(&lock);
   expiry_pending = false;
   pthread_mutex_unlock(&lock);
   nxs_pool_trim(0);
 }
 
-static void expire(nxs_chore *chore) {
-  (void)chore;
+static void expire(nxs_job *job) {
+  (void)job;
   for (block b; (b = evict(SIZE_MAX, nxs_now_ns())).start;)
     unmap(b.start, b.bytes);
   plan_expiry(true);

@@ -13,7 +13,7 @@ typedef struct {
 /* Returns uninitialised memory, or NULL. From 4 KiB on, it is aligned to NXS_ALIGNMENT. */
 void *nxs_pool_take(size_t bytes);
 
-/* `bytes` is what was asked for. Accepts NULL. Leaves slow work to the janitor. */
+/* `bytes` is what was asked for. Accepts NULL. Leaves slow work to the background thread. */
 void nxs_pool_give(void *block, size_t bytes);
 
 /* Returns kept blocks to the system, oldest first, until at most `bytes` remain. */

@@ -74,7 +74,7 @@ static void sweep(nxs_status (*attempt)(void), bool persistent, int *outcomes) {
     CHECK(attempt() == NXS_OK);
 
     nxs_devices_stop();
-    nxs_janitor_stop();
+    nxs_background_stop();
     CHECK(faults->blocks == 0 && faults->mapped_bytes == 0 && faults->threads == 0);
     if (checks_failed) printf("at request %lld\n", nth);
   }
