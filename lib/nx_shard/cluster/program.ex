@@ -130,31 +130,20 @@ defmodule NxShard.Cluster.Program do
   end
 
   defp answer(coordinator, %{operands: operands, results: results}, host) do
-    parts =
-      for(
-        {{type, sources}, index} <- Enum.with_index(operands),
-        {partition, part} <- sources,
-        do: {partition, {index, part, Type.bytes(type, Region.shape(part))}}
-      )
-      |> Enum.group_by(&elem(&1, 0), &elem(&1, 1))
-      |> Enum.flat_map(fn {partition, parts} ->
-        Enum.zip_with(
-          parts,
-          Coordinator.take(coordinator, partition, Enum.map(parts, &elem(&1, 2))),
-          fn {index, part, _size}, bytes ->
-            {index, {part, bytes}}
-          end
-        )
-      end)
-      |> Enum.group_by(&elem(&1, 0), &elem(&1, 1))
+    expected =
+      for {type, sources} <- operands,
+          {partition, part} <- sources,
+          do: {partition, Type.bytes(type, Region.shape(part))}
 
-    answers =
-      operands
-      |> Enum.with_index(fn {type, _sources}, index ->
-        Wire.buffer(Wire.join(parts[index]), type)
-      end)
-      |> host.()
+    received = Wire.take_all(expected, &Coordinator.take(coordinator, &1, &2))
 
+    {buffers, []} =
+      Enum.map_reduce(operands, received, fn {type, sources}, received ->
+        {own, rest} = Enum.split(received, length(sources))
+        {Wire.buffer(Wire.join(Enum.zip_with(sources, own, &{elem(&1, 1), &2})), type), rest}
+      end)
+
+    answers = host.(buffers)
     Coordinator.tell(coordinator, 0, :served)
 
     for partition <- 0..(tuple_size(coordinator.senders) - 1) do
@@ -211,21 +200,10 @@ defmodule NxShard.Cluster.Program do
         do: Worker.give(worker, to, Enum.map(buffers, &Wire.bytes/1))
 
     if route.announce, do: :served = Worker.await(worker, :caller)
-
-    received =
-      route.from
-      |> Enum.with_index()
-      |> Enum.group_by(fn {{from, _type, _shape}, _index} -> from end)
-      |> Enum.flat_map(fn {from, entries} ->
-        sizes = for {{_from, type, shape}, _index} <- entries, do: Type.bytes(type, shape)
-
-        Enum.zip_with(entries, Worker.take(worker, from, sizes), fn {{_from, type, _shape}, index},
-                                                                    bytes ->
-          {index, Wire.buffer(bytes, type)}
-        end)
-      end)
-
+    expected = for {from, type, shape} <- route.from, do: {from, Type.bytes(type, shape)}
+    received = Wire.take_all(expected, &Worker.take(worker, &1, &2))
+    buffers = Enum.zip_with(received, route.from, &Wire.buffer(&1, elem(&2, 1)))
     Collector.make_room(0)
-    [token | received |> List.keysort(0) |> Enum.map(&elem(&1, 1))]
+    [token | buffers]
   end
 end

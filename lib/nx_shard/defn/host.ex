@@ -64,8 +64,7 @@ defmodule NxShard.Defn.Host do
   @doc "Passes on the rows of `indices`, unless one lies outside `shape` along `axes`."
   @spec check_indices(Expr.t(), tuple(), [non_neg_integer()]) :: Expr.t()
   def check_indices(indices, shape, axes) do
-    sizes = for axis <- axes, into: <<>>, do: <<elem(shape, axis)::native-64>>
-    sizes = Expr.constant(sizes, {:u, 64}, {length(axes)})
+    sizes = Expr.integers(Enum.map(axes, &elem(shape, &1)), {:u, 64})
     # As unsigned numbers, negative indices are too large as well.
     outside = Elementwise.compute(:greater_equal, [indices, sizes], {:u, 64})
     any_outside = Reductions.reduce(:max, outside, Expr.axes(outside), {:u, 8})

@@ -10,9 +10,9 @@ defmodule NxShard.Defn.Markers do
 
   # `Nx.Tensor.t()` only admits backends whose struct has no fields.
   @type traced :: %Nx.Tensor{}
+  @type gradient :: (traced() -> traced())
 
-  @spec mark(traced(), atom(), map(), tuple(), (traced() -> traced())) ::
-          traced()
+  @spec mark(traced(), atom(), map(), tuple(), gradient()) :: traced()
   def mark(x, op, attrs, shape, gradient) do
     backward = fn g ->
       if g.vectorized_axes != [] or tuple_size(g.shape) > tuple_size(shape) do
@@ -141,13 +141,8 @@ defmodule NxShard.Defn.Markers do
 
     shards =
       Enum.with_index(Enum.zip(args, in_specs), fn {arg, spec}, index ->
-        each_leaf(
-          arg,
-          spec,
-          mesh,
-          "in_specs of NxShard.shard_map/4 for argument #{index + 1}",
-          &enter(&1, &2, mesh)
-        )
+        label = "in_specs of NxShard.shard_map/4 for argument #{index + 1}"
+        each_leaf(arg, spec, mesh, label, &enter(&1, &2, mesh))
       end)
 
     Process.put(__MODULE__, mesh)
@@ -164,9 +159,9 @@ defmodule NxShard.Defn.Markers do
 
   defp each_leaf(container, spec, mesh, label, fun) do
     container = Composite.traverse(container, &Nx.Defn.Expr.tensor/1)
+    annotations = Specs.for_container(spec, container, mesh, label)
 
-    zip_leaves(container, Specs.for_container(spec, container, mesh, label), fn tensor,
-                                                                                annotation ->
+    zip_leaves(container, annotations, fn tensor, annotation ->
       if tensor.vectorized_axes != [] or :open in List.wrap(annotation) do
         raise ArgumentError,
               "invalid #{label}: a manual region takes neither vectorized tensors, nor :auto or :open"
@@ -185,32 +180,22 @@ defmodule NxShard.Defn.Markers do
   defp enter(x, pspec, mesh) do
     local = PartitionSpec.local_shape(x.shape, pspec, mesh.shape)
 
-    if global(local, pspec, mesh) != x.shape do
+    if PartitionSpec.global_shape(local, pspec, mesh.shape) != x.shape do
       raise ArgumentError,
             "NxShard.shard_map/4 needs dimensions that divide evenly, but an argument of shape " <>
               "#{inspect(x.shape)} is split #{inspect(Enum.map(pspec, &PartitionSpec.parts(&1, mesh.shape)), charlists: :as_lists)} ways"
     end
 
-    mark(
-      x,
-      :enter,
-      %{pspec: pspec, mesh: mesh},
-      local,
-      &(&1 |> sum(others(pspec, mesh), mesh) |> leave(pspec, mesh))
-    )
+    gradient = &(&1 |> sum(others(pspec, mesh), mesh) |> leave(pspec, mesh))
+    mark(x, :enter, %{pspec: pspec, mesh: mesh}, local, gradient)
   end
 
   # Each replica of a result gets an equal share of its cotangent.
   defp leave(x, pspec, mesh) do
     replicas = PartitionSpec.parts(others(pspec, mesh), mesh.shape)
-
-    mark(
-      x,
-      :leave,
-      %{pspec: pspec, mesh: mesh},
-      global(x.shape, pspec, mesh),
-      &Nx.divide(enter(&1, pspec, mesh), replicas)
-    )
+    global = PartitionSpec.global_shape(x.shape, pspec, mesh.shape)
+    gradient = &Nx.divide(enter(&1, pspec, mesh), replicas)
+    mark(x, :leave, %{pspec: pspec, mesh: mesh}, global, gradient)
   end
 
   @spec sum(traced(), PartitionSpec.axes(), Mesh.t()) :: traced()
@@ -220,19 +205,9 @@ defmodule NxShard.Defn.Markers do
     do: collective(x, {:reduce, [:sum, axes]}, mesh, x.shape, &sum(&1, axes, mesh))
 
   @doc "`call` names a function of `NxShard.IR.PerDevice` and its further arguments."
-  @spec collective(traced(), {atom(), list()}, Mesh.t(), tuple(), (traced() ->
-                                                                     traced())) ::
-          traced()
+  @spec collective(traced(), {atom(), list()}, Mesh.t(), tuple(), gradient()) :: traced()
   def collective(x, call, mesh, shape, gradient),
     do: mark(x, :collective, %{call: call, mesh: mesh}, shape, gradient)
 
-  defp others(pspec, mesh),
-    do: Enum.to_list(0..(tuple_size(mesh.shape) - 1)//1) -- Enum.concat(pspec)
-
-  defp global(shape, pspec, mesh) do
-    shape
-    |> Tuple.to_list()
-    |> Enum.zip_with(pspec, &(&1 * PartitionSpec.parts(&2, mesh.shape)))
-    |> List.to_tuple()
-  end
+  defp others(pspec, mesh), do: PartitionSpec.all_axes(mesh.shape) -- Enum.concat(pspec)
 end

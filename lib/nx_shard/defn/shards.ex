@@ -17,14 +17,10 @@ defmodule NxShard.Defn.Shards do
   @label "NxShard.from_shards/3"
 
   @spec place(Backend.tensor() | Nx.Tensor.t(), PartitionSpec.t(), Mesh.t()) :: Backend.tensor()
-  def place(tensor, pspec, mesh),
-    do:
-      placed(
-        tensor,
-        Data.place(Backend.data(tensor), tensor.type, shape(tensor), pspec, mesh),
-        pspec,
-        mesh
-      )
+  def place(tensor, pspec, mesh) do
+    data = Data.place(Backend.data(tensor), tensor.type, shape(tensor), pspec, mesh)
+    placed(tensor, data, pspec, mesh)
+  end
 
   defp placed(tensor, data, pspec, mesh),
     do: %{
@@ -198,7 +194,7 @@ defmodule NxShard.Defn.Shards do
     places = Tiles.grid(Tuple.to_list(mesh.shape))
     at = Map.new(Enum.zip(places, Enum.zip_with(mesh.device_ids, pieces, &{&1, &2 && data(&2)})))
 
-    for axis <- Enum.to_list(0..(tuple_size(mesh.shape) - 1)//1) -- Enum.concat(pspec),
+    for axis <- PartitionSpec.all_axes(mesh.shape) -- Enum.concat(pspec),
         found = Enum.find_value(places, &unequal(axis, at[List.replace_at(&1, axis, 0)], at[&1])),
         do: found
   end

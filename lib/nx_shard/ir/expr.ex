@@ -62,6 +62,16 @@ defmodule NxShard.IR.Expr do
     end
   end
 
+  @spec full(number(), Type.t(), tuple()) :: t()
+  def full(number, type, shape), do: broadcast(scalar(number, type), shape)
+
+  @doc "A constant of integers, which is a vector unless it has a `shape`."
+  @spec integers([integer()], Type.t(), tuple() | nil) :: t()
+  def integers(numbers, type, shape \\ nil) do
+    data = for number <- numbers, into: <<>>, do: elem(Type.encode(number, type), 1)
+    constant(data, type, shape || {length(numbers)})
+  end
+
   @doc "The f32 with these bits, such as an infinity, in any type."
   @spec from_bits(non_neg_integer(), Type.t()) :: t()
   def from_bits(bits, type), do: convert(constant(<<bits::native-32>>, {:f, 32}, {}), type)
@@ -104,6 +114,14 @@ defmodule NxShard.IR.Expr do
     shape = axes |> Enum.map(&elem(x.shape, &1)) |> List.to_tuple()
     view(x, shape, %{starts: Enum.map(axes, fn _ -> 0 end), dims: Enum.map(axes, &{&1, 1})})
   end
+
+  @doc "Undoes `transpose/2`."
+  @spec untranspose(t(), [non_neg_integer()]) :: t()
+  def untranspose(x, axes), do: transpose(x, View.argsort(axes))
+
+  @spec move_axis(t(), non_neg_integer(), non_neg_integer()) :: t()
+  def move_axis(x, from, to),
+    do: transpose(x, x |> axes() |> List.delete(from) |> List.insert_at(to, from))
 
   @doc "Takes `{start, count, step}` of each dimension."
   @spec slice(t(), [{integer(), pos_integer(), integer()}]) :: t()

@@ -32,6 +32,7 @@ defmodule NxShard.IR.Graph do
 
   defstruct [:body, types: %{}, shardings: %{}, donated: []]
 
+  @type pspecs :: %{Op.value() => PartitionSpec.t()}
   @type partial :: nil | {:sum | :product | :max | :min, PartitionSpec.axes()}
   @type t :: %__MODULE__{
           body: Op.region(),
@@ -52,6 +53,14 @@ defmodule NxShard.IR.Graph do
     donated = MapSet.new(graph.donated)
     Enum.map(params, &(&1 in donated))
   end
+
+  @doc "Takes, for each input, whether the caller gives it up."
+  @spec donate(t(), [boolean()]) :: t()
+  def donate(graph, donations),
+    do: %{
+      graph
+      | donated: for({param, true} <- Enum.zip(graph.body.params, donations), do: param)
+    }
 
   @doc "Adds a value with the type and shape of `model`. Values are never removed from `types`."
   @spec fresh(t(), Op.value()) :: {Op.value(), t()}

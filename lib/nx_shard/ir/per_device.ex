@@ -5,7 +5,7 @@ defmodule NxShard.IR.PerDevice do
   # device's box is its local value, and the collectives are changes of sharding.
 
   alias NxShard.IR.Build.{Elementwise, Reductions}
-  alias NxShard.IR.Expr
+  alias NxShard.IR.{Expr, View}
   alias NxShard.Sharding.{Annotation, PartitionSpec}
 
   defstruct [:node, :mesh]
@@ -97,19 +97,16 @@ defmodule NxShard.IR.PerDevice do
               "leaves out. Split a dimension over that axis, or combine it with NxShard.Collective"
     end
 
-    back = order |> Enum.with_index() |> Enum.sort() |> Enum.map(&elem(&1, 1))
-    shape = Enum.zip_with(local(x), pspec, &(&1 * PartitionSpec.parts(&2, mesh)))
-
     new(spread(x, lead), mesh).node
-    |> Expr.transpose(back)
-    |> Expr.reshape(List.to_tuple(shape))
+    |> Expr.untranspose(order)
+    |> Expr.reshape(PartitionSpec.global_shape(List.to_tuple(local(x)), pspec, mesh))
     |> Expr.constrain(pspec)
   end
 
   # The shape with each dimension cut into its axes and its piece, and how to put the axes first.
   defp cuts(local, pspec, mesh) do
-    axes = Enum.to_list(0..(tuple_size(mesh) - 1)//1)
-    unused = for axis <- axes -- Enum.concat(pspec), do: {{:axis, axis}, 1}
+    unused =
+      for axis <- PartitionSpec.all_axes(mesh) -- Enum.concat(pspec), do: {{:axis, axis}, 1}
 
     cuts =
       for {split, dim} <- Enum.with_index(pspec),
@@ -118,7 +115,7 @@ defmodule NxShard.IR.PerDevice do
           do: cut
 
     {names, sizes} = Enum.unzip(unused ++ cuts)
-    {List.to_tuple(sizes), names |> Enum.with_index() |> Enum.sort() |> Enum.map(&elem(&1, 1))}
+    {List.to_tuple(sizes), View.argsort(names)}
   end
 
   @spec axis_index(non_neg_integer(), PartitionSpec.mesh_shape()) :: t()
@@ -151,11 +148,7 @@ defmodule NxShard.IR.PerDevice do
   def reduce_scatter(%{mesh: mesh} = x, axis, dim) do
     pieces = x |> along(axis) |> cut(mesh, axis, dim) |> pin(mesh, %{})
     at = tuple_size(mesh) + dim - 1
-    sums = Reductions.reduce(:sum, pieces, [axis], pieces.type)
-
-    sums
-    |> Expr.transpose(sums |> Expr.axes() |> List.delete(at) |> List.insert_at(axis, at))
-    |> new(mesh)
+    Reductions.reduce(:sum, pieces, [axis], pieces.type) |> Expr.move_axis(at, axis) |> new(mesh)
   end
 
   @doc "Sends piece `i` of `split` to device `i`, which joins what it gets along `joined`."
@@ -179,29 +172,15 @@ defmodule NxShard.IR.PerDevice do
   @spec permute(t(), non_neg_integer(), [non_neg_integer() | nil]) :: t()
   def permute(%{mesh: mesh} = x, axis, sources) do
     node = along(x, axis)
-
-    visible = in_sight(node, mesh, axis, true)
-
-    rows = for source <- sources, into: <<>>, do: <<source || 0::native-64>>
-
-    picked =
-      Expr.gather(visible, Expr.constant(rows, {:s, 64}, {length(sources), 1}), [axis], [1])
-
+    rows = Expr.integers(Enum.map(sources, &(&1 || 0)), {:s, 64}, {length(sources), 1})
+    picked = Expr.gather(in_sight(node, mesh, axis, true), rows, [axis], [1])
     order = picked |> Expr.axes() |> tl() |> List.replace_at(axis, 0)
     moved = picked |> Expr.transpose(order ++ [axis + 1]) |> Expr.reshape(node.shape) |> new(mesh)
 
     if nil in sources do
-      gets =
-        Expr.constant(
-          for(source <- sources, into: <<>>, do: <<if(source, do: 1, else: 0)>>),
-          {:u, 8},
-          {length(sources)}
-        )
-
-      new(
-        Elementwise.select(Expr.broadcast(gets, node.shape, [axis]), moved.node, 0, node.type),
-        mesh
-      )
+      gets = Expr.integers(Enum.map(sources, &if(&1, do: 1, else: 0)), {:u, 8})
+      gets = Expr.broadcast(gets, node.shape, [axis])
+      new(Elementwise.select(gets, moved.node, 0, node.type), mesh)
     else
       moved
     end
@@ -212,13 +191,7 @@ defmodule NxShard.IR.PerDevice do
 
   defp pin(node, mesh, changes) do
     pspec = new(node, mesh).node.attrs.spec
-
-    Expr.constrain(
-      node,
-      Enum.reduce(changes, pspec, fn {dim, axes}, pspec ->
-        List.replace_at(pspec, dim, axes)
-      end)
-    )
+    Expr.constrain(node, Enum.with_index(pspec, &Map.get(changes, &2, &1)))
   end
 
   # Makes local dimension `dim` two: one for the devices along the axis, and their pieces.
@@ -236,13 +209,7 @@ defmodule NxShard.IR.PerDevice do
   # Moves the leading dimension `axis` into local dimension `dim`, as its major part.
   defp join(node, mesh, axis, dim) do
     at = tuple_size(mesh) + dim
-
-    moved =
-      Expr.transpose(
-        node,
-        node |> Expr.axes() |> List.delete(axis) |> List.insert_at(at - 1, axis)
-      )
-
+    moved = Expr.move_axis(node, axis, at - 1)
     moved |> Expr.reshape(Tuple.insert_at(moved.shape, axis, 1)) |> merge(at)
   end
 

@@ -8,7 +8,15 @@ defmodule NxShard.IR.Rebuild do
 
   @doc "`build` maps an op and the nodes made so far to the op's results."
   @spec graph(Graph.t(), (Op.t(), nodes() -> [Expr.t()])) :: Graph.t()
-  def graph(graph, build), do: from_params(graph, &region(graph.body, &1, %{}, build))
+  def graph(%Graph{body: body} = graph, build) do
+    params = parameters(graph, body.params)
+    rebuilt = Linearize.run(params, region(body, params, %{}, build))
+    Graph.donate(rebuilt, Graph.donations(graph, body.params))
+  end
+
+  @spec parameters(Graph.t(), [Op.value()]) :: [Expr.t()]
+  def parameters(graph, values),
+    do: for(value <- values, {type, shape} = graph.types[value], do: Expr.parameter(type, shape))
 
   @doc "Like `graph/2`, but an op for which `replace` gives nil is built as it was."
   @spec rewrite(Graph.t(), (Op.t(), nodes() -> [Expr.t()] | nil)) :: Graph.t()
@@ -16,23 +24,6 @@ defmodule NxShard.IR.Rebuild do
 
   defp or_same(op, nodes, graph, replace),
     do: replace.(op, nodes) || same(op, graph, nodes, &or_same(&1, &2, graph, replace))
-
-  @doc "A graph with the same inputs. `results` maps their nodes to those of the results."
-  @spec from_params(Graph.t(), ([Expr.t()] -> [Expr.t()])) :: Graph.t()
-  def from_params(%Graph{body: body} = graph, results) do
-    params =
-      for value <- body.params,
-          {type, shape} = graph.types[value],
-          do: Expr.parameter(type, shape)
-
-    rebuilt = Linearize.run(params, results.(params))
-
-    donated =
-      for {new, true} <- Enum.zip(rebuilt.body.params, Graph.donations(graph, body.params)),
-          do: new
-
-    %{rebuilt | donated: donated}
-  end
 
   @spec region(Op.region(), [node], nodes(), (Op.t(), nodes() -> [node])) :: [node]
         when node: term()

@@ -92,6 +92,10 @@ defmodule NxShard.IR.View do
     end
   end
 
+  @doc "The positions of the entries in ascending order. For a permutation, that is its inverse."
+  @spec argsort([term()]) :: [non_neg_integer()]
+  def argsort(list), do: list |> Enum.with_index() |> Enum.sort() |> Enum.map(&elem(&1, 1))
+
   @spec repeats?(t(), tuple()) :: boolean()
   def repeats?(view, shape) do
     Enum.any?(

@@ -129,12 +129,8 @@ defmodule NxShard.Passes.Manual do
 
   defp build(%Op{name: :collective, attrs: %{call: {function, args}}} = op, nodes, context) do
     if context.divergent?, do: divergent!("a collective")
-
-    [
-      apply(PerDevice, function, [
-        PerDevice.lift(hd(Rebuild.args(op, nodes)), context.mesh) | args
-      ])
-    ]
+    x = PerDevice.lift(hd(Rebuild.args(op, nodes)), context.mesh)
+    [apply(PerDevice, function, [x | args])]
   end
 
   defp build(%Op{name: :while} = op, nodes, context) do
@@ -165,11 +161,7 @@ defmodule NxShard.Passes.Manual do
     args = Rebuild.args(op, nodes)
 
     if common_lead(args, context) do
-      params =
-        for value <- op.args,
-            {type, shape} = context.graph.types[value],
-            do: Expr.parameter(type, shape)
-
+      params = Rebuild.parameters(context.graph, op.args)
       inner = Linearize.run(params, op.attrs.body.(params))
       region(inner.body, args, %{}, of_graph(%{context | path: key(op, context)}, inner))
     else
@@ -229,10 +221,8 @@ defmodule NxShard.Passes.Manual do
   defp both_branches(op, predicate, nodes, %{mesh: mesh} = context) do
     [yes, no] =
       Enum.zip_with(op.regions, [true, false], fn region, wanted ->
-        region(region, [], nodes, %{
-          context
-          | active: Predication.mask(context.active, predicate, wanted, mesh)
-        })
+        active = Predication.mask(context.active, predicate, wanted, mesh)
+        region(region, [], nodes, %{context | active: active})
       end)
 
     Enum.zip_with(yes, no, &Predication.select(predicate, &1, &2, mesh))
@@ -303,12 +293,10 @@ defmodule NxShard.Passes.Manual do
     used = op.args |> Enum.concat(context.captures[hd(op.results)]) |> Enum.map(&nodes[&1])
     lead = if :communicates not in contents, do: common_lead(indices ++ used, context)
 
-    for x <- results,
-        do:
-          if(lead && match?(%PerDevice{}, x),
-            do: PerDevice.narrow(x, lead),
-            else: x
-          )
+    Enum.map(
+      results,
+      &if(lead && is_struct(&1, PerDevice), do: PerDevice.narrow(&1, lead), else: &1)
+    )
   end
 
   defp varies?(x), do: match?(%PerDevice{}, x) and Enum.any?(PerDevice.lead(x), &(&1 > 1))

@@ -30,6 +30,12 @@ defmodule NxShard.Sharding.PartitionSpec do
     shape |> Tuple.to_list() |> Enum.zip_with(pspec, &piece(&1, &2, mesh)) |> List.to_tuple()
   end
 
+  @doc "The shape that equal shards make up."
+  @spec global_shape(tuple(), t(), mesh_shape()) :: tuple()
+  def global_shape(local, pspec, mesh) do
+    local |> Tuple.to_list() |> Enum.zip_with(pspec, &(&1 * parts(&2, mesh))) |> List.to_tuple()
+  end
+
   @doc "Drops the axes of size 1, which split nothing."
   @spec effective(axes(), mesh_shape()) :: axes()
   def effective(axes, mesh), do: Enum.filter(axes, &(elem(mesh, &1) > 1))

@@ -38,20 +38,13 @@ defmodule NxShard.Cluster.Compile.Distribution do
   def held(%{wanted: wanted}, value, partition) when is_map_key(wanted, value),
     do: Enum.at(wanted[value], partition)
 
-  def held(%{graph: graph} = distribution, value, partition),
-    do:
-      Topology.region(
-        distribution.topology,
-        Graph.shape(graph, value),
-        Graph.pspec(graph, value),
-        partition
-      )
+  def held(%{graph: graph, topology: topology}, value, partition),
+    do: Topology.region(topology, Graph.shape(graph, value), Graph.pspec(graph, value), partition)
 
   defp region(region, distribution) do
     {ops, distribution} = Enum.flat_map_reduce(region.ops, distribution, &op/2)
 
-    {results, {fetches, distribution}} =
-      resolve(region.results, distribution, & &1)
+    {results, {fetches, distribution}} = resolve(region.results, distribution, & &1)
 
     {%{region | ops: ops ++ Enum.reverse(fetches), results: results}, distribution}
   end
@@ -92,9 +85,8 @@ defmodule NxShard.Cluster.Compile.Distribution do
     {args, {fetches, distribution}} = resolve(op.args, distribution, &reads(op, &1, distribution))
     {regions, distribution} = Enum.map_reduce(op.regions, distribution, &region/2)
     # The host's functions stay with the caller.
-    {Enum.reverse(fetches, [
-       %{op | args: args, regions: regions, attrs: Map.delete(op.attrs, :host)}
-     ]), distribution}
+    op = %{op | args: args, regions: regions, attrs: Map.delete(op.attrs, :host)}
+    {Enum.reverse(fetches, [op]), distribution}
   end
 
   # `cause` is the result of the collective that it stands for.

@@ -40,11 +40,7 @@ defmodule NxShard.Cluster.Compile.Exchange do
   # A round has the transfers, this partition's data and its region, and what to make of the parts.
   defp first_round(%Op{args: [value], results: [result]} = op, data, distribution, partition) do
     {type, _shape} = distribution.graph.types[value]
-
-    {held, wanted} =
-      {Distribution.held(distribution, value, partition),
-       Distribution.held(distribution, result, partition)}
-
+    [held, wanted] = Enum.map([value, result], &Distribution.held(distribution, &1, partition))
     round = &%{transfers: &1, data: &2, held: &3, type: type, finish: &4}
 
     case {op.name, Transfers.plan(op, distribution)} do
@@ -62,12 +58,8 @@ defmodule NxShard.Cluster.Compile.Exchange do
               &1 |> join() |> Expr.reshape(data.shape) |> Region.cut(held, wanted, tools()))
 
         round.(sums, data && Expr.reshape(data, {size}), [[{0, size}]], fn parts ->
-          round.(
-            spreads,
-            combine(parts, op.attrs.kind),
-            parts != [] && elem(hd(parts), 0),
-            restore
-          )
+          chunk = parts != [] && elem(hd(parts), 0)
+          round.(spreads, combine(parts, op.attrs.kind), chunk, restore)
         end)
     end
   end
@@ -157,11 +149,14 @@ defmodule NxShard.Cluster.Compile.Exchange do
           do: {:caller, elem(distribution.graph.types[value], 0), shape}
 
     {received, token} = call(sends, receives, if(partition == 0, do: op.attrs.callee), token)
+    {if(op.name == :call, do: refill(received, shapes), else: [token]), token}
+  end
 
-    {answers, []} =
-      Enum.map_reduce(shapes, received, &if(&1, do: {hd(&2), tl(&2)}, else: {nil, &2}))
-
-    {if(op.name == :call, do: answers, else: [token]), token}
+  @doc "Puts nils back where `model` has them."
+  @spec refill([Expr.t()], [term()]) :: [Expr.t() | nil]
+  def refill(nodes, model) do
+    {filled, []} = Enum.map_reduce(model, nodes, &if(&1, do: {hd(&2), tl(&2)}, else: {nil, &2}))
+    filled
   end
 
   @doc "The partitions that give the caller a value, and their parts."

@@ -3,6 +3,7 @@ defmodule NxShard.Cluster.Compile.NodePartition do
   # One node partition's program: the graph on the data that it holds. Its values keep their
   # shardings, so the partitioner then gives it the collectives that stay within it.
 
+  import NxShard.Cluster.Compile.Exchange, only: [refill: 2]
   import NxShard.IR.OpTable
 
   alias Nx.Defn.Mesh
@@ -43,12 +44,9 @@ defmodule NxShard.Cluster.Compile.NodePartition do
     local = Linearize.run(present(params), [token | present(results)])
     inputs = held_of(body.params, params)
 
-    donated =
-      for {param, true} <- Enum.zip(local.body.params, Graph.donations(graph, inputs)), do: param
-
     partitioned =
       Compiler.partition(
-        Simplify.run(%{local | donated: donated}),
+        local |> Graph.donate(Graph.donations(graph, inputs)) |> Simplify.run(),
         Mesh.new(topology.local),
         Enum.map(inputs, &Graph.pspec(graph, &1)),
         Enum.map(local.body.results, fn _ -> nil end),
@@ -77,12 +75,6 @@ defmodule NxShard.Cluster.Compile.NodePartition do
 
   defp held_of(entries, nodes),
     do: for({entry, node} <- Enum.zip(entries, nodes), node, do: entry)
-
-  # Puts nils back where `model` has them.
-  defp refill(nodes, model) do
-    {filled, []} = Enum.map_reduce(model, nodes, &if(&1, do: {hd(&2), tl(&2)}, else: {nil, &2}))
-    filled
-  end
 
   defp region(region, params, outer) do
     inner =
@@ -144,7 +136,7 @@ defmodule NxShard.Cluster.Compile.NodePartition do
   end
 
   defp op(%Op{name: :thunk, attrs: %{values: values}}, scope) do
-    zeros = for value <- values, do: make(value, scope, &Expr.broadcast(Expr.scalar(0, &1), &2))
+    zeros = for value <- values, do: make(value, scope, &Expr.full(0, &1, &2))
     {[], put_in(scope.thunks[values], [flag(1) | zeros])}
   end
 

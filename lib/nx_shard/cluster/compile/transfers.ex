@@ -16,29 +16,21 @@ defmodule NxShard.Cluster.Compile.Transfers do
   """
   @spec plan(Op.t(), Distribution.t()) ::
           {:direct, [transfer()]} | {:chunked, [transfer()], [transfer()]}
-  def plan(
-        %Op{name: :fetch, args: [value], results: [result]},
-        %{topology: topology} = distribution
-      ) do
+  def plan(%Op{name: :fetch, args: [value], results: [result]}, distribution) do
     held = Distribution.held(distribution, value)
 
     {:direct,
      for(
        {wanted, to} <- Enum.with_index(Distribution.held(distribution, result)),
-       {from, part} <- Region.sources(wanted, held, &nearest(&1, to, topology)),
+       {from, part} <- Region.sources(wanted, held, &nearest(&1, to, distribution.topology)),
        do: {from, to, part}
      )}
   end
 
   def plan(%Op{name: :combine, args: [value], results: [result], attrs: attrs}, distribution) do
-    {held, wanted} =
-      {Distribution.held(distribution, value), Distribution.held(distribution, result)}
-
-    groups =
-      Enum.map(
-        Topology.partitions(distribution.topology),
-        &Topology.group(distribution.topology, &1, attrs.axes)
-      )
+    [held, wanted] = Enum.map([value, result], &Distribution.held(distribution, &1))
+    topology = distribution.topology
+    groups = Enum.map(Topology.partitions(topology), &Topology.group(topology, &1, attrs.axes))
 
     direct =
       for {{group, part}, to} <- Enum.with_index(Enum.zip(groups, wanted)),

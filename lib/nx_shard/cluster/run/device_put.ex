@@ -22,17 +22,12 @@ defmodule NxShard.Cluster.Run.DevicePut do
     else
       inputs = [%{data: data, type: type, shape: shape, holders: holders, donated?: false}]
       task = &{__MODULE__, :keep, [&1, Inputs.sources(inputs, &2)]}
-
-      tap(fill(Remote.new(type, shape, pspec, mesh), task, &Inputs.send(inputs, &1, &2)), fn _ ->
-        Inputs.release(inputs)
-      end)
+      fill(Remote.new(type, shape, pspec, mesh), task, inputs)
     end
   end
 
   @spec keep(Worker.t(), Store.id(), [Inputs.source()]) :: :ok
-  def keep(worker, id, sources),
-    do:
-      Store.put(for(buffer <- Inputs.obtain(sources, worker), do: {id, buffer}), worker.partition)
+  def keep(worker, id, sources), do: store(worker, id, Inputs.obtain(sources, worker))
 
   @doc "Has each partition make its own shards."
   @spec make(maker(), Type.t(), tuple(), PartitionSpec.t(), Mesh.t()) :: NIF.buffer() | Remote.t()
@@ -47,14 +42,8 @@ defmodule NxShard.Cluster.Run.DevicePut do
     if mesh.nodes do
       remote = Remote.new(type, shape, pspec, mesh)
       by_partition = Enum.chunk_every(boxes, div(length(boxes), length(remote.holders)))
-
-      fill(
-        remote,
-        &{__MODULE__, :make_here, [&1, maker, type, Enum.at(by_partition, &2)]},
-        fn _coordinator, _partition ->
-          :ok
-        end
-      )
+      task = &{__MODULE__, :make_here, [&1, maker, type, Enum.at(by_partition, &2)]}
+      fill(remote, task, [])
     else
       assemble(maker, type, boxes)
     end
@@ -63,11 +52,9 @@ defmodule NxShard.Cluster.Run.DevicePut do
   @spec make_here(Worker.t(), Store.id(), maker(), Type.t(), [{non_neg_integer(), [Tiles.span()]}]) ::
           :ok
   def make_here(worker, id, maker, type, boxes),
-    do:
-      Store.put(
-        for(buffer <- List.wrap(assemble(maker, type, boxes)), do: {id, buffer}),
-        worker.partition
-      )
+    do: store(worker, id, List.wrap(assemble(maker, type, boxes)))
+
+  defp store(worker, id, buffers), do: Store.put(Enum.map(buffers, &{id, &1}), worker.partition)
 
   # Calls `maker` once for each distinct box, and joins them. Returns nil if all are empty.
   defp assemble({module, function, args}, type, boxes) do
@@ -92,7 +79,7 @@ defmodule NxShard.Cluster.Run.DevicePut do
     end
   end
 
-  defp fill(remote, task, send) do
+  defp fill(remote, task, inputs) do
     Collector.make_room(Type.bytes(remote.type, remote.shape))
 
     tasks =
@@ -103,10 +90,11 @@ defmodule NxShard.Cluster.Run.DevicePut do
     partitions = 0..(length(tasks) - 1)
 
     Coordinator.run(tasks, [timeout: :infinity], fn coordinator ->
-      Enum.each(partitions, &send.(coordinator, &1))
+      Enum.each(partitions, &Inputs.send(inputs, coordinator, &1))
       for partition <- partitions, do: {:done, :ok} = Coordinator.await(coordinator, partition)
     end)
 
+    Inputs.release(inputs)
     remote
   end
 end

@@ -49,6 +49,16 @@ defmodule NxShard.Cluster.Run.Wire do
   defp collect(size, [piece | spare], got, next),
     do: collect(size - byte_size(piece), spare, [piece | got], next)
 
+  @doc "The binaries of these senders and sizes, in order. `take` reads all those of one sender."
+  @spec take_all([{from, pos_integer()}], (from, [pos_integer()] -> [binary()])) :: [binary()]
+        when from: term()
+  def take_all(expected, take) do
+    queues = Enum.group_by(expected, &elem(&1, 0), &elem(&1, 1))
+    queues = Map.new(queues, fn {from, sizes} -> {from, take.(from, sizes)} end)
+    next = fn {from, _size}, queues -> Map.get_and_update!(queues, from, &{hd(&1), tl(&1)}) end
+    elem(Enum.map_reduce(expected, queues, next), 0)
+  end
+
   @spec bytes(NIF.buffer()) :: binary()
   def bytes(buffer), do: Runtime.unwrap!(NIF.to_binary(buffer))
 

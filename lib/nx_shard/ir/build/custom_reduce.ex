@@ -3,7 +3,7 @@ defmodule NxShard.IR.Build.CustomReduce do
   # A reduction with any function, in row-major order. The function need not be associative, so
   # this is a loop over the reduced elements that works on all results at once.
 
-  alias NxShard.IR.Build.{Indexing, Reductions}
+  alias NxShard.IR.Build.{Indexing, Loops, Reductions, ScalarFunction}
   alias NxShard.IR.{Expr, Functions}
 
   @type reducer :: (element :: Expr.t(), accumulator :: Expr.t() -> Expr.t())
@@ -15,25 +15,26 @@ defmodule NxShard.IR.Build.CustomReduce do
   @spec run(Expr.t(), non_neg_integer(), Expr.t(), reducer()) :: Expr.t()
   def run(x, rank, initial, reducer) do
     [element, accumulator] = params = [Expr.parameter(x.type, {}), Expr.parameter(x.type, {})]
+    since = Expr.next_id()
     body = reducer.(element, accumulator)
     shape = x.shape |> Tuple.to_list() |> Enum.drop(rank) |> List.to_tuple()
 
     cond do
       function = builtin(body, params) ->
-        Expr.map(function, [
-          Reductions.reduce(@builtin[function], x, Enum.to_list(0..(rank - 1)//1), x.type),
-          initial
-        ])
+        reduced = Reductions.reduce(@builtin[function], x, Enum.to_list(0..(rank - 1)//1), x.type)
+        Expr.map(function, [reduced, initial])
 
       shape == {} ->
         loop(x, rank, initial, reducer)
 
-      elementwise?(body) ->
+      steps = ScalarFunction.steps([body], since) ->
+        function = %{params: params, steps: steps, results: [body]}
+
         loop(
           x,
           rank,
           Expr.broadcast(initial, shape),
-          &widen(body, %{element.id => &1, accumulator.id => &2})
+          &hd(ScalarFunction.call(function, [&1, &2]))
         )
 
       true ->
@@ -47,30 +48,6 @@ defmodule NxShard.IR.Build.CustomReduce do
   end
 
   defp builtin(_body, _params), do: nil
-
-  defp elementwise?(body),
-    do: body |> nodes(%{}) |> Enum.all?(&(elem(&1, 1).op in [:map, :constant, :parameter]))
-
-  defp nodes(node, seen) when is_map_key(seen, node.id), do: seen
-  defp nodes(node, seen), do: Enum.reduce(node.args, Map.put(seen, node.id, node), &nodes/2)
-
-  # Builds the scalar `body` again on tensors.
-  defp widen(body, params) do
-    rebuilt =
-      for {id, node} <- body |> nodes(%{}) |> Map.to_list() |> List.keysort(0), reduce: params do
-        rebuilt when node.op == :map ->
-          Map.put(
-            rebuilt,
-            id,
-            Expr.map(node.attrs.function, Enum.map(node.args, &rebuilt[&1.id]), node.type)
-          )
-
-        rebuilt ->
-          Map.put_new(rebuilt, id, node)
-      end
-
-    Expr.broadcast(rebuilt[body.id], hd(Map.values(params)).shape)
-  end
 
   defp loop(x, rank, initial, reducer) do
     {sizes, kept} = x.shape |> Tuple.to_list() |> Enum.split(rank)
@@ -98,21 +75,16 @@ defmodule NxShard.IR.Build.CustomReduce do
 
   # Updates `initial` once for each index into `sizes`.
   defp repeat(sizes, initial, update) do
-    number = &Expr.scalar(&1, @index)
-    test = fn [i, _value] -> Expr.map(:less, [i, number.(Enum.product(sizes))]) end
-
-    step = fn [i, value] ->
+    step = fn i, [value] ->
       {starts, _rest} =
-        List.foldr(sizes, {[], i}, fn size, {starts, rest} ->
-          {[Expr.map(:remainder, [rest, number.(size)]) | starts],
-           Expr.map(:quotient, [rest, number.(size)])}
+        List.foldr(Enum.map(sizes, &Expr.scalar(&1, @index)), {[], i}, fn size, {starts, rest} ->
+          {[Expr.map(:remainder, [rest, size]) | starts], Expr.map(:quotient, [rest, size])}
         end)
 
-      [Expr.map(:add, [i, number.(1)]), update.(starts, value)]
+      [update.(starts, value)]
     end
 
-    [_count, result] = Expr.while([number.(0), initial], test, step)
-    result
+    hd(Loops.repeat(Enum.product(sizes), @index, [initial], step))
   end
 
   defp same(list, value), do: Enum.map(list, fn _ -> value end)

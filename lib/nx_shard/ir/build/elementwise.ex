@@ -82,7 +82,7 @@ defmodule NxShard.IR.Build.Elementwise do
 
   @spec imag(Expr.t()) :: Expr.t()
   def imag(%{type: {:c, _}} = x), do: real(Expr.map(:imag, [x]))
-  def imag(x), do: Expr.broadcast(Expr.scalar(0, x.type), x.shape)
+  def imag(x), do: Expr.full(0, x.type, x.shape)
 
   @spec nan?(Expr.t()) :: Expr.t()
   def nan?(x), do: compute(:not_equal, [x, x], x.type)
@@ -93,7 +93,7 @@ defmodule NxShard.IR.Build.Elementwise do
   end
 
   def infinite?(%{type: {family, _}} = x) when family in [:s, :u] do
-    Expr.broadcast(Expr.scalar(0, {:u, 8}), x.shape)
+    Expr.full(0, {:u, 8}, x.shape)
   end
 
   def infinite?(x) do

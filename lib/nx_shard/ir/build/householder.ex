@@ -3,7 +3,7 @@ defmodule NxShard.IR.Build.Householder do
   # QR in LAPACK's packed form, where each reflector `I - scale v v^H` lies below the diagonal in its
   # column, with a 1 implied on it. Both functions loop over the columns of the last two dimensions.
 
-  alias NxShard.IR.Build.{Elementwise, Indexing, LinAlg, Reductions}
+  alias NxShard.IR.Build.{Elementwise, Indexing, LinAlg, Loops, Reductions}
   alias NxShard.IR.Expr
 
   @index {:s, 32}
@@ -13,15 +13,10 @@ defmodule NxShard.IR.Build.Householder do
   def factor(%{type: type} = a) do
     {m, n} = LinAlg.core(a)
     {rows, f} = {Expr.rank(a) - 2, &Elementwise.compute(&1, &2, type)}
-
-    scales =
-      Expr.broadcast(
-        Expr.scalar(0, type),
-        a.shape |> put_elem(rows, 1) |> put_elem(rows + 1, min(m, n))
-      )
+    scales = Expr.full(0, type, a.shape |> put_elem(rows, 1) |> put_elem(rows + 1, min(m, n)))
 
     [packed, scales] =
-      repeat(min(m, n), [a, scales], fn k, [a, scales] ->
+      Loops.repeat(min(m, n), @index, [a, scales], fn k, [a, scales] ->
         x = column(a, k)
         below = where(:greater, rows, k, x, 0)
         top = column_sum(where(:equal, rows, k, x, 0))
@@ -65,7 +60,7 @@ defmodule NxShard.IR.Build.Householder do
     identity = Expr.convert(LinAlg.compare_indices(:equal, packed), packed.type)
 
     [q] =
-      repeat(count, [identity], fn i, [q] ->
+      Loops.repeat(count, @index, [identity], fn i, [q] ->
         k = Elementwise.compute(:subtract, [count - 1, i], @index)
         v = where(:equal, rows, k, 1, where(:greater, rows, k, column(packed, k), 0))
         [reflect(q, v, column(scales, k))]
@@ -78,16 +73,6 @@ defmodule NxShard.IR.Build.Householder do
     f = &Elementwise.compute(&1, &2, a.type)
     along = column_sum(f.(:multiply, [LinAlg.conjugate(v), a]))
     f.(:subtract, [a, f.(:multiply, [f.(:multiply, [scale, v]), along])])
-  end
-
-  defp repeat(count, state, step) do
-    tl(
-      Expr.while(
-        [Expr.scalar(0, @index) | state],
-        &Elementwise.compute(:less, [hd(&1), count], @index),
-        fn [i | state] -> [Elementwise.compute(:add, [i, 1], @index) | step.(i, state)] end
-      )
-    )
   end
 
   defp column(a, k) do
@@ -103,12 +88,7 @@ defmodule NxShard.IR.Build.Householder do
   # Chooses by how the index along `axis` compares with `k`.
   defp where(comparison, axis, k, yes, no) do
     [yes, no] = Elementwise.align([yes, no], Enum.find([yes, no], &is_struct/1).type)
-
-    Elementwise.select(
-      Elementwise.compute(comparison, [Expr.iota(yes.shape, [axis]), k], @index),
-      yes,
-      no,
-      yes.type
-    )
+    chosen = Elementwise.compute(comparison, [Expr.iota(yes.shape, [axis]), k], @index)
+    Elementwise.select(chosen, yes, no, yes.type)
   end
 end

@@ -81,11 +81,7 @@ defmodule NxShard.IR.Build.Indexing do
     starts = Enum.map(windows, & &1.start)
 
     if Enum.all?(starts, &is_integer/1) do
-      Expr.constant(
-        for(start <- starts, into: <<>>, do: <<start::native-64>>),
-        @index,
-        {length(starts)}
-      )
+      Expr.integers(starts, @index)
     else
       starts
       |> Elementwise.align(@index)
@@ -102,16 +98,12 @@ defmodule NxShard.IR.Build.Indexing do
   @spec take_along(Expr.t(), Expr.t(), non_neg_integer()) :: Expr.t()
   def take_along(x, positions, axis) do
     last = Expr.rank(x) - 1
-
-    [table, rows] =
-      for y <- [x, index(positions)],
-          do: Expr.transpose(y, List.delete(Expr.axes(x), axis) ++ [axis])
-
+    [table, rows] = for y <- [x, index(positions)], do: Expr.move_axis(y, axis, last)
     starts = Expr.reshape(rows, Tuple.insert_at(rows.shape, last + 1, 1))
 
     Expr.new(:gather, [table, starts], x.type, starts.shape, %{axes: [last], shared: last})
     |> Expr.reshape(rows.shape)
-    |> Expr.transpose(x |> Expr.axes() |> List.delete(last) |> List.insert_at(axis, last))
+    |> Expr.move_axis(last, axis)
   end
 
   @doc "Copies or adds `updates` at single positions along `axes`."

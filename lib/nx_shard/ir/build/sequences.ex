@@ -58,12 +58,10 @@ defmodule NxShard.IR.Build.Sequences do
         ]
   def along(x, axis, routine, options, results) do
     last = Expr.rank(x) - 1
-    back = x |> Expr.axes() |> List.delete(last) |> List.insert_at(axis, last)
-    vectors = Expr.transpose(x, List.delete(Expr.axes(x), axis) ++ [axis])
 
     routine
-    |> Expr.routine(options, [vectors], last, results)
-    |> Enum.map(&Expr.transpose(&1, back))
+    |> Expr.routine(options, [Expr.move_axis(x, axis, last)], last, results)
+    |> Enum.map(&Expr.move_axis(&1, last, axis))
   end
 
   defp flag(true), do: 1

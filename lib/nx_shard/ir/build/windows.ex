@@ -63,7 +63,7 @@ defmodule NxShard.IR.Build.Windows do
         end)
         |> Enum.unzip()
 
-      ones = Expr.broadcast(Expr.scalar(1, {:u, 8}), List.to_tuple(sizes))
+      ones = Expr.full(1, {:u, 8}, List.to_tuple(sizes))
       windows(ones, Expr.scalar(0, {:u, 8}), slides)
     end
   end
@@ -80,8 +80,7 @@ defmodule NxShard.IR.Build.Windows do
   # Offsets that are less than a stride apart never collide, so each such run is one reshape.
   defp overlap_add(shares, axis, %{size: size, stride: stride, padding: {low, _high}}, length) do
     zero = Expr.scalar(0, shares.type)
-    order = shares |> Expr.axes() |> tl() |> List.insert_at(axis + 1, 0)
-    shares = Expr.transpose(shares, order)
+    shares = Expr.move_axis(shares, 0, axis + 1)
     covered = elem(shares.shape, axis) * stride
     merged = shares.shape |> Tuple.delete_at(axis + 1) |> put_elem(axis, covered)
 

@@ -29,7 +29,7 @@ defmodule NxShard.IR.Ops.Pad do
     pad = &Expr.pad(&1, &2, List.duplicate({0, 0, 0}, length(lead)) ++ op.attrs.amounts)
 
     if is_struct(fill, PerDevice) do
-      inside = pad.(Expr.broadcast(Expr.scalar(1, {:u, 8}), x.shape), Expr.scalar(0, {:u, 8}))
+      inside = pad.(Expr.full(1, {:u, 8}, x.shape), Expr.scalar(0, {:u, 8}))
       fill = PerDevice.broadcast(fill, lead, shape)
       [Elementwise.select(inside, pad.(x, Expr.scalar(0, type)), fill, type)]
     else

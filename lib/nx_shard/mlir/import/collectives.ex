@@ -45,29 +45,15 @@ defmodule NxShard.MLIR.Import.Collectives do
 
   def enter(x, pspec, %{mesh: mesh}, _manual) do
     sizes = Tuple.to_list(PartitionSpec.local_shape(x.shape, pspec, mesh.shape))
-
-    Indexing.slice(
-      x,
-      Enum.zip_with(
-        pspec,
-        sizes,
-        &Elementwise.compute(:multiply, [number(&1, mesh), &2], {:s, 64})
-      ),
-      sizes
-    )
+    start = &Elementwise.compute(:multiply, [number(&1, mesh), &2], {:s, 64})
+    Indexing.slice(x, Enum.zip_with(pspec, sizes, start), sizes)
   end
 
   @doc "The inverse of `enter/4`. Along the axes that `pspec` leaves out, the first device counts."
   @spec leave(Expr.t(), PartitionSpec.t(), region()) :: Expr.t()
   def leave(x, pspec, %{mesh: mesh, axes: []}) do
-    shape =
-      Enum.zip_with(Tuple.to_list(x.shape), pspec, &(&1 * PartitionSpec.parts(&2, mesh.shape)))
-
-    Expr.new(:leave, [x], x.type, List.to_tuple(shape), %{
-      pspec: pspec,
-      mesh: mesh,
-      first?: true
-    })
+    shape = PartitionSpec.global_shape(x.shape, pspec, mesh.shape)
+    Expr.new(:leave, [x], x.type, shape, %{pspec: pspec, mesh: mesh, first?: true})
   end
 
   def leave(x, pspec, %{mesh: mesh}),
@@ -176,12 +162,8 @@ defmodule NxShard.MLIR.Import.Collectives do
 
     if Combiner.kind(function) == :sum and group.axes do
       Enum.reduce(group.axes, Expr.convert(x, hd(function.results).type), fn axis, x ->
-        collective(
-          x,
-          {:reduce_scatter, [axis, dim]},
-          scale(x.shape, dim, 1, elem(mesh.shape, axis)),
-          mesh
-        )
+        shape = scale(x.shape, dim, 1, elem(mesh.shape, axis))
+        collective(x, {:reduce_scatter, [axis, dim]}, shape, mesh)
       end)
     else
       own_piece(within("all_reduce", op, x, [function], group), dim, group)
@@ -291,8 +273,7 @@ defmodule NxShard.MLIR.Import.Collectives do
 
   # The row for the device, of one for each.
   defp lookup([row | _] = rows, mesh) do
-    data = for row <- rows, number <- row, into: <<>>, do: <<number::native-64>>
-    table = Expr.constant(data, {:s, 64}, {length(rows), length(row)})
+    table = Expr.integers(Enum.concat(rows), {:s, 64}, {length(rows), length(row)})
     Indexing.slice(table, [number(all_axes(mesh), mesh), 0], [1, length(row)])
   end
 
@@ -301,23 +282,14 @@ defmodule NxShard.MLIR.Import.Collectives do
 
   defp join(stacked, dim) do
     shape = stacked.shape |> Tuple.delete_at(0) |> scale(dim, elem(stacked.shape, 0), 1)
-
-    stacked
-    |> Expr.transpose(List.insert_at(tl(Expr.axes(stacked)), dim, 0))
-    |> Expr.reshape(shape)
+    stacked |> Expr.move_axis(0, dim) |> Expr.reshape(shape)
   end
 
   defp gather(x, axes, dim, mesh) do
-    List.foldr(
-      axes,
-      x,
-      &collective(
-        &2,
-        {:all_gather, [&1, dim]},
-        scale(&2.shape, dim, elem(mesh.shape, &1), 1),
-        mesh
-      )
-    )
+    List.foldr(axes, x, fn axis, x ->
+      shape = scale(x.shape, dim, elem(mesh.shape, axis), 1)
+      collective(x, {:all_gather, [axis, dim]}, shape, mesh)
+    end)
   end
 
   defp collective(x, call, shape, mesh),

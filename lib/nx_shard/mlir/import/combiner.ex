@@ -3,6 +3,7 @@ defmodule NxShard.MLIR.Import.Combiner do
   # The region of a reduction, sort or scatter: a function of scalars, which is applied to whole
   # tensors at once. Its `form` spells out each result, so that well-known ones can be recognised.
 
+  alias NxShard.IR.Build.ScalarFunction
   alias NxShard.IR.{Expr, Type}
   alias NxShard.MLIR.{Op, Source, Types}
   alias NxShard.MLIR.Text.Dense
@@ -34,24 +35,15 @@ defmodule NxShard.MLIR.Import.Combiner do
     results = lower.(params)
     Op.check!(op, Enum.all?(results, &match?(%{shape: {}}, &1)), "its region must give scalars")
 
-    nodes =
-      results |> Enum.reduce(%{}, &collect(&1, &2, since)) |> Map.to_list() |> List.keysort(0)
+    steps =
+      ScalarFunction.steps(results, since) ||
+        Source.fail!(
+          op,
+          "the region of #{op.name} must be elementwise. Use jnp.where, not lax.cond"
+        )
 
-    if Enum.any?(nodes, &(elem(&1, 1).op not in [:map, :constant])) do
-      Source.fail!(
-        op,
-        "the region of #{op.name} must be elementwise. Use jnp.where, not lax.cond"
-      )
-    end
-
-    steps = for {_id, %{op: :map} = node} <- nodes, do: node
     %__MODULE__{params: params, results: results, steps: steps, form: form(region)}
   end
-
-  defp collect(%{id: id}, nodes, since) when id < since or is_map_key(nodes, id), do: nodes
-
-  defp collect(node, nodes, since),
-    do: Enum.reduce(node.args, Map.put(nodes, node.id, node), &collect(&1, &2, since))
 
   @doc "Checks that it takes and gives these types."
   @spec check!(Op.t(), t(), [Type.t()], [Type.t()]) :: :ok
@@ -77,20 +69,8 @@ defmodule NxShard.MLIR.Import.Combiner do
   @spec types([Expr.t()]) :: [Type.t()]
   def types(nodes), do: Enum.map(nodes, & &1.type)
 
-  @doc "The arguments are scalars, or share one shape."
   @spec call(t(), [Expr.t()]) :: [Expr.t()]
-  def call(combiner, args) do
-    shape = Enum.find_value(args, {}, &(&1.shape != {} && &1.shape))
-    bound = Map.new(Enum.zip_with(combiner.params, args, &{&1.id, &2}))
-
-    nodes =
-      Enum.reduce(combiner.steps, bound, fn step, nodes ->
-        operands = Enum.map(step.args, &Map.get(nodes, &1.id, &1))
-        Map.put(nodes, step.id, Expr.map(step.attrs.function, operands, step.type))
-      end)
-
-    Enum.map(combiner.results, &Expr.broadcast(Map.get(nodes, &1.id, &1), shape))
-  end
+  defdelegate call(combiner, args), to: ScalarFunction
 
   @doc "The built-in reduction that the function is, if any."
   @spec kind(t()) :: Expr.kind() | nil

@@ -10,11 +10,10 @@ defmodule NxShard.MLIR.Import.ManualRegion do
   alias NxShard.Sharding.{Annotation, PartitionSpec}
 
   @doc "`body` maps the shards, and the axes that are manual inside, to its results."
-  @spec lower(Op.t(), [Expr.t()], Shardings.t(), PartitionSpec.axes(), ([Expr.t()],
-                                                                        PartitionSpec.axes() ->
-                                                                          [Expr.t()])) :: [
+  @spec lower(Op.t(), [Expr.t()], Shardings.t(), axes, ([Expr.t()], axes -> [Expr.t()])) :: [
           Expr.t()
         ]
+        when axes: PartitionSpec.axes()
   def lower(op, args, shardings, outer, body) do
     [ins, outs] =
       for {key, types} <- [{"in_shardings", op.inputs}, {"out_shardings", op.outputs}],

@@ -58,24 +58,19 @@ defmodule NxShard.MLIR.Import.Shardings do
     cuts =
       other |> Enum.map(&elem(&1, 1)) |> List.to_tuple() |> PartitionSpec.strides() |> Enum.uniq()
 
-    axes =
-      Enum.zip_with(
-        [mesh.axis_names, Tuple.to_list(mesh.shape), PartitionSpec.strides(mesh.shape)],
-        fn [
-             name,
-             size,
-             stride
-           ] ->
-          inner =
-            for cut <- cuts,
-                cut > stride and cut < stride * size,
-                rem(cut, stride) == 0 and rem(stride * size, cut) == 0,
-                do: cut
+    strides = PartitionSpec.strides(mesh.shape)
 
-          sizes = Enum.zip_with([stride * size | inner], inner ++ [stride], &div/2)
-          if inner == [], do: [{name, size}], else: Enum.with_index(sizes, &{"#{name}.#{&2}", &1})
-        end
-      )
+    axes =
+      for {name, size, stride} <- Enum.zip([mesh.axis_names, Tuple.to_list(mesh.shape), strides]) do
+        inner =
+          for cut <- cuts,
+              cut > stride and cut < stride * size,
+              rem(cut, stride) == 0 and rem(stride * size, cut) == 0,
+              do: cut
+
+        sizes = Enum.zip_with([stride * size | inner], inner ++ [stride], &div/2)
+        if inner == [], do: [{name, size}], else: Enum.with_index(sizes, &{"#{name}.#{&2}", &1})
+      end
 
     mesh!(op, Enum.concat(axes), mesh.device_ids)
   end

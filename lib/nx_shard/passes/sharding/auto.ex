@@ -35,7 +35,7 @@ defmodule NxShard.Passes.Sharding.Auto do
   @spec free_axes(Propagate.t()) :: PartitionSpec.axes()
   def free_axes(state) do
     mentioned = state.annotations |> Map.values() |> Enum.flat_map(&Enum.concat(Spec.close(&1)))
-    axes = PartitionSpec.effective(Enum.to_list(0..(tuple_size(state.mesh) - 1)//1), state.mesh)
+    axes = PartitionSpec.effective(PartitionSpec.all_axes(state.mesh), state.mesh)
     Enum.reject(axes, &(&1 in mentioned))
   end
 

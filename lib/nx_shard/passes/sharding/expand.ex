@@ -9,7 +9,7 @@ defmodule NxShard.Passes.Sharding.Expand do
   alias NxShard.Sharding.PartitionSpec
 
   @doc "Returns nil if there is nothing to rewrite."
-  @spec run(Graph.t(), %{Op.value() => PartitionSpec.t()}, Mesh.t()) :: Graph.t() | nil
+  @spec run(Graph.t(), Graph.pspecs(), Mesh.t()) :: Graph.t() | nil
   def run(graph, pspecs, mesh) do
     context = %{graph: graph, pspecs: pspecs, mesh: mesh}
 

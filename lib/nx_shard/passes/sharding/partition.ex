@@ -13,7 +13,7 @@ defmodule NxShard.Passes.Sharding.Partition do
   # `cause` is the op that collectives are being added for.
   defstruct [:graph, :pspecs, :mesh, :splits, :pending, :cause, ops: [], forms: %{}]
 
-  @spec run(Graph.t(), %{Op.value() => PartitionSpec.t()}, PartitionSpec.mesh_shape()) ::
+  @spec run(Graph.t(), Graph.pspecs(), PartitionSpec.mesh_shape()) ::
           Graph.t()
   def run(graph, pspecs, mesh) do
     splits =

@@ -29,7 +29,7 @@ defmodule NxShard.Passes.Sharding.Propagate do
           mesh: PartitionSpec.mesh_shape(),
           edges: %{key() => edge()},
           edges_of: %{Op.value() => [key()]},
-          pspecs: %{Op.value() => PartitionSpec.t()},
+          pspecs: Graph.pspecs(),
           annotations: %{Op.value() => Spec.annotation()},
           barred: %{Op.value() => PartitionSpec.axes()}
         }

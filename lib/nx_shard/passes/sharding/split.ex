@@ -16,7 +16,7 @@ defmodule NxShard.Passes.Sharding.Split do
           partial: Graph.partial()
         }
 
-  @spec choose(Op.t(), Graph.t(), %{Op.value() => PartitionSpec.t()}, PartitionSpec.mesh_shape()) ::
+  @spec choose(Op.t(), Graph.t(), Graph.pspecs(), PartitionSpec.mesh_shape()) ::
           t()
   def choose(op, graph, pspecs, mesh) do
     rule = Rules.for_op(op, graph)

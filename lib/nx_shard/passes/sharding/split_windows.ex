@@ -10,12 +10,7 @@ defmodule NxShard.Passes.Sharding.SplitWindows do
   @index {:s, 64}
 
   @doc "Returns a function from the op's operands to its results, or nil to leave it be."
-  @spec expansion(
-          Op.t(),
-          Graph.t(),
-          %{Op.value() => PartitionSpec.t()},
-          PartitionSpec.mesh_shape()
-        ) ::
+  @spec expansion(Op.t(), Graph.t(), Graph.pspecs(), PartitionSpec.mesh_shape()) ::
           ([Expr.t()] -> [Expr.t()]) | nil
   def expansion(%Op{args: [table | _], attrs: %{axes: axes}} = op, graph, pspecs, mesh)
       when op.name in [:gather, :scatter] do
@@ -62,11 +57,9 @@ defmodule NxShard.Passes.Sharding.SplitWindows do
     picked =
       Expr.new(:gather, [table, positions(starts, attrs.axes, long)], table.type, entries, attrs)
 
-    back = order |> Enum.with_index() |> Enum.sort() |> Enum.map(&elem(&1, 1))
-
     picked
     |> Expr.reshape(order |> Enum.map(&elem(windows, &1)) |> List.to_tuple())
-    |> Expr.transpose(back)
+    |> Expr.untranspose(order)
   end
 
   # A long update at a known place is mostly where it belongs already, so it only takes halos.
@@ -96,24 +89,12 @@ defmodule NxShard.Passes.Sharding.SplitWindows do
   # A window is skipped whole if any of it is out of range.
   defp scatter([table, indices, updates], attrs, long, _short?) do
     {order, entries} = as_rows(updates.shape, table, indices, long)
-
-    fits =
-      Elementwise.compute(
-        :less_equal,
-        [indices, rooms(table, updates.shape, attrs.axes)],
-        {:u, 64}
-      )
-
+    rooms = rooms(table, updates.shape, attrs.axes)
+    fits = Elementwise.compute(:less_equal, [indices, rooms], {:u, 64})
     starts = Elementwise.select(fits, indices, -Tuple.product(table.shape), @index)
     updates = updates |> Expr.transpose(order) |> Expr.reshape(entries)
-
-    Expr.new(
-      :scatter,
-      [table, positions(starts, attrs.axes, long), updates],
-      table.type,
-      table.shape,
-      attrs
-    )
+    rows = positions(starts, attrs.axes, long)
+    Expr.new(:scatter, [table, rows, updates], table.type, table.shape, attrs)
   end
 
   # Makes the long dimensions of the windows the last of the rows'. Returns the order for that, and
@@ -142,7 +123,7 @@ defmodule NxShard.Passes.Sharding.SplitWindows do
 
     for {dim, i} <- Enum.with_index(dims, length(rows)), reduce: spread do
       positions ->
-        column = numbers(Enum.map(axes, &if(&1 == dim, do: 1, else: 0)))
+        column = Expr.integers(Enum.map(axes, &if(&1 == dim, do: 1, else: 0)), @index)
         offsets = Elementwise.compute(:multiply, [Expr.iota(shape, [i]), column], @index)
         Expr.map(:add, [positions, offsets])
     end
@@ -151,9 +132,6 @@ defmodule NxShard.Passes.Sharding.SplitWindows do
   # The last start that fits, for each of the axes.
   defp rooms(table, windows, axes) do
     shift = tuple_size(windows) - Expr.rank(table)
-    numbers(for dim <- axes, do: elem(table.shape, dim) - elem(windows, dim + shift))
+    Expr.integers(Enum.map(axes, &(elem(table.shape, &1) - elem(windows, &1 + shift))), @index)
   end
-
-  defp numbers(list),
-    do: Expr.constant(for(n <- list, into: <<>>, do: <<n::native-64>>), @index, {length(list)})
 end

@@ -19,7 +19,7 @@ defmodule NxShard.MLIR.Import.Ops.Contractions do
   def lower(name, %{outputs: [{element, shape}]} = op, [a, b], []) do
     cond do
       a.op == :empty or b.op == :empty ->
-        Expr.broadcast(Expr.scalar(0, Types.storage(element)), shape)
+        Expr.full(0, Types.storage(element), shape)
 
       element == :bool ->
         Elementwise.truth(contract(name, op, a, b, {:u, 32}))
@@ -101,13 +101,9 @@ defmodule NxShard.MLIR.Import.Ops.Contractions do
   @spec check_windows!(Op.t(), [Windows.slide()], [non_neg_integer()], [pos_integer()]) :: :ok
   def check_windows!(op, slides, lengths, dilations) do
     fits =
-      Enum.zip_with([slides, lengths, dilations], fn [
-                                                       %{padding: {low, high}} = slide,
-                                                       length,
-                                                       dilation
-                                                     ] ->
-        (slide.size - 1) * slide.dilation <= low + (length - 1) * dilation + high
-      end)
+      for {%{padding: {low, high}} = slide, length, dilation} <-
+            Enum.zip([slides, lengths, dilations]),
+          do: (slide.size - 1) * slide.dilation <= low + (length - 1) * dilation + high
 
     Op.check!(op, Enum.all?(fits), "a window does not fit the operand")
   end

@@ -3,8 +3,8 @@ defmodule NxShard.MLIR.Import.Ops.Indexing do
   # StableHLO's gather and scatter. Both are brought to the IR's form: the batching dimensions first
   # in every operand, then the other rows, then a window with all the table's dimensions.
 
-  alias NxShard.IR.Build.{Elementwise, Indexing}
-  alias NxShard.IR.{Expr, Type}
+  alias NxShard.IR.Build.{Elementwise, Indexing, Loops}
+  alias NxShard.IR.{Expr, Type, View}
   alias NxShard.MLIR.Import.Combiner
   alias NxShard.MLIR.Op
 
@@ -35,7 +35,7 @@ defmodule NxShard.MLIR.Import.Ops.Indexing do
 
     gather(table, starts, axes, shape, plan.shared)
     |> Expr.reshape(List.to_tuple(plan.rows ++ Enum.map(plan.spanned, &elem(sizes, &1))))
-    |> Expr.transpose(inverse(plan.window_order))
+    |> Expr.untranspose(plan.window_order)
   end
 
   def lower("scatter", op, args, [function]) do
@@ -80,7 +80,7 @@ defmodule NxShard.MLIR.Import.Ops.Indexing do
 
     function
     |> combine(tables, windows, place, op.attrs["unique_indices"] == true)
-    |> Enum.map(&Expr.transpose(&1, inverse(plan.table_order)))
+    |> Enum.map(&Expr.untranspose(&1, plan.table_order))
   end
 
   defp combine(function, [table | _] = tables, [update | _] = windows, place, unique?) do
@@ -128,31 +128,21 @@ defmodule NxShard.MLIR.Import.Ops.Indexing do
       Indexing.slice(flat, at, batch ++ [1 | rest])
     end
 
-    step = fn [number | tables] ->
+    Loops.repeat(count, @index, tables, fn number, tables ->
       place = %{place | starts: row.(starts, number)}
-      updated = update_all(function, tables, Enum.map(windows, &row.(&1, number)), place)
-      [Elementwise.compute(:add, [number, 1], @index) | updated]
-    end
-
-    tl(
-      Expr.while(
-        [Expr.scalar(0, @index) | tables],
-        &Elementwise.compute(:less, [hd(&1), count], @index),
-        step
-      )
-    )
+      update_all(function, tables, Enum.map(windows, &row.(&1, number)), place)
+    end)
   end
 
-  defp gather(table, _starts, [], shape, shared),
-    do:
-      Expr.broadcast(
-        table,
-        shape,
-        Enum.map(
-          Expr.axes(table),
-          &if(&1 < shared, do: &1, else: &1 + tuple_size(shape) - Expr.rank(table))
-        )
-      )
+  defp gather(table, _starts, [], shape, shared) do
+    rows = tuple_size(shape) - Expr.rank(table)
+
+    Expr.broadcast(
+      table,
+      shape,
+      Enum.map(Expr.axes(table), &if(&1 < shared, do: &1, else: &1 + rows))
+    )
+  end
 
   defp gather(table, starts, axes, shape, shared),
     do: Expr.new(:gather, [table, starts], table.type, shape, %{axes: axes, shared: shared})
@@ -210,7 +200,7 @@ defmodule NxShard.MLIR.Import.Ops.Indexing do
       table_order: table_order,
       window_order: Enum.map(row_order, &place_of[&1]) ++ within,
       rows: Enum.map(row_order, &elem(shape, &1)),
-      axes: Enum.map(indexed, &Enum.at(inverse(table_order), &1)),
+      axes: Enum.map(indexed, &Enum.at(View.argsort(table_order), &1)),
       starts:
         if(indexed != [],
           do:
@@ -242,7 +232,7 @@ defmodule NxShard.MLIR.Import.Ops.Indexing do
           dim not in plan.axes,
           do: dim
 
-    zeros = &Expr.broadcast(Expr.scalar(0, @index), List.to_tuple(plan.rows ++ [&1]))
+    zeros = &Expr.full(0, @index, List.to_tuple(plan.rows ++ [&1]))
 
     starts =
       cond do
@@ -253,6 +243,4 @@ defmodule NxShard.MLIR.Import.Ops.Indexing do
 
     {starts, plan.axes ++ short}
   end
-
-  defp inverse(order), do: order |> Enum.with_index() |> Enum.sort() |> Enum.map(&elem(&1, 1))
 end

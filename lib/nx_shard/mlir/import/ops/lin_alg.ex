@@ -4,7 +4,7 @@ defmodule NxShard.MLIR.Import.Ops.LinAlg do
   # are letters. A failure shows as NaN, so `info` is always 0. The operands that LAPACK destroys are
   # results too, which JAX never reads, and they come back unchanged.
 
-  alias NxShard.IR.Build.{Elementwise, Householder, Indexing, LinAlg, Sequences}
+  alias NxShard.IR.Build.{Elementwise, Householder, Indexing, LinAlg, Loops, Sequences}
   alias NxShard.IR.Expr
   alias NxShard.MLIR.Import.Ops
   alias NxShard.MLIR.{Op, Types}
@@ -114,13 +114,8 @@ defmodule NxShard.MLIR.Import.Ops.LinAlg do
       "a matrix has a side of #{n}, and the limit is #{@longest_side}"
     )
 
-    square =
-      Indexing.embed(
-        a,
-        Expr.scalar(0, a.type),
-        a.shape |> put_elem(batch, n) |> put_elem(batch + 1, n),
-        %{}
-      )
+    shape = a.shape |> put_elem(batch, n) |> put_elem(batch + 1, n)
+    square = Indexing.embed(a, Expr.scalar(0, a.type), shape, %{})
 
     [order, l, u] =
       Expr.routine(:lu, [], [square], batch, [{@index, {n}}, {a.type, {n, n}}, {a.type, {n, n}}])
@@ -155,7 +150,7 @@ defmodule NxShard.MLIR.Import.Ops.LinAlg do
     )
 
     [u, s, vt] = LinAlg.svd(a, mode == ?A, a.type)
-    unused = &Expr.broadcast(Expr.scalar(0, a.type), &1)
+    unused = &Expr.full(0, a.type, &1)
 
     if mode == ?N,
       do: [a, s, unused.(u_shape), unused.(vt_shape), info(a)],
@@ -222,31 +217,21 @@ defmodule NxShard.MLIR.Import.Ops.LinAlg do
       )
 
     # `places` says where the row that belongs at each place is now.
-    step = fn [i, places] ->
+    step = fn i, [places] ->
       pivot = only.(f.(:equal, [place, i]), places)
 
       displaced? =
         Elementwise.select(f.(:greater, [place, i]), f.(:equal, [places, i]), 0, {:u, 8})
 
-      [f.(:add, [i, 1]), Elementwise.select(displaced?, pivot, places, @index)]
+      [Elementwise.select(displaced?, pivot, places, @index)]
     end
 
-    [_count, places] =
-      Expr.while(
-        [Expr.scalar(0, @index), order],
-        &f.(:less, [hd(&1), elem(order.shape, axis)]),
-        step
-      )
-
+    [places] = Loops.repeat(elem(order.shape, axis), @index, [order], step)
     f.(:add, [places, 1])
   end
 
   defp info(a),
-    do:
-      Expr.broadcast(
-        Expr.scalar(0, @index),
-        a.shape |> Tuple.to_list() |> Enum.drop(-2) |> List.to_tuple()
-      )
+    do: Expr.full(0, @index, a.shape |> Tuple.to_list() |> Enum.drop(-2) |> List.to_tuple())
 
   defp letter!(op, key, letters),
     do: Op.fetch!(op, key, nil, "the code of a letter among #{letters}", &(&1 in letters))

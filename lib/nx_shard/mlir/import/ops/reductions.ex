@@ -128,26 +128,12 @@ defmodule NxShard.MLIR.Import.Ops.Reductions do
 
   defp with_position(kind, [x, %{type: {family, bits}} = positions], axes) do
     best = Reductions.reduce(kind, x, axes, x.type)
-
-    equal? =
-      Elementwise.compute(
-        :equal,
-        [x, Expr.broadcast(best, x.shape, Expr.axes(x) -- axes)],
-        x.type
-      )
-
+    repeated = Expr.broadcast(best, x.shape, Expr.axes(x) -- axes)
+    equal? = Elementwise.compute(:equal, [x, repeated], x.type)
     wins? = Elementwise.select(equal?, 1, Elementwise.nan?(x), {:u, 8})
     last = 2 ** if(family == :s, do: bits - 1, else: bits) - 1
-
-    [
-      best,
-      Reductions.reduce(
-        :min,
-        Elementwise.select(wins?, positions, last, positions.type),
-        axes,
-        positions.type
-      )
-    ]
+    candidates = Elementwise.select(wins?, positions, last, positions.type)
+    [best, Reductions.reduce(:min, candidates, axes, positions.type)]
   end
 
   defp tree([first | _] = inputs, axes, combine) do
@@ -217,22 +203,15 @@ defmodule NxShard.MLIR.Import.Ops.Reductions do
     inside? = Windows.windows(Expr.broadcast(yes, x.shape), no, slides)
     padding? = &Elementwise.compute(:less, [&1, 0], type)
 
-    [_value, offset] =
-      tree([windows, Elementwise.select(inside?, offsets, -1, type)], Expr.axes(x), fn [a, i],
-                                                                                       [b, j] ->
-        [preferred?] = Combiner.call(select, [a, b])
+    prefer = fn [a, i], [b, j] ->
+      [preferred?] = Combiner.call(select, [a, b])
+      {second_out?, first_out?} = {padding?.(j), padding?.(i)}
+      preferred? = Elementwise.select(first_out?, no, preferred?, yes.type)
+      keep? = Elementwise.select(second_out?, yes, preferred?, yes.type)
+      [Elementwise.select(keep?, a, b, a.type), Elementwise.select(keep?, i, j, type)]
+    end
 
-        keep? =
-          Elementwise.select(
-            padding?.(j),
-            yes,
-            Elementwise.select(padding?.(i), no, preferred?, yes.type),
-            yes.type
-          )
-
-        [Elementwise.select(keep?, a, b, a.type), Elementwise.select(keep?, i, j, type)]
-      end)
-
-    offset
+    offsets = Elementwise.select(inside?, offsets, -1, type)
+    List.last(tree([windows, offsets], Expr.axes(x), prefer))
   end
 end

@@ -5,7 +5,7 @@ defmodule NxShard.MLIR.Import.Ops.Sorting do
 
   import Bitwise
 
-  alias NxShard.IR.Build.{Elementwise, Indexing, Sequences}
+  alias NxShard.IR.Build.{Elementwise, Indexing, Loops, Sequences}
   alias NxShard.IR.{Expr, Type}
   alias NxShard.MLIR.Import.Combiner
   alias NxShard.MLIR.Import.Ops.Bits
@@ -151,37 +151,20 @@ defmodule NxShard.MLIR.Import.Ops.Sorting do
           step <- level..1//-1,
           do: if(step == level, do: (1 <<< step) - 1, else: 1 <<< (step - 1))
 
-    table =
-      Expr.constant(
-        for(mask <- masks, into: <<>>, do: <<mask::native-64>>),
-        @index,
-        {length(masks)}
-      )
-
+    table = Expr.integers(masks, @index)
     place = Expr.convert(Expr.iota(first.shape, [axis]), @index)
     f = &Elementwise.compute(&1, &2, @index)
 
-    step = fn [round | state] ->
+    step = fn round, state ->
       partner = f.(:bitwise_xor, [place, Expr.reshape(Indexing.slice(table, [round], [1]), {})])
       partner = Elementwise.select(f.(:less, [partner, size]), partner, place, @index)
       others = Enum.map(state, &Indexing.take_along(&1, partner, axis))
-
-      keep? =
-        Elementwise.compute(
-          :equal,
-          [before?(less, state, others), f.(:less, [place, partner])],
-          {:u, 8}
-        )
-
-      [
-        f.(:add, [round, 1])
-        | Enum.zip_with(state, others, &Elementwise.select(keep?, &1, &2, &1.type))
-      ]
+      sides = [before?(less, state, others), f.(:less, [place, partner])]
+      keep? = Elementwise.compute(:equal, sides, {:u, 8})
+      Enum.zip_with(state, others, &Elementwise.select(keep?, &1, &2, &1.type))
     end
 
-    [Expr.scalar(0, @index), place | inputs]
-    |> Expr.while(&f.(:less, [hd(&1), length(masks)]), step)
-    |> Enum.drop(2)
+    tl(Loops.repeat(length(masks), @index, [place | inputs], step))
   end
 
   # The first places break ties, which keeps the sort stable, even if the comparator is not strict.
