@@ -33,6 +33,13 @@ defmodule NxShard.DocsTest do
       Guide.run("docs/plans.md")
     end
 
+    test "the page on internals, which quotes its plan" do
+      {_values, binding} = Guide.run("docs/internals.md")
+      page = File.read!("docs/internals.md")
+      assert page =~ binding[:plan].program
+      assert page =~ binding[:plan].kernels
+    end
+
     test "the guide to telemetry" do
       Guide.run("docs/telemetry.md")
     end
