@@ -3,7 +3,7 @@
 export NX_SHARD_CACHE ?= $(or $(XDG_CACHE_HOME),$(HOME)/.cache)/nx_shard
 
 JOBS ?= $(shell getconf _NPROCESSORS_ONLN)
-VARIANT = plain asan tsan
+VARIANT = plain
 WERROR = yes
 DURATION = 900
 
@@ -16,8 +16,8 @@ C_FILES = $(shell find c_src test/c bench scripts -name '*.[ch]')
 # Steps share the cache and Mix's build folder, so only native.mk runs in parallel.
 .NOTPARALLEL:
 $(V).SILENT:
-.PHONY: compile nif nif-inputs setup demo iex docs doctor bench test test-c test-elixir soak \
-        fuzz accuracy lint lint-c lint-elixir format clean blas needs-nx which-nx
+.PHONY: compile nif nif-inputs setup demo iex docs doctor bench test test-c test-elixir \
+        sanitize soak fuzz accuracy lint lint-c lint-elixir format clean blas needs-nx which-nx
 
 compile: setup
 	$(MIX) compile
@@ -59,6 +59,9 @@ test: test-c test-elixir
 
 test-c: blas
 	for variant in $(VARIANT); do $(MAKE) $(CHECKS) VARIANT=$$variant test || exit; done
+
+sanitize:
+	$(MAKE) --no-print-directory test-c VARIANT="asan tsan"
 
 test-elixir: setup
 	MIX_ENV=test $(MIX) compile $(if $(WERROR),--warnings-as-errors)

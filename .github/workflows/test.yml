@@ -33,6 +33,6 @@ jobs:
       - run: make doctor NX=${{ matrix.nx }}
       # The C tests do not depend on Nx.
       - if: matrix.nx == '1.0'
-        run: make test-c
+        run: make test-c sanitize
       - run: make test-elixir NX=${{ matrix.nx }}
       - run: make demo NX=${{ matrix.nx }}
