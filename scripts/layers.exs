@@ -8,7 +8,17 @@ defmodule Layers do
 
   # A layer has a folder, a file of the same name, or both. The public modules at the top of
   # lib/nx_shard belong to none, since their structs and exceptions are used throughout.
-  @elixir ~w(npy/ sharding/ ir passes runtime cluster dispatch mlir/ defn backend/)
+  # A file is in the first layer that has it.
+  @elixir ~w(npy/ sharding/
+             ir/type ir/functions ir/view ir/expr ir/graph ir/scope ir/linearize ir/rebuild
+             ir/regions ir/effects ir/build ir/per_device ir/rule ir/op_def ir/ops ir/op_table ir
+             passes/optimize passes/manual passes/sharding passes/compiler passes/effects
+             runtime/nif runtime/open_blas runtime
+             cluster/topology cluster/run cluster/compile cluster plan/ dispatch
+             mlir/source mlir/text/scanner mlir/types mlir/text/dense mlir/op mlir/import
+             mlir/refine mlir/text mlir/bytecode mlir/flat_buffer mlir/py_tree mlir/export
+             mlir/program mlir/compiler
+             defn/adapter defn backend/)
 
   @type edge :: {from :: Path.t(), to :: Path.t()}
 
@@ -21,7 +31,7 @@ defmodule Layers do
 
     unlisted =
       for folder <-
-            folders -- ~w(lib/nx_shard/op_sharding lib/nx_shard/plan lib/nx_shard/visualization),
+            folders -- ~w(lib/nx_shard/op_sharding lib/nx_shard/visualization),
           file <- Path.wildcard("#{folder}/**/*.{c,h,ex}"),
           level.(file) == nil,
           do: "#{file} is in no layer"
