@@ -15,7 +15,10 @@ defmodule NxShard.Cluster.Program do
 
   @typep signature :: {Type.t(), tuple(), NxShard.Sharding.PartitionSpec.t()}
 
-  @typedoc "`distribution` is a binary, which a cache hit does not copy. `calls` says who has which part of their tensors."
+  @typedoc """
+  `distribution` is a binary, which a cache hit does not copy. `calls` says who has which part of
+  their tensors.
+  """
   @type t :: %__MODULE__{
           id: reference(),
           distribution: binary(),

@@ -1,7 +1,7 @@
 defmodule NxShard.Cluster.Topology do
   @moduledoc false
-  # How a mesh lies over its nodes. A partition is a box of the mesh on one node, which runs a program of
-  # its own. A node is one partition, unless its devices form no box; then it is several.
+  # How a mesh lies over its nodes. A node partition is a box of the mesh on one node, which runs a
+  # program of its own. A node is one partition, unless its devices form no box; then it is several.
 
   alias Nx.Defn.Mesh
   alias NxShard.Sharding.{NodeBox, PartitionSpec, Region, Tiles}
@@ -11,7 +11,7 @@ defmodule NxShard.Cluster.Topology do
   @typedoc "Partitions count from 0, in mesh order."
   @type partition :: non_neg_integer()
 
-  @typedoc "`local` is the shape of a partition's mesh, and `places` has each partition's place among the partitions."
+  @typedoc "`local` is the shape of a partition's mesh, and `places` has each one's place in their grid."
   @type t :: %__MODULE__{
           mesh: PartitionSpec.mesh_shape(),
           local: PartitionSpec.mesh_shape(),

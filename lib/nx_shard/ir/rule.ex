@@ -126,8 +126,8 @@ defmodule NxShard.IR.Rule do
   end
 
   @doc """
-  Grants preferences in order. A preference extends its factor's axes if it starts with them, up to the first
-  axis that another factor has.
+  Grants preferences in order. Each extends its factor's axes if it starts with them, up to the
+  first axis that another factor has.
   """
   @spec assign([{factor(), PartitionSpec.axes()}]) :: assignment()
   def assign(preferences) do

@@ -40,7 +40,8 @@ defmodule NxShard.MLIR.Source do
   def new(<<"ML", 0xEF, "R", _rest::binary>> = bytes),
     do: %__MODULE__{form: :bytecode, bytes: bytes}
 
-  # A FlatBuffer has no magic number. It starts with the offset of its root, which is aligned and near.
+  # A FlatBuffer has no magic number. It starts with the offset of its root, which is aligned and
+  # near.
   def new(<<root::little-32, _rest::binary>> = bytes) when root in 4..1024//4,
     do: %__MODULE__{form: :export, bytes: bytes}
 

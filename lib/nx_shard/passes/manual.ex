@@ -217,7 +217,8 @@ defmodule NxShard.Passes.Manual do
     |> wrap(leads, inner)
   end
 
-  # `active` keeps a loop in a branch from running, perhaps for ever, for devices that did not choose it.
+  # `active` keeps a loop in a branch from running, perhaps for ever, for devices that did not
+  # choose it.
   defp both_branches(op, predicate, nodes, %{mesh: mesh} = context) do
     [yes, no] =
       Enum.zip_with(op.regions, [true, false], fn region, wanted ->

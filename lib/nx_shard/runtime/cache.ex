@@ -15,7 +15,8 @@ defmodule NxShard.Runtime.Cache do
 
   @default_size 4096
   @heavy_bytes 64 * 1024
-  # So many heavy entries stay, and so many light ones: the traces and plans of the last four functions.
+  # So many heavy entries stay, and so many light ones: the traces and plans of the last four
+  # functions.
   @always_kept 8
   # A call fetches up to three.
   @recent 6
@@ -147,7 +148,8 @@ defmodule NxShard.Runtime.Cache do
   def handle_info({{:owner_down, lock}, _monitor, :process, pid, _reason}, state),
     do: handle_cast({:unlock, lock, pid}, state)
 
-  # An eighth goes at a time, so that the scan is shared among many insertions. Returns the bytes left.
+  # An eighth goes at a time, so that the scan is shared among many insertions. Returns the bytes
+  # left.
   defp evict(most_entries, most_bytes) do
     {newer, older} =
       :ets.select(__MODULE__, [{{:_, {:_, :"$1", :"$2"}}, [], [{{:"$1", :"$2"}}]}])
@@ -157,7 +159,8 @@ defmodule NxShard.Runtime.Cache do
     {heavy, light} = Enum.split_with(newer, &(elem(&1, 1) >= @heavy_bytes))
     kept = Enum.take(heavy, @always_kept) ++ Enum.take(light, @always_kept)
 
-    # The others get an eighth in any case, or one huge function would have every eager op compiled anew.
+    # The others get an eighth in any case, or one huge function would have every eager op compiled
+    # anew.
     {excess, bytes} = fit(newer -- kept, room(most_bytes, total(kept)))
 
     guard = {:is_map_key, :"$1", {:const, Map.new(excess ++ older)}}

@@ -11,7 +11,7 @@ defmodule NxShard.Cluster.Compile.Batch do
 
   @full_bytes 1024 * 1024
 
-  @doc "Also marks each loop and branch that `communicates?`, so that the partitions must keep in step through it."
+  @doc "Also marks each loop and branch that `communicates?`, where partitions must keep in step."
   @spec run(Distribution.t()) :: Distribution.t()
   def run(distribution),
     do: put_in(distribution.graph.body, region(distribution.graph.body, distribution))

@@ -1,8 +1,8 @@
 defmodule NxShard.Cluster.Compile.Distribution do
   @moduledoc false
-  # Restates a partitioned graph's collectives in terms of partitions. All that only move data become a
-  # `:fetch` of the regions that the partitions want, and reductions a `:combine`. A halo says nothing of
-  # its width, so it waits for its user, whose reads decide what is fetched.
+  # Restates a partitioned graph's collectives in terms of partitions. All that only move data
+  # become a `:fetch` of the regions that the partitions want, and reductions a `:combine`. A halo
+  # says nothing of its width, so it waits for its user, whose reads decide what is fetched.
 
   import NxShard.IR.OpTable
 

@@ -1,7 +1,8 @@
 defmodule NxShard.Cluster.Compile.Exchange do
   @moduledoc false
-  # One partition's side of fetches, combinations and calls to the host, as nodes. The native program cuts,
-  # adds and joins the pieces. Only the sending is a call, which the partition's worker serves.
+  # One partition's side of fetches, combinations and calls to the host, as nodes. The native
+  # program cuts, adds and joins the pieces. Only the sending is a call, which the partition's
+  # worker serves.
   #
   # A token passes through every call. It keeps those that only send, and keeps all in order.
 

@@ -1,7 +1,7 @@
 defmodule NxShard.Cluster.Run.Coordinator do
   @moduledoc false
-  # The caller's side of a job on a mesh's nodes: a `NxShard.Cluster.Run.Worker` for each partition. Whatever
-  # goes wrong, it raises in the caller, and the workers end.
+  # The caller's side of a job on a mesh's nodes: a `NxShard.Cluster.Run.Worker` for each partition.
+  # Whatever goes wrong, it raises in the caller, and the workers end.
   #
   # Starting a worker, or sending to it, blocks while its node is stalled. So a sender does that for
   # each, and the caller stays free to see its deadline. A worker lives as long as its sender.

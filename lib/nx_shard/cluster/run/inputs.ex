@@ -1,7 +1,7 @@
 defmodule NxShard.Cluster.Run.Inputs do
   @moduledoc false
-  # How each partition of a job comes by its region of an input: it has it already, or pulls it from the
-  # nodes that do, or the caller sends it.
+  # How each partition of a job comes by its region of an input: it has it already, or pulls it from
+  # the nodes that do, or the caller sends it.
 
   alias NxShard.Cluster.Run.{Coordinator, Leases, Remote, Store, Wire, Worker}
   alias NxShard.IR.Type

@@ -48,7 +48,8 @@ defmodule NxShard.Cluster.Run.Worker do
     worker = %__MODULE__{tag: tag, partition: partition, peers: peers, monitors: monitors}
     result = apply(module, function, [worker | args])
 
-    # The sender ends as soon as it has said to keep the results. Only this process sees the two in order.
+    # The sender ends as soon as it has said to keep the results. Only this process sees the two in
+    # order.
     Process.exit(watcher, :kill)
     monitor = Process.monitor(sender)
     tell(worker, {:done, result})

@@ -1,7 +1,7 @@
 defmodule NxShard.IR.Build.Windows do
   @moduledoc false
-  # Sliding windows are views, so pooling is a reduction and convolution is a contraction. No window is
-  # ever stored: the contraction packs them a block at a time.
+  # Sliding windows are views, so pooling is a reduction and convolution is a contraction. No window
+  # is ever stored: the contraction packs them a block at a time.
 
   alias NxShard.IR.Build.{Elementwise, Reductions}
   alias NxShard.IR.{Expr, Type}

@@ -2,10 +2,10 @@ defmodule NxShard.MLIR.Import.Ops do
   @moduledoc false
   # Which module lowers which op. The ops that compute come in families, which see only tensors.
   #
-  # A family's `signatures/0` has a `NxShard.MLIR.Import.Signature` for each of its ops, and for its custom
-  # calls by target, as in `@ApproxTopK`. Its `lower/4` gets the name without the dialect, the op, the
-  # operands, and a combiner for each region. It checks the attributes, and what they ask of the
-  # shapes. An exception there is a bug of ours.
+  # A family's `signatures/0` has a `NxShard.MLIR.Import.Signature` for each of its ops, and for its
+  # custom calls by target, as in `@ApproxTopK`. Its `lower/4` gets the name without the dialect,
+  # the op, the operands, and a combiner for each region. It checks the attributes, and what they
+  # ask of the shapes. An exception there is a bug of ours.
 
   alias NxShard.IR.Expr
   alias NxShard.MLIR.Import.{Collectives, Combiner, Shardings, Signature}

@@ -1,7 +1,8 @@
 defmodule NxShard.Passes.Sharding.Partition do
   @moduledoc false
-  # Turns a graph whose values have partition specs into an SPMD program. Each op has one split of its
-  # factors. Collectives bring its operands to that, and bring its results to their own partition specs.
+  # Turns a graph whose values have partition specs into an SPMD program. Each op has one split of
+  # its factors. Collectives bring its operands to that, and bring its results to their own
+  # partition specs.
 
   import NxShard.IR.OpTable
 
@@ -9,8 +10,8 @@ defmodule NxShard.Passes.Sharding.Partition do
   alias NxShard.Passes.Sharding.{Halo, Partials, Reshard, Split}
   alias NxShard.Sharding.PartitionSpec
 
-  # `forms` lists, for each original value, the values that hold it in some partition spec, own partition spec first.
-  # `cause` is the op that collectives are being added for.
+  # `forms` lists, for each original value, the values that hold it in some partition spec, own
+  # partition spec first. `cause` is the op that collectives are being added for.
   defstruct [:graph, :pspecs, :mesh, :splits, :pending, :cause, ops: [], forms: %{}]
 
   @spec run(Graph.t(), Graph.pspecs(), PartitionSpec.mesh_shape()) ::

@@ -49,7 +49,8 @@ defmodule NxShard.Passes.Sharding.Reshard do
       else: [{:all_reduce, axes, from} | steps(shape, {from, nil}, to, mesh)]
   end
 
-  # The partition spec that is split both ways at once, if each dimension only gains or only loses axes.
+  # The partition spec that is split both ways at once, if each dimension only gains or only loses
+  # axes.
   defp overlay(source, target, kept) do
     if Enum.all?(
          Enum.zip_with([source, target, kept], fn [from, to, kept] -> kept in [from, to] end)

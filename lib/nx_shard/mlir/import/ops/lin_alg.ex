@@ -1,8 +1,8 @@
 defmodule NxShard.MLIR.Import.Ops.LinAlg do
   @moduledoc false
-  # Factorisations and solvers. For the CPU, JAX writes most of these as calls to LAPACK, whose options
-  # are letters. A failure shows as NaN, so `info` is always 0. The operands that LAPACK destroys are
-  # results too, which JAX never reads, and they come back unchanged.
+  # Factorisations and solvers. For the CPU, JAX writes most of these as calls to LAPACK, whose
+  # options are letters. A failure shows as NaN, so `info` is always 0. The operands that LAPACK
+  # destroys are results too, which JAX never reads, and they come back unchanged.
 
   alias NxShard.IR.Build.{Elementwise, Householder, Indexing, LinAlg, Loops, Sequences}
   alias NxShard.IR.Expr
