@@ -51,6 +51,14 @@ defmodule NxShard.LinAlgEdgesTest do
       end
     end
 
+    test "the refusal of an SVD does not tell tall from wide" do
+      for shape <- [{100_000, 3}, {3, 100_000}] do
+        assert_raise ArgumentError, ~r/svd of a 3 x 100000 matrix or its transpose needs/, fn ->
+          compiled(&LinAlg.svd/1, shape)
+        end
+      end
+    end
+
     test "the largest squares are those that the guarantees state" do
       for {fun, type, side} <- [
             {&LinAlg.qr/1, :f32, 46_340},
@@ -64,6 +72,45 @@ defmodule NxShard.LinAlgEdgesTest do
           compiled(fun, {side + 1, side + 1}, type)
         end
       end
+    end
+  end
+
+  describe "the determinant of a 2x2 or 3x3 matrix" do
+    defp determinant(rows, type),
+      do: Nx.to_number(NxShard.jit_apply(&LinAlg.determinant/1, [Nx.tensor(rows, type: type)]))
+
+    test "is finite whenever its value is" do
+      for {types, large} <- [{[:f32, :bf16, :c64], 2.0 ** 100}, {[:f64, :c128], 2.0 ** 900}],
+          type <- types,
+          scales <- [[large, large, 1 / large], [1 / large, 1 / large, large]] do
+        rows = [[1, 2, 3], [1, -2, 3], [7, 8, 9]]
+        by_row = Enum.zip_with(rows, scales, fn row, scale -> Enum.map(row, &(&1 * scale)) end)
+        by_column = for row <- rows, do: Enum.zip_with(row, scales, &*/2)
+
+        for a <- [by_row, by_column],
+            do: assert(Complex.real(determinant(a, type)) == 48 * hd(scales))
+
+        assert Complex.abs(determinant([[large, large], [large, large]], type)) == 0
+      end
+
+      assert determinant([[300, 299], [301, 300]], :f16) == 1
+      assert determinant([[1.0e-150, 0], [1.0e300, 1.0e-150]], :f64) == 1.0e-150 * 1.0e-150
+      assert determinant([[5.0e-324, 0], [0, 2.0 ** 1023]], :f64) == 2.0 ** -51
+    end
+
+    test "keeps what is out of range" do
+      for {type, large} <- [f32: 1.0e30, f64: 1.0e300] do
+        assert determinant([[0, large], [large, 0]], type) == :neg_infinity
+        assert determinant([[1 / large, 0], [0, 1 / large]], type) == 0
+        assert determinant([[:infinity, 1], [1, 1]], type) == :infinity
+        assert determinant([[:nan, 0], [0, 0]], type) == :nan
+      end
+    end
+
+    test "of integers neither wraps nor rounds on the way" do
+      assert determinant([[1, 2], [3, 4]], :u8) == -2
+      assert determinant([[2 ** 30 + 1, 2 ** 30], [2 ** 30, 2 ** 30 - 1]], :s32) == -1
+      assert determinant([[2 ** 30, 0, 0], [0, 2 ** 30, 0], [0, 0, 2 ** 30]], :s32) == 2 ** 90
     end
   end
 

@@ -4,7 +4,7 @@ defmodule NxShard.Defn.LinAlg do
 
   alias Nx.Block.LinAlg.{Cholesky, Determinant, Eigh, LU, QR, SVD, Solve}
   alias NxShard.IR.Build.{Elementwise, LinAlg}
-  alias NxShard.IR.Expr
+  alias NxShard.IR.{Build, Expr}
   alias NxShard.Runtime.OpenBLAS
 
   # A block whose negligible values are not made 0, for Nx's gradients, which divide by them.
@@ -14,10 +14,9 @@ defmodule NxShard.Defn.LinAlg do
 
   @doc "As `NxShard.Defn.Blocks.lower/3`."
   @spec lower(struct(), [Expr.t()], [Nx.Tensor.t()]) :: [Expr.t()] | :default
-  # Nx documents closed formulas for these, which are exact on small integers, and fuse.
-  def lower(%Determinant{}, [%{shape: shape}], _outs)
+  def lower(%Determinant{}, [%{shape: shape} = a], [out])
       when elem(shape, tuple_size(shape) - 1) in [2, 3],
-      do: :default
+      do: [Expr.convert(Build.Determinant.closed_form(a), out.type)]
 
   def lower(%module{} = block, args, outs) when module in @blocks do
     if OpenBLAS.found?(), do: on_lapack(block, args, outs), else: :default
