@@ -35,9 +35,10 @@ nxs_status nxs_check_limits(const nxs_problem *problem, nxs_error *error) {
   if (matrices_fit && routine->workspace) most = routine->workspace(problem);
   if (most <= NXS_BLAS_LIMIT) return NXS_OK;
   return NXS_FAIL(error,
-                  "%s of a %" PRId64 " x %" PRId64 " matrix needs %s of %" PRId64
+                  "%s of a %" PRId64 " x %" PRId64 " matrix%s needs %s of %" PRId64
                   " elements, and LAPACK's limit is %" PRId64 " (2^31 - 1)",
                   routine->name, input.rows, input.columns,
+                  routine->takes_wide && input.rows < input.columns ? " or its transpose" : "",
                   matrices_fit ? "a workspace" : "an array", most, NXS_BLAS_LIMIT);
 }
 

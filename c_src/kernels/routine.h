@@ -32,6 +32,8 @@ typedef struct nxs_routine {
   bool uses_blas;
   /* Whether it has another way when OpenBLAS is missing. */
   bool has_fallback;
+  /* Whether a tall matrix is passed as its transpose. */
+  bool takes_wide;
   /* Checks types, sizes and options, which may be anything. The rest see only what this accepts. */
   bool (*accepts)(const nxs_problem *problem);
   /* May be NULL. The elements that LAPACK needs beside the matrices. */

@@ -73,6 +73,7 @@ const nxs_routine nxs_svd_routine = {
     .input_count = 1,
     .core_rank = {2, 1, 2, 2},
     .uses_blas = true,
+    .takes_wide = true,
     .accepts = accepts,
     .workspace = workspace,
     .scratch_bytes = scratch_bytes,
