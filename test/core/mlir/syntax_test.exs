@@ -33,6 +33,28 @@ defmodule NxShard.MLIR.SyntaxTest do
     end
   end
 
+  test "every byte of a narrow constant is read, wherever it lies" do
+    for {element, meaning} <- [
+          {"i1", &min(&1, 1)},
+          {"ui2", &rem(&1, 4)},
+          {"ui4", &rem(&1, 16)},
+          {"i2", &(rem(&1 + 2, 4) - 2)},
+          {"i4", &(rem(&1 + 8, 16) - 8)}
+        ],
+        skipped <- 0..6 do
+      bytes = Enum.to_list(255..skipped//-1)
+      literal = ~s(dense<"0x#{Base.encode16(:binary.list_to_bin(bytes))}">)
+      assert constant(literal, "tensor<#{length(bytes)}x#{element}>") == Enum.map(bytes, meaning)
+    end
+  end
+
+  test "a large mask is read without a term for each element" do
+    {bytes, count} = {:binary.copy(<<0b110>>, 100_000), 800_000}
+    Process.flag(:max_heap_size, %{size: div(count, 2), error_logger: false})
+    %{data: data} = MLIR.Text.Dense.from_bytes(bytes, {:bool, {count}}, 0)
+    assert data == :binary.copy(<<0, 1, 1, 0, 0, 0, 0, 0>>, 100_000)
+  end
+
   test "reads a constant from the file's resources" do
     text = program("%r = stablehlo.constant dense_resource<w> : tensor<2xi16>", "tensor<2xi16>")
     blob = ~S({-# dialect_resources: {builtin: {w: "0x0200000003000400"}} #-})

@@ -13,6 +13,14 @@ defmodule NxShard.MLIR.Text.Dense do
   @typedoc "`data` has the runtime's form of all the elements, or of one that they all equal."
   @type t :: %__MODULE__{type: Types.tensor(), data: binary()}
 
+  # By byte: its bits from the lowest, as a byte each.
+  @bits List.to_tuple(
+          for byte <- 0..255, do: for(i <- 0..7, into: <<>>, do: <<byte >>> i &&& 1>>)
+        )
+
+  # The lowest bit of each byte in a word of `map_words/2`.
+  @ones 0x01010101010101
+
   @doc "Reads `<...> : type`. The elements are passed over once to find their type."
   @spec parse(binary()) :: {t(), binary()}
   def parse(text) do
@@ -86,11 +94,7 @@ defmodule NxShard.MLIR.Text.Dense do
     cond do
       # Booleans take a bit each, but these two bytes are splats.
       element == :bool and byte_size(bytes) == div(count + 7, 8) and bytes not in [<<0>>, <<255>>] ->
-        binary_part(
-          for(<<byte <- bytes>>, i <- 0..7, into: <<>>, do: <<byte >>> i &&& 1>>),
-          0,
-          count
-        )
+        binary_part(for(<<byte <- bytes>>, into: <<>>, do: elem(@bits, byte)), 0, count)
 
       byte_size(bytes) not in [width, count * width] ->
         Source.fail!(
@@ -99,15 +103,32 @@ defmodule NxShard.MLIR.Text.Dense do
         )
 
       element == :bool ->
-        for <<byte <- bytes>>, into: <<>>, do: <<min(byte, 1)>>
+        map_words(bytes, &truths/1)
 
       elem(element, 1) < 8 ->
-        for <<byte <- bytes>>, into: <<>>, do: elem(Type.encode(byte, element), 1)
+        map_words(bytes, &extend(&1, element))
 
       true ->
         Array.reorder(bytes, element, :little)
     end
   end
+
+  # A mask or quantised weights can have millions of elements. Seven bytes fit a small integer.
+  defp map_words(bytes, fun, done \\ <<>>)
+
+  defp map_words(<<word::56, rest::binary>>, fun, done),
+    do: map_words(rest, fun, <<done::binary, fun.(word)::56>>)
+
+  defp map_words(last, fun, done),
+    do: <<done::binary, fun.(:binary.decode_unsigned(last))::size(bit_size(last))>>
+
+  # The sum carries into a byte's highest bit if any lower one is set.
+  defp truths(word), do: ((word &&& 0x7F * @ones) + 0x7F * @ones ||| word) >>> 7 &&& @ones
+
+  defp extend(word, {:u, bits}), do: word &&& ((1 <<< bits) - 1) * @ones
+
+  defp extend(word, {:s, bits}),
+    do: extend(word, {:u, bits}) ||| (word >>> (bits - 1) &&& @ones) * (256 - (1 <<< bits))
 
   defp nested(text, [], element, data) do
     {bytes, rest} = element(text, element)
