@@ -100,6 +100,10 @@ defmodule NxShard.Npy do
           "cannot read this as .npy: #{reason}. Save one array of numbers with numpy.save"
   end
 
+  @doc false
+  @spec holds?(Type.t() | :bool) :: boolean()
+  def holds?(type), do: List.keymember?(@types, type, 1)
+
   @doc "Returns the contents of a file."
   @spec encode!(Array.t()) :: iodata()
   def encode!(%Array{type: type, shape: shape, data: data}) do

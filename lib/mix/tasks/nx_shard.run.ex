@@ -75,15 +75,13 @@ defmodule Mix.Tasks.NxShard.Run do
     {:ok, _started} = Application.ensure_all_started(:nx_shard)
 
     program = parse!(path)
+    if opts[:out], do: check_writable!(program.outputs)
     arrays = Enum.flat_map(inputs, &Npz.read!/1)
 
     options =
       [shardings: if(opts[:strip], do: :strip, else: :keep)] ++ Keyword.take(opts, [:timeout])
 
-    given =
-      if inputs == [] and static?(program),
-        do: program.inputs,
-        else: Enum.map(arrays, &{&1.type, &1.shape})
+    given = if inputs == [], do: declared!(program), else: Enum.map(arrays, &{&1.type, &1.shape})
 
     MLIR.Compiler.check_arguments!(program, given)
 
@@ -107,7 +105,21 @@ defmodule Mix.Tasks.NxShard.Run do
       fail!(Exception.message(error))
   end
 
-  defp static?(program), do: Enum.all?(program.inputs, &MLIR.Types.static?/1)
+  defp declared!(%{inputs: inputs}) do
+    if not Enum.all?(inputs, &MLIR.Types.static?/1),
+      do: usage!("expected input files, to give the sizes of #{MLIR.Types.format(inputs)}")
+
+    inputs
+  end
+
+  defp check_writable!(outputs) do
+    for {{element, _shape} = type, index} <- Enum.with_index(outputs), not Npy.holds?(element) do
+      fail!(
+        "out#{index}.npy cannot hold a #{MLIR.Types.format(type)}, as NumPy has no such dtype. " <>
+          "Have the function return a wider type"
+      )
+    end
+  end
 
   defp parse!(path) do
     path |> File.read!() |> MLIR.parse!()

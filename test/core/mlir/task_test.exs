@@ -54,6 +54,19 @@ defmodule NxShard.MLIR.TaskTest do
     end
   end
 
+  @tag :tmp_dir
+  test "a result that NumPy cannot hold is refused before the run", %{tmp_dir: tmp} do
+    [path, out] = for name <- ~w(program.mlir out), do: Path.join(tmp, name)
+    body = "%r = stablehlo.constant dense<1> : tensor<2xi4>"
+    File.write!(path, NxShard.MLIRText.program(body, "tensor<2xi4>"))
+
+    assert_raise Mix.Error, ~r/out0.npy cannot hold a tensor<2xi4>/, fn ->
+      run([path, "--out", out])
+    end
+
+    refute File.exists?(out)
+  end
+
   test "explains and helps without inputs" do
     assert run([hd(@files), "--explain"]) =~ "all_reduce/x"
     assert run(["--help"]) =~ "PROGRAM IN.npy... --out DIR"
@@ -76,7 +89,7 @@ defmodule NxShard.MLIR.TaskTest do
            ~r/argument 1 .* shape \{32, 24\}, got f32 with shape \{24, 16\}/},
           {[program, "missing.npy", "--explain"], ~r/missing.npy.*no such file/},
           {[program, program, "--explain"], ~r/program.mlir: cannot read this as .npy/},
-          {[Exports.path("doubled"), "--explain"], ~r/takes 2 argument.*tensor<2\*bx3xf32>/},
+          {[Exports.path("doubled"), "--explain"], ~r/expected input files.*tensor<2\*bx3xf32>/},
           {[a, "--explain"], ~r/in0.npy: this is an array of NumPy's/}
         ] do
       assert_raise Mix.Error, message, fn -> run(argv) end
