@@ -14,8 +14,8 @@ defmodule NxShard.Dispatch.Runner do
   defstruct [:executable, :mesh, :pspecs, :callees, :info, :constants]
 
   @typedoc """
-  `pspecs` are those of the results. A run takes the `constants` after the arguments. `info` is
-  what the frontend keeps with a compilation.
+  `pspecs` are those of the results. A run takes the `constants` after the arguments, and until
+  then the frontend may keep numbers in their place. `info` is what it keeps with a compilation.
   """
   @type t :: %__MODULE__{
           executable: Executable.t() | Program.t(),
@@ -23,7 +23,7 @@ defmodule NxShard.Dispatch.Runner do
           pspecs: [PartitionSpec.t()],
           callees: %{integer() => term()},
           info: term(),
-          constants: [Data.t()]
+          constants: [Data.t() | non_neg_integer()]
         }
 
   @typedoc "Serves a call to the host, given what the frontend attached to it."
@@ -39,7 +39,7 @@ defmodule NxShard.Dispatch.Runner do
   def fetch(key, %{nodes: nodes} = mesh, compile),
     do: %{Cache.fetch({key, mesh.shape, nodes && length(nodes)}, compile) | mesh: mesh}
 
-  @spec new(Graph.t(), Mesh.t(), term(), [Data.t()]) :: t()
+  @spec new(Graph.t(), Mesh.t(), term(), [Data.t() | non_neg_integer()]) :: t()
   def new(graph, mesh, info, constants \\ []) do
     executable =
       if mesh.nodes, do: Program.new(graph, mesh), else: Executable.new(graph, mesh.shape)

@@ -50,15 +50,17 @@ defmodule NxShard.MLIR.Compiler do
   def prepare(program, given, opts, around \\ & &1.()) do
     {mode, mesh} = placement!(program, opts)
 
-    Runner.fetch({program.id, if(program.module, do: given), mode}, mesh, fn ->
+    runner = Runner.fetch({program.id, if(program.module, do: given), mode}, mesh, fn ->
       around.(fn -> compile(Program.specialize(program, given), mode, mesh) end)
     end)
+
+    %{runner | constants: Constants.buffers(runner.constants, program.constants)}
   end
 
   # Other nodes get constants once, with their part of the program, but inputs for every run.
   defp compile(program, mode, mesh) do
     {graph, mesh} = partition(program, mode, mesh)
-    {graph, constants} = if mesh.nodes, do: {graph, []}, else: Constants.hoist(graph)
+    {graph, constants} = if mesh.nodes, do: {graph, []}, else: Constants.hoist(graph, program.constants)
     Runner.new(graph, mesh, program.outputs, constants)
   end
 

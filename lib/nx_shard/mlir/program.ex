@@ -14,14 +14,14 @@ defmodule NxShard.MLIR.Program do
   alias NxShard.IR.Build.Elementwise
   alias NxShard.IR.{Expr, Linearize}
   alias NxShard.MLIR.{Bytecode, Export, Op, Refine, Source, Types}
-  alias NxShard.MLIR.Import.{Functions, Idioms, Lower, Shardings}
+  alias NxShard.MLIR.Import.{Constants, Functions, Idioms, Lower, Shardings}
   alias NxShard.MLIR.Text.Parser
   alias NxShard.Passes.Optimize.Simplify
   alias NxShard.Plan.Names
 
   # A program with symbolic sizes has no graph until it is called. It keeps its `module` instead.
   @derive {Inspect, only: [:inputs, :outputs, :mesh]}
-  defstruct [:inputs, :outputs, :mesh, :id, :graph, :annotations, :module, paths: {nil, nil}]
+  defstruct [:inputs, :outputs, :mesh, :id, :graph, :annotations, :module, :constants, paths: {nil, nil}]
 
   @type tensor :: {{atom(), pos_integer()} | :bool, tuple()}
   @type t :: %__MODULE__{inputs: [tensor()], outputs: [tensor()], mesh: Nx.Defn.Mesh.t() | nil}
@@ -42,6 +42,7 @@ defmodule NxShard.MLIR.Program do
         outputs: if(export, do: Export.name_sizes(outputs, export.outputs), else: outputs),
         mesh: scope.shardings.mesh,
         paths: if(export, do: export.paths, else: {nil, nil}),
+        constants: Constants.table(ops),
         id: {System.os_time(), System.unique_integer()}
       }
 

@@ -148,6 +148,13 @@ defmodule NxShard.MLIR.ExportTest do
     assert NIF.held_bytes(first.executable.program) < 65_536
   end
 
+  test "the cache neither holds nor counts a large constant" do
+    program = Exports.parse!("large_constant")
+    prepare(program, [{2, 128}], &tap(&1.(), fn cached -> send(self(), cached) end))
+    assert_received %{constants: [_ | _]} = cached
+    assert NxShard.Runtime.Footprint.bytes(cached) < 65_536
+  end
+
   test "a large constant is read in place at any address" do
     file = File.read!(Exports.path("large_constant"))
     [{arguments, _results} | _] = Exports.calls("large_constant")

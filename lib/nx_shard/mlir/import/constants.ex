@@ -2,16 +2,39 @@ defmodule NxShard.MLIR.Import.Constants do
   @moduledoc false
   # A compiled program holds a copy of its constants. The large ones become inputs instead, so that
   # every compilation of a program reads them where they lie, though bytecode does not align them.
+  #
+  # A compilation only numbers them. If it held them, the cache would count them once for each set
+  # of shapes, and would keep the file of a program that nobody has any more.
 
   alias NxShard.IR.Graph
-  alias NxShard.Runtime.{Buffer, NIF}
+  alias NxShard.MLIR.Op
+  alias NxShard.MLIR.Text.Dense
+  alias NxShard.Runtime
+  alias NxShard.Runtime.{Bytes, NIF}
+
+  @typedoc "The bytes of a program's large constants."
+  @type table :: tuple()
+
+  @typedoc "An index into the table, or a buffer with what is not there."
+  @type input :: non_neg_integer() | NIF.buffer()
 
   @large_bytes 64 * 1024
 
-  @doc "Returns the graph with further inputs, and the buffers to pass for them."
-  @spec hoist(Graph.t()) :: {Graph.t(), [NIF.buffer()]}
-  def hoist(graph) do
+  @spec table([Op.t()]) :: table()
+  def table(ops) do
+    List.to_tuple(
+      for %{attrs: %{"value" => %Dense{data: data}}} <- ops,
+          byte_size(data) >= @large_bytes,
+          do: data
+    )
+  end
+
+  @doc "Returns the graph with further inputs, and what to pass for them."
+  @spec hoist(Graph.t(), table()) :: {Graph.t(), [input()]}
+  def hoist(graph, table) do
     ops = Graph.ops(graph)
+    indices = table |> Tuple.to_list() |> Enum.with_index(&{identity(&1), &2}) |> Map.new()
+
     # OpenBLAS needs this one operand aligned, and a solve without it is slow.
     solved =
       for %{attrs: %{name: :triangular_solve}} = op <- ops,
@@ -19,15 +42,25 @@ defmodule NxShard.MLIR.Import.Constants do
           do: hd(op.args)
 
     constants =
-      for %{results: [value]} = op <- ops, large?(op) do
-        {type, _shape} = graph.types[value]
-        {value, Buffer.from_binary(op.attrs.data, if(value in solved, do: type, else: {:u, 8}))}
+      for %{results: [value]} = op <- ops, large?(op), data = op.attrs.data do
+        if value in solved,
+          do: {value, borrow(Bytes.copy(data))},
+          else: {value, indices[identity(data)] || borrow(data)}
       end
 
-    {values, buffers} = Enum.unzip(constants)
+    {values, inputs} = Enum.unzip(constants)
     body = %{without_large(graph.body) | params: graph.body.params ++ values}
-    {%{graph | body: body}, buffers}
+    {%{graph | body: body}, inputs}
   end
+
+  @spec buffers([input()], table()) :: [NIF.buffer()]
+  def buffers(inputs, table),
+    do: Enum.map(inputs, &if(is_integer(&1), do: borrow(elem(table, &1)), else: &1))
+
+  defp borrow(data), do: Runtime.unwrap!(NIF.from_binary(data, 1))
+
+  # As a key, the bytes themselves would all be hashed.
+  defp identity(data), do: {NIF.address(borrow(data)), byte_size(data)}
 
   defp large?(op), do: op.name == :constant and byte_size(op.attrs.data) >= @large_bytes
 
