@@ -18,7 +18,8 @@ static bool same_pieces(const nxs_mesh *mesh, const nxs_value *a, const nxs_valu
   return true;
 }
 
-static bool reshard_fits(const nxs_mesh *mesh, const nxs_op *op) {
+static bool reshard_fits(const nxs_op *op) {
+  const nxs_mesh *mesh = &op->program->mesh;
   const nxs_value *in = op->operands.at[0], *out = op->result;
   switch (op->opcode) {
   case NXS_OP_LOCAL_SLICE: return pieces_within(mesh, out, in);
@@ -30,7 +31,7 @@ static bool reshard_fits(const nxs_mesh *mesh, const nxs_op *op) {
   }
 }
 
-static const char *check_reshard(const nxs_program *program, const nxs_op *op) {
+static const char *check_reshard(const nxs_op *op) {
   NXS_REQUIRE(nxs_has(op, 1, 0), NXS_BAD_ARITY);
   const nxs_value *in = op->operands.at[0], *out = op->result;
   NXS_REQUIRE(in->type == out->type, NXS_BAD_TYPES);
@@ -41,8 +42,7 @@ static const char *check_reshard(const nxs_program *program, const nxs_op *op) {
     NXS_REQUIRE(in->partial, "the operand is not partial");
     NXS_REQUIRE(op->function == in->pending, "the function is not the one that is pending");
   }
-  NXS_REQUIRE(reshard_fits(&program->mesh, op),
-              "it does not lead from the operand's sharding to the result's");
+  NXS_REQUIRE(reshard_fits(op), "it does not lead from the operand's sharding to the result's");
   return NULL;
 }
 

@@ -1,14 +1,14 @@
 /* Loops, branches, calls to the host, and the return. */
 #include "ops/ops.h"
 
-static const char *check_bare(const nxs_program *program NXS_UNUSED, const nxs_op *op) {
+static const char *check_bare(const nxs_op *op) {
   return nxs_has(op, 0, 0) ? NULL : NXS_BAD_ARITY;
 }
 
 /* With an element for each device, the devices may go different ways. */
-static const char *check_predicate(const nxs_program *program, const nxs_op *op) {
+static const char *check_predicate(const nxs_op *op) {
   NXS_REQUIRE(nxs_has(op, 1, 0), NXS_BAD_ARITY);
-  const nxs_mesh *mesh = &program->mesh;
+  const nxs_mesh *mesh = &op->program->mesh;
   const nxs_value *predicate = op->operands.at[0];
   const char *fault = "the predicate must be a u8 scalar, or have an element on each device";
   NXS_REQUIRE(predicate->type == NXS_U8, fault);
@@ -38,7 +38,7 @@ CONTROL(if, check_predicate, nxs_if_step);
 CONTROL(else, check_bare, nxs_else_step);
 CONTROL(end, check_bare, nxs_end_step);
 
-static const char *check_call(const nxs_program *program NXS_UNUSED, const nxs_op *op) {
+static const char *check_call(const nxs_op *op) {
   NXS_REQUIRE(op->attributes.count == 2, NXS_BAD_ARITY);
   int64_t results = op->attributes.at[1];
   NXS_REQUIRE(results >= 0 && results <= op->operands.count, NXS_BAD_ARITY);
@@ -70,7 +70,7 @@ static void lower_call(nxs_lowering *l) {
 const nxs_op_kind nxs_call_op = {"call", check_call, lower_call,
                                  .written_operands = results_of_call};
 
-static const char *check_return(const nxs_program *program NXS_UNUSED, const nxs_op *op) {
+static const char *check_return(const nxs_op *op) {
   return op->attributes.count == 0 ? NULL : NXS_BAD_ARITY;
 }
 

@@ -27,7 +27,7 @@ typedef struct {
   factor at[2 * NXS_MAX_RANK];
 } factors;
 
-static const char *check_dot(const nxs_program *program NXS_UNUSED, const nxs_op *op) {
+static const char *check_dot(const nxs_op *op) {
   NXS_REQUIRE(op->operands.count == 2, NXS_BAD_ARITY);
   const nxs_value *a = op->operands.at[0], *b = op->operands.at[1], *out = op->result;
   NXS_REQUIRE(op->attributes.count == a->rank + b->rank, NXS_BAD_ARITY);

@@ -86,7 +86,7 @@ static void indexed_step(nxs_lowering *l, const nxs_step_kind *kind, nxs_view *v
   nxs_add_result_part_loop(l, views);
 }
 
-static const char *check_gather(const nxs_program *program NXS_UNUSED, const nxs_op *op) {
+static const char *check_gather(const nxs_op *op) {
   NXS_REQUIRE(op->operands.count == 2, NXS_BAD_ARITY);
   nxs_axes partial = 0;
   const char *fault =
@@ -105,7 +105,7 @@ static void lower_gather(nxs_lowering *l) {
 const nxs_op_kind nxs_gather_op = {"gather", check_gather, lower_gather, .has_result = true,
                                    .reduces = true};
 
-static const char *check_scatter(const nxs_program *program NXS_UNUSED, const nxs_op *op) {
+static const char *check_scatter(const nxs_op *op) {
   NXS_REQUIRE(op->operands.count == 3, NXS_BAD_ARITY);
   const nxs_value *const *in = op->operands.at;
   NXS_REQUIRE(op->function == NXS_COPY || op->function == NXS_ADD, "it can only copy or add");

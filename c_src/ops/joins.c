@@ -10,7 +10,7 @@ static void copy_piece(nxs_lowering *l, nxs_view target, int i) {
   nxs_copy_into(l, target, &piece, nxs_operand_view(l, i));
 }
 
-static const char *check_concatenate(const nxs_program *program NXS_UNUSED, const nxs_op *op) {
+static const char *check_concatenate(const nxs_op *op) {
   const nxs_value *out = op->result;
   uint64_t joined;
   NXS_REQUIRE(op->operands.count > 0 && op->attributes.count == 1, NXS_BAD_ARITY);
@@ -42,7 +42,7 @@ static void lower_concatenate(nxs_lowering *l) {
 const nxs_op_kind nxs_concatenate_op = {"concatenate", check_concatenate, lower_concatenate,
                                         .has_result = true};
 
-static const char *check_pad(const nxs_program *program NXS_UNUSED, const nxs_op *op) {
+static const char *check_pad(const nxs_op *op) {
   const nxs_value *out = op->result;
   NXS_REQUIRE(nxs_has(op, 2, 3 * out->rank), NXS_BAD_ARITY);
   const nxs_value *in = op->operands.at[0], *fill = op->operands.at[1];

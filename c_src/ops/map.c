@@ -15,7 +15,7 @@ static bool map_types_fit(const nxs_op *op) {
   }
 }
 
-static const char *check_map(const nxs_program *program NXS_UNUSED, const nxs_op *op) {
+static const char *check_map(const nxs_op *op) {
   NXS_REQUIRE(nxs_has(op, nxs_functions[op->function].arity, 0), NXS_BAD_ARITY);
   NXS_REQUIRE(map_types_fit(op), NXS_BAD_TYPES);
   for (int i = 0; i < op->operands.count; i++)

@@ -1,7 +1,7 @@
 /* Reductions over whole dimensions. */
 #include "ops/ops.h"
 
-static const char *check_reduce(const nxs_program *program NXS_UNUSED, const nxs_op *op) {
+static const char *check_reduce(const nxs_op *op) {
   NXS_REQUIRE(op->operands.count == 1, NXS_BAD_ARITY);
   const nxs_value *in = op->operands.at[0], *out = op->result;
   uint64_t reduced;

@@ -43,7 +43,7 @@ static nxs_problem problem_of(const nxs_op *op) {
   return problem;
 }
 
-static const char *check_routine(const nxs_program *program NXS_UNUSED, const nxs_op *op) {
+static const char *check_routine(const nxs_op *op) {
   const nxs_routine *routine = op->routine;
   NXS_REQUIRE(nxs_has(op, routine->result_count + routine->input_count, routine->option_count),
               NXS_BAD_ARITY);

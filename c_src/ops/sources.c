@@ -1,7 +1,7 @@
 /* The ops without operands. */
 #include "ops/ops.h"
 
-static const char *check_input(const nxs_program *program NXS_UNUSED, const nxs_op *op) {
+static const char *check_input(const nxs_op *op) {
   return nxs_has(op, 0, 0) || nxs_has(op, 0, 1) ? NULL : NXS_BAD_ARITY;
 }
 
@@ -15,11 +15,11 @@ static void lower_input(nxs_lowering *l) {
 
 const nxs_op_kind nxs_input_op = {"input", check_input, lower_input, .has_result = true};
 
-static const char *check_constant(const nxs_program *program, const nxs_op *op) {
+static const char *check_constant(const nxs_op *op) {
   NXS_REQUIRE(nxs_has(op, 0, 1), NXS_BAD_ARITY);
   int64_t offset = op->attributes.at[0], width = nxs_width(op->result->type);
   NXS_REQUIRE(offset >= 0 && offset % width == 0, "the offset is negative or misaligned");
-  NXS_REQUIRE((uint64_t)(offset + op->result->elements * width) <= program->data_bytes,
+  NXS_REQUIRE((uint64_t)(offset + op->result->elements * width) <= op->program->data_bytes,
               "the data is too short");
   return NULL;
 }
@@ -32,7 +32,7 @@ static void lower_constant(nxs_lowering *l) {
 const nxs_op_kind nxs_constant_op = {"constant", check_constant, lower_constant,
                                      .has_result = true};
 
-static const char *check_iota(const nxs_program *program NXS_UNUSED, const nxs_op *op) {
+static const char *check_iota(const nxs_op *op) {
   uint64_t axes;
   NXS_REQUIRE(op->operands.count == 0, NXS_BAD_ARITY);
   NXS_REQUIRE(nxs_dimension_set(op, op->result->rank, &axes), NXS_BAD_AXES);

@@ -8,7 +8,7 @@ static const char *check_assignment(const nxs_value *variable, const nxs_value *
   return NULL;
 }
 
-static const char *check_variable(const nxs_program *program NXS_UNUSED, const nxs_op *op) {
+static const char *check_variable(const nxs_op *op) {
   if (nxs_has(op, 1, 0)) return check_assignment(op->result, op->operands.at[0]);
   return nxs_has(op, 0, 0) ? NULL : NXS_BAD_ARITY;
 }
@@ -29,7 +29,7 @@ static void lower_variable(nxs_lowering *l) {
 const nxs_op_kind nxs_variable_op = {"variable", check_variable, lower_variable,
                                      .has_result = true};
 
-static const char *check_assign(const nxs_program *program NXS_UNUSED, const nxs_op *op) {
+static const char *check_assign(const nxs_op *op) {
   return nxs_has(op, 2, 0) ? check_assignment(op->operands.at[0], op->operands.at[1])
                            : NXS_BAD_ARITY;
 }

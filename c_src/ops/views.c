@@ -25,7 +25,7 @@ static const char *check_viewed_dimension(const nxs_op *op, int d) {
   return NULL;
 }
 
-static const char *check_view(const nxs_program *program NXS_UNUSED, const nxs_op *op) {
+static const char *check_view(const nxs_op *op) {
   NXS_REQUIRE(op->operands.count == 1, NXS_BAD_ARITY);
   const nxs_value *in = op->operands.at[0], *out = op->result;
   NXS_REQUIRE(op->attributes.count == in->rank + 2 * out->rank, NXS_BAD_ARITY);
@@ -57,7 +57,7 @@ static void lower_view(nxs_lowering *l) {
 const nxs_op_kind nxs_view_op = {"view", check_view, lower_view, .has_result = true,
                                  .is_linear = is_always_linear};
 
-static const char *check_reshape(const nxs_program *program NXS_UNUSED, const nxs_op *op) {
+static const char *check_reshape(const nxs_op *op) {
   NXS_REQUIRE(nxs_has(op, 1, 0), NXS_BAD_ARITY);
   const nxs_value *in = op->operands.at[0], *out = op->result;
   NXS_REQUIRE(in->type == out->type, NXS_BAD_TYPES);

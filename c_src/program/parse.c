@@ -163,6 +163,7 @@ static nxs_status operation(parser *p) {
   const nxs_op **entry = NXS_APPEND(p->heap, p->program->ops);
   if (!op || !entry) return NXS_NO_MEMORY;
   *entry = op;
+  op->program = p->program;
   op->line = p->line;
 
   bool named = accept(p, '%');

@@ -60,6 +60,7 @@ typedef struct {
 } nxs_value;
 
 typedef struct nxs_op {
+  const struct nxs_program *program;
   int line;
   nxs_opcode opcode;
   const struct nxs_op_kind *kind;
@@ -70,7 +71,7 @@ typedef struct nxs_op {
   const nxs_value *result;
 } nxs_op;
 
-typedef struct {
+typedef struct nxs_program {
   nxs_mesh mesh;
   NXS_LIST(nxs_value *) values;
   NXS_LIST(const nxs_op *) ops;
@@ -85,7 +86,7 @@ typedef struct nxs_op_kind {
   const char *name;
   /* Looks at the op alone. Returns what is wrong, or NULL. The rest see only what this accepts,
    * except `is_linear`. */
-  const char *(*check)(const nxs_program *program, const nxs_op *op);
+  const char *(*check)(const nxs_op *op);
   /* Adds its steps, and sets the view of its result. */
   void (*lower)(struct nxs_lowering *l);
   /* What follows its name in the text. */

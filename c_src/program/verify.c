@@ -156,7 +156,7 @@ nxs_status nxs_verify(nxs_program *program, size_t data_bytes, nxs_heap *heap, n
     const nxs_op *op = program->ops.at[i];
     const char *fault = check_values(&v, op);
     if (!fault) fault = check_nesting(&v, op, i == program->ops.count - 1);
-    if (!fault) fault = op->kind->check(program, op);
+    if (!fault) fault = op->kind->check(op);
     if (!fault) fault = check_loop_state(&v, op);
     if (!fault) fault = check_reads(&v, program, op);
     if (fault) return NXS_FAIL(error, "line %d: %s: %s", op->line, op->kind->name, fault);

@@ -102,7 +102,7 @@ static void run_pass(const plan *f, const nxs_fourier_pass *pass) {
   for (int64_t first = 0; first < groups && !f->preemption->stopped; first += at_once) {
     nxs_range some = {first, nxs_min(groups, first + at_once)};
     NXS_PREEMPTIBLE_RANGES(f->preemption, ways, pass->ways)
-    f->kernels->pass(pass, some, ways);
+      f->kernels->pass(pass, some, ways);
     nxs_may_continue(f->preemption, (some.end - first - 1) * pass->ways);
   }
 }
@@ -120,7 +120,7 @@ static void transform(plan *f) {
 
 static void multiply(const plan *f, nxs_parts factors, int64_t count) {
   NXS_PREEMPTIBLE_RANGES(f->preemption, range, count)
-  f->kernels->multiply(f->data, factors, range);
+    f->kernels->multiply(f->data, factors, range);
 }
 
 static void convolve(plan *f) {
@@ -160,11 +160,11 @@ static c128 next_root(const plan *f, int64_t k) {
 static void prepare(const nxs_problem *p, char *scratch) {
   plan f = *(plan *)scratch = plan_of(p, scratch);
   NXS_PREEMPTIBLE_FOR(f.preemption, k, 0, f.size)
-  put(f.roots, k, next_root(&f, k));
+    put(f.roots, k, next_root(&f, k));
   if (!f.chirp.re) return;
 
   NXS_PREEMPTIBLE_FOR(f.preemption, k, 0, f.size)
-  put(f.data, k, 0);
+    put(f.data, k, 0);
   /* Squares are kept modulo the period, so that angles lose no digits and nothing overflows. */
   int64_t square = 0;
   NXS_PREEMPTIBLE_FOR(f.preemption, k, 0, f.length) {
@@ -176,7 +176,7 @@ static void prepare(const nxs_problem *p, char *scratch) {
   }
   transform(&f);
   NXS_PREEMPTIBLE_FOR(f.preemption, k, 0, f.size)
-  put(f.filter, k, get(f.data, k));
+    put(f.filter, k, get(f.data, k));
 }
 
 static void solve(const nxs_problem *p, char *const *cores, char *scratch) {
@@ -184,9 +184,9 @@ static void solve(const nxs_problem *p, char *const *cores, char *scratch) {
   bool inverts = p->option[INVERSE];
   int64_t given = nxs_min(p->core[INPUT].columns, f.length);
   NXS_PREEMPTIBLE_RANGES(f.preemption, range, given)
-  f.kernels->load(inverts ? swapped(f.data) : f.data, cores[INPUT], p->core[INPUT].type, range);
+    f.kernels->load(inverts ? swapped(f.data) : f.data, cores[INPUT], p->core[INPUT].type, range);
   NXS_PREEMPTIBLE_FOR(f.preemption, i, given, f.size)
-  put(f.data, i, 0);
+    put(f.data, i, 0);
 
   (f.chirp.re ? convolve : transform)(&f);
 
@@ -194,8 +194,8 @@ static void solve(const nxs_problem *p, char *const *cores, char *scratch) {
   double eps;
   memcpy(&eps, &bits, sizeof eps);
   NXS_PREEMPTIBLE_RANGES(f.preemption, range, f.length)
-  f.kernels->store(cores[OUTPUT], p->core[OUTPUT].type, inverts ? swapped(f.data) : f.data, range,
-                   inverts ? (double)f.length : 1, eps);
+    f.kernels->store(cores[OUTPUT], p->core[OUTPUT].type, inverts ? swapped(f.data) : f.data, range,
+                     inverts ? (double)f.length : 1, eps);
 }
 
 const nxs_routine nxs_fft_routine = {

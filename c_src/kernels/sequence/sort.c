@@ -155,16 +155,16 @@ static void insert_few(const job j, nxs_type type, bool descends) {
 static void sort_by_position(const job j) {
   if (!j.wide && j.count <= UINT32_MAX) {
     NXS_PREEMPTIBLE_FOR(j.preemption, i, 0, j.count)
-    ((u64 *)j.scratch)[i] = key_of(j.ordering, element(&j, i)) << 32 | (u64)i;
+      ((u64 *)j.scratch)[i] = key_of(j.ordering, element(&j, i)) << 32 | (u64)i;
     const u64 *sorted = order_packed(j.preemption, (u64 *)j.scratch, j.count);
     NXS_PREEMPTIBLE_FOR(j.preemption, i, 0, j.kept)
-    take(&j, i, (u32)sorted[i]);
+      take(&j, i, (u32)sorted[i]);
   } else {
     NXS_PREEMPTIBLE_FOR(j.preemption, i, 0, j.count)
-    ((pair *)j.scratch)[i] = (pair){key_of(j.ordering, element(&j, i)), i};
+      ((pair *)j.scratch)[i] = (pair){key_of(j.ordering, element(&j, i)), i};
     const pair *sorted = order_pairs(j.preemption, (pair *)j.scratch, j.count);
     NXS_PREEMPTIBLE_FOR(j.preemption, i, 0, j.kept)
-    take(&j, i, sorted[i].position);
+      take(&j, i, sorted[i].position);
   }
 }
 
@@ -180,7 +180,7 @@ static void sort_by_position(const job j) {
     if (lost) return false;                                                                        \
     const U *sorted = order_##U(j.preemption, (U *)j.scratch, j.count);                            \
     NXS_PREEMPTIBLE_FOR(j.preemption, i, 0, j.kept)                                                \
-    ((U *)j.values)[i] = (U)bits_of(j.ordering, sorted[i]);                                        \
+      ((U *)j.values)[i] = (U)bits_of(j.ordering, sorted[i]);                                      \
     return true;                                                                                   \
   }
 
