@@ -3,8 +3,7 @@
 defmodule Layers do
   @moduledoc false
 
-  @c ~w(base kernels program schedule ops jit compile runtime nif/terms nif/growth nif/buffers nif/bytes
-        nif/leases nif/programs nif/runs nif/reports nif/nif)
+  @c ~w(base kernels program schedule ops jit compile runtime nif)
 
   # A layer has a folder, a file of the same name, or both. The public modules at the top of
   # lib/nx_shard belong to none, since their structs and exceptions are used throughout.
@@ -23,7 +22,23 @@ defmodule Layers do
   @type edge :: {from :: Path.t(), to :: Path.t()}
 
   @spec faults() :: [String.t()]
-  def faults, do: faults(includes(), "c_src", @c) ++ faults(calls(), "lib/nx_shard", @elixir)
+  def faults do
+    faults(includes(), "c_src", @c) ++
+      circles(includes()) ++ faults(calls(), "lib/nx_shard", @elixir)
+  end
+
+  # Within a layer too, C files may not need each other. A source counts as its header.
+  defp circles(edges) do
+    graph = :digraph.new()
+
+    for {from, to} <- edges, Path.rootname(from) != Path.rootname(to) do
+      [from, to] = for file <- [from, to], do: :digraph.add_vertex(graph, Path.rootname(file))
+      :digraph.add_edge(graph, from, to)
+    end
+
+    for files <- :digraph_utils.cyclic_strong_components(graph),
+        do: "#{Enum.join(files, ", ")} use each other"
+  end
 
   defp faults(edges, root, layers) do
     level = &Enum.find_index(layers, fn layer -> within?(&1, Path.join(root, layer), layer) end)
