@@ -30,7 +30,10 @@ defmodule NxShard.IR.OpDef do
   @doc "For each result of an opaque op, that result and the values that are split like it."
   @callback slots(Op.t()) :: [[Op.value()]]
 
-  @doc "Its attributes, once all its tensors have this many more leading dimensions."
+  @doc """
+  Its attributes, once all its tensors have this many more leading dimensions. The default only
+  serves an op that has none.
+  """
   @callback batch_attrs(attrs :: map(), non_neg_integer()) :: map()
 
   @doc """
@@ -65,7 +68,7 @@ defmodule NxShard.IR.OpDef do
       def words(op, _graph), do: [op.name]
       def updates(_op), do: []
       def slots(_op), do: []
-      def batch_attrs(attrs, _rank), do: attrs
+      def batch_attrs(attrs, _rank) when attrs == %{}, do: attrs
       def moving(_op, _graph), do: nil
       def reads(_op, _region, local), do: local.held
       def localize(op, operands, regions, graph), do: OpDef.shrink(op, operands, regions, graph)
