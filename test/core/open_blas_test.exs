@@ -6,8 +6,14 @@ defmodule NxShard.OpenBLASTest do
   if :os.type() != {:unix, :linux}, do: @moduletag(skip: "the mocks have Linux's names")
 
   @blas for(type <- ~w(s d c z), name <- ["cblas_#{type}gemm", "#{type}trsm_"], do: name)
-  @lapack for(type <- ~w(s d c z), name <- ~w(potrf getrf getrs geqrf), do: "#{type}#{name}_") ++
-            ~w(sorgqr_ dorgqr_ cungqr_ zungqr_ ssyevd_ dsyevd_ cheevd_ zheevd_ sgesdd_ dgesdd_)
+  @lapack for {types, names} <- [
+                {~w(s d c z), ~w(potrf getrf getrs geqrf gesdd gesvd geev geqp3 gtsv)},
+                {~w(s d), ~w(orgqr syevd syev)},
+                {~w(c z), ~w(ungqr heevd heev)}
+              ],
+              type <- types,
+              name <- names,
+              do: "#{type}#{name}_"
 
   defp mock(folder, file, config, parallel, functions \\ @blas ++ @lapack) do
     source = Path.join(folder, "mock.c")

@@ -50,9 +50,10 @@ defmodule NxShard.MLIR.Compiler do
   def prepare(program, given, opts, around \\ & &1.()) do
     {mode, mesh} = placement!(program, opts)
 
-    runner = Runner.fetch({program.id, if(program.module, do: given), mode}, mesh, fn ->
-      around.(fn -> compile(Program.specialize(program, given), mode, mesh) end)
-    end)
+    runner =
+      Runner.fetch({program.id, if(program.module, do: given), mode}, mesh, fn ->
+        around.(fn -> compile(Program.specialize(program, given), mode, mesh) end)
+      end)
 
     %{runner | constants: Constants.buffers(runner.constants, program.constants)}
   end
@@ -60,7 +61,10 @@ defmodule NxShard.MLIR.Compiler do
   # Other nodes get constants once, with their part of the program, but inputs for every run.
   defp compile(program, mode, mesh) do
     {graph, mesh} = partition(program, mode, mesh)
-    {graph, constants} = if mesh.nodes, do: {graph, []}, else: Constants.hoist(graph, program.constants)
+
+    {graph, constants} =
+      if mesh.nodes, do: {graph, []}, else: Constants.hoist(graph, program.constants)
+
     Runner.new(graph, mesh, program.outputs, constants)
   end
 

@@ -21,7 +21,17 @@ defmodule NxShard.MLIR.Program do
 
   # A program with symbolic sizes has no graph until it is called. It keeps its `module` instead.
   @derive {Inspect, only: [:inputs, :outputs, :mesh]}
-  defstruct [:inputs, :outputs, :mesh, :id, :graph, :annotations, :module, :constants, paths: {nil, nil}]
+  defstruct [
+    :inputs,
+    :outputs,
+    :mesh,
+    :id,
+    :graph,
+    :annotations,
+    :module,
+    :constants,
+    paths: {nil, nil}
+  ]
 
   @type tensor :: {{atom(), pos_integer()} | :bool, tuple()}
   @type t :: %__MODULE__{inputs: [tensor()], outputs: [tensor()], mesh: Nx.Defn.Mesh.t() | nil}
