@@ -261,7 +261,7 @@ static void a_scalar_loop_branches_and_breaks(void) {
 int main(void) {
   for (isa = 0; nxs_isa_at(isa); isa++) {
     if (!nxs_isa_at(isa)->jit_threshold) {
-      printf("%s has no generated code\n", nxs_isa_at(isa)->name);
+      printf("%s has no JIT\n", nxs_isa_at(isa)->name);
       continue;
     }
     RUN(every_function_and_conversion_agrees);

@@ -32,7 +32,7 @@ static double work(const nxs_problem *p) {
 
 static void solve(const nxs_problem *p, char *const *cores, char *scratch) {
   nxs_core a = p->core[A];
-  s32 *order = (s32 *)cores[ORDER];
+  int *order = (int *)cores[ORDER];
   if (!nxs_is_finite(a, cores[A], NXS_WHOLE)) {
     for (int j = 0; j < a.columns; j++)
       order[j] = j + 1;

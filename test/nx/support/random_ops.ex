@@ -60,7 +60,7 @@ defmodule NxShard.RandomOps do
     if Enum.product(sizes) <= 600, do: List.to_tuple(sizes), else: random_shape(rank)
   end
 
-  @doc "Large enough for generated code, bands, tiles, vector sorts and steps that devices share."
+  @doc "Large enough for the JIT, tiled groups, microkernels, vector sorts and steps that devices share."
   def large_shape do
     sizes =
       for _ <- 1..Enum.random(1..4),
