@@ -3,7 +3,8 @@
 Bench.Peer starts `python peers.py ALLOCATOR xla DEVICES` or `python peers.py ALLOCATOR torch`, and
 sends commands, one a line: a method of `Peer` and its argument. Each gets one line in reply.
 
-Inputs are f32 and already on the device; a run ends when its result is ready.
+Inputs are f32, unless a workload's name has another type, and already on the device.
+A run ends when its result is ready.
 """
 
 import ctypes
@@ -50,6 +51,8 @@ SHAPES: dict[str, list[tuple[int, ...]]] = {
     "solve": [(500, 500), (500,)],
     "fft": [(1024, 1024)],
     "eager_add": [(8,), (8,)],
+    "matmul_f16": [(1, 4096), (4096, 8192)],
+    "matmul_s8": [(1, 4096), (4096, 8192)],
 }
 
 # Which dimension of each input is split over a mesh; None is replicated.
@@ -73,6 +76,10 @@ def inputs(name: str) -> list[np.ndarray]:
     if name == "solve":
         # Well conditioned, so that solutions can be compared, and yet in need of pivoting.
         return [arrays[0] + 2 * rng.permutation(np.eye(500, dtype=np.float32)), arrays[1]]
+    if name == "matmul_f16":
+        return [arrays[0], arrays[1].astype(np.float16)]
+    if name == "matmul_s8":
+        return [arrays[0], (1000 * arrays[1]).astype(np.int8)]
     return arrays
 
 
@@ -151,6 +158,8 @@ def xla_workloads() -> Workloads:
     return {
         "matmul": jnp.matmul,
         "matmul_skinny": jnp.matmul,
+        "matmul_f16": jnp.matmul,
+        "matmul_s8": jnp.matmul,
         "softmax": softmax,
         "layer_norm": lambda x, g, b: norm(x) * g + b,
         "gelu": gelu,
@@ -210,6 +219,8 @@ def torch_workloads() -> Workloads:
     return {
         "matmul": torch.matmul,
         "matmul_skinny": torch.matmul,
+        # PyTorch mixes no types, so this rounds the input and the result too.
+        "matmul_f16": lambda x, w: x.half() @ w,
         "softmax": lambda x: x.softmax(-1),
         "layer_norm": lambda x, g, b: f.layer_norm(x, g.shape, g, b),
         "gelu": lambda x: f.gelu(x, approximate="tanh"),

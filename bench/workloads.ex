@@ -49,7 +49,7 @@ defmodule Bench.Workloads do
     for name <- ~w(train megatron stencil), size <- [2, 8], do: {"#{name}@#{size}", name, size}
   end
 
-  @doc "These have targets of their own, so they stay out of the means."
+  @doc "These stay out of the means."
   @spec extras() :: [{String.t(), fun() | {:eager, fun()}}]
   def extras do
     [
@@ -58,7 +58,9 @@ defmodule Bench.Workloads do
       {"qr", &Nx.LinAlg.qr/1},
       {"solve", &Nx.LinAlg.solve/2},
       {"fft", &Nx.fft/1},
-      {"eager_add", {:eager, &Nx.add/2}}
+      {"eager_add", {:eager, &Nx.add/2}},
+      {"matmul_f16", &matmul/2},
+      {"matmul_s8", &matmul/2}
     ]
   end
 

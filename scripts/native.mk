@@ -34,11 +34,11 @@ endif
 
 ISAS = baseline $(if $(filter __x86_64__,$(TARGET)),avx2 avx512) \
        $(if $(filter __aarch64__,$(TARGET)),neon)
-isa.avx2 = -mavx2 -mfma
+isa.avx2 = -mavx2 -mfma -mf16c
 isa.avx512 = $(isa.avx2) -mavx512f -mavx512dq -mavx512bw -mavx512vl
 isa.neon = -DNXS_NEON
 # The macros that this CPU must define to run an instruction set's tests.
-needs.avx2 = __AVX2__ __FMA__
+needs.avx2 = __AVX2__ __FMA__ __F16C__
 needs.avx512 = __AVX512F__ __AVX512DQ__ __AVX512BW__ __AVX512VL__
 
 WERROR = yes

@@ -1,5 +1,9 @@
 #include "kernels/isa.h"
 
+#ifdef __x86_64__
+#include <cpuid.h>
+#endif
+
 /* A shorter loop would not repay the writing of its code. */
 enum { WORTH_CODE = 2048 };
 
@@ -10,6 +14,7 @@ enum { WORTH_CODE = 2048 };
   extern const nxs_reduction_kernels nxs_reductions_##set;                                         \
   extern const nxs_plain_matmul_kernels nxs_plain_matmul_##set;                                    \
   extern const nxs_gemm_kernels nxs_gemm_##set;                                                    \
+  extern const nxs_reader_kernels nxs_readers_##set;                                               \
   extern const nxs_winograd_kernels nxs_winograd_##set;                                            \
   extern const nxs_array_kernels nxs_arrays_##set;                                                 \
   extern const nxs_network_kernels nxs_networks_##set;                                             \
@@ -21,6 +26,7 @@ enum { WORTH_CODE = 2048 };
                                     &nxs_reductions_##set,                                         \
                                     &nxs_plain_matmul_##set,                                       \
                                     &nxs_gemm_##set,                                               \
+                                    &nxs_readers_##set,                                            \
                                     &nxs_winograd_##set,                                           \
                                     &nxs_arrays_##set,                                             \
                                     &nxs_networks_##set,                                           \
@@ -32,6 +38,14 @@ DECLARE(baseline, 0)
 #if defined(__x86_64__)
 DECLARE(avx2, 32)
 DECLARE(avx512, 64)
+
+/* Older compilers' __builtin_cpu_supports does not know it. */
+static bool has_f16c(void) {
+  static _Atomic unsigned features;
+  unsigned unused, found;
+  if (!features && __get_cpuid(1, &unused, &unused, &found, &unused)) features = found;
+  return features & bit_F16C;
+}
 #elif defined(__aarch64__)
 DECLARE(neon, 0)
 #endif
@@ -41,7 +55,7 @@ const nxs_isa *nxs_isa_at(int index) {
   if (__builtin_cpu_supports("avx512f") && __builtin_cpu_supports("avx512dq") &&
       __builtin_cpu_supports("avx512bw") && __builtin_cpu_supports("avx512vl") && index-- == 0)
     return &isa_avx512;
-  if (__builtin_cpu_supports("avx2") && __builtin_cpu_supports("fma") && index-- == 0)
+  if (__builtin_cpu_supports("avx2") && __builtin_cpu_supports("fma") && has_f16c() && index-- == 0)
     return &isa_avx2;
 #elif defined(__aarch64__)
   if (index-- == 0) return &isa_neon;

@@ -159,7 +159,13 @@ typedef struct {
   void (*multiply[NXS_COMPUTE_TYPES])(const nxs_matmul *matmul);
 } nxs_plain_matmul_kernels;
 
-enum { NXS_MICROKERNEL_ROWS = 6, NXS_INNER_ROWS = 2, NXS_INNER_COLUMNS = 4, NXS_MAX_PACKED = 1024 };
+enum {
+  NXS_MICROKERNEL_ROWS = 6,
+  NXS_INNER_ROWS = 2,
+  NXS_INNER_COLUMNS = 4,
+  NXS_MAX_PACKED = 1024,
+  NXS_MAX_PACKED_ROWS = 384
+};
 
 /* A few dense rows of a times panels of b, each of which is as wide as the microkernel. */
 typedef struct {
@@ -213,11 +219,6 @@ typedef struct {
   /* Of a panel. */
   int64_t columns;
   void (*microkernel)(const nxs_microkernel_args *args);
-  void (*gemv)(const nxs_gemv_args *args);
-  /* Adds the inner products of 1 or NXS_INNER_ROWS dense vectors with NXS_INNER_COLUMNS others. */
-  void (*inner)(const char *const *a, int rows, const char *const *b, int64_t depth,
-                double *accumulators);
-  void (*pack)(const nxs_packing *packing);
   /* Takes dense sums to a range of the columns of a row of c. */
   void (*store_result)(char *row, const nxs_columns *columns, int64_t first, int64_t count,
                        const char *sums, bool accumulates);
@@ -230,6 +231,20 @@ typedef struct {
   /* Whether they were measured to be as fast as OpenBLAS on large matrices. */
   bool match_blas;
 } nxs_gemm_kernels;
+
+/* They read b, or what is to be packed, in its own type. A narrow one is widened to f32. */
+typedef struct {
+  void (*gemv)(const nxs_gemv_args *args);
+  /* Adds the inner products of 1 or NXS_INNER_ROWS dense vectors with NXS_INNER_COLUMNS others. */
+  void (*inner)(const char *const *a, int rows, const char *const *b, int64_t depth,
+                double *accumulators);
+  void (*pack)(const nxs_packing *packing);
+} nxs_reader;
+
+typedef struct {
+  /* All NULL for a type that must be converted first. */
+  nxs_reader by[NXS_TYPE_COUNT];
+} nxs_reader_kernels;
 
 /* The elements from one pixel to the next, and from one tile to the next. */
 enum { NXS_WINOGRAD_CHANNELS = 64 };
@@ -263,6 +278,7 @@ typedef struct {
   const nxs_reduction_kernels *reductions;
   const nxs_plain_matmul_kernels *plain_matmul;
   const nxs_gemm_kernels *gemm;
+  const nxs_reader_kernels *readers;
   const nxs_winograd_kernels *winograd;
   const nxs_array_kernels *arrays;
   const nxs_network_kernels *networks;

@@ -3,6 +3,7 @@
  * Any device can read any operand, so a matmul need not follow its sharding. Data parallelism has
  * every device pack all the weights, and write all of their gradient. Cutting the weights instead
  * does each once, for a barrier or two. */
+#include "kernels/matmul/dot.h"
 #include "ops/matmul_step.h"
 #include "ops/ops.h"
 
@@ -178,6 +179,41 @@ static nxs_view write_out(nxs_lowering *l, const factors *list, const nxs_view *
   return sum;
 }
 
+static bool is_conversion(const nxs_value *value) {
+  return value->definition->opcode == NXS_OP_MAP && value->definition->function == NXS_CONVERT;
+}
+
+/* The narrow value that an f32 operand is an exact copy of, or NULL. Every type of up to 8 bits
+ * fits both floats of 16. What a map has just computed is widened more cheaply in that map's loop.
+ */
+static const nxs_value *stored_form(const nxs_lowering *l, const nxs_value *operand) {
+  if (operand->type != NXS_F32 || !is_conversion(operand)) return NULL;
+  const nxs_value *stored = operand->definition->operands.at[0];
+  if (is_conversion(stored) && nxs_types[stored->type].family == NXS_FLOAT &&
+      nxs_width(stored->type) == 2 && nxs_width(stored->definition->operands.at[0]->type) == 1)
+    stored = stored->definition->operands.at[0];
+  bool suits = nxs_is_narrow(stored->type) && l->schedule->isa->readers->by[stored->type].pack &&
+               stored->definition->opcode != NXS_OP_MAP &&
+               !l->schedule->storages.at[l->views[stored->id].storage].is_variable;
+  return suits ? stored : NULL;
+}
+
+/* The larger operand, such as a layer's weights, is read as it is stored, unless its matrices are
+ * small. Fusion drops the conversion if nothing else needs it. */
+static void skip_widening(const nxs_lowering *l, const factors *list, nxs_view *views) {
+  const nxs_value *const *in = l->op->operands.at;
+  int larger = in[1]->elements >= in[0]->elements;
+  int64_t matrix = in[larger]->elements, results = 1;
+  for (const factor *f = list->at; f < list->at + list->count; f++) {
+    if (f->dimension[0] < 0) continue;
+    bool batch = f->dimension[1] >= 0 && f->dimension[2] >= 0;
+    if (batch) matrix /= f->extent;
+    if (!batch) results *= f->extent;
+  }
+  const nxs_value *stored = stored_form(l, in[larger]);
+  if (stored && matrix > NXS_SMALL_MATMUL && results > 1) views[1 + larger] = l->views[stored->id];
+}
+
 static void lower_dot(nxs_lowering *l) {
   factors list;
   list_factors(l->op, &list);
@@ -191,6 +227,7 @@ static void lower_dot(nxs_lowering *l) {
     return;
   }
 
+  skip_widening(l, &list, views);
   if (redivide(l, &list)) out.partial = 0;
   views[0] = nxs_set_result(l, nxs_new_storage(l, &out, NXS_SHARED));
   nxs_begin_step(l, &nxs_matmul_step, NXS_ADD, 3, views);

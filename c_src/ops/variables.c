@@ -22,6 +22,7 @@ static void clear(nxs_lowering *l, nxs_view target) {
 
 static void lower_variable(nxs_lowering *l) {
   nxs_view result = nxs_new_result(l);
+  if (l->status == NXS_OK) l->schedule->storages.at[result.storage].is_variable = true;
   if (l->op->operands.count) nxs_copy_into(l, result, l->op->result, nxs_operand_view(l, 0));
   if (l->op->result->starts_as_zeros) clear(l, result);
 }

@@ -39,6 +39,8 @@ typedef struct {
   int in_result;
   /* The steps between which it is needed. `first` is -1 if no step uses it. */
   int first, last;
+  /* Whether the program may assign to it. */
+  bool is_variable;
   /* For an input, whether the caller gives it up. For an output, whether it takes the place of such
    * an input, the buffer `aliased_input`. If others still hold that, the output gets new memory
    * after all. */

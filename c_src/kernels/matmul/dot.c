@@ -238,19 +238,21 @@ void nxs_run_dot(nxs_call *call) {
   }
 
   double volume = (double)d.p.size[NXS_M] * (double)d.p.size[NXS_N] * (double)d.p.size[NXS_K];
-  if (suits_small(&d, volume)) {
+  /* Only our own kernels widen an operand. */
+  bool widens = call->operand[NXS_A].type != call->operand[NXS_B].type;
+  if (!widens && suits_small(&d, volume)) {
     multiply_small(&d);
     return;
   }
 
   bool large_floats = !nxs_is_integer(d.p.type) && volume > NXS_SMALL_MATMUL;
-  d.uses_blas = large_floats && nxs_blas()->found;
-  bool uses_gemm = large_floats && d.p.type <= NXS_F64;
+  d.uses_blas = !widens && large_floats && nxs_blas()->found;
+  bool uses_gemm = widens || (large_floats && d.p.type <= NXS_F64);
   nxs_gemm_method method = uses_gemm ? nxs_gemm_choose(&d.p) : NXS_BLOCKED_GEMM;
   /* The plain kernel sums a lone inner product in double precision. */
   if (d.p.size[NXS_M] * d.p.size[NXS_N] == 1) {
     d.uses_blas = false;
-    uses_gemm &= method == NXS_INNER_PRODUCTS;
+    uses_gemm &= widens || method == NXS_INNER_PRODUCTS;
   }
   for (int operand = 0; operand < 3; operand++)
     d.packed[operand] = usable_in_place(&d, operand)

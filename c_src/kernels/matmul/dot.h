@@ -10,7 +10,8 @@ enum { NXS_SMALL_MATMUL = 1024 };
 /* Returns the scratch for a step of `volume` multiplications in `rank` loops. It is bounded. */
 int64_t nxs_dot_scratch(double volume, int rank, nxs_type type);
 
-/* Sums operand 1 times operand 2 over the reduced loops, into operand 0. */
+/* Sums operand 1 times operand 2 over the reduced loops, into operand 0. In a step that is
+ * larger than NXS_SMALL_MATMUL, one of the two may have a narrow type that has an nxs_reader. */
 void nxs_run_dot(nxs_call *call);
 
 #endif

@@ -7,8 +7,7 @@ enum {
   /* A packed block of b takes half of a small second-level cache. */
   BLOCK_BYTES = 256 << 10,
   /* The rows of a in a microkernel stay in the first-level cache. */
-  DEPTH_BYTES = 1024 + 512,
-  MAX_DEPTH = DEPTH_BYTES / 4,
+  DEPTH_BYTES = 4 * NXS_MAX_PACKED_ROWS,
   /* The rows of a that are listed, and perhaps packed, at a time. */
   ROWS = 8 * NXS_MICROKERNEL_ROWS,
   /* The widest panel of any instruction set. */
@@ -30,10 +29,19 @@ typedef struct {
   const nxs_contraction *p;
   const nxs_microkernels *kernels;
   char *const *data;
-  int64_t width;
+  /* The bytes of an element as it is computed on, and as b stores it. */
+  int64_t width, b_width;
   /* The columns of c that are being computed. */
   nxs_columns columns;
 } gemm;
+
+static nxs_type type_of(const nxs_contraction *p, int operand) {
+  return p->call->operand[operand].type;
+}
+
+static const nxs_reader *reader_of(const gemm *g, int operand) {
+  return &g->p->call->isa->readers->by[type_of(g->p, operand)];
+}
 
 static bool suits_gemv(const nxs_contraction *p) {
   const nxs_index_iterator *n = &p->group[NXS_N];
@@ -49,12 +57,14 @@ static bool suits_inner_products(const nxs_contraction *p) {
 
 nxs_gemm_method nxs_gemm_choose(nxs_contraction *p) {
   if (p->size[NXS_M] > p->size[NXS_N]) nxs_contraction_flip(p);
-  if (suits_gemv(p)) {
+  /* Only packing widens a. */
+  bool reads_a = type_of(p, NXS_A) == p->type;
+  if (reads_a && suits_gemv(p)) {
     while (!nxs_is_linear(p, NXS_B, NXS_N))
       nxs_contraction_batch_outer(p, NXS_N);
     return NXS_GEMV;
   }
-  if (suits_inner_products(p)) return NXS_INNER_PRODUCTS;
+  if (reads_a && suits_inner_products(p)) return NXS_INNER_PRODUCTS;
   if (nxs_inner_stride(p, NXS_C, NXS_M) == 1 && p->size[NXS_M] > FEW_INNER_ROWS)
     nxs_contraction_flip(p);
   return NXS_BLOCKED_GEMM;
@@ -102,7 +112,7 @@ static void find_rows(const gemm *g, int64_t first, int64_t count, int64_t k, in
                       const char **rows) {
   const nxs_contraction *p = g->p;
   int64_t row[ROWS + NXS_MICROKERNEL_ROWS], listed = count;
-  if (nxs_is_dense(p, NXS_A, NXS_K)) {
+  if (nxs_is_dense(p, NXS_A, NXS_K) && type_of(p, NXS_A) == p->type) {
     listed = nxs_min(count + NXS_MICROKERNEL_ROWS, p->size[NXS_M] - first);
     nxs_list_offsets(p, NXS_A, NXS_M, first, listed, row);
     for (int64_t i = 0; i < listed; i++)
@@ -113,7 +123,7 @@ static void find_rows(const gemm *g, int64_t first, int64_t count, int64_t k, in
     char *packed = p->call->scratch + NXS_GEMM_SCRATCH - ROWS * distance * g->width;
     nxs_list_offsets(p, NXS_A, NXS_M, first, count, row);
     list_columns(p, NXS_A, NXS_K, k, depth, &along);
-    g->kernels->pack(
+    reader_of(g, NXS_A)->pack(
         &(nxs_packing){packed, distance, g->kernels->columns, g->data[NXS_A], row, count, &along});
     for (int64_t i = 0; i < count; i++)
       rows[i] = packed + i * distance * g->width;
@@ -154,7 +164,7 @@ static void multiply_blocked(gemm *g, int64_t first) {
       .b = p->call->scratch, .b_row = wide, .b_panel = depth * wide + NXS_ALIGNMENT / g->width};
 
   for (int64_t n = first; n < total; n += columns) {
-    int64_t b_row[MAX_DEPTH];
+    int64_t b_row[NXS_MAX_PACKED_ROWS];
     nxs_columns b_columns;
     list_columns(p, NXS_C, NXS_N, n, nxs_min(columns, total - n), &g->columns);
     list_columns(p, NXS_B, NXS_N, n, g->columns.count, &b_columns);
@@ -162,8 +172,8 @@ static void multiply_blocked(gemm *g, int64_t first) {
       s.depth = nxs_min(depth, p->size[NXS_K] - k);
       s.accumulates = k > 0;
       nxs_list_offsets(p, NXS_B, NXS_K, k, s.depth, b_row);
-      g->kernels->pack(&(nxs_packing){p->call->scratch, wide, s.b_panel, g->data[NXS_B], b_row,
-                                      s.depth, &b_columns});
+      reader_of(g, NXS_B)->pack(&(nxs_packing){p->call->scratch, wide, s.b_panel, g->data[NXS_B],
+                                               b_row, s.depth, &b_columns});
       if (!multiply_block(g, k, s)) return;
     }
   }
@@ -182,10 +192,10 @@ static void gemv_rows(const gemm *g, nxs_gemv_args s, const int64_t *a_row, int6
         &(nxs_matrix_view){g->data[NXS_A] + start * g->width, 0, apart * a_step}, 1, s.depth);
   }
   s.a = factors;
-  s.b += k * b_step * g->width;
+  s.b += k * b_step * g->b_width;
   s.b_row = apart * b_step;
   s.b_gap = b_step - s.columns;
-  g->kernels->gemv(&s);
+  reader_of(g, NXS_B)->gemv(&s);
 }
 
 static void store_gemv_sums(gemm *g, nxs_range columns, int64_t sums_row, bool accumulates) {
@@ -214,7 +224,7 @@ static void multiply_gemv(gemm *g) {
     int64_t count = nxs_min(columns, whole - n);
     nxs_gemv_args s = {.rows = rows > 1 ? nxs_round_up(rows, 2) : 1,
                        .columns = count,
-                       .b = g->data[NXS_B] + n * g->width,
+                       .b = g->data[NXS_B] + n * g->b_width,
                        .c = p->call->scratch,
                        .c_row = sums_row / g->width};
     for (int64_t k = 0; k < apart; k++) {
@@ -237,8 +247,8 @@ static bool sum_inner(const gemm *g, const int64_t *a_row, int rows, const int64
     for (int i = 0; i < rows; i++)
       a[i] = g->data[NXS_A] + (a_row[i] + k) * g->width;
     for (int j = 0; j < NXS_INNER_COLUMNS; j++)
-      b[j] = g->data[NXS_B] + (b_column[j] + k) * g->width;
-    g->kernels->inner(a, rows, b, depth, accumulators);
+      b[j] = g->data[NXS_B] + (b_column[j] + k) * g->b_width;
+    reader_of(g, NXS_B)->inner(a, rows, b, depth, accumulators);
     if (!nxs_may_continue(g->p->call->preemption, depth)) return false;
   }
   return true;
@@ -285,6 +295,7 @@ void nxs_gemm(const nxs_contraction *p, nxs_gemm_method method, char *const data
   g.kernels = &p->call->isa->gemm->by[p->type];
   g.data = data;
   g.width = nxs_width(p->type);
+  g.b_width = nxs_width(type_of(p, NXS_B));
   switch (method) {
   case NXS_BLOCKED_GEMM: multiply_blocked(&g, 0); break;
   case NXS_GEMV: multiply_gemv(&g); break;

@@ -120,8 +120,9 @@ static void transform_weights(const convolution *c) {
   }
 
   const nxs_microkernels *tiling = &c->call->isa->gemm->by[NXS_F32];
-  tiling->pack(&(nxs_packing){(char *)c->space->taps, CHANNELS, tiling->columns,
-                              nxs_address_at(c->call, c->weights, c->index), row, 9 * in, &out});
+  c->call->isa->readers->by[NXS_F32].pack(
+      &(nxs_packing){(char *)c->space->taps, CHANNELS, tiling->columns,
+                     nxs_address_at(c->call, c->weights, c->index), row, 9 * in, &out});
   for (int64_t i = 0; i < in; i++)
     c->call->isa->winograd->weights(c->space->weights + i * CHANNELS, WEIGHT_POINT,
                                     c->space->taps + i * 9 * CHANNELS, out.count);
@@ -212,7 +213,9 @@ static bool recognise(convolution *c, int image) {
 }
 
 bool nxs_winograd(const nxs_call *call) {
-  if (call->rank < NXS_WINOGRAD_LOOPS || call->operand->type != NXS_F32) return false;
+  if (call->rank < NXS_WINOGRAD_LOOPS || call->operand[1].type != NXS_F32 ||
+      call->operand[2].type != NXS_F32)
+    return false;
   convolution c = {.call = call, .space = (workspace *)call->scratch};
   if (!recognise(&c, 1) && !recognise(&c, 2)) return false;
 

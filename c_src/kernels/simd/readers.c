@@ -1,0 +1,62 @@
+#include "kernels/simd/panels.h"
+#include "kernels/simd/squares.h"
+#include "kernels/simd/widen.h"
+
+#define WIDENS 0
+#define T f64
+#define BITS 64
+#define FORMAT f64
+#define S f64
+#include "kernels/simd/readers.h"
+
+#undef T
+#undef BITS
+#define T f32
+#define BITS 32
+#define FORMAT f32
+#define S f32
+#include "kernels/simd/readers.h"
+
+#undef WIDENS
+#define WIDENS 1
+#define FORMAT bf16
+#define S u16
+#include "kernels/simd/readers.h"
+
+#define FORMAT f16
+#define S u16
+#include "kernels/simd/readers.h"
+
+#define FORMAT f8
+#define S u8
+#include "kernels/simd/readers.h"
+
+#define FORMAT f8_e4m3fn
+#define S u8
+#include "kernels/simd/readers.h"
+
+#define FORMAT s8
+#define S s8
+#include "kernels/simd/readers.h"
+
+#define FORMAT u8
+#define S u8
+#include "kernels/simd/readers.h"
+
+#define READER(format)                                                                             \
+  { gemv_##format, inner_##format, pack_##format }
+
+const nxs_reader_kernels NXS_FOR_ISA(nxs_readers) = {{
+    [NXS_F32] = READER(f32),
+    [NXS_F64] = READER(f64),
+    [NXS_BF16] = READER(bf16),
+    [NXS_F16] = READER(f16),
+    [NXS_F8] = READER(f8),
+    [NXS_F8_E4M3FN] = READER(f8_e4m3fn),
+    [NXS_S8] = READER(s8),
+    [NXS_U8] = READER(u8),
+    [NXS_S4] = READER(s8),
+    [NXS_S2] = READER(s8),
+    [NXS_U4] = READER(u8),
+    [NXS_U2] = READER(u8),
+}};
