@@ -57,6 +57,11 @@ defmodule NxShard.IR.Functions do
 
   @comparisons [:equal, :not_equal, :less, :less_equal, :greater, :greater_equal]
 
+  # The rest take about an instruction.
+  @costly Keyword.keys(@arithmetic) --
+            ~w(add multiply subtract max min bitwise_and bitwise_or bitwise_xor left_shift
+               right_shift negate sign abs floor ceil round conjugate divide)a
+
   # The function that combines each kind of reduction, in the order of the runtime's codes.
   @reductions [sum: :add, product: :multiply, max: :max, min: :min]
 
@@ -73,6 +78,10 @@ defmodule NxShard.IR.Functions do
 
   @spec comparisons() :: [atom()]
   def comparisons, do: @comparisons
+
+  @doc "Whether computing it takes longer than reading its result from memory."
+  @spec costly?(atom()) :: boolean()
+  def costly?(function), do: function in @costly
 
   @spec reductions() :: [{Expr.kind(), atom()}]
   def reductions, do: @reductions

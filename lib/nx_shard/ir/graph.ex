@@ -64,9 +64,12 @@ defmodule NxShard.IR.Graph do
 
   @doc "Adds a value with the type and shape of `model`. Values are never removed from `types`."
   @spec fresh(t(), Op.value()) :: {Op.value(), t()}
-  def fresh(graph, model) do
+  def fresh(graph, model), do: new_value(graph, Map.fetch!(graph.types, model))
+
+  @spec new_value(t(), {Type.t(), tuple()}) :: {Op.value(), t()}
+  def new_value(graph, type) do
     value = map_size(graph.types)
-    {value, %{graph | types: Map.put(graph.types, value, Map.fetch!(graph.types, model))}}
+    {value, %{graph | types: Map.put(graph.types, value, type)}}
   end
 
   @doc "Every op, each before those in its regions."

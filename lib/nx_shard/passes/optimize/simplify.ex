@@ -87,7 +87,8 @@ defmodule NxShard.Passes.Optimize.Simplify do
     %{region | ops: ops, results: resolve(region.results, aliases)}
   end
 
-  defp drop_dead(graph), do: %{graph | body: elem(keep_live(graph.body, %{}), 0)}
+  @spec drop_dead(Graph.t()) :: Graph.t()
+  def drop_dead(graph), do: %{graph | body: elem(keep_live(graph.body, %{}), 0)}
 
   defp keep_live(region, live) do
     {ops, live} =
