@@ -17,7 +17,8 @@ C_FILES = $(shell find c_src test/c bench scripts -name '*.[ch]')
 .NOTPARALLEL:
 $(V).SILENT:
 .PHONY: compile nif nif-inputs setup demo iex docs doctor bench test test-c test-elixir \
-        sanitize soak fuzz accuracy lint lint-c lint-elixir format clean blas needs-nx which-nx
+        sanitize soak fuzz accuracy lint lint-c lint-elixir format clean blas needs-nx which-nx \
+        bench-kernels bench-models
 
 compile: setup
 	$(MIX) compile
@@ -51,9 +52,23 @@ docs: needs-nx
 doctor: setup
 	$(WITH_ELIXIR) sh scripts/doctor.sh
 
-bench: needs-nx
-	sh scripts/peers.sh "$(NX_SHARD_CACHE)/peers"
-	$(MIX) run bench/run.exs --python "$(NX_SHARD_CACHE)/peers/bin/python" $(ARGS) $(ONLY)
+# Bumblebee 0.7 takes only Nx 0.12, so its models get a run of their own, here and in `soak`.
+MODELS = $(filter models attention minilm% bert% resnet% vit% whisper% smollm2%,$(or $(ONLY),models))
+KERNELS = $(filter-out $(MODELS),$(ONLY))
+LLAMA = $(if $(filter models smollm2 smollm2:%bit,$(MODELS)),llama)
+PEERS = $(NX_SHARD_CACHE)/peers
+
+bench:
+	$(if $(if $(ONLY),$(KERNELS),all),$(MAKE) --no-print-directory bench-kernels)
+	$(if $(MODELS),$(MAKE) --no-print-directory bench-models NX=0.12 MIX_ENV=test)
+
+bench-kernels: needs-nx
+	sh scripts/peers.sh "$(PEERS)" jax
+	$(MIX) run bench/run.exs --python "$(PEERS)/bin/python" $(ARGS) $(KERNELS)
+
+bench-models: needs-nx
+	sh scripts/peers.sh "$(PEERS)" onnx $(LLAMA)
+	$(MIX) run bench/run.exs --models --python "$(PEERS)/bin/python" $(ARGS) $(MODELS)
 
 test: test-c test-elixir
 
@@ -67,7 +82,6 @@ test-elixir: setup
 	MIX_ENV=test $(MIX) compile $(if $(WERROR),--warnings-as-errors)
 	$(MIX) test $(if $(WERROR),--warnings-as-errors) $(ARGS)
 
-# Bumblebee 0.7 takes only Nx 0.12, so its models get a run of their own.
 SOAK = $(or $(ONLY),$(patsubst test/soak/%_test.exs,%,$(wildcard test/soak/*_test.exs)))
 SOAK_FILES = $(patsubst %,test/soak/%_test.exs,$(filter-out bumblebee,$(SOAK)))
 

@@ -21,9 +21,14 @@ defmodule Bench do
     seconds: :float,
     tokens: :integer,
     model: :string,
-    chart: :string
+    chart: :string,
+    threads: :integer
   ]
   @defaults %{rounds: 15, seconds: 0.1, tokens: 64, model: "openai-community/gpt2", chart: nil}
+
+  @doc "The options of both runs, since `make bench` gives each the same ones."
+  @spec switches() :: keyword()
+  def switches, do: @switches
 
   @doc "Returns whether every result agreed with the peers'. `folder` is for scratch files."
   @spec main([String.t()], Path.t()) :: boolean()
@@ -69,7 +74,7 @@ defmodule Bench do
   end
 
   defp run(jobs, config) do
-    Report.machine(config)
+    Report.machine([config.xla[1], config.torch])
     peaks = if jobs[:time] || jobs[:peaks], do: tap(Peaks.measure(config.folder), &Report.peaks/1)
     results = time(Keyword.get_values(jobs, :time), peaks, config)
     notes = results ++ against_ourselves(results, config)

@@ -19,8 +19,8 @@ defmodule Bench.Report do
     {"Of peak", 11}
   ]
 
-  @spec machine(Runner.config()) :: :ok
-  def machine(config) do
+  @spec machine([port()]) :: :ok
+  def machine(peers) do
     info = NxShard.Runtime.info()
 
     IO.write("""
@@ -28,7 +28,7 @@ defmodule Bench.Report do
     - NxShard #{Application.spec(:nx_shard, :vsn)} (#{info.isa}), Nx #{Application.spec(:nx, :vsn)}, \
     Elixir #{System.version()}, OTP #{System.otp_release()}
     - #{info.blas}
-    - #{Peer.ask(config.xla[1], "version")}, #{Peer.ask(config.torch, "version")}
+    - #{Enum.map_join(peers, ", ", &Peer.ask(&1, "version"))}
     """)
   end
 
@@ -50,8 +50,7 @@ defmodule Bench.Report do
     The last column is NxShard's share of the peak that bounds those flops and bytes.
     """)
 
-    print(for {title, _width} <- @columns, do: title)
-    print(for {_title, width} <- @columns, do: String.duplicate("-", width))
+    titles(@columns)
   end
 
   @spec row(String.t(), Runner.result(), Peaks.t()) :: :ok
@@ -126,8 +125,16 @@ defmodule Bench.Report do
 
   def note(_label, _result), do: :ok
 
-  defp print(cells) do
-    padded = Enum.zip_with(cells, @columns, &String.pad_trailing(&1, elem(&2, 1)))
+  @doc "Starts a table. Each column has a title and a width."
+  @spec titles([{String.t(), pos_integer()}]) :: :ok
+  def titles(columns) do
+    print(for({title, _width} <- columns, do: title), columns)
+    print(for({_title, width} <- columns, do: String.duplicate("-", width)), columns)
+  end
+
+  @spec print([String.t()], [{String.t(), pos_integer()}]) :: :ok
+  def print(cells, columns \\ @columns) do
+    padded = Enum.zip_with(cells, columns, &String.pad_trailing(&1, elem(&2, 1)))
     IO.puts("| #{Enum.join(padded, " | ")} |")
   end
 

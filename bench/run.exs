@@ -1,8 +1,11 @@
-# `make bench` runs this: mix run bench/run.exs --python PATH [OPTION...] [LABEL...]
+# `make bench` runs this: mix run bench/run.exs [--models] --python PATH [OPTION...] [LABEL...]
 # README.md in this folder lists the options and the labels.
 
 folder = Path.join(Mix.Project.build_path(), "bench-#{System.pid()}")
-sources = Enum.flat_map([".", "../examples/gpt2"], &Path.wildcard("#{__DIR__}/#{&1}/*.ex"))
+
+sources =
+  Enum.flat_map([".", "models", "../examples/gpt2"], &Path.wildcard("#{__DIR__}/#{&1}/*.ex"))
+
 File.mkdir_p!(folder)
 
 try do
@@ -11,7 +14,14 @@ try do
     Kernel.ParallelCompiler.compile_to_path(sources, folder, return_diagnostics: true)
 
   Code.prepend_path(folder)
-  if not Bench.main(System.argv(), folder), do: exit({:shutdown, 1})
+
+  agreed? =
+    case System.argv() do
+      ["--models" | argv] -> Bench.Models.main(argv, folder)
+      argv -> Bench.main(argv, folder)
+    end
+
+  if not agreed?, do: exit({:shutdown, 1})
 after
   File.rm_rf!(folder)
 end

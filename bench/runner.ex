@@ -87,7 +87,7 @@ defmodule Bench.Runner do
 
   @doc "The fastest of `peers`' times over ours, or nil if ours failed or none of them ran."
   @spec speedup(result(), [atom()]) :: float() | nil
-  def speedup(%{status: status, ms: ms}, peers \\ [:xla, :torch]) do
+  def speedup(%{status: status, ms: ms}, peers \\ [:xla, :torch, :onnx, :llama]) do
     theirs = for {key, times} <- ms, key in peers, do: median(times)
     if status == :ok and theirs != [], do: Enum.min(theirs) / median(ms.ours)
   end
@@ -191,7 +191,7 @@ defmodule Bench.Runner do
   end
 
   @doc "Each round starts with another contender, so that none always follows the same one."
-  @spec alternate([{atom(), (-> float())}], pos_integer()) :: %{atom() => [float()]}
+  @spec alternate([{key, (-> float())}], pos_integer()) :: %{key => [float()]} when key: term()
   def alternate(timers, rounds) do
     for round <- 1..rounds,
         {later, first} = Enum.split(timers, rem(round, length(timers))),

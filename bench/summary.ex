@@ -39,17 +39,22 @@ defmodule Bench.Summary do
     ])
   end
 
-  defp mean(_title, [], _count, _ratio_of, _target), do: []
+  @doc "No line without `rows`. `count` is how many a whole run has."
+  @spec mean(String.t(), results(), pos_integer(), (Runner.result() -> float()), number()) :: [
+          String.t()
+        ]
+  def mean(_title, [], _count, _ratio_of, _target), do: []
 
-  defp mean(title, rows, count, ratio_of, target) do
+  def mean(title, rows, count, ratio_of, target) do
     logs = for {_label, result} <- rows, do: :math.log(ratio_of.(result))
     mean = :math.exp(Enum.sum(logs) / length(logs))
     [at_least("#{title} (geometric mean of #{length(rows)} of #{count})", mean, target)]
   end
 
-  defp worst(_title, [], _target), do: []
+  @spec worst(String.t(), results(), number()) :: [String.t()]
+  def worst(_title, [], _target), do: []
 
-  defp worst(title, rows, target) do
+  def worst(title, rows, target) do
     {label, result} = Enum.min_by(rows, &Runner.speedup(elem(&1, 1)))
     [at_least("#{title}, #{label}", Runner.speedup(result), target)]
   end
@@ -84,12 +89,15 @@ defmodule Bench.Summary do
     at_most(title, large.ms / large.layers / (small.ms / small.layers), @linear_slack)
   end
 
-  defp at_least(title, value, target),
+  @spec at_least(String.t(), float(), number()) :: String.t()
+  def at_least(title, value, target),
     do: line(title, ratio(value), "at least #{target}x", value >= target)
 
-  defp at_most(title, value, target),
+  @spec at_most(String.t(), float(), number()) :: String.t()
+  def at_most(title, value, target),
     do: line(title, ratio(value), "at most #{target}x", value <= target)
 
-  defp line(title, value, target, met?),
+  @spec line(String.t(), String.t(), String.t(), boolean()) :: String.t()
+  def line(title, value, target, met?),
     do: "- #{title}: #{value}; target #{target}, #{if met?, do: "met", else: "MISSED"}"
 end

@@ -1,4 +1,5 @@
-for file <- ~w(workloads peer costs runner format peaks summary chart) do
+for file <-
+      ~w(workloads peer costs runner format peaks summary chart models/timing models/targets) do
   Code.require_file("../../bench/#{file}.ex", __DIR__)
 end
 
@@ -6,6 +7,7 @@ defmodule NxShard.BenchTest do
   use ExUnit.Case, async: true
 
   alias Bench.{Chart, Costs, Peaks, Runner, Summary}
+  alias Bench.Models.{Targets, Timing}
 
   defp result(ours, peers) do
     ms = Map.new([{:ours, ours} | peers], fn {key, ms} -> {key, [ms]} end)
@@ -31,6 +33,41 @@ defmodule NxShard.BenchTest do
     assert crowding =~ "train@8 over train@2: 1.50x; target at most 1.3x, MISSED"
     assert compile =~ "4 of 23): 25.00x; target at least 20x, met"
     assert Summary.memory("block", ours: 30, xla: 20, torch: 40) =~ ~r/1.50x.*MISSED/
+  end
+
+  test "the models' targets are judged against the fastest peer, and leave out failures" do
+    quantized = Map.put(result(1.0, onnx: 2.0), :errors, %{ours: 0.03, onnx: 0.02})
+    perplexities = %{32 => 20.0, 8 => 20.1, 4 => 25.0}
+
+    lines =
+      Targets.lines([
+        {:f32, "bert", result(1.0, onnx: 8.0, torch: 9.0)},
+        {:f32, "vit", result(2.0, onnx: 9.0, torch: 1.0)},
+        {:f32, "whisper", %{result(1.0, onnx: 99.0) | status: {:wrong, "differs"}}},
+        {{:token, 16}, "", result(1.0, llama: 1.2)},
+        {{:token, 4}, "", result(1.0, llama: 1.2)},
+        {:quantized, "minilm:8bit", quantized},
+        {:perplexity, "", %{status: :ok, ours: perplexities, q4_0: 24.0, tokens: 9}}
+      ])
+
+    assert [mean, worst, sixteen, four, speed, error, close, far] = lines
+    assert mean =~ "2 of 8): 2.00x; target at least 1.3x, met"
+    assert worst =~ "vit: 0.50x; target at least 1x, MISSED"
+    assert sixteen =~ "1.20x; target at least 1.1x, met"
+    assert four =~ "1.20x; target at least 1.25x, MISSED"
+    assert speed =~ "2.00x; target at least 1x, met"
+    assert error =~ "3.00%; target under theirs, 2.00%, MISSED"
+    assert close =~ "(0.50% over f32's 20.0); target within 1%, met"
+    assert far =~ "target at most Q4_0's 24.0, MISSED"
+  end
+
+  test "a peer counts at its fastest variant" do
+    timers =
+      for {key, ms} <- [{{:ours, ""}, 2.0}, {{:onnx, "plain"}, 5.0}, {{:onnx, "fused"}, 3.0}],
+          do: {key, fn -> ms end}
+
+    result = Timing.compare(timers, :ok, %{rounds: 1})
+    assert result.best.onnx == "fused" and Runner.speedup(result) == 1.5
   end
 
   test "a workload's share is of the peak that bounds it" do
