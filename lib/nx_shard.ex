@@ -174,6 +174,30 @@ defmodule NxShard do
     Markers.shard_map(fun, mesh, in_specs, out_specs)
   end
 
+  @doc """
+  Stores the large matrices of a tensor or container in 8 or 4 bits a weight.
+
+  The result has the same structure, shapes and types, so a model takes it unchanged. Every operation
+  sees the rounded values. A matmul with such a matrix also rounds its other operand to 8 bits, and
+  multiplies integers. See [Quantization](quantization.md).
+
+    * `:bits` is 8, the default, or 4.
+    * `:only` is a function of a matrix's path and template, and says whether to quantize it.
+
+  A matrix is large if it has 16,384 elements or more, and sides of at least 64. Only `:f32`, `:bf16` and
+  `:f16` are quantized. A matrix with a NaN or an infinity is refused.
+
+      iex> params = %{kernel: Nx.sin(Nx.iota({256, 128})), bias: Nx.iota({128})}
+      iex> quantized = NxShard.quantize(params, bits: 8)
+      iex> {Nx.shape(quantized.kernel), Nx.type(quantized.kernel)}
+      {{256, 128}, {:f, 32}}
+      iex> Nx.to_number(Nx.all_close(quantized.kernel, params.kernel, atol: 0.01))
+      1
+  """
+  @doc group: "Compiling"
+  @spec quantize(Nx.Container.t(), keyword()) :: Nx.Container.t()
+  defdelegate quantize(tensor_or_container, opts \\ []), to: NxShard.Defn.Quantize, as: :run
+
   defp with_compiler(opts), do: Keyword.put(opts, :compiler, __MODULE__)
 
   @doc """

@@ -22,6 +22,7 @@ static nxs_status schedule_program(nxs_bytes text, size_t constant_bytes, nxs_sc
   NXS_TRY(nxs_alias_donated_inputs(schedule, heap));
   NXS_TRY(nxs_pad_loop_state(schedule, heap));
   nxs_link(schedule);
+  NXS_TRY(nxs_choose_input_forms(schedule, heap));
   nxs_weigh_steps(schedule);
   nxs_tile(schedule);
   nxs_divide_among_replicas(schedule);
@@ -49,6 +50,7 @@ static nxs_status move_array(nxs_heap *heap, void *pointer, size_t count, size_t
 /* Moves what a run needs out of the passes' heap, most of which is garbage by now. */
 static nxs_status keep_schedule(nxs_schedule *schedule, nxs_heap *heap) {
   KEEP(heap, schedule->buffers.at, schedule->buffers.count);
+  KEEP(heap, schedule->input_forms, schedule->input_count);
   KEEP(heap, schedule->results.at, schedule->results.count);
   KEEP(heap, schedule->storages.at, schedule->storages.count);
   for (int s = 0; s < schedule->storages.count; s++) {

@@ -25,6 +25,9 @@ nxs_status nxs_pad_loop_state(nxs_schedule *schedule, nxs_heap *heap);
 /* Sets the target of each control step, and marks where devices may part ways. */
 void nxs_link(nxs_schedule *schedule);
 
+/* Finds the forms that each input may come in. */
+nxs_status nxs_choose_input_forms(nxs_schedule *schedule, nxs_heap *heap);
+
 /* Sets each step's work and replicas. */
 void nxs_weigh_steps(nxs_schedule *schedule);
 

@@ -29,6 +29,8 @@ typedef struct {
   /* Whether it is written once, and would only push useful data out of the cache. */
   bool non_temporal;
   int64_t stride[NXS_MAX_LOOPS];
+  /* NULL if it is plain. The offset and strides are those of the plain matrix in any case. */
+  const nxs_form *form;
 } nxs_operand;
 
 typedef struct {

@@ -2,12 +2,16 @@
 
 #ifdef __x86_64__
 #include <cpuid.h>
+#elif defined(__APPLE__)
+#include <sys/sysctl.h>
+#elif defined(__aarch64__) && defined(__linux__)
+#include <sys/auxv.h>
 #endif
 
 /* A shorter loop would not repay the writing of its code. */
 enum { WORTH_CODE = 2048 };
 
-#define DECLARE(set, code_vector_bytes)                                                            \
+#define DECLARE(set)                                                                               \
   extern const nxs_interpreter_kernels nxs_interpreter_##set;                                      \
   extern const nxs_convert_kernels nxs_converts_##set;                                             \
   extern const nxs_move_kernels nxs_moves_##set;                                                   \
@@ -15,50 +19,73 @@ enum { WORTH_CODE = 2048 };
   extern const nxs_plain_matmul_kernels nxs_plain_matmul_##set;                                    \
   extern const nxs_gemm_kernels nxs_gemm_##set;                                                    \
   extern const nxs_reader_kernels nxs_readers_##set;                                               \
+  extern const nxs_block_kernels nxs_blocks_##set;                                                 \
+  extern const nxs_dot_kernels nxs_dots_##set[];                                                   \
   extern const nxs_winograd_kernels nxs_winograd_##set;                                            \
   extern const nxs_array_kernels nxs_arrays_##set;                                                 \
   extern const nxs_network_kernels nxs_networks_##set;                                             \
-  extern const nxs_fourier_kernels nxs_fourier_##set;                                              \
-  static const nxs_isa isa_##set = {#set,                                                          \
-                                    &nxs_interpreter_##set,                                        \
-                                    &nxs_converts_##set,                                           \
-                                    &nxs_moves_##set,                                              \
-                                    &nxs_reductions_##set,                                         \
-                                    &nxs_plain_matmul_##set,                                       \
-                                    &nxs_gemm_##set,                                               \
-                                    &nxs_readers_##set,                                            \
-                                    &nxs_winograd_##set,                                           \
-                                    &nxs_arrays_##set,                                             \
-                                    &nxs_networks_##set,                                           \
-                                    &nxs_fourier_##set,                                            \
-                                    (code_vector_bytes) ? WORTH_CODE : 0,                          \
-                                    code_vector_bytes};
+  extern const nxs_fourier_kernels nxs_fourier_##set;
 
-DECLARE(baseline, 0)
+#define ISA(set, code_vector_bytes, extensions)                                                    \
+  {                                                                                                \
+#set, &nxs_interpreter_##set, &nxs_converts_##set, &nxs_moves_##set, &nxs_reductions_##set,    \
+        &nxs_plain_matmul_##set, &nxs_gemm_##set, &nxs_readers_##set, &nxs_blocks_##set,           \
+        &nxs_dots_##set[extensions], &nxs_winograd_##set, &nxs_arrays_##set, &nxs_networks_##set,  \
+                        &nxs_fourier_##set, (code_vector_bytes) ? WORTH_CODE : 0,                  \
+                        code_vector_bytes                                                          \
+  }
+
+DECLARE(baseline)
+static const nxs_isa baseline = ISA(baseline, 0, 0);
+
 #if defined(__x86_64__)
-DECLARE(avx2, 32)
-DECLARE(avx512, 64)
+DECLARE(avx2)
+DECLARE(avx512)
+static const nxs_isa avx2 = ISA(avx2, 32, 0);
+static const nxs_isa avx512[] = {ISA(avx512, 64, 0), ISA(avx512, 64, 1), ISA(avx512, 64, 2)};
 
-/* Older compilers' __builtin_cpu_supports does not know it. */
-static bool has_f16c(void) {
-  static _Atomic unsigned features;
-  unsigned unused, found;
-  if (!features && __get_cpuid(1, &unused, &unused, &found, &unused)) features = found;
-  return features & bit_F16C;
+enum { KNOWN = 1, F16C = 2, VNNI = 4, BF16 = 8 };
+
+/* Those that older compilers' __builtin_cpu_supports does not know. Asking is slow in a VM. */
+static bool has(int feature) {
+  static _Atomic int features;
+  if (!features) {
+    unsigned a, b, c, d;
+    int found = KNOWN;
+    if (__get_cpuid(1, &a, &b, &c, &d) && c >> 29 & 1) found |= F16C;
+    if (__get_cpuid_count(7, 0, &a, &b, &c, &d) && c >> 11 & 1) found |= VNNI;
+    if (found & VNNI && a >= 1 && __get_cpuid_count(7, 1, &a, &b, &c, &d) && a >> 5 & 1)
+      found |= BF16;
+    features = found;
+  }
+  return features & feature;
 }
 #elif defined(__aarch64__)
-DECLARE(neon, 0)
+DECLARE(neon)
+static const nxs_isa neon[] = {ISA(neon, 0, 0), ISA(neon, 0, 1)};
+
+static bool has_dot_product(void) {
+#if defined(__APPLE__)
+  int found = 0;
+  size_t size = sizeof found;
+  return sysctlbyname("hw.optional.arm.FEAT_DotProd", &found, &size, NULL, 0) == 0 && found;
+#elif defined(__linux__)
+  return getauxval(AT_HWCAP) & HWCAP_ASIMDDP;
+#else
+  return false;
+#endif
+}
 #endif
 
 const nxs_isa *nxs_isa_at(int index) {
 #if defined(__x86_64__)
   if (__builtin_cpu_supports("avx512f") && __builtin_cpu_supports("avx512dq") &&
       __builtin_cpu_supports("avx512bw") && __builtin_cpu_supports("avx512vl") && index-- == 0)
-    return &isa_avx512;
-  if (__builtin_cpu_supports("avx2") && __builtin_cpu_supports("fma") && has_f16c() && index-- == 0)
-    return &isa_avx2;
+    return &avx512[has(VNNI) + has(BF16)];
+  if (__builtin_cpu_supports("avx2") && __builtin_cpu_supports("fma") && has(F16C) && index-- == 0)
+    return &avx2;
 #elif defined(__aarch64__)
-  if (index-- == 0) return &isa_neon;
+  if (index-- == 0) return &neon[has_dot_product()];
 #endif
-  return index == 0 ? &isa_baseline : NULL;
+  return index == 0 ? &baseline : NULL;
 }

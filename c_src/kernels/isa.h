@@ -9,6 +9,7 @@
 #include "base/functions.h"
 #include "base/limits.h"
 #include "base/types.h"
+#include "kernels/dot_products.h"
 #include "kernels/fourier.h"
 
 /* Maps `count` lanes of up to three arrays to `out`, which overlaps none of them. `type` is the
@@ -100,12 +101,6 @@ typedef struct {
   nxs_array_fn *of_f32[NXS_FUNCTION_COUNT];
 } nxs_array_kernels;
 
-/* A matrix in memory. */
-typedef struct {
-  char *data;
-  int64_t row, column;
-} nxs_matrix_view;
-
 /* Planes go by pointer, as copying a struct that was just written waits for every earlier store. */
 typedef void nxs_move_fn(const nxs_matrix_view *to, const nxs_matrix_view *from, int64_t rows,
                          int64_t columns);
@@ -148,104 +143,6 @@ typedef struct {
   nxs_reduction_kernel by[NXS_COMBINERS][NXS_COMPUTE_TYPES];
 } nxs_reduction_kernels;
 
-/* c = a * b, or c += a * b, where a is m by k and b is k by n. */
-typedef struct {
-  nxs_matrix_view a, b, c;
-  int64_t m, n, k;
-  bool accumulate;
-} nxs_matmul;
-
-typedef struct {
-  void (*multiply[NXS_COMPUTE_TYPES])(const nxs_matmul *matmul);
-} nxs_plain_matmul_kernels;
-
-enum {
-  NXS_MICROKERNEL_ROWS = 6,
-  NXS_INNER_ROWS = 2,
-  NXS_INNER_COLUMNS = 4,
-  NXS_MAX_PACKED = 1024,
-  NXS_MAX_PACKED_ROWS = 384
-};
-
-/* A few dense rows of a times panels of b, each of which is as wide as the microkernel. */
-typedef struct {
-  int rows;
-  const char *const *a;
-  /* If not NULL, NXS_MICROKERNEL_ROWS rows that are needed next. The microkernel fetches them, and
-   * its c. */
-  const char *const *next;
-  const char *b;
-  int64_t b_row, b_panel;
-  char *c[NXS_MICROKERNEL_ROWS];
-  int64_t panels, depth;
-  /* If not 0, only so many columns of the one panel matter, but all of `a` and `c` must be set. */
-  int64_t columns;
-  bool accumulates;
-} nxs_microkernel_args;
-
-enum { NXS_GEMV_ROWS = 2 * NXS_MICROKERNEL_ROWS };
-
-/* Up to NXS_GEMV_ROWS rows of a times a few rows of b, which come from memory as it goes. */
-typedef struct {
-  int64_t rows, depth;
-  /* Whole panels. */
-  int64_t columns;
-  /* A column of a every NXS_GEMV_ROWS elements. It and c have an even number of rows, or 1. */
-  const char *a, *b;
-  char *c;
-  int64_t b_row, c_row;
-  /* From the end of a row of b to where the next call starts. */
-  int64_t b_gap;
-  bool accumulates;
-} nxs_gemv_args;
-
-/* The offsets of some columns, and how many lie side by side from each one on. */
-typedef struct {
-  int64_t count, at[NXS_MAX_PACKED];
-  int16_t run[NXS_MAX_PACKED];
-} nxs_columns;
-
-/* Copies the elements at `row[i] + columns->at[j]` into panels. Zeros fill up the last vector. */
-typedef struct {
-  char *to;
-  int64_t to_row, to_panel;
-  const char *from;
-  const int64_t *row;
-  int64_t rows;
-  const nxs_columns *columns;
-} nxs_packing;
-
-typedef struct {
-  /* Of a panel. */
-  int64_t columns;
-  void (*microkernel)(const nxs_microkernel_args *args);
-  /* Takes dense sums to a range of the columns of a row of c. */
-  void (*store_result)(char *row, const nxs_columns *columns, int64_t first, int64_t count,
-                       const char *sums, bool accumulates);
-  /* Packs nothing, and does not accumulate. Rows of b and c are dense, and at least 16 bytes. */
-  void (*small)(const nxs_matmul *matmul);
-} nxs_microkernels;
-
-typedef struct {
-  nxs_microkernels by[NXS_F64 + 1];
-  /* Whether they were measured to be as fast as OpenBLAS on large matrices. */
-  bool match_blas;
-} nxs_gemm_kernels;
-
-/* They read b, or what is to be packed, in its own type. A narrow one is widened to f32. */
-typedef struct {
-  void (*gemv)(const nxs_gemv_args *args);
-  /* Adds the inner products of 1 or NXS_INNER_ROWS dense vectors with NXS_INNER_COLUMNS others. */
-  void (*inner)(const char *const *a, int rows, const char *const *b, int64_t depth,
-                double *accumulators);
-  void (*pack)(const nxs_packing *packing);
-} nxs_reader;
-
-typedef struct {
-  /* All NULL for a type that must be converted first. */
-  nxs_reader by[NXS_TYPE_COUNT];
-} nxs_reader_kernels;
-
 /* The elements from one pixel to the next, and from one tile to the next. */
 enum { NXS_WINOGRAD_CHANNELS = 64 };
 
@@ -279,6 +176,8 @@ typedef struct {
   const nxs_plain_matmul_kernels *plain_matmul;
   const nxs_gemm_kernels *gemm;
   const nxs_reader_kernels *readers;
+  const nxs_block_kernels *blocks;
+  const nxs_dot_kernels *dots;
   const nxs_winograd_kernels *winograd;
   const nxs_array_kernels *arrays;
   const nxs_network_kernels *networks;

@@ -1,78 +1,98 @@
-/* A handle is a tensor's reference to a buffer. Deallocating empties the handle and nothing else,
+/* A handle is a term's reference to a tensor. Deallocating empties the handle and nothing else,
  * so runs, binaries and other handles keep what they have. */
 #include "nif/buffers.h"
 
 #include <limits.h>
-#include <pthread.h>
 #include <string.h>
 #include <unistd.h>
 
 #include "nif/growth.h"
+#include "runtime/memory/convert.h"
 
 /* Binaries up to this long may live on a process's heap and move, so they are copied. */
 enum { COPIED_BYTES = 256 };
 
-typedef struct {
-  pthread_mutex_t lock;
-  nxs_buffer *buffer;
+/* A tensor lies in the first of its handles, which the others keep alive. */
+typedef struct handle {
+  atomic_bool holds;
+  struct handle *first;
+  nxs_tensor tensor;
 } handle;
 
-static ErlNifResourceType *handle_type;
+/* The second keeps the buffer of a binary alive. */
+static ErlNifResourceType *handle_type, *bytes_type;
+
+static bool empty(handle *h) {
+  bool held = atomic_exchange(&h->holds, false);
+  if (held) nxs_tensor_drop(&h->first->tensor);
+  return held;
+}
 
 static void destroy_handle(ErlNifEnv *env NXS_UNUSED, void *object) {
   handle *h = object;
-  nxs_buffer_release(h->buffer);
-  pthread_mutex_destroy(&h->lock);
+  empty(h);
+  if (h->first == h) nxs_tensor_destroy(&h->tensor);
+  if (h->first != h) enif_release_resource(h->first);
+}
+
+static void destroy_bytes(ErlNifEnv *env NXS_UNUSED, void *object) {
+  nxs_buffer_release(*(nxs_buffer **)object);
 }
 
 bool nxs_load_buffers(ErlNifEnv *env) {
   handle_type = nxs_open_resource(env, "buffer", (ErlNifResourceTypeInit){.dtor = destroy_handle});
-  return handle_type != NULL;
+  bytes_type = nxs_open_resource(env, "bytes", (ErlNifResourceTypeInit){.dtor = destroy_bytes});
+  return handle_type && bytes_type;
 }
 
-/* Consumes a reference to `buffer`. */
-static handle *new_handle(nxs_buffer *buffer) {
+/* For a new tensor of `buffer`, or else another holder of the one in `first`. */
+static ERL_NIF_TERM handle_term(ErlNifEnv *env, nxs_buffer *buffer, handle *first) {
   handle *h = enif_alloc_resource(handle_type, sizeof *h);
-  pthread_mutex_init(&h->lock, NULL);
-  h->buffer = buffer;
-  return h;
-}
-
-static ERL_NIF_TERM handle_term(ErlNifEnv *env, nxs_buffer *buffer) {
-  handle *h = new_handle(buffer);
+  atomic_init(&h->holds, true);
+  h->first = first ? first : h;
+  if (first) enif_keep_resource(first);
+  if (!first) nxs_tensor_init(&h->tensor, buffer);
   ERL_NIF_TERM term = enif_make_resource(env, h);
   enif_release_resource(h);
   return term;
 }
 
 ERL_NIF_TERM nxs_buffer_term(ErlNifEnv *env, nxs_buffer *buffer) {
-  return handle_term(env, nxs_buffer_retain(buffer));
+  return handle_term(env, buffer, NULL);
 }
 
-static handle *lock_handle(ErlNifEnv *env, ERL_NIF_TERM term) {
+/* Consumes a reference to `buffer`. */
+static ERL_NIF_TERM ok_buffer_term(ErlNifEnv *env, nxs_buffer *buffer) {
+  ERL_NIF_TERM term = nxs_buffer_term(env, buffer);
+  nxs_buffer_release(buffer);
+  return nxs_ok_term(env, term);
+}
+
+static handle *get_handle(ErlNifEnv *env, ERL_NIF_TERM term) {
   void *object;
-  if (!enif_get_resource(env, term, handle_type, &object)) return NULL;
-  pthread_mutex_lock(&((handle *)object)->lock);
-  return object;
+  return enif_get_resource(env, term, handle_type, &object) ? object : NULL;
+}
+
+nxs_tensor *nxs_get_tensor(ErlNifEnv *env, ERL_NIF_TERM term) {
+  handle *h = get_handle(env, term);
+  return h && atomic_load(&h->holds) ? &h->first->tensor : NULL;
 }
 
 nxs_buffer *nxs_retain_term(ErlNifEnv *env, ERL_NIF_TERM term) {
-  handle *h = lock_handle(env, term);
-  if (!h) return NULL;
-  nxs_buffer *buffer = h->buffer ? nxs_buffer_retain(h->buffer) : NULL;
-  pthread_mutex_unlock(&h->lock);
-  return buffer;
+  nxs_tensor *tensor = nxs_get_tensor(env, term);
+  return tensor ? nxs_tensor_buffer(tensor) : NULL;
 }
 
-bool nxs_replace_term(ErlNifEnv *env, ERL_NIF_TERM term, nxs_buffer *buffer) {
-  handle *h = lock_handle(env, term);
-  if (!h) return false;
-  nxs_buffer *old = h->buffer;
-  h->buffer = buffer ? nxs_buffer_retain(buffer) : NULL;
-  pthread_mutex_unlock(&h->lock);
-  bool held = old != NULL;
-  nxs_buffer_release(old);
-  return held;
+bool nxs_empty_term(ErlNifEnv *env, ERL_NIF_TERM term) {
+  handle *h = get_handle(env, term);
+  return h && empty(h);
+}
+
+void nxs_refill_term(ErlNifEnv *env, ERL_NIF_TERM term, nxs_buffer *buffer) {
+  handle *h = get_handle(env, term);
+  if (!h) return;
+  nxs_tensor_hold(&h->first->tensor, buffer);
+  if (atomic_exchange(&h->holds, true)) nxs_tensor_drop(&h->first->tensor);
 }
 
 static void free_environment(void *owner) {
@@ -102,37 +122,108 @@ NXS_NIF(nxs_nif_from_binary) {
   nxs_buffer *buffer = copies ? nxs_buffer_create(binary.size) : borrow_binary(argv[0]);
   if (!buffer) return nxs_error_term(env, NXS_NO_MEMORY, NULL);
   if (copies) memcpy(buffer->data, binary.data, binary.size);
-  if ((uintptr_t)buffer->data % alignment == 0) return nxs_ok_term(env, handle_term(env, buffer));
+  if ((uintptr_t)buffer->data % alignment == 0) return ok_buffer_term(env, buffer);
   nxs_buffer_release(buffer);
   return enif_make_tuple2(env, nxs_atoms.error, enif_make_atom(env, "misaligned"));
 }
 
+#define START_OVER_ON_A_DIRTY_SCHEDULER(name, nif)                                                 \
+  enif_schedule_nif(env, name, ERL_NIF_DIRTY_JOB_CPU_BOUND, nif, argc, argv)
+
+/* Makes `*buffer` a plain one with at least its first `bytes`, or else NULL. */
+static nxs_status make_plain(nxs_buffer **buffer, size_t bytes) {
+  nxs_buffer *given = *buffer;
+  if (!given) return NXS_GONE;
+  if (!given->form.encoding) return NXS_OK;
+  nxs_status status = nxs_buffer_decode(given, bytes, buffer);
+  nxs_buffer_release(given);
+  return status;
+}
+
 NXS_NIF(nxs_nif_to_binary) {
+  ErlNifUInt64 bytes = SIZE_MAX;
+  if (argc > 1 && !enif_get_uint64(env, argv[1], &bytes)) return enif_make_badarg(env);
   nxs_buffer *buffer = nxs_retain_term(env, argv[0]);
-  if (!buffer) return nxs_error_term(env, NXS_GONE, NULL);
-  handle *owner = new_handle(buffer);
+  if (buffer && buffer->form.encoding && !nxs_may_take_long()) {
+    nxs_buffer_release(buffer);
+    return START_OVER_ON_A_DIRTY_SCHEDULER("to_binary", nxs_nif_to_binary);
+  }
+  nxs_status status = make_plain(&buffer, bytes);
+  if (status != NXS_OK) return nxs_error_term(env, status, NULL);
+  nxs_buffer **owner = enif_alloc_resource(bytes_type, sizeof(nxs_buffer *));
+  *owner = buffer;
   ERL_NIF_TERM binary = enif_make_resource_binary(env, owner, buffer->data, buffer->bytes);
   enif_release_resource(owner);
   return nxs_ok_term(env, binary);
 }
 
 NXS_NIF(nxs_nif_share) {
-  nxs_buffer *buffer = nxs_retain_term(env, argv[0]);
-  return buffer ? nxs_ok_term(env, handle_term(env, buffer)) : nxs_error_term(env, NXS_GONE, NULL);
+  if (!nxs_get_tensor(env, argv[0])) return nxs_error_term(env, NXS_GONE, NULL);
+  handle *first = get_handle(env, argv[0])->first;
+  if (!nxs_tensor_hold(&first->tensor, NULL)) return nxs_error_term(env, NXS_GONE, NULL);
+  return nxs_ok_term(env, handle_term(env, NULL, first));
 }
 
 NXS_NIF(nxs_nif_deallocate) {
   if (!enif_is_ref(env, argv[0])) return enif_make_badarg(env);
-  return nxs_replace_term(env, argv[0], NULL) ? nxs_atoms.ok
-                                              : enif_make_atom(env, "already_deallocated");
+  return nxs_empty_term(env, argv[0]) ? nxs_atoms.ok : enif_make_atom(env, "already_deallocated");
+}
+
+NXS_NIF(nxs_nif_pin) {
+  nxs_tensor *tensor = nxs_get_tensor(env, argv[0]);
+  if (tensor) nxs_tensor_pin(tensor);
+  return nxs_atoms.ok;
 }
 
 NXS_NIF(nxs_nif_address) {
-  nxs_buffer *buffer = nxs_retain_term(env, argv[0]);
+  nxs_tensor *tensor = nxs_get_tensor(env, argv[0]);
+  if (tensor) nxs_tensor_pin(tensor);
+  nxs_buffer *buffer = tensor ? nxs_tensor_buffer(tensor) : NULL;
   if (!buffer) return nxs_error_term(env, NXS_GONE, NULL);
+  nxs_encoding encoding = buffer->form.encoding;
   ERL_NIF_TERM address = enif_make_uint64(env, (uintptr_t)buffer->data);
   nxs_buffer_release(buffer);
-  return nxs_ok_term(env, address);
+  if (encoding == NXS_PLAIN) return nxs_ok_term(env, address);
+  if (encoding == NXS_QUANTIZED)
+    return nxs_error_term(env, NXS_INVALID,
+                          &(nxs_error){"a quantized tensor has no pointer to its elements"});
+
+  if (nxs_may_take_long()) {
+    nxs_status status = nxs_tensor_take(tensor, NULL, true, &buffer);
+    if (status != NXS_OK) return nxs_error_term(env, status, NULL);
+    nxs_buffer_release(buffer);
+  }
+  return START_OVER_ON_A_DIRTY_SCHEDULER("address", nxs_nif_address);
+}
+
+static bool get_quantized_form(ErlNifEnv *env, const ERL_NIF_TERM *argv, nxs_form *form) {
+  char type[8];
+  unsigned rows, columns, dimension;
+  if (!enif_get_atom(env, argv[0], type, sizeof type, ERL_NIF_LATIN1) ||
+      !enif_get_uint(env, argv[1], &rows) || !enif_get_uint(env, argv[2], &columns) ||
+      !enif_get_uint(env, argv[3], &dimension) || !enif_get_int(env, argv[4], &form->bits))
+    return false;
+  form->type = !strcmp(type, "bf16") ? NXS_BF16 : !strcmp(type, "f16") ? NXS_F16 : NXS_F32;
+  form->transposed = dimension == 1;
+  form->depth = form->transposed ? columns : rows;
+  form->width = form->transposed ? rows : columns;
+  return (form->bits == 4 || form->bits == 8) && (uint64_t)rows * columns - 1 < UINT64_C(1) << 44;
+}
+
+NXS_NIF(nxs_nif_quantize) {
+  nxs_form form = {.encoding = NXS_QUANTIZED, .panel = NXS_BLOCK_SIDE};
+  if (!get_quantized_form(env, argv + 1, &form)) return enif_make_badarg(env);
+  nxs_check_growth(env);
+  nxs_buffer *plain = nxs_retain_term(env, argv[0]), *quantized;
+  nxs_status status = make_plain(&plain, SIZE_MAX);
+  if (status != NXS_OK) return nxs_error_term(env, status, NULL);
+  bool fits = plain->bytes == (size_t)nxs_plain_bytes(&form);
+  if (fits) status = nxs_buffer_encode(plain, &form, &quantized);
+  nxs_buffer_release(plain);
+  if (!fits) return enif_make_badarg(env);
+  return status == NXS_OK
+             ? ok_buffer_term(env, quantized)
+             : nxs_error_term(env, status, &(nxs_error){"it has a NaN or an infinity"});
 }
 
 /* Copies through a pipe, so that the kernel reports a bad address and nothing crashes. */
@@ -159,7 +250,7 @@ NXS_NIF(nxs_nif_from_address) {
   if (!buffer) return nxs_error_term(env, NXS_NO_MEMORY, NULL);
   // NOLINTNEXTLINE(performance-no-int-to-ptr): an address is what the caller gives
   if (copy_foreign(buffer->data, (const char *)(uintptr_t)address, bytes))
-    return nxs_ok_term(env, handle_term(env, buffer));
+    return ok_buffer_term(env, buffer);
   nxs_buffer_release(buffer);
   return nxs_error_term(env, NXS_INVALID, &(nxs_error){"the pointer's memory cannot be read"});
 }

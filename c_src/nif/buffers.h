@@ -3,23 +3,32 @@
 #define NXS_NIF_BUFFERS_H
 
 #include "nif/terms.h"
-#include "runtime/memory/buffer.h"
+#include "runtime/memory/tensor.h"
 
 bool nxs_load_buffers(ErlNifEnv *env);
 
 /* Makes a handle that has a reference of its own. */
 ERL_NIF_TERM nxs_buffer_term(ErlNifEnv *env, nxs_buffer *buffer);
 
-/* Returns a new reference, or NULL if `term` is not a handle or has been deallocated. */
+/* Borrows it for as long as the term lives. NULL if that is not a handle or has been deallocated.
+ */
+nxs_tensor *nxs_get_tensor(ErlNifEnv *env, ERL_NIF_TERM term);
+
+/* Returns a new reference to its buffer, in any form, or NULL in the same cases. */
 nxs_buffer *nxs_retain_term(ErlNifEnv *env, ERL_NIF_TERM term);
 
-/* Empties a handle, or with a buffer, makes it a reference to that. Returns whether it held one. */
-bool nxs_replace_term(ErlNifEnv *env, ERL_NIF_TERM term, nxs_buffer *buffer);
+/* Returns whether the handle held its tensor. */
+bool nxs_empty_term(ErlNifEnv *env, ERL_NIF_TERM term);
+
+/* Undoes that. `buffer` has the tensor's elements. */
+void nxs_refill_term(ErlNifEnv *env, ERL_NIF_TERM term, nxs_buffer *buffer);
 
 NXS_NIF(nxs_nif_from_binary);
 NXS_NIF(nxs_nif_address);
 NXS_NIF(nxs_nif_from_address);
 NXS_NIF(nxs_nif_to_binary);
+NXS_NIF(nxs_nif_quantize);
+NXS_NIF(nxs_nif_pin);
 NXS_NIF(nxs_nif_share);
 NXS_NIF(nxs_nif_deallocate);
 

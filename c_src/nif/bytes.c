@@ -144,7 +144,7 @@ NXS_NIF(nxs_nif_rearrange) {
   request r = {0};
   size_t bytes;
   if (!read_request(env, argv, &r) || !measure(&r, &bytes)) return enif_make_badarg(env);
-  if (r.from.size > QUICK_BYTES && enif_thread_type() == ERL_NIF_THR_NORMAL_SCHEDULER)
+  if (r.from.size > QUICK_BYTES && !nxs_may_take_long())
     return enif_schedule_nif(env, "rearrange", ERL_NIF_DIRTY_JOB_CPU_BOUND, nxs_nif_rearrange, argc,
                              argv);
 

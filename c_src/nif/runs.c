@@ -111,10 +111,6 @@ static void call_host(void *context, int64_t callee, nxs_buffer *const *argument
   enif_free_env(env);
 }
 
-static bool may_take_long(void) {
-  return enif_thread_type() != ERL_NIF_THR_NORMAL_SCHEDULER;
-}
-
 /* Consumes `run`. */
 static nxs_status submit(ErlNifEnv *env, nxs_compiled *p, nxs_run *run, ERL_NIF_TERM tag,
                          ERL_NIF_TERM *started) {
@@ -129,7 +125,7 @@ static nxs_status submit(ErlNifEnv *env, nxs_compiled *p, nxs_run *run, ERL_NIF_
 
   nxs_status status = NXS_CANCELLED;
   if (enif_monitor_process(env, s, &s->caller, &s->monitor) == 0) {
-    status = (may_take_long() ? nxs_devices_submit : nxs_devices_try_submit)(run, reply, s);
+    status = (nxs_may_take_long() ? nxs_devices_submit : nxs_devices_try_submit)(run, reply, s);
     if (status == NXS_OK) return NXS_OK;
     enif_demonitor_process(env, s, &s->monitor);
   }
@@ -148,20 +144,41 @@ static bool get_devices(ErlNifEnv *env, ERL_NIF_TERM list, int *devices, int *co
 typedef struct {
   nxs_buffer **at;
   int count;
+  /* Whether one must be converted first, for which this thread has no time. */
+  bool postponed;
 } buffer_list;
 
-/* Fills `buffers` with new references. Release them whether or not it succeeds. */
-static nxs_status retain_all(ErlNifEnv *env, ERL_NIF_TERM list, buffer_list *buffers,
-                             nxs_error *error) {
+/* Fills `buffers` with new references, in the forms that a schedule takes as its inputs, or else
+ * plain. Release them whether or not it succeeds. */
+static nxs_status retain_all(ErlNifEnv *env, ERL_NIF_TERM list, const nxs_schedule *schedule,
+                             buffer_list *buffers, nxs_error *error) {
   unsigned length;
   *buffers = (buffer_list){0};
   if (!enif_get_list_length(env, list, &length))
     return NXS_FAIL(error, "expected a list of buffers");
   buffers->at = calloc((size_t)length + 1, sizeof(void *));
   if (!buffers->at) return NXS_NO_MEMORY;
-  for (ERL_NIF_TERM head; enif_get_list_cell(env, list, &head, &list); buffers->count++)
-    if (!(buffers->at[buffers->count] = nxs_retain_term(env, head))) return NXS_GONE;
+  bool may_convert = nxs_may_take_long();
+  for (ERL_NIF_TERM head; !buffers->postponed && enif_get_list_cell(env, list, &head, &list);) {
+    int i = buffers->count++;
+    nxs_tensor *tensor = nxs_get_tensor(env, head);
+    if (!tensor) return NXS_GONE;
+    if (may_convert && !enif_is_current_process_alive(env)) return NXS_CANCELLED;
+    NXS_TRY(nxs_tensor_take(
+        tensor, schedule && i < schedule->input_count ? &schedule->input_forms[i] : NULL,
+        may_convert, &buffers->at[i]));
+    buffers->postponed = !buffers->at[i];
+  }
   return NXS_OK;
+}
+
+static void count_run(ErlNifEnv *env, ERL_NIF_TERM list, const nxs_schedule *schedule) {
+  ERL_NIF_TERM head;
+  for (int i = 0; enif_get_list_cell(env, list, &head, &list); i++) {
+    nxs_tensor *tensor =
+        schedule->input_forms[i].packed.encoding ? nxs_get_tensor(env, head) : NULL;
+    if (tensor) nxs_tensor_count_run(tensor);
+  }
 }
 
 static void release_all(buffer_list *buffers) {
@@ -174,8 +191,11 @@ static void release_all(buffer_list *buffers) {
 static void replace_donated(ErlNifEnv *env, const nxs_compiled *p, ERL_NIF_TERM list,
                             nxs_buffer *const *buffers) {
   ERL_NIF_TERM head;
-  for (int i = 0; enif_get_list_cell(env, list, &head, &list); i++)
-    if (nxs_is_donated(p->executable, i)) nxs_replace_term(env, head, buffers ? buffers[i] : NULL);
+  for (int i = 0; enif_get_list_cell(env, list, &head, &list); i++) {
+    if (!nxs_is_donated(p->executable, i)) continue;
+    if (buffers) nxs_refill_term(env, head, buffers[i]);
+    if (!buffers) nxs_empty_term(env, head);
+  }
 }
 
 static ERL_NIF_TERM run_here(ErlNifEnv *env, nxs_run *run) {
@@ -184,7 +204,7 @@ static ERL_NIF_TERM run_here(ErlNifEnv *env, nxs_run *run) {
       1 + (int64_t)nxs_devices_run_here(run) / 10000 + run->executable->schedule.results.count / 32;
   ERL_NIF_TERM results = results_term(env, run);
   nxs_run_free(run);
-  if (!may_take_long()) enif_consume_timeslice(env, (int)nxs_min(100, percent));
+  if (!nxs_may_take_long()) enif_consume_timeslice(env, (int)nxs_min(100, percent));
   return results;
 }
 
@@ -206,7 +226,7 @@ NXS_NIF(nxs_nif_run) {
   if (!p || !get_devices(env, argv[2], devices, &device_count) || !enif_is_ref(env, argv[3]) ||
       (timed && !enif_is_identical(argv[4], nxs_atoms.timed)))
     return enif_make_badarg(env);
-  if ((p->starts_slowly || timed || is_long_list(env, argv[1])) && !may_take_long())
+  if ((p->starts_slowly || timed || is_long_list(env, argv[1])) && !nxs_may_take_long())
     return START_OVER_OFF_THE_SCHEDULER("run", nxs_nif_run);
   nxs_check_growth(env);
 
@@ -214,8 +234,8 @@ NXS_NIF(nxs_nif_run) {
   nxs_run *run = NULL;
   nxs_error error;
   ERL_NIF_TERM started = nxs_atoms.started;
-  nxs_status status = retain_all(env, argv[1], &inputs, &error);
-  if (status == NXS_OK) {
+  nxs_status status = retain_all(env, argv[1], &p->executable->schedule, &inputs, &error);
+  if (status == NXS_OK && !inputs.postponed) {
     replace_donated(env, p, argv[1], NULL);
     status =
         nxs_run_create(p->executable, inputs.at, inputs.count, devices, device_count, &run, &error);
@@ -225,10 +245,11 @@ NXS_NIF(nxs_nif_run) {
     }
     if (status == NXS_OK && !p->executable->brief) status = submit(env, p, run, argv[3], &started);
     if (status != NXS_OK) replace_donated(env, p, argv[1], inputs.at);
+    if (status == NXS_OK) count_run(env, argv[1], &p->executable->schedule);
   }
   release_all(&inputs);
 
-  if (status == NXS_NO_THREAD && !may_take_long())
+  if (inputs.postponed || (status == NXS_NO_THREAD && !nxs_may_take_long()))
     return START_OVER_OFF_THE_SCHEDULER("run", nxs_nif_run);
   if (status != NXS_OK) return nxs_error_term(env, status, &error);
   return p->executable->brief ? run_here(env, run) : started;
@@ -242,12 +263,16 @@ static submission *get_submission(ErlNifEnv *env, ERL_NIF_TERM term) {
 NXS_NIF(nxs_nif_answer) {
   submission *s = get_submission(env, argv[0]);
   if (!s) return enif_make_badarg(env);
-  if (is_long_list(env, argv[1]) && !may_take_long())
+  if (is_long_list(env, argv[1]) && !nxs_may_take_long())
     return START_OVER_OFF_THE_SCHEDULER("answer", nxs_nif_answer);
 
   buffer_list results;
   nxs_error error;
-  nxs_status status = retain_all(env, argv[1], &results, &error);
+  nxs_status status = retain_all(env, argv[1], NULL, &results, &error);
+  if (results.postponed) {
+    release_all(&results);
+    return START_OVER_OFF_THE_SCHEDULER("answer", nxs_nif_answer);
+  }
   pthread_mutex_lock(&s->lock);
   if (status == NXS_OK)
     status = s->run ? nxs_devices_answer(s->run, results.at, results.count, &error) : NXS_CANCELLED;

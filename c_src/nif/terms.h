@@ -29,6 +29,10 @@ static inline ERL_NIF_TERM nxs_ok_term(ErlNifEnv *env, ERL_NIF_TERM value) {
   return enif_make_tuple2(env, nxs_atoms.ok, value);
 }
 
+static inline bool nxs_may_take_long(void) {
+  return enif_thread_type() != ERL_NIF_THR_NORMAL_SCHEDULER;
+}
+
 /* Opens a resource type, or takes it over from the module's previous version. */
 ErlNifResourceType *nxs_open_resource(ErlNifEnv *env, const char *name,
                                       ErlNifResourceTypeInit callbacks);

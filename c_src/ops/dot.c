@@ -4,6 +4,7 @@
  * every device pack all the weights, and write all of their gradient. Cutting the weights instead
  * does each once, for a barrier or two. */
 #include "kernels/matmul/dot.h"
+#include "ops/matmul_plan.h"
 #include "ops/matmul_step.h"
 #include "ops/ops.h"
 
@@ -183,35 +184,48 @@ static bool is_conversion(const nxs_value *value) {
   return value->definition->opcode == NXS_OP_MAP && value->definition->function == NXS_CONVERT;
 }
 
-/* The narrow value that an f32 operand is an exact copy of, or NULL. Every type of up to 8 bits
- * fits both floats of 16. What a map has just computed is widened more cheaply in that map's loop.
- */
+/* The type that a value was converted from, or else its own. */
+static nxs_type source_type(const nxs_value *value) {
+  return (is_conversion(value) ? value->definition->operands.at[0] : value)->type;
+}
+
+static bool fits_16_bits(const nxs_value *operand) {
+  nxs_type source = source_type(operand);
+  if (operand->type == NXS_F32) return source == NXS_BF16;
+  return nxs_width(operand->type) == 4 && nxs_is_integer(source) &&
+         (nxs_width(source) == 1 || source == NXS_S16);
+}
+
+/* The narrow value that an operand is an exact copy of, or NULL. Every type of up to 8 bits fits
+ * both floats of 16. What a map has just computed is widened more cheaply in that map's loop. */
 static const nxs_value *stored_form(const nxs_lowering *l, const nxs_value *operand) {
-  if (operand->type != NXS_F32 || !is_conversion(operand)) return NULL;
+  if (nxs_width(operand->type) != 4 || !is_conversion(operand)) return NULL;
   const nxs_value *stored = operand->definition->operands.at[0];
-  if (is_conversion(stored) && nxs_types[stored->type].family == NXS_FLOAT &&
-      nxs_width(stored->type) == 2 && nxs_width(stored->definition->operands.at[0]->type) == 1)
+  if (nxs_types[stored->type].family == NXS_FLOAT && nxs_width(stored->type) == 2 &&
+      nxs_width(source_type(stored)) == 1 && operand->type == NXS_F32)
     stored = stored->definition->operands.at[0];
-  bool suits = nxs_is_narrow(stored->type) && l->schedule->isa->readers->by[stored->type].pack &&
+  bool suits = nxs_is_narrow(stored->type) &&
+               nxs_reader_for(l->schedule->isa->readers, stored->type, operand->type)->pack &&
                stored->definition->opcode != NXS_OP_MAP &&
                !l->schedule->storages.at[l->views[stored->id].storage].is_variable;
   return suits ? stored : NULL;
 }
 
-/* The larger operand, such as a layer's weights, is read as it is stored, unless its matrices are
- * small. Fusion drops the conversion if nothing else needs it. */
+/* An operand, such as a layer's weights, is read as it is stored, unless its matrices are small or
+ * it has the few rows of a gemv. Fusion drops the conversion if nothing else needs it. */
 static void skip_widening(const nxs_lowering *l, const factors *list, nxs_view *views) {
-  const nxs_value *const *in = l->op->operands.at;
-  int larger = in[1]->elements >= in[0]->elements;
-  int64_t matrix = in[larger]->elements, results = 1;
+  int64_t depth = 1, own[3] = {1, 1, 1};
   for (const factor *f = list->at; f < list->at + list->count; f++) {
-    if (f->dimension[0] < 0) continue;
-    bool batch = f->dimension[1] >= 0 && f->dimension[2] >= 0;
-    if (batch) matrix /= f->extent;
-    if (!batch) results *= f->extent;
+    if (f->dimension[0] < 0) depth *= f->extent;
+    for (int i = NXS_A; i <= NXS_B; i++)
+      if (f->dimension[NXS_A + NXS_B - i] < 0) own[i] *= f->extent;
   }
-  const nxs_value *stored = stored_form(l, in[larger]);
-  if (stored && matrix > NXS_SMALL_MATMUL && results > 1) views[1 + larger] = l->views[stored->id];
+  for (int i = NXS_A; i <= NXS_B; i++) {
+    const nxs_value *stored = stored_form(l, l->op->operands.at[i - 1]);
+    bool is_larger = own[i] + (i == NXS_B) > own[NXS_A + NXS_B - i] + (i == NXS_A);
+    if (stored && own[i] * depth > NXS_SMALL_MATMUL && own[i] > (is_larger ? 1 : NXS_GEMV_ROWS))
+      views[i] = l->views[stored->id];
+  }
 }
 
 static void lower_dot(nxs_lowering *l) {
@@ -236,6 +250,10 @@ static void lower_dot(nxs_lowering *l) {
     nxs_add_loop(l, f->extent, f->split, f->dimension[0] < 0 ? NXS_REDUCED : NXS_PARALLEL, strides);
   }
   if (out.partial) nxs_add_result_part_loop(l, views);
+  if (!l->step) return;
+  nxs_matmul_plan *plan = l->step->parameters;
+  *plan = nxs_plan_matmul(l->schedule, l->step);
+  plan->halves = fits_16_bits(l->op->operands.at[0]) && fits_16_bits(l->op->operands.at[1]);
 }
 
 const nxs_op_kind nxs_dot_op = {"dot", check_dot, lower_dot, .has_result = true, .reduces = true};

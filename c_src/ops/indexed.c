@@ -7,8 +7,30 @@ static void run_gather(nxs_call *call, const nxs_step *step NXS_UNUSED) {
   nxs_run_gather(call);
 }
 
-static const nxs_step_kind gather_step = {"gather", nxs_move_work, run_gather,
+/* It decodes parts of a matrix's rows, where one index picks the row. */
+static nxs_reading gather_reading(const nxs_schedule *schedule, const nxs_step *step, int access) {
+  const nxs_access *table = &step->access[access];
+  const nxs_storage *storage = nxs_accessed(schedule, table);
+  int64_t columns = storage->shape[storage->rank - 1];
+  bool suits = access == 1 && step->access_count == 3;
+  for (int i = 0, along = 0; i < step->rank; i++) {
+    if (step->loop[i].role == NXS_FIXED) {
+      suits &= table->stride[i] == columns;
+    } else if (!step->access[2].stride[i] && (i < step->rank - step->partial)) {
+      suits &= table->stride[i] == 1 && !along++ &&
+               table->offset % columns + step->loop[i].extent <= columns;
+    } else {
+      suits &= table->stride[i] == 0;
+    }
+  }
+  return (nxs_reading){suits, suits ? NXS_UPRIGHT | NXS_TRANSPOSED : 0, false};
+}
+
+static const nxs_step_kind gather_step = {"gather",
+                                          nxs_move_work,
+                                          run_gather,
                                           .most_tasks = nxs_tasks_of_long_runs,
+                                          .reading = gather_reading,
                                           .can_bypass_cache = true};
 
 static void run_scatter(nxs_call *call, const nxs_step *step) {

@@ -16,11 +16,11 @@ static nxs_type type_of(const nxs_schedule *schedule, const nxs_step *step) {
 }
 
 static double work(const nxs_schedule *schedule, const nxs_step *step) {
-  return nxs_is_integer(type_of(schedule, step)) ? 2 : 0.25;
+  return nxs_is_integer(type_of(schedule, step)) ? 0.5 : 0.25;
 }
 
-static void run(nxs_call *call, const nxs_step *step NXS_UNUSED) {
-  nxs_run_dot(call);
+static void run(nxs_call *call, const nxs_step *step) {
+  nxs_run_dot(call, step->parameters);
 }
 
 static int64_t scratch_bytes(const nxs_schedule *schedule, const nxs_step *step) {
@@ -72,6 +72,15 @@ static double repacked(const nxs_step *step, int tiled_loop) {
   return volume;
 }
 
+static nxs_reading reading(const nxs_schedule *schedule, const nxs_step *step, int access) {
+  const nxs_matmul_plan *plan = step->parameters;
+  if (access != plan->weights) return (nxs_reading){0};
+  unsigned orientation = plan->transposed ? NXS_TRANSPOSED : NXS_UPRIGHT;
+  double rows = nxs_step_volume(step, 0) / nxs_reach(step, &step->access[access], 0);
+  return (nxs_reading){type_of(schedule, step) == NXS_F32, plan->ordered ? orientation : 0,
+                       rows > NXS_GEMV_ROWS};
+}
+
 const nxs_step_kind nxs_matmul_step = {"dot",
                                        work,
                                        run,
@@ -79,5 +88,7 @@ const nxs_step_kind nxs_matmul_step = {"dot",
                                        .may_block = may_block,
                                        .most_tasks = most_tasks,
                                        .tiling = {TILE_VOLUME, results_from, repacked},
+                                       .reading = reading,
+                                       .parameter_bytes = sizeof(nxs_matmul_plan),
                                        .reuses_operands = true,
                                        .takes_any_strides = true};

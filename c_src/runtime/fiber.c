@@ -40,6 +40,9 @@ static void bind(const nxs_fiber *fiber, const nxs_step *step, const nxs_access 
                  const nxs_range *box, int tiled, nxs_operand *operand) {
   const nxs_storage *storage = nxs_accessed(schedule_of(fiber), access);
   operand->base = base_of(fiber, access);
+  const nxs_form *form =
+      storage->space == NXS_INPUT ? &fiber->run->buffers[storage->place]->form : NULL;
+  operand->form = form && form->encoding ? form : NULL;
   operand->type = storage->type;
   operand->writes = access->writes;
   operand->non_temporal = access->non_temporal;

@@ -16,9 +16,13 @@ static nxs_status check_inputs(const nxs_schedule *schedule, nxs_buffer *const *
     return NXS_FAIL(error, "expected %d inputs, got %d", schedule->input_count, count);
   for (int i = 0; i < count; i++) {
     const nxs_storage *storage = buffer_storage(schedule, i);
-    if (inputs[i]->bytes != (size_t)nxs_storage_bytes(storage))
+    const nxs_form *form = &inputs[i]->form;
+    size_t bytes = form->encoding ? (size_t)nxs_plain_bytes(form) : inputs[i]->bytes;
+    if (bytes != (size_t)nxs_storage_bytes(storage))
       return NXS_FAIL(error, "expected input %d to have %" PRId64 " bytes, got %zu", i,
-                      nxs_storage_bytes(storage), inputs[i]->bytes);
+                      nxs_storage_bytes(storage), bytes);
+    if (!nxs_takes_form(&schedule->input_forms[i], form))
+      return NXS_FAIL(error, "input %d is in a form that the program cannot read", i);
   }
   return NXS_OK;
 }

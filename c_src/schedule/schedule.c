@@ -52,3 +52,12 @@ bool nxs_task_box(const nxs_step *step, int task, nxs_range *box) {
   *range = divide(*range, step->tasks, task, EVEN_TASK);
   return range->start < range->end;
 }
+
+bool nxs_takes_form(const nxs_input_forms *forms, const nxs_form *form) {
+  if (form->encoding == NXS_PLAIN) return true;
+  if (!forms || forms->type != form->type) return false;
+  if (form->encoding == NXS_QUANTIZED) return forms->quantized_columns == nxs_plain_columns(form);
+  const nxs_form *packed = &forms->packed;
+  return packed->encoding == NXS_PACKED && packed->transposed == form->transposed &&
+         packed->depth == form->depth && packed->panel == form->panel;
+}

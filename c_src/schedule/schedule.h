@@ -176,6 +176,17 @@ typedef struct {
   int pair;
 } nxs_step;
 
+/* The forms that an input may come in, besides the plain one. */
+typedef struct {
+  nxs_type type;
+  /* If not 0, it may be a quantized matrix with so many columns. */
+  int64_t quantized_columns;
+  /* NXS_PLAIN if it may not be packed. */
+  nxs_form packed;
+  /* Whether a loop would pack it again and again, so that one run repays the packing. */
+  bool packs_at_once;
+} nxs_input_forms;
+
 typedef struct {
   nxs_mesh mesh;
   const nxs_isa *isa;
@@ -184,6 +195,7 @@ typedef struct {
   /* The storage behind each of a run's buffers: the inputs, then the outputs that it allocates. */
   NXS_LIST(int) buffers;
   int input_count;
+  nxs_input_forms *input_forms;
   /* The buffer that each result is. */
   NXS_LIST(int) results;
   /* The arena is the shared part, then a private part and kernel scratch for each device. */
@@ -201,6 +213,9 @@ static inline int64_t nxs_storage_bytes(const nxs_storage *storage) {
 static inline nxs_storage *nxs_accessed(const nxs_schedule *schedule, const nxs_access *access) {
   return &schedule->storages.at[access->storage];
 }
+
+/* With NULL, only a plain one is taken. */
+bool nxs_takes_form(const nxs_input_forms *forms, const nxs_form *form);
 
 /* The iterations of the loops from `first` on, without the fixed ones. */
 double nxs_step_volume(const nxs_step *step, int first);

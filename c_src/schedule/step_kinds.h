@@ -15,6 +15,17 @@ typedef struct {
   double (*overhead)(const nxs_step *step, int tiled_loop);
 } nxs_step_tiling;
 
+enum { NXS_UPRIGHT = 1, NXS_TRANSPOSED = 2 };
+
+/* The forms in which a step can read an input. See kernels/form.h. */
+typedef struct {
+  bool quantized;
+  /* Those of the packed form. */
+  unsigned orientations;
+  /* Whether it packs a plain one itself. */
+  bool repacks;
+} nxs_reading;
+
 typedef struct nxs_step_kind {
   const char *name;
   /* Of one iteration, where adding two f32s counts 1. */
@@ -29,6 +40,7 @@ typedef struct nxs_step_kind {
   /* How many tasks `length` iterations of a parallel loop are worth. */
   int64_t (*most_tasks)(const nxs_mesh *mesh, const nxs_step *step, int loop, int64_t length);
   nxs_step_tiling tiling;
+  nxs_reading (*reading)(const nxs_schedule *schedule, const nxs_step *step, int access);
   size_t parameter_bytes;
 
   /* Whether each piece of a loop reads all of some operand, so that few, long pieces are best. */

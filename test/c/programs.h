@@ -109,18 +109,34 @@ static inline void run_on_each_isa(void (*test)(void), const char *name) {
   isa = 0;
 }
 
+/* If not NULL, the dot products that take the place of the instruction set's best. */
+static const nxs_dot_kernels *dots;
+
+static inline void run_on_each_extension(void (*test)(void), const char *name) {
+  for (isa = 0; nxs_isa_at(isa); isa += THINNING)
+    for (dots = nxs_isa_at(isa)->dots; dots; dots = dots->plainer) {
+      char label[128];
+      snprintf(label, sizeof label, "%s on %s, %s", name, nxs_isa_at(isa)->name, dots->name);
+      run_test(test, label);
+    }
+  isa = 0;
+}
+
+#define RUN_ON_EACH_EXTENSION(test) run_on_each_extension(test, #test)
 #define RUN_ON_EACH_ISA(test) run_on_each_isa(test, #test)
 
 /* Which loops get machine code, on an instruction set that has it. */
 static enum { LONG_LOOPS, EVERY_LOOP, NO_LOOP } jit_mode;
 
 static inline const nxs_isa *tested_isa(void) {
-  static nxs_isa changed[4][3];
-  if (jit_mode == LONG_LOOPS || !nxs_isa_at(isa)->jit_threshold) return nxs_isa_at(isa);
-  nxs_isa *set = &changed[isa][jit_mode];
+  static nxs_isa changed[4][3][3];
+  const nxs_isa *best = nxs_isa_at(isa);
+  if (!dots && (jit_mode == LONG_LOOPS || !best->jit_threshold)) return best;
+  nxs_isa *set = &changed[isa][jit_mode][dots ? best->dots - dots : 0];
   if (!set->name) {
-    *set = *nxs_isa_at(isa);
-    set->jit_threshold = jit_mode == EVERY_LOOP;
+    *set = *best;
+    if (jit_mode != LONG_LOOPS && best->jit_threshold) set->jit_threshold = jit_mode == EVERY_LOOP;
+    if (dots) set->dots = dots;
   }
   return set;
 }

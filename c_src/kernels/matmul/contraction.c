@@ -1,8 +1,17 @@
 #include "kernels/matmul/contraction.h"
 
-void nxs_contraction_of(nxs_call *call, nxs_contraction *out) {
+#define SWAP(Type, a, b)                                                                           \
+  do {                                                                                             \
+    Type held = a;                                                                                 \
+    (a) = b;                                                                                       \
+    (b) = held;                                                                                    \
+  } while (0)
+
+void nxs_contraction_of(nxs_call *call, const nxs_matmul_plan *plan, nxs_contraction *out) {
+  if (plan->weights == NXS_A) SWAP(nxs_operand, call->operand[NXS_A], call->operand[NXS_B]);
   nxs_call_simplify(call);
   out->call = call;
+  out->plan = plan;
   out->type = call->operand[NXS_C].type;
   out->batch.count = 0;
   for (int group = 0; group < NXS_GROUPS; group++) {
@@ -18,13 +27,6 @@ void nxs_contraction_of(nxs_call *call, nxs_contraction *out) {
     if (group != NXS_GROUPS) out->size[group] *= call->extent[loop];
   }
 }
-
-#define SWAP(Type, a, b)                                                                           \
-  do {                                                                                             \
-    Type held = a;                                                                                 \
-    (a) = b;                                                                                       \
-    (b) = held;                                                                                    \
-  } while (0)
 
 void nxs_contraction_flip(nxs_contraction *p) {
   SWAP(nxs_operand, p->call->operand[NXS_A], p->call->operand[NXS_B]);
@@ -73,4 +75,23 @@ void nxs_list_offsets(const nxs_contraction *p, int operand, nxs_group group, in
     for (int64_t i = 0; i < run; i++)
       offsets[done++] = first + i * step;
   }
+}
+
+void nxs_find_runs(nxs_columns *columns) {
+  for (int64_t j = columns->count - 1, run = 0; j >= 0; j--) {
+    run = run && columns->at[j + 1] == columns->at[j] + 1 ? run + 1 : 1;
+    columns->run[j] = (int16_t)run;
+  }
+}
+
+void nxs_list_columns(const nxs_contraction *p, int operand, nxs_group group, int64_t start,
+                      int64_t count, nxs_columns *columns) {
+  columns->count = count;
+  nxs_list_offsets(p, operand, group, start, count, columns->at);
+  if (!nxs_is_dense(p, operand, group)) {
+    nxs_find_runs(columns);
+    return;
+  }
+  for (int64_t j = 0; j < count; j++)
+    columns->run[j] = (int16_t)(count - j);
 }

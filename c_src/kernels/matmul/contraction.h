@@ -9,8 +9,24 @@
 enum { NXS_C, NXS_A, NXS_B };
 typedef enum { NXS_M, NXS_N, NXS_K, NXS_GROUPS } nxs_group;
 
+/* Enough for any matmul on our own microkernels. */
+enum { NXS_GEMM_SCRATCH = 384 << 10 };
+
+/* What the compiler has settled about a matmul. */
+typedef struct {
+  /* The operand that may come in another form, or 0. It is one matrix, which is `transposed` if its
+   * rows go along the sums. */
+  int weights;
+  bool transposed;
+  /* Whether it must add in the order of the microkernels, as it does with packed weights. */
+  bool ordered;
+  /* Whether both operands are exact as bf16, or as s16 if they are integers. */
+  bool halves;
+} nxs_matmul_plan;
+
 typedef struct {
   nxs_call *call;
+  const nxs_matmul_plan *plan;
   nxs_type type;
   nxs_index_iterator group[NXS_GROUPS];
   int64_t size[NXS_GROUPS];
@@ -18,7 +34,8 @@ typedef struct {
   nxs_index_iterator batch;
 } nxs_contraction;
 
-void nxs_contraction_of(nxs_call *call, nxs_contraction *out);
+/* Makes the weights, if there are any, b. */
+void nxs_contraction_of(nxs_call *call, const nxs_matmul_plan *plan, nxs_contraction *out);
 
 /* Makes it the matmul of the transposes, in the other order. */
 void nxs_contraction_flip(nxs_contraction *p);
@@ -38,5 +55,31 @@ bool nxs_is_dense(const nxs_contraction *p, int operand, nxs_group group);
 /* Lists the operand's offset for `count` of the group's indices. */
 void nxs_list_offsets(const nxs_contraction *p, int operand, nxs_group group, int64_t start,
                       int64_t count, int64_t *offsets);
+
+/* The same, with their runs. */
+void nxs_list_columns(const nxs_contraction *p, int operand, nxs_group group, int64_t start,
+                      int64_t count, nxs_columns *columns);
+
+/* Fills in the runs, given the count and the offsets. */
+void nxs_find_runs(nxs_columns *columns);
+
+/* The size of as few equal pieces as hold `total`, if none may be larger than `most`. */
+static inline int64_t nxs_even_piece(int64_t total, int64_t most, int64_t grain) {
+  return nxs_round_up(nxs_ceil_div(total, nxs_ceil_div(total, most)), grain);
+}
+
+static inline const nxs_reader *nxs_reader_of(const nxs_contraction *p, int operand) {
+  return nxs_reader_for(p->call->isa->readers, p->call->operand[operand].type, p->type);
+}
+
+static inline const nxs_microkernels *nxs_microkernels_of(const nxs_contraction *p) {
+  return &p->call->isa->gemm->by[p->type];
+}
+
+/* Sums are added up in pieces of this depth, at which a microkernel's rows of a stay in the
+ * first-level cache. */
+static inline int64_t nxs_piece_depth(const nxs_contraction *p) {
+  return nxs_even_piece(p->size[NXS_K], 4 * NXS_MAX_PACKED_ROWS / nxs_width(p->type), 4);
+}
 
 #endif

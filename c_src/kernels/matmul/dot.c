@@ -34,16 +34,16 @@ typedef struct {
   int64_t start[NXS_GROUPS], length[NXS_GROUPS];
 } dot;
 
-/* Real floats come here only as small matmuls, or as a lone inner product. */
+/* Real numbers come here only as small matmuls, or as a lone inner product. */
 static int64_t packed_bytes(double volume, nxs_type type) {
-  int64_t most = type <= NXS_F64 ? NXS_SMALL_MATMUL : BLOCK * BLOCK;
+  int64_t most = type <= NXS_U64 ? NXS_SMALL_MATMUL : BLOCK * BLOCK;
   int64_t elements = volume < (double)most ? (int64_t)volume : most;
   return nxs_round_up(elements * nxs_width(type), NXS_ALIGNMENT);
 }
 
 int64_t nxs_dot_scratch(double volume, int rank, nxs_type type) {
-  bool uses_gemm = type <= NXS_F64 && volume > NXS_SMALL_MATMUL;
-  if (uses_gemm && rank >= NXS_WINOGRAD_LOOPS) return NXS_WINOGRAD_SCRATCH;
+  bool uses_gemm = type <= NXS_U64 && volume > NXS_SMALL_MATMUL;
+  if (uses_gemm && type == NXS_F32 && rank >= NXS_WINOGRAD_LOOPS) return NXS_WINOGRAD_SCRATCH;
   return nxs_max(3 * packed_bytes(volume, type), uses_gemm ? NXS_GEMM_SCRATCH : 0);
 }
 
@@ -202,7 +202,7 @@ static bool suits_small(const dot *d, double volume) {
   int64_t members = 1;
   for (int i = 0; i < p->batch.count; i++)
     members *= p->call->extent[p->batch.loop[i]];
-  return p->type <= NXS_F64 && members >= MANY_MEMBERS && volume <= SMALL_MEMBER &&
+  return p->type <= NXS_U64 && members >= MANY_MEMBERS && volume <= SMALL_MEMBER &&
          p->size[NXS_N] * nxs_width(p->type) >= 16 && nxs_is_dense(p, NXS_B, NXS_N) &&
          nxs_is_dense(p, NXS_C, NXS_N) && nxs_is_linear(p, NXS_A, NXS_M) &&
          nxs_is_linear(p, NXS_C, NXS_M) && nxs_is_linear(p, NXS_A, NXS_K) &&
@@ -228,31 +228,31 @@ static void multiply_small(const dot *d) {
            nxs_iterator_next(&d->p.batch, call->extent, index));
 }
 
-void nxs_run_dot(nxs_call *call) {
-  if (nxs_winograd(call)) return;
+void nxs_run_dot(nxs_call *call, const nxs_matmul_plan *plan) {
+  if (!plan->weights && nxs_winograd(call)) return;
   dot d;
-  nxs_contraction_of(call, &d.p);
+  nxs_contraction_of(call, plan, &d.p);
   if (d.p.size[NXS_K] == 0) {
     clear_result(call);
     return;
   }
 
   double volume = (double)d.p.size[NXS_M] * (double)d.p.size[NXS_N] * (double)d.p.size[NXS_K];
-  /* Only our own kernels widen an operand. */
-  bool widens = call->operand[NXS_A].type != call->operand[NXS_B].type;
-  if (!widens && suits_small(&d, volume)) {
+  bool needs_gemm = plan->ordered || call->operand[NXS_B].form ||
+                    call->operand[NXS_A].type != d.p.type || call->operand[NXS_B].type != d.p.type;
+  if (!needs_gemm && suits_small(&d, volume)) {
     multiply_small(&d);
     return;
   }
 
-  bool large_floats = !nxs_is_integer(d.p.type) && volume > NXS_SMALL_MATMUL;
-  d.uses_blas = !widens && large_floats && nxs_blas()->found;
-  bool uses_gemm = widens || (large_floats && d.p.type <= NXS_F64);
+  bool large = volume > NXS_SMALL_MATMUL;
+  d.uses_blas = !needs_gemm && large && !nxs_is_integer(d.p.type) && nxs_blas()->found;
+  bool uses_gemm = needs_gemm || (large && d.p.type <= NXS_U64);
   nxs_gemm_method method = uses_gemm ? nxs_gemm_choose(&d.p) : NXS_BLOCKED_GEMM;
   /* The plain kernel sums a lone inner product in double precision. */
   if (d.p.size[NXS_M] * d.p.size[NXS_N] == 1) {
     d.uses_blas = false;
-    uses_gemm &= widens || method == NXS_INNER_PRODUCTS;
+    uses_gemm &= needs_gemm || method == NXS_INNER_PRODUCTS;
   }
   for (int operand = 0; operand < 3; operand++)
     d.packed[operand] = usable_in_place(&d, operand)
@@ -265,7 +265,8 @@ void nxs_run_dot(nxs_call *call) {
   do {
     char *data[3];
     for (int operand = 0; operand < 3; operand++)
-      data[operand] = nxs_address_at(call, &call->operand[operand], index);
+      data[operand] =
+          call->operand[operand].form ? NULL : nxs_address_at(call, &call->operand[operand], index);
     if (uses_gemm) {
       nxs_gemm(&d.p, method, data);
     } else {

@@ -2,7 +2,7 @@
 #ifndef NXS_DOT_H
 #define NXS_DOT_H
 
-#include "kernels/call.h"
+#include "kernels/matmul/contraction.h"
 
 /* Matmuls of up to this many multiplications never reach BLAS. */
 enum { NXS_SMALL_MATMUL = 1024 };
@@ -11,7 +11,7 @@ enum { NXS_SMALL_MATMUL = 1024 };
 int64_t nxs_dot_scratch(double volume, int rank, nxs_type type);
 
 /* Sums operand 1 times operand 2 over the reduced loops, into operand 0. In a step that is
- * larger than NXS_SMALL_MATMUL, one of the two may have a narrow type that has an nxs_reader. */
-void nxs_run_dot(nxs_call *call);
+ * larger than NXS_SMALL_MATMUL, the two may have narrow types that have an nxs_reader. */
+void nxs_run_dot(nxs_call *call, const nxs_matmul_plan *plan);
 
 #endif

@@ -1,11 +1,8 @@
-/* Matmuls of f32 and f64 matrices with any layout, on our own microkernels. */
+/* Matmuls of real matrices with any layout, on our own microkernels. */
 #ifndef NXS_GEMM_H
 #define NXS_GEMM_H
 
 #include "kernels/matmul/contraction.h"
-
-/* Enough for any matmul. */
-enum { NXS_GEMM_SCRATCH = 384 << 10 };
 
 typedef enum {
   /* Blocks of b are packed, and each stays in cache while all rows of a go by. */
@@ -14,6 +11,8 @@ typedef enum {
   NXS_GEMV,
   /* Or else down its columns, as inner products. */
   NXS_INNER_PRODUCTS,
+  /* Blocks of a are rounded too, and multiplied with those of b as integers. */
+  NXS_QUANTIZED_GEMM,
 } nxs_gemm_method;
 
 /* May flip the matmul to suit the method. */

@@ -120,7 +120,7 @@ static void transform_weights(const convolution *c) {
   }
 
   const nxs_microkernels *tiling = &c->call->isa->gemm->by[NXS_F32];
-  c->call->isa->readers->by[NXS_F32].pack(
+  c->call->isa->readers->floats[NXS_F32].pack(
       &(nxs_packing){(char *)c->space->taps, CHANNELS, tiling->columns,
                      nxs_address_at(c->call, c->weights, c->index), row, 9 * in, &out});
   for (int64_t i = 0; i < in; i++)

@@ -2,6 +2,7 @@
 
 #include "kernels/elements.h"
 #include "kernels/move/copy.h"
+#include "kernels/weights/encode.h"
 
 enum {
   /* The rows of indices that are turned into offsets at a time. */
@@ -20,6 +21,7 @@ typedef struct {
   int indexed_count, indexed[NXS_MAX_LOOPS];
   /* The innermost loop over rows. */
   int row_loop;
+  unsigned window_loops;
   nxs_window window;
   /* The bytes that lie together at the start of a window in the table, up to FETCHED_BYTES. */
   int64_t fetched;
@@ -74,6 +76,18 @@ static void fetch(const lookup *l, const char *window) {
     __builtin_prefetch(window + at);
 }
 
+/* Of a table in another form, a window is part of a row. */
+static void decode_window(const lookup *l, char *to, int64_t offset) {
+  const nxs_form *form = l->table->form;
+  int64_t count = l->window_loops ? l->call->extent[l->window.column_loop] : 1;
+  int64_t step = l->window_loops ? l->windows->stride[l->window.column_loop] : 1;
+  nxs_cell first = nxs_cell_at(form, offset), last = nxs_cell_at(form, offset + count - 1);
+  nxs_matrix_view view = {to, form->transposed ? step : 0, form->transposed ? 0 : step};
+  nxs_decode(l->call->isa, form, l->table->base, first, (nxs_cell){last.k + 1, last.n + 1}, view,
+             form->type);
+  nxs_may_continue(l->call->preemption, count * NXS_BLOCK_SIDE);
+}
+
 /* A window that another device holds contributes nothing to this one's partial result. */
 static void move_rows(const lookup *l, const int64_t *index, int64_t count) {
   int64_t offsets[ROWS], step = l->windows->stride[l->row_loop];
@@ -89,13 +103,15 @@ static void move_rows(const lookup *l, const int64_t *index, int64_t count) {
   }
 
   for (int64_t r = 0; r < count && !l->call->preemption->stopped; r++) {
-    if (r + AHEAD < count && offsets[r + AHEAD] != NXS_ELSEWHERE) {
+    if (!l->table->form && r + AHEAD < count && offsets[r + AHEAD] != NXS_ELSEWHERE) {
       fetch(l, nxs_address(l->table, offsets[r + AHEAD]));
       if (!l->gathers && !all_here) fetch(l, line + (r + AHEAD) * step * nxs_width(type));
     }
     char *mine = line + r * step * nxs_width(type);
     bool here = offsets[r] != NXS_ELSEWHERE;
-    if (l->gathers) {
+    if (here && l->table->form) {
+      decode_window(l, mine, offsets[r]);
+    } else if (l->gathers) {
       nxs_window_move(&l->window, mine, here ? nxs_address(l->table, offsets[r]) : nothing(type),
                       !here);
     } else if (here) {
@@ -111,21 +127,20 @@ static void run(nxs_call *call, bool gathers, nxs_move_fn *move, nxs_pick_fn *pi
               .table = &call->operand[gathers],
               .windows = &call->operand[!gathers]};
   nxs_index_iterator rows = {0};
-  unsigned window_loops = 0;
   for (int loop = 0; loop < call->rank; loop++) {
     if (call->role[loop] == NXS_FIXED) {
       l.indexed[l.indexed_count++] = loop;
     } else if (call->role[loop] == NXS_SERIAL || moves_an_index(call, loop)) {
       nxs_iterator_add(&rows, l.row_loop = loop, 1);
     } else {
-      window_loops |= 1U << loop;
+      l.window_loops |= 1U << loop;
     }
   }
   if (rows.count) rows.step[rows.count - 1] = ROWS;
-  nxs_window_prepare(&l.window, call, window_loops, move, false);
-  bool dense = window_loops && l.table->stride[l.window.column_loop] == 1;
+  nxs_window_prepare(&l.window, call, l.window_loops, move, false);
+  bool dense = l.window_loops && l.table->stride[l.window.column_loop] == 1;
   l.fetched = dense ? nxs_min(FETCHED_BYTES, l.window.columns * nxs_width(l.table->type)) : 1;
-  l.pick = window_loops || !rows.count ? NULL : pick;
+  l.pick = l.window_loops || !rows.count || l.table->form ? NULL : pick;
 
   int64_t index[NXS_MAX_LOOPS] = {0}, count;
   do {

@@ -1,5 +1,6 @@
 /* The kernels that read a matmul's operand where it lies. readers.c includes this once for each
- * FORMAT, whose elements have the C type S and are computed on as T, of BITS bits. */
+ * FORMAT, whose elements have the C type S and are computed on as T, of BITS bits. SUM is
+ * their member of an nxs_inner_sum. */
 
 #define V NXS_JOIN(v, T)
 #define LANES ((int64_t)(sizeof(V) / sizeof(T)))
@@ -41,28 +42,43 @@ NXS_INLINE T NAMED(read_one)(const S *from) {
 }
 #endif
 
-/* All the rows go in one pass, so that their arithmetic hides behind the wait for b. */
+/* All the rows go in one pass, so that their arithmetic hides behind the wait for b. A last pass
+ * repeats its last vector. */
 NXS_INLINE void NAMED(gemv_rows)(const nxs_gemv_args *gemv, int rows) {
+  enum { MOST_VECTORS = 8 };
   const nxs_gemv_args s = *gemv;
-  const int vectors = rows > NXS_MICROKERNEL_ROWS ? MICROKERNEL_VECTORS / 2 : MICROKERNEL_VECTORS;
-  for (int64_t column = 0; column < s.columns; column += vectors * LANES) {
-    const T *a = (const T *)s.a;
-    const S *b = (const S *)s.b + column;
-    int64_t gap = column + NXS_LEAD_BYTES / (int64_t)sizeof(S) < s.columns ? 0 : s.b_gap;
-    V sum[NXS_GEMV_ROWS][MICROKERNEL_VECTORS] = {{{0}}};
-    for (int64_t k = 0; k < s.depth; k++, a += NXS_GEMV_ROWS, b += s.b_row) {
+  const int vectors = rows == 1                     ? MOST_VECTORS
+                      : rows > NXS_MICROKERNEL_ROWS ? MICROKERNEL_VECTORS / 2
+                                                    : MICROKERNEL_VECTORS;
+  for (int64_t first = s.first; first < s.end; first += vectors * LANES) {
+    V sum[NXS_GEMV_ROWS][MOST_VECTORS];
+    uint64_t at[MOST_VECTORS];
+    T *c = (T *)s.c + (first - s.first);
+    NXS_UNROLL
+    for (int j = 0; j < vectors; j++) {
+      uint64_t column = (uint64_t)nxs_min(first + j * LANES, s.end - LANES);
+      at[j] = column / WIDTH * (uint64_t)s.b_panel + column % WIDTH;
+      NXS_UNROLL
+      for (int i = 0; i < rows; i++)
+        sum[i][j] = s.continues ? OF_T(load)(c + i * s.c_row + j * LANES) : (V){0};
+    }
+
+    const S *b = (const S *)s.b;
+    for (int64_t k = 0; k < s.depth; k++, b += s.b_row) {
       NXS_UNROLL
       for (int j = 0; j < vectors; j++) {
-        V right = NAMED(read)(b + j * LANES);
-        if (j * LANES * sizeof(S) % NXS_ALIGNMENT == 0) nxs_fetch_ahead(b + j * LANES + gap);
+        V right = NAMED(read)(b + at[j]);
+        if (j % MICROKERNEL_VECTORS * LANES * sizeof(S) % NXS_ALIGNMENT == 0)
+          nxs_fetch(b + s.lead + at[j]);
         NXS_UNROLL
         for (int i = 0; i < rows; i++)
-          sum[i][j] = OF_T(mul_add)(OF_T(splat)(a[i]), right, sum[i][j]);
+          sum[i][j] =
+              OF_T(mul_add)(OF_T(splat)(((const T *)s.a[i])[k * s.a_step]), right, sum[i][j]);
       }
     }
     NXS_UNROLL
     for (int i = 0; i < rows; i++)
-      OF_T(store_sums)((T *)s.c + i * s.c_row + column, sum[i], vectors, s.accumulates);
+      OF_T(store_sums)(c + i * s.c_row, sum[i], vectors, false);
   }
 }
 
@@ -79,7 +95,7 @@ static void NAMED(gemv)(const nxs_gemv_args *s) {
 }
 
 NXS_INLINE void NAMED(inner_rows)(const char *const *a, int rows, const char *const *b,
-                                  int64_t depth, double *accumulators) {
+                                  int64_t depth, nxs_inner_sum *sums) {
   V sum[NXS_INNER_ROWS][NXS_INNER_COLUMNS] = {{{0}}};
   int64_t k = 0;
   for (; k + LANES <= depth; k += LANES) {
@@ -96,20 +112,21 @@ NXS_INLINE void NAMED(inner_rows)(const char *const *a, int rows, const char *co
   for (int i = 0; i < rows; i++) {
     NXS_UNROLL
     for (int j = 0; j < NXS_INNER_COLUMNS; j++) {
-      double accumulator = OF_T(sum_of_lanes)(sum[i][j]);
+      nxs_inner_sum total = {.SUM = OF_T(sum_of_lanes)(sum[i][j])};
       for (int64_t rest = k; rest < depth; rest++)
-        accumulator += (double)((const T *)a[i])[rest] * NAMED(read_one)((const S *)b[j] + rest);
-      accumulators[i * NXS_INNER_COLUMNS + j] += accumulator;
+        total.SUM += (__typeof__(total.SUM))((const T *)a[i])[rest] *
+                     NAMED(read_one)((const S *)b[j] + rest);
+      sums[i * NXS_INNER_COLUMNS + j].SUM += total.SUM;
     }
   }
 }
 
 static void NAMED(inner)(const char *const *a, int rows, const char *const *b, int64_t depth,
-                         double *accumulators) {
+                         nxs_inner_sum *sums) {
   if (rows == 1) {
-    NAMED(inner_rows)(a, 1, b, depth, accumulators);
+    NAMED(inner_rows)(a, 1, b, depth, sums);
   } else {
-    NAMED(inner_rows)(a, NXS_INNER_ROWS, b, depth, accumulators);
+    NAMED(inner_rows)(a, NXS_INNER_ROWS, b, depth, sums);
   }
 }
 

@@ -6,10 +6,13 @@
 #include <stdatomic.h>
 #include <stddef.h>
 
+#include "kernels/form.h"
+
 typedef struct {
   atomic_int references;
   char *data;
   size_t bytes;
+  nxs_form form;
   /* For memory that is not ours, which is never written. */
   void (*return_to)(void *owner);
   void *owner;

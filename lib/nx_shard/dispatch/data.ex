@@ -32,12 +32,12 @@ defmodule NxShard.Dispatch.Data do
 
   @spec held?(t()) :: boolean()
   def held?(%Remote{} = remote), do: Leases.held?(remote.id, remote.lease)
-  def held?(buffer), do: match?({:ok, _address}, NIF.address(buffer))
+  def held?(buffer), do: NIF.held_bytes(buffer) > 0
 
   @doc "Raises if it has been deallocated."
   @spec check!(t()) :: term()
   def check!(%Remote{} = remote), do: Remote.check!(remote)
-  def check!(buffer), do: Runtime.unwrap!(NIF.address(buffer))
+  def check!(buffer), do: held?(buffer) or Runtime.unwrap!({:error, :deallocated})
 
   @doc "Reads the first `count` elements. Few more than those leave other nodes."
   @spec to_binary(t(), Type.t(), non_neg_integer()) :: bitstring()

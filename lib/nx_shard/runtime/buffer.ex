@@ -15,14 +15,20 @@ defmodule NxShard.Runtime.Buffer do
 
     case NIF.from_binary(data, alignment) do
       {:error, :misaligned} -> Runtime.unwrap!(NIF.from_binary(Bytes.copy(data), alignment))
-      answer -> Runtime.unwrap!(answer)
+      answer -> answer |> Runtime.unwrap!() |> pin_part(data)
     end
+  end
+
+  # Packing a part of a larger binary would free none of that.
+  defp pin_part(buffer, data) do
+    if :binary.referenced_byte_size(data) > byte_size(data) * 9 / 8, do: NIF.pin(buffer)
+    buffer
   end
 
   @doc "Reads the first `count` elements."
   @spec to_binary(NIF.buffer(), Type.t(), non_neg_integer()) :: bitstring()
   def to_binary(buffer, type, count) do
-    buffer |> NIF.to_binary() |> Runtime.unwrap!() |> leading(type, count)
+    buffer |> NIF.to_binary(count * Type.width(type)) |> Runtime.unwrap!() |> leading(type, count)
   end
 
   @doc "The first `count` elements of the runtime's bytes, as Nx has them."

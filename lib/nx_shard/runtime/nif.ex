@@ -53,10 +53,25 @@ defmodule NxShard.Runtime.NIF do
   @spec to_binary(buffer()) :: {:ok, binary()} | error()
   def to_binary(_buffer), do: :erlang.nif_error(:not_loaded)
 
+  @doc "Gives at least the first `bytes`. That only saves time for a packed or quantized buffer."
+  @spec to_binary(buffer(), non_neg_integer()) :: {:ok, binary()} | error()
+  def to_binary(_buffer, _bytes), do: :erlang.nif_error(:not_loaded)
+
+  @doc "Rounds a matrix to blocks that go along `dimension`."
+  @spec quantize(buffer(), :f32 | :bf16 | :f16, pos_integer(), pos_integer(), 0 | 1, 4 | 8) ::
+          {:ok, buffer()} | error()
+  def quantize(_buffer, _type, _rows, _columns, _dimension, _bits),
+    do: :erlang.nif_error(:not_loaded)
+
+  @doc "Keeps a buffer from being replaced by a packed one."
+  @spec pin(buffer()) :: :ok
+  def pin(_buffer), do: :erlang.nif_error(:not_loaded)
+
   @doc "`NxShard.Runtime.Bytes` has the methods, and the numbers that each takes."
   @spec rearrange(binary(), atom(), [non_neg_integer()]) :: {:ok, binary()} | error()
   def rearrange(_binary, _method, _numbers), do: :erlang.nif_error(:not_loaded)
 
+  @doc "Also unpacks and pins it."
   @spec address(buffer()) :: {:ok, non_neg_integer()} | error()
   def address(_buffer), do: :erlang.nif_error(:not_loaded)
 

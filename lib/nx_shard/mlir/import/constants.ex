@@ -57,7 +57,7 @@ defmodule NxShard.MLIR.Import.Constants do
   def buffers(inputs, table),
     do: Enum.map(inputs, &if(is_integer(&1), do: borrow(elem(table, &1)), else: &1))
 
-  defp borrow(data), do: Runtime.unwrap!(NIF.from_binary(data, 1))
+  defp borrow(data), do: data |> NIF.from_binary(1) |> Runtime.unwrap!() |> tap(&NIF.pin/1)
 
   # As a key, the bytes themselves would all be hashed.
   defp identity(data), do: {NIF.address(borrow(data)), byte_size(data)}

@@ -1,0 +1,128 @@
+/* The instructions of extensions are written as assembly, so that the compiler need not know them,
+ * and cannot use them anywhere else. */
+#include "kernels/simd/panels.h"
+#include "kernels/simd/widen.h"
+
+enum { LANES = NXS_VECTOR_BYTES / 4, BLOCK_VECTORS = NXS_VECTOR_REGISTERS / 16 };
+
+#if NXS_VECTOR_BYTES > 16
+#if NXS_VECTOR_BYTES == 64
+typedef __m512i integers;
+#define WITH_SIGN_OF(x, sign) _mm512_mask_sub_epi8(x, _mm512_movepi8_mask(sign), (integers){0}, x)
+#else
+typedef __m256i integers;
+#define WITH_SIGN_OF _mm256_sign_epi8
+#endif
+
+/* Two products are added in 16 bits, where 8-bit codes only fit as magnitudes. */
+NXS_INLINE vs32 dot_bytes(vs32 sum, vu32 codes, vu32 activations, int bits) {
+  integers left = (integers)codes, right = (integers)activations;
+  if (bits == 8) {
+    integers centred = (integers)(codes ^ 0x80808080);
+    left = NXS_X86(abs_epi8)(centred);
+    right = WITH_SIGN_OF(right, centred);
+  }
+  integers pairs = NXS_X86(maddubs_epi16)(left, right);
+  return sum + (vs32)NXS_X86(madd_epi16)(pairs, NXS_X86(set1_epi16)(1));
+}
+#elif defined(NXS_NEON)
+NXS_INLINE int8x16_t signed_codes(vu32 codes, int bits) {
+  return (int8x16_t)(bits == 8 ? codes ^ 0x80808080 : codes);
+}
+
+/* Activations stop at -127, so two products fit 16 bits. */
+NXS_INLINE vs32 dot_bytes(vs32 sum, vu32 codes, vu32 activations, int bits) {
+  int8x16_t left = signed_codes(codes, bits), right = (int8x16_t)activations;
+  int16x8_t low = vmull_s8(vget_low_s8(left), vget_low_s8(right));
+  return vpadalq_s16(sum, vpaddq_s16(low, vmull_high_s8(left, right)));
+}
+#else
+typedef int16_t vs16 __attribute__((vector_size(NXS_VECTOR_BYTES)));
+typedef uint16_t vu16 __attribute__((vector_size(NXS_VECTOR_BYTES)));
+
+/* Activations stop at -127, so two products fit 16 bits. */
+NXS_INLINE vs32 dot_bytes(vs32 sum, vu32 codes, vu32 activations, int bits) {
+  vs16 left = (vs16)(bits == 8 ? codes ^ 0x80808080 : codes), right = (vs16)activations;
+  vs16 pairs =
+      (left >> 8) * (right >> 8) + ((vs16)((vu16)left << 8) >> 8) * ((vs16)((vu16)right << 8) >> 8);
+  return sum + ((vs32)pairs >> 16) + ((vs32)((vu32)pairs << 16) >> 16);
+}
+#endif
+
+#define NAMED(name) name##_plain
+#define DOT dot_bytes
+#define DOT_CENTRES true
+#include "kernels/simd/quantized.h"
+
+#ifdef NXS_X86
+NXS_INLINE vu32 dot_pairs(vu32 a, vu32 b, vu32 sum) {
+  typedef long long native __attribute__((vector_size(NXS_VECTOR_BYTES)));
+  return sum + (vu32)NXS_X86(madd_epi16)((native)a, (native)b);
+}
+
+#define NAMED(name) name##_pairs
+#define T u32
+#define FACTOR u32
+#define MUL_ADD dot_pairs
+#include "kernels/simd/microkernel.h"
+#undef NAMED
+#define INTEGER_PAIRS microkernel_pairs
+#else
+#define INTEGER_PAIRS NULL
+#endif
+
+#if NXS_VECTOR_BYTES == 64
+NXS_INLINE vs32 dot_bytes_vnni(vs32 sum, vu32 codes, vu32 activations, int bits NXS_UNUSED) {
+  __asm__("vpdpbusd %2, %1, %0" : "+v"(sum) : "v"(codes), "v"(activations));
+  return sum;
+}
+
+NXS_INLINE vu32 dot_pairs_vnni(vu32 a, vu32 b, vu32 sum) {
+  __asm__("vpdpwssd %2, %1, %0" : "+v"(sum) : "v"(a), "v"(b));
+  return sum;
+}
+
+NXS_INLINE vf32 dot_pairs_bf16(vu32 a, vu32 b, vf32 sum) {
+  __asm__("vdpbf16ps %2, %1, %0" : "+v"(sum) : "v"(a), "v"(b));
+  return sum;
+}
+
+#define NAMED(name) name##_vnni
+#define FACTOR u32
+#define MUL_ADD dot_pairs_vnni
+#include "kernels/simd/microkernel.h"
+#define DOT dot_bytes_vnni
+#define DOT_CENTRES false
+#include "kernels/simd/quantized.h"
+
+#undef T
+#define NAMED(name) name##_bf16
+#define T f32
+#define FACTOR u32
+#define MUL_ADD dot_pairs_bf16
+#include "kernels/simd/microkernel.h"
+#elif defined(NXS_NEON)
+NXS_INLINE vs32 dot_bytes_dotprod(vs32 sum, vu32 codes, vu32 activations, int bits) {
+  __asm__(".arch_extension dotprod\n\tsdot %0.4s, %1.16b, %2.16b"
+          : "+w"(sum)
+          : "w"(signed_codes(codes, bits)), "w"(activations));
+  return sum;
+}
+
+#define NAMED(name) name##_dotprod
+#define DOT dot_bytes_dotprod
+#define DOT_CENTRES true
+#include "kernels/simd/quantized.h"
+#endif
+
+/* By the number of extensions. */
+const nxs_dot_kernels NXS_FOR_ISA(nxs_dots)[] = {
+    {"plain", quantized_4_plain, quantized_8_plain, INTEGER_PAIRS, NULL, NULL},
+#if NXS_VECTOR_BYTES == 64
+    {"vnni", quantized_4_vnni, quantized_8_vnni, microkernel_vnni, NULL, NXS_FOR_ISA(nxs_dots)},
+    {"bf16", quantized_4_vnni, quantized_8_vnni, microkernel_vnni, microkernel_bf16,
+     NXS_FOR_ISA(nxs_dots) + 1},
+#elif defined(NXS_NEON)
+    {"dotprod", quantized_4_dotprod, quantized_8_dotprod, NULL, NULL, NXS_FOR_ISA(nxs_dots)},
+#endif
+};
