@@ -9,6 +9,7 @@
 #include "base/functions.h"
 #include "base/limits.h"
 #include "base/types.h"
+#include "kernels/attention/tiles.h"
 #include "kernels/dot_products.h"
 #include "kernels/fourier.h"
 
@@ -182,6 +183,7 @@ typedef struct {
   const nxs_array_kernels *arrays;
   const nxs_network_kernels *networks;
   const nxs_fourier_kernels *fourier;
+  const nxs_attention_kernels *attention;
   /* If not 0, loops of this many iterations get machine code of their own. */
   int64_t jit_threshold;
   int code_vector_bytes;

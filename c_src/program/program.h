@@ -19,6 +19,7 @@
   X(MAP, map)                                                                                      \
   X(REDUCE, reduce)                                                                                \
   X(DOT, dot)                                                                                      \
+  X(ATTENTION, attention)                                                                          \
   X(CONCATENATE, concatenate)                                                                      \
   X(PAD, pad)                                                                                      \
   X(GATHER, gather)                                                                                \

@@ -25,6 +25,7 @@ defmodule NxShard.IR.OpTable do
     concatenate: {Ops.Concatenate, []},
     reduce: {Ops.Reduce, []},
     dot: {Ops.Dot, []},
+    attention: {Ops.Attention, []},
     gather: {Ops.Indexed, []},
     scatter: {Ops.Indexed, []},
     routine: {Ops.Routine, [:statement]},

@@ -5,7 +5,7 @@ defmodule NxShard.Passes.Compiler do
   alias Nx.Defn.Mesh
   alias NxShard.IR.{Graph, Op}
   alias NxShard.Passes.Manual
-  alias NxShard.Passes.Optimize.{Accumulate, Broadcasts, Hoist, Simplify, Slices}
+  alias NxShard.Passes.Optimize.{Accumulate, Attention, Broadcasts, Hoist, Simplify, Slices}
   alias NxShard.Passes.Sharding.{Auto, Expand, Partition, Propagate}
   alias NxShard.Sharding.{Annotation, NodeBox, Spec}
 
@@ -19,7 +19,15 @@ defmodule NxShard.Passes.Compiler do
         when annotation: Spec.annotation() | Annotation.t() | nil
   def partition(graph, mesh, inputs, outputs, opts \\ []) do
     context = %{mesh: mesh, inputs: inputs, constraints?: Keyword.get(opts, :constraints, true)}
-    graph = graph |> Accumulate.run() |> Broadcasts.run() |> Slices.run() |> Hoist.run()
+
+    graph =
+      graph
+      |> Attention.run()
+      |> Accumulate.run()
+      |> Broadcasts.run()
+      |> Slices.run()
+      |> Hoist.run()
+
     graph |> constrain_outputs(outputs) |> plan(context, if(opts[:auto] == false, do: []))
   end
 

@@ -3,7 +3,7 @@ defmodule NxShard.Nodes.ProgramsTest do
 
   import NxShard.Collective
 
-  alias NxShard.{Models, Nodes}
+  alias NxShard.{AttentionForms, Models, Nodes}
 
   @rows %{0 => :x}
 
@@ -24,6 +24,15 @@ defmodule NxShard.Nodes.ProgramsTest do
 
     assert_raise ArgumentError, ~r/cannot be shared equally/, fn ->
       Mesh.new([x: 3], nodes: [a, b])
+    end
+  end
+
+  test "attention is right however it is split", %{nodes: nodes} do
+    fun = AttentionForms.attention(&AttentionForms.as_bumblebee/2)
+
+    for queries <- [1, 5] do
+      vectors = for length <- [queries, 7, 7], do: random({2, length, 3, 4})
+      assert_agrees_sharded(fun, vectors ++ [Nx.greater(random({2, 7}), -0.5)], nodes: nodes)
     end
   end
 

@@ -24,7 +24,9 @@ defmodule NxShard.IR.Build.Elementwise do
     |> broadcast()
   end
 
-  defp broadcast(operands) do
+  @doc "Gives operands one shape."
+  @spec broadcast([Expr.t()]) :: [Expr.t()]
+  def broadcast(operands) do
     shape = operands |> Enum.map(& &1.shape) |> Enum.reduce(&merge_shapes/2)
     Enum.map(operands, &Expr.broadcast(&1, shape))
   end
