@@ -21,7 +21,7 @@ typedef struct {
 typedef struct {
   const nxs_head *head;
   const nxs_attention_kernels *kernels;
-  const nxs_block_kernels *method;
+  const nxs_query_kernels *method;
   nxs_preemption *preemption;
   bool few;
   /* Padded. */

@@ -54,7 +54,7 @@ typedef struct {
   void (*attend)(nxs_query_block *block, const nxs_key_tile *tile);
   /* Divides the sums by the totals. */
   void (*finish)(nxs_query_block *block, int64_t width);
-} nxs_block_kernels;
+} nxs_query_kernels;
 
 typedef struct {
   int64_t lanes, block_queries;
@@ -65,7 +65,7 @@ typedef struct {
   /* The reverse, to f32s. */
   void (*unstage)(char *to, int64_t to_row, const float *from, int64_t from_row, int64_t rows,
                   int64_t columns);
-  nxs_block_kernels many, few;
+  nxs_query_kernels many, few;
 } nxs_attention_kernels;
 
 #endif
