@@ -144,21 +144,23 @@ typedef struct {
   nxs_reduction_kernel by[NXS_COMBINERS][NXS_COMPUTE_TYPES];
 } nxs_reduction_kernels;
 
-/* The elements from one pixel to the next, and from one tile to the next. */
+/* The elements from one tile of a point to the next, and from one input channel's weights. */
 enum { NXS_WINOGRAD_CHANNELS = 64 };
 
-/* Tiles side by side. The first two count the elements between rows of pixels, and between points.
- */
+/* Pixels with their channels side by side. The steps count elements. */
 typedef struct {
-  int64_t pixel_row, point, tiles, channels;
-} nxs_tile_row;
+  float *data;
+  int64_t row_step, column_step, rows, columns, channels;
+} nxs_pixels;
 
+/* `point` counts the elements from one of the 16 points to the next. Tiles go row by row. */
 typedef struct {
-  /* For one input channel, whose nine taps lie as pixels do. */
-  void (*weights)(float *points, int64_t point, const float *taps, int64_t channels);
-  void (*inputs)(const nxs_tile_row *row, float *points, const float *pixels);
+  /* For one input channel. */
+  void (*weights)(float *points, int64_t point, const nxs_pixels *taps);
+  /* The pixels include a margin of two for the window. */
+  void (*inputs)(float *points, int64_t point, const nxs_pixels *pixels);
   /* Returns whether all are finite. */
-  bool (*results)(const nxs_tile_row *row, float *pixels, const float *points, bool accumulates);
+  bool (*results)(const float *points, int64_t point, const nxs_pixels *pixels, bool accumulates);
 } nxs_winograd_kernels;
 
 typedef struct {

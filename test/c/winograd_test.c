@@ -33,7 +33,8 @@ static const char *channels_last(int devices, sizes s) {
 
 static void patches_and_blocks_cover_every_edge(void) {
   static const sizes cases[] = {{1, 10, 10, 32, 16}, {2, 7, 9, 32, 48},  {1, 3, 63, 80, 32},
-                                {1, 65, 2, 32, 80},  {25, 2, 3, 48, 64}, {1, 9, 14, 144, 16}};
+                                {1, 65, 2, 32, 80},  {25, 2, 3, 48, 64}, {1, 9, 14, 144, 16},
+                                {1, 7, 7, 80, 80}};
   for (int i = 0; i < COUNT(cases); i += THINNING) {
     CHECK(matches_reference(channels_first(1 + i % 2, cases[i], 1)));
     CHECK(matches_reference(channels_last(1, cases[i])));

@@ -1,8 +1,7 @@
-/* Works on a block of channels in and out, and a patch of tiles at a time. In scratch the channels
- * lie side by side, whatever the operands' layouts, and each of a tile's 16 points is a matmul. */
+/* Works on a block of channels in and out, and a patch of tiles at a time. The transforms take
+ * vectors of channels, so an operand whose channels lie apart goes through scratch. Each of a
+ * tile's 16 points is a matmul. */
 #include "kernels/matmul/winograd.h"
-
-#include <string.h>
 
 #include "base/mesh.h"
 
@@ -11,8 +10,9 @@ enum {
   /* Channels come in whole vectors of any instruction set. */
   CHANNEL_GRAIN = 16,
   TILES = 5 * NXS_MICROKERNEL_ROWS,
-  /* Fewer would not repay the transforms: of the weights, and of the tiles. */
-  FEWEST_TILES = 24,
+  /* Fewer would not repay the transforms: of the weights, which cost twice as much if they must be
+   * packed first, and of the tiles. */
+  FEWEST_PIXELS = 48,
   FEWEST_CHANNELS_IN = 32,
   POINTS = 16,
   /* A spare line keeps the points out of each other's cache sets. */
@@ -45,6 +45,9 @@ typedef struct {
   /* Where the current block and patch start, by loop. */
   int64_t index[NXS_MAX_LOOPS];
   workspace *space;
+  /* The weights of the next block that are still to be prefetched, and their input channels. */
+  nxs_pixels next_taps;
+  int64_t next_channels;
 } convolution;
 
 /* Returns a loop of the result that moves through the image as `tap` does, or -1. */
@@ -83,15 +86,19 @@ static bool find_loops(convolution *c) {
   return c->pixel[0] >= 0 && c->pixel[1] >= 0;
 }
 
+static bool reads_weights_in_place(const convolution *c) {
+  return c->weights->stride[c->out] == 1;
+}
+
 /* Returns whether the method pays. */
 static bool plan_patches(convolution *c) {
   const nxs_call *call = c->call;
-  int64_t tiles = 1;
+  int64_t pixels = 1;
   c->patches.count = 0;
   for (int loop = 0; loop < call->rank; loop++) {
     if (call->role[loop] == NXS_REDUCED || loop == c->out) continue;
     bool is_pixel = loop == c->pixel[0] || loop == c->pixel[1];
-    tiles *= is_pixel ? call->extent[loop] / 2 : call->extent[loop];
+    pixels *= call->extent[loop];
     if (!is_pixel) nxs_iterator_add(&c->patches, loop, 1);
   }
   for (int64_t i = 1, room = TILES; i >= 0; room /= c->patch_size[i--] / 2) {
@@ -100,67 +107,105 @@ static bool plan_patches(convolution *c) {
   }
   for (int i = 0; i < 2; i++)
     nxs_iterator_add(&c->patches, c->pixel[i], c->patch_size[i]);
-  return tiles >= FEWEST_TILES && call->extent[c->in] >= FEWEST_CHANNELS_IN;
+  return pixels >= FEWEST_PIXELS * (reads_weights_in_place(c) ? 1 : 2) &&
+         call->extent[c->in] >= FEWEST_CHANNELS_IN;
 }
 
 static int64_t left(const convolution *c, int loop, int64_t block) {
   return nxs_min(block, c->call->extent[loop] - c->index[loop]);
 }
 
-static void transform_weights(const convolution *c) {
-  const int64_t *stride = c->weights->stride, in = left(c, c->in, CHANNELS);
+/* A block of the weights, for its first input channel. */
+static nxs_pixels taps_at(const convolution *c, const int64_t *index) {
+  const int64_t *stride = c->weights->stride;
+  return (nxs_pixels){(float *)nxs_address_at(c->call, c->weights, index),
+                      stride[c->tap[0]],
+                      stride[c->tap[1]],
+                      3,
+                      3,
+                      nxs_min(CHANNELS, c->call->extent[c->out] - index[c->out])};
+}
+
+static void pack_taps(const convolution *c, nxs_pixels *taps) {
+  const int64_t *stride = c->weights->stride, count = 9 * left(c, c->in, CHANNELS);
   int64_t row[9 * CHANNELS];
-  for (int64_t i = 0; i < 9 * in; i++)
-    row[i] = i / 9 * stride[c->in] + i / 3 % 3 * stride[c->tap[0]] + i % 3 * stride[c->tap[1]];
+  for (int64_t i = 0; i < count; i++)
+    row[i] = i / 9 * stride[c->in] + i / 3 % 3 * taps->row_step + i % 3 * taps->column_step;
   nxs_columns out;
-  out.count = left(c, c->out, CHANNELS);
+  out.count = taps->channels;
   for (int64_t j = 0; j < out.count; j++) {
     out.at[j] = j * stride[c->out];
-    out.run[j] = (int16_t)(stride[c->out] == 1 ? out.count - j : 1);
+    out.run[j] = 1;
   }
-
-  const nxs_microkernels *tiling = &c->call->isa->gemm->by[NXS_F32];
-  c->call->isa->readers->floats[NXS_F32].pack(
-      &(nxs_packing){(char *)c->space->taps, CHANNELS, tiling->columns,
-                     nxs_address_at(c->call, c->weights, c->index), row, 9 * in, &out});
-  for (int64_t i = 0; i < in; i++)
-    c->call->isa->winograd->weights(c->space->weights + i * CHANNELS, WEIGHT_POINT,
-                                    c->space->taps + i * 9 * CHANNELS, out.count);
+  c->call->isa->readers->floats[NXS_F32].pack(&(nxs_packing){(char *)c->space->taps, CHANNELS,
+                                                         c->call->isa->gemm->by[NXS_F32].columns,
+                                                         (char *)taps->data, row, count, &out});
+  *taps = (nxs_pixels){c->space->taps, 3 * CHANNELS, CHANNELS, 3, 3, out.count};
 }
 
-static int64_t patch_row(const convolution *c) {
-  return (c->patch_size[1] + 2) * CHANNELS;
+static void transform_weights(const convolution *c) {
+  nxs_pixels taps = taps_at(c, c->index);
+  bool in_place = reads_weights_in_place(c);
+  if (!in_place) pack_taps(c, &taps);
+  for (int64_t i = 0; i < left(c, c->in, CHANNELS); i++) {
+    c->call->isa->winograd->weights(c->space->weights + i * CHANNELS, WEIGHT_POINT, &taps);
+    taps.data += in_place ? c->weights->stride[c->in] : 9 * CHANNELS;
+  }
 }
 
-/* Copies between the patch and the current pixels of an operand, with a margin for the window. */
-static void move_patch(const convolution *c, const nxs_operand *operand, bool outward) {
-  int margin = operand == c->image ? 2 : 0, channel = margin ? c->in : c->out;
-  int64_t rows = left(c, c->pixel[0], c->patch_size[0]) + margin;
-  int64_t pixels = left(c, c->pixel[1], c->patch_size[1]) + margin;
-  int64_t channels = left(c, channel, CHANNELS);
-  int64_t across = operand->stride[c->pixel[1]], deep = operand->stride[channel];
+/* With few pixels, the weights take as long to come from memory as to be multiplied, and their rows
+ * are too short for the hardware to foresee. */
+static void prefetch_weights(convolution *c, int64_t channels) {
+  nxs_pixels *taps = &c->next_taps;
+  for (; channels > 0 && c->next_channels > 0; channels--, c->next_channels--) {
+    for (int i = 0; i < 9; i++) {
+      const float *tap = taps->data + i / 3 * taps->row_step + i % 3 * taps->column_step;
+      for (int64_t j = 0; j < taps->channels; j += NXS_ALIGNMENT / sizeof *tap)
+        __builtin_prefetch(tap + j, 0, 2);
+    }
+    taps->data += c->weights->stride[c->in];
+  }
+}
+
+static int channel_of(const convolution *c, const nxs_operand *operand) {
+  return operand == c->image ? c->in : c->out;
+}
+
+/* The current pixels of an operand, or their place in scratch if its channels lie apart. */
+static nxs_pixels patch_of(const convolution *c, const nxs_operand *operand) {
+  int margin = operand == c->image ? 2 : 0, channel = channel_of(c, operand);
+  nxs_pixels p = {(float *)nxs_address_at(c->call, operand, c->index),
+                  operand->stride[c->pixel[0]],
+                  operand->stride[c->pixel[1]],
+                  left(c, c->pixel[0], c->patch_size[0]) + margin,
+                  left(c, c->pixel[1], c->patch_size[1]) + margin,
+                  left(c, channel, CHANNELS)};
+  if (operand->stride[channel] == 1) return p;
+  return (nxs_pixels){c->space->patch, p.columns * CHANNELS, CHANNELS, p.rows, p.columns,
+                      p.channels};
+}
+
+/* Copies between an operand and its patch, if that is in scratch. */
+static void move_patch(const convolution *c, const nxs_operand *operand, const nxs_pixels *p,
+                       bool outward) {
+  if (p->data != c->space->patch) return;
+  int64_t across = operand->stride[c->pixel[1]], deep = operand->stride[channel_of(c, operand)];
   nxs_move_fn *copy = c->call->isa->moves->copy[NXS_F32];
-  if (!outward && (rows % 2 || pixels % 2))
-    memset(c->space->patch, 0, (size_t)(nxs_round_up(rows, 2) * patch_row(c)) * sizeof(float));
-
-  for (int64_t r = 0; r < rows; r++) {
-    char *patch = (char *)(c->space->patch + r * patch_row(c));
+  for (int64_t r = 0; r < p->rows; r++) {
+    char *patch = (char *)(p->data + r * p->row_step);
     char *data = nxs_address(operand, nxs_offset_at(c->call, operand, c->index) +
                                           r * operand->stride[c->pixel[0]]);
-    if (!outward) {
-      copy(&(nxs_matrix_view){patch, CHANNELS, 1}, &(nxs_matrix_view){data, across, deep}, pixels,
-           channels);
-    } else if (across == 1) {
-      copy(&(nxs_matrix_view){data, deep, 1}, &(nxs_matrix_view){patch, 1, CHANNELS}, channels,
-           pixels);
+    if (outward) {
+      copy(&(nxs_matrix_view){data, deep, across}, &(nxs_matrix_view){patch, 1, CHANNELS},
+           p->channels, p->columns);
     } else {
-      copy(&(nxs_matrix_view){data, across, deep}, &(nxs_matrix_view){patch, CHANNELS, 1}, pixels,
-           channels);
+      copy(&(nxs_matrix_view){patch, CHANNELS, 1}, &(nxs_matrix_view){data, across, deep},
+           p->columns, p->channels);
     }
   }
 }
 
-static void multiply_point(const convolution *c, int64_t point, int64_t tiles) {
+static void multiply_point(convolution *c, int64_t point, int64_t tiles) {
   const nxs_microkernels *tiling = &c->call->isa->gemm->by[NXS_F32];
   int64_t out = left(c, c->out, CHANNELS);
   const char *rows[NXS_MICROKERNEL_ROWS];
@@ -171,38 +216,33 @@ static void multiply_point(const convolution *c, int64_t point, int64_t tiles) {
                             .panels = nxs_ceil_div(out, tiling->columns),
                             .depth = left(c, c->in, CHANNELS),
                             .columns = out < tiling->columns ? out : 0};
-  for (int64_t first = 0; first < tiles; first += NXS_MICROKERNEL_ROWS) {
-    s.rows = (int)nxs_min(NXS_MICROKERNEL_ROWS, tiles - first);
+  /* Microkernels of one or two rows cannot keep the multipliers busy, so all share alike. */
+  int calls = (int)nxs_ceil_div(tiles, NXS_MICROKERNEL_ROWS);
+  int share = (int)tiles / calls, longer = (int)tiles % calls;
+  for (int call = 0, first = 0; call < calls; call++, first += s.rows) {
+    s.rows = share + (call < longer);
     for (int i = 0; i < NXS_MICROKERNEL_ROWS; i++) {
       int64_t at = point * TILE_POINT + first * CHANNELS;
       rows[i] = (const char *)(c->space->inputs + at + nxs_min(i, s.rows - 1) * CHANNELS);
       s.c[i] = (char *)(c->space->sums + at + (int64_t)i * CHANNELS);
     }
+    prefetch_weights(c, calls < CHANNELS / POINTS ? 2 : 1);
     tiling->microkernel(&s);
   }
 }
 
-static bool convolve_patch(const convolution *c) {
+static bool convolve_patch(convolution *c) {
   const nxs_winograd_kernels *kernels = c->call->isa->winograd;
-  int64_t down = nxs_ceil_div(left(c, c->pixel[0], c->patch_size[0]), 2);
-  int64_t across = nxs_ceil_div(left(c, c->pixel[1], c->patch_size[1]), 2);
-  nxs_tile_row row = {.pixel_row = patch_row(c), .point = TILE_POINT, .tiles = across};
-
-  move_patch(c, c->image, false);
-  row.channels = left(c, c->in, CHANNELS);
-  for (int64_t r = 0; r < down; r++)
-    kernels->inputs(&row, c->space->inputs + r * across * CHANNELS,
-                    c->space->patch + 2 * r * row.pixel_row);
+  nxs_pixels pixels = patch_of(c, c->image), results = patch_of(c, c->call->operand);
+  move_patch(c, c->image, &pixels, false);
+  kernels->inputs(c->space->inputs, TILE_POINT, &pixels);
   for (int64_t point = 0; point < POINTS; point++)
-    multiply_point(c, point, down * across);
+    multiply_point(c, point, nxs_ceil_div(results.rows, 2) * nxs_ceil_div(results.columns, 2));
 
-  bool accumulates = c->index[c->in] > 0, finite = true;
-  if (accumulates) move_patch(c, c->call->operand, false);
-  row.channels = left(c, c->out, CHANNELS);
-  for (int64_t r = 0; r < down; r++)
-    finite &= kernels->results(&row, c->space->patch + 2 * r * row.pixel_row,
-                               c->space->sums + r * across * CHANNELS, accumulates);
-  move_patch(c, c->call->operand, true);
+  bool accumulates = c->index[c->in] > 0;
+  if (accumulates) move_patch(c, c->call->operand, &results, false);
+  bool finite = kernels->results(c->space->sums, TILE_POINT, &results, accumulates);
+  move_patch(c, c->call->operand, &results, true);
   return finite;
 }
 
@@ -220,10 +260,14 @@ bool nxs_winograd(const nxs_call *call) {
   if (!recognise(&c, 1) && !recognise(&c, 2)) return false;
 
   nxs_index_iterator blocks = {0};
-  nxs_iterator_add(&blocks, c.out, CHANNELS);
   nxs_iterator_add(&blocks, c.in, CHANNELS);
+  nxs_iterator_add(&blocks, c.out, CHANNELS);
+  int64_t next[NXS_MAX_LOOPS] = {0};
   do {
     transform_weights(&c);
+    bool prefetches = nxs_iterator_next(&blocks, call->extent, next) && reads_weights_in_place(&c);
+    c.next_taps = taps_at(&c, next);
+    c.next_channels = prefetches ? nxs_min(CHANNELS, call->extent[c.in] - next[c.in]) : 0;
     do {
       if (!convolve_patch(&c)) return false;
       if (!nxs_may_continue(call->preemption, (int64_t)TILES * CHANNELS * CHANNELS)) return true;
