@@ -1,6 +1,9 @@
 /* Reductions over whole dimensions. */
 #include "ops/ops.h"
 
+/* Pooling that is written out term by term has a small window, and long rows in a large result. */
+enum { MOST_TERMS = 25, MOST_STRIDED_TERMS = 4, SHORTEST_ROW = 8, FEWEST_ELEMENTS = 4096 };
+
 static const char *check_reduce(const nxs_op *op) {
   NXS_REQUIRE(op->operands.count == 1, NXS_BAD_ARITY);
   const nxs_value *in = op->operands.at[0], *out = op->result;
@@ -26,13 +29,65 @@ static bool is_linear(const nxs_op *op) {
   return op->function == op->result->pending;
 }
 
+static bool is_reduced(const nxs_op *op, int dimension) {
+  return nxs_find_attribute(op, 0, op->attributes.count, dimension) >= 0;
+}
+
+/* A reduction passes over its accumulators once for each element of a window, where a fused loop
+ * keeps them in registers. Sums stay, as their accumulators are wider. Returns the elements of a
+ * window, or else 0. */
+static int64_t terms_to_write_out(const nxs_lowering *l) {
+  const nxs_op *op = l->op;
+  const nxs_value *in = op->operands.at[0], *out = op->result;
+  bool suits = (op->function == NXS_MAX || op->function == NXS_MIN) &&
+               in->definition->opcode == NXS_OP_VIEW && !out->partial &&
+               out->elements >= FEWEST_ELEMENTS && !is_reduced(op, in->rank - 1) &&
+               in->shape[in->rank - 1] >= SHORTEST_ROW;
+  if (!suits) return 0;
+  int64_t terms = in->elements / out->elements;
+  bool dense = nxs_operand_view(l, 0).stride[in->rank - 1] == 1;
+  return terms > 1 && terms <= (dense ? MOST_TERMS : MOST_STRIDED_TERMS) ? terms : 0;
+}
+
+/* One element of every window, with the dimensions of the result. */
+static nxs_view term_view(const nxs_lowering *l, int64_t term) {
+  const nxs_value *in = l->op->operands.at[0];
+  nxs_view windows = nxs_operand_view(l, 0);
+  nxs_view view = {.storage = windows.storage, .offset = windows.offset};
+  for (int d = 0, kept = 0; d < in->rank; d++) {
+    if (is_reduced(l->op, d)) {
+      view.offset += term % in->shape[d] * windows.stride[d];
+      term /= in->shape[d];
+    } else {
+      view.stride[kept++] = windows.stride[d];
+    }
+  }
+  return view;
+}
+
+static nxs_view write_out(nxs_lowering *l, int64_t terms) {
+  nxs_view best = term_view(l, 0);
+  for (int64_t term = 1; term < terms; term++) {
+    nxs_view views[] = {nxs_new_storage(l, l->op->result, NXS_SHARED), best, term_view(l, term)};
+    nxs_elementwise_step(l, &nxs_map_step, l->op->function, l->op->result, 3, views);
+    best = views[0];
+  }
+  return best;
+}
+
 static void lower_reduce(nxs_lowering *l) {
+  int64_t terms = terms_to_write_out(l);
+  if (terms) {
+    nxs_set_result(l, write_out(l, terms));
+    return;
+  }
+
   nxs_view result = nxs_new_result(l);
   const nxs_value *in = l->op->operands.at[0];
   nxs_view views[] = {result, nxs_operand_view(l, 0)};
   nxs_begin_step(l, &nxs_reduce_step, l->op->function, 2, views);
   for (int d = 0, kept = 0; d < in->rank; d++) {
-    bool reduced = nxs_find_attribute(l->op, 0, l->op->attributes.count, d) >= 0;
+    bool reduced = is_reduced(l->op, d);
     nxs_add_loop(l, in->shape[d], in->split[d], reduced ? NXS_REDUCED : NXS_PARALLEL,
                  (int64_t[]){reduced ? 0 : result.stride[kept++], views[1].stride[d]});
   }

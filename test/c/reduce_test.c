@@ -95,6 +95,29 @@ static void nan_and_infinity(void) {
 }
 
 /* An f32 that counts by ones stops at 2^24. */
+/* With the channels last and first, and with windows that overlap or not. */
+static void small_pooling_windows_become_loops(void) {
+  static const char *const programs[] = {
+      "mesh 2\n%0 = input : f32[2/0 27 25 19]\n"
+      "%1 = view 0 0 0 0 1 1 2 1 0 1 1 2 2 2 3 1 %0 : f32[3 3 2/0 13 12 19]\n"
+      "%2 = reduce max 0 1 %1 : f32[2/0 13 12 19]\nreturn %2",
+      "mesh 3\n%0 = input : s32[7/0 50 54]\n"
+      "%1 = view 0 0 0 1 1 2 1 0 1 1 2 2 2 %0 : s32[2 2 7/0 25 27]\n"
+      "%2 = reduce min 0 1 %1 : s32[7/0 25 27]\nreturn %2",
+      "mesh 1\n%0 = input : f64[70 71]\n"
+      "%1 = view 0 0 0 1 0 1 1 1 1 1 %0 : f64[66 5 5 67]\n"
+      "%2 = reduce max 1 2 %1 : f64[66 67]\nreturn %2"};
+  for (int i = 0; i < COUNT(programs); i++)
+    CHECK(!strstr(describe(programs[i]), "reduce") && matches_reference(programs[i]));
+
+  static float x[4098], z[4096];
+  x[9] = NAN;
+  evaluate("mesh 1\n%0 = input : f32[4098]\n%1 = view 0 0 1 0 1 %0 : f32[3 4096]\n"
+           "%2 = reduce max 0 %1 : f32[4096]\nreturn %2",
+           INPUTS(x), z);
+  CHECK(z[6] == 0 && isnan(z[7]) && isnan(z[8]) && isnan(z[9]) && z[10] == 0);
+}
+
 static void twenty_million_ones_sum_to_twenty_million(void) {
   static const char *const sums[] = {
       "%1 = view -1 0 %0 : f32[20000000]\n%2 = reduce add 0 %1 : f32[]",
@@ -144,6 +167,7 @@ int main(void) {
   RUN_ON_EACH_ISA(every_set_of_axes);
   RUN_ON_EACH_ISA(products_of_floats);
   RUN_ON_EACH_ISA(nan_and_infinity);
+  RUN_ON_EACH_ISA(small_pooling_windows_become_loops);
   RUN_ON_EACH_ISA(twenty_million_ones_sum_to_twenty_million);
   RUN_ON_EACH_ISA(empty_shards_change_no_total);
   nxs_devices_stop();

@@ -137,9 +137,9 @@ static void pack_taps(const convolution *c, nxs_pixels *taps) {
     out.at[j] = j * stride[c->out];
     out.run[j] = 1;
   }
-  c->call->isa->readers->floats[NXS_F32].pack(&(nxs_packing){(char *)c->space->taps, CHANNELS,
-                                                         c->call->isa->gemm->by[NXS_F32].columns,
-                                                         (char *)taps->data, row, count, &out});
+  c->call->isa->readers->floats[NXS_F32].pack(
+      &(nxs_packing){(char *)c->space->taps, CHANNELS, c->call->isa->gemm->by[NXS_F32].columns,
+                     (char *)taps->data, row, count, &out});
   *taps = (nxs_pixels){c->space->taps, 3 * CHANNELS, CHANNELS, 3, 3, out.count};
 }
 
