@@ -1,13 +1,17 @@
 /* Each function must give the number that its interpreter op gives. */
 #include "jit/expand.h"
 
+#include "jit/halves.h"
+
 enum { MAX_INSTRUCTIONS = NXS_MAX_OPERANDS + NXS_MAX_FUSED_OPS, F32 = 0, S32, U32, LANE_TYPES };
 
 /* An instruction's lanes. For a truth value, `mask` has all ones where it holds, or if `inverted`
- * where it does not. Of the two forms, only those that are used become code. */
+ * where it does not. A bf16 that was just rounded also has its value as an f32, in `widened`. Of
+ * these forms, only those that are used become code. */
 typedef struct {
   int lanes, mask;
   bool inverted;
+  int widened;
 } lane_value;
 
 static const nxs_vector_opcode plain[NXS_FUNCTION_COUNT][LANE_TYPES] = {
@@ -33,12 +37,12 @@ static int lanes_of(nxs_type type) {
 }
 
 static lane_value number(int lanes) {
-  return (lane_value){lanes, NXS_NO_VALUE, false};
+  return (lane_value){lanes, NXS_NO_VALUE, false, NXS_NO_VALUE};
 }
 
 static lane_value truth(nxs_body *b, int mask, bool inverted) {
   return (lane_value){nxs_binary(b, inverted ? NXS_V_AND_NOT : NXS_V_AND, mask, nxs_bits(b, 1)),
-                      mask, inverted};
+                      mask, inverted, NXS_NO_VALUE};
 }
 
 static lane_value compare(nxs_body *b, nxs_function function, int lanes, int x, int y) {
@@ -80,8 +84,30 @@ static int unsigned_to_float(nxs_body *b, int x) {
   return nxs_ternary(b, NXS_V_FMA, high, nxs_float(b, 65536), low);
 }
 
+static bool is_half(nxs_type type) {
+  return type == NXS_F16 || type == NXS_BF16;
+}
+
+static lane_value narrow(nxs_body *b, int x, nxs_type to) {
+  if (to == NXS_F16) return number(nxs_to_f16(b, x));
+  int rounded = nxs_round_to_bf16(b, x);
+  return (lane_value){nxs_shifted(b, NXS_V_LSHR_BY, rounded, 16), NXS_NO_VALUE, false, rounded};
+}
+
+static int widen(nxs_body *b, lane_value x, nxs_type from) {
+  if (x.widened != NXS_NO_VALUE) return x.widened;
+  return from == NXS_F16 ? nxs_from_f16(b, x.lanes) : nxs_shifted(b, NXS_V_SHL_BY, x.lanes, 16);
+}
+
 static lane_value convert(nxs_body *b, lane_value x, nxs_type from, nxs_type to) {
-  if (!nxs_is_integer(from)) return number(NXS_NO_VALUE);
+  if (from == to && !nxs_is_integer(from)) return number(nxs_unary(b, NXS_V_MOVE, x.lanes));
+  /* An integer of 32 bits would be rounded twice on its way through f32. */
+  if (is_half(to) && (from == NXS_F32 || nxs_is_narrow(from))) {
+    int wide = from == NXS_F32 ? x.lanes : convert(b, x, from, NXS_F32).lanes;
+    return wide == NXS_NO_VALUE ? number(wide) : narrow(b, wide, to);
+  }
+  if (is_half(from) && to == NXS_F32) return number(widen(b, x, from));
+  if (!nxs_is_integer(from) || is_half(to)) return number(NXS_NO_VALUE);
   if (x.mask != NXS_NO_VALUE && to != NXS_F32) return x;
   if (x.mask != NXS_NO_VALUE)
     return number(nxs_binary(b, x.inverted ? NXS_V_AND_NOT : NXS_V_AND, x.mask, nxs_float(b, 1)));
@@ -158,6 +184,7 @@ void nxs_expand(const nxs_step *step, const nxs_code *code, nxs_body *b) {
                    ? apply(b, instruction, step->instruction[instruction->argument[0]].type, in)
                    : number(nxs_body_add(b, move));
     b->unsupported |= value[t].lanes == NXS_NO_VALUE || nxs_width(instruction->type) > 4 ||
-                      (instruction->type != NXS_F32 && !nxs_is_integer(instruction->type));
+                      (instruction->type != NXS_F32 && !nxs_is_integer(instruction->type) &&
+                       !is_half(instruction->type));
   }
 }

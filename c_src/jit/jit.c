@@ -7,7 +7,13 @@
 #include "jit/x86/loop.h"
 #include "jit/x86/scalar_loop.h"
 
-enum { MAX_CODE_BYTES = 64 << 20 };
+/* A step in a loop is taken to run this many times. */
+enum { MAX_CODE_BYTES = 64 << 20, ROUNDS = 32, REMEMBERED = 256 };
+
+/* A loop's constants and functions in the code. */
+typedef struct {
+  int start, length;
+} stretch;
 
 /* Where a loop's functions start in the code, or 0. A scalar loop has no `code`. */
 typedef struct {
@@ -24,14 +30,37 @@ static nxs_code_reduction reduction_of(const nxs_schedule *schedule, const nxs_s
   return step->function == NXS_ADD ? NXS_FLOAT_SUM : NXS_FLOAT_EXTREME;
 }
 
-static bool is_worth_code(const nxs_schedule *schedule, const nxs_step *step) {
+/* Takes the steps in order. `*loop_end` is the step after the outermost loop so far. */
+static bool is_worth_code(const nxs_schedule *schedule, int i, int *loop_end) {
+  const nxs_step *step = schedule->steps.at[i];
+  if (step->kind == &nxs_loop_step) *loop_end = (int)nxs_max(*loop_end, step->target);
   return step->kind->is_fused && step->rank > step->partial &&
-         nxs_step_volume(step, 0) >= (double)schedule->isa->jit_threshold &&
+         nxs_step_volume(step, 0) * (i < *loop_end ? ROUNDS : 1) >=
+             (double)schedule->isa->jit_threshold &&
          (reduction_of(schedule, step) ||
           (step->kernel.ops && step->loop[nxs_column_loop(step)].role != NXS_REDUCED));
 }
 
-static nxs_status write_loop(nxs_jit_state *g, nxs_heap *heap, int fetches, written *w) {
+/* A model's layers repeat, and code that they share stays in the cache. Drops what was written from
+ * `start` on if it is known, and returns how much earlier it then lies. */
+static int share_code(nxs_assembly *a, int start, stretch *known) {
+  if (a->failed) return 0;
+  int length = a->bytes.count - start;
+  uint32_t hash = 0;
+  for (int i = 0; i < length; i++)
+    hash = hash * 31 + a->bytes.at[start + i];
+  stretch *same = &known[hash % REMEMBERED];
+  if (same->length != length ||
+      memcmp(a->bytes.at + same->start, a->bytes.at + start, (size_t)length) != 0) {
+    *same = (stretch){start, length};
+    return 0;
+  }
+  a->bytes.count = start;
+  return start - same->start;
+}
+
+static nxs_status write_loop(nxs_jit_state *g, nxs_heap *heap, int fetches, stretch *known,
+                             written *w) {
   const nxs_step *step = g->step = w->step;
   bool *repeats = NXS_NEW(heap, bool, step->access_count), non_temporal = false;
   w->code = g->code = NXS_NEW(heap, nxs_code, 1);
@@ -50,21 +79,26 @@ static nxs_status write_loop(nxs_jit_state *g, nxs_heap *heap, int fetches, writ
   int constants = nxs_write_constants(g);
   for (int variant = 0; variant <= non_temporal; variant++)
     w->entry[variant] = nxs_write_loop(g, constants, variant);
+  int earlier = share_code(&g->a, constants, known);
+  for (int variant = 0; variant < 2 && w->entry[variant]; variant++)
+    w->entry[variant] -= earlier;
   return NXS_OK;
 }
 
 static nxs_status write_loops(nxs_jit_state *g, nxs_heap *heap, written *loops) {
   nxs_step **steps = g->schedule->steps.at;
-  for (int i = 0, start = 0; i < g->schedule->steps.count; i++) {
+  stretch known[REMEMBERED] = {{0}};
+  for (int i = 0, start = 0, loop_end = 0; i < g->schedule->steps.count; i++) {
     if (i >= start + steps[start]->group.length) start = i;
     const nxs_tiled_group *group = &steps[start]->group;
     if (g->a.bytes.count > MAX_CODE_BYTES) break;
     loops[i].step = steps[i];
+    bool worth = is_worth_code(g->schedule, i, &loop_end);
     if (nxs_heads_scalar_loop(g->schedule, i)) {
       loops[i].entry[0] = nxs_write_scalar_loop(&g->a, g->schedule, i);
-    } else if (is_worth_code(g->schedule, steps[i])) {
-      NXS_TRY(
-          write_loop(g, heap, i == start + group->busiest ? group->prefetch_count : 0, &loops[i]));
+    } else if (worth) {
+      NXS_TRY(write_loop(g, heap, i == start + group->busiest ? group->prefetch_count : 0, known,
+                         &loops[i]));
     }
   }
   return g->a.failed ? NXS_NO_MEMORY : NXS_OK;
@@ -90,8 +124,8 @@ static nxs_status install(const nxs_jit_state *g, const written *loops, nxs_code
 
 nxs_status nxs_jit(nxs_schedule *schedule, nxs_heap *heap, nxs_code_pages *pages) {
   bool any = false;
-  for (int i = 0; i < schedule->steps.count && schedule->isa->jit_threshold; i++)
-    any |= is_worth_code(schedule, schedule->steps.at[i]) || nxs_heads_scalar_loop(schedule, i);
+  for (int i = 0, loop_end = 0; i < schedule->steps.count && schedule->isa->jit_threshold; i++)
+    any |= is_worth_code(schedule, i, &loop_end) || nxs_heads_scalar_loop(schedule, i);
   if (!any) return NXS_OK;
 
   nxs_heap scratch = {0};

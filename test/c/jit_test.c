@@ -76,6 +76,42 @@ static void elementary_functions_agree_on_all_sizes_of_argument(void) {
   }
 }
 
+/* Every pattern of 16 bits, and f32s on and next to the ties of each type. */
+static void halves_convert_alike(void) {
+  static const u32 low[] = {0, 0xFFF, 0x1000, 0x1001, 0x3000, 0x7FFF, 0x8000, 0x8001, 0xF000};
+  static const nxs_type halves[] = {NXS_BF16, NXS_F16};
+  for (int h = 0; h < COUNT(halves); h++) {
+    for (u32 i = 0; i < MOST; i++)
+      ((uint16_t *)in[0])[i] = (uint16_t)i;
+    CHECK(coded_loops(mapping(NXS_CONVERT, halves[h], NXS_F32, "65536")) == 1);
+    CHECK(coded_loops(mapping(NXS_CONVERT, halves[h], halves[1 - h], "65536")) == 1);
+    for (int l = 0; l < COUNT(low); l++) {
+      for (u32 i = 0; i < MOST; i++)
+        ((u32 *)in[0])[i] = i << 16 | low[l];
+      CHECK(coded_loops(
+                program("mesh 1\n%%0 = input : f32[65536]\n%%1 = map convert %%0 : %s[65536]\n"
+                        "%%2 = map convert %%1 : f32[65536]\nreturn %%1 %%2",
+                        nxs_types[halves[h]].name)) == 1);
+    }
+  }
+}
+
+static void short_loops_get_code_if_they_repeat_and_equal_ones_share_it(void) {
+  jit_mode = LONG_LOOPS;
+  nxs_executable *executable =
+      compile("mesh 1\n%0 = input : f32[100]\n%1 = input : f32[200]\n%2 = input : u8[]\n"
+              "%3 = variable %0 : f32[100]\n%4 = variable %1 : f32[200]\nloop\nbreak_unless %2\n"
+              "%5 = map exp %3 : f32[100]\n%6 = map exp %4 : f32[200]\nassign %3 %5\nassign %4 %6\n"
+              "end\n%7 = map tanh %3 : f32[100]\nreturn %7 %4");
+  nxs_code_fn *code[2] = {NULL};
+  if (CHECK(loops_with_code(executable) == 2))
+    for (int i = 0, found = 0; found < 2; i++)
+      if (executable->schedule.steps.at[i]->kernel.code)
+        code[found++] = executable->schedule.steps.at[i]->kernel.code->run[0];
+  CHECK(code[0] == code[1]);
+  nxs_executable_free(executable);
+}
+
 /* Few digits, so that the order of a sum does not matter. */
 static void fill_small(char *data, nxs_type type, int count) {
   for (int i = 0; i < count; i++)
@@ -266,6 +302,8 @@ int main(void) {
     }
     RUN(every_function_and_conversion_agrees);
     RUN(elementary_functions_agree_on_all_sizes_of_argument);
+    RUN(halves_convert_alike);
+    RUN(short_loops_get_code_if_they_repeat_and_equal_ones_share_it);
     RUN(rows_of_every_length_reduce_alike);
     RUN(a_nan_anywhere_in_a_row_survives_an_extreme);
     RUN(a_sum_that_overflows_on_its_way_comes_back);

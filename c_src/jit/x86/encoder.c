@@ -26,11 +26,15 @@ void nxs_x86_bytes(nxs_assembly *a, const void *bytes, int count) {
   }
 }
 
-int nxs_x86_begin_function(nxs_assembly *a) {
+void nxs_x86_align(nxs_assembly *a) {
   enum { ENTRY_ALIGNMENT = 32 };
   do
     NXS_X86_BYTES(a, 0xCC); /* int3 */
   while (a->bytes.count % ENTRY_ALIGNMENT && !a->failed);
+}
+
+int nxs_x86_begin_function(nxs_assembly *a) {
+  nxs_x86_align(a);
   int entry = a->bytes.count;
   NXS_X86_BYTES(a, 0xF3, 0x0F, 0x1E, 0xFA); /* endbr64 */
   return entry;

@@ -91,6 +91,9 @@ typedef struct {
   bool plus_rax;
 } nxs_memory_at;
 
+/* Pads to where a function may start. */
+void nxs_x86_align(nxs_assembly *a);
+
 /* Returns where it starts, which is never 0. */
 int nxs_x86_begin_function(nxs_assembly *a);
 

@@ -107,6 +107,7 @@ static int load_pointers(nxs_jit_state *g) {
 }
 
 int nxs_write_constants(nxs_jit_state *g) {
+  nxs_x86_align(&g->a);
   int start = g->a.bytes.count;
   for (const nxs_vector_op *op = g->body.op; op < g->body.op + g->body.count; op++)
     if (op->opcode == NXS_V_CONSTANT) nxs_x86_bytes(&g->a, &(uint32_t){(uint32_t)op->number}, 4);
