@@ -168,6 +168,31 @@ defmodule NxShard.RewritesTest do
     end
   end
 
+  describe "with no shardings given, a token's layer" do
+    defn layer(x, query, key, output) do
+      y = x * Nx.rsqrt(Nx.mean(x ** 2, axes: [-1], keep_axes: true))
+      turned = y |> Nx.dot(query) |> Nx.reshape({1, 5, 64}) |> Nx.reverse(axes: [2])
+      heads = turned * Nx.reshape(Nx.dot(y, key), {1, 5, 64})
+      x + Nx.dot(Nx.flatten(heads), output)
+    end
+
+    setup do
+      fun = fn x, {a, b, c}, {d, e, f} -> x |> layer(a, b, c) |> layer(d, e, f) end
+      weights = fn -> List.to_tuple(for _ <- 1..3, do: random({320, 320})) end
+      %{fun: fun, args: [random({1, 320}), weights.(), weights.()], opts: [mesh: Mesh.new(x: 2)]}
+    end
+
+    test "splits each matrix, and meets once for each round of products", context do
+      assert_agrees(context.fun, context.args, context.opts)
+      kernels = NxShard.explain(context.fun, context.args, context.opts).kernels
+
+      rounds =
+        for round <- String.split(kernels, "barrier"), do: Regex.scan(~r"dot 320/2x320", round)
+
+      assert Enum.map(rounds, &length/1) == [2, 1, 2, 1]
+    end
+  end
+
   describe "a broadcast" do
     defp grouped(x, times) do
       {batch, length, heads, size} = x.shape

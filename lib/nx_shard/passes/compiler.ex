@@ -5,7 +5,17 @@ defmodule NxShard.Passes.Compiler do
   alias Nx.Defn.Mesh
   alias NxShard.IR.{Graph, Op}
   alias NxShard.Passes.Manual
-  alias NxShard.Passes.Optimize.{Accumulate, Attention, Broadcasts, Hoist, Simplify, Slices}
+
+  alias NxShard.Passes.Optimize.{
+    Accumulate,
+    Attention,
+    Broadcasts,
+    Hoist,
+    Siblings,
+    Simplify,
+    Slices
+  }
+
   alias NxShard.Passes.Sharding.{Auto, Expand, Partition, Propagate}
   alias NxShard.Sharding.{Annotation, NodeBox, Spec}
 
@@ -27,6 +37,7 @@ defmodule NxShard.Passes.Compiler do
       |> Broadcasts.run()
       |> Slices.run()
       |> Hoist.run()
+      |> Siblings.run()
 
     graph |> constrain_outputs(outputs) |> plan(context, if(opts[:auto] == false, do: []))
   end
@@ -46,8 +57,7 @@ defmodule NxShard.Passes.Compiler do
     propagated = propagate(graph, context)
     free = free || free_axes(propagated, context.inputs)
 
-    pspecs =
-      Auto.run(propagated, graph, free, NodeBox.crossing_axes(mesh)).pspecs
+    pspecs = Auto.run(propagated, graph, free, NodeBox.crossing_axes(mesh))
 
     case Expand.run(graph, pspecs, mesh) do
       nil -> Partition.run(graph, pspecs, mesh.shape)

@@ -7,7 +7,7 @@ defmodule NxShard.Passes.Sharding.Auto do
   import NxShard.IR.OpTable
 
   alias NxShard.IR.{Graph, Rule, Rules}
-  alias NxShard.Passes.Sharding.Propagate
+  alias NxShard.Passes.Sharding.{Propagate, Replicate}
   alias NxShard.Sharding.{PartitionSpec, Spec}
 
   # Costs are in the time that it takes to stream one element through a core.
@@ -25,10 +25,10 @@ defmodule NxShard.Passes.Sharding.Auto do
   @doc "Whether the graph has any op that is worth splitting."
   @spec worthwhile?(Graph.t()) :: boolean()
   def worthwhile?(graph) do
-    Enum.any?(
-      Graph.ops(graph),
-      &(not is(&1, :opaque) and computes?(&1, graph) and work(Rules.for_op(&1, graph)) >= @large)
-    )
+    Enum.any?(Graph.ops(graph), fn op ->
+      not is(op, :opaque) and computes?(op, graph) and
+        large?(op, Rules.for_op(op, graph), op.args, graph)
+    end)
   end
 
   @doc "The axes that no annotation mentions."
@@ -40,16 +40,35 @@ defmodule NxShard.Passes.Sharding.Auto do
   end
 
   @doc "Devices that differ along the `crossing` axes are on different nodes."
-  @spec run(Propagate.t(), Graph.t(), PartitionSpec.axes(), PartitionSpec.axes()) :: Propagate.t()
+  @spec run(Propagate.t(), Graph.t(), PartitionSpec.axes(), PartitionSpec.axes()) ::
+          Graph.pspecs()
+  def run(state, _graph, [], _crossing), do: state.pspecs
+
   def run(state, graph, free, crossing) do
+    # Within a node, reading all of an operand is cheaper than adding up partial products.
+    state = %{state | weak: free -- crossing}
+
     edges =
       for {{_class, position}, edge} <- state.edges,
-          not is(edge, :free) and work(edge.rule) >= @large,
+          not is(edge, :free) and
+            large?(edge, edge.rule, Enum.map(edge.tensors, &elem(&1, 0)), graph),
           do: {{-work(edge.rule), position}, edge}
 
-    for {_rank, edge} <- List.keysort(edges, 0), axis <- free, reduce: state do
-      state -> split(state, edge, axis, &cost(state, graph, edge, &1, crossing))
-    end
+    %{pspecs: pspecs} =
+      for {_rank, edge} <- List.keysort(edges, 0), axis <- free, reduce: state do
+        state -> split(state, edge, axis, &cost(state, graph, edge, &1, crossing))
+      end
+
+    if edges == [],
+      do: pspecs,
+      else: Replicate.run(graph, pspecs, state.pspecs, Map.keys(state.annotations))
+  end
+
+  # A matrix-vector product takes the time to read its matrix, which is a third of a map's traffic.
+  defp large?(op, rule, values, graph) do
+    work(rule) >= @large or
+      (op.name == :dot and
+         Enum.any?(values, &(Tuple.product(Graph.shape(graph, &1)) >= 3 * @large)))
   end
 
   # A free op only costs anything if it has to be written out.

@@ -13,7 +13,8 @@ defmodule NxShard.Passes.Sharding.Propagate do
   alias NxShard.Sharding.{Annotation, PartitionSpec, Spec}
 
   # `barred` has the axes that a value may not gain: also its own, which may still be waiting.
-  defstruct [:mesh, :edges, :edges_of, :pspecs, :annotations, :barred]
+  # `weak` axes split a contraction only if both operands have them.
+  defstruct [:mesh, :edges, :edges_of, :pspecs, :annotations, :barred, weak: []]
 
   @typedoc "A rule and the values that it ties, in the order that they get their way. It changes none that is `fixed`."
   @type edge :: %{
@@ -31,7 +32,8 @@ defmodule NxShard.Passes.Sharding.Propagate do
           edges_of: %{Op.value() => [key()]},
           pspecs: Graph.pspecs(),
           annotations: %{Op.value() => Spec.annotation()},
-          barred: %{Op.value() => PartitionSpec.axes()}
+          barred: %{Op.value() => PartitionSpec.axes()},
+          weak: PartitionSpec.axes()
         }
 
   @doc """
@@ -116,14 +118,25 @@ defmodule NxShard.Passes.Sharding.Propagate do
 
   @doc "How the edge's values would have its factors split."
   @spec preferences(t(), edge()) :: [{Rule.factor(), PartitionSpec.axes()}]
-  def preferences(state, %{rule: rule, tensors: tensors}) do
-    tensors
-    |> Enum.flat_map(fn {value, tensor} ->
-      Rule.project(rule, tensor, state.pspecs[value], state.mesh)
-    end)
-    |> Enum.sort_by(fn {factor, _axes} ->
-      is_map_key(rule.reductions, factor) or factor in rule.whole
-    end)
+  def preferences(state, %{rule: rule, tensors: tensors} = edge) do
+    {later, first} =
+      tensors
+      |> Enum.flat_map(fn {value, tensor} ->
+        Rule.project(rule, tensor, state.pspecs[value], state.mesh)
+      end)
+      |> Enum.split_with(fn {factor, _axes} ->
+        is_map_key(rule.reductions, factor) or factor in rule.whole
+      end)
+
+    first ++ if(edge.name == :dot, do: without_weak(later, state.weak), else: later)
+  end
+
+  defp without_weak(preferences, weak) do
+    for {factor, axes} = preference <- preferences do
+      if preference in (preferences -- [preference]),
+        do: preference,
+        else: {factor, Enum.take_while(axes, &(&1 not in weak))}
+    end
   end
 
   defp edges(op, nil, graph) do
