@@ -4,7 +4,6 @@ defmodule Bench.Models.Pretrained do
   alias Bench.{Models, Peer, Runner}
 
   @compile {:no_warn_undefined, [Axon, Bumblebee, Bumblebee.Text.Generation]}
-  @compile {:no_warn_undefined, {NxShard, :quantize, 2}}
 
   @type model :: %{model: struct(), params: struct(), spec: struct()}
   @type bits :: 32 | 16 | 8 | 4
