@@ -28,9 +28,12 @@ typedef struct {
 } nxs_quantized_args;
 
 typedef struct {
-  /* Both take a square of f32s, row by row. Quantizing returns whether they are all finite. */
+  /* Weights are a square of f32s, row by row. Returns whether they are all finite. */
   bool (*quantize)(char *block, const float *weights, int bits);
-  void (*dequantize)(float *weights, const char *block, int bits);
+  /* Fills only the rows from `first` to before `end`. */
+  void (*dequantize)(float *weights, const char *block, int first, int end, int bits);
+  /* Gives one column, densely. */
+  void (*dequantize_column)(float *weights, const char *block, int64_t column, int bits);
   /* Fills every `step`th entry, for weights of `bits`. What is not finite gets a NaN scale. */
   void (*round)(nxs_rounded *to, int64_t step, const char *activations, int64_t blocks, int bits);
 } nxs_block_kernels;

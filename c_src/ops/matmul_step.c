@@ -7,6 +7,7 @@
 /* A tile needs this many results to repay the packing. */
 #define TILE_VOLUME 65536.0
 #define NARROWEST_PACKING 48.0
+#define ROWS_FOR_PACKED 96.0
 
 /* Each task reads the whole of the operand that the loop does not cut. */
 enum { NARROWEST_TASK = 160 };
@@ -53,22 +54,41 @@ static double results_from(const nxs_step *step, int first) {
   return nxs_reach(step, step->access, first);
 }
 
-/* What packing an operand for one tile costs, in elements. A narrow one is padded to a panel. */
-static double packing(const nxs_step *step, const nxs_access *operand, int first) {
-  double depth = 1, all = nxs_reach(step, operand, first);
+static double depth_from(const nxs_step *step, int first) {
+  double depth = 1;
   for (int i = first; i < step->rank; i++)
     if (step->loop[i].role == NXS_REDUCED) depth *= (double)step->loop[i].extent;
-  return fmax(all, NARROWEST_PACKING * depth);
+  return depth;
+}
+
+/* What packing an operand for one tile costs, in elements. A narrow one is padded to a panel. */
+static double packing(const nxs_step *step, const nxs_access *operand, int first) {
+  return fmax(nxs_reach(step, operand, first), NARROWEST_PACKING * depth_from(step, first));
+}
+
+/* Weights that were packed once are only read again, which fewer rows repay. */
+static double reading_again(const nxs_schedule *schedule, const nxs_step *step, int operand,
+                            int first) {
+  const nxs_matmul_plan *plan = step->parameters;
+  const nxs_access *access = &step->access[operand];
+  if (operand != plan->weights || nxs_accessed(schedule, access)->space != NXS_INPUT ||
+      !schedule->input_forms[nxs_accessed(schedule, access)->place].packed.encoding)
+    return INFINITY;
+  double depth = depth_from(step, first);
+  return ROWS_FOR_PACKED * fmax(depth, nxs_reach(step, access, first) / depth);
 }
 
 /* What grows with the tile is never repaid. */
-static double repacked(const nxs_step *step, int tiled_loop) {
+static double repacked(const nxs_schedule *schedule, const nxs_step *step, int tiled_loop) {
   double volume = 0;
-  for (const nxs_access *operand = step->access + 1; operand < step->access + 3; operand++)
-    for (int loop = 0; loop <= tiled_loop; loop++)
-      if (!operand->stride[loop])
-        volume = fmax(volume, operand->stride[tiled_loop] ? INFINITY
-                                                          : packing(step, operand, tiled_loop + 1));
+  for (int operand = NXS_A; operand <= NXS_B; operand++)
+    for (int loop = 0; loop <= tiled_loop; loop++) {
+      const nxs_access *access = &step->access[operand];
+      if (access->stride[loop]) continue;
+      if (access->stride[tiled_loop]) return INFINITY;
+      volume = fmax(volume, fmin(packing(step, access, tiled_loop + 1),
+                                 reading_again(schedule, step, operand, tiled_loop + 1)));
+    }
   return volume;
 }
 

@@ -12,7 +12,7 @@ typedef struct {
   /* The volume of its loops from `first` on. */
   double (*volume)(const nxs_step *step, int first);
   /* May be NULL. The elements that it would prepare again for each tile of the loop. */
-  double (*overhead)(const nxs_step *step, int tiled_loop);
+  double (*overhead)(const nxs_schedule *schedule, const nxs_step *step, int tiled_loop);
 } nxs_step_tiling;
 
 enum { NXS_UPRIGHT = 1, NXS_TRANSPOSED = 2 };

@@ -62,20 +62,36 @@ static double widest(nxs_step *const *steps, int length, int first_loop) {
   return volume;
 }
 
-/* Sets the tiled group's tiles, and returns whether they are worth it. A tile must be at least as
- * large as what its steps prepare again for it. */
-static bool choose_tiles(nxs_step *const *steps, nxs_tiled_group *group) {
+static double overhead(const nxs_schedule *schedule, nxs_step *const *steps,
+                       const nxs_tiled_group *group) {
   double volume = 0;
+  for (int i = 0; i < group->length; i++)
+    if (steps[i]->kind->tiling.overhead)
+      volume = fmax(volume, steps[i]->kind->tiling.overhead(schedule, steps[i], group->loop));
+  return volume;
+}
+
+/* Sets the tiled group's tiles, and returns whether they are worth it. A tile must be at least as
+ * large as what its steps prepare again for it, and so must the last one of a loop. */
+static bool choose_tiles(const nxs_schedule *schedule, nxs_step *const *steps,
+                         nxs_tiled_group *group) {
+  double volume = 0, least;
   for (int i = 0; i < group->length; i++)
     volume = fmax(volume, steps[i]->kind->tiling.best_volume);
   group->loop = 0;
   while (group->loop < group->rank - 1 && widest(steps, group->length, group->loop + 1) > volume)
     group->loop++;
-  for (int i = 0; i < group->length; i++)
-    if (steps[i]->kind->tiling.overhead)
-      volume = fmax(volume, steps[i]->kind->tiling.overhead(steps[i], group->loop));
-  if (volume > MAX_TILE_VOLUME) return false;
-  group->rows = nxs_max(1, (int64_t)(volume / widest(steps, group->length, group->loop + 1)));
+  for (; (least = overhead(schedule, steps, group)) <= MAX_TILE_VOLUME; group->loop--)
+    if (group->loop == 0 || widest(steps, group->length, group->loop) >= least) break;
+  if (least > MAX_TILE_VOLUME) return false;
+
+  double row = widest(steps, group->length, group->loop + 1);
+  group->rows = nxs_max(1, (int64_t)(fmax(volume, least) / row));
+  if (least > volume) {
+    const nxs_loop *loop = &steps[0]->loop[group->loop];
+    int64_t length = nxs_ceil_div(loop->extent, nxs_split_parts(&schedule->mesh, loop->split));
+    group->rows = nxs_ceil_div(length, nxs_max(1, length / group->rows));
+  }
   return true;
 }
 
@@ -88,7 +104,7 @@ static nxs_tiled_group find_group(const nxs_schedule *schedule, nxs_step *const 
   while (group.length < available && group.length < MAX_GROUP) {
     nxs_tiled_group longer = {.length = group.length + 1,
                               .rank = rank_with(schedule, steps, group.length, group.rank)};
-    if (longer.rank == 0 || !choose_tiles(steps, &longer)) break;
+    if (longer.rank == 0 || !choose_tiles(schedule, steps, &longer)) break;
     group = longer;
   }
   bool worth_it = group.length > 1 && widest(steps, group.length, 0) > 2 * NXS_TILE_VOLUME;

@@ -85,7 +85,7 @@ static void decode_window(const lookup *l, char *to, int64_t offset) {
   nxs_matrix_view view = {to, form->transposed ? step : 0, form->transposed ? 0 : step};
   nxs_decode(l->call->isa, form, l->table->base, first, (nxs_cell){last.k + 1, last.n + 1}, view,
              form->type);
-  nxs_may_continue(l->call->preemption, count * NXS_BLOCK_SIDE);
+  nxs_may_continue(l->call->preemption, count);
 }
 
 /* A window that another device holds contributes nothing to this one's partial result. */

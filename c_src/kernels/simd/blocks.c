@@ -8,13 +8,12 @@ enum { SIDE = NXS_BLOCK_SIDE, LANES = NXS_VECTOR_BYTES / 4, ROW_BYTES = 4 * SIDE
 enum { MAGNITUDE = 0x7FFFFFFF, INFINITE = 0x7F800000 };
 
 NXS_ACROSS_LANES(largest_lane, s32, int32_t, larger_s32(a, b))
-NXS_ACROSS_LANES(sum_of_lanes, s32, int32_t, a + b)
 
 /* Adding this leaves no bits after the point, and the integer in the last ones. */
 #define ROUNDER 0x1.8p23F
 
 NXS_INLINE vs32 nearest(vf32 x) {
-  return (vs32)(x + ROUNDER) - (vs32)splat_f32(ROUNDER);
+  return (vs32)((vu32)(x + ROUNDER) << 16) >> 16;
 }
 
 /* A scale of 0 gives NaN or an infinity, and any code will do. */
@@ -73,46 +72,113 @@ static bool quantize(char *block, const float *weights, int bits) {
 }
 
 /* Adding 0 turns -0 into 0. */
-NXS_INLINE void dequantize_bits(float *weights, const char *block, int bits) {
+NXS_INLINE vf32 weights_of(vs32 codes, vf32 scale, int bits) {
+  return scale * __builtin_convertvector(codes - (1 << (bits - 1)), vf32) + 0;
+}
+
+NXS_INLINE void dequantize_bits(float *weights, const char *block, int first, int end, int bits) {
   for (int64_t n = 0; n < SIDE; n += LANES) {
     vf32 scale = read_bf16((const u16 *)block + n);
-    for (int k = 0; k < SIDE; k++) {
+    for (int k = first; k < end; k++) {
       vu32 word = load_u32(block + NXS_BLOCK_SCALE_BYTES + row_of(k, bits) + 4 * n);
-      vs32 code = (vs32)(word >> shift_of(k, bits) & ((1U << bits) - 1)) - (1 << (bits - 1));
-      store_f32(weights + (int64_t)k * SIDE + n, scale * __builtin_convertvector(code, vf32) + 0);
+      vs32 codes = (vs32)(word >> shift_of(k, bits) & ((1U << bits) - 1));
+      store_f32(weights + (int64_t)k * SIDE + n, weights_of(codes, scale, bits));
     }
   }
 }
 
-static void dequantize(float *weights, const char *block, int bits) {
-  if (bits == 4) dequantize_bits(weights, block, 4);
-  if (bits == 8) dequantize_bits(weights, block, 8);
+static void dequantize(float *weights, const char *block, int first, int end, int bits) {
+  if (bits == 4) dequantize_bits(weights, block, first, end, 4);
+  if (bits == 8) dequantize_bits(weights, block, first, end, 8);
 }
 
-/* Magnitudes are compared as integers, by which a NaN is the largest. Below the least, 127 over a
- * magnitude would overflow. */
+static void dequantize_column(float *weights, const char *block, int64_t n, int bits) {
+  vf32 scale = (vf32)splat_u32((uint32_t)((const u16 *)block)[n] << 16);
+  for (int first = 0; first < SIDE; first += LANES) {
+    vu32 codes;
+    NXS_UNROLL
+    for (int i = 0; i < LANES; i++) {
+      int k = first + i, row = bits == 8 ? k / 4 : k / 4 % 4;
+      codes[i] =
+          ((const u32 *)(block + NXS_BLOCK_SCALE_BYTES))[(int64_t)row * SIDE + n] >> k % 4 * 8;
+    }
+    codes = bits == 8 ? codes & 0xFF : codes >> first / 16 * 4 & 0xF;
+    store_f32(weights + first, weights_of((vs32)codes, scale, bits));
+  }
+}
+
+/* Defines `name`, which gives in lane i what the lanes of `vectors[i]` combine to. */
+#define OF_EACH(name, combine)                                                                     \
+  NXS_INLINE vs32 name(vs32 *vectors) {                                                            \
+    NXS_UNROLL                                                                                     \
+    for (int count = LANES / 2; count > 0; count /= 2) {                                           \
+      NXS_UNROLL                                                                                   \
+      for (int64_t v = 0; v < count; v++) {                                                        \
+        vs32 a = every_other(vectors[2 * v], vectors[2 * v + 1], 0);                               \
+        vs32 b = every_other(vectors[2 * v], vectors[2 * v + 1], 1);                               \
+        vectors[v] = (combine);                                                                    \
+      }                                                                                            \
+    }                                                                                              \
+    return vectors[0];                                                                             \
+  }
+
+NXS_INLINE vs32 every_other(vs32 low, vs32 high, int first) {
+  vs32 picked;
+  NXS_UNROLL
+  for (int i = 0; i < LANES; i++)
+#if defined(__clang__)
+    picked[i] = 2 * i < LANES ? low[2 * i + first] : high[2 * i + first - LANES];
+#else
+    picked[i] = 2 * i + first;
+  picked = __builtin_shuffle(low, high, picked);
+#endif
+  return picked;
+}
+
+OF_EACH(largest_of_each, larger_s32(a, b))
+OF_EACH(sum_of_each, a + b)
+
+/* Takes a block for each lane. Magnitudes are compared as integers, by which a NaN is the largest.
+ * Below the least, 127 over a magnitude would overflow. */
+NXS_INLINE void round_blocks(nxs_rounded *to, int64_t step, const f32 *from, int64_t blocks,
+                             int bits) {
+  const int32_t least = 0x04000000;
+  vs32 each[LANES];
+  NXS_UNROLL
+  for (int64_t block = 0; block < LANES; block++) {
+    each[block] = (vs32){0};
+    for (int i = 0; i < SIDE && block < blocks; i += LANES)
+      each[block] = larger_s32(each[block], load_s32(from + block * SIDE + i) & MAGNITUDE);
+  }
+  vs32 largest = larger_s32(largest_of_each(each), splat_s32(least));
+  float inverse[LANES], scale[LANES];
+  store_f32(inverse, 127 / (vf32)largest);
+  store_f32(scale, select_f32(largest < INFINITE, (vf32)largest * (1.0F / 127), splat_f32(NAN)));
+
+  NXS_UNROLL
+  for (int64_t block = 0; block < LANES; block++) {
+    each[block] = (vs32){0};
+    for (int i = 0; i < SIDE && block < blocks; i += LANES) {
+      vs32 code = nearest(load_f32(from + block * SIDE + i) * inverse[block]);
+      vs8_quarter bytes = __builtin_convertvector(code, vs8_quarter);
+      memcpy(to[block * step].code + i, &bytes, sizeof bytes);
+      each[block] += code;
+    }
+  }
+  int32_t correction[LANES];
+  store_u32(correction, -((vu32)sum_of_each(each) << (bits - 1)));
+  for (int64_t block = 0; block < blocks; block++) {
+    to[block * step].scale = scale[block];
+    to[block * step].correction = correction[block];
+  }
+}
+
 static void round_activations(nxs_rounded *to, int64_t step, const char *activations,
                               int64_t blocks, int bits) {
-  const int32_t least = 0x04000000;
-  const f32 *from = (const f32 *)activations;
-  for (int64_t block = 0; block < blocks; block++, from += SIDE, to += step) {
-    vs32 most = splat_s32(least), sum = {0};
-    for (int i = 0; i < SIDE; i += LANES)
-      most = larger_s32(most, load_s32(from + i) & MAGNITUDE);
-    int32_t magnitude = largest_lane(most);
-    float largest;
-    memcpy(&largest, &magnitude, sizeof largest);
-
-    float inverse = 127 / largest;
-    for (int i = 0; i < SIDE; i += LANES) {
-      vs32 code = magnitude < INFINITE ? nearest(load_f32(from + i) * inverse) : (vs32){0};
-      vs8_quarter bytes = __builtin_convertvector(code, vs8_quarter);
-      memcpy(to->code + i, &bytes, sizeof bytes);
-      sum += code;
-    }
-    to->scale = magnitude < INFINITE ? largest * (1.0F / 127) : NAN;
-    to->correction = -(1 << (bits - 1)) * sum_of_lanes(sum);
-  }
+  for (int64_t first = 0; first < blocks; first += LANES)
+    round_blocks(to + first * step, step, (const f32 *)activations + first * SIDE,
+                 nxs_min(LANES, blocks - first), bits);
 }
 
-const nxs_block_kernels NXS_FOR_ISA(nxs_blocks) = {quantize, dequantize, round_activations};
+const nxs_block_kernels NXS_FOR_ISA(nxs_blocks) = {quantize, dequantize, dequantize_column,
+                                                   round_activations};

@@ -45,28 +45,40 @@ bool nxs_encode(const nxs_isa *isa, const nxs_form *form, char *to, const char *
   return true;
 }
 
+/* Gives a view of some of a block's weights, in lanes that hold `type`. */
+static nxs_matrix_view dequantize(const nxs_isa *isa, const nxs_form *form, const char *block,
+                                  nxs_cell first, nxs_cell size, nxs_type type, float *space) {
+  int top = (int)(first.k % SIDE);
+  int64_t row = size.n == 1 ? 1 : SIDE;
+  float *weights = space + top * row, *narrowed = space + SQUARE;
+  if (size.n == 1) {
+    isa->blocks->dequantize_column(space, block, first.n % SIDE, form->bits);
+  } else {
+    isa->blocks->dequantize(space, block, top, top + (int)size.k, form->bits);
+  }
+  if (type != NXS_F32)
+    isa->converts->to_half(narrowed, weights, NULL, NULL, (size_t)(size.k * row), type);
+  return (nxs_matrix_view){(char *)((type == NXS_F32 ? weights : narrowed) + first.n % row), row,
+                           1};
+}
+
 void nxs_decode(const nxs_isa *isa, const nxs_form *form, const char *from, nxs_cell first,
                 nxs_cell end, nxs_matrix_view to, nxs_type type) {
-  _Alignas(NXS_ALIGNMENT) float weights[SQUARE], narrowed[SQUARE];
-  for (int64_t n = first.n, columns; n < end.n; n += columns) {
-    columns = nxs_min(end.n - n, form->panel - n % form->panel);
-    for (int64_t k = first.k, rows; k < end.k; k += rows) {
-      rows = nxs_min(end.k - k, SIDE - k % SIDE);
-      nxs_matrix_view part = {(char *)from + nxs_form_offset(form, (nxs_cell){k, n}), form->panel,
-                              1};
-      nxs_move_fn *move = isa->moves->copy[type];
-      if (form->encoding == NXS_QUANTIZED) {
-        isa->blocks->dequantize(weights, part.data, form->bits);
-        if (type != NXS_F32) isa->converts->to_half(narrowed, weights, NULL, NULL, SQUARE, type);
-        part.data = (char *)((type == NXS_F32 ? weights : narrowed) + k % SIDE * SIDE + n % SIDE);
-        move = isa->moves->from_lanes[type];
-      }
-      nxs_matrix_view target = moved(to, k - first.k, n - first.n, type);
+  _Alignas(NXS_ALIGNMENT) float space[2 * SQUARE];
+  bool quantized = form->encoding == NXS_QUANTIZED;
+  nxs_move_fn *move = (quantized ? isa->moves->from_lanes : isa->moves->copy)[type];
+  for (nxs_cell at = first, size; at.n < end.n; at.n += size.n) {
+    size.n = nxs_min(end.n - at.n, form->panel - at.n % form->panel);
+    for (at.k = first.k; at.k < end.k; at.k += size.k) {
+      size.k = nxs_min(end.k - at.k, SIDE - at.k % SIDE);
+      nxs_matrix_view part = {(char *)from + nxs_form_offset(form, at), form->panel, 1};
+      nxs_matrix_view target = moved(to, at.k - first.k, at.n - first.n, type);
+      if (quantized) part = dequantize(isa, form, part.data, at, size, type, space);
       if (to.row == 1) {
-        target = (nxs_matrix_view){target.data, target.column, 1};
-        move(&target, &(nxs_matrix_view){part.data, 1, part.row}, columns, rows);
+        move(&(nxs_matrix_view){target.data, to.column, 1},
+             &(nxs_matrix_view){part.data, 1, part.row}, size.n, size.k);
       } else {
-        move(&target, &part, rows, columns);
+        move(&target, &part, size.k, size.n);
       }
     }
   }
