@@ -20,6 +20,13 @@ defmodule NxShard.GrowthTest do
     end
   end
 
+  test "a large compilation leaves the caller's heap as it was" do
+    {fun, args, opts} = Growth.program(hd(Growth.wide()), 5001)
+    before = Process.info(self(), :min_heap_size)
+    NxShard.jit_apply(fun, args, opts)
+    assert Process.info(self(), :min_heap_size) == before
+  end
+
   test "small ones agree with the Evaluator" do
     for name <- (Growth.wide() ++ Growth.deep()) -- [:manual_loops, :manual_conds] do
       {fun, args, opts} = Growth.program(name, 9)

@@ -8,6 +8,7 @@ defmodule NxShard.Defn.Call do
   alias NxShard.Dispatch.{Data, Runner}
   alias NxShard.IR.{Graph, Updates}
   alias NxShard.Passes.Compiler
+  alias NxShard.Runtime.Heap
   alias NxShard.Sharding.PartitionSpec
 
   @doc "Compiles what the placement needs, unless that has been done. Its `info` is the origin."
@@ -16,7 +17,9 @@ defmodule NxShard.Defn.Call do
     key =
       {trace.id, mesh && mesh.axis_names, placement.inputs, placement.outputs, placement.keeps?}
 
-    Runner.fetch(key, mesh, fn -> compile(trace, placement) end)
+    Runner.fetch(key, mesh, fn ->
+      Heap.with_room(2 * byte_size(trace.source), fn -> compile(trace, placement) end)
+    end)
   end
 
   defp compile(trace, placement) do

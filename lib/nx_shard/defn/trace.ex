@@ -4,11 +4,11 @@ defmodule NxShard.Defn.Trace do
 
   alias Nx.Defn.Composite
   alias NxShard.Defn.{Adapter, Host, Lower, Specs}
-  alias NxShard.IR.{Expr, Graph, Linearize}
+  alias NxShard.IR.{Expr, Graph, Linearize, Uses}
   alias NxShard.Passes.Manual
   alias NxShard.Passes.Optimize.Simplify
   alias NxShard.Plan.Names
-  alias NxShard.Runtime.Cache
+  alias NxShard.Runtime.{Cache, Heap}
 
   defstruct [:id, :function, :source, :used, :output, :mesh]
 
@@ -65,9 +65,16 @@ defmodule NxShard.Defn.Trace do
 
   @spec new(mfa(), [term()], ([term()] -> term()), Lower.options()) :: t()
   def new(function, vars, fun, options) do
+    # The work that Nx did tells how large the program is.
+    {:reductions, before} = Process.info(self(), :reductions)
+    result = fun.(vars)
+    {:reductions, now} = Process.info(self(), :reductions)
+    Heap.with_room(now - before, fn -> lower(function, vars, result, options) end)
+  end
+
+  defp lower(function, vars, result, options) do
     inputs = vars |> Composite.flatten_list() |> Enum.sort_by(& &1.data.args)
     params = Enum.map(inputs, &Expr.parameter(&1.type, Nx.devectorize(&1).shape))
-    result = fun.(vars)
     # Taken now, so that Nx's expression is garbage once it is lowered.
     output = Host.template(result)
     results = Lower.scope(Composite.flatten_list([result]), params, options)
@@ -80,14 +87,18 @@ defmodule NxShard.Defn.Trace do
           do: param
 
     source = %{graph: %{graph | donated: donated}, templates: templates(vars), options: options}
-    read = MapSet.new(Graph.uses(graph))
+    uses = Uses.count(graph)
 
     %__MODULE__{
       id: make_ref(),
       function: function,
       source: :erlang.term_to_binary(source),
       used:
-        for({param, position} <- Enum.with_index(graph.body.params), param in read, do: position),
+        for(
+          {param, position} <- Enum.with_index(graph.body.params),
+          Uses.of(uses, param) > 0,
+          do: position
+        ),
       output: output,
       mesh: Manual.mesh(graph)
     }

@@ -104,7 +104,10 @@ defmodule NxShard.IR.Expr do
 
   @doc "Dimension `i` of `x` becomes `axes[i]`. By default the last dimensions line up."
   @spec broadcast(t(), tuple(), [non_neg_integer()] | nil) :: t()
-  def broadcast(x, shape, axes \\ nil) do
+  def broadcast(x, shape, axes \\ nil)
+  def broadcast(%__MODULE__{shape: shape} = x, shape, nil), do: x
+
+  def broadcast(x, shape, axes) do
     axes = axes || Enum.to_list((tuple_size(shape) - rank(x))..(tuple_size(shape) - 1)//1)
     view(x, shape, View.broadcast(x.shape, shape, axes))
   end

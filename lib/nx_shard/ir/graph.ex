@@ -78,26 +78,16 @@ defmodule NxShard.IR.Graph do
 
   def ops(region), do: prepend_ops(region, [])
 
-  defp prepend_ops(region, later),
-    do:
-      List.foldr(
-        region.ops,
-        later,
-        &[&1 | List.foldr(&1.regions, &2, fn r, ops -> prepend_ops(r, ops) end)]
-      )
+  defp prepend_ops(%{ops: ops}, later), do: prepend_ops(ops, later)
+  defp prepend_ops([], later), do: later
+  defp prepend_ops([%Op{regions: []} = op | ops], later), do: [op | prepend_ops(ops, later)]
+
+  defp prepend_ops([op | ops], later),
+    do: [op | List.foldr(op.regions, prepend_ops(ops, later), &prepend_ops/2)]
 
   @doc "What the frontend attached to each call to the host, by the number that a run reports."
   @spec callees(t()) :: %{integer() => term()}
   def callees(graph) do
     for %Op{attrs: %{callee: callee, host: host}} <- ops(graph), into: %{}, do: {callee, host}
-  end
-
-  @doc "Every use of a value, as an operand or as the result of a region."
-  @spec uses(t() | Op.region()) :: [Op.value()]
-  def uses(%__MODULE__{body: body}), do: uses(body)
-
-  def uses(region) do
-    region.results ++
-      Enum.flat_map(ops(region), fn op -> op.args ++ Enum.flat_map(op.regions, & &1.results) end)
   end
 end

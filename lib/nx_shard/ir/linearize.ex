@@ -7,54 +7,60 @@ defmodule NxShard.IR.Linearize do
 
   @spec run([Expr.t()], [Expr.t()]) :: Graph.t()
   def run(params, results) do
-    nodes = Enum.reduce(params ++ results, %{}, &collect/2)
-    newest_first = nodes |> Map.keys() |> Enum.sort(:desc) |> Enum.map(&Map.fetch!(nodes, &1))
-    {values, types} = newest_first |> Enum.reverse() |> Enum.reduce({%{}, %{}}, &number/2)
+    {_seen, found} = collect(params ++ results, %{}, [])
+    nodes = for {_id, node} <- List.keysort(found, 0), do: node
+    {firsts, types} = number(nodes, 0, [], [])
 
-    {_scopes, members} =
-      Enum.reduce(newest_first, {Map.new(results, &{&1.id, Scope.root()}), %{}}, &place/2)
+    {_scopes, placed} =
+      List.foldr(nodes, {Map.new(results, &{&1.id, Scope.root()}), []}, &place/2)
 
-    body = region(%{params: params, results: results}, :root, members, values)
+    members = Enum.group_by(placed, &elem(&1, 0), &elem(&1, 1))
+    body = region(%{params: params, results: results}, :root, members, firsts)
     %Graph{body: body, types: types}
   end
 
-  defp collect(%Expr{id: id}, nodes) when is_map_key(nodes, id), do: nodes
+  defp collect([], seen, found), do: {seen, found}
 
-  defp collect(node, nodes) do
-    inner = Enum.flat_map(node.regions, &(&1.params ++ &1.results))
-    Enum.reduce(node.args ++ inner, Map.put(nodes, node.id, node), &collect/2)
+  defp collect([%Expr{id: id} | nodes], seen, found) when is_map_key(seen, id),
+    do: collect(nodes, seen, found)
+
+  defp collect([%Expr{id: id, args: args, regions: regions} = node | nodes], seen, found) do
+    nodes = List.foldl(regions, args ++ nodes, &(&1.params ++ &1.results ++ &2))
+    collect(nodes, Map.put(seen, id, true), [{id, node} | found])
   end
 
-  defp number(%Expr{op: :result, args: [source]} = node, {values, types}) do
-    {Map.put(values, node.id, {elem(values[source.id], node.attrs.index)}), types}
+  # A node's results are consecutive values. Gives the first of each node, and the type of each value.
+  defp number([], _next, firsts, types), do: {Map.new(firsts), Map.new(types)}
+
+  defp number([%Expr{op: :result} | nodes], next, firsts, types),
+    do: number(nodes, next, firsts, types)
+
+  defp number([%Expr{id: id, attrs: %{types: results}} | nodes], next, firsts, types) do
+    numbered = Enum.with_index(results, &{next + &2, &1})
+    number(nodes, next + length(results), [{id, next} | firsts], numbered ++ types)
   end
 
-  defp number(node, {values, types}) do
-    results = Map.get(node.attrs, :types, [{node.type, node.shape}])
-    numbered = Enum.with_index(results, &{map_size(types) + &2, &1})
-
-    {Map.put(values, node.id, List.to_tuple(Enum.map(numbered, &elem(&1, 0)))),
-     Enum.into(numbered, types)}
-  end
+  defp number([%Expr{id: id, type: type, shape: shape} | nodes], next, firsts, types),
+    do: number(nodes, next + 1, [{id, next} | firsts], [{next, {type, shape}} | types])
 
   defp place(%Expr{op: :parameter}, acc), do: acc
 
-  defp place(node, {scopes, members}) do
-    scope = Scope.outward(scopes[node.id], &(&1.since < node.id))
+  defp place(%Expr{id: id} = node, {scopes, placed}) do
+    scope = Scope.outward(Map.fetch!(scopes, id), &(&1.since < id))
 
     scope =
-      if node.op == :enter or node.attrs[:place] == :top, do: outside_branches(scope), else: scope
-
-    scopes = used_in(scopes, node.args, scope)
+      if node.op == :enter or match?(%{place: :top}, node.attrs),
+        do: outside_branches(scope),
+        else: scope
 
     scopes =
       node.regions
       |> Enum.with_index()
-      |> Enum.reduce(scopes, fn {region, index}, scopes ->
+      |> Enum.reduce(used_in(scopes, node.args, scope), fn {region, index}, scopes ->
         used_in(scopes, region.results, Scope.inside(scope, key(node, index), region.since))
       end)
 
-    {scopes, Map.update(members, scope.region, [node], &[node | &1])}
+    {scopes, if(node.op == :result, do: placed, else: [{scope.region, node} | placed])}
   end
 
   defp key(node, index), do: {node.op, node.id, index}
@@ -64,26 +70,44 @@ defmodule NxShard.IR.Linearize do
   defp outside_branches(%{region: {:if, _id, _index}} = scope), do: outside_branches(scope.parent)
   defp outside_branches(scope), do: scope
 
-  defp used_in(scopes, nodes, scope) do
-    Enum.reduce(nodes, scopes, fn node, scopes ->
-      Map.update(scopes, node.id, scope, &Scope.common(&1, scope))
-    end)
+  defp used_in(scopes, [], _scope), do: scopes
+  defp used_in(scopes, [%Expr{op: :parameter} | nodes], scope), do: used_in(scopes, nodes, scope)
+
+  defp used_in(scopes, [%Expr{id: id} | nodes], %{region: region} = scope) do
+    case scopes do
+      %{^id => %{region: known}} when known in [region, :root] -> scopes
+      %{^id => other} -> %{scopes | id => Scope.common(other, scope)}
+      %{} -> Map.put(scopes, id, scope)
+    end
+    |> used_in(nodes, scope)
   end
 
-  defp region(region, key, members, values) do
-    ops = for node <- Map.get(members, key, []), node.op != :result, do: op(node, members, values)
-    %{params: lookup(region.params, values), ops: ops, results: lookup(region.results, values)}
+  defp region(region, key, members, firsts) do
+    ops = for node <- Map.get(members, key, []), do: op(node, members, firsts)
+    %{params: lookup(region.params, firsts), ops: ops, results: lookup(region.results, firsts)}
   end
 
-  defp op(node, members, values) do
+  defp op(%Expr{id: id, attrs: attrs} = node, members, firsts) do
+    first = Map.fetch!(firsts, id)
+
     %Op{
       name: node.op,
-      args: lookup(node.args, values),
-      results: Tuple.to_list(values[node.id]),
-      attrs: Map.delete(node.attrs, :types),
-      regions: Enum.with_index(node.regions, &region(&1, key(node, &2), members, values))
+      args: lookup(node.args, firsts),
+      results:
+        if(is_map_key(attrs, :types),
+          do: Enum.with_index(attrs.types, fn _type, index -> first + index end),
+          else: [first]
+        ),
+      attrs: Map.delete(attrs, :types),
+      regions: Enum.with_index(node.regions, &region(&1, key(node, &2), members, firsts))
     }
   end
 
-  defp lookup(nodes, values), do: Enum.map(nodes, &elem(Map.fetch!(values, &1.id), 0))
+  defp lookup([], _firsts), do: []
+  defp lookup([node | nodes], firsts), do: [value(node, firsts) | lookup(nodes, firsts)]
+
+  defp value(%Expr{op: :result, args: [source], attrs: %{index: index}}, firsts),
+    do: value(source, firsts) + index
+
+  defp value(%Expr{id: id}, firsts), do: Map.fetch!(firsts, id)
 end

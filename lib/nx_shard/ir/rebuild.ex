@@ -28,10 +28,12 @@ defmodule NxShard.IR.Rebuild do
   @spec region(Op.region(), [node], nodes(), (Op.t(), nodes() -> [node])) :: [node]
         when node: term()
   def region(region, params, nodes, build) do
-    nodes = Enum.into(Enum.zip(region.params, params), nodes)
-    nodes = Enum.reduce(region.ops, nodes, &Enum.into(Enum.zip(&1.results, build.(&1, &2)), &2))
+    nodes = bind(nodes, region.params, params)
+    nodes = Enum.reduce(region.ops, nodes, &bind(&2, &1.results, build.(&1, &2)))
     Enum.map(region.results, &nodes[&1])
   end
+
+  defp bind(nodes, values, made), do: Enum.zip_reduce(values, made, nodes, &Map.put(&3, &1, &2))
 
   defp same(%Op{name: :while, regions: [test, body]} = op, _graph, nodes, build) do
     Expr.while(

@@ -31,6 +31,8 @@ defmodule NxShard.IR.Scope do
 
   @doc "The innermost scope from here outward that `fits?`, as all those around it must. The root always does."
   @spec outward(t(), (t() -> boolean())) :: t()
+  def outward(%{depth: 0} = root, _fits?), do: root
+
   def outward(scope, fits?) do
     fits? = &(&1.depth == 0 or fits?.(&1))
     climb(scope, fits?)

@@ -11,7 +11,10 @@ defmodule NxShard.IR.View do
   @repeat {nil, 0}
 
   @spec identity(tuple()) :: t()
-  def identity(shape), do: unit_reshape(shape, shape)
+  def identity(shape) do
+    dims = Enum.with_index(Tuple.to_list(shape), &if(&1 == 1, do: @repeat, else: {&2, 1}))
+    %{starts: zeros(shape), dims: dims}
+  end
 
   @doc "Makes equal views equal terms: a dimension of size 1 moves nothing."
   @spec canonical(t(), tuple()) :: t()
@@ -97,12 +100,11 @@ defmodule NxShard.IR.View do
   def argsort(list), do: list |> Enum.with_index() |> Enum.sort() |> Enum.map(&elem(&1, 1))
 
   @spec repeats?(t(), tuple()) :: boolean()
-  def repeats?(view, shape) do
-    Enum.any?(
-      Enum.zip(view.dims, Tuple.to_list(shape)),
-      &match?({@repeat, size} when size > 1, &1)
-    )
-  end
+  def repeats?(view, shape), do: repeats?(view.dims, shape, 0)
+
+  defp repeats?([], _shape, _dim), do: false
+  defp repeats?([@repeat | _dims], shape, dim) when elem(shape, dim) > 1, do: true
+  defp repeats?([_move | dims], shape, dim), do: repeats?(dims, shape, dim + 1)
 
   defp long_dimensions(shape) do
     shape

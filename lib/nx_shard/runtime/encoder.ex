@@ -5,12 +5,12 @@ defmodule NxShard.Runtime.Encoder do
 
   import NxShard.IR.OpTable
 
-  alias NxShard.IR.{Graph, Op}
+  alias NxShard.IR.{Graph, Op, Uses}
   alias NxShard.Passes.Effects.Lazy
   alias NxShard.Runtime.Listing
   alias NxShard.Sharding.PartitionSpec
 
-  defstruct [:graph, :used, listing: %Listing{}]
+  defstruct [:graph, :uses, listing: %Listing{}]
 
   @flag {{{:u, 8}, {}}, {[], nil}}
 
@@ -24,8 +24,7 @@ defmodule NxShard.Runtime.Encoder do
   end
 
   defp listing(graph, mesh) do
-    used = Map.from_keys(Graph.uses(graph), true)
-    state = %__MODULE__{graph: graph, used: used}
+    state = %__MODULE__{graph: graph, uses: Uses.count(graph)}
     state = statement(state, [:mesh | Tuple.to_list(mesh)], [])
 
     inputs =
@@ -87,12 +86,10 @@ defmodule NxShard.Runtime.Encoder do
     |> statement([:end], [])
   end
 
-  defp op(state, %Op{attrs: %{name: :sort} = attrs, results: [values, positions]} = op)
-       when not is_map_key(state.used, positions),
-       do: op(state, %{op | attrs: %{attrs | name: :sort_values}, results: [values]})
-
-  defp op(state, op) when is(op, :statement),
-    do: state |> declare(op.results) |> statement(words(state, op), op.results ++ op.args)
+  defp op(state, op) when is(op, :statement) do
+    op = without_unused(op, state.uses)
+    state |> declare(op.results) |> statement(words(state, op), op.results ++ op.args)
+  end
 
   defp op(state, %Op{name: :tap} = op) do
     state
@@ -104,6 +101,14 @@ defmodule NxShard.Runtime.Encoder do
     do: same_as(state, op.results, [value])
 
   defp op(state, %Op{results: [value]} = op), do: define(state, value, words(state, op), op.args)
+
+  defp without_unused(%Op{attrs: %{name: :sort} = attrs, results: [values, positions]} = op, uses) do
+    if Uses.of(uses, positions) == 0,
+      do: %{op | attrs: %{attrs | name: :sort_values}, results: [values]},
+      else: op
+  end
+
+  defp without_unused(op, _uses), do: op
 
   defp kept(values), do: Enum.map(values, &{:kept, &1})
 

@@ -6,7 +6,13 @@ defmodule NxShard.Runtime.Listing do
   alias NxShard.IR.{Graph, Type}
   alias NxShard.Sharding.PartitionSpec
 
-  defstruct text: "", numbers: %{}, count: 0, constants: [], constant_bytes: 0, subjects: []
+  defstruct text: "",
+            numbers: %{},
+            count: 0,
+            constants: [],
+            constant_bytes: 0,
+            subjects: [],
+            signatures: %{}
 
   @type t :: %__MODULE__{
           text: binary(),
@@ -14,7 +20,8 @@ defmodule NxShard.Runtime.Listing do
           count: non_neg_integer(),
           constants: iodata(),
           constant_bytes: non_neg_integer(),
-          subjects: [[term()]]
+          subjects: [[term()]],
+          signatures: %{signature() => binary()}
         }
 
   @type signature :: {{Type.t(), tuple()}, {PartitionSpec.t(), Graph.partial()}}
@@ -34,14 +41,20 @@ defmodule NxShard.Runtime.Listing do
     do: add(listing, call(listing, words, args), args)
 
   @spec define(t(), term(), signature(), [word()], [term()]) :: t()
-  def define(%{count: number} = listing, name, signature, words, args) do
-    line = ["%#{number} = ", call(listing, words, args), " : ", signature(signature)]
+  def define(%{count: number, signatures: known} = listing, name, signature, words, args)
+      when is_map_key(known, signature) do
+    line = [?%, Integer.to_string(number), " = ", call(listing, words, args) | known[signature]]
 
     %{
       add(listing, line, [name | args])
       | numbers: Map.put(listing.numbers, name, number),
         count: number + 1
     }
+  end
+
+  def define(listing, name, signature, words, args) do
+    text = IO.iodata_to_binary([" : " | signature(signature)])
+    define(put_in(listing.signatures[signature], text), name, signature, words, args)
   end
 
   @spec constant(t(), term(), signature(), binary()) :: t()
@@ -67,10 +80,16 @@ defmodule NxShard.Runtime.Listing do
     %{listing | text: text, subjects: [subject | listing.subjects]}
   end
 
-  defp call(listing, words, args) do
-    operands = for name <- args, do: [" %", Integer.to_string(Map.fetch!(listing.numbers, name))]
-    [Enum.map_intersperse(words, ?\s, &to_string/1), operands]
-  end
+  defp call(listing, [word | words], args), do: [word(word) | rest(words, args, listing.numbers)]
+
+  defp rest([], [], _numbers), do: []
+  defp rest([word | words], args, numbers), do: [?\s, word(word) | rest(words, args, numbers)]
+
+  defp rest([], [name | args], numbers),
+    do: [" %", Integer.to_string(Map.fetch!(numbers, name)) | rest([], args, numbers)]
+
+  defp word(word) when is_integer(word), do: Integer.to_string(word)
+  defp word(word), do: Atom.to_string(word)
 
   defp signature({{type, shape}, {pspec, partial}}) do
     dims = Enum.zip_with(Tuple.to_list(shape), pspec, &[Integer.to_string(&1), split(&2)])

@@ -5,7 +5,7 @@ defmodule NxShard.Passes.Optimize.Accumulate do
   # to one accumulator, in place.
 
   alias NxShard.IR.Build.Indexing
-  alias NxShard.IR.{Expr, Graph, Op, Rebuild, View}
+  alias NxShard.IR.{Expr, Graph, Op, Rebuild, Uses, View}
   alias NxShard.Passes.Optimize.Simplify
 
   # Fewer terms fuse into one loop, and so do a stencil's, whose pieces are nearly whole.
@@ -16,7 +16,9 @@ defmodule NxShard.Passes.Optimize.Accumulate do
   def run(graph) do
     ops = Graph.ops(graph)
 
-    with true <- Enum.count(ops, &(&1.name in [:pad, :scatter])) >= @fewest_small,
+    with true <-
+           Enum.count(ops, &(&1.name in [:pad, :scatter])) >= @fewest_small and
+             adds_piece?(ops, %{}),
          sums when sums != %{} <- sparse_sums(ops, graph) do
       graph |> Rebuild.rewrite(&build(&1, &2, graph, sums)) |> Simplify.run()
     else
@@ -24,15 +26,27 @@ defmodule NxShard.Passes.Optimize.Accumulate do
     end
   end
 
+  defp adds_piece?([], _pieces), do: false
+
+  defp adds_piece?([%Op{name: name, results: [value | _]} = op | ops], pieces) do
+    reads? = Enum.any?(op.args, &is_map_key(pieces, &1))
+
+    if name in [:pad, :scatter] or (reads? and name in [:reshape, :view]),
+      do: adds_piece?(ops, Map.put(pieces, value, true)),
+      else: (reads? and op.attrs[:function] == :add) or adds_piece?(ops, pieces)
+  end
+
   # The terms of each sum that has enough pieces, by the value of the whole sum.
   defp sparse_sums(ops, graph) do
-    uses = Enum.frequencies(Graph.uses(graph))
+    uses = Uses.count(graph)
     made_by = for %Op{results: [value]} = op <- ops, into: %{}, do: {value, op}
 
     adds =
       for {value, %Op{attrs: %{function: :add}, name: :map} = op} <- made_by, do: {value, op.args}
 
-    added = for {_value, args} <- adds, arg <- args, uses[arg] == 1, into: %{}, do: {arg, true}
+    added =
+      for {_value, args} <- adds, arg <- args, Uses.of(uses, arg) == 1, into: %{}, do: {arg, true}
+
     {inner, whole} = Enum.split_with(adds, &is_map_key(added, elem(&1, 0)))
     inner = Map.new(inner)
 

@@ -2,11 +2,12 @@ defmodule NxShard.Passes.Optimize.Simplify do
   @moduledoc false
   # Rewrites that never change a result.
 
-  alias NxShard.IR.{Graph, Op, View}
+  alias NxShard.IR.{Edit, Graph, Op, Uses, View}
 
   @spec run(Graph.t()) :: Graph.t()
   def run(graph) do
-    graph |> merge_duplicates() |> drop_dead() |> fold_transposes() |> unshare() |> drop_dead()
+    {graph, uses} = graph |> merge_duplicates() |> live()
+    graph |> fold_transposes(uses) |> unshare()
   end
 
   # Also lets a loop use its unchanging state from outside, where it is never copied or resharded.
@@ -16,28 +17,40 @@ defmodule NxShard.Passes.Optimize.Simplify do
   end
 
   defp merge_region(region, known, aliases, types) do
-    {ops, {_known, aliases}} =
-      Enum.flat_map_reduce(region.ops, {known, aliases}, fn op, {known, aliases} ->
-        merge_op(%{op | args: resolve(op.args, aliases)}, known, aliases, types)
-      end)
-
+    {ops, aliases} = merge_ops(region.ops, [], known, aliases, types)
     {%{region | ops: ops, results: resolve(region.results, aliases)}, aliases}
   end
 
-  defp merge_op(%Op{regions: []} = op, known, aliases, types) do
-    key = {op.name, op.args, op.attrs, Enum.map(op.results, &types[&1])}
+  defp merge_ops([], kept, _known, aliases, _types), do: {Enum.reverse(kept), aliases}
+
+  defp merge_ops([%Op{regions: [], results: results} = op | ops], kept, known, aliases, types) do
+    op = with_args(op, resolve(op.args, aliases))
+    key = {op.name, op.args, op.attrs, Enum.map(results, &Map.fetch!(types, &1))}
 
     case known do
-      %{^key => results} -> {[], {known, Enum.into(Enum.zip(op.results, results), aliases)}}
-      %{} -> {[op], {Map.put(known, key, op.results), aliases}}
+      %{^key => same} ->
+        merge_ops(
+          ops,
+          kept,
+          known,
+          Enum.zip_reduce(results, same, aliases, &Map.put(&3, &1, &2)),
+          types
+        )
+
+      %{} ->
+        merge_ops(ops, [op | kept], Map.put(known, key, results), aliases, types)
     end
   end
 
-  defp merge_op(op, known, aliases, types) do
+  defp merge_ops([op | ops], kept, known, aliases, types) do
+    op = with_args(op, resolve(op.args, aliases))
     {regions, aliases} = Enum.map_reduce(op.regions, aliases, &merge_region(&1, known, &2, types))
     {op, aliases} = drop_unchanged(%{op | regions: regions}, aliases)
-    {[op], {known, aliases}}
+    merge_ops(ops, [op | kept], known, aliases, types)
   end
+
+  defp with_args(%Op{args: args} = op, args), do: op
+  defp with_args(op, args), do: %{op | args: args}
 
   defp drop_unchanged(%Op{name: :while, regions: [test, body]} = op, aliases) do
     {unchanged, slots} =
@@ -68,67 +81,77 @@ defmodule NxShard.Passes.Optimize.Simplify do
      Enum.into(unchanged, aliases, fn {result, value, value} -> {result, value} end)}
   end
 
-  defp resolve(values, aliases) when is_list(values), do: Enum.map(values, &resolve(&1, aliases))
+  defp resolve([], _aliases), do: []
 
-  defp resolve(value, aliases) do
-    if is_map_key(aliases, value), do: resolve(aliases[value], aliases), else: value
+  defp resolve([value | values], aliases) do
+    case aliases do
+      %{^value => other} -> resolve([other | values], aliases)
+      %{} -> [value | resolve(values, aliases)]
+    end
   end
 
   defp rename(region, aliases) do
     ops =
-      for op <- region.ops do
-        %{
-          op
-          | args: resolve(op.args, aliases),
-            regions: Enum.map(op.regions, &rename(&1, aliases))
-        }
-      end
+      Enum.map(
+        region.ops,
+        &map_regions(with_args(&1, resolve(&1.args, aliases)), fn inner ->
+          rename(inner, aliases)
+        end)
+      )
 
     %{region | ops: ops, results: resolve(region.results, aliases)}
   end
 
-  @spec drop_dead(Graph.t()) :: Graph.t()
-  def drop_dead(graph), do: %{graph | body: elem(keep_live(graph.body, %{}), 0)}
+  defp map_regions(%Op{regions: []} = op, _fun), do: op
+  defp map_regions(op, fun), do: %{op | regions: Enum.map(op.regions, fun)}
 
-  defp keep_live(region, live) do
-    {ops, live} =
-      List.foldr(region.ops, {[], mark(live, region.results)}, fn op, {ops, live} ->
-        if Enum.any?(op.results, &is_map_key(live, &1)) do
-          {regions, live} = Enum.map_reduce(op.regions, live, &keep_live/2)
-          {[%{op | regions: regions} | ops], mark(live, op.args)}
+  @spec drop_dead(Graph.t()) :: Graph.t()
+  def drop_dead(graph), do: elem(live(graph), 0)
+
+  defp live(graph) do
+    uses = Uses.none(graph)
+    {%{graph | body: keep_live(graph.body, uses)}, uses}
+  end
+
+  defp keep_live(region, uses) do
+    Uses.add(uses, region.results)
+
+    ops =
+      List.foldr(region.ops, [], fn op, ops ->
+        if Enum.any?(op.results, &(Uses.of(uses, &1) > 0)) do
+          Uses.add(uses, op.args)
+          [map_regions(op, &keep_live(&1, uses)) | ops]
         else
-          {ops, live}
+          ops
         end
       end)
 
-    {%{region | ops: ops}, live}
+    %{region | ops: ops}
   end
 
-  defp mark(live, values), do: Enum.reduce(values, live, &Map.put(&2, &1, true))
-
   # A matmul can write its result in any order, which spares its only user a strided read.
-  defp fold_transposes(graph) do
-    uses = Enum.frequencies(Graph.uses(graph))
+  defp fold_transposes(graph, uses) do
+    ops = Graph.ops(graph)
 
     dots =
-      for %Op{name: :dot, results: [value]} = dot <- Graph.ops(graph),
-          uses[value] == 1,
+      for %Op{name: :dot, results: [value]} = dot <- ops,
+          Uses.of(uses, value) == 1,
           into: %{},
           do: {value, dot}
 
     folded =
-      for %Op{name: :view, args: [value]} = view when is_map_key(dots, value) <- Graph.ops(graph),
+      for %Op{name: :view, args: [value]} = view when is_map_key(dots, value) <- ops,
           order = permutation(view, graph),
           into: %{},
           do: {value, transposed(dots[value], order, view.results)}
 
     replace = fn
-      %Op{name: :dot, results: [value]} = dot -> [Map.get(folded, value, dot)]
-      %Op{name: :view, args: [value]} when is_map_key(folded, value) -> []
-      op -> [op]
+      %Op{name: :dot, results: [value]} = dot, edit -> Edit.put(edit, Map.get(folded, value, dot))
+      %Op{name: :view, args: [value]}, edit when is_map_key(folded, value) -> edit
+      op, edit -> Edit.put(edit, op)
     end
 
-    %{graph | body: flat_map_ops(graph.body, replace)}
+    if folded == %{}, do: graph, else: Edit.flat_map(graph, replace)
   end
 
   defp permutation(%Op{args: [operand], results: [result]} = view, graph) do
@@ -153,15 +176,6 @@ defmodule NxShard.Passes.Optimize.Simplify do
     }
   end
 
-  defp flat_map_ops(region, fun) do
-    ops =
-      for op <- region.ops, new <- fun.(op) do
-        %{new | regions: Enum.map(new.regions, &flat_map_ops(&1, fun))}
-      end
-
-    %{region | ops: ops}
-  end
-
   # Broadcasts cost nothing, so each user gets its own, and no sharding passes between the users.
   defp unshare(graph) do
     broadcasts =
@@ -170,25 +184,18 @@ defmodule NxShard.Passes.Optimize.Simplify do
           into: %{},
           do: {value, op}
 
-    {body, graph} = unshare_region(graph.body, graph, broadcasts)
-    %{graph | body: body}
+    graph
+    |> Edit.flat_map(fn op, edit ->
+      {args, edit} = Enum.map_reduce(op.args, edit, &own(&1, &2, broadcasts))
+      Edit.put(edit, with_args(op, args))
+    end)
+    |> drop_dead()
   end
 
-  defp unshare_region(region, graph, broadcasts) do
-    {ops, graph} =
-      Enum.flat_map_reduce(region.ops, graph, fn op, graph ->
-        {args, {copies, graph}} = Enum.map_reduce(op.args, {[], graph}, &own(&1, &2, broadcasts))
-        {regions, graph} = Enum.map_reduce(op.regions, graph, &unshare_region(&1, &2, broadcasts))
-        {Enum.reverse(copies, [%{op | args: args, regions: regions}]), graph}
-      end)
-
-    {%{region | ops: ops}, graph}
+  defp own(value, {_ops, graph} = edit, broadcasts) when is_map_key(broadcasts, value) do
+    %{args: args, attrs: view} = broadcasts[value]
+    Edit.add(edit, :view, args, graph.types[value], view)
   end
 
-  defp own(value, {copies, graph}, broadcasts) when is_map_key(broadcasts, value) do
-    {copy, graph} = Graph.fresh(graph, value)
-    {copy, {[%{broadcasts[value] | results: [copy]} | copies], graph}}
-  end
-
-  defp own(value, acc, _broadcasts), do: {value, acc}
+  defp own(value, edit, _broadcasts), do: {value, edit}
 end

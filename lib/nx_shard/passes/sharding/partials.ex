@@ -5,7 +5,7 @@ defmodule NxShard.Passes.Sharding.Partials do
 
   import NxShard.IR.OpTable
 
-  alias NxShard.IR.{Graph, Op, Type}
+  alias NxShard.IR.{Graph, Op, Type, Uses}
   alias NxShard.Passes.Sharding.Split
 
   # A sum in one of these is rounded only once, at the end.
@@ -15,7 +15,7 @@ defmodule NxShard.Passes.Sharding.Partials do
   @spec pending(Graph.t(), %{Op.value() => Split.t()}) :: %{Op.value() => Graph.partial()}
   def pending(graph, splits) do
     if Enum.any?(splits, fn {_value, split} -> split.partial end) do
-      uses = Enum.frequencies(Graph.uses(graph))
+      uses = Uses.count(graph)
       constants = moderate_constants(graph)
       regions = [graph.body | Enum.flat_map(Graph.ops(graph), & &1.regions)]
       Enum.reduce(regions, %{}, &Map.merge(&2, in_region(&1, graph, splits, uses, constants)))
@@ -31,7 +31,7 @@ defmodule NxShard.Passes.Sharding.Partials do
         with %Op{results: [result]} <- op, %Split{} = split <- splits[result] do
           carried =
             for {value, pspec} <- Enum.zip(op.args, split.operands) do
-              if could[value] && uses[value] == 1 && splits[value].results == [pspec],
+              if could[value] && Uses.of(uses, value) == 1 && splits[value].results == [pspec],
                 do: could[value]
             end
 
@@ -40,7 +40,9 @@ defmodule NxShard.Passes.Sharding.Partials do
               {carriers,
                if(wide?(graph, result), do: Map.put(could, result, split.partial), else: could)}
 
-            partial = op |> carries(carried, constants, graph) |> unless_split(split) ->
+            partial =
+                Enum.any?(carried) &&
+                  op |> carries(carried, constants, graph) |> unless_split(split) ->
               {[{op, carried} | carriers], Map.put(could, result, partial)}
 
             true ->

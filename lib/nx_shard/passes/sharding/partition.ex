@@ -6,7 +6,7 @@ defmodule NxShard.Passes.Sharding.Partition do
 
   import NxShard.IR.OpTable
 
-  alias NxShard.IR.{Graph, Op, Rule, Rules}
+  alias NxShard.IR.{Graph, Op, Rules}
   alias NxShard.Passes.Sharding.{Halo, Partials, Reshard, Split}
   alias NxShard.Sharding.PartitionSpec
 
@@ -113,10 +113,10 @@ defmodule NxShard.Passes.Sharding.Partition do
   end
 
   defp op(op, state) do
-    split = state.splits[hd(op.results)]
+    split = Map.fetch!(state.splits, hd(op.results))
 
     {args, state} =
-      [op.args, split.operands, Rule.reaches(split.rule)]
+      [op.args, split.operands, split.reaches]
       |> Enum.zip()
       |> Enum.map_reduce(state, &operand(&2, op, split.rule, &1))
 
@@ -133,6 +133,14 @@ defmodule NxShard.Passes.Sharding.Partition do
        do: {value, state}
 
   defp operand(state, op, rule, {value, pspec, reaches}) do
+    [own | _others] = Map.fetch!(state.forms, value)
+
+    if reaches == [] and Graph.pspec(state.graph, own) == pspec,
+      do: {own, state},
+      else: moved_operand(state, op, rule, {value, pspec, reaches})
+  end
+
+  defp moved_operand(state, op, rule, {value, pspec, reaches}) do
     sliding =
       for {dim, factor, reach} <- reaches,
           Enum.at(pspec, dim) != [],
@@ -259,7 +267,10 @@ defmodule NxShard.Passes.Sharding.Partition do
   end
 
   defp annotate(state, value, pspec, partial) do
-    put_in(state.graph.shardings[value], {pspec, partial})
+    %{
+      state
+      | graph: %{state.graph | shardings: Map.put(state.graph.shardings, value, {pspec, partial})}
+    }
   end
 
   defp add_form(state, value, form) do

@@ -5,13 +5,14 @@ defmodule NxShard.Passes.Sharding.Split do
   alias NxShard.IR.{Graph, Op, Rule, Rules}
   alias NxShard.Sharding.PartitionSpec
 
-  defstruct [:rule, :assignment, :operands, :results, :partial]
+  defstruct [:rule, :assignment, :operands, :reaches, :results, :partial]
 
   @typedoc "`operands` are the partition specs that it needs, and `results` those that it gives."
   @type t :: %__MODULE__{
           rule: Rule.t(),
           assignment: Rule.assignment(),
           operands: [PartitionSpec.t()],
+          reaches: [[{non_neg_integer(), Rule.factor(), Rule.reach()}]],
           results: [PartitionSpec.t()],
           partial: Graph.partial()
         }
@@ -30,6 +31,7 @@ defmodule NxShard.Passes.Sharding.Split do
       rule: rule,
       assignment: assignment,
       operands: Enum.map(rule.operands, pspec),
+      reaches: Rule.reaches(rule),
       results: Enum.map(rule.results, pspec),
       partial: partial(rule, assignment, mesh)
     }
