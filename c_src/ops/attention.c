@@ -40,7 +40,7 @@ static void run(nxs_call *call, const nxs_step *step) {
 }
 
 static int64_t scratch_bytes(const nxs_schedule *schedule NXS_UNUSED, const nxs_step *step) {
-  return nxs_head_scratch(problem_in(step), queries_per_head(step));
+  return nxs_head_scratch(problem_in(step));
 }
 
 static int64_t most_tasks(const nxs_mesh *mesh NXS_UNUSED, const nxs_step *step, int loop,

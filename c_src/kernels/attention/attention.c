@@ -51,10 +51,13 @@ void nxs_run_attention(const nxs_call *call, const nxs_attention *problem) {
   int queries = query_loop(call), part = problem->parts > 1 ? (int)call->fixed_start[PARTS] : -1;
   nxs_index_iterator heads = loops_but(call, queries);
   int64_t index[NXS_MAX_LOOPS] = {0};
-  do {
-    nxs_head head = head_at(call, problem, index, queries, part);
-    nxs_attend(call, &head);
-  } while (!call->preemption->stopped && nxs_iterator_next(&heads, call->extent, index));
+  for (bool more = true; more && !call->preemption->stopped;) {
+    nxs_head batch[NXS_MOST_HEADS];
+    int count = 0;
+    for (; more && count < NXS_MOST_HEADS; more = nxs_iterator_next(&heads, call->extent, index))
+      batch[count++] = head_at(call, problem, index, queries, part);
+    nxs_attend(call, batch, count);
+  }
 }
 
 /* Returns false if the keys that the parts skipped may matter after all. */
@@ -89,7 +92,7 @@ void nxs_merge_attention(const nxs_call *call, const nxs_attention *problem) {
     if (!merge((f32 *)nxs_address_at(call, call->operand, index),
                (const f32 *)nxs_address_at(call, parts, index), stride, problem)) {
       nxs_head head = head_at(call, problem, index, -1, -1);
-      nxs_attend(call, &head);
+      nxs_attend(call, &head, 1);
     }
   } while (nxs_may_continue(call->preemption, problem->parts * problem->width) &&
            nxs_iterator_next(&queries, call->extent, index));

@@ -44,10 +44,11 @@ typedef struct {
   int part;
 } nxs_head;
 
-/* For heads of at most so many queries. */
-int64_t nxs_head_scratch(const nxs_attention *problem, int64_t queries);
+int64_t nxs_head_scratch(const nxs_attention *problem);
 
-/* Uses the call's instruction set, scratch and preemption. */
-void nxs_attend(const nxs_call *call, const nxs_head *head);
+/* The heads differ only in where their data lie. Uses the call's instruction set, scratch and
+ * preemption. */
+enum { NXS_MOST_HEADS = 16 };
+void nxs_attend(const nxs_call *call, const nxs_head *heads, int count);
 
 #endif

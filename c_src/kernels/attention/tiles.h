@@ -35,9 +35,20 @@ typedef struct {
   bool per_query;
 } nxs_score_operand;
 
+/* Rows that will be needed next. A kernel asks the cache for `rate` of them now and then, so that
+ * the waiting hides behind its arithmetic. */
+typedef struct {
+  int count;
+  int64_t rate;
+  struct nxs_rows_ahead {
+    const char *next;
+    int64_t rows, step, bytes;
+  } part[4];
+} nxs_lookahead;
+
 typedef struct {
   int64_t start, count, depth, width;
-  /* A row for each key, of whole vectors. */
+  /* A dense row of f32s for each key. For few queries, it must be whole vectors. */
   const char *keys, *values;
   int64_t key_row, value_row;
   /* Whether any score is masked or has a bias. If not, the next four mean nothing. */
@@ -46,14 +57,15 @@ typedef struct {
   bool keeps_score, keeps_bias;
   /* Room for NXS_TILE_KEYS by NXS_BLOCK_QUERIES, or the reverse. */
   float *scores;
+  nxs_lookahead *ahead;
 } nxs_key_tile;
 
 typedef struct {
   /* Readies a block whose queries have been staged. */
   void (*begin)(nxs_query_block *block, int64_t depth, int64_t width);
   void (*attend)(nxs_query_block *block, const nxs_key_tile *tile);
-  /* Divides the sums by the totals. */
-  void (*finish)(nxs_query_block *block, int64_t width);
+  /* Writes the sums over the totals to rows of f32s. */
+  void (*finish)(nxs_query_block *block, int64_t width, char *to, int64_t to_row);
 } nxs_query_kernels;
 
 typedef struct {
@@ -62,9 +74,9 @@ typedef struct {
    * the rows that pad it. */
   void (*stage)(float *to, int64_t to_row, const nxs_typed_matrix *from, int64_t rows,
                 int64_t columns);
-  /* The reverse, to f32s. */
-  void (*unstage)(char *to, int64_t to_row, const float *from, int64_t from_row, int64_t rows,
-                  int64_t columns);
+  /* Adds the sum of some staged rows, times `weight`, to a row like them. */
+  void (*add_rows)(float *to, const float *from, int64_t from_row, int64_t rows, int64_t columns,
+                   float weight);
   nxs_query_kernels many, few;
 } nxs_attention_kernels;
 

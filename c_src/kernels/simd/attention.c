@@ -19,6 +19,36 @@ NXS_INLINE vf32 adjusted(const nxs_key_tile *tile, vf32 score, vf32 bias, vs32 s
   return select_f32(seen, score + bias, fill);
 }
 
+NXS_INLINE void look_ahead(nxs_lookahead *ahead) {
+  if (!ahead->count) return;
+  struct nxs_rows_ahead *part = &ahead->part[ahead->count - 1];
+  const char *next = part->next;
+  int64_t rows = nxs_min(ahead->rate, part->rows);
+  for (int64_t r = 0; r < rows; r++, next += part->step)
+    for (int64_t byte = 0; byte < part->bytes; byte += NXS_ALIGNMENT)
+      nxs_fetch(next + byte);
+  part->next = next;
+  ahead->count -= (part->rows -= rows) == 0;
+}
+
+NXS_INLINE void store_some(f32 *to, vf32 value, int64_t count) {
+  if (count >= LANES) {
+    store_f32(to, value);
+  } else {
+    store_first_f32(to, value, count);
+  }
+}
+
+static void add_rows(float *to, const float *from, int64_t from_row, int64_t rows, int64_t columns,
+                     float weight) {
+  for (int64_t column = 0; column < columns; column += LANES) {
+    vf32 sum = splat_f32(0);
+    for (int64_t r = 0; r < rows; r++)
+      sum = mul_add_f32(load_f32(from + r * from_row + column), splat_f32(weight), sum);
+    store_f32(to + column, load_f32(to + column) + sum);
+  }
+}
+
 /* Many queries */
 
 /* c = a * b, or with `rescale` c = c * rescale + a * b. The rows of b and c are a block's. */
@@ -29,9 +59,10 @@ typedef struct {
   float *c;
 } product;
 
-NXS_INLINE void multiply(const product *p, int vectors) {
+NXS_INLINE void multiply(const product *p, nxs_lookahead *ahead, int vectors) {
   const int height = vectors * MOST_ROWS <= NXS_VECTOR_REGISTERS / 2 ? MOST_ROWS : MOST_ROWS / 2;
   for (int64_t first = 0; first < p->rows; first += height) {
+    look_ahead(ahead);
     const f32 *a[MOST_ROWS];
     vf32 sum[MOST_ROWS][VECTORS];
     NXS_UNROLL
@@ -124,12 +155,12 @@ NXS_INLINE void attend_columns(nxs_query_block *block, const nxs_key_tile *tile,
   float rescale[ROW];
   multiply(&(product){(const f32 *)tile->keys, tile->key_row, 1, tile->count, tile->depth,
                       block->queries, NULL, tile->scores},
-           vectors);
+           tile->ahead, vectors);
   if (tile->adjusts) adjust_columns(block, tile);
   weigh_columns(block, tile->scores, tile->count, rescale, vectors);
   multiply(&(product){(const f32 *)tile->values, 1, tile->value_row, tile->width, tile->count,
                       tile->scores, rescale, block->sums},
-           vectors);
+           tile->ahead, vectors);
 }
 
 static void attend_many(nxs_query_block *block, const nxs_key_tile *tile) {
@@ -167,9 +198,19 @@ static void begin_many(nxs_query_block *block, int64_t depth, int64_t width) {
   }
 }
 
-static void finish_many(nxs_query_block *block, int64_t width) {
-  for (int64_t query = 0; query < block->count; query += LANES)
+static void finish_many(nxs_query_block *block, int64_t width, char *to, int64_t to_row) {
+  for (int64_t query = 0; query < block->count; query += LANES) {
+    int64_t rows = nxs_min(LANES, block->count - query);
     scale_lines(block->sums + query, width, ROW, 1 / load_f32(block->total + query));
+    for (int64_t column = 0; column < width; column += LANES) {
+      const float *sums = block->sums + column * ROW + query;
+      f32 *corner = (f32 *)to + query * to_row + column;
+      float square[LANES * LANES];
+      transpose_square(square, LANES, sums, ROW);
+      for (int64_t r = 0; r < rows; r++)
+        store_some(corner + r * to_row, load_f32(square + r * LANES), width - column);
+    }
+  }
 }
 
 /* Few queries */
@@ -184,6 +225,7 @@ NXS_INLINE int64_t padded(int64_t length) {
 NXS_INLINE vf32 scores_of(const float *query, const nxs_key_tile *tile, int64_t first) {
   float parts[LANES * LANES], turned[LANES * LANES];
   for (int64_t group = 0; group < LANES; group += 4) {
+    look_ahead(tile->ahead);
     const f32 *key[4];
     vf32 sum[4];
     NXS_UNROLL
@@ -282,15 +324,17 @@ static void begin_few(nxs_query_block *block, int64_t depth, int64_t width) {
   clear_lines(block->sums, block->count * padded(width) / LANES, LANES);
 }
 
-static void finish_few(nxs_query_block *block, int64_t width) {
+static void finish_few(nxs_query_block *block, int64_t width, char *to, int64_t to_row) {
   for (int64_t query = 0; query < block->count; query++)
-    scale_lines(block->sums + query * padded(width), nxs_ceil_div(width, LANES), LANES,
-                splat_f32(1 / block->total[query]));
+    for (int64_t column = 0; column < width; column += LANES)
+      store_some((f32 *)to + query * to_row + column,
+                 load_f32(block->sums + query * padded(width) + column) / block->total[query],
+                 width - column);
 }
 
 const nxs_attention_kernels NXS_FOR_ISA(nxs_attention) = {LANES,
                                                           (int64_t)VECTORS *LANES,
                                                           stage,
-                                                          unstage,
+                                                          add_rows,
                                                           {begin_many, attend_many, finish_many},
                                                           {begin_few, attend_few, finish_few}};

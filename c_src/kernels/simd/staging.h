@@ -1,4 +1,4 @@
-/* Copies between a matrix of any strides and rows of whole f32 vectors, for attention. */
+/* Copies a matrix of any strides to rows of whole f32 vectors, for attention. */
 #ifndef NXS_SIMD_STAGING_H
 #define NXS_SIMD_STAGING_H
 
@@ -8,7 +8,7 @@
 
 enum { LANES = NXS_VECTOR_BYTES / sizeof(float) };
 
-NXS_INLINE void transpose_square(float *to, int64_t to_row, const f32 *from, int64_t from_row) {
+NXS_INLINE void transpose_square(f32 *to, int64_t to_row, const f32 *from, int64_t from_row) {
   int64_t row[LANES];
   NXS_UNROLL
   for (int i = 0; i < LANES; i++)
@@ -60,6 +60,10 @@ NXS_INLINE void stage_by_columns(float *to, int64_t to_row, nxs_typed_matrix fro
   for (int64_t c = 0; c < columns; c += LANES)
     for (int64_t r = 0; r < rows; r += LANES) {
       const char *corner = from.data + (r + c * from.column) * width_of(type);
+      if (type == NXS_F32 && r + LANES <= rows && c + LANES <= columns) {
+        transpose_square(to + r * to_row + c, to_row, (const f32 *)corner, from.column);
+        continue;
+      }
       float square[LANES * LANES];
       for (int64_t i = 0; i < LANES; i++)
         store_f32(square + i * LANES,
@@ -86,17 +90,6 @@ static void stage(float *to, int64_t to_row, const nxs_typed_matrix *from, int64
   case NXS_F16: stage_as(to, to_row, *from, rows, columns, NXS_F16); break;
   case NXS_BF16: stage_as(to, to_row, *from, rows, columns, NXS_BF16); break;
   default: stage_as(to, to_row, *from, rows, columns, NXS_U8); break;
-  }
-}
-
-static void unstage(char *to, int64_t to_row, const float *from, int64_t from_row, int64_t rows,
-                    int64_t columns) {
-  for (int64_t r = 0; r < rows; r++, from += from_row) {
-    f32 *row = (f32 *)to + r * to_row;
-    int64_t c = 0;
-    for (; c + LANES <= columns; c += LANES)
-      store_f32(row + c, load_f32(from + c));
-    if (c < columns) store_first_f32(row + c, load_f32(from + c), columns - c);
   }
 }
 
