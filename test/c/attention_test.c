@@ -53,7 +53,7 @@ enum { Q, K, V, SCALE, START, END, FILL, MASK, BIAS, INPUT_COUNT };
 
 static float element(const problem *p, int input, int64_t i) {
   switch (input) {
-  case SCALE: return (float)(1 + i) / 8;
+  case SCALE: return (float)(1 + i % 3) / 8;
   case START: return p->window ? (float)(i + p->offset + 1 - p->window) : 0;
   case END: return (float)(p->window ? i + p->offset + 1 : p->keys);
   case FILL: return p->fill;
@@ -195,9 +195,10 @@ static void every_size_type_layout_and_mask(void) {
   static const int queries[] = {1, 1, 2, 5, 6, 16, 23, 40, 64, 77}, keys[] = {1, 7, 64, 65, 230};
   static const int sizes[] = {1, 3, 16, 20, 32, 64, 72};
   for (int i = 0; i < 600; i += THINNING)
-    check_problem(with_random_options((problem){
-        1 + below(3), 1 + below(3), queries[below(COUNT(queries))], keys[below(COUNT(keys))],
-        sizes[below(COUNT(sizes))], sizes[below(COUNT(sizes))], .split = -1}));
+    check_problem(with_random_options(
+        (problem){1 + below(3), one_in(20) ? 19 : 1 + below(3), queries[below(COUNT(queries))],
+                  keys[below(COUNT(keys))], sizes[below(COUNT(sizes))], sizes[below(COUNT(sizes))],
+                  .split = -1}));
 }
 
 static void queries_span_several_batches_and_tasks(void) {

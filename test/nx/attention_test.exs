@@ -175,6 +175,22 @@ defmodule NxShard.AttentionTest do
     q |> scores(keys) |> Nx.add(bias) |> softmax_as_axon() |> weigh(values)
   end
 
+  test "grouped heads read their keys and values where they are" do
+    repeat = fn x, axis ->
+      grouped = x |> Nx.new_axis(axis) |> Nx.broadcast(Tuple.insert_at(x.shape, axis, 3))
+      Nx.reshape(grouped, put_elem(x.shape, 2, 6))
+    end
+
+    for axis <- [2, 3], {type, tolerance} <- [f32: 1.0e-5, bf16: 0.05] do
+      adjust = &Nx.multiply(Nx.select(Nx.broadcast(&2, &1), &1, -100), Nx.iota({6, 1, 1}))
+      fun = &attention(adjust).(&1, repeat.(&2, axis), repeat.(&3, axis), &4)
+      vectors = for shape <- [{2, 1, 6, 4}, {2, 37, 2, 4}, {2, 37, 2, 5}], do: random(shape, type)
+      args = vectors ++ [List.last(inputs(1, 37))]
+      assert kernels(fun, args) =~ ~r/^attention .* input1 input2 /m
+      assert_agrees_sharded(fun, args, count: 3, tolerance: tolerance)
+    end
+  end
+
   test "few queries divide their keys among the devices" do
     {fun, args, opts} = {attention(&as_bumblebee/2), inputs(1, 500), [mesh: Mesh.new(cores: 4)]}
     assert kernels(fun, args, opts) =~ ~r/attention \S+x4\/4x.*merge/s

@@ -103,7 +103,7 @@ defmodule NxShard.Plan.Attribution do
 
     List.foldr(region.ops, targets, fn
       %Op{name: name, regions: [], results: [result]} = op, targets
-      when is_map_key(targets, result) and name not in [:dot, :gather] ->
+      when is_map_key(targets, result) and name not in [:dot, :attention, :gather] ->
         for value <- op.args,
             size.(value) == size.(result),
             reduce: targets,

@@ -36,6 +36,19 @@ defmodule NxShard.Nodes.ProgramsTest do
     end
   end
 
+  test "keys that are split among nodes stay there", %{nodes: [a, b | _]} do
+    vectors = for length <- [2, 200, 200], do: random({2, length, 3, 8})
+    args = vectors ++ [Nx.greater_equal(Nx.iota({2, 200}, axis: 1), Nx.tensor([[199], [0]]))]
+    specs = [:replicated, %{1 => :x}, %{1 => :x}, %{1 => :x}]
+    opts = [mesh: Mesh.new([x: 2], nodes: [a, b]), input_shardings: specs]
+
+    for form <- [:bumblebee, :padding_after, :band] do
+      fun = AttentionForms.attention(AttentionForms.linear()[form])
+      assert Enum.sum(Keyword.values(crossing(fun, args, opts))) < Nx.byte_size(hd(args)) * 4
+      assert_agrees(fun, args, opts)
+    end
+  end
+
   test "a result of length 1 is split along the axis of a partial sum", %{nodes: [a, b | _]} do
     sum = &(&1 |> Nx.sum(axes: [0], keep_axes: true) |> Nx.sum(axes: [1]))
 

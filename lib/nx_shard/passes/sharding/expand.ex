@@ -5,7 +5,7 @@ defmodule NxShard.Passes.Sharding.Expand do
   alias Nx.Defn.Mesh
   alias NxShard.IR.Build.{Elementwise, Indexing, Reductions, Sequences}
   alias NxShard.IR.{Expr, Functions, Graph, Op, Rebuild}
-  alias NxShard.Passes.Sharding.{Split, SplitWindows}
+  alias NxShard.Passes.Sharding.{Split, SplitKeys, SplitWindows}
   alias NxShard.Sharding.PartitionSpec
 
   @doc "Returns nil if there is nothing to rewrite."
@@ -39,6 +39,9 @@ defmodule NxShard.Passes.Sharding.Expand do
       true -> nil
     end
   end
+
+  defp expansion(%Op{name: :attention} = op, context),
+    do: SplitKeys.expansion(op, context.pspecs, context.mesh)
 
   defp expansion(op, context),
     do: SplitWindows.expansion(op, context.graph, context.pspecs, context.mesh.shape)
