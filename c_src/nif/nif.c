@@ -67,6 +67,7 @@ static ErlNifFunc functions[] = {
     {"describe", 1, nxs_nif_describe, ERL_NIF_DIRTY_JOB_CPU_BOUND},
     {"steps", 1, nxs_nif_steps, ERL_NIF_DIRTY_JOB_CPU_BOUND},
     {"run_bytes", 1, nxs_nif_run_bytes, 0},
+    {"run_bytes", 2, nxs_nif_run_bytes, 0},
     {"run", 4, nxs_nif_run, 0},
     {"run", 5, nxs_nif_run, 0},
     {"answer", 2, nxs_nif_answer, 0},

@@ -3,6 +3,7 @@
 
 #include <stdlib.h>
 
+#include "nif/buffers.h"
 #include "runtime/background.h"
 #include "runtime/memory/pool.h"
 #include "runtime/run.h"
@@ -126,5 +127,13 @@ NXS_NIF(nxs_nif_steps) {
 
 NXS_NIF(nxs_nif_run_bytes) {
   const nxs_compiled *p = nxs_get_program(env, argv[0]);
-  return p ? enif_make_uint64(env, nxs_run_bytes(p->executable)) : enif_make_badarg(env);
+  if (!p) return enif_make_badarg(env);
+  uint64_t bytes = nxs_run_bytes(p->executable);
+  ERL_NIF_TERM head, inputs = argc > 1 ? argv[1] : enif_make_list(env, 0);
+  for (int i = 0; enif_get_list_cell(env, inputs, &head, &inputs); i++) {
+    nxs_buffer *buffer = nxs_retain_term(env, head);
+    if (buffer) bytes -= nxs_saved_bytes(p->executable, i, buffer);
+    nxs_buffer_release(buffer);
+  }
+  return enif_make_uint64(env, bytes);
 }

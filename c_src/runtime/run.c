@@ -57,6 +57,15 @@ uint64_t nxs_run_bytes(const nxs_executable *executable) {
   return total;
 }
 
+uint64_t nxs_saved_bytes(const nxs_executable *executable, int input, const nxs_buffer *buffer) {
+  const nxs_schedule *schedule = &executable->schedule;
+  if (input >= schedule->input_count || buffer->form.encoding != NXS_QUANTIZED ||
+      !nxs_takes_form(&schedule->input_forms[input], &buffer->form))
+    return 0;
+  return (uint64_t)nxs_max(0, nxs_storage_bytes(buffer_storage(schedule, input)) -
+                                  (int64_t)buffer->bytes);
+}
+
 static nxs_buffer *output_buffer(const nxs_storage *storage, nxs_buffer *const *inputs) {
   nxs_buffer *aliased_input = storage->donated ? inputs[storage->aliased_input] : NULL;
   /* The caller has one reference and this run the other. */

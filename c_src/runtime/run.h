@@ -68,6 +68,9 @@ nxs_status nxs_run_create(const nxs_executable *executable, nxs_buffer *const *i
  * donated input is not counted. Saturates. */
 uint64_t nxs_run_bytes(const nxs_executable *executable);
 
+/* How much less a run needs if this buffer is its input. */
+uint64_t nxs_saved_bytes(const nxs_executable *executable, int input, const nxs_buffer *buffer);
+
 /* Borrows a result of a run that finished with NXS_OK. */
 nxs_buffer *nxs_run_result(const nxs_run *run, int index);
 

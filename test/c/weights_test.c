@@ -102,11 +102,13 @@ static void packing_changes_no_bit(void) {
     }
 }
 
-/* A block's largest magnitude is 127 times a power of two, so rounding these changes nothing. */
+/* In a block, the largest magnitude of one or of a pair is 127 times a power of two, so rounding
+ * these changes nothing. */
 static nxs_buffer *round_activations(int m, int k) {
   nxs_buffer *a = nxs_buffer_create(sizeof(float) * (size_t)m * (size_t)k);
-  for (int i = 0; i < m * k; i++) {
-    int whole = i % k % 2 == 0 || i % k == k - 1 ? 254 * below(2) - 127 : below(255) - 127;
+  for (int i = 0, sign = 1; i < m * k; i++) {
+    sign = i % k % 2 ? -sign : 2 * below(2) - 1;
+    int whole = sign * (i % k % 2 == 0 || i % k == k - 1 ? 127 : below(128));
     ((float *)a->data)[i] = ldexpf((float)whole, i / k % 3 - i % k / NXS_BLOCK_SIDE % 4);
   }
   return a;
@@ -165,6 +167,24 @@ static void activations_are_rounded_to_the_nearest_and_keep_their_nans(void) {
   for (int i = 0; i < 5 * 64; i++)
     CHECK(isnan(((float *)spoilt->data)[i]) == (i < 2 * 64));
   RELEASE(a, b, blocks, rounded, c, spoilt);
+  nxs_executable_free(executable);
+}
+
+static void the_largest_codes_do_not_saturate(void) {
+  static const int mnk[] = {2, 64, 96};
+  nxs_executable *executable = layer(NXS_F32, mnk, false, WHOLE);
+  nxs_buffer *a = random_matrix(NXS_F32, 192), *b = random_matrix(NXS_F32, 6144);
+  for (int i = 0; i < 6144; i++) {
+    ((float *)a->data)[i % 192] = i % 192 < 96 ? 1 : -1;
+    ((float *)b->data)[i] = i / 64 % NXS_BLOCK_SIDE ? 1 : -1.001F;
+  }
+  for (int bits = 4; bits <= 8; bits += 4) {
+    nxs_buffer *blocks = encoded(b, quantized(96, 64, false, bits)), *rounded = decoded(blocks);
+    nxs_buffer *c = result_of(executable, a, blocks);
+    CHECK(is_product(c, a, rounded, mnk, false, 0.5 / 63));
+    RELEASE(blocks, rounded, c);
+  }
+  RELEASE(a, b);
   nxs_executable_free(executable);
 }
 
@@ -272,7 +292,8 @@ static void a_tensor_is_packed_when_it_is_used_again_and_does_not_flap(void) {
 int main(void) {
   RUN_ON_EACH_EXTENSION(packing_changes_no_bit);
   RUN_ON_EACH_EXTENSION(quantized_matmuls_use_the_rounded_weights);
-  RUN_ON_EACH_ISA(activations_are_rounded_to_the_nearest_and_keep_their_nans);
+  RUN_ON_EACH_EXTENSION(the_largest_codes_do_not_saturate);
+  RUN_ON_EACH_EXTENSION(activations_are_rounded_to_the_nearest_and_keep_their_nans);
   RUN_ON_EACH_ISA(weights_are_rounded_closely_at_any_size);
   RUN_ON_EACH_ISA(gathers_read_rows_of_any_form);
   RUN(any_other_use_needs_the_plain_form);

@@ -133,6 +133,14 @@ defmodule NxShard.QuantizeTest do
       assert during - live < 40_000 * 160
     end
 
+    test "counts at its stored size against the memory limit" do
+      {x, matrix} = {random({1, 2048}, 1), random({2048, 2048}, 2)}
+      opts = [mesh: Mesh.new(x: 1), memory_limit: 8_000_000]
+      multiply = &NxShard.jit_apply(fn x, w -> Nx.dot(x, w) end, [x, &1], opts)
+      assert_raise NxShard.MemoryLimitError, fn -> multiply.(matrix) end
+      assert multiply.(NxShard.quantize(matrix)).shape == {1, 2048}
+    end
+
     test "passes gradients back, and can be served" do
       {matrix, x} = {NxShard.quantize(random({128, 160}, 1)), random({20, 128}, 2)}
       slope = fn x, w -> Nx.Defn.grad(x, &Nx.sum(Nx.pow(Nx.dot(&1, w), 2))) end

@@ -27,6 +27,12 @@ typedef struct {
   int64_t rows, a_row[MOST_ROWS], c_row[MOST_ROWS];
 } pass;
 
+static void round_row(const pass *s, nxs_rounded *to, int rows, const char *row, int64_t blocks) {
+  const nxs_isa *isa = s->p->call->isa;
+  isa->blocks->round(to, rows, row, blocks, s->form->bits,
+                     s->form->bits == 8 && isa->dots->limits_pairs);
+}
+
 /* What lies outside the device's part of the sums counts as 0. */
 static void round_gathered(const pass *s, nxs_rounded *to, const int64_t *a_row, int rows) {
   const nxs_contraction *p = s->p;
@@ -41,8 +47,7 @@ static void round_gathered(const pass *s, nxs_rounded *to, const int64_t *a_row,
                                                  nxs_microkernels_of(p)->columns, s->data[NXS_A],
                                                  a_row, rows, &along});
     for (int i = 0; i < rows; i++)
-      p->call->isa->blocks->round(to + (block - s->blocks.start) * rows + i, rows,
-                                  (char *)staged[i], blocks, s->form->bits);
+      round_row(s, to + (block - s->blocks.start) * rows + i, rows, (char *)staged[i], blocks);
   }
 }
 
@@ -55,8 +60,7 @@ static void round_rows(const pass *s, nxs_rounded *to, const int64_t *a_row, int
     return;
   }
   for (int i = 0; i < rows; i++)
-    p->call->isa->blocks->round(to + i, rows, s->data[NXS_A] + (a_row[i] + k) * 4, blocks,
-                                s->form->bits);
+    round_row(s, to + i, rows, s->data[NXS_A] + (a_row[i] + k) * 4, blocks);
 }
 
 static int group_at(const pass *s, int64_t row) {

@@ -141,14 +141,18 @@ OF_EACH(sum_of_each, a + b)
 /* Takes a block for each lane. Magnitudes are compared as integers, by which a NaN is the largest.
  * Below the least, 127 over a magnitude would overflow. */
 NXS_INLINE void round_blocks(nxs_rounded *to, int64_t step, const f32 *from, int64_t blocks,
-                             int bits) {
+                             int bits, bool limits_pairs) {
   const int32_t least = 0x04000000;
   vs32 each[LANES];
   NXS_UNROLL
   for (int64_t block = 0; block < LANES; block++) {
     each[block] = (vs32){0};
-    for (int i = 0; i < SIDE && block < blocks; i += LANES)
-      each[block] = larger_s32(each[block], load_s32(from + block * SIDE + i) & MAGNITUDE);
+    for (int i = 0; i < SIDE && block < blocks; i += LANES) {
+      vf32 x = load_f32(from + block * SIDE + i);
+      vf32 neighbour = (vf32)((vu64)x << 32 | (vu64)x >> 32);
+      each[block] = larger_s32(each[block], (vs32)x & MAGNITUDE);
+      if (limits_pairs) each[block] = larger_s32(each[block], (vs32)(x + neighbour) & MAGNITUDE);
+    }
   }
   vs32 largest = larger_s32(largest_of_each(each), splat_s32(least));
   float inverse[LANES], scale[LANES];
@@ -174,10 +178,10 @@ NXS_INLINE void round_blocks(nxs_rounded *to, int64_t step, const f32 *from, int
 }
 
 static void round_activations(nxs_rounded *to, int64_t step, const char *activations,
-                              int64_t blocks, int bits) {
+                              int64_t blocks, int bits, bool limits_pairs) {
   for (int64_t first = 0; first < blocks; first += LANES)
     round_blocks(to + first * step, step, (const f32 *)activations + first * SIDE,
-                 nxs_min(LANES, blocks - first), bits);
+                 nxs_min(LANES, blocks - first), bits, limits_pairs);
 }
 
 const nxs_block_kernels NXS_FOR_ISA(nxs_blocks) = {quantize, dequantize, dequantize_column,

@@ -5,26 +5,30 @@
 
 enum { LANES = NXS_VECTOR_BYTES / 4, BLOCK_VECTORS = NXS_VECTOR_REGISTERS / 16 };
 
-#if NXS_VECTOR_BYTES > 16
-#if NXS_VECTOR_BYTES == 64
-typedef __m512i integers;
-#define WITH_SIGN_OF(x, sign) _mm512_mask_sub_epi8(x, _mm512_movepi8_mask(sign), (integers){0}, x)
-#else
-typedef __m256i integers;
-#define WITH_SIGN_OF _mm256_sign_epi8
-#endif
+typedef int16_t vs16 __attribute__((vector_size(NXS_VECTOR_BYTES)));
+typedef uint16_t vu16 __attribute__((vector_size(NXS_VECTOR_BYTES)));
+typedef long long native __attribute__((vector_size(NXS_VECTOR_BYTES)));
 
-/* Two products are added in 16 bits, where 8-bit codes only fit as magnitudes. */
-NXS_INLINE vs32 dot_bytes(vs32 sum, vu32 codes, vu32 activations, int bits) {
-  integers left = (integers)codes, right = (integers)activations;
-  if (bits == 8) {
-    integers centred = (integers)(codes ^ 0x80808080);
-    left = NXS_X86(abs_epi8)(centred);
-    right = WITH_SIGN_OF(right, centred);
-  }
-  integers pairs = NXS_X86(maddubs_epi16)(left, right);
-  return sum + (vs32)NXS_X86(madd_epi16)(pairs, NXS_X86(set1_epi16)(1));
+/* Signed multiplications take 8-bit codes with their offset removed, and so need no correction. */
+#define START_SIGNED(correction, bits) splat_s32((bits) == 8 ? 0 : (correction))
+#define AS_IT_IS(sum, correction, bits) (sum)
+
+#if NXS_VECTOR_BYTES > 16
+NXS_INLINE vs32 sum_of_halves(vs32 halves) {
+  return (vs32)NXS_X86(madd_epi16)((native)halves, NXS_X86(set1_epi16)(1));
 }
+
+/* Two products are added in 16 bits. With 4-bit codes, all those of a block fit there. */
+NXS_INLINE vs32 dot_bytes(vs32 sum, vu32 codes, vu32 activations, int bits) {
+  vs32 pairs = (vs32)NXS_X86(maddubs_epi16)((native)codes, (native)activations);
+  sum = bits == 4 ? (vs32)((vs16)sum + (vs16)pairs) : sum + sum_of_halves(pairs);
+  /* GCC would otherwise put the additions off, and run out of registers. */
+  __asm__("" : "+v"(sum));
+  return sum;
+}
+
+#define START(correction, bits) splat_s32((bits) == 4 ? 0 : (correction))
+#define FINISH(sum, correction, bits) ((bits) == 4 ? sum_of_halves(sum) + (correction) : (sum))
 #elif defined(NXS_NEON)
 NXS_INLINE int8x16_t signed_codes(vu32 codes, int bits) {
   return (int8x16_t)(bits == 8 ? codes ^ 0x80808080 : codes);
@@ -37,9 +41,6 @@ NXS_INLINE vs32 dot_bytes(vs32 sum, vu32 codes, vu32 activations, int bits) {
   return vpadalq_s16(sum, vpaddq_s16(low, vmull_high_s8(left, right)));
 }
 #else
-typedef int16_t vs16 __attribute__((vector_size(NXS_VECTOR_BYTES)));
-typedef uint16_t vu16 __attribute__((vector_size(NXS_VECTOR_BYTES)));
-
 /* Activations stop at -127, so two products fit 16 bits. */
 NXS_INLINE vs32 dot_bytes(vs32 sum, vu32 codes, vu32 activations, int bits) {
   vs16 left = (vs16)(bits == 8 ? codes ^ 0x80808080 : codes), right = (vs16)activations;
@@ -49,14 +50,16 @@ NXS_INLINE vs32 dot_bytes(vs32 sum, vu32 codes, vu32 activations, int bits) {
 }
 #endif
 
+#if NXS_VECTOR_BYTES == 16
+#define START START_SIGNED
+#define FINISH AS_IT_IS
+#endif
 #define NAMED(name) name##_plain
 #define DOT dot_bytes
-#define DOT_CENTRES true
 #include "kernels/simd/quantized.h"
 
 #ifdef NXS_X86
 NXS_INLINE vu32 dot_pairs(vu32 a, vu32 b, vu32 sum) {
-  typedef long long native __attribute__((vector_size(NXS_VECTOR_BYTES)));
   return sum + (vu32)NXS_X86(madd_epi16)((native)a, (native)b);
 }
 
@@ -92,7 +95,8 @@ NXS_INLINE vf32 dot_pairs_bf16(vu32 a, vu32 b, vf32 sum) {
 #define MUL_ADD dot_pairs_vnni
 #include "kernels/simd/microkernel.h"
 #define DOT dot_bytes_vnni
-#define DOT_CENTRES false
+#define START(correction, bits) splat_s32(correction)
+#define FINISH AS_IT_IS
 #include "kernels/simd/quantized.h"
 
 #undef T
@@ -111,18 +115,21 @@ NXS_INLINE vs32 dot_bytes_dotprod(vs32 sum, vu32 codes, vu32 activations, int bi
 
 #define NAMED(name) name##_dotprod
 #define DOT dot_bytes_dotprod
-#define DOT_CENTRES true
+#define START START_SIGNED
+#define FINISH AS_IT_IS
 #include "kernels/simd/quantized.h"
 #endif
 
 /* By the number of extensions. */
 const nxs_dot_kernels NXS_FOR_ISA(nxs_dots)[] = {
-    {"plain", quantized_4_plain, quantized_8_plain, INTEGER_PAIRS, NULL, NULL},
+    {"plain", quantized_4_plain, quantized_8_plain, NXS_VECTOR_BYTES > 16, INTEGER_PAIRS, NULL,
+     NULL},
 #if NXS_VECTOR_BYTES == 64
-    {"vnni", quantized_4_vnni, quantized_8_vnni, microkernel_vnni, NULL, NXS_FOR_ISA(nxs_dots)},
-    {"bf16", quantized_4_vnni, quantized_8_vnni, microkernel_vnni, microkernel_bf16,
+    {"vnni", quantized_4_vnni, quantized_8_vnni, false, microkernel_vnni, NULL,
+     NXS_FOR_ISA(nxs_dots)},
+    {"bf16", quantized_4_vnni, quantized_8_vnni, false, microkernel_vnni, microkernel_bf16,
      NXS_FOR_ISA(nxs_dots) + 1},
 #elif defined(NXS_NEON)
-    {"dotprod", quantized_4_dotprod, quantized_8_dotprod, NULL, NULL, NXS_FOR_ISA(nxs_dots)},
+    {"dotprod", quantized_4_dotprod, quantized_8_dotprod, false, NULL, NULL, NXS_FOR_ISA(nxs_dots)},
 #endif
 };

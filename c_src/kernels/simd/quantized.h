@@ -1,6 +1,7 @@
 /* The microkernel of quantized weights. dot_products.c includes this with NAMED defined, and with
- * DOT, which adds to each lane of a sum the products of four codes of weights and of activations.
- * If DOT_CENTRES, it takes 128 off 8-bit codes itself. All versions give the same integers. */
+ * three functions. DOT adds to each lane of a sum the products of four codes of weights and of
+ * activations. START and FINISH come before and after a block, and one of them makes its
+ * correction. */
 
 NXS_INLINE void NAMED(multiply_block)(vf32 sum[][BLOCK_VECTORS], const nxs_rounded *a,
                                       const char *block, int64_t column, int rows, int bits) {
@@ -9,7 +10,7 @@ NXS_INLINE void NAMED(multiply_block)(vf32 sum[][BLOCK_VECTORS], const nxs_round
   for (int i = 0; i < rows; i++) {
     NXS_UNROLL
     for (int j = 0; j < BLOCK_VECTORS; j++)
-      whole[i][j] = splat_s32(DOT_CENTRES && bits == 8 ? 0 : a[i].correction);
+      whole[i][j] = START(a[i].correction, bits);
   }
 
   const char *words = block + NXS_BLOCK_SCALE_BYTES + 4 * column;
@@ -36,7 +37,8 @@ NXS_INLINE void NAMED(multiply_block)(vf32 sum[][BLOCK_VECTORS], const nxs_round
     NXS_UNROLL
     for (int i = 0; i < rows; i++)
       sum[i][j] =
-          mul_add_f32(__builtin_convertvector(whole[i][j], vf32), scale * a[i].scale, sum[i][j]);
+          mul_add_f32(__builtin_convertvector(FINISH(whole[i][j], a[i].correction, bits), vf32),
+                      scale * a[i].scale, sum[i][j]);
   }
 }
 
@@ -82,4 +84,5 @@ static void NAMED(quantized_8)(const nxs_quantized_args *s) {
 
 #undef NAMED
 #undef DOT
-#undef DOT_CENTRES
+#undef START
+#undef FINISH

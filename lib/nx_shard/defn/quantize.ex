@@ -79,8 +79,7 @@ defmodule NxShard.Defn.Quantize do
   defp buffer!(tensor, path) do
     with %_remote{} <- Backend.data(tensor) do
       raise ArgumentError,
-            "cannot quantize #{name(path)}: it is on a mesh of nodes, " <>
-              "and quantized blocks only exist within one node"
+            "cannot quantize #{name(path)}: it is on a mesh of nodes. Quantize it before you place it"
     end
   end
 

@@ -66,7 +66,7 @@ defmodule NxShard.Runtime.Executable do
   """
   @spec run(t(), [NIF.buffer()], [non_neg_integer()], host() | nil, keyword()) :: [NIF.buffer()]
   def run(executable, inputs, device_ids, host \\ nil, opts \\ []) do
-    admit!(executable, opts)
+    admit!(executable, inputs, opts)
     tag = make_ref()
     finish(NIF.run(executable.program, inputs, device_ids, tag), tag, host, opts)
   end
@@ -76,7 +76,7 @@ defmodule NxShard.Runtime.Executable do
           [non_neg_integer()]
         ]
   def time(executable, inputs, device_ids, host, opts \\ []) do
-    admit!(executable, opts)
+    admit!(executable, inputs, opts)
     tag = make_ref()
 
     {_results, times} =
@@ -89,12 +89,14 @@ defmodule NxShard.Runtime.Executable do
     end
   end
 
-  defp admit!(executable, opts) do
+  defp admit!(executable, inputs, opts) do
     if List.keymember?(opts, :timeout, 0), do: Limits.fetch!(:timeout, opts)
     limit = Limits.fetch!(:memory_limit, opts)
 
-    if limit != :infinity and executable.run_bytes > limit,
-      do: raise(NxShard.MemoryLimitError, needed: executable.run_bytes, limit: limit)
+    if limit != :infinity and executable.run_bytes > limit do
+      needed = NIF.run_bytes(executable.program, inputs)
+      if needed > limit, do: raise(NxShard.MemoryLimitError, needed: needed, limit: limit)
+    end
 
     Collector.make_room(executable.result_bytes)
   end

@@ -112,6 +112,10 @@ defmodule NxShard.Runtime.NIF do
   @spec run_bytes(program()) :: non_neg_integer()
   def run_bytes(_program), do: :erlang.nif_error(:not_loaded)
 
+  @doc "The same for these inputs, which is less if some are quantized."
+  @spec run_bytes(program(), [buffer()]) :: non_neg_integer()
+  def run_bytes(_program, _inputs), do: :erlang.nif_error(:not_loaded)
+
   @doc """
   Answers at once, or returns `{:started, run}` and later sends `{tag, answer}`. Before that it may send
   `{tag, {:call, callee, arguments}}`, and then waits for `answer/2` or `cancel/1`.
