@@ -74,7 +74,7 @@ defmodule NxShard.MixProject do
   defp docs do
     guides = [
       "Getting started": ["README.md" | pages(~w(getting_started.livemd moving_from_exla.md))],
-      Models: pages(~w(bumblebee.md axon.md)),
+      Models: pages(~w(bumblebee.md quantization.md axon.md)),
       Sharding: pages(~w(sharding.md when_to_shard.md plans.md specs.md shard_map.md shards.md)),
       "Nodes and JAX": pages(~w(nodes.md jax.md)),
       Production: pages(~w(deployment.md guarantees.md telemetry.md)),

@@ -49,6 +49,16 @@ defmodule NxShard.BumblebeeTest do
     end
   end
 
+  test "a quantized MiniLM's embeddings point the same way", %{expected: expected} = context do
+    for {bits, least} <- [{8, 0.999}, {4, 0.95}], opts <- placements() do
+      context = update_in(context.model.params, &NxShard.quantize(&1, bits: bits))
+      replies = Nx.Serving.run(serving(context, defn_options: opts), expected["texts"])
+
+      for {reply, embedding} <- Enum.zip(replies, expected["embeddings"]),
+          do: assert(Nx.to_number(Nx.dot(reply.embedding, Nx.f32(embedding))) > least)
+    end
+  end
+
   for {name, partitions?, opts} <- [
         {"one partition", false, []},
         {"a partition for each core", true, [compiler: NxShard]},

@@ -9,6 +9,7 @@ defmodule NxShard.DocsTest do
 
   doctest_file("README.md")
   doctest_file("docs/when_to_shard.md")
+  doctest_file("docs/quantization.md")
   doctest_file("docs/specs.md")
   doctest_file("docs/shard_map.md")
   doctest_file("docs/jax.md")

@@ -163,6 +163,15 @@ defmodule NxShard.Soak.BumblebeeTest do
       end
     end
 
+    test "begins its answers in the same way in 8 bits", %{model: model} = context do
+      model = update_in(model.params, &NxShard.quantize/1)
+
+      for answer <- context.answers, opts <- placements() do
+        tokens = generate(model, context.config, text_inputs(answer["ids"]), opts)
+        assert Enum.take(tokens, 4) == Enum.take(answer["tokens"], 4)
+      end
+    end
+
     test "has a plan and a profile of a screen each", %{model: model} = context do
       config = Bumblebee.configure(context.config, max_new_tokens: 2)
       generate = Bumblebee.Text.Generation.build_generate(model.model, model.spec, config)

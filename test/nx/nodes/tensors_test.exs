@@ -13,6 +13,15 @@ defmodule NxShard.Nodes.TensorsTest do
     %{mesh: Mesh.new([x: 4], nodes: nodes)}
   end
 
+  test "quantized weights reach the nodes as their rounded values", %{mesh: mesh} do
+    quantized = NxShard.quantize(NxShard.jit_apply(fn -> Nx.sin(Nx.iota({128, 128})) end, []))
+    placed = NxShard.shard(quantized, mesh, @rows)
+    assert Nx.to_binary(placed) == Nx.to_binary(quantized)
+    doubled = NxShard.jit_apply(&Nx.add(&1, &1), [quantized], mesh: mesh)
+    assert Nx.to_binary(doubled) == Nx.to_binary(Nx.add(quantized, quantized))
+    assert_raise ArgumentError, ~r/on a mesh of nodes/, fn -> NxShard.quantize(placed) end
+  end
+
   test "a result stays on its nodes, each with its own shards, until it is dropped", %{
     nodes: nodes,
     mesh: mesh
