@@ -53,12 +53,13 @@ defmodule Bench.Models.Targets do
   end
 
   defp judge({:perplexity, _label, %{ours: ours, q4_0: q4_0, tokens: tokens}}) do
-    over = &"#{number(&1)} (#{percent(&1 / ours[32] - 1)} over f32's #{number(ours[32])})"
+    digits = &:erlang.float_to_binary(&1, decimals: 3)
+    over = &"#{digits.(&1)} (#{percent(&1 / ours[32] - 1)} over f32's #{digits.(ours[32])})"
     title = &"Perplexity of #{tokens} tokens in #{&1} bits"
 
     [
       line(title.(8), over.(ours[8]), "within 1%", abs(ours[8] / ours[32] - 1) <= 0.01),
-      line(title.(4), over.(ours[4]), "at most Q4_0's #{number(q4_0)}", ours[4] <= q4_0)
+      line(title.(4), over.(ours[4]), "at most Q4_0's #{digits.(q4_0)}", ours[4] <= q4_0)
     ]
   end
 

@@ -57,8 +57,8 @@ defmodule NxShard.BenchTest do
     assert four =~ "1.20x; target at least 1.25x, MISSED"
     assert speed =~ "2.00x; target at least 1x, met"
     assert error =~ "3.00%; target under theirs, 2.00%, MISSED"
-    assert close =~ "(0.50% over f32's 20.0); target within 1%, met"
-    assert far =~ "target at most Q4_0's 24.0, MISSED"
+    assert close =~ "(0.50% over f32's 20.000); target within 1%, met"
+    assert far =~ "target at most Q4_0's 24.000, MISSED"
   end
 
   test "a peer counts at its fastest variant" do
