@@ -107,7 +107,7 @@ static bool plan_patches(convolution *c) {
   }
   for (int i = 0; i < 2; i++)
     nxs_iterator_add(&c->patches, c->pixel[i], c->patch_size[i]);
-  return pixels >= FEWEST_PIXELS * (reads_weights_in_place(c) ? 1 : 2) &&
+  return pixels >= (reads_weights_in_place(c) ? FEWEST_PIXELS : 2 * FEWEST_PIXELS) &&
          call->extent[c->in] >= FEWEST_CHANNELS_IN;
 }
 
@@ -140,7 +140,7 @@ static void pack_taps(const convolution *c, nxs_pixels *taps) {
   c->call->isa->readers->floats[NXS_F32].pack(
       &(nxs_packing){(char *)c->space->taps, CHANNELS, c->call->isa->gemm->by[NXS_F32].columns,
                      (char *)taps->data, row, count, &out});
-  *taps = (nxs_pixels){c->space->taps, 3 * CHANNELS, CHANNELS, 3, 3, out.count};
+  *taps = (nxs_pixels){c->space->taps, (int64_t)3 * CHANNELS, CHANNELS, 3, 3, out.count};
 }
 
 static void transform_weights(const convolution *c) {
@@ -149,7 +149,7 @@ static void transform_weights(const convolution *c) {
   if (!in_place) pack_taps(c, &taps);
   for (int64_t i = 0; i < left(c, c->in, CHANNELS); i++) {
     c->call->isa->winograd->weights(c->space->weights + i * CHANNELS, WEIGHT_POINT, &taps);
-    taps.data += in_place ? c->weights->stride[c->in] : 9 * CHANNELS;
+    taps.data += in_place ? c->weights->stride[c->in] : (int64_t)9 * CHANNELS;
   }
 }
 
@@ -222,7 +222,7 @@ static void multiply_point(convolution *c, int64_t point, int64_t tiles) {
   for (int call = 0, first = 0; call < calls; call++, first += s.rows) {
     s.rows = share + (call < longer);
     for (int i = 0; i < NXS_MICROKERNEL_ROWS; i++) {
-      int64_t at = point * TILE_POINT + first * CHANNELS;
+      int64_t at = point * TILE_POINT + (int64_t)first * CHANNELS;
       rows[i] = (const char *)(c->space->inputs + at + nxs_min(i, s.rows - 1) * CHANNELS);
       s.c[i] = (char *)(c->space->sums + at + (int64_t)i * CHANNELS);
     }
