@@ -17,7 +17,7 @@ defmodule NxShard.Passes.Sharding.Auto do
   # Between nodes: an element over a 10 Gbit/s link, and a round trip.
   @sending 15
   @round_trip 400_000
-  # Of a piece whose rows are cut, against one of whole rows.
+  # Of a piece whose rows are cut, against one of whole rows. A matmul packs its operands anyway.
   @strided 1.02
   # Below this, waking more devices does not pay.
   @large 32_768
@@ -112,7 +112,9 @@ defmodule NxShard.Passes.Sharding.Auto do
         held = Tuple.product(PartitionSpec.local_shape(Graph.shape(graph, value), pspec, mesh))
         size = if rule.sparse?, do: min(held, rule.volume * share), else: held
 
-        size * if(List.last(pspec, []) == [], do: 1, else: @strided) *
+        packed? = edge.name == :dot and value not in edge.results
+
+        size * if(packed? or List.last(pspec, []) == [], do: 1, else: @strided) *
           weight(edge, value, summed, crosses?)
       end
 
