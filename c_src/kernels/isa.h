@@ -106,9 +106,10 @@ typedef struct {
 typedef void nxs_move_fn(const nxs_matrix_view *to, const nxs_matrix_view *from, int64_t rows,
                          int64_t columns);
 
-/* Moves single elements between a line, with a step, and a table, at offsets. */
+/* Moves single elements between a line, with a step, and a table, at offsets. Unless they are
+ * `all_here`, it skips those that are NXS_ELSEWHERE. */
 typedef void nxs_pick_fn(char *line, int64_t step, char *table, const int64_t *offsets,
-                         int64_t count);
+                         int64_t count, bool all_here);
 
 /* An element with this offset is skipped. */
 #define NXS_ELSEWHERE INT64_MIN

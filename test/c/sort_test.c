@@ -58,8 +58,8 @@ static void check_sorts(nxs_type type, int count, int kept, int descends, bool s
 }
 
 static void every_type_direction_and_length(void) {
-  static const int sizes[][2] = {{1, 1},     {9, 9},   {16, 16},  {41, 41},  {256, 256},
-                                 {300, 300}, {300, 5}, {300, 70}, {1500, 1}, {1500, 40}};
+  static const int sizes[][2] = {{1, 1},   {9, 9},    {16, 16},  {41, 41},   {256, 256}, {300, 300},
+                                 {300, 5}, {300, 70}, {1500, 1}, {1500, 40}, {5000, 50}};
   routine_isa = isa;
   for (nxs_type type = NXS_F32; type <= NXS_U64; type++)
     for (int s = 0; s < COUNT(sizes); s++)

@@ -60,11 +60,16 @@ static bool locate(const lookup *l, const int64_t *index, int64_t count, int64_t
     int64_t step = call->operand[2 + i].stride[l->row_loop], last = call->fixed_length[i] - 1;
     int64_t origin = call->fixed_start[i], stride = l->table->stride[l->indexed[i]];
     u64 held = (u64)call->extent[l->indexed[i]];
-    for (int64_t r = 0; r < count; r++) {
+    bool sure = clamps && all_here && held > (u64)last;
+    for (int64_t r = 0; sure && r < count; r++)
+      offsets[r] += nxs_max(0, nxs_min(starts[r * step], last)) * stride;
+    for (int64_t r = 0; !sure && r < count; r++) {
       s64 start = clamps ? nxs_max(0, nxs_min(starts[r * step], last)) : starts[r * step];
       u64 local = (u64)start - (u64)origin;
       bool here = (local < held) & (offsets[r] != NXS_ELSEWHERE);
-      offsets[r] = here ? offsets[r] + (int64_t)local * stride : NXS_ELSEWHERE;
+      /* In bits, since a branch would often be mispredicted. */
+      u64 mask = -(u64)here, offset = (u64)offsets[r] + local * (u64)stride;
+      offsets[r] = (int64_t)((offset & mask) | ((u64)NXS_ELSEWHERE & ~mask));
       all_here &= here;
     }
   }
@@ -98,7 +103,7 @@ static void move_rows(const lookup *l, const int64_t *index, int64_t count) {
     if (l->gathers && !all_here)
       l->window.move(&(nxs_matrix_view){line, 0, step}, &(nxs_matrix_view){nothing(type), 0, 0}, 1,
                      count);
-    l->pick(line, step, l->table->base, offsets, count);
+    l->pick(line, step, l->table->base, offsets, count, all_here);
     return;
   }
 

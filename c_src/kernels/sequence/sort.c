@@ -6,8 +6,9 @@
 #include "kernels/elements.h"
 #include "kernels/routine.h"
 
-/* Keeping up to this many in order, by insertion, beats a radix sort. */
-enum { FEW = 40, DIGITS = 256, GROUP = 64 };
+/* Keeping up to this many in order, by insertion, beats a radix sort. In a long vector so few get
+ * in that more may be kept. */
+enum { FEW = 40, FEW_OF_MANY = 128, DIGITS = 256, GROUP = 64 };
 /* The lengths at which a network beats both. */
 enum { SHORTEST_NETWORK = 16, LONGEST_NETWORK = 1 << 17 };
 
@@ -129,7 +130,7 @@ static void insert_few(const job j, nxs_type type, bool descends) {
   static bool (*const may_precede[])(const char *, const char *, bool) = {
       [NXS_F32] = may_precede_f32, [NXS_F64] = may_precede_f64, [NXS_S32] = may_precede_s32,
       [NXS_S64] = may_precede_s64, [NXS_U32] = may_precede_u32, [NXS_U64] = may_precede_u64};
-  pair few[FEW];
+  pair few[FEW_OF_MANY];
   int64_t width = nxs_width(type), last = j.kept - 1;
   for (int64_t first = 0; first < j.count; first += GROUP) {
     int64_t end = nxs_min(j.count, first + GROUP);
@@ -225,7 +226,7 @@ static void solve(const nxs_problem *p, char *const *cores, char *scratch) {
   if (suits_network &&
       p->isa->networks->sort(j.values, j.input, j.count, p->core[0].type, p->option[0], scratch)) {
     nxs_may_continue(j.preemption, j.count);
-  } else if (j.kept <= FEW) {
+  } else if (j.kept <= FEW || (j.kept <= FEW_OF_MANY && 2 * j.kept * j.kept <= j.count)) {
     insert_few(j, p->core[0].type, p->option[0]);
   } else if (j.positions || !(j.wide ? sort_keys_u64 : sort_keys_u32)(j)) {
     sort_by_position(j);

@@ -85,13 +85,29 @@ MOVE(add_c128, c128, c128, ADD)
 TRANSPOSING(32)
 TRANSPOSING(64)
 
+/* A bit for each of up to 64 offsets that is on this device. A branch on each would often be
+ * mispredicted. */
+static inline uint64_t present(const int64_t *offsets, int64_t count) {
+  uint64_t bits = 0;
+  for (int64_t i = 0; i < count; i++)
+    bits |= (uint64_t)(offsets[i] != NXS_ELSEWHERE) << i;
+  return bits;
+}
+
 #define PICK(name, T, statement)                                                                   \
-  static void name(char *line, int64_t step, char *table, const int64_t *offsets, int64_t count) { \
-    for (int64_t i = 0; i < count; i++) {                                                          \
-      if (offsets[i] == NXS_ELSEWHERE) continue;                                                   \
-      T *mine = (T *)line + i * step, *theirs = (T *)table + offsets[i];                           \
-      statement;                                                                                   \
-    }                                                                                              \
+  static inline void name##_one(T *mine, T *theirs) {                                              \
+    statement;                                                                                     \
+  }                                                                                                \
+  static void name(char *line, int64_t step, char *table, const int64_t *offsets, int64_t count,   \
+                   bool all_here) {                                                                \
+    for (int64_t i = 0; all_here && i < count; i++)                                                \
+      name##_one((T *)line + i * step, (T *)table + offsets[i]);                                   \
+    for (int64_t first = 0; !all_here && first < count; first += 64)                               \
+      for (uint64_t left = present(offsets + first, nxs_min(64, count - first)); left;             \
+           left &= left - 1) {                                                                     \
+        int64_t i = first + __builtin_ctzll(left);                                                 \
+        name##_one((T *)line + i * step, (T *)table + offsets[i]);                                 \
+      }                                                                                            \
   }
 #define PICKS(bits)                                                                                \
   PICK(gather_##bits, u##bits, *mine = *theirs) PICK(put_##bits, u##bits, *theirs = *mine)
