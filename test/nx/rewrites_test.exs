@@ -193,6 +193,19 @@ defmodule NxShard.RewritesTest do
     end
   end
 
+  test "a division by a power of two is a multiplication with the same bits" do
+    bits = Nx.u32([0, 1, 3, 0x00800001, 0x3F800001, 0x7F7FFFFF, 0x80000000, 0xFF800000])
+    x = Nx.bitcast(bits, :f32)
+
+    for {divisor, op} <- [{2, "multiply"}, {1024, "multiply"}, {3, "divide"}] do
+      assert program(&Nx.divide(&1, divisor), [x]) =~ "= #{op}"
+      divided = NxShard.jit_apply(&Nx.divide/2, [x, divisor])
+
+      assert Nx.to_binary(NxShard.jit_apply(&Nx.divide(&1, divisor), [x])) ==
+               Nx.to_binary(divided)
+    end
+  end
+
   describe "a broadcast" do
     defp grouped(x, times) do
       {batch, length, heads, size} = x.shape

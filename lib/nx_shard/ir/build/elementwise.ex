@@ -7,6 +7,8 @@ defmodule NxShard.IR.Build.Elementwise do
 
   @type operand :: Expr.t() | number()
 
+  @powers_of_two for exponent <- 1..24, do: 2.0 ** exponent
+
   @doc "Computes `function` in the wide form of `type`. A comparison gives u8, the rest `type`."
   @spec compute(atom(), [operand()], Type.t()) :: Expr.t()
   def compute(function, operands, type) do
@@ -46,6 +48,17 @@ defmodule NxShard.IR.Build.Elementwise do
       {:ok, power} when power == 2 -> Expr.map(:multiply, [x, x])
       {:ok, power} when power == 3 -> Expr.map(:multiply, [Expr.map(:multiply, [x, x]), x])
       _other -> Expr.map(:pow, [x, exponent])
+    end
+  end
+
+  # The reciprocal of a power of two is exact, so the result has the same bits.
+  defp wide_map(:divide, [%{type: {:f, _}} = x, divisor]) do
+    case Expr.to_number(Expr.uniform(divisor) || divisor) do
+      {:ok, number} when number in @powers_of_two ->
+        Expr.map(:multiply, [x, Expr.full(1 / number, x.type, x.shape)])
+
+      _other ->
+        Expr.map(:divide, [x, divisor])
     end
   end
 
