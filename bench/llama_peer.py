@@ -80,7 +80,8 @@ class Llama:
             llama.llama_model_free(self.model)
 
         path = exported(f"{MODEL}-{type_name}.gguf", lambda path: write_gguf(type_name, path))
-        self.model = llama.llama_model_load_from_file(bytes(path), llama.llama_model_default_params())
+        defaults = llama.llama_model_default_params()
+        self.model = llama.llama_model_load_from_file(bytes(path), defaults)
         if not self.model:
             raise RuntimeError(f"llama.cpp cannot load {path}")
         self.vocabulary = llama.llama_vocab_n_tokens(llama.llama_model_get_vocab(self.model))

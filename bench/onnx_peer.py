@@ -65,7 +65,11 @@ def export(name: str, size: str, variant: str, path: Path) -> None:
         parts = [module.query, module.key, module.value]
         weights = torch.cat([part.weight for part in parts]).T.contiguous()
         bias, heads = torch.cat([part.bias for part in parts]), module.num_attention_heads
-        return lambda x, *_, **__: (contrib("Attention", x, x, weights, bias, num_heads_i=heads), None)
+
+        def forward(x: Any, *_mask: Any, **_options: Any) -> Any:
+            return contrib("Attention", x, x, weights, bias, num_heads_i=heads), None
+
+        return forward
 
     transformers.AttentionInterface.register("exported", attention)
     model = torch_model(name, "exported")

@@ -100,7 +100,7 @@ def torch_model(name: str, attention: str = "sdpa") -> Any:
 
 
 def turn(measure: Callable[[], float], seconds: str) -> str:
-    """The median of `measure`'s times in ms. Bench.Models.Timing takes NxShard's in the same way."""
+    """The median of `measure`'s times in ms. Bench.Models.Timing takes NxShard's alike."""
     deadline = time.perf_counter() + float(seconds)
     times = [measure()]
     while time.perf_counter() < deadline:
@@ -200,7 +200,7 @@ class Torch:
         return f"{(logits.amax(1) - logits[range(len(new)), new]).mean():e}"
 
     def perplexity(self, rounding: str) -> str:
-        """Of each row of the input, with the matrices as they are or rounded as a GGUF type does."""
+        """Of each row of the input, with the matrices rounded as a GGUF type rounds them."""
         import gguf
         import torch
 
