@@ -34,8 +34,8 @@ typedef struct {
   void (*dequantize)(float *weights, const char *block, int first, int end, int bits);
   /* Gives one column, densely. */
   void (*dequantize_column)(float *weights, const char *block, int64_t column, int bits);
-  /* Fills every `step`th entry, for weights of `bits`. What is not finite gets a NaN scale. */
-  void (*round)(nxs_rounded *to, int64_t step, const char *activations, int64_t blocks, int bits,
+  /* Fills every `step`th entry. What is not finite gets a NaN scale. */
+  void (*round)(nxs_rounded *to, int64_t step, const char *activations, int64_t blocks,
                 bool limits_pairs);
 } nxs_block_kernels;
 
@@ -43,7 +43,7 @@ typedef struct nxs_dot_kernels {
   const char *name;
   void (*quantized_4)(const nxs_quantized_args *args);
   void (*quantized_8)(const nxs_quantized_args *args);
-  /* Whether the second adds two products in 16 bits. Two activations may then add up to 128. */
+  /* Whether those add two products in 16 bits. Two activations may then add up to 128. */
   bool limits_pairs;
   /* Microkernels whose lanes hold two elements of 16 bits. NULL where that gains nothing. */
   nxs_microkernel_fn *integer_pairs, *bf16_pairs;

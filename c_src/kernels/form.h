@@ -18,8 +18,9 @@ typedef enum {
 
 /* A block is a square of weights. It starts with a bf16 scale for each column. Rows of 32-bit words
  * follow, a word for each column. With 8 bits, byte j of row i is weight 4i + j. With 4 bits that
- * is its low half, and the high half is weight 16 + 4i + j. A weight is its scale times its code,
- * less half the range of codes. */
+ * is its low half, and the high half is weight 16 + 4i + j, and each picks one of 16 codes. A
+ * weight is its scale times its code's distance from NXS_ZERO_CODE. */
+enum { NXS_ZERO_CODE = 128 };
 enum { NXS_BLOCK_SIDE = 32, NXS_BLOCK_SCALE_BYTES = 2 * NXS_BLOCK_SIDE };
 
 typedef struct {

@@ -188,7 +188,8 @@ static void the_largest_codes_do_not_saturate(void) {
   nxs_executable_free(executable);
 }
 
-/* Uniform weights over L levels have a mean squared error of a twelfth of a step's square. */
+/* Even levels would give uniform weights a mean squared error of a twelfth of a step's square.
+ * Those of 4 bits are made for normal ones, which the Elixir tests have. */
 static void weights_are_rounded_closely_at_any_size(void) {
   static const float sizes[] = {1, 1e-30F, 3.4e38F, 0};
   for (int variant = 0; variant < 2 * COUNT(sizes); variant++) {
@@ -203,7 +204,7 @@ static void weights_are_rounded_closely_at_any_size(void) {
       squares += miss * miss;
       CHECK(fabs(miss) <= 2.5 * step);
     }
-    CHECK(squares / 7000 <= step * step / 12);
+    CHECK(squares / 7000 <= step * step / (bits == 8 ? 12 : 10));
 
     ((float *)b->data)[6999] = variant % 2 ? NAN : -INFINITY;
     CHECK(!nxs_encode(tested_isa(), &blocks->form, blocks->data, b->data));

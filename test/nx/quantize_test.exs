@@ -33,7 +33,7 @@ defmodule NxShard.QuantizeTest do
 
   describe "quantize/2" do
     test "keeps shapes and types, and takes about its bits for each weight" do
-      for type <- [:f32, :bf16, :f16], {bits, most} <- [{8, 0.007}, {4, 0.086}] do
+      for type <- [:f32, :bf16, :f16], {bits, most} <- [{8, 0.007}, {4, 0.08}] do
         matrix = %{random({256, 320}, 1, type) | names: [:in, :out]}
         {quantized} = NxShard.quantize({matrix}, bits: bits)
         assert Nx.to_template(quantized) == Nx.to_template(matrix)

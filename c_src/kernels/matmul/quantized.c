@@ -29,8 +29,7 @@ typedef struct {
 
 static void round_row(const pass *s, nxs_rounded *to, int rows, const char *row, int64_t blocks) {
   const nxs_isa *isa = s->p->call->isa;
-  isa->blocks->round(to, rows, row, blocks, s->form->bits,
-                     s->form->bits == 8 && isa->dots->limits_pairs);
+  isa->blocks->round(to, rows, row, blocks, isa->dots->limits_pairs);
 }
 
 /* What lies outside the device's part of the sums counts as 0. */

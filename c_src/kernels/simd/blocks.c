@@ -2,6 +2,7 @@
 #include <math.h>
 
 #include "kernels/isa.h"
+#include "kernels/simd/levels.h"
 #include "kernels/simd/widen.h"
 
 enum { SIDE = NXS_BLOCK_SIDE, LANES = NXS_VECTOR_BYTES / 4, ROW_BYTES = 4 * SIDE };
@@ -16,23 +17,35 @@ NXS_INLINE vs32 nearest(vf32 x) {
   return (vs32)((vu32)(x + ROUNDER) << 16) >> 16;
 }
 
-/* A scale of 0 gives NaN or an infinity, and any code will do. */
-NXS_INLINE vs32 code_of(vf32 weight, vf32 scale, float half) {
-  return nearest(smaller_f32(larger_f32(weight / scale, splat_f32(-half)), splat_f32(half - 1)));
+/* What is stored for a weight. A scale of 0 gives NaN or an infinity, and anything will do. */
+NXS_INLINE vu32 stored_for(vf32 weight, vf32 scale, int bits) {
+  vf32 code = smaller_f32(larger_f32(weight / scale + NXS_ZERO_CODE, (vf32){0}), splat_f32(255));
+  if (bits == 8) return (vu32)nearest(code);
+  vs32 level = {0};
+  NXS_UNROLL
+  for (int i = 1; i < 16; i++)
+    level -= code > (float)(nxs_levels[i - 1] + nxs_levels[i]) / 2;
+  return (vu32)level;
+}
+
+/* Reads the low bits of each lane. Adding 0 turns -0 into 0. */
+NXS_INLINE vf32 weights_of(vu32 stored, vf32 scale, int bits) {
+  vs32 codes = (vs32)((bits == 4 ? levels_of(stored) : stored) & 0xFF);
+  return scale * __builtin_convertvector(codes - NXS_ZERO_CODE, vf32) + 0;
 }
 
 /* The largest weight gets the lowest code, or nearly. Of a few such scales, the one with the least
- * squared error wins. The first cannot overflow. */
-static vf32 best_scale(const float *weights, vf32 extreme, float half) {
-  static const float stretches[] = {0, -1, -0.75F, -0.5F, -0.25F, 0.25F, 0.5F, 0.75F, 1};
+ * squared error wins, where large weights count for more. The first cannot overflow. */
+NXS_INLINE vf32 best_scale(const float *weights, vf32 extreme, int bits) {
+  static const float stretches[] = {0, -4, -3, -2, -1, 1, 2, 3, 4};
   vf32 best = {0}, least = splat_f32(INFINITY);
   for (size_t i = 0; i < sizeof stretches / sizeof *stretches; i++) {
-    vf32 scale = (vf32)((vu32)(extreme / -(half + stretches[i])) & 0xFFFF0000), error = {0};
+    float reach = NXS_ZERO_CODE + stretches[i] * (bits == 4 ? 4 : 0.25F);
+    vf32 scale = (vf32)((vu32)(extreme / -reach) & 0xFFFF0000), error = {0}, unit = 1 / extreme;
     for (int64_t k = 0; k < SIDE; k++) {
       vf32 weight = load_f32(weights + k * SIDE);
-      vf32 rounded = scale * __builtin_convertvector(code_of(weight, scale, half), vf32);
-      vf32 miss = (weight - rounded) / extreme;
-      error += miss * miss;
+      vf32 miss = (weight - weights_of(stored_for(weight, scale, bits), scale, bits)) * unit;
+      error += miss * miss * (vf32)((vs32)(weight * unit) & MAGNITUDE);
     }
     best = select_f32(error < least, scale, best);
     least = smaller_f32(error, least);
@@ -49,7 +62,6 @@ NXS_INLINE int shift_of(int k, int bits) {
 }
 
 static bool quantize(char *block, const float *weights, int bits) {
-  const int half = 1 << (bits - 1);
   memset(block, 0, (size_t)nxs_block_bytes(bits));
   for (int64_t n = 0; n < SIDE; n += LANES) {
     vs32 extreme = {0};
@@ -59,21 +71,17 @@ static bool quantize(char *block, const float *weights, int bits) {
     }
     if (largest_lane(extreme & MAGNITUDE) >= INFINITE) return false;
 
-    vf32 scale = best_scale(weights + n, (vf32)extreme, (float)half);
+    vf32 scale = bits == 4 ? best_scale(weights + n, (vf32)extreme, 4)
+                           : best_scale(weights + n, (vf32)extreme, 8);
     vu16_half stored = __builtin_convertvector((vu32)scale >> 16, vu16_half);
     memcpy(block + 2 * n, &stored, sizeof stored);
     for (int k = 0; k < SIDE; k++) {
       char *word = block + NXS_BLOCK_SCALE_BYTES + row_of(k, bits) + 4 * n;
-      vs32 code = code_of(load_f32(weights + (int64_t)k * SIDE + n), scale, (float)half) + half;
-      store_u32(word, load_u32(word) | (vu32)code << shift_of(k, bits));
+      vu32 code = stored_for(load_f32(weights + (int64_t)k * SIDE + n), scale, bits);
+      store_u32(word, load_u32(word) | code << shift_of(k, bits));
     }
   }
   return true;
-}
-
-/* Adding 0 turns -0 into 0. */
-NXS_INLINE vf32 weights_of(vs32 codes, vf32 scale, int bits) {
-  return scale * __builtin_convertvector(codes - (1 << (bits - 1)), vf32) + 0;
 }
 
 NXS_INLINE void dequantize_bits(float *weights, const char *block, int first, int end, int bits) {
@@ -81,8 +89,8 @@ NXS_INLINE void dequantize_bits(float *weights, const char *block, int first, in
     vf32 scale = read_bf16((const u16 *)block + n);
     for (int k = first; k < end; k++) {
       vu32 word = load_u32(block + NXS_BLOCK_SCALE_BYTES + row_of(k, bits) + 4 * n);
-      vs32 codes = (vs32)(word >> shift_of(k, bits) & ((1U << bits) - 1));
-      store_f32(weights + (int64_t)k * SIDE + n, weights_of(codes, scale, bits));
+      store_f32(weights + (int64_t)k * SIDE + n,
+                weights_of(word >> shift_of(k, bits), scale, bits));
     }
   }
 }
@@ -102,8 +110,8 @@ static void dequantize_column(float *weights, const char *block, int64_t n, int 
       codes[i] =
           ((const u32 *)(block + NXS_BLOCK_SCALE_BYTES))[(int64_t)row * SIDE + n] >> k % 4 * 8;
     }
-    codes = bits == 8 ? codes & 0xFF : codes >> first / 16 * 4 & 0xF;
-    store_f32(weights + first, weights_of((vs32)codes, scale, bits));
+    store_f32(weights + first,
+              weights_of(bits == 8 ? codes : codes >> first / 16 * 4, scale, bits));
   }
 }
 
@@ -141,7 +149,7 @@ OF_EACH(sum_of_each, a + b)
 /* Takes a block for each lane. Magnitudes are compared as integers, by which a NaN is the largest.
  * Below the least, 127 over a magnitude would overflow. */
 NXS_INLINE void round_blocks(nxs_rounded *to, int64_t step, const f32 *from, int64_t blocks,
-                             int bits, bool limits_pairs) {
+                             bool limits_pairs) {
   const int32_t least = 0x04000000;
   vs32 each[LANES];
   NXS_UNROLL
@@ -170,7 +178,7 @@ NXS_INLINE void round_blocks(nxs_rounded *to, int64_t step, const f32 *from, int
     }
   }
   int32_t correction[LANES];
-  store_u32(correction, -((vu32)sum_of_each(each) << (bits - 1)));
+  store_u32(correction, -((vu32)sum_of_each(each) * NXS_ZERO_CODE));
   for (int64_t block = 0; block < blocks; block++) {
     to[block * step].scale = scale[block];
     to[block * step].correction = correction[block];
@@ -178,10 +186,10 @@ NXS_INLINE void round_blocks(nxs_rounded *to, int64_t step, const f32 *from, int
 }
 
 static void round_activations(nxs_rounded *to, int64_t step, const char *activations,
-                              int64_t blocks, int bits, bool limits_pairs) {
+                              int64_t blocks, bool limits_pairs) {
   for (int64_t first = 0; first < blocks; first += LANES)
     round_blocks(to + first * step, step, (const f32 *)activations + first * SIDE,
-                 nxs_min(LANES, blocks - first), bits, limits_pairs);
+                 nxs_min(LANES, blocks - first), limits_pairs);
 }
 
 const nxs_block_kernels NXS_FOR_ISA(nxs_blocks) = {quantize, dequantize, dequantize_column,

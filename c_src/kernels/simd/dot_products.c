@@ -1,5 +1,6 @@
 /* The instructions of extensions are written as assembly, so that the compiler need not know them,
  * and cannot use them anywhere else. */
+#include "kernels/simd/levels.h"
 #include "kernels/simd/panels.h"
 #include "kernels/simd/widen.h"
 
@@ -9,53 +10,37 @@ typedef int16_t vs16 __attribute__((vector_size(NXS_VECTOR_BYTES)));
 typedef uint16_t vu16 __attribute__((vector_size(NXS_VECTOR_BYTES)));
 typedef long long native __attribute__((vector_size(NXS_VECTOR_BYTES)));
 
-/* Signed multiplications take 8-bit codes with their offset removed, and so need no correction. */
-#define START_SIGNED(correction, bits) splat_s32((bits) == 8 ? 0 : (correction))
-#define AS_IT_IS(sum, correction, bits) (sum)
+#define SIGNED(codes) ((codes) ^ 0x80808080)
 
 #if NXS_VECTOR_BYTES > 16
-NXS_INLINE vs32 sum_of_halves(vs32 halves) {
-  return (vs32)NXS_X86(madd_epi16)((native)halves, NXS_X86(set1_epi16)(1));
-}
-
-/* Two products are added in 16 bits. With 4-bit codes, all those of a block fit there. */
-NXS_INLINE vs32 dot_bytes(vs32 sum, vu32 codes, vu32 activations, int bits) {
-  vs32 pairs = (vs32)NXS_X86(maddubs_epi16)((native)codes, (native)activations);
-  sum = bits == 4 ? (vs32)((vs16)sum + (vs16)pairs) : sum + sum_of_halves(pairs);
+/* Two products are added in 16 bits. */
+NXS_INLINE vs32 dot_bytes(vs32 sum, vu32 codes, vu32 activations) {
+  native pairs = NXS_X86(maddubs_epi16)((native)codes, (native)activations);
+  sum += (vs32)NXS_X86(madd_epi16)(pairs, NXS_X86(set1_epi16)(1));
   /* GCC would otherwise put the additions off, and run out of registers. */
   __asm__("" : "+v"(sum));
   return sum;
 }
-
-#define START(correction, bits) splat_s32((bits) == 4 ? 0 : (correction))
-#define FINISH(sum, correction, bits) ((bits) == 4 ? sum_of_halves(sum) + (correction) : (sum))
 #elif defined(NXS_NEON)
-NXS_INLINE int8x16_t signed_codes(vu32 codes, int bits) {
-  return (int8x16_t)(bits == 8 ? codes ^ 0x80808080 : codes);
-}
-
 /* Activations stop at -127, so two products fit 16 bits. */
-NXS_INLINE vs32 dot_bytes(vs32 sum, vu32 codes, vu32 activations, int bits) {
-  int8x16_t left = signed_codes(codes, bits), right = (int8x16_t)activations;
+NXS_INLINE vs32 dot_bytes(vs32 sum, vu32 codes, vu32 activations) {
+  int8x16_t left = (int8x16_t)SIGNED(codes), right = (int8x16_t)activations;
   int16x8_t low = vmull_s8(vget_low_s8(left), vget_low_s8(right));
   return vpadalq_s16(sum, vpaddq_s16(low, vmull_high_s8(left, right)));
 }
 #else
 /* Activations stop at -127, so two products fit 16 bits. */
-NXS_INLINE vs32 dot_bytes(vs32 sum, vu32 codes, vu32 activations, int bits) {
-  vs16 left = (vs16)(bits == 8 ? codes ^ 0x80808080 : codes), right = (vs16)activations;
+NXS_INLINE vs32 dot_bytes(vs32 sum, vu32 codes, vu32 activations) {
+  vs16 left = (vs16)SIGNED(codes), right = (vs16)activations;
   vs16 pairs =
       (left >> 8) * (right >> 8) + ((vs16)((vu16)left << 8) >> 8) * ((vs16)((vu16)right << 8) >> 8);
   return sum + ((vs32)pairs >> 16) + ((vs32)((vu32)pairs << 16) >> 16);
 }
 #endif
 
-#if NXS_VECTOR_BYTES == 16
-#define START START_SIGNED
-#define FINISH AS_IT_IS
-#endif
 #define NAMED(name) name##_plain
 #define DOT dot_bytes
+#define DOT_IS_SIGNED (NXS_VECTOR_BYTES == 16)
 #include "kernels/simd/quantized.h"
 
 #ifdef NXS_X86
@@ -75,7 +60,7 @@ NXS_INLINE vu32 dot_pairs(vu32 a, vu32 b, vu32 sum) {
 #endif
 
 #if NXS_VECTOR_BYTES == 64
-NXS_INLINE vs32 dot_bytes_vnni(vs32 sum, vu32 codes, vu32 activations, int bits NXS_UNUSED) {
+NXS_INLINE vs32 dot_bytes_vnni(vs32 sum, vu32 codes, vu32 activations) {
   __asm__("vpdpbusd %2, %1, %0" : "+v"(sum) : "v"(codes), "v"(activations));
   return sum;
 }
@@ -95,8 +80,7 @@ NXS_INLINE vf32 dot_pairs_bf16(vu32 a, vu32 b, vf32 sum) {
 #define MUL_ADD dot_pairs_vnni
 #include "kernels/simd/microkernel.h"
 #define DOT dot_bytes_vnni
-#define START(correction, bits) splat_s32(correction)
-#define FINISH AS_IT_IS
+#define DOT_IS_SIGNED false
 #include "kernels/simd/quantized.h"
 
 #undef T
@@ -106,17 +90,16 @@ NXS_INLINE vf32 dot_pairs_bf16(vu32 a, vu32 b, vf32 sum) {
 #define MUL_ADD dot_pairs_bf16
 #include "kernels/simd/microkernel.h"
 #elif defined(NXS_NEON)
-NXS_INLINE vs32 dot_bytes_dotprod(vs32 sum, vu32 codes, vu32 activations, int bits) {
+NXS_INLINE vs32 dot_bytes_dotprod(vs32 sum, vu32 codes, vu32 activations) {
   __asm__(".arch_extension dotprod\n\tsdot %0.4s, %1.16b, %2.16b"
           : "+w"(sum)
-          : "w"(signed_codes(codes, bits)), "w"(activations));
+          : "w"(SIGNED(codes)), "w"(activations));
   return sum;
 }
 
 #define NAMED(name) name##_dotprod
 #define DOT dot_bytes_dotprod
-#define START START_SIGNED
-#define FINISH AS_IT_IS
+#define DOT_IS_SIGNED true
 #include "kernels/simd/quantized.h"
 #endif
 

@@ -1,7 +1,6 @@
 /* The microkernel of quantized weights. dot_products.c includes this with NAMED defined, and with
- * three functions. DOT adds to each lane of a sum the products of four codes of weights and of
- * activations. START and FINISH come before and after a block, and one of them makes its
- * correction. */
+ * DOT, which adds to each lane of a sum the products of four codes of weights and of activations.
+ * If DOT_IS_SIGNED, that takes NXS_ZERO_CODE off the weights itself. */
 
 NXS_INLINE void NAMED(multiply_block)(vf32 sum[][BLOCK_VECTORS], const nxs_rounded *a,
                                       const char *block, int64_t column, int rows, int bits) {
@@ -10,7 +9,7 @@ NXS_INLINE void NAMED(multiply_block)(vf32 sum[][BLOCK_VECTORS], const nxs_round
   for (int i = 0; i < rows; i++) {
     NXS_UNROLL
     for (int j = 0; j < BLOCK_VECTORS; j++)
-      whole[i][j] = START(a[i].correction, bits);
+      whole[i][j] = splat_s32(DOT_IS_SIGNED ? 0 : a[i].correction);
   }
 
   const char *words = block + NXS_BLOCK_SCALE_BYTES + 4 * column;
@@ -20,14 +19,14 @@ NXS_INLINE void NAMED(multiply_block)(vf32 sum[][BLOCK_VECTORS], const nxs_round
     NXS_UNROLL
     for (int64_t j = 0; j < BLOCK_VECTORS; j++) {
       codes[j] = load_u32(words + k % bits * 4 * NXS_BLOCK_SIDE + j * NXS_VECTOR_BYTES);
-      if (bits == 4) codes[j] = codes[j] >> k / 4 * 4 & 0x0F0F0F0F;
+      if (bits == 4) codes[j] = levels_of(codes[j] >> k / 4 * 4);
     }
     NXS_UNROLL
     for (int i = 0; i < rows; i++) {
       vu32 activations = splat_u32(((const u32 *)a[i].code)[k]);
       NXS_UNROLL
       for (int j = 0; j < BLOCK_VECTORS; j++)
-        whole[i][j] = DOT(whole[i][j], codes[j], activations, bits);
+        whole[i][j] = DOT(whole[i][j], codes[j], activations);
     }
   }
 
@@ -37,8 +36,7 @@ NXS_INLINE void NAMED(multiply_block)(vf32 sum[][BLOCK_VECTORS], const nxs_round
     NXS_UNROLL
     for (int i = 0; i < rows; i++)
       sum[i][j] =
-          mul_add_f32(__builtin_convertvector(FINISH(whole[i][j], a[i].correction, bits), vf32),
-                      scale * a[i].scale, sum[i][j]);
+          mul_add_f32(__builtin_convertvector(whole[i][j], vf32), scale * a[i].scale, sum[i][j]);
   }
 }
 
@@ -84,5 +82,4 @@ static void NAMED(quantized_8)(const nxs_quantized_args *s) {
 
 #undef NAMED
 #undef DOT
-#undef START
-#undef FINISH
+#undef DOT_IS_SIGNED
