@@ -3,7 +3,6 @@
 #include "kernels/blas/blas.h"
 #include "kernels/matmul/dot.h"
 #include "kernels/matmul/few_rows.h"
-#include "kernels/matmul/winograd.h"
 
 /* The loop over the weights' columns, or -1 unless there is one, and no batch. */
 static int column_loop(const nxs_step *step, int weights) {
@@ -29,24 +28,13 @@ static int64_t linear_depth(const nxs_step *step, const nxs_access *weights, int
   return depth;
 }
 
-/* Winograd's method transforms plain weights. It needs a window of 3 that slides by 1. */
-static bool may_suit_winograd(const nxs_step *step, const nxs_access *image) {
-  for (int window = 0; window < step->rank && step->rank >= NXS_WINOGRAD_LOOPS; window++)
-    for (int i = 0; i < step->rank; i++)
-      if (step->loop[window].role == NXS_REDUCED && step->loop[window].extent == 3 &&
-          step->loop[i].role == NXS_PARALLEL && image->stride[i] == image->stride[window])
-        return true;
-  return false;
-}
-
 static nxs_matmul_plan plan_for(const nxs_schedule *schedule, const nxs_step *step, int operand) {
   const nxs_access *weights = &step->access[operand];
   const nxs_storage *storage = nxs_accessed(schedule, weights);
   nxs_type type = nxs_accessed(schedule, step->access)->type;
   int n = column_loop(step, operand);
   if (storage->space != NXS_INPUT || storage->rank < 2 || type > NXS_U64 || n < 0 ||
-      step->loop[n].extent < NXS_BLOCK_SIDE ||
-      may_suit_winograd(step, &step->access[NXS_A + NXS_B - operand]))
+      step->loop[n].extent < NXS_BLOCK_SIDE)
     return (nxs_matmul_plan){0};
 
   int64_t columns = storage->shape[storage->rank - 1], width = step->loop[n].extent;

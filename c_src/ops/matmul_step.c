@@ -3,6 +3,7 @@
 #include <math.h>
 
 #include "kernels/matmul/dot.h"
+#include "kernels/matmul/winograd.h"
 
 /* A tile needs this many results to repay the packing. */
 #define TILE_VOLUME 65536.0
@@ -66,12 +67,14 @@ static double packing(const nxs_step *step, const nxs_access *operand, int first
   return fmax(nxs_reach(step, operand, first), NARROWEST_PACKING * depth_from(step, first));
 }
 
-/* Weights that were packed once are only read again, which fewer rows repay. */
+/* Weights that were packed once are only read again, which fewer rows repay. A convolution may
+ * also transform them again. */
 static double reading_again(const nxs_schedule *schedule, const nxs_step *step, int operand,
                             int first) {
   const nxs_matmul_plan *plan = step->parameters;
   const nxs_access *access = &step->access[operand];
-  if (operand != plan->weights || nxs_accessed(schedule, access)->space != NXS_INPUT ||
+  if (operand != plan->weights || step->rank >= NXS_WINOGRAD_LOOPS ||
+      nxs_accessed(schedule, access)->space != NXS_INPUT ||
       !schedule->input_forms[nxs_accessed(schedule, access)->place].packed.encoding)
     return INFINITY;
   double depth = depth_from(step, first);

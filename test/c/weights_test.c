@@ -102,6 +102,29 @@ static void packing_changes_no_bit(void) {
     }
 }
 
+/* Where devices divide the columns, their shares start inside a panel, or even inside a vector. */
+static void packing_changes_no_bit_of_a_convolution(void) {
+  static const int sizes[][2] = {{1, 128}, {3, 240}, {3, 244}};
+  for (int s = 0; s < COUNT(sizes); s++) {
+    int out = sizes[s][1];
+    program("mesh %d\n%%0 = input : f32[9 9 80]\n%%1 = input : f32[3 3 80 %d/0]\n", sizes[s][0],
+            out);
+    append("%%2 = view 0 0 0 0 1 1 1 0 1 1 1 2 1 %%0 : f32[7 7 3 3 80]\n");
+    append("%%3 = dot 0 1 3 4 5 3 4 5 2 %%2 %%1 : f32[7 7 %d/0]\nreturn %%3", out);
+    nxs_executable *executable = compile(source);
+    nxs_form form = executable->schedule.input_forms[1].packed;
+    CHECK((form.encoding == NXS_PACKED) == (tested_isa()->gemm->match_blas || !nxs_blas()->found));
+    if (form.encoding) {
+      nxs_buffer *a = random_matrix(NXS_F32, (int64_t)9 * 9 * 80);
+      nxs_buffer *b = random_matrix(NXS_F32, (int64_t)9 * 80 * out), *packed = encoded(b, form);
+      nxs_buffer *before = result_of(executable, a, b), *after = result_of(executable, a, packed);
+      CHECK(same_bytes(before, after));
+      RELEASE(a, b, packed, before, after);
+    }
+    nxs_executable_free(executable);
+  }
+}
+
 /* In a block, the largest magnitude of one or of a pair is 127 times a power of two, so rounding
  * these changes nothing. */
 static nxs_buffer *round_activations(int m, int k) {
@@ -292,6 +315,7 @@ static void a_tensor_is_packed_when_it_is_used_again_and_does_not_flap(void) {
 
 int main(void) {
   RUN_ON_EACH_EXTENSION(packing_changes_no_bit);
+  RUN_ON_EACH_ISA(packing_changes_no_bit_of_a_convolution);
   RUN_ON_EACH_EXTENSION(quantized_matmuls_use_the_rounded_weights);
   RUN_ON_EACH_EXTENSION(the_largest_codes_do_not_saturate);
   RUN_ON_EACH_EXTENSION(activations_are_rounded_to_the_nearest_and_keep_their_nans);

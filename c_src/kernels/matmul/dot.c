@@ -229,7 +229,7 @@ static void multiply_small(const dot *d) {
 }
 
 void nxs_run_dot(nxs_call *call, const nxs_matmul_plan *plan) {
-  if (!plan->weights && nxs_winograd(call)) return;
+  if (nxs_winograd(call)) return;
   dot d;
   nxs_contraction_of(call, plan, &d.p);
   if (d.p.size[NXS_K] == 0) {

@@ -45,9 +45,9 @@ typedef struct {
   /* Where the current block and patch start, by loop. */
   int64_t index[NXS_MAX_LOOPS];
   workspace *space;
-  /* The weights of the next block that are still to be prefetched, and their input channels. */
+  /* The next block of weights, its input channels, and how many pieces of it have been fetched. */
   nxs_pixels next_taps;
-  int64_t next_channels;
+  int64_t next_channels, prefetched;
 } convolution;
 
 /* Returns a loop of the result that moves through the image as `tap` does, or -1. */
@@ -115,15 +115,22 @@ static int64_t left(const convolution *c, int loop, int64_t block) {
   return nxs_min(block, c->call->extent[loop] - c->index[loop]);
 }
 
-/* A block of the weights, for its first input channel. */
-static nxs_pixels taps_at(const convolution *c, const int64_t *index) {
-  const int64_t *stride = c->weights->stride;
-  return (nxs_pixels){(float *)nxs_address_at(c->call, c->weights, index),
-                      stride[c->tap[0]],
-                      stride[c->tap[1]],
-                      3,
-                      3,
-                      nxs_min(CHANNELS, c->call->extent[c->out] - index[c->out])};
+/* The elements from one weight to the next along a summed loop. */
+static int64_t weight_step(const convolution *c, int loop) {
+  const nxs_form *form = c->weights->form;
+  return form ? c->weights->stride[loop] / form->width * form->panel : c->weights->stride[loop];
+}
+
+/* A block of the weights, for its first input channel, from `column` to the end of its panel. */
+static nxs_pixels taps_at(const convolution *c, const int64_t *index, int64_t column) {
+  const nxs_form *form = c->weights->form;
+  int64_t offset = nxs_offset_at(c->call, c->weights, index) + column;
+  int64_t columns = nxs_min(CHANNELS, c->call->extent[c->out] - index[c->out]) - column;
+  char *data = form ? c->weights->base + nxs_form_offset(form, nxs_cell_at(form, offset))
+                    : nxs_address(c->weights, offset);
+  if (form) columns = nxs_min(columns, form->panel - offset % form->width % form->panel);
+  return (nxs_pixels){(float *)data, weight_step(c, c->tap[0]), weight_step(c, c->tap[1]), 3, 3,
+                      columns};
 }
 
 static void pack_taps(const convolution *c, nxs_pixels *taps) {
@@ -143,28 +150,49 @@ static void pack_taps(const convolution *c, nxs_pixels *taps) {
   *taps = (nxs_pixels){c->space->taps, (int64_t)3 * CHANNELS, CHANNELS, 3, 3, out.count};
 }
 
+/* A run that ends inside a vector spills over what is written after it. */
 static void transform_weights(const convolution *c) {
-  nxs_pixels taps = taps_at(c, c->index);
+  /* A panel has at least two vectors of four. */
+  nxs_pixels runs[CHANNELS / 8 + 1] = {{0}};
+  int count = 0;
+  for (int64_t j = 0; j < left(c, c->out, CHANNELS); j += runs[count++].channels)
+    runs[count] = taps_at(c, c->index, j);
   bool in_place = reads_weights_in_place(c);
-  if (!in_place) pack_taps(c, &taps);
+  if (!in_place) pack_taps(c, runs);
+  int64_t step = in_place ? weight_step(c, c->in) : (int64_t)9 * CHANNELS;
+
   for (int64_t i = 0; i < left(c, c->in, CHANNELS); i++) {
-    c->call->isa->winograd->weights(c->space->weights + i * CHANNELS, WEIGHT_POINT, &taps);
-    taps.data += in_place ? c->weights->stride[c->in] : (int64_t)9 * CHANNELS;
+    float *points = c->space->weights + i * CHANNELS;
+    for (nxs_pixels *run = runs; run < runs + count; points += run++->channels) {
+      c->call->isa->winograd->weights(points, WEIGHT_POINT, run);
+      run->data += step;
+    }
   }
 }
 
-/* With few pixels, the weights take as long to come from memory as to be multiplied, and their rows
- * are too short for the hardware to foresee. */
-static void prefetch_weights(convolution *c, int64_t channels) {
-  nxs_pixels *taps = &c->next_taps;
-  for (; channels > 0 && c->next_channels > 0; channels--, c->next_channels--) {
+/* With few pixels, the weights take as long to come from memory as to be multiplied. Plain ones lie
+ * in rows that are too short for the hardware to foresee. */
+static void prefetch_plain(convolution *c, int64_t channels) {
+  const nxs_pixels *taps = &c->next_taps;
+  for (; channels > 0 && c->prefetched < c->next_channels; channels--, c->prefetched++)
     for (int i = 0; i < 9; i++) {
-      const float *tap = taps->data + i / 3 * taps->row_step + i % 3 * taps->column_step;
+      const float *tap = taps->data + c->prefetched * c->weights->stride[c->in] +
+                         i / 3 * taps->row_step + i % 3 * taps->column_step;
       for (int64_t j = 0; j < taps->channels; j += NXS_ALIGNMENT / sizeof *tap)
         __builtin_prefetch(tap + j, 0, 2);
     }
-    taps->data += c->weights->stride[c->in];
-  }
+}
+
+/* Packed ones are fetched by the microkernel as it goes, a quarter of a tap in each call. */
+static void prefetch_packed(convolution *c, nxs_microkernel_args *s) {
+  const nxs_form *form = c->weights->form;
+  const nxs_pixels *taps = &c->next_taps;
+  int64_t tap = c->prefetched / 4, first = c->prefetched++ % 4 * c->next_channels / 4;
+  const float *start =
+      taps->data + tap / 3 * taps->row_step + tap % 3 * taps->column_step + first * form->panel;
+  s->ahead.start = tap < 9 && c->next_channels ? (const char *)start : NULL;
+  s->ahead.step = s->ahead.start ? form->panel * (int64_t)sizeof *start / 4 : 0;
+  s->ahead.panel_bytes = nxs_panel_bytes(form);
 }
 
 static int channel_of(const convolution *c, const nxs_operand *operand) {
@@ -226,7 +254,11 @@ static void multiply_point(convolution *c, int64_t point, int64_t tiles) {
       rows[i] = (const char *)(c->space->inputs + at + nxs_min(i, s.rows - 1) * CHANNELS);
       s.c[i] = (char *)(c->space->sums + at + (int64_t)i * CHANNELS);
     }
-    prefetch_weights(c, calls < CHANNELS / POINTS ? 2 : 1);
+    if (c->weights->form) {
+      prefetch_packed(c, &s);
+    } else {
+      prefetch_plain(c, calls < CHANNELS / POINTS ? 2 : 1);
+    }
     tiling->microkernel(&s);
   }
 }
@@ -249,6 +281,8 @@ static bool convolve_patch(convolution *c) {
 static bool recognise(convolution *c, int image) {
   c->image = &c->call->operand[image];
   c->weights = &c->call->operand[3 - image];
+  const nxs_form *form = c->weights->form;
+  if (c->image->form || (form && (form->encoding != NXS_PACKED || form->transposed))) return false;
   return find_loops(c) && plan_patches(c);
 }
 
@@ -266,7 +300,8 @@ bool nxs_winograd(const nxs_call *call) {
   do {
     transform_weights(&c);
     bool prefetches = nxs_iterator_next(&blocks, call->extent, next) && reads_weights_in_place(&c);
-    c.next_taps = taps_at(&c, next);
+    c.next_taps = taps_at(&c, next, 0);
+    c.prefetched = 0;
     c.next_channels = prefetches ? nxs_min(CHANNELS, call->extent[c.in] - next[c.in]) : 0;
     do {
       if (!convolve_patch(&c)) return false;
