@@ -84,10 +84,18 @@ static void list_factors(const nxs_op *op, factors *list) {
     }
 }
 
-static double traffic(const nxs_mesh *mesh, const factors *list, bool partial) {
+/* Overlapping windows show an element many times, but it moves only once. */
+static double distinct_share(const nxs_lowering *l, int operand) {
+  const nxs_storage *storage = &l->schedule->storages.at[nxs_operand_view(l, operand).storage];
+  int64_t shown = l->op->operands.at[operand]->elements;
+  return shown > storage->elements ? (double)storage->elements / (double)shown : 1;
+}
+
+static double traffic(const nxs_lowering *l, const factors *list, bool partial) {
+  const nxs_mesh *mesh = &l->schedule->mesh;
   double total = 0;
   for (int operand = 0; operand < 3; operand++) {
-    double elements = operand == 0 && partial ? PER_PARTIAL_ELEMENT : 1;
+    double elements = operand ? distinct_share(l, operand - 1) : partial ? PER_PARTIAL_ELEMENT : 1;
     for (const factor *f = list->at; f < list->at + list->count; f++)
       if (f->dimension[operand] >= 0)
         elements *= (double)nxs_ceil_div(f->extent, nxs_split_parts(mesh, f->split));
@@ -106,14 +114,14 @@ static bool redivide(const nxs_lowering *l, factors *list) {
   factors tried = *list;
   for (int i = 0; i < tried.count; i++)
     tried.at[i].split = 0;
-  double best = CLEAR_GAIN * traffic(mesh, list, out->partial) - BARRIERS;
+  double best = CLEAR_GAIN * traffic(l, list, out->partial) - BARRIERS;
   bool changed = false;
   for (factor *f = tried.at; f < tried.at + tried.count; f++) {
     bool even = 20 * f->extent >= 19 * nxs_round_up(f->extent, mesh->devices);
     if (f->dimension[0] < 0 || !even) continue;
     f->split = nxs_split_rest(mesh, 0);
-    if (traffic(mesh, &tried, false) < best) {
-      best = traffic(mesh, &tried, false);
+    if (traffic(l, &tried, false) < best) {
+      best = traffic(l, &tried, false);
       *list = tried;
       changed = true;
     }
