@@ -3,6 +3,7 @@
 #include "kernels/blas/blas.h"
 #include "kernels/matmul/dot.h"
 #include "kernels/matmul/few_rows.h"
+#include "kernels/matmul/winograd.h"
 
 /* The loop over the weights' columns, or -1 unless there is one, and no batch. */
 static int column_loop(const nxs_step *step, int weights) {
@@ -44,9 +45,10 @@ static nxs_matmul_plan plan_for(const nxs_schedule *schedule, const nxs_step *st
       weights->offset % columns + (transposed ? depth : width) > columns)
     return (nxs_matmul_plan){0};
 
-  /* Inner products read a transposed matrix well as it is. */
+  /* Inner products and Winograd's method read a transposed matrix only as it is. */
   double rows = nxs_step_volume(step, 0) / (double)(depth * width);
-  bool ordered = step->access->stride[n] == 1 && !(transposed && rows <= NXS_FEW_INNER_ROWS) &&
+  bool stays_plain = transposed && (rows <= NXS_FEW_INNER_ROWS || step->rank >= NXS_WINOGRAD_LOOPS);
+  bool ordered = step->access->stride[n] == 1 && !stays_plain &&
                  width >= schedule->isa->gemm->by[type].columns &&
                  (schedule->isa->gemm->match_blas || nxs_is_integer(type) || !nxs_blas()->found);
   return (nxs_matmul_plan){operand, transposed, ordered, false};
