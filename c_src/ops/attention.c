@@ -8,8 +8,8 @@ enum { LONGEST_VECTOR = 1024, MOST_KEYS = 1 << 30, ACCESSES = 2 + NXS_INPUTS };
 /* Each task reads all its keys and values, so it should have many queries for them. */
 enum { FEWEST_QUERIES = 128 };
 
-/* The keys are divided if each device would have less than this many queries, and fewer keys than
- * that are not worth a barrier. */
+/* The keys are divided if the devices would have uneven shares of fewer queries than this. Fewer
+ * keys are not worth a barrier. */
 enum { QUERIES_PER_DEVICE = 4, KEYS_PER_DEVICE = 64 };
 
 static const nxs_attention *problem_in(const nxs_step *step) {

@@ -16,6 +16,10 @@ static const struct {
     {"s32[400 400]", "%1 = dot 0 2 2 1 %0 %0 : s32[400 400]\nreturn %1"},
     {"f32[40000000]", "%1 = dot 0 0 %0 %0 : f32[]\nreturn %1"},
     {"f32[9000 2 2]", "%1 = dot 0 1 3 0 3 2 %0 %0 : f32[9000 2 2]\nreturn %1"},
+    {"f32[2000 16]",
+     "%1 = reshape %0 : f32[1 2000 16]\n%2 = view 0 0 -1 0 %0 : f32[1]\n"
+     "%3 = constant 64 : s32[1]\n%4 = constant 8 : u8[1 1]\n%5 = reshape %2 : f32[1 1]\n"
+     "%6 = attention 1 1 %0 %1 %1 %2 %3 %3 %2 %4 %5 : f32[2000 16]\nreturn %6"},
     {"u8[9000000]", "%1 = variable : u8[9000000]\nassign %1 %0\nreturn %1"},
     {"s64[100000 1]", "%1 = gather 0 %0 %0 : s64[100000 1 1]\nreturn %1"},
     {"f32[100000]", "%1 = variable : f32[100000]\n%2 = variable : s64[100000]\n"
