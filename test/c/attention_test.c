@@ -229,6 +229,16 @@ static void rows_without_keys_are_uniform_or_nan(void) {
   }
 }
 
+static void a_nan_in_a_query_stays(void) {
+  for (int i = 0; i < 4; i++) {
+    problem p = {1 + i % 2, 3, i / 2 ? 1 : 20, 200, 16, 16, .fill = -FLT_MAX, .split = -1};
+    tensor in[INPUT_COUNT];
+    write_program(&p, in);
+    put(&in[Q], NXS_F32, 0, NAN);
+    check_result(&p, in, result_of(&p, in));
+  }
+}
+
 /* A NaN would spread if it were read. */
 static void unused_keys_are_skipped(void) {
   for (int i = 0; i < 12; i++) {
@@ -274,6 +284,7 @@ int main(void) {
   RUN_ON_EACH_ISA(queries_span_several_batches_and_tasks);
   RUN_ON_EACH_ISA(few_queries_divide_their_keys);
   RUN_ON_EACH_ISA(rows_without_keys_are_uniform_or_nan);
+  RUN_ON_EACH_ISA(a_nan_in_a_query_stays);
   RUN_ON_EACH_ISA(unused_keys_are_skipped);
   RUN(bad_operands_are_refused);
   nxs_devices_stop();

@@ -5,6 +5,7 @@
  * heads of a key usually lie side by side. */
 #include "kernels/attention/head.h"
 
+#include <math.h>
 #include <string.h>
 
 #include "kernels/elements.h"
@@ -289,7 +290,7 @@ static void run_blocks(const job *j, block *blocks, int count, bool skips) {
 static bool is_uniform(const job *j, const block *b, int64_t query) {
   nxs_typed_matrix bias = b->head->in[NXS_BIAS];
   float fill = b->state.fill[query];
-  return b->skips && b->state.max[query] <= fill && !bias.column &&
+  return b->skips && b->state.max[query] <= fill && !isnan(b->state.total[query]) && !bias.column &&
          AT(f32, bias, b->first + query, 0) == 0 && (!j->problem->keeps_score || fill < ABSORBING);
 }
 

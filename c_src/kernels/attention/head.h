@@ -46,9 +46,10 @@ typedef struct {
 
 int64_t nxs_head_scratch(const nxs_attention *problem);
 
+enum { NXS_MOST_HEADS = 16 };
+
 /* The heads differ only in where their data lie. Uses the call's instruction set, scratch and
  * preemption. */
-enum { NXS_MOST_HEADS = 16 };
 void nxs_attend(const nxs_call *call, const nxs_head *heads, int count);
 
 #endif

@@ -6,6 +6,7 @@
 #include "kernels/simd/staging.h"
 
 enum { VECTORS = NXS_VECTOR_REGISTERS == 32 ? 4 : 3, ROW = NXS_BLOCK_QUERIES, MOST_ROWS = 8 };
+enum { QUERIES = VECTORS * LANES };
 
 /* For x <= 0. A result that would be subnormal is 0, since the sum that it joins is 1 or more. */
 NXS_INLINE vf32 weight_of(vf32 x) {
@@ -333,7 +334,7 @@ static void finish_few(nxs_query_block *block, int64_t width, char *to, int64_t 
 }
 
 const nxs_attention_kernels NXS_FOR_ISA(nxs_attention) = {LANES,
-                                                          (int64_t)VECTORS *LANES,
+                                                          QUERIES,
                                                           stage,
                                                           add_rows,
                                                           {begin_many, attend_many, finish_many},
