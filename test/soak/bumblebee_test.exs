@@ -190,7 +190,8 @@ defmodule NxShard.Soak.BumblebeeTest do
       for opts <- [[], split], report <- [&NxShard.explain/3, &NxShard.profile/3] do
         text = inspect(report.(generate, [model.params, inputs], opts))
         assert length(String.split(text, "\n")) <= 45 and byte_size(text) < 4000
-        assert text =~ ~r/ 30 +matmul +decoder\.blocks\.\{0\.\.29\}\.ffn\.gate\.kernel/
+        # The last block works on the prompt's last position only, so it has a row of its own.
+        assert text =~ ~r/ 29 +matmul +decoder\.blocks\.\{0\.\.28\}\.ffn\.gate\.kernel/
       end
 
       plan = NxShard.explain(generate, [model.params, inputs], split)
