@@ -171,7 +171,8 @@ NXS_NIF(nxs_nif_deallocate) {
 
 NXS_NIF(nxs_nif_pin) {
   nxs_tensor *tensor = nxs_get_tensor(env, argv[0]);
-  if (tensor) nxs_tensor_pin(tensor);
+  if (!tensor) return nxs_error_term(env, NXS_GONE, NULL);
+  nxs_tensor_pin(tensor);
   return nxs_atoms.ok;
 }
 
@@ -203,7 +204,11 @@ static bool get_quantized_form(ErlNifEnv *env, const ERL_NIF_TERM *argv, nxs_for
       !enif_get_uint(env, argv[1], &rows) || !enif_get_uint(env, argv[2], &columns) ||
       !enif_get_uint(env, argv[3], &dimension) || !enif_get_int(env, argv[4], &form->bits))
     return false;
-  form->type = !strcmp(type, "bf16") ? NXS_BF16 : !strcmp(type, "f16") ? NXS_F16 : NXS_F32;
+  form->type = 0;
+  while (form->type < NXS_TYPE_COUNT && strcmp(type, nxs_types[form->type].name) != 0)
+    form->type++;
+  if (dimension > 1 || (form->type != NXS_F32 && form->type != NXS_BF16 && form->type != NXS_F16))
+    return false;
   form->transposed = dimension == 1;
   form->depth = form->transposed ? columns : rows;
   form->width = form->transposed ? rows : columns;

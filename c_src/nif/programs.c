@@ -132,8 +132,10 @@ NXS_NIF(nxs_nif_run_bytes) {
   ERL_NIF_TERM head, inputs = argc > 1 ? argv[1] : enif_make_list(env, 0);
   for (int i = 0; enif_get_list_cell(env, inputs, &head, &inputs); i++) {
     nxs_buffer *buffer = nxs_retain_term(env, head);
-    if (buffer) bytes -= nxs_saved_bytes(p->executable, i, buffer);
+    if (!buffer) return nxs_error_term(env, NXS_GONE, NULL);
+    bytes -= nxs_saved_bytes(p->executable, i, buffer);
     nxs_buffer_release(buffer);
   }
-  return enif_make_uint64(env, bytes);
+  if (!enif_is_empty_list(env, inputs)) return enif_make_badarg(env);
+  return argc > 1 ? nxs_ok_term(env, enif_make_uint64(env, bytes)) : enif_make_uint64(env, bytes);
 }

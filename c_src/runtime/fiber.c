@@ -1,5 +1,6 @@
 /* The interpreter: turns a device's box of each step into a call to a kernel. */
 #include "base/clock.h"
+#include "base/inline.h"
 #include "runtime/run.h"
 
 static const nxs_schedule *schedule_of(const nxs_fiber *fiber) {
@@ -219,9 +220,43 @@ __attribute__((noinline)) static int run_light_steps(nxs_fiber *fiber) {
   return at;
 }
 
+NXS_INLINE void fetch_bytes(const void *start, size_t bytes) {
+  for (size_t at = 0; at < bytes + NXS_ALIGNMENT - 1; at += NXS_ALIGNMENT)
+    __builtin_prefetch((const char *)start + at);
+}
+
+/* A model's weights push its schedule out of every cache. Each pointer on the way from a step to
+ * its operands is followed one step earlier than the next, so that none is waited for. */
+NXS_INLINE void fetch_later_steps(const nxs_fiber *fiber) {
+  enum { AHEAD = 4, FEWEST_STEPS = 64 };
+  const nxs_schedule *schedule = schedule_of(fiber);
+  if (schedule->steps.count < FEWEST_STEPS || fiber->step + AHEAD >= schedule->steps.count) return;
+  nxs_step *const *steps = schedule->steps.at + fiber->step;
+
+  fetch_bytes(steps[4], offsetof(nxs_step, loop[3]));
+  fetch_bytes(&steps[4]->partial, sizeof(nxs_step) - offsetof(nxs_step, partial));
+
+  fetch_bytes(steps[3]->parameters, steps[3]->kind->parameter_bytes);
+  __builtin_prefetch(steps[3]->kernel.code);
+  fetch_bytes(steps[3]->scalar_op, (size_t)steps[3]->scalar_op_count * sizeof(nxs_scalar_op));
+  for (int a = 0; a < steps[3]->access_count; a++)
+    fetch_bytes(&steps[3]->access[a], offsetof(nxs_access, stride[3]));
+
+  for (int a = 0; a < steps[2]->access_count; a++)
+    fetch_bytes(nxs_accessed(schedule, &steps[2]->access[a]), sizeof(nxs_storage));
+
+  for (int a = 0; a < steps[1]->access_count; a++) {
+    const nxs_storage *storage = nxs_accessed(schedule, &steps[1]->access[a]);
+    __builtin_prefetch(storage->origin);
+    if (storage->space == NXS_INPUT)
+      fetch_bytes(fiber->run->buffers[storage->place], sizeof(nxs_buffer));
+  }
+}
+
 /* Returns the step that comes next. */
 static int run_step(nxs_fiber *fiber, nxs_step *const *steps) {
   const nxs_step *step = steps[0];
+  fetch_later_steps(fiber);
   if (step->kind == &nxs_call_step) {
     if (fiber->position == 0) nxs_take_answer(fiber, step, base_of);
     return fiber->step + 1;

@@ -38,8 +38,9 @@ typedef struct nxs_run {
   const nxs_executable *executable;
   nxs_buffer **buffers;
   char *arena;
-  nxs_barrier barrier;
-  atomic_int unfinished;
+  /* Has a cache line to itself, since every step reads the fields around it. */
+  alignas(NXS_ALIGNMENT) nxs_barrier barrier;
+  alignas(NXS_ALIGNMENT) atomic_int unfinished;
   /* NXS_OK, or why the fibers are to end early. */
   _Atomic nxs_status failure;
   /* Called on a device's thread at a call step, which then waits for nxs_devices_answer. It borrows

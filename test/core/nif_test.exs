@@ -39,6 +39,9 @@ defmodule NxShard.Runtime.NIFTest do
     calls = [
       from_binary: ["abcd", 1],
       to_binary: [x],
+      to_binary: [x, 2],
+      quantize: [x, :f32, 1, 1, 0, 8],
+      pin: [x],
       rearrange: ["abcd", :swap, [2]],
       address: [x],
       from_address: [address, 4],
@@ -47,6 +50,7 @@ defmodule NxShard.Runtime.NIFTest do
       describe: [copy],
       steps: [copy],
       run_bytes: [copy],
+      run_bytes: [copy, [x]],
       run: [copy, [x], [0], make_ref()],
       run: [copy, [x], [0], make_ref(), :timed],
       answer: [run, [x]],

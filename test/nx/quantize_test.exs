@@ -124,7 +124,7 @@ defmodule NxShard.QuantizeTest do
       %{live: live} = NxShard.memory()
 
       watched = fn params, ids ->
-        params |> language_model(ids) |> Nx.argmax() |> Nx.Defn.Kernel.hook(:look)
+        params |> language_model(ids) |> Nx.argmax() |> NxShard.NxFeatures.spy(:look)
       end
 
       look = fn _index -> send(self(), {:live, NxShard.memory().live}) end

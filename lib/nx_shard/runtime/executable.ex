@@ -94,7 +94,7 @@ defmodule NxShard.Runtime.Executable do
     limit = Limits.fetch!(:memory_limit, opts)
 
     if limit != :infinity and executable.run_bytes > limit do
-      needed = NIF.run_bytes(executable.program, inputs)
+      needed = Runtime.unwrap!(NIF.run_bytes(executable.program, inputs))
       if needed > limit, do: raise(NxShard.MemoryLimitError, needed: needed, limit: limit)
     end
 

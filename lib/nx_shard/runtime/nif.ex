@@ -64,7 +64,7 @@ defmodule NxShard.Runtime.NIF do
     do: :erlang.nif_error(:not_loaded)
 
   @doc "Keeps a buffer from being replaced by a packed one."
-  @spec pin(buffer()) :: :ok
+  @spec pin(buffer()) :: :ok | error()
   def pin(_buffer), do: :erlang.nif_error(:not_loaded)
 
   @doc "`NxShard.Runtime.Bytes` has the methods, and the numbers that each takes."
@@ -113,7 +113,7 @@ defmodule NxShard.Runtime.NIF do
   def run_bytes(_program), do: :erlang.nif_error(:not_loaded)
 
   @doc "The same for these inputs, which is less if some are quantized."
-  @spec run_bytes(program(), [buffer()]) :: non_neg_integer()
+  @spec run_bytes(program(), [buffer()]) :: {:ok, non_neg_integer()} | error()
   def run_bytes(_program, _inputs), do: :erlang.nif_error(:not_loaded)
 
   @doc """
