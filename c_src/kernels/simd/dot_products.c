@@ -70,11 +70,6 @@ NXS_INLINE vu32 dot_pairs_vnni(vu32 a, vu32 b, vu32 sum) {
   return sum;
 }
 
-NXS_INLINE vf32 dot_pairs_bf16(vu32 a, vu32 b, vf32 sum) {
-  __asm__("vdpbf16ps %2, %1, %0" : "+v"(sum) : "v"(a), "v"(b));
-  return sum;
-}
-
 #define NAMED(name) name##_vnni
 #define FACTOR u32
 #define MUL_ADD dot_pairs_vnni
@@ -83,15 +78,32 @@ NXS_INLINE vf32 dot_pairs_bf16(vu32 a, vu32 b, vf32 sum) {
 #define DOT_IS_SIGNED false
 #include "kernels/simd/quantized.h"
 
+/* The assemblers that came with older compilers do not know the instruction. */
+#if __GNUC__ >= 10 || __clang_major__ >= 10
+NXS_INLINE vf32 dot_pairs_bf16(vu32 a, vu32 b, vf32 sum) {
+  __asm__("vdpbf16ps %2, %1, %0" : "+v"(sum) : "v"(a), "v"(b));
+  return sum;
+}
+
 #undef T
 #define NAMED(name) name##_bf16
 #define T f32
 #define FACTOR u32
 #define MUL_ADD dot_pairs_bf16
 #include "kernels/simd/microkernel.h"
+#define BF16_PAIRS microkernel_bf16
+#else
+#define BF16_PAIRS NULL
+#endif
 #elif defined(NXS_NEON)
+#ifdef __ARM_FEATURE_DOTPROD
+#define WITH_DOTPROD ""
+#else
+#define WITH_DOTPROD ".arch armv8.2-a+dotprod\n\t"
+#endif
+
 NXS_INLINE vs32 dot_bytes_dotprod(vs32 sum, vu32 codes, vu32 activations) {
-  __asm__(".arch_extension dotprod\n\tsdot %0.4s, %1.16b, %2.16b"
+  __asm__(WITH_DOTPROD "sdot %0.4s, %1.16b, %2.16b"
           : "+w"(sum)
           : "w"(SIGNED(codes)), "w"(activations));
   return sum;
@@ -110,7 +122,7 @@ const nxs_dot_kernels NXS_FOR_ISA(nxs_dots)[] = {
 #if NXS_VECTOR_BYTES == 64
     {"vnni", quantized_4_vnni, quantized_8_vnni, false, microkernel_vnni, NULL,
      NXS_FOR_ISA(nxs_dots)},
-    {"bf16", quantized_4_vnni, quantized_8_vnni, false, microkernel_vnni, microkernel_bf16,
+    {"bf16", quantized_4_vnni, quantized_8_vnni, false, microkernel_vnni, BF16_PAIRS,
      NXS_FOR_ISA(nxs_dots) + 1},
 #elif defined(NXS_NEON)
     {"dotprod", quantized_4_dotprod, quantized_8_dotprod, false, NULL, NULL, NXS_FOR_ISA(nxs_dots)},
