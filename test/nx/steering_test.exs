@@ -88,6 +88,15 @@ defmodule NxShard.SteeringTest do
                [:all_reduce]
     end
 
+    test "are finished before a slice or a pad reads across devices" do
+      opts = on([x: 2, y: 3], [%{1 => :x}, %{0 => :x, 1 => :y}])
+
+      for move <- [& &1[[.., 2..10]], &Nx.pad(&1, 0, [{0, 0, 0}, {2, -2, 0}])] do
+        fun = &Nx.add(move.(Nx.dot(&1, &2)), move.(Nx.dot(Nx.exp(&1), &2)))
+        assert_agrees(fun, [random({3, 4}), random({4, 12})], opts)
+      end
+    end
+
     test "so does one of 16-bit matmuls, which is rounded once" do
       fun =
         &Nx.add(

@@ -30,9 +30,10 @@ defmodule NxShard.Passes.Sharding.Partials do
       Enum.reduce(region.ops, {[], %{}}, fn op, {carriers, could} ->
         with %Op{results: [result]} <- op, %Split{} = split <- splits[result] do
           carried =
-            for {value, pspec} <- Enum.zip(op.args, split.operands) do
-              if could[value] && Uses.of(uses, value) == 1 && splits[value].results == [pspec],
-                do: could[value]
+            for {value, pspec, reaches} <- Enum.zip([op.args, split.operands, split.reaches]) do
+              if could[value] && Uses.of(uses, value) == 1 && splits[value].results == [pspec] &&
+                   not needs_halo?(pspec, reaches),
+                 do: could[value]
             end
 
           cond do
@@ -62,6 +63,9 @@ defmodule NxShard.Passes.Sharding.Partials do
         else: pending
     end)
   end
+
+  # Only a finished value can be read from another device.
+  defp needs_halo?(pspec, reaches), do: Enum.any?(reaches, &(Enum.at(pspec, elem(&1, 0)) != []))
 
   defp carries(%Op{args: [operand | _], results: [result]} = op, carried, constants, graph) do
     size = &Tuple.product(Graph.shape(graph, &1))
