@@ -132,6 +132,13 @@ defmodule NxShard.AttentionTest do
     assert fun |> NxShard.jit_apply(inputs(8, 8)) |> numbers() |> Enum.uniq() == [:nan]
   end
 
+  test "in f32, the lowest number of f16 leaves a masked score its weight" do
+    adjust = &Nx.add(&1, Nx.select(Nx.multiply(&2, 0), 0, -65_504.0))
+    args = inputs(8, 8)
+    assert fused?(attention(adjust), args)
+    assert_close(NxShard.jit_apply(attention(adjust), args), unfused(adjust, args), 0.01)
+  end
+
   for type <- [:f32, :bf16, :f16] do
     test "a cache of #{type} is read in place, as far as it is used" do
       [q, k, _v, _padding] = inputs(1, 300, unquote(type))

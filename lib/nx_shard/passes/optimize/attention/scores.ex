@@ -101,7 +101,7 @@ defmodule NxShard.Passes.Optimize.Attention.Scores do
 
   defp take(scores, {:hide, conditions, rest, fill, whole}) do
     # In f16 the lowest number rounds any score away, as it does in the wider types.
-    score = if Formula.value(fill) == @lowest_f16, do: [], else: [:score]
+    score = if Formula.value(fill) == @lowest_f16 and f16?(whole), do: [], else: [:score]
     hidden = %{scores | conditions: conditions, fill: float(fill)}
 
     cond do
@@ -117,6 +117,9 @@ defmodule NxShard.Passes.Optimize.Attention.Scores do
     if not Formula.varies?(fill, scores.key) and (scores.fill == nil or again?),
       do: %{scores | conditions: conditions ++ scores.conditions, fill: float(fill), masked: []}
   end
+
+  defp f16?({:map, _function, type, args}), do: type == {:f, 16} or Enum.any?(args, &f16?/1)
+  defp f16?(_leaf), do: false
 
   defp same?(nil, _fill), do: false
 
