@@ -28,8 +28,9 @@ typedef struct {
 } nxs_quantized_args;
 
 typedef struct {
-  /* Weights are a square of f32s, row by row. Returns whether they are all finite. */
-  bool (*quantize)(char *block, const float *weights, int bits);
+  /* Weights are a square of f32s, row by row. None is rounded beyond the `largest` magnitude.
+   * Returns whether they are all finite. */
+  bool (*quantize)(char *block, const float *weights, int bits, float largest);
   /* Fills only the rows from `first` to before `end`. */
   void (*dequantize)(float *weights, const char *block, int first, int end, int bits);
   /* Gives one column, densely. */

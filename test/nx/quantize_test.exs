@@ -61,6 +61,15 @@ defmodule NxShard.QuantizeTest do
       assert Nx.to_binary(matrix) == before
     end
 
+    test "rounds no finite weight to an infinity" do
+      for type <- [:f32, :bf16, :f16], bits <- [8, 4] do
+        matrix = Nx.multiply(Nx.clip(random({128, 128}, 1), -1, 1), Nx.Constants.max_finite(type))
+        quantized = NxShard.quantize(Nx.as_type(matrix, type), bits: bits)
+        assert Nx.to_number(Nx.any(Nx.is_infinity(quantized))) == 0
+        assert Nx.to_number(Nx.all(Nx.not_equal(Nx.reduce_max(quantized, axes: [0]), 0))) == 1
+      end
+    end
+
     test "stores tied weights once" do
       table = random({2000, 64}, 1)
       {embedding, head} = NxShard.quantize({table, table})

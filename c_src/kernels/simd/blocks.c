@@ -36,7 +36,7 @@ NXS_INLINE vf32 weights_of(vu32 stored, vf32 scale, int bits) {
 
 /* The largest weight gets the lowest code, or nearly. Of a few such scales, the one with the least
  * squared error wins, where large weights count for more. The first cannot overflow. */
-NXS_INLINE vf32 best_scale(const float *weights, vf32 extreme, int bits) {
+NXS_INLINE vf32 best_scale(const float *weights, vf32 extreme, int bits, float largest) {
   static const float stretches[] = {0, -4, -3, -2, -1, 1, 2, 3, 4};
   vf32 best = {0}, least = splat_f32(INFINITY);
   for (size_t i = 0; i < sizeof stretches / sizeof *stretches; i++) {
@@ -47,8 +47,9 @@ NXS_INLINE vf32 best_scale(const float *weights, vf32 extreme, int bits) {
       vf32 miss = (weight - weights_of(stored_for(weight, scale, bits), scale, bits)) * unit;
       error += miss * miss * (vf32)((vs32)(weight * unit) & MAGNITUDE);
     }
-    best = select_f32(error < least, scale, best);
-    least = smaller_f32(error, least);
+    vs32 wins = (error < least) & ((vf32)((vs32)scale & MAGNITUDE) <= largest / NXS_ZERO_CODE);
+    best = select_f32(wins, scale, best);
+    least = select_f32(wins, error, least);
   }
   return best;
 }
@@ -61,7 +62,7 @@ NXS_INLINE int shift_of(int k, int bits) {
   return k % 4 * 8 + k / 4 / bits * 4;
 }
 
-static bool quantize(char *block, const float *weights, int bits) {
+static bool quantize(char *block, const float *weights, int bits, float largest) {
   memset(block, 0, (size_t)nxs_block_bytes(bits));
   for (int64_t n = 0; n < SIDE; n += LANES) {
     vs32 extreme = {0};
@@ -71,8 +72,8 @@ static bool quantize(char *block, const float *weights, int bits) {
     }
     if (largest_lane(extreme & MAGNITUDE) >= INFINITE) return false;
 
-    vf32 scale = bits == 4 ? best_scale(weights + n, (vf32)extreme, 4)
-                           : best_scale(weights + n, (vf32)extreme, 8);
+    vf32 scale = bits == 4 ? best_scale(weights + n, (vf32)extreme, 4, largest)
+                           : best_scale(weights + n, (vf32)extreme, 8, largest);
     vu16_half stored = __builtin_convertvector((vu32)scale >> 16, vu16_half);
     memcpy(block + 2 * n, &stored, sizeof stored);
     for (int k = 0; k < SIDE; k++) {

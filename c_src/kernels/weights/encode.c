@@ -1,5 +1,6 @@
 #include "kernels/weights/encode.h"
 
+#include <float.h>
 #include <string.h>
 
 #include "kernels/elements.h"
@@ -18,7 +19,8 @@ static bool quantize_block(const nxs_isa *isa, const nxs_form *form, char *to,
                                    columns);
   if (form->type != NXS_F32)
     isa->converts->from_half(widened, stored, NULL, NULL, SQUARE, form->type);
-  return isa->blocks->quantize(to, form->type == NXS_F32 ? stored : widened, form->bits);
+  float largest = form->type == NXS_F16 ? 65504 : form->type == NXS_BF16 ? 0x1.FEp127F : FLT_MAX;
+  return isa->blocks->quantize(to, form->type == NXS_F32 ? stored : widened, form->bits, largest);
 }
 
 /* Strips of the matrix go in the order in which they lie. */
