@@ -192,6 +192,14 @@ static bool is_conversion(const nxs_value *value) {
   return value->definition->opcode == NXS_OP_MAP && value->definition->function == NXS_CONVERT;
 }
 
+/* The value that has the same storage, before any views and changes of sharding. */
+static const nxs_value *before_views(const nxs_lowering *l, const nxs_value *value) {
+  while (value->definition->operands.count == 1 &&
+         l->views[value->definition->operands.at[0]->id].storage == l->views[value->id].storage)
+    value = value->definition->operands.at[0];
+  return value;
+}
+
 /* The type that a value was converted from, or else its own. */
 static nxs_type source_type(const nxs_value *value) {
   return (is_conversion(value) ? value->definition->operands.at[0] : value)->type;
@@ -219,6 +227,24 @@ static const nxs_value *stored_form(const nxs_lowering *l, const nxs_value *oper
   return suits ? stored : NULL;
 }
 
+/* Carries a view of a converted value over to the stored one, if strides can. */
+static void view_as_stored(const nxs_lowering *l, const nxs_value *operand,
+                           const nxs_value *converted, const nxs_value *stored, nxs_view *view) {
+  const nxs_view *wide = &l->views[converted->id], *narrow = &l->views[stored->id];
+  bool same_view = operand->rank == converted->rank && !view->offset, same_layout = true;
+  for (int d = 0; d < converted->rank; d++) {
+    same_view =
+        same_view && operand->shape[d] == converted->shape[d] && view->stride[d] == wide->stride[d];
+    same_layout &= converted->shape[d] == 1 || narrow->stride[d] == wide->stride[d];
+  }
+  if (same_view) {
+    *view = *narrow;
+  } else if (same_layout) {
+    view->storage = narrow->storage;
+    view->offset += narrow->offset;
+  }
+}
+
 /* An operand, such as a layer's weights, is read as it is stored, unless its matrices are small or
  * it has the few rows of a gemv. Fusion drops the conversion if nothing else needs it. */
 static void skip_widening(const nxs_lowering *l, const factors *list, nxs_view *views) {
@@ -229,10 +255,11 @@ static void skip_widening(const nxs_lowering *l, const factors *list, nxs_view *
       if (f->dimension[NXS_A + NXS_B - i] < 0) own[i] *= f->extent;
   }
   for (int i = NXS_A; i <= NXS_B; i++) {
-    const nxs_value *stored = stored_form(l, l->op->operands.at[i - 1]);
+    const nxs_value *operand = l->op->operands.at[i - 1], *converted = before_views(l, operand);
+    const nxs_value *stored = stored_form(l, converted);
     bool is_larger = own[i] + (i == NXS_B) > own[NXS_A + NXS_B - i] + (i == NXS_A);
     if (stored && own[i] * depth > NXS_SMALL_MATMUL && own[i] > (is_larger ? 1 : NXS_GEMV_ROWS))
-      views[i] = l->views[stored->id];
+      view_as_stored(l, operand, converted, stored, &views[i]);
   }
 }
 
@@ -261,7 +288,8 @@ static void lower_dot(nxs_lowering *l) {
   if (!l->step) return;
   nxs_matmul_plan *plan = l->step->parameters;
   *plan = nxs_plan_matmul(l->schedule, l->step);
-  plan->halves = fits_16_bits(l->op->operands.at[0]) && fits_16_bits(l->op->operands.at[1]);
+  plan->halves = fits_16_bits(before_views(l, l->op->operands.at[0])) &&
+                 fits_16_bits(before_views(l, l->op->operands.at[1]));
 }
 
 const nxs_op_kind nxs_dot_op = {"dot", check_dot, lower_dot, .has_result = true, .reduces = true};

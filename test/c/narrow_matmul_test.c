@@ -104,6 +104,18 @@ static void only_exact_conversions_are_skipped(void) {
   CHECK(!has_narrow_operand(by_way_of("s8", "u16")));
 }
 
+static void views_and_reshardings_may_follow_the_conversion(void) {
+  static const char *const ways[] = {
+      "%3 = view 0 16 1 1 0 1 %2 : f32[64 80]\n%4 = reshape %3 : f32[64 80]\n",
+      "%3 = local_slice %2 : f32[80/0 80]\n%4 = all_gather %3 : f32[80 80]\n"};
+  for (int i = 0; i < COUNT(ways); i++) {
+    program("mesh 2\n%%0 = input : f32[2 %d]\n%%1 = input : s8[80 80]\n", i ? 80 : 64);
+    append("%%2 = map convert %%1 : f32[80 80]\n%s", ways[i]);
+    append("%%5 = dot 0 2 2 1 %%0 %%4 : f32[2 80]\nreturn %%5");
+    CHECK(has_narrow_operand(source) && matches_reference(source));
+  }
+}
+
 static void a_variable_is_read_as_it_was_when_converted(void) {
   CHECK(matches_reference(
       "mesh 1\n%0 = input : f32[2 64]\n%1 = input : s8[64 80]\n%2 = input : s8[64 80]\n"
@@ -168,6 +180,7 @@ int main(void) {
   RUN_ON_EACH_ISA(a_device_may_have_one_result_or_none);
   RUN_ON_EACH_ISA(every_bit_pattern_is_widened_as_a_conversion_does);
   RUN(only_exact_conversions_are_skipped);
+  RUN(views_and_reshardings_may_follow_the_conversion);
   RUN(a_variable_is_read_as_it_was_when_converted);
   nxs_devices_stop();
   return finish();

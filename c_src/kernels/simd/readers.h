@@ -12,8 +12,8 @@
 #if WIDENS
 NXS_INLINE V NAMED(read_first)(const S *from, int64_t count) {
   S padded[LANES] = {0};
-  for (int64_t i = 0; i < count; i++)
-    padded[i] = from[i];
+  for (int64_t i = 0; i < LANES; i++)
+    if (i < count) padded[i] = from[i];
   return NAMED(read)(padded);
 }
 
