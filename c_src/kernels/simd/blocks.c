@@ -55,7 +55,7 @@ NXS_INLINE vf32 best_scale(const float *weights, vf32 extreme, int bits, float l
 }
 
 NXS_INLINE int64_t row_of(int k, int bits) {
-  return k / 4 % bits * ROW_BYTES;
+  return (int64_t)(k / 4 % bits) * ROW_BYTES;
 }
 
 NXS_INLINE int shift_of(int k, int bits) {
