@@ -2,7 +2,8 @@
 
 BUILD = _build/c
 MIX_APP_PATH ?= _build/$(or $(MIX_ENV),dev)/lib/nx_shard
-OUT = $(BUILD)/$(VARIANT)
+# The plain tests run on the NIF's own objects.
+OUT = $(BUILD)/$(VARIANT:nif=plain)
 NIF = $(MIX_APP_PATH)/priv/nx_shard.so
 
 # Asked at most once, and only for c_src/nif: the rest builds without a VM.
@@ -42,9 +43,10 @@ needs.avx2 = __AVX2__ __FMA__ __F16C__
 needs.avx512 = __AVX512F__ __AVX512DQ__ __AVX512BW__ __AVX512VL__
 
 WERROR = yes
-TESTING = $(if $(WERROR),-Werror) -fno-omit-frame-pointer
+STRICT = $(if $(filter nif,$(VARIANT)),,$(if $(WERROR),-Werror))
+TESTING = -fno-omit-frame-pointer
 variant.nif = -fPIC
-variant.plain = $(TESTING) -g
+variant.plain = -fPIC
 variant.musl = $(TESTING)
 variant.asan = $(TESTING) -g1 -fsanitize=address,undefined,float-cast-overflow \
                -fno-sanitize-recover=all
@@ -100,7 +102,7 @@ compiler:
 define compile
 echo "  CC    $(@:$(BUILD)/%=%)"
 mkdir -p $(@D)
-$(COMPILE) $(FILE_FLAGS) -MMD -MP -c $< -o $@
+$(COMPILE) $(STRICT) $(FILE_FLAGS) -MMD -MP -c $< -o $@
 endef
 
 # clang-tidy's verdict on a file stands for as long as its object does.
@@ -163,10 +165,10 @@ export ASAN_OPTIONS ?= allocator_may_return_null=1
 export TSAN_OPTIONS ?= allocator_may_return_null=1:halt_on_error=1
 export UBSAN_OPTIONS ?= print_stacktrace=1
 
-# $(call run,ARGUMENTS): runs every prerequisite in turn, and fails if any did.
-run = status=0; for program in $^; do \
-        echo "  RUN   $${program\#$(BUILD)/}"; $(RUN) $(EMULATOR) $$program $1 || status=1; \
-      done; exit $$status
+# $(call run,ARGUMENTS): runs every prerequisite, two at a time, and fails if any did.
+run = printf '%s\n' $^ | xargs -n 1 -P 2 sh -c \
+        'said=$$($(RUN) $(EMULATOR) $$0 $1 2>&1); status=$$?; \
+         printf "  RUN   %s\n%s\n" "$${0\#$(BUILD)/}" "$$said"; [ $$status = 0 ]'
 
 test: $(call programs,$(CHOSEN),$(RUNNABLE))
 	$(if $^,,$(error No C test matches ONLY="$(ONLY)"))

@@ -235,7 +235,11 @@ NXS_NIF(nxs_nif_run) {
   nxs_error error;
   ERL_NIF_TERM started = nxs_atoms.started;
   nxs_status status = retain_all(env, argv[1], &p->executable->schedule, &inputs, &error);
-  if (status == NXS_OK && !inputs.postponed) {
+  if (inputs.postponed) {
+    release_all(&inputs);
+    return START_OVER_OFF_THE_SCHEDULER("run", nxs_nif_run);
+  }
+  if (status == NXS_OK) {
     replace_donated(env, p, argv[1], NULL);
     status =
         nxs_run_create(p->executable, inputs.at, inputs.count, devices, device_count, &run, &error);
@@ -249,7 +253,7 @@ NXS_NIF(nxs_nif_run) {
   }
   release_all(&inputs);
 
-  if (inputs.postponed || (status == NXS_NO_THREAD && !nxs_may_take_long()))
+  if (status == NXS_NO_THREAD && !nxs_may_take_long())
     return START_OVER_OFF_THE_SCHEDULER("run", nxs_nif_run);
   if (status != NXS_OK) return nxs_error_term(env, status, &error);
   return p->executable->brief ? run_here(env, run) : started;

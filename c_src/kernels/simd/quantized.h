@@ -42,7 +42,7 @@ NXS_INLINE void NAMED(multiply_block)(vf32 sum[][BLOCK_VECTORS], const nxs_round
 
 NXS_INLINE void NAMED(multiply_rows)(const nxs_quantized_args *s, int rows, int bits) {
   const int64_t blocks = s->blocks, bytes = nxs_block_bytes(bits);
-  for (int64_t n = 0; n < s->panels * NXS_BLOCK_SIDE; n += BLOCK_VECTORS * LANES) {
+  for (int64_t n = 0; n < s->panels * NXS_BLOCK_SIDE; n += (int64_t)BLOCK_VECTORS * LANES) {
     vf32 sum[NXS_MICROKERNEL_ROWS][BLOCK_VECTORS] = {{{0}}};
     const char *block = s->b + n / NXS_BLOCK_SIDE * s->panel_bytes;
     const nxs_rounded *a = s->a;

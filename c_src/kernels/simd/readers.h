@@ -148,12 +148,13 @@ static void NAMED(pack_across)(const nxs_packing *p, int64_t last) {
     for (int64_t j = c + lead; j < nxs_min(last, c + lead + LANES) && rows <= SHORT; j++)
       for (int64_t r = 0; r < rows + line - 1; r += line)
         nxs_fetch(from + p->columns->at[j] + r);
-    const char *source = (const char *)from;
 #if WIDENS
     T widened[LANES][NXS_MAX_PACKED_ROWS];
-    source = (const char *)widened;
+    const char *source = (const char *)widened;
     for (int64_t j = 0; j < LANES; column[j] = j * NXS_MAX_PACKED_ROWS, j++)
       NAMED(widen_run)(widened[j], from + column[j], rows);
+#else
+    const char *source = (const char *)from;
 #endif
     for (int64_t next = 0; next < rows; next += SIDE) {
       int64_t r = nxs_min(next, rows - SIDE);

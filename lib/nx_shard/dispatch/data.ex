@@ -37,7 +37,7 @@ defmodule NxShard.Dispatch.Data do
   @doc "Raises if it has been deallocated."
   @spec check!(t()) :: term()
   def check!(%Remote{} = remote), do: Remote.check!(remote)
-  def check!(buffer), do: held?(buffer) or Runtime.unwrap!({:error, :deallocated})
+  def check!(buffer), do: held?(buffer) or Runtime.unwrap!(NIF.address(buffer))
 
   @doc "Reads the first `count` elements. Few more than those leave other nodes."
   @spec to_binary(t(), Type.t(), non_neg_integer()) :: bitstring()
