@@ -97,7 +97,9 @@ scripts? =
     # A script that needs further libraries is checked by the tests, where those are installed.
     "{bench,examples}/**/*.{ex,exs}"
     |> Path.wildcard()
-    |> Enum.reject(&(Path.extname(&1) == ".exs" and File.read!(&1) =~ ~r{Mix\.(ensure_application!|install)}))
+    |> Enum.reject(
+      &(Path.extname(&1) == ".exs" and File.read!(&1) =~ ~r{Mix\.(ensure_application!|install)})
+    )
     |> Lint.scripts()
   end
 

@@ -125,6 +125,12 @@ endef
 $(eval $(call rules,,))
 $(foreach isa,$(ISAS),$(eval $(call rules,.$(isa),-O3 -DNXS_ISA=$(isa) $(isa.$(isa)))))
 
+# Unrolled, these take minutes to compile with a sanitizer's checks in them.
+ifneq ($(filter asan tsan,$(VARIANT)),)
+$(call objects,$(patsubst %,c_src/kernels/simd/%.c,readers dot_products),$(ISAS)): \
+  FILE_FLAGS += -O1 -DNXS_ROLLED
+endif
+
 $(NIF_OBJECTS) $(NIF_OBJECTS:.o=.tidy): FILE_FLAGS = -isystem "$(ERTS_INCLUDE_DIR)"
 $(NIF_OBJECTS): $(OUT)/erts.stamp
 

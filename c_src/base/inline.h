@@ -6,7 +6,7 @@
 
 /* Precedes a short loop whose count is constant once inlined. Clang unrolls those unasked, and
  * given the pragma it would do so before inlining and leave a remainder loop. */
-#ifdef __clang__
+#if defined(__clang__) || defined(NXS_ROLLED)
 #define NXS_UNROLL
 #else
 #define NXS_UNROLL _Pragma("GCC unroll 16")
