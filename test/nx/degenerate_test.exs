@@ -168,7 +168,12 @@ defmodule NxShard.DegenerateTest do
     defp corner(loss, rows), do: Nx.Defn.grad(Nx.f64(rows), loss)[0][0]
 
     test "in a sum of R" do
-      sum_r = &Nx.sum(elem(LinAlg.qr(&1), 1))
+      # Nx 0.13 cannot differentiate qr with a factor unused, so Q takes part with weights of 0.
+      sum_r = fn matrix ->
+        {q, r} = LinAlg.qr(matrix)
+        Nx.sum(Nx.add(r, Nx.multiply(q, Nx.subtract(Nx.eye(3), Nx.eye(3)))))
+      end
+
       assert_close(corner(sum_r, [[2, -2, 18], [2, 1, 0], [1, 2, 0]]), Nx.f64(14 / 3))
     end
 
