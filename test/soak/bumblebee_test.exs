@@ -163,12 +163,18 @@ defmodule NxShard.Soak.BumblebeeTest do
       end
     end
 
-    test "begins its answers in the same way in 8 bits", %{model: model} = context do
-      model = update_in(model.params, &NxShard.quantize/1)
+    # Rounding moves a logit by about 0.16, and the best two may be as close as 0.03.
+    test "picks f32's token in 8 bits, or one that is level with it", %{model: model} = context do
+      quantized = update_in(model.params, &NxShard.quantize/1)
 
-      for answer <- context.answers, opts <- placements() do
-        tokens = generate(model, context.config, text_inputs(answer["ids"]), opts)
-        assert Enum.take(tokens, 4) == Enum.take(answer["tokens"], 4)
+      for %{"ids" => [prompt]} <- context.answers, opts <- placements() do
+        tokens = generate(quantized, context.config, text_inputs([prompt]), opts)
+        scores = logits(model, text_inputs([prompt ++ tokens]), [])[(length(prompt) - 1)..-2//1]
+        picked = Nx.take_along_axis(scores, Nx.new_axis(Nx.u32(tokens), 1), axis: 1)
+        regret = Nx.subtract(Nx.reduce_max(scores, axes: [1], keep_axes: true), picked)
+
+        assert length(tokens) >= 4
+        assert Nx.to_number(Nx.reduce_max(regret)) < 0.5
       end
     end
 
