@@ -24,6 +24,15 @@ defmodule NxShard.RewritesTest do
     Nx.dot(hidden * Nx.rsqrt(Nx.mean(hidden ** 2, axes: [-1], keep_axes: true)), head)
   end
 
+  test "large constants are merged only if all their bytes are equal" do
+    ending_in = &Nx.from_binary(<<0::size(99_999)-unit(8), &1>>, :u8)
+    fun = fn x -> List.to_tuple(for last <- [1, 1, 2], do: Nx.add(x, ending_in.(last))) end
+    sums = for sum <- Tuple.to_list(NxShard.jit_apply(fun, [Nx.u8(0)])), do: Nx.sum(sum)
+
+    assert Enum.map(sums, &Nx.to_number/1) == [1, 1, 2]
+    assert types(program(fun, [Nx.u8(0)]), :constant) == ["u8[100000]", "u8[100000]"]
+  end
+
   describe "a slice" do
     setup do
       %{args: [random({2, 6, 4}), random({4, 4}), random({4, 10})]}

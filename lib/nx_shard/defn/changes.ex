@@ -9,8 +9,6 @@ defmodule NxShard.Defn.Changes do
 
   @type change :: %{what: atom(), input: non_neg_integer() | nil, from: term(), to: term()}
 
-  @fields [:shape, :type, :names, :vectorized_axes]
-
   @doc "Returns nothing for a function's first compilation."
   @spec record(Trace.t(), Trace.source(), Placement.t()) :: [change()]
   def record(trace, source, placement) do
@@ -22,35 +20,42 @@ defmodule NxShard.Defn.Changes do
 
       before ->
         changes =
-          for {{what, input} = key, to} <- Enum.sort(now),
-              is_map_key(before, key),
-              before[key] !== to do
-            %{what: what, input: input, from: before[key], to: to}
-          end
+          for {what, values} <- Enum.sort(now),
+              {input, {from, to}} <- differences(before[what], values),
+              do: %{what: what, input: input, from: from, to: to}
 
         # With all else equal, the function has captured other values, or it had left the cache.
         if changes == [], do: [%{what: :function, input: nil, from: nil, to: nil}], else: changes
     end
   end
 
+  defp differences(before, now) do
+    before
+    |> Map.intersect(now, fn _input, from, to -> {from, to} end)
+    |> Enum.filter(fn {_input, {from, to}} -> from !== to end)
+    |> Enum.sort()
+  end
+
+  # Each kind of fact has a value for each input, or one under nil for the whole call.
   defp facts(trace, %{templates: templates, options: options}, %{mesh: mesh} = placement) do
-    tensors =
-      for {tensor, input} <- templates |> Composite.flatten_list() |> Enum.with_index(),
-          {field, value} <-
-            Map.put(Map.take(tensor, @fields), :donatable?, Adapter.donatable?(tensor)),
-          do: {{field, input}, value}
+    tensors = templates |> Composite.flatten_list() |> Enum.with_index()
+    each = &Map.new(tensors, fn {tensor, input} -> {input, &1.(tensor)} end)
 
-    shardings = Enum.zip_with(trace.used, placement.inputs, &{{:sharding, &1}, named(&2, mesh)})
-
-    Map.new(tensors ++ shardings)
-    |> Map.merge(%{
-      {:containers, nil} => Enum.map(templates, &Composite.traverse(&1, fn _ -> :tensor end)),
-      {:hooks, nil} => options.hooks,
-      {:check_indices, nil} => options.check_indices,
-      {:mesh, nil} => mesh && mesh.shape,
-      {:output_shardings, nil} =>
-        placement.outputs && Enum.map(placement.outputs, &named(&1, mesh))
-    })
+    %{
+      shape: each.(& &1.shape),
+      type: each.(& &1.type),
+      names: each.(& &1.names),
+      vectorized_axes: each.(& &1.vectorized_axes),
+      donatable?: each.(&Adapter.donatable?/1),
+      sharding: Map.new(Enum.zip_with(trace.used, placement.inputs, &{&1, named(&2, mesh)})),
+      containers: %{nil => Enum.map(templates, &Composite.traverse(&1, fn _ -> :tensor end))},
+      hooks: %{nil => options.hooks},
+      check_indices: %{nil => options.check_indices},
+      mesh: %{nil => mesh && mesh.shape},
+      output_shardings: %{
+        nil => placement.outputs && Enum.map(placement.outputs, &named(&1, mesh))
+      }
+    }
   end
 
   defp named(nil, _mesh), do: :auto

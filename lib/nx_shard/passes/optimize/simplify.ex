@@ -4,6 +4,8 @@ defmodule NxShard.Passes.Optimize.Simplify do
 
   alias NxShard.IR.{Edit, Graph, Op, Uses, View}
 
+  @largest_hashed 64 * 1024
+
   @spec run(Graph.t()) :: Graph.t()
   def run(graph) do
     {graph, uses} = graph |> merge_duplicates() |> live()
@@ -24,11 +26,11 @@ defmodule NxShard.Passes.Optimize.Simplify do
   defp merge_ops([], kept, _known, aliases, _types), do: {Enum.reverse(kept), aliases}
 
   defp merge_ops([%Op{regions: [], results: results} = op | ops], kept, known, aliases, types) do
-    op = with_args(op, resolve(op.args, aliases))
-    key = {op.name, op.args, op.attrs, Enum.map(results, &Map.fetch!(types, &1))}
+    %Op{attrs: attrs} = op = with_args(op, resolve(op.args, aliases))
+    key = {op.name, op.args, sample(attrs), Enum.map(results, &Map.fetch!(types, &1))}
 
     case known do
-      %{^key => same} ->
+      %{^key => %Op{attrs: ^attrs, results: same}} ->
         merge_ops(
           ops,
           kept,
@@ -38,7 +40,7 @@ defmodule NxShard.Passes.Optimize.Simplify do
         )
 
       %{} ->
-        merge_ops(ops, [op | kept], Map.put(known, key, results), aliases, types)
+        merge_ops(ops, [op | kept], Map.put(known, key, op), aliases, types)
     end
   end
 
@@ -48,6 +50,12 @@ defmodule NxShard.Passes.Optimize.Simplify do
     {op, aliases} = drop_unchanged(%{op | regions: regions}, aliases)
     merge_ops(ops, [op | kept], known, aliases, types)
   end
+
+  # Hashing all of a large constant would take longer than reading it from a file.
+  defp sample(%{data: data}) when byte_size(data) > @largest_hashed,
+    do: for(part <- 0..63, do: binary_part(data, part * div(byte_size(data), 64), 64))
+
+  defp sample(attrs), do: attrs
 
   defp with_args(%Op{args: args} = op, args), do: op
   defp with_args(op, args), do: %{op | args: args}
