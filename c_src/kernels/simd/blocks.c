@@ -147,6 +147,22 @@ NXS_INLINE vs32 every_other(vs32 low, vs32 high, int first) {
 OF_EACH(largest_of_each, larger_s32(a, b))
 OF_EACH(sum_of_each, a + b)
 
+NXS_INLINE void store_codes(void *to, const vs32 code[SIDE / LANES]) {
+#if NXS_VECTOR_BYTES == 32
+  /* GCC would narrow one lane at a time. The packing works within each half of a vector. */
+  __m256i bytes = _mm256_packs_epi16(_mm256_packs_epi32((__m256i)code[0], (__m256i)code[1]),
+                                     _mm256_packs_epi32((__m256i)code[2], (__m256i)code[3]));
+  store_u32(to,
+            (vu32)_mm256_permutevar8x32_epi32(bytes, _mm256_setr_epi32(0, 4, 1, 5, 2, 6, 3, 7)));
+#else
+  NXS_UNROLL
+  for (int64_t i = 0; i < SIDE / LANES; i++) {
+    vs8_quarter bytes = __builtin_convertvector(code[i], vs8_quarter);
+    memcpy((char *)to + i * LANES, &bytes, sizeof bytes);
+  }
+#endif
+}
+
 /* Takes a block for each lane. Magnitudes are compared as integers, by which a NaN is the largest.
  * Below the least, 127 over a magnitude would overflow. */
 NXS_INLINE void round_blocks(nxs_rounded *to, int64_t step, const f32 *from, int64_t blocks,
@@ -156,7 +172,9 @@ NXS_INLINE void round_blocks(nxs_rounded *to, int64_t step, const f32 *from, int
   NXS_UNROLL
   for (int64_t block = 0; block < LANES; block++) {
     each[block] = (vs32){0};
-    for (int i = 0; i < SIDE && block < blocks; i += LANES) {
+    if (block >= blocks) continue;
+    NXS_UNROLL
+    for (int i = 0; i < SIDE; i += LANES) {
       vf32 x = load_f32(from + block * SIDE + i);
       vf32 neighbour = (vf32)((vu64)x << 32 | (vu64)x >> 32);
       each[block] = larger_s32(each[block], (vs32)x & MAGNITUDE);
@@ -171,12 +189,14 @@ NXS_INLINE void round_blocks(nxs_rounded *to, int64_t step, const f32 *from, int
   NXS_UNROLL
   for (int64_t block = 0; block < LANES; block++) {
     each[block] = (vs32){0};
-    for (int i = 0; i < SIDE && block < blocks; i += LANES) {
-      vs32 code = nearest(load_f32(from + block * SIDE + i) * inverse[block]);
-      vs8_quarter bytes = __builtin_convertvector(code, vs8_quarter);
-      memcpy(to[block * step].code + i, &bytes, sizeof bytes);
-      each[block] += code;
+    if (block >= blocks) continue;
+    vs32 code[SIDE / LANES];
+    NXS_UNROLL
+    for (int64_t i = 0; i < SIDE / LANES; i++) {
+      code[i] = nearest(load_f32(from + block * SIDE + i * LANES) * inverse[block]);
+      each[block] += code[i];
     }
+    store_codes(to[block * step].code, code);
   }
   int32_t correction[LANES];
   store_u32(correction, -((vu32)sum_of_each(each) * NXS_ZERO_CODE));

@@ -4,7 +4,13 @@
 #include "kernels/simd/panels.h"
 #include "kernels/simd/widen.h"
 
-enum { LANES = NXS_VECTOR_BYTES / 4, BLOCK_VECTORS = NXS_VECTOR_REGISTERS / 16 };
+enum { LANES = NXS_VECTOR_BYTES / 4, MOST_VECTORS = NXS_BLOCK_SIDE / LANES };
+
+/* The vectors of a block's row in one pass. Each has two sums for each row of activations. A lone
+ * row takes as many as fit, since only the first pass over a panel overlaps with fetching it. */
+NXS_INLINE int vectors_for(int rows) {
+  return (int)nxs_min(MOST_VECTORS, NXS_VECTOR_REGISTERS / (rows == 1 ? 4 : rows <= 3 ? 8 : 16));
+}
 
 typedef int16_t vs16 __attribute__((vector_size(NXS_VECTOR_BYTES)));
 typedef uint16_t vu16 __attribute__((vector_size(NXS_VECTOR_BYTES)));
