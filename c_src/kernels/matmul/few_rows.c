@@ -9,7 +9,8 @@ enum {
   GEMV_ROW_BYTES = 16 << 10,
   /* A panel is one run through memory, so few are read at a time. */
   PACKED_COLUMNS = 128,
-  PACKED_LEAD_BYTES = 2048,
+  /* A core with wider vectors reads faster, and so must fetch from further ahead. */
+  PACKED_LEAD_VECTORS = 32,
   /* A pass over the sums may be this much wider than its columns. */
   SPARE_BYTES = 9 * NXS_ALIGNMENT,
   /* Inner products are summed in f64 from pieces of this length. */
@@ -70,7 +71,7 @@ int64_t nxs_gemv(const nxs_contraction *p, char *const data[3]) {
     g.origin = nxs_cell_at(b->form, b->offset);
     g.args.b_row = wide;
     g.args.b_panel = b->form->depth * wide;
-    g.args.lead = PACKED_LEAD_BYTES / nxs_width(b->type);
+    g.args.lead = PACKED_LEAD_VECTORS * lanes * width / nxs_width(b->type);
   } else {
     g.args.b_row = nxs_inner_stride(p, NXS_B, NXS_K);
     g.args.b_panel = wide;

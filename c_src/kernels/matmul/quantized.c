@@ -12,7 +12,7 @@ enum {
   STAGED_BLOCKS = 8,
   MOST_ROWS = 32 * GROUP,
   ROUNDED_BYTES = 256 << 10,
-  LEAD_BYTES = 4096,
+  LEAD_VECTORS = 64,
   /* One microkernel takes up to so many panels. */
   MOST_PANELS = NXS_MAX_PACKED / SIDE,
 };
@@ -75,6 +75,7 @@ static void multiply_columns(const pass *s, int64_t n, int64_t count, bool whole
   nxs_list_columns(p, NXS_C, NXS_N, n, whole ? 1 : count, &columns);
   nxs_cell corner = {s->blocks.start * SIDE, s->origin.n + n};
   bool accumulates = corner.k > s->origin.k;
+  int64_t lead = nxs_microkernels_of(p)->lanes * 4 * LEAD_VECTORS;
   nxs_quantized_args args = {.a = (const nxs_rounded *)p->call->scratch,
                              .b = p->call->operand[NXS_B].base + nxs_form_offset(s->form, corner),
                              .blocks = s->blocks.end - s->blocks.start,
@@ -85,7 +86,7 @@ static void multiply_columns(const pass *s, int64_t n, int64_t count, bool whole
   for (int64_t row = 0; row < s->rows; row += args.rows, args.a += args.rows * args.blocks) {
     args.rows = group_at(s, row);
     /* With several groups, the last fetches the next panel. */
-    args.lead = s->rows <= GROUP ? LEAD_BYTES : row + args.rows == s->rows ? args.panel_bytes : 0;
+    args.lead = s->rows <= GROUP ? lead : row + args.rows == s->rows ? args.panel_bytes : 0;
     for (int i = 0; i < args.rows; i++)
       args.c[i] =
           whole ? s->data[NXS_C] + (s->c_row[row + i] + columns.at[0]) * 4 : (char *)spare[i];
