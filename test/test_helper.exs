@@ -32,4 +32,7 @@ ExUnit.after_suite(fn _results ->
   end
 end)
 
+# Tests read what new VMs print, and without a UTF-8 locale those would start with a warning.
+System.put_env("ELIXIR_ERL_OPTIONS", "+fnu " <> System.get_env("ELIXIR_ERL_OPTIONS", ""))
+
 ExUnit.start(exclude: [:soak | missing ++ lacking])
