@@ -112,6 +112,9 @@ defmodule NxShard.StoppingTest do
       assert Nx.to_number(largest) == 150.0
     end
 
+    # The next test may count the runs that end on these devices.
+    before = ended(10..11)
     for caller <- callers, do: Process.unlink(caller) && Process.exit(caller, :kill)
+    eventually(fn -> ended(10..11) == before + 2 * length(callers) end)
   end
 end
