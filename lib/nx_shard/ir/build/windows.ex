@@ -3,7 +3,7 @@ defmodule NxShard.IR.Build.Windows do
   # Sliding windows are views, so pooling is a reduction and convolution is a contraction. No window
   # is ever stored: the contraction packs them a block at a time.
 
-  alias NxShard.IR.Build.{Elementwise, Reductions}
+  alias NxShard.IR.Build.{Elementwise, Phases, Reductions}
   alias NxShard.IR.{Expr, Type}
 
   @typedoc "How a window moves along one dimension."
@@ -23,14 +23,16 @@ defmodule NxShard.IR.Build.Windows do
     view(x, within ++ positions)
   end
 
-  defp count(length, slide),
+  @doc "How many windows fit a `length` that includes the padding."
+  @spec count(integer(), slide()) :: integer()
+  def count(length, slide),
     do: div(length - (slide.size - 1) * slide.dilation - 1, slide.stride) + 1
 
-  defp view(x, sized_dims) do
+  defp view(x, sized_dims, starts \\ %{}) do
     {sizes, dims} = Enum.unzip(sized_dims)
 
     Expr.view(x, List.to_tuple(sizes), %{
-      starts: Enum.map(Expr.axes(x), fn _ -> 0 end),
+      starts: Enum.map(Expr.axes(x), &Map.get(starts, &1, 0)),
       dims: dims
     })
   end
@@ -117,60 +119,85 @@ defmodule NxShard.IR.Build.Windows do
   @spec convolve(Expr.t(), Expr.t(), convolution(), Type.t()) :: Expr.t()
   def convolve(x, kernel, conv, type) do
     [x, kernel] = Enum.map([x, kernel], &Expr.convert(&1, Type.wide(type)))
-    patches = patches(x, kernel, conv)
-    filters = filters(kernel, conv)
+    splits = splits(x, kernel, conv)
+    amounts = in_order([{0, 0, 0}, {0, 0, 0} | Enum.map(splits, & &1.amounts)], conv.input)
+    x = Expr.pad(x, Expr.scalar(0, x.type), amounts)
 
     # The result takes the output's order, and the sums run in the kernel's, so both are dense.
-    spatial = Enum.map(1..length(conv.slides)//1, &{:position, &1})
-    kept = in_order([[:batch], [:group, :out] | Enum.map(spatial, &[&1])], conv.output)
-    summed = in_order([[], [:in] | Enum.map(1..length(spatial)//1, &[{:tap, &1}])], conv.kernel)
-    labels = (Enum.concat(kept) ++ Enum.concat(summed)) |> Enum.with_index() |> Map.new()
-    sizes = Map.new(patches.dims ++ filters.dims, fn {name, size, _move} -> {name, size} end)
+    spatial = for s <- splits, do: [{:position, s.dim} | phase(s, {:phase, s.dim})]
+    kept = in_order([[:batch], [:group, :out] | spatial], conv.output)
+    summed = in_order([[], [:in] | Enum.map(splits, &[{:tap, &1.dim}])], conv.kernel)
+    names = {Enum.concat(kept), Enum.concat(summed)}
 
-    [{a, a_labels}, {b, b_labels}] =
-      for %{source: source, dims: dims} <- [patches, filters] do
-        {view(source, Enum.map(dims, &Tuple.delete_at(&1, 0))),
-         Enum.map(dims, &labels[elem(&1, 0)])}
-      end
+    joined =
+      join(splits, [], names, &product(patches(x, &1, conv), filters(kernel, &1, conv), names))
 
+    sizes = Map.new(Enum.zip(Enum.concat(kept), Tuple.to_list(joined.shape)))
     shape = for names <- kept, do: names |> Enum.map(&sizes[&1]) |> Enum.product()
+    ranges = Enum.zip_with(Enum.drop(conv.output, 2), splits, &{&1, {&2.skipped, &2.count, 1}})
 
-    a
-    |> Expr.dot(
-      a_labels,
-      b,
-      b_labels,
-      kept |> Enum.concat() |> Enum.map(&sizes[&1]) |> List.to_tuple()
-    )
+    joined
     |> Expr.reshape(List.to_tuple(shape))
+    |> Expr.slice_axes(Map.new(ranges))
     |> Expr.convert(type)
+  end
+
+  defp splits(x, kernel, %{input: [_, _ | dims], kernel: [out, _ | taps]} = conv) do
+    [dims, taps, conv.slides, conv.input_dilation]
+    |> Enum.zip_with(fn [dim, tap, slide, spacing] ->
+      {Map.put(slide, :size, elem(kernel.shape, tap)), spacing, elem(x.shape, dim)}
+    end)
+    |> Phases.split(div(elem(kernel.shape, out), groups(conv)))
+    |> Enum.zip_with(Enum.zip(dims, taps), fn split, {dim, tap} ->
+      Map.merge(split, %{dim: dim, tap_dim: tap})
+    end)
+  end
+
+  defp phase(%{period: 1}, _entry), do: []
+  defp phase(_split, entry), do: [entry]
+
+  # There is a product for each choice of a run along every dimension.
+  defp join([], chosen, _names, product), do: product.(Enum.reverse(chosen))
+
+  defp join([split | splits], chosen, {kept, _summed} = names, product) do
+    split.runs
+    |> Enum.map(&join(splits, [Map.merge(split, &1) | chosen], names, product))
+    |> Expr.concatenate(Enum.find_index(kept, &(&1 == {:phase, split.dim})))
+  end
+
+  defp product(patches, filters, {kept, summed}) do
+    labels = (kept ++ summed) |> Enum.with_index() |> Map.new()
+    sizes = Map.new(patches.dims ++ filters.dims, fn {name, size, _move} -> {name, size} end)
+    shape = kept |> Enum.map(&sizes[&1]) |> List.to_tuple()
+
+    if Enum.any?(summed, &(sizes[&1] == 0)) do
+      Expr.full(0, patches.source.type, shape)
+    else
+      [{a, a_labels}, {b, b_labels}] =
+        for %{source: source, dims: dims, starts: starts} <- [patches, filters] do
+          {view(source, Enum.map(dims, &Tuple.delete_at(&1, 0)), starts),
+           Enum.map(dims, &labels[elem(&1, 0)])}
+        end
+
+      Expr.dot(a, a_labels, b, b_labels, shape)
+    end
   end
 
   defp in_order(entries, dims),
     do: dims |> Enum.zip(entries) |> List.keysort(0) |> Enum.map(&elem(&1, 1))
 
-  defp patches(x, kernel, %{input: [batch, feature | spatial]} = conv) do
-    amounts =
-      Enum.zip_with(conv.slides, conv.input_dilation, fn %{padding: {low, high}}, dilation ->
-        {low, high, dilation - 1}
-      end)
-
-    x =
-      Expr.pad(x, Expr.scalar(0, x.type), in_order([{0, 0, 0}, {0, 0, 0} | amounts], conv.input))
-
+  defp patches(x, runs, %{input: [batch, feature | _spatial]} = conv) do
     examples = div(elem(x.shape, batch), conv.batch_groups)
     features = div(elem(x.shape, feature), conv.feature_groups)
     group = if conv.batch_groups > 1, do: {batch, examples}, else: {feature, features}
 
     windows =
-      for {{dim, tap, slide}, i} <-
-            [spatial, Enum.drop(conv.kernel, 2), conv.slides] |> Enum.zip() |> Enum.with_index(1),
-          slide = Map.put(slide, :size, elem(kernel.shape, tap)),
-          entry <- [
-            {{:position, i}, count(elem(x.shape, dim), slide), {dim, slide.stride}},
-            {{:tap, i}, slide.size, {dim, slide.dilation}}
-          ],
-          do: entry
+      Enum.flat_map(runs, fn %{dim: dim} = run ->
+        [
+          {{:position, dim}, run.positions, {dim, run.stride}},
+          {{:tap, dim}, run.size, {dim, run.dilation}}
+        ]
+      end)
 
     dims = [
       {:batch, examples, {batch, 1}},
@@ -178,12 +205,19 @@ defmodule NxShard.IR.Build.Windows do
       {:in, features, {feature, 1}}
     ]
 
-    %{source: x, dims: dims ++ windows}
+    %{source: x, dims: dims ++ windows, starts: Map.new(runs, &{&1.dim, &1.start})}
   end
 
-  defp filters(kernel, %{kernel: [out, feature | spatial]} = conv) do
+  defp filters(kernel, runs, %{kernel: [out, feature | _spatial]} = conv) do
     count = div(elem(kernel.shape, out), groups(conv))
-    taps = Enum.with_index(spatial, &{{:tap, &2 + 1}, elem(kernel.shape, &1), {&1, 1}})
+
+    taps =
+      Enum.flat_map(runs, fn %{dim: dim, tap_dim: tap} = run ->
+        [
+          {{:tap, dim}, run.size, {tap, run.tap_step}}
+          | phase(run, {{:phase, dim}, run.phases, {tap, run.turn}})
+        ]
+      end)
 
     dims = [
       {:group, groups(conv), {out, count}},
@@ -191,7 +225,7 @@ defmodule NxShard.IR.Build.Windows do
       {:in, elem(kernel.shape, feature), {feature, 1}}
     ]
 
-    %{source: kernel, dims: dims ++ taps}
+    %{source: kernel, dims: dims ++ taps, starts: Map.new(runs, &{&1.tap_dim, &1.tap})}
   end
 
   defp groups(conv), do: conv.feature_groups * conv.batch_groups
