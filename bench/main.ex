@@ -7,6 +7,7 @@ defmodule Bench do
     Growth,
     Memory,
     Nodes,
+    Ordinary,
     Peaks,
     Peer,
     Report,
@@ -22,9 +23,20 @@ defmodule Bench do
     tokens: :integer,
     model: :string,
     chart: :string,
-    threads: :integer
+    threads: :integer,
+    alone: :boolean
   ]
-  @defaults %{rounds: 15, seconds: 0.1, tokens: 64, model: "openai-community/gpt2", chart: nil}
+  @defaults %{
+    rounds: 15,
+    seconds: 0.1,
+    tokens: 64,
+    model: "openai-community/gpt2",
+    chart: nil,
+    alone: false
+  }
+
+  # There are many of them, so each gets fewer by default.
+  @ordinary_rounds 5
 
   @doc "The options of both runs, since `make bench` gives each the same ones."
   @spec switches() :: keyword()
@@ -43,11 +55,17 @@ defmodule Bench do
       |> Map.merge(Map.new(options))
       |> Map.merge(%{
         xla: Map.new(counts, &{&1, Peer.start(python, ["peers.py", "xla", "#{&1}"])}),
-        torch: Peer.start(python, ["peers.py", "torch"]),
+        torch: if(!options[:alone], do: Peer.start(python, ["peers.py", "torch"])),
+        ordinary_rounds: options[:rounds] || @ordinary_rounds,
         folder: folder
       })
 
     if config.rounds < 1, do: Mix.raise("--rounds must be at least 1")
+
+    if config.alone and
+         Enum.any?(jobs, &(&1 == {:time, {"gpt2", "gpt2", nil}} or elem(&1, 0) == :memory)),
+       do: Mix.raise("--alone needs labels, and takes neither gpt2 nor memory")
+
     if config.chart, do: File.mkdir_p!(Path.dirname(config.chart))
     Runner.load_as_in_a_release()
     run(jobs, config)
@@ -59,6 +77,10 @@ defmodule Bench do
 
     all =
       for({label, _name, _devices} = row <- timed, do: {label, {:time, row}}) ++
+        for(
+          {name, field, _fun} <- Ordinary.all(),
+          do: {"ordinary:#{field}:#{name}", {:time, {name, name, nil}}}
+        ) ++
         for(name <- Memory.workloads(), do: {"memory:#{name}", {:memory, name}}) ++
         [{"compile", {:growth, true}}, {"peaks", {:peaks, true}}, {"nodes", {:nodes, true}}]
 
@@ -68,14 +90,19 @@ defmodule Bench do
   end
 
   defp jobs(label, all) do
-    with [] <- for({name, job} <- all, label in [name, hd(String.split(name, ":"))], do: job) do
-      Mix.raise("No label #{label}; choose from #{Enum.map_join(all, " ", &elem(&1, 0))} memory")
+    with [] <- for({name, job} <- all, label in labels(name), do: job) do
+      known = all |> Enum.flat_map(&labels(elem(&1, 0))) |> Enum.uniq()
+      Mix.raise("No label #{label}; choose from #{Enum.join(known, " ")}")
     end
   end
 
+  defp labels("ordinary:" <> field_and_name), do: ["ordinary" | String.split(field_and_name, ":")]
+  defp labels(name), do: [name, hd(String.split(name, ":"))]
+
   defp run(jobs, config) do
-    Report.machine([config.xla[1], config.torch])
-    peaks = if jobs[:time] || jobs[:peaks], do: tap(Peaks.measure(config.folder), &Report.peaks/1)
+    Report.machine(if config.alone, do: [], else: [config.xla[1], config.torch])
+    counted? = Enum.any?(Keyword.get_values(jobs, :time), &(!Ordinary.field(elem(&1, 1))))
+    peaks = if counted? || jobs[:peaks], do: tap(Peaks.measure(config.folder), &Report.peaks/1)
     results = time(Keyword.get_values(jobs, :time), peaks, config)
     notes = results ++ against_ourselves(results, config)
     IO.puts("")
@@ -84,7 +111,7 @@ defmodule Bench do
 
     growth = if jobs[:growth], do: tap(Growth.measure(config.rounds), &Report.growth/1)
     IO.puts("")
-    Enum.each(Summary.speed(notes), &IO.puts/1)
+    if !config.alone, do: Enum.each(Summary.speed(notes), &IO.puts/1)
     if growth, do: IO.puts(Summary.growth(growth))
     for {:memory, name} <- jobs, do: IO.puts(memory(name, config))
     if jobs[:nodes], do: Enum.each(Nodes.measure(config), &IO.puts/1)
@@ -99,15 +126,24 @@ defmodule Bench do
 
     for {label, name, devices} <- rows do
       result =
-        if name == "gpt2",
-          do: Decoding.compare(config),
-          else: Runner.compare(name, devices, config)
+        cond do
+          name == "gpt2" ->
+            Decoding.compare(config)
+
+          Ordinary.field(name) ->
+            Runner.compare(name, nil, %{config | rounds: config.ordinary_rounds})
+
+          true ->
+            Runner.compare(name, devices, config)
+        end
 
       Report.row(label, result, peaks)
       :erlang.garbage_collect()
       {label, result}
     end
   end
+
+  defp against_ourselves(_results, %{alone: true}), do: []
 
   defp against_ourselves(results, config) do
     scaling =
@@ -137,6 +173,7 @@ defmodule Bench do
   defp chart(results) do
     groups = [
       {"Against the faster peer", Workloads.all() ++ Workloads.extras()},
+      {"Ordinary programs, against the faster peer", Ordinary.all()},
       {"On a mesh, against XLA", Workloads.on_meshes()},
       {"Decoding, against PyTorch", [{"gpt2"}]}
     ]

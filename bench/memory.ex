@@ -35,7 +35,7 @@ defmodule Bench.Memory do
   def compare(name, %{xla: %{1 => exporter}} = config) do
     [small, full] = [subfolder(config, "#{name}-small"), subfolder(config, name)]
 
-    for command <- ["load #{name}", "export_small #{small}", "export #{full}"],
+    for command <- ["load #{name}", "export_small #{small}", "export #{name} #{full}"],
         do: Peer.ask(exporter, command)
 
     peers = [xla: ~w(peers.py xla 1), torch: ~w(peers.py torch)]

@@ -3,8 +3,8 @@
 Bench.Peer starts `python peers.py ALLOCATOR xla DEVICES` or `python peers.py ALLOCATOR torch`, and
 sends commands, one a line: a method of `Peer` and its argument. Each gets one line in reply.
 
-Inputs are f32, unless a workload's name has another type, and already on the device.
-A run ends when its result is ready.
+The ordinary programs are in the package `ordinary`. The others' inputs are f32, unless a workload's
+name has another type. Inputs are already on the device, and a run ends when its result is ready.
 """
 
 import ctypes
@@ -18,6 +18,7 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
+from ordinary import PROGRAMS
 
 Array = Any
 Workloads = dict[str, Callable[..., Any]]
@@ -65,11 +66,14 @@ SPLIT: dict[str, list[int | None]] = {
 
 # Rounding may move a point to another cluster, and on block the peers themselves differ by 5e-5.
 TOLERANCE = {"kmeans": 1e-2, "block": 1e-3}
+TOLERANCE |= {name: p.tolerance for name, p in PROGRAMS.items() if p.tolerance is not None}
 
 
 def inputs(name: str) -> list[np.ndarray]:
     """Seeded afresh, so that every process gets the same bytes."""
     rng = np.random.default_rng(0)
+    if name in PROGRAMS:
+        return [np.asarray(draw(rng)) for draw in PROGRAMS[name].inputs]
     arrays = [np.asarray(rng.uniform(0.0, 0.1, shape), np.float32) for shape in SHAPES[name]]
     if name == "eigh":
         return [arrays[0] + arrays[0].T]
@@ -108,6 +112,19 @@ def invariants(name: str, results: list[np.ndarray]) -> list[np.ndarray]:
         q, r = results
         return [np.abs(r), q @ r, q.T @ q]
     return results
+
+
+def difference(name: str, actual: list[np.ndarray], expected: list[np.ndarray]) -> str:
+    """`ok`, or the first error that is too large. That of integers is the share that differ."""
+    for a, e in zip(invariants(name, actual), invariants(name, expected), strict=True):
+        if np.issubdtype(e.dtype, np.inexact):
+            error = np.abs(a - e).max() / np.abs(e).max()
+            default = 1e-10 if e.dtype == np.float64 else 1e-4
+        else:
+            error, default = np.mean(a != e), 0
+        if not error <= TOLERANCE.get(name, default):
+            return f"relative error {error:.1e}"
+    return "ok"
 
 
 def xla_workloads() -> Workloads:
@@ -181,7 +198,7 @@ def xla_workloads() -> Workloads:
         "solve": jnp.linalg.solve,
         "fft": jnp.fft.fft,
         "eager_add": jnp.add,
-    }
+    } | {name: program.xla for name, program in PROGRAMS.items()}
 
 
 def torch_workloads() -> Workloads:
@@ -241,7 +258,7 @@ def torch_workloads() -> Workloads:
         "solve": torch.linalg.solve,
         "fft": torch.fft.fft,
         "eager_add": torch.add,
-    }
+    } | {name: program.torch for name, program in PROGRAMS.items() if program.torch}
 
 
 class Peer:
@@ -273,12 +290,23 @@ class Peer:
             times.append(time.perf_counter() - start)
         return f"{1000 * statistics.median(times):f}"
 
-    def export(self, folder: str) -> str:
+    def time_briefly(self, seconds: str) -> str:
+        """Like `time`, but the first run only warms up unless it fills the turn."""
+        times: list[float] = []
+        deadline = time.perf_counter() + float(seconds)
+        while not times or time.perf_counter() < deadline:
+            start = time.perf_counter()
+            self.run()
+            times.append(time.perf_counter() - start)
+        return f"{1000 * statistics.median(times[1:] or times):f}"
+
+    def export(self, name_and_folder: str) -> str:
         """Writes the inputs to 0.npy, 1.npy and so on, and replies with each one's split."""
-        arrays = inputs(self.name)
+        name, folder = name_and_folder.split(" ", 1)
+        arrays = inputs(name)
         for index, array in enumerate(arrays):
             np.save(Path(folder, f"{index}.npy"), array)
-        return " ".join(map(str, SPLIT.get(self.name, [None] * len(arrays))))
+        return " ".join(map(str, SPLIT.get(name, [None] * len(arrays))))
 
     def export_small(self, folder: str) -> str:
         """Like `export`, with every dimension 32 times shorter."""
@@ -287,21 +315,33 @@ class Peer:
             np.save(Path(folder, f"{index}.npy"), array[corner])
         return "ok"
 
+    def results(self) -> list[np.ndarray]:
+        results = self.run()
+        return [
+            np.asarray(r) for r in (results if isinstance(results, (list, tuple)) else [results])
+        ]
+
+    def save(self, path: str) -> str:
+        """Writes the results for another peer's `check_saved`."""
+        np.savez(path, *self.results())
+        return "ok"
+
+    def check_saved(self, path: str) -> str:
+        """Like `check`, for results whose types may differ from this peer's."""
+        expected = self.results()
+        with np.load(path) as saved:
+            actual = [a.astype(e.dtype).reshape(e.shape) for a, e in zip(saved.values(), expected)]
+        return difference(self.name, actual, expected)
+
     def check(self, path: str) -> str:
         """Replies `ok` if the file holds this peer's results, one after another."""
-        results = self.run()
-        expected = results if isinstance(results, (list, tuple)) else [results]
-        # A complex element counts as two.
-        expected = [np.ascontiguousarray(result).view(np.float32) for result in expected]
-        ends = np.cumsum([result.size for result in expected])
-        actual = np.fromfile(path, np.float32)
-        if actual.size != ends[-1]:
-            return f"{actual.size} elements instead of {ends[-1]}"
-        parts = [a.reshape(e.shape) for a, e in zip(np.split(actual, ends[:-1]), expected)]
-        pairs = zip(invariants(self.name, parts), invariants(self.name, expected))
-        error = np.max([np.abs(a - e).max() / np.abs(e).max() for a, e in pairs])
-        tolerance = TOLERANCE.get(self.name, 1e-4)
-        return "ok" if error <= tolerance else f"relative error {error:.1e}"
+        expected = self.results()
+        ends = np.cumsum([result.nbytes for result in expected])
+        data = np.fromfile(path, np.uint8)
+        if data.size != ends[-1]:
+            return f"{data.size} bytes instead of {ends[-1]}"
+        parts = zip(np.split(data, ends[:-1]), expected)
+        return difference(self.name, [a.view(e.dtype).reshape(e.shape) for a, e in parts], expected)
 
 
 class Xla(Peer):
@@ -318,12 +358,14 @@ class Xla(Peer):
         import jax
         from jax.sharding import Mesh, NamedSharding, PartitionSpec
 
-        places: list[Any] = [None] * len(SHAPES[name])
+        arrays = inputs(name)
+        jax.config.update("jax_enable_x64", any(a.real.itemsize == 8 for a in arrays))
+        places: list[Any] = [None] * len(arrays)
         if jax.device_count() > 1:
             mesh = Mesh(np.array(jax.devices()), ("x",))
             specs = [() if dim is None else (*[None] * dim, "x") for dim in SPLIT[name]]
             places = [NamedSharding(mesh, PartitionSpec(*spec)) for spec in specs]
-        args = [jax.device_put(array, place) for array, place in zip(inputs(name), places)]
+        args = [jax.device_put(array, place) for array, place in zip(arrays, places)]
         lowered = jax.jit(xla_workloads()[name]).lower(*args)
         start = time.perf_counter()
         compiled = lowered.compile()
@@ -355,6 +397,7 @@ class Torch(Peer):
             return "absent"
         # A copy has PyTorch's own alignment.
         args = [torch.tensor(array) for array in inputs(name)]
+        args = [arg.long() if arg.dtype == torch.int32 else arg for arg in args]
         self.name, self.run = name, lambda: workload(*args)
         return "0.0"
 

@@ -6,7 +6,7 @@ defmodule Bench.Report do
   alias Bench.{Growth, Peaks, Peer, Runner}
 
   @columns [
-    {"Workload", 13},
+    {"Workload", 18},
     {"NxShard", 14},
     {"XLA", 14},
     {"PyTorch", 14},
@@ -28,8 +28,10 @@ defmodule Bench.Report do
     - NxShard #{Application.spec(:nx_shard, :vsn)} (#{info.isa}), Nx #{Application.spec(:nx, :vsn)}, \
     Elixir #{System.version()}, OTP #{System.otp_release()}
     - #{info.blas}
-    - #{Enum.map_join(peers, ", ", &Peer.ask(&1, "version"))}
     """)
+
+    if peers != [], do: IO.puts("- " <> Enum.map_join(peers, ", ", &Peer.ask(&1, "version")))
+    :ok
   end
 
   @spec peaks(Peaks.t()) :: :ok
@@ -45,6 +47,7 @@ defmodule Bench.Report do
     IO.puts("""
 
     Times are in ms: the median of #{config.rounds} rounds' medians, ± half their range.
+    An ordinary program has up to #{config.ordinary_rounds} rounds.
     A ratio is the peer's time over NxShard's, so above 1 NxShard is faster.
     NxShard's compile time includes tracing; XLA's does not.
     The last column is NxShard's share of the peak that bounds those flops and bytes.
@@ -53,7 +56,7 @@ defmodule Bench.Report do
     titles(@columns)
   end
 
-  @spec row(String.t(), Runner.result(), Peaks.t()) :: :ok
+  @spec row(String.t(), Runner.result(), Peaks.t() | nil) :: :ok
   def row(label, %{ms: ms, compile_ms: compile_ms} = result, peaks) do
     ours =
       case result.status do

@@ -4,7 +4,10 @@
 folder = Path.join(Mix.Project.build_path(), "bench-#{System.pid()}")
 
 sources =
-  Enum.flat_map([".", "models", "../examples/gpt2"], &Path.wildcard("#{__DIR__}/#{&1}/*.ex"))
+  Enum.flat_map(
+    [".", "ordinary", "models", "../examples/gpt2"],
+    &Path.wildcard("#{__DIR__}/#{&1}/*.ex")
+  )
 
 File.mkdir_p!(folder)
 

@@ -1,14 +1,16 @@
 defmodule Bench.Runner do
   @moduledoc "Checks one workload against XLA's result, and times its contenders in turns."
 
-  alias Bench.{Costs, Peer, Workloads}
+  alias Bench.{Costs, Ordinary, Peer, Workloads}
 
   @typedoc "`xla` has a process for each device count; `folder` carries tensors to and from them."
   @type config :: %{
           xla: %{pos_integer() => port()},
-          torch: port(),
+          torch: port() | nil,
+          alone: boolean(),
           folder: Path.t(),
           rounds: pos_integer(),
+          ordinary_rounds: pos_integer(),
           seconds: float(),
           python: Path.t(),
           tokens: pos_integer(),
@@ -29,31 +31,54 @@ defmodule Bench.Runner do
   # Long enough for the last contender's threads to stop spinning.
   @settle_ms 50
 
+  # A contender sits out an ordinary program's later rounds once it has run for this many times the
+  # length of all its turns.
+  @overrun 3
+
   @doc "Runs a workload beside the peers: on a mesh of `devices`, or with no mesh if that is nil."
   @spec compare(String.t(), pos_integer() | nil, config()) :: result()
   def compare(name, devices, config) do
     xla = config.xla[devices || 1]
-    xla_compile_ms = xla |> Peer.ask("load #{name}") |> String.to_float()
-    torch? = devices == nil and Peer.ask(config.torch, "load #{name}") != "absent"
+    {peers, compile_ms} = load(name, xla, devices == nil, config)
+    ordinary? = Ordinary.field(name) != nil
+    command = if ordinary?, do: "time_briefly", else: "time"
+    budget = if ordinary?, do: @overrun * config.rounds * config.seconds, else: :infinity
 
-    peers =
-      for {key, peer} <- [xla: xla, torch: torch? && config.torch], peer do
-        {key, fn -> peer |> Peer.ask("time #{config.seconds}") |> String.to_float() end}
-      end
+    timers =
+      for {key, peer} <- peers,
+          do:
+            {key, fn -> peer |> Peer.ask("#{command} #{config.seconds}") |> String.to_float() end}
 
-    case prepare(name, devices, xla, config) do
-      {:ok, timer, %{compile_ms: compile_ms, cost: cost}} ->
-        ms = alternate([{:ours, timer} | peers], config.rounds)
-        %{status: :ok, ms: ms, compile_ms: %{ours: compile_ms, xla: xla_compile_ms}, cost: cost}
-
+    with :ok <- if(ordinary?, do: check_peers(peers, config.folder), else: :ok),
+         {:ok, timer, figures} <- prepare(name, devices, xla, config) do
+      ms = alternate([{:ours, timer} | timers], config.rounds, budget)
+      compile_ms = Map.put(compile_ms, :ours, figures.compile_ms)
+      %{status: :ok, ms: ms, compile_ms: compile_ms, cost: figures.cost}
+    else
       failure ->
-        %{
-          status: failure,
-          ms: alternate(peers, config.rounds),
-          compile_ms: %{xla: xla_compile_ms}
-        }
+        %{status: failure, ms: alternate(timers, config.rounds, budget), compile_ms: compile_ms}
     end
   end
+
+  defp load(_name, _xla, _torch?, %{alone: true}), do: {[], %{}}
+
+  defp load(name, xla, torch?, config) do
+    compile_ms = xla |> Peer.ask("load #{name}") |> String.to_float()
+    torch? = torch? and Peer.ask(config.torch, "load #{name}") != "absent"
+    {[xla: xla] ++ if(torch?, do: [torch: config.torch], else: []), %{xla: compile_ms}}
+  end
+
+  defp check_peers([xla: xla, torch: torch], folder) do
+    path = Path.join(folder, "torch.npz")
+    Peer.ask(torch, "save #{path}")
+
+    case Peer.ask(xla, "check_saved #{path}") do
+      "ok" -> :ok
+      difference -> {:wrong, "PyTorch's version has #{difference}"}
+    end
+  end
+
+  defp check_peers(_peers, _folder), do: :ok
 
   @doc "Runs a workload on two meshes in turns. `sizes` has a key and a device count for each."
   @spec scaling(String.t(), [{atom(), pos_integer()}], config()) :: result()
@@ -126,8 +151,10 @@ defmodule Bench.Runner do
 
   @doc "Reads an input that a peer exported."
   @spec input(Path.t(), non_neg_integer()) :: Nx.t()
-  def input(folder, index),
-    do: folder |> Path.join("#{index}.npy") |> File.read!() |> Nx.load_numpy!()
+  def input(folder, index) do
+    array = NxShard.Npy.read!(Path.join(folder, "#{index}.npy"))
+    array.data |> Nx.from_binary(array.type) |> Nx.reshape(array.shape)
+  end
 
   @spec median([number()]) :: float()
   def median(numbers) do
@@ -137,8 +164,8 @@ defmodule Bench.Runner do
   end
 
   defp prepare(name, devices, xla, config, splits \\ nil) do
-    {^name, fun} = List.keyfind(Workloads.all() ++ Workloads.extras(), name, 0)
-    {tensors, specs} = inputs(xla, config.folder)
+    {fun, time} = find(name)
+    {tensors, specs} = inputs(name, xla, config.folder)
     {args, options} = place(tensors, specs(splits, specs), devices)
 
     {compile_ms, callable} = compile(fun, args, options)
@@ -146,12 +173,19 @@ defmodule Bench.Runner do
     result = run.()
     figures = %{compile_ms: compile_ms, cost: Costs.of(name, args, result)}
 
-    case check(result, xla, config.folder) do
-      "ok" -> {:ok, fn -> time(run, config.seconds) end, figures}
+    case if(config.alone, do: "ok", else: check(result, xla, config.folder)) do
+      "ok" -> {:ok, fn -> time.(run, config.seconds) end, figures}
       difference -> {:wrong, difference}
     end
   rescue
     error in ArgumentError -> {:unsupported, error.message |> String.split("\n") |> hd()}
+  end
+
+  defp find(name) do
+    case List.keyfind(Workloads.all() ++ Workloads.extras() ++ Ordinary.all(), name, 0) do
+      {^name, fun} -> {fun, &time/2}
+      {^name, _field, fun} -> {fun, &time_briefly/2}
+    end
   end
 
   # An eager operation compiles at its first call.
@@ -160,8 +194,8 @@ defmodule Bench.Runner do
   defp compile(fun, args, options),
     do: {compile_ms(fun, args, options), NxShard.jit(fun, options)}
 
-  defp inputs(xla, folder) do
-    splits = xla |> Peer.ask("export #{folder}") |> String.split()
+  defp inputs(name, xla, folder) do
+    splits = xla |> Peer.ask("export #{name} #{folder}") |> String.split()
 
     for {split, index} <- Enum.with_index(splits) do
       {input(folder, index), if(split != "None", do: String.to_integer(split))}
@@ -190,37 +224,67 @@ defmodule Bench.Runner do
     Peer.ask(xla, "check #{path}")
   end
 
-  @doc "Each round starts with another contender, so that none always follows the same one."
-  @spec alternate([{key, (-> float())}], pos_integer()) :: %{key => [float()]} when key: term()
-  def alternate(timers, rounds) do
-    for round <- 1..rounds,
-        {later, first} = Enum.split(timers, rem(round, length(timers))),
-        {key, timer} <- first ++ later do
-      Process.sleep(@settle_ms)
-      {key, timer.()}
-    end
-    |> Enum.group_by(&elem(&1, 0), &elem(&1, 1))
+  @doc """
+  Each round starts with another contender, so that none always follows the same one. A contender
+  gets no more turns once its turns have taken `budget` seconds.
+  """
+  @spec alternate([{key, (-> float())}], pos_integer(), number() | :infinity) :: %{
+          key => [float()]
+        }
+        when key: term()
+  def alternate(timers, rounds, budget \\ :infinity) do
+    turns =
+      for round <- 1..rounds,
+          {later, first} = Enum.split(timers, rem(round, max(length(timers), 1))),
+          {key, timer} <- first ++ later,
+          reduce: %{} do
+        turns ->
+          {spent, times} = Map.get(turns, key, {0, []})
+
+          if spent < budget do
+            Process.sleep(@settle_ms)
+            {us, ms} = :timer.tc(timer)
+            Map.put(turns, key, {spent + us / 1.0e6, times ++ [ms]})
+          else
+            turns
+          end
+      end
+
+    Map.new(turns, fn {key, {_spent, times}} -> {key, times} end)
   end
 
-  # As Peer.time in peers.py, and in a process of its own, whose heap holds only this workload.
+  # As Peer.time in peers.py.
   defp time(run, seconds) do
-    fn ->
+    apart(fn ->
       run.()
       run.()
-      median(sample(run, now_ns() + round(1.0e9 * seconds), 0, [])) / 1.0e6
-    end
-    |> Task.async()
-    |> Task.await(:infinity)
+      median(sample(run, seconds, 5))
+    end)
   end
 
-  defp sample(run, deadline, count, times) do
+  @doc "The median in ms of the runs that fill `seconds`. The first counts only if it is alone."
+  @spec time_briefly((-> term()), float()) :: float()
+  def time_briefly(run, seconds) do
+    case apart(fn -> sample(run, seconds, 1) end) do
+      [only] -> only
+      times -> median(Enum.drop(times, -1))
+    end
+  end
+
+  # In a process of its own, whose heap holds only this workload.
+  defp apart(fun), do: fun |> Task.async() |> Task.await(:infinity)
+
+  # The times in ms, the last run's first.
+  defp sample(run, seconds, least), do: sample(run, now_ns() + round(1.0e9 * seconds), least, [])
+
+  defp sample(run, deadline, least, times) do
     start = now_ns()
 
-    if count >= 5 and start >= deadline do
-      times
+    if least <= 0 and start >= deadline do
+      Enum.map(times, &(&1 / 1.0e6))
     else
       run.()
-      sample(run, deadline, count + 1, [now_ns() - start | times])
+      sample(run, deadline, least - 1, [now_ns() - start | times])
     end
   end
 

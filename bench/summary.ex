@@ -3,12 +3,15 @@ defmodule Bench.Summary do
 
   import Bench.Format
 
-  alias Bench.{Growth, Runner, Workloads}
+  alias Bench.{Growth, Ordinary, Runner, Workloads}
 
   @type results :: [{String.t(), Runner.result()}]
 
   # These two measure overheads, not kernels.
   @overheads ~w(tiny_call scalar_loop)
+
+  # No ordinary program may be slower than this, against the faster peer.
+  @floor 0.8
 
   # Caches and the collector make a large graph somewhat dearer. A quadratic pass would give 16.
   @linear_slack 1.5
@@ -28,14 +31,29 @@ defmodule Bench.Summary do
         plain,
         plain_count,
         &Runner.speedup/1,
-        1.5
+        1.8
       ),
       worst("The worst of them, overheads aside", kernels, 0.9),
       worst("The worse of #{Enum.join(@overheads, " and ")}", overheads, 0.4),
       mean("Mesh workloads, against XLA", meshes, mesh_count, &Runner.speedup/1, 3),
       crowding(ran),
-      mean("Compiling, against XLA", plain ++ meshes, plain_count + mesh_count, compile, 20),
+      mean("Compiling, against XLA", plain ++ meshes, plain_count + mesh_count, compile, 30),
+      ordinary(Enum.filter(ran, &Ordinary.field(elem(&1, 0))), compile),
       decoding(Map.new(ran)["gpt2"])
+    ])
+  end
+
+  defp ordinary(rows, compile) do
+    count = length(Ordinary.all())
+    cliffs = Enum.filter(rows, &(Ordinary.field(elem(&1, 0)) == "cliffs"))
+    behind = for {label, result} <- rows, Runner.speedup(result) < @floor, do: label
+
+    Enum.concat([
+      mean("Ordinary programs, against the faster peer", rows, count, &Runner.speedup/1, 1.5),
+      worst("The worst ordinary program", rows, @floor),
+      worst("The worst of the cliffs", cliffs, @floor),
+      if(behind == [], do: [], else: ["- Under #{@floor}x: #{Enum.join(behind, ", ")}"]),
+      mean("Compiling ordinary programs, against XLA", rows, count, compile, 30)
     ])
   end
 

@@ -1,12 +1,14 @@
-for file <-
-      ~w(workloads peer costs runner format peaks summary chart models/timing models/targets) do
-  Code.require_file("../../bench/#{file}.ex", __DIR__)
+for pattern <-
+      ~w(ordinary/common ordinary/* workloads peer costs runner format peaks summary chart) ++
+        ~w(models/timing models/targets),
+    file <- Path.wildcard(Path.expand("../../bench/#{pattern}.ex", __DIR__)) do
+  Code.require_file(file)
 end
 
 defmodule NxShard.BenchTest do
   use ExUnit.Case, async: true
 
-  alias Bench.{Chart, Costs, Peaks, Runner, Summary}
+  alias Bench.{Chart, Costs, Ordinary, Peaks, Runner, Summary}
   alias Bench.Models.{Targets, Timing}
 
   defp result(ours, peers) do
@@ -27,12 +29,42 @@ defmodule NxShard.BenchTest do
       ])
 
     assert [plain, worst, mesh, crowding, compile] = lines
-    assert plain =~ "2 of 17): 2.00x; target at least 1.5x, met"
+    assert plain =~ "2 of 17): 2.00x; target at least 1.8x, met"
     assert worst =~ "sort: 0.50x; target at least 0.9x, MISSED"
     assert mesh =~ "2 of 6): 4.00x; target at least 3x, met"
     assert crowding =~ "train@8 over train@2: 1.50x; target at most 1.3x, MISSED"
-    assert compile =~ "4 of 23): 25.00x; target at least 20x, met"
+    assert compile =~ "4 of 23): 25.00x; target at least 30x, MISSED"
     assert Summary.memory("block", ours: 30, xla: 20, torch: 40) =~ ~r/1.50x.*MISSED/
+  end
+
+  test "the summary judges ordinary programs, and the cliffs among them" do
+    assert [mean, worst, cliff, behind, _compile] =
+             Summary.speed([
+               {"histogram", result(1.0, xla: 9.0, torch: 8.0)},
+               {"sobel", result(2.0, xla: 1.0)}
+             ])
+
+    assert mean =~ "2.00x; target at least 1.5x, met"
+    assert worst =~ "sobel: 0.50x; target at least 0.8x, MISSED"
+    assert cliff =~ "histogram: 8.00x; target at least 0.8x, met"
+    assert behind == "- Under 0.8x: sobel"
+  end
+
+  test "every ordinary program has a name of its own, and a version for the peers" do
+    names = for {name, _field, _fun} <- Ordinary.all(), do: name
+    assert names -- Enum.uniq(names) == []
+
+    for {name, field, _fun} <- Ordinary.all() do
+      refute List.keymember?(Bench.Workloads.all() ++ Bench.Workloads.extras(), name, 0)
+
+      assert File.read!(Path.expand("../../bench/ordinary/#{field}.py", __DIR__)) =~
+               "def #{name}("
+    end
+  end
+
+  test "a contender that has spent its budget gets no more turns" do
+    slow = fn -> tap(2.0, fn _ms -> Process.sleep(2) end) end
+    assert Runner.alternate([slow: slow], 3, 0.001) == %{slow: [2.0]}
   end
 
   test "the models' targets are judged against the fastest peer, and leave out failures" do
