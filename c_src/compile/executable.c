@@ -26,6 +26,7 @@ static nxs_status schedule_program(nxs_bytes text, size_t constant_bytes, nxs_sc
   nxs_weigh_steps(schedule);
   nxs_tile(schedule);
   nxs_divide_among_replicas(schedule);
+  nxs_choose_serial_loops(schedule);
   nxs_choose_tasks(schedule);
   NXS_TRY(nxs_choose_memory_spaces(schedule, heap));
   NXS_TRY(nxs_write_in_place(schedule, heap));
@@ -69,11 +70,6 @@ static nxs_status keep_schedule(nxs_schedule *schedule, nxs_heap *heap) {
   return NXS_OK;
 }
 
-static int64_t scratch_of(const nxs_schedule *schedule, const nxs_step *step) {
-  if (step->scalar_op) return nxs_scalar_scratch(step);
-  return step->kind->scratch_bytes ? step->kind->scratch_bytes(schedule, step) : 0;
-}
-
 /* A brief run may execute on any thread, so it must not loop, or wait for BLAS or the host. */
 static bool is_brief(const nxs_schedule *schedule) {
   double work = 0;
@@ -93,10 +89,11 @@ static nxs_status finish(nxs_executable *executable, nxs_bytes constants, nxs_er
     nxs_step *step = schedule->steps.at[i];
     if (step->kind->is_fused)
       NXS_TRY(nxs_select_interpreter_ops(schedule, step, &executable->heap, error));
-    NXS_TRY(nxs_plan_scalars(schedule, step, &executable->heap));
-    schedule->scratch_bytes = nxs_max(schedule->scratch_bytes, scratch_of(schedule, step));
+    if (step->kind->scratch_bytes)
+      schedule->scratch_bytes =
+          nxs_max(schedule->scratch_bytes, step->kind->scratch_bytes(schedule, step));
   }
-  nxs_chain_light_steps(schedule);
+  NXS_TRY(nxs_unroll_small_steps(schedule, &executable->heap));
   NXS_TRY(nxs_jit(schedule, &executable->heap, &executable->code));
   executable->brief = is_brief(schedule);
   executable->constants = (char *)constants.bytes;

@@ -37,6 +37,9 @@ void nxs_tile(nxs_schedule *schedule);
 /* Decides whether replicas repeat each step or divide it. */
 void nxs_divide_among_replicas(nxs_schedule *schedule);
 
+/* Leaves each loop of small, unsplit steps to the first device, which then needs no barriers. */
+void nxs_choose_serial_loops(nxs_schedule *schedule);
+
 /* Picks the steps that devices share out as they go. */
 void nxs_choose_tasks(nxs_schedule *schedule);
 
@@ -65,12 +68,8 @@ nxs_status nxs_select_interpreter_ops(const nxs_schedule *schedule, nxs_step *st
 nxs_status nxs_select_single(const nxs_schedule *schedule, const nxs_step *step, nxs_heap *heap,
                              nxs_interpreter_op **ops, int *count);
 
-/* Gives a step its scalar ops, if it can run as such. They live in `heap`. */
-nxs_status nxs_plan_scalars(nxs_schedule *schedule, nxs_step *step, nxs_heap *heap);
-int64_t nxs_scalar_scratch(const nxs_step *step);
-
-/* Sets where each light step leads, past any that only jump. */
-void nxs_chain_light_steps(nxs_schedule *schedule);
+/* Unrolls the small steps into scalar ops, which live in `heap`. */
+nxs_status nxs_unroll_small_steps(nxs_schedule *schedule, nxs_heap *heap);
 
 /* Sets each storage's `first` and `last` to the first and last step that touches it. */
 void nxs_find_uses(nxs_schedule *schedule);

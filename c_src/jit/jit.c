@@ -5,7 +5,7 @@
 
 #include "jit/expand.h"
 #include "jit/x86/loop.h"
-#include "jit/x86/scalar_loop.h"
+#include "jit/x86/scalar_code.h"
 
 /* A step in a loop is taken to run this many times. */
 enum { MAX_CODE_BYTES = 64 << 20, ROUNDS = 32, REMEMBERED = 256 };
@@ -15,7 +15,7 @@ typedef struct {
   int start, length;
 } stretch;
 
-/* Where a loop's functions start in the code, or 0. A scalar loop has no `code`. */
+/* Where a loop's functions start in the code, or 0. Light steps have no `code`. */
 typedef struct {
   nxs_step *step;
   nxs_code *code;
@@ -34,7 +34,7 @@ static nxs_code_reduction reduction_of(const nxs_schedule *schedule, const nxs_s
 static bool is_worth_code(const nxs_schedule *schedule, int i, int *loop_end) {
   const nxs_step *step = schedule->steps.at[i];
   if (step->kind == &nxs_loop_step) *loop_end = (int)nxs_max(*loop_end, step->target);
-  return step->kind->is_fused && step->rank > step->partial &&
+  return step->kind->is_fused && !step->scalar_op && step->rank > step->partial &&
          nxs_step_volume(step, 0) * (i < *loop_end ? ROUNDS : 1) >=
              (double)schedule->isa->jit_threshold &&
          (reduction_of(schedule, step) ||
@@ -88,18 +88,19 @@ static nxs_status write_loop(nxs_jit_state *g, nxs_heap *heap, int fetches, stre
 static nxs_status write_loops(nxs_jit_state *g, nxs_heap *heap, written *loops) {
   nxs_step **steps = g->schedule->steps.at;
   stretch known[REMEMBERED] = {{0}};
-  for (int i = 0, start = 0, loop_end = 0; i < g->schedule->steps.count; i++) {
+  int *entries = NXS_NEW(g->a.heap, int, g->schedule->steps.count);
+  if (!entries) return NXS_NO_MEMORY;
+  for (int i = 0, start = 0, loop_end = 0, light_end = 0; i < g->schedule->steps.count; i++) {
     if (i >= start + steps[start]->group.length) start = i;
     const nxs_tiled_group *group = &steps[start]->group;
     if (g->a.bytes.count > MAX_CODE_BYTES) break;
     loops[i].step = steps[i];
-    bool worth = is_worth_code(g->schedule, i, &loop_end);
-    if (nxs_heads_scalar_loop(g->schedule, i)) {
-      loops[i].entry[0] = nxs_write_scalar_loop(&g->a, g->schedule, i);
-    } else if (worth) {
+    if (i < loop_end && i >= light_end)
+      light_end = nxs_write_scalar_code(&g->a, g->schedule, i, loop_end, entries);
+    loops[i].entry[0] = entries[i];
+    if (is_worth_code(g->schedule, i, &loop_end))
       NXS_TRY(write_loop(g, heap, i == start + group->busiest ? group->prefetch_count : 0, known,
                          &loops[i]));
-    }
   }
   return g->a.failed ? NXS_NO_MEMORY : NXS_OK;
 }
@@ -115,7 +116,7 @@ static nxs_status install(const nxs_jit_state *g, const written *loops, nxs_code
   for (const written *w = loops; w < loops + g->schedule->steps.count; w++)
     for (int variant = 0; variant < 2 && w->entry[variant]; variant++) {
       char *entry = start + w->entry[variant];
-      memcpy(w->code ? (void *)&w->code->run[variant] : (void *)&w->step->scalar_loop, &entry,
+      memcpy(w->code ? (void *)&w->code->run[variant] : (void *)&w->step->scalar_code, &entry,
              sizeof entry);
       w->step->kernel.code = w->code;
     }
@@ -125,7 +126,7 @@ static nxs_status install(const nxs_jit_state *g, const written *loops, nxs_code
 nxs_status nxs_jit(nxs_schedule *schedule, nxs_heap *heap, nxs_code_pages *pages) {
   bool any = false;
   for (int i = 0, loop_end = 0; i < schedule->steps.count && schedule->isa->jit_threshold; i++)
-    any |= is_worth_code(schedule, i, &loop_end) || nxs_heads_scalar_loop(schedule, i);
+    any |= is_worth_code(schedule, i, &loop_end) || loop_end;
   if (!any) return NXS_OK;
 
   nxs_heap scratch = {0};

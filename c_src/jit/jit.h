@@ -1,4 +1,5 @@
-/* Machine code for the fused loops and scalar loops of a schedule, on x86-64 with AVX2 or AVX-512.
+/* Machine code for the fused loops of a schedule, and the light steps in its `while` loops,
+ * on x86-64 with AVX2 or AVX-512.
  * Wherever a loop or the system does not allow it, the loop keeps to its interpreter ops. */
 #ifndef NXS_JIT_H
 #define NXS_JIT_H
@@ -12,7 +13,7 @@ typedef struct {
   size_t bytes;
 } nxs_code_pages;
 
-/* Sets `kernel.code` or `scalar_loop` of the steps that get some, in `heap` and `pages`. The caller
+/* Sets `kernel.code` or `scalar_code` of the steps that get some, in `heap` and `pages`. The caller
  * frees `pages`, also after a failure. */
 nxs_status nxs_jit(nxs_schedule *schedule, nxs_heap *heap, nxs_code_pages *pages);
 

@@ -12,7 +12,7 @@ static nxs_reading gather_reading(const nxs_schedule *schedule, const nxs_step *
   const nxs_access *table = &step->access[access];
   const nxs_storage *storage = nxs_accessed(schedule, table);
   int64_t columns = storage->shape[storage->rank - 1];
-  bool suits = access == 1 && step->access_count == 3;
+  bool suits = access == 1 && step->access_count == 3 && columns >= NXS_BLOCK_SIDE;
   for (int i = 0, along = 0; i < step->rank; i++) {
     if (step->loop[i].role == NXS_FIXED) {
       suits &= table->stride[i] == columns;
@@ -31,6 +31,7 @@ static const nxs_step_kind gather_step = {"gather",
                                           run_gather,
                                           .most_tasks = nxs_tasks_of_long_runs,
                                           .reading = gather_reading,
+                                          .iteration = NXS_ITERATION_GATHERS,
                                           .can_bypass_cache = true};
 
 static void run_scatter(nxs_call *call, const nxs_step *step) {
@@ -38,6 +39,7 @@ static void run_scatter(nxs_call *call, const nxs_step *step) {
 }
 
 static const nxs_step_kind scatter_step = {"scatter", nxs_move_work, run_scatter,
+                                           .iteration = NXS_ITERATION_SCATTERS,
                                            .skips_elements = true};
 
 /* `windows` holds one window of `whole` for each row of `indices`. Where its rank is lower than

@@ -113,5 +113,6 @@ const nxs_step_kind nxs_matmul_step = {"dot",
                                        .tiling = {TILE_VOLUME, results_from, repacked},
                                        .reading = reading,
                                        .parameter_bytes = sizeof(nxs_matmul_plan),
+                                       .iteration = NXS_ITERATION_MULTIPLIES,
                                        .reuses_operands = true,
                                        .takes_any_strides = true};

@@ -179,7 +179,13 @@ static void run_tasks(nxs_fiber *fiber, nxs_step *const *steps) {
 }
 
 static inline char *address_of(char *const *bases, const nxs_place *place) {
-  return bases[place->base] + place->offset;
+  return place->base == NXS_LITERAL ? (char *)&place->offset : bases[place->base] + place->offset;
+}
+
+static inline bool jumps(const nxs_fiber *fiber, const nxs_step *step) {
+  if (step->kind == &nxs_break_step || step->kind == &nxs_if_step) return !fiber->predicate;
+  return step->kind == &nxs_else_step || step->kind == &nxs_end_step ||
+         (step->serial && fiber->position != 0);
 }
 
 static inline void run_light_step(nxs_fiber *fiber, const nxs_step *step, char *const *bases) {
@@ -198,11 +204,10 @@ static inline void run_light_step(nxs_fiber *fiber, const nxs_step *step, char *
 /* Runs control and scalar steps, loops included, a bounded number at a time. */
 __attribute__((noinline)) static int run_light_steps(nxs_fiber *fiber) {
   const nxs_schedule *schedule = schedule_of(fiber);
-  char *bases[NXS_IN_BUFFER + NXS_MAX_SCALAR_BUFFERS] = {
-      [NXS_IN_PRIVATE] = private_arena(fiber),
-      [NXS_IN_SHARED] = fiber->run->arena,
-      [NXS_IN_CONSTANTS] = fiber->run->executable->constants,
-      [NXS_IN_SCRATCH] = private_arena(fiber) + schedule->private_bytes};
+  char *bases[NXS_IN_BUFFER + NXS_MAX_SCALAR_BUFFERS];
+  bases[NXS_IN_PRIVATE] = private_arena(fiber);
+  bases[NXS_IN_SHARED] = fiber->run->arena;
+  bases[NXS_IN_CONSTANTS] = fiber->run->executable->constants;
   for (int i = 0; i < schedule->scalar_buffer_count; i++)
     bases[NXS_IN_BUFFER + i] = fiber->run->buffers[schedule->scalar_buffers[i]]->data;
   nxs_step *const *steps = schedule->steps.at;
@@ -210,12 +215,10 @@ __attribute__((noinline)) static int run_light_steps(nxs_fiber *fiber) {
       left = fiber->run->times ? 1 : NXS_SCALAR_OPS_AT_ONCE;
   do {
     const nxs_step *step = steps[at];
-    if (step->scalar_loop && !fiber->run->times) return step->scalar_loop(bases);
+    if (step->scalar_code && !fiber->run->times) return step->scalar_code(bases);
     left -= 1 + step->scalar_op_count;
     run_light_step(fiber, step, bases);
-    /* A branch lets the CPU run ahead, where an index would wait for the predicate. */
-    at = step->then[1];
-    if (__builtin_expect_with_probability(!fiber->predicate, 0, 0.9999)) at = step->then[0];
+    at = jumps(fiber, step) ? step->target : at + 1;
   } while (left > 0 && at < count && steps[at]->follows_lightly);
   return at;
 }

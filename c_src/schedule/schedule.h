@@ -80,11 +80,14 @@ typedef struct {
   int argument_count, argument[3];
 } nxs_instruction;
 
-/* Where a scalar lies: in one of these, or from NXS_IN_BUFFER on in one of `scalar_buffers`. */
-enum { NXS_IN_PRIVATE, NXS_IN_SHARED, NXS_IN_CONSTANTS, NXS_IN_SCRATCH, NXS_IN_BUFFER };
-enum { NXS_MAX_SCALAR_BUFFERS = 16 };
+/* Where a scalar lies: in one of these, or from NXS_IN_BUFFER on in one of `scalar_buffers`. A
+ * literal is the place's own `offset`. */
+enum { NXS_LITERAL = -1, NXS_IN_PRIVATE, NXS_IN_SHARED, NXS_IN_CONSTANTS, NXS_IN_BUFFER };
+enum { NXS_MAX_SCALAR_BUFFERS = 64, NXS_TEMPORARY = -1 };
 typedef struct {
   int base;
+  /* NXS_TEMPORARY for one that lasts only for its step. */
+  int storage;
   int64_t offset;
 } nxs_place;
 
@@ -96,10 +99,10 @@ typedef struct {
 } nxs_scalar_op;
 
 /* About so many run before a device looks up from them. */
-enum { NXS_SCALAR_OPS_AT_ONCE = 4096 };
+enum { NXS_SCALAR_OPS_AT_ONCE = 16384 };
 
-/* Runs some rounds of a loop, and returns the step that comes next. */
-typedef int nxs_scalar_loop_fn(char *const *bases);
+/* Runs some light steps, and returns the step that comes next. */
+typedef int nxs_scalar_code(char *const *bases);
 
 /* Consecutive steps that run together a few rows at a time, while the rows are in cache. */
 typedef struct {
@@ -140,12 +143,12 @@ typedef struct {
   int instruction_count;
   nxs_instruction *instruction;
   nxs_loop_kernel kernel;
-  /* A step without loops may run as these instead, which need no setting up. A test has one, which
-   * only gives the predicate's place. */
+  /* A small step may be unrolled into these, which need no setting up. A test has one, which only
+   * gives the predicate's place. */
   int scalar_op_count;
   nxs_scalar_op *scalar_op;
-  /* JIT code for the loop that it is the first step of, or NULL. */
-  nxs_scalar_loop_fn *scalar_loop;
+  /* JIT code for the light steps from this one on, or NULL. */
+  nxs_scalar_code *scalar_code;
   /* The number that the host knows a call by. */
   int64_t callee;
 
@@ -168,8 +171,8 @@ typedef struct {
   bool divergent;
   /* The step that comes next when a control step jumps. */
   int target;
-  /* For a light step, the next that has anything to do, by what the last test read. */
-  int then[2];
+  /* Whether it opens a loop that only the first device runs, and whether it stands in one. */
+  bool serial, in_serial_loop;
   /* Whether it is light and has no barrier, so that a light step can go straight on to it. */
   bool follows_lightly;
   /* The double buffer that a swap step is for. */

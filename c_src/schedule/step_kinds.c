@@ -60,6 +60,7 @@ static int64_t fused_scratch(const nxs_schedule *schedule, const nxs_step *step)
                                            .scratch_bytes = fused_scratch,                         \
                                            .most_tasks = nxs_tasks_of_long_runs,                   \
                                            .tiling = {NXS_TILE_VOLUME, nxs_step_volume, NULL},     \
+                                           .iteration = NXS_ITERATION_RUNS_BODY,                   \
                                            .takes_any_strides = true,                              \
                                            .can_bypass_cache = true,                               \
                                            .is_fused = true}
@@ -89,6 +90,7 @@ const nxs_step_kind nxs_copy_step = {"copy",
                                      run_copy,
                                      .scratch_bytes = copy_scratch,
                                      .most_tasks = copy_tasks,
+                                     .iteration = NXS_ITERATION_COPIES,
                                      .takes_any_strides = true,
                                      .can_bypass_cache = true};
 

@@ -26,6 +26,16 @@ typedef struct {
   bool repacks;
 } nxs_reading;
 
+/* What one iteration does, for a kind whose small steps can be unrolled into scalar ops. */
+typedef enum {
+  NXS_NOT_UNROLLED,
+  NXS_ITERATION_COPIES,
+  NXS_ITERATION_RUNS_BODY,
+  NXS_ITERATION_MULTIPLIES,
+  NXS_ITERATION_GATHERS,
+  NXS_ITERATION_SCATTERS,
+} nxs_iteration;
+
 typedef struct nxs_step_kind {
   const char *name;
   /* Of one iteration, where adding two f32s counts 1. */
@@ -42,6 +52,7 @@ typedef struct nxs_step_kind {
   nxs_step_tiling tiling;
   nxs_reading (*reading)(const nxs_schedule *schedule, const nxs_step *step, int access);
   size_t parameter_bytes;
+  nxs_iteration iteration;
 
   /* Whether each piece of a loop reads all of some operand, so that few, long pieces are best. */
   bool reuses_operands;

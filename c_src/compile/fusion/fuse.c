@@ -21,7 +21,8 @@ typedef struct {
   int root;
   /* The members of a loop form a list, in program order, that ends in its root. */
   int head, next, size;
-  /* Nothing sinks past an assignment or a control step, so each of those starts an epoch. */
+  /* Nothing sinks past an assignment, an update in place or a control step. Each starts an epoch.
+   */
   int epoch;
 } node;
 
@@ -82,7 +83,7 @@ static void group_steps(fuser *f) {
     f->usage[s].first_reader = -1;
   for (int i = 0, epoch = 0; i < count; i++) {
     const nxs_step *step = f->steps[i];
-    epoch += step->kind == &nxs_copy_step || step->kind->is_control;
+    epoch += step->kind == &nxs_copy_step || step->kind->is_control || step->kind->skips_elements;
     f->node[i] = (node){.head = -1, .epoch = epoch};
     for (int a = 0; a < step->access_count; a++)
       if (step->access[a].writes) {

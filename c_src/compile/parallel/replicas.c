@@ -65,3 +65,26 @@ void nxs_divide_among_replicas(nxs_schedule *schedule) {
             nxs_loop_to_divide(&schedule->mesh, step, step->group.rank);
   }
 }
+
+static bool is_small_and_whole(const nxs_schedule *schedule, const nxs_step *step) {
+  return step->repeated && !step->divergent && step->kind != &nxs_swap_step &&
+         nxs_split_parts(&schedule->mesh, step->replicas) == schedule->mesh.devices;
+}
+
+void nxs_choose_serial_loops(nxs_schedule *schedule) {
+  nxs_step **steps = schedule->steps.at;
+  if (schedule->mesh.devices == 1) return;
+  for (int i = 0, large = 0; i < schedule->steps.count; i++) {
+    if (steps[i]->kind != &nxs_loop_step) continue;
+    large = (int)nxs_max(large, i);
+    while (large < steps[i]->target && is_small_and_whole(schedule, steps[large]))
+      large++;
+    if (large < steps[i]->target) continue;
+    steps[i]->serial = true;
+    for (int end = steps[i]->target; ++i < end;) {
+      steps[i]->repeated = false;
+      steps[i]->divergent = steps[i]->in_serial_loop = true;
+    }
+    i--;
+  }
+}

@@ -1,0 +1,221 @@
+/* Loops of small steps, as JIT code and as calls, against the kernels and against plain C. */
+#include "samples.h"
+
+enum { SAMPLES = 6, WIDEST = 8 };
+
+typedef struct {
+  int heavy, coded, barriers;
+} census;
+
+/* Of the steps in loops. */
+static census count_steps(const char *text) {
+  nxs_executable *executable = compile(text);
+  census found = {0};
+  for (int i = 0, loop_end = 0; i < executable->schedule.steps.count; i++) {
+    const nxs_step *step = executable->schedule.steps.at[i];
+    found.heavy += i < loop_end && !nxs_is_light(step);
+    found.barriers += i < loop_end && step->barrier;
+    found.coded += step->scalar_code != NULL;
+    if (step->kind == &nxs_loop_step) loop_end = (int)nxs_max(loop_end, step->target);
+  }
+  nxs_executable_free(executable);
+  return found;
+}
+
+static bool has_jit(void) {
+  return tested_isa()->jit_threshold;
+}
+
+/* After the inputs come 0, 1, a counter, and a 0 of the type of the result. */
+static void begin_once(const char *const inputs[3], const char *result) {
+  program("mesh 1\n");
+  for (int i = 0; i < 3; i++)
+    append("%%%d = input : %s\n", i, inputs[i]);
+  append("%%3 = constant 64 : s32[]\n%%4 = constant 68 : s32[]\n%%5 = variable %%3 : s32[]\n");
+  append("%%6 = map convert %%3 : %.*s[]\n", (int)strcspn(result, "["), result);
+}
+
+static const char *typed(char *text, nxs_type type, const char *shape) {
+  sprintf(text, "%s[%s]", nxs_types[type].name, shape);
+  return text;
+}
+
+/* Runs `op`, on the inputs %0 to %2, in a loop of one round and with no loop. Returns whether the
+ * runtime has it. The result has at most two dimensions. */
+static bool check_in_loop(const char *const inputs[3], const char *op, const char *result,
+                          nxs_type type, int elements, const void *const *data, int *unrolled) {
+  _Alignas(WIDEST) char expected[64 * WIDEST], got[64 * WIDEST];
+  nxs_executable *executable;
+  begin_once(inputs, result);
+  append("%%7 = %s : %s\nreturn %%7", op, result);
+  if (try_compile(source, &executable, &(nxs_error){""}) != NXS_OK) return false;
+  nxs_executable_free(executable);
+  evaluate(source, data, expected);
+
+  begin_once(inputs, result);
+  append("%%7 = view%s%s %%6 : %s\n", strstr(result, "[]") ? "" : " -1 0",
+         strchr(result, ' ') ? " -1 0" : "", result);
+  append("%%8 = variable %%7 : %s\nloop\n%%9 = map less %%5 %%4 : u8[]\nbreak_unless %%9\n",
+         result);
+  append("%%10 = %s : %s\nassign %%8 %%10\nassign %%5 %%4\nend\nreturn %%8", op, result);
+  census found = count_steps(source);
+  *unrolled += !found.heavy && (found.coded || !has_jit());
+  evaluate(source, data, got);
+  for (int64_t at = 0; at < (int64_t)elements * nxs_width(type); at += nxs_width(type))
+    if (!CHECK(same_element(got + at, expected + at, type))) printf("%s\n", source);
+  return true;
+}
+
+static void every_function_gives_what_a_lane_would(void) {
+  int checked = 0, unrolled = 0;
+  for (nxs_function f = 0; f < NXS_FUNCTION_COUNT; f++)
+    for (nxs_type from = 0; from < NXS_TYPE_COUNT; from++)
+      for (nxs_type to = 0; to < NXS_TYPE_COUNT; to++) {
+        if (nxs_types[from].family == NXS_COMPLEX || nxs_types[to].family == NXS_COMPLEX) continue;
+        bool special = nxs_functions[f].signature == NXS_SPECIAL;
+        if (special ? !one_in(THINNING) : to != from && to != NXS_U8) continue;
+        _Alignas(WIDEST) char in[3][SAMPLES * WIDEST];
+        char types[4][32], op[64];
+        nxs_type first = f == NXS_SELECT ? NXS_U8 : from;
+        const char *inputs[] = {typed(types[0], first, "6"), typed(types[1], from, "6"), types[1]};
+        sprintf(op, "map %s %.*s", nxs_functions[f].name, 3 * nxs_functions[f].arity - 1,
+                "%0 %1 %2");
+        for (int round = 0; round < (special || THINNING > 1 ? 1 : 6); round++) {
+          for (int i = 0; i < 3; i++)
+            fill(in[i], i ? from : first, SAMPLES);
+          in[0][0] = 0;
+          checked += check_in_loop(inputs, op, typed(types[3], to, "6"), to, SAMPLES,
+                                   INPUTS(in[0], in[1], in[2]), &unrolled);
+        }
+      }
+  CHECK(checked > 200 && unrolled > (has_jit() ? 9 * checked / 10 : checked / 8));
+}
+
+static void reductions_and_products_agree_with_the_kernels(void) {
+  static const char *const ops[] = {"reduce add 1 %0", "reduce multiply 1 %0", "reduce max 1 %0",
+                                    "reduce min 0 %0", "dot 0 1 1 %0 %1"};
+  int unrolled = 0, checked = 0;
+  for (nxs_type type = 0; type <= NXS_U64; type++)
+    for (int i = 0; i < 8 * COUNT(ops); i++) {
+      _Alignas(WIDEST) char in[2][9 * WIDEST];
+      char matrix[32], vector[32];
+      fill(in[0], type, 9);
+      fill(in[1], type, 9);
+      const char *inputs[] = {typed(matrix, type, "3 3"), typed(vector, type, "3"), vector};
+      checked += CHECK(check_in_loop(inputs, ops[i % COUNT(ops)], vector, type, 3,
+                                     INPUTS(in[0], in[1], in[1]), &unrolled));
+    }
+  CHECK(unrolled == checked || !has_jit());
+}
+
+/* Some indices are out of range, where a gather clamps and a scatter skips. */
+static void windows_move_as_in_the_kernels(void) {
+  static const nxs_type types[] = {NXS_F32, NXS_F64, NXS_S32, NXS_U64, NXS_U8, NXS_S16, NXS_BF16};
+  int unrolled = 0, checked = 0;
+  for (int round = 0; round < 40 * COUNT(types) / THINNING; round++) {
+    nxs_type type = types[round % COUNT(types)];
+    _Alignas(WIDEST) char table[20 * WIDEST], window[4 * WIDEST];
+    s64 starts[] = {below(7) - 2, one_in(8) ? INT64_MIN : one_in(8) ? INT64_MAX : below(6) - 1};
+    char whole[32], part[32];
+    fill(table, type, 20);
+    fill(window, type, 4);
+    const char *inputs[] = {typed(whole, type, "4 5"), "s64[2]", typed(part, type, "2 2")};
+    const void *const *data = INPUTS(table, starts, window);
+    checked += CHECK(check_in_loop(inputs, "gather 0 1 %0 %1", part, type, 4, data, &unrolled));
+    checked +=
+        CHECK(check_in_loop(inputs, "scatter copy 0 1 %0 %1 %2", whole, type, 20, data, &unrolled));
+    checked += check_in_loop(inputs, "scatter add 0 1 %0 %1 %2", whole, type, 20, data, &unrolled);
+  }
+  CHECK(unrolled == checked || !has_jit());
+}
+
+/* Keeps the running maximum of `x` in a second array, where a branch finds a new one. */
+static void a_loop_reads_and_updates_large_arrays_on_one_device(void) {
+  enum { LENGTH = 100000 };
+  static f32 x[LENGTH], got[LENGTH];
+  for (int i = 0; i < LENGTH; i++)
+    x[i] = (f32)(i + below(50));
+  program("mesh 3\n%%0 = input : f32[%d]\n%%1 = input : s64[1]\n%%2 = constant 8 : s64[]\n",
+          LENGTH);
+  append("%%3 = map negate %%0 : f32[%d]\n%%4 = variable %%3 : f32[%d]\n", LENGTH, LENGTH);
+  append("%%5 = map subtract %%1 %%1 : s64[1]\n%%6 = variable %%5 : s64[1]\n"
+         "%%7 = map convert %%5 : f32[1]\n%%8 = variable %%7 : f32[1]\n"
+         "loop\n%%9 = map less %%6 %%1 : u8[1]\n%%10 = reshape %%9 : u8[]\nbreak_unless %%10\n"
+         "%%11 = gather 0 %%0 %%6 : f32[1]\n%%12 = map greater %%11 %%8 : u8[1]\n"
+         "%%13 = reshape %%12 : u8[]\nif %%13\nassign %%8 %%11\n");
+  append("%%14 = scatter copy 0 %%4 %%6 %%11 : f32[%d]\nassign %%4 %%14\nend\n", LENGTH);
+  append("%%15 = map add %%6 %%2 : s64[1]\nassign %%6 %%15\nend\nreturn %%4");
+  census found = count_steps(source);
+  CHECK(!found.heavy && !found.barriers && (found.coded > 0) == has_jit());
+
+  evaluate(source, INPUTS(x, &(s64){LENGTH}), got);
+  int wrong = 0;
+  f32 largest = 0;
+  for (int i = 0; i < LENGTH; i++) {
+    wrong += got[i] != (x[i] > largest ? x[i] : -x[i]);
+    largest = fmaxf(largest, x[i]);
+  }
+  CHECK(!wrong);
+}
+
+/* Counts the steps of Collatz's sequence, over and over, in more rounds than run at once. */
+static void a_loop_branches_and_breaks(void) {
+  static const char *const text =
+      "mesh 1\n%0 = input : s32[]\n%1 = constant 64 : s32[]\n%2 = constant 68 : s32[]\n"
+      "%3 = constant 76 : s32[]\n%4 = variable %0 : s32[]\n%5 = variable %1 : s32[]\n"
+      "%6 = variable %0 : s32[]\n"
+      "loop\n%7 = map less %2 %4 : u8[]\nbreak_unless %7\n"
+      "%8 = map bitwise_and %6 %2 : s32[]\n%9 = map equal %8 %1 : u8[]\n"
+      "if %9\n%10 = map right_shift %6 %2 : s32[]\nassign %6 %10\n"
+      "else\n%11 = map multiply %6 %3 : s32[]\n%12 = map add %11 %2 : s32[]\n"
+      "assign %6 %12\nend\n"
+      "%13 = map add %5 %2 : s32[]\nassign %5 %13\n%14 = map equal %6 %2 : u8[]\n"
+      "if %14\n%15 = map subtract %4 %2 : s32[]\nassign %4 %15\nassign %6 %15\nend\n"
+      "end\nreturn %5";
+  s32 start = 300, expected = 0, steps;
+  for (s32 n = start; n > 1; n--)
+    for (s32 x = n; x != 1; x = x % 2 ? 3 * x + 1 : x / 2)
+      expected++;
+  CHECK((count_steps(text).coded > 0) == has_jit());
+  evaluate(text, INPUTS(&start), &steps);
+  CHECK(steps == expected);
+}
+
+/* More floats than there are registers, each mixed with the next, with a call among them. */
+static void state_outnumbers_the_registers(void) {
+  enum { LENGTH = 24, ROUNDS = 7 };
+  f64 x[LENGTH], got[LENGTH], next[LENGTH];
+  for (int i = 0; i < LENGTH; i++)
+    x[i] = below(100) / 8.0;
+  program(
+      "mesh 1\n%%0 = input : f64[24]\n%%1 = input : s32[]\n%%2 = constant 68 : s32[]\n"
+      "%%3 = variable %%0 : f64[24]\n%%4 = variable %%1 : s32[]\n"
+      "loop\n%%5 = map less_equal %%2 %%4 : u8[]\nbreak_unless %%5\n"
+      "%%6 = view 23 0 -1 %%3 : f64[24]\n%%7 = view 3 %%3 : f64[]\n%%8 = map round %%7 : f64[]\n"
+      "%%9 = map subtract %%6 %%8 : f64[24]\n%%10 = map max %%9 %%0 : f64[24]\n"
+      "%%11 = map add %%10 %%3 : f64[24]\nassign %%3 %%11\n"
+      "%%12 = map subtract %%4 %%2 : s32[]\nassign %%4 %%12\nend\nreturn %%3");
+  CHECK(!count_steps(source).heavy || !has_jit());
+  evaluate(source, INPUTS(x, &(s32){ROUNDS}), got);
+
+  f64 state[LENGTH];
+  memcpy(state, x, sizeof x);
+  for (int step = 0; step < ROUNDS; step++) {
+    for (int i = 0; i < LENGTH; i++)
+      next[i] = fmax(state[LENGTH - 1 - i] - round(state[3]), x[i]) + state[i];
+    memcpy(state, next, sizeof next);
+  }
+  for (int i = 0; i < LENGTH; i++)
+    CHECK(got[i] == state[i]);
+}
+
+int main(void) {
+  RUN_ON_EACH_ISA(every_function_gives_what_a_lane_would);
+  RUN_ON_EACH_ISA(reductions_and_products_agree_with_the_kernels);
+  RUN_ON_EACH_ISA(windows_move_as_in_the_kernels);
+  RUN_ON_EACH_ISA(a_loop_reads_and_updates_large_arrays_on_one_device);
+  RUN_ON_EACH_ISA(a_loop_branches_and_breaks);
+  RUN_ON_EACH_ISA(state_outnumbers_the_registers);
+  nxs_devices_stop();
+  return finish();
+}
