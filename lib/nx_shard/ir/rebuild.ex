@@ -35,7 +35,9 @@ defmodule NxShard.IR.Rebuild do
 
   defp bind(nodes, values, made), do: Enum.zip_reduce(values, made, nodes, &Map.put(&3, &1, &2))
 
-  defp same(%Op{name: :while, regions: [test, body]} = op, _graph, nodes, build) do
+  @doc "The op as it was, but with `build` for the ops in its regions."
+  @spec same(Op.t(), Graph.t(), nodes(), (Op.t(), nodes() -> [Expr.t()])) :: [Expr.t()]
+  def same(%Op{name: :while, regions: [test, body]} = op, _graph, nodes, build) do
     Expr.while(
       args(op, nodes),
       &hd(region(test, &1, nodes, build)),
@@ -43,13 +45,13 @@ defmodule NxShard.IR.Rebuild do
     )
   end
 
-  defp same(%Op{name: :if} = op, _graph, nodes, build) do
+  def same(%Op{name: :if} = op, _graph, nodes, build) do
     since = Expr.next_id()
     [yes, no] = Enum.map(op.regions, &region(&1, [], nodes, build))
     Expr.branch(hd(args(op, nodes)), since, yes, no)
   end
 
-  defp same(op, graph, nodes, _build),
+  def same(op, graph, nodes, _build),
     do: copy(op, args(op, nodes), Enum.map(op.results, &graph.types[&1]))
 
   @doc "An op without regions, on other operands and with other result types."

@@ -67,6 +67,11 @@ defmodule NxShard.IR.Type do
   def wide({family, _bits}) when family in [:s, :u], do: {family, 32}
   def wide(_narrow_float), do: {:f, 32}
 
+  @spec holds?(t(), integer()) :: boolean()
+  def holds?({:u, bits}, integer), do: integer >= 0 and integer < 2 ** bits
+  def holds?({:s, bits}, integer), do: integer >= -(2 ** (bits - 1)) and integer < 2 ** (bits - 1)
+  def holds?(_inexact, _integer), do: false
+
   @doc "Encodes an integer as any integer type, or a number as f32 or f64."
   @spec encode(number(), t()) :: {:ok, binary()} | :error
   def encode(number, {:f, bits}) when bits >= 32, do: {:ok, <<number::float-native-size(bits)>>}

@@ -11,6 +11,8 @@ defmodule NxShard.Passes.Compiler do
     Attention,
     Broadcasts,
     Hoist,
+    InPlace,
+    Loops,
     Siblings,
     Simplify,
     Slices
@@ -32,12 +34,14 @@ defmodule NxShard.Passes.Compiler do
 
     graph =
       graph
+      |> Loops.run()
       |> Attention.run()
       |> Accumulate.run()
       |> Broadcasts.run()
       |> Slices.run()
       |> Hoist.run()
       |> Siblings.run()
+      |> InPlace.run()
 
     graph |> constrain_outputs(outputs) |> plan(context, if(opts[:auto] == false, do: []))
   end

@@ -7,10 +7,10 @@ defmodule NxShard.Runtime.Encoder do
 
   alias NxShard.IR.{Graph, Op, Uses}
   alias NxShard.Passes.Effects.Lazy
-  alias NxShard.Runtime.Listing
+  alias NxShard.Runtime.{Listing, Seeds}
   alias NxShard.Sharding.PartitionSpec
 
-  defstruct [:graph, :uses, listing: %Listing{}]
+  defstruct [:graph, :uses, :seeds, listing: %Listing{}]
 
   @flag {{{:u, 8}, {}}, {[], nil}}
 
@@ -25,6 +25,8 @@ defmodule NxShard.Runtime.Encoder do
 
   defp listing(graph, mesh) do
     state = %__MODULE__{graph: graph, uses: Uses.count(graph)}
+    graph = Lazy.run(graph)
+    state = %{state | seeds: Seeds.find(graph)}
     state = statement(state, [:mesh | Tuple.to_list(mesh)], [])
 
     inputs =
@@ -32,7 +34,7 @@ defmodule NxShard.Runtime.Encoder do
           do: if(donated?, do: [:input, 1], else: [:input])
 
     state = Enum.zip_reduce(graph.body.params, inputs, state, &define(&3, &1, &2, []))
-    state = state |> region(Lazy.run(graph).body) |> statement([:return], graph.body.results)
+    state = state |> region(graph.body) |> statement([:return], graph.body.results)
     state.listing
   end
 
@@ -75,15 +77,20 @@ defmodule NxShard.Runtime.Encoder do
   end
 
   defp op(state, %Op{name: :if, regions: [yes, no]} = op) do
+    {seeded, blank} = Enum.split_with(op.results, &is_map_key(state.seeds, &1))
+    seeds = Enum.map(seeded, &state.seeds[&1])
+    outside = Enum.map(seeded, &{:seed, &1})
+
     state
-    |> declare(op.results)
+    |> declare(blank)
+    |> define_each(seeded, [:variable], seeds)
     |> statement([:if], op.args)
-    |> region(yes)
-    |> assign(op.results, yes.results)
+    |> same_as(outside ++ seeds, seeds ++ seeded)
+    |> branch(yes, op.results)
     |> statement([:else], [])
-    |> region(no)
-    |> assign(op.results, no.results)
+    |> branch(no, op.results)
     |> statement([:end], [])
+    |> same_as(seeds, outside)
   end
 
   defp op(state, op) when is(op, :statement) do
@@ -101,6 +108,16 @@ defmodule NxShard.Runtime.Encoder do
     do: same_as(state, op.results, [value])
 
   defp op(state, %Op{results: [value]} = op), do: define(state, value, words(state, op), op.args)
+
+  defp branch(state, region, results) do
+    changed =
+      for {result, value} <- Enum.zip(results, region.results),
+          state.seeds[result] != value,
+          do: {result, value}
+
+    {results, values} = Enum.unzip(changed)
+    state |> region(region) |> assign(results, values)
+  end
 
   defp without_unused(%Op{attrs: %{name: :sort} = attrs, results: [values, positions]} = op, uses) do
     if Uses.of(uses, positions) == 0,

@@ -15,15 +15,27 @@ defmodule NxShard.Passes.Optimize.Accumulate do
   @spec run(Graph.t()) :: Graph.t()
   def run(graph) do
     ops = Graph.ops(graph)
+    repeated = repeated(graph.body, false, %{})
+    fewest = if repeated == %{}, do: @fewest_small, else: 1
 
     with true <-
-           Enum.count(ops, &(&1.name in [:pad, :scatter])) >= @fewest_small and
-             adds_piece?(ops, %{}),
-         sums when sums != %{} <- sparse_sums(ops, graph) do
+           Enum.count(ops, &(&1.name in [:pad, :scatter])) >= fewest and adds_piece?(ops, %{}),
+         sums when sums != %{} <- sparse_sums(ops, graph, repeated) do
       graph |> Rebuild.rewrite(&build(&1, &2, graph, sums)) |> Simplify.run()
     else
       _none -> graph
     end
+  end
+
+  # The additions in loops.
+  defp repeated(region, in_loop?, found) do
+    Enum.reduce(region.ops, found, fn
+      %Op{name: :map, attrs: %{function: :add}, results: [value]}, found when in_loop? ->
+        Map.put(found, value, true)
+
+      op, found ->
+        Enum.reduce(op.regions, found, &repeated(&1, in_loop? or op.name == :while, &2))
+    end)
   end
 
   defp adds_piece?([], _pieces), do: false
@@ -37,7 +49,7 @@ defmodule NxShard.Passes.Optimize.Accumulate do
   end
 
   # The terms of each sum that has enough pieces, by the value of the whole sum.
-  defp sparse_sums(ops, graph) do
+  defp sparse_sums(ops, graph, repeated) do
     uses = Uses.count(graph)
     made_by = for %Op{results: [value]} = op <- ops, into: %{}, do: {value, op}
 
@@ -62,11 +74,12 @@ defmodule NxShard.Passes.Optimize.Accumulate do
         %{value: value, pieces: pieces, dense: Enum.map(dense, &elem(&1, 0)), shares: shares}
       end
 
-    # A loop that was unrolled may add one piece in each round.
+    # A loop may add one piece in each round, also once it is unrolled.
     unrolled? = Enum.count(sums, &tiny?(&1.shares)) >= @fewest_large
 
     for sum <- sums,
-        many?(sum.shares) or (unrolled? and tiny?(sum.shares)),
+        many?(sum.shares) or (unrolled? and tiny?(sum.shares)) or
+          (is_map_key(repeated, sum.value) and small?(sum.shares)),
         into: %{},
         do: {sum.value, sum}
   end
@@ -82,6 +95,7 @@ defmodule NxShard.Passes.Optimize.Accumulate do
     count >= @fewest_large or (count >= @fewest_small and 2 * Enum.sum(shares) <= count)
   end
 
+  defp small?(shares), do: shares != [] and Enum.sum(shares) <= 1 / @fewest_small
   defp tiny?(shares), do: shares != [] and Enum.max(shares) <= 1 / @fewest_large
 
   defp piece_size(%Op{name: :pad, args: [piece, fill]}, made_by, graph),
