@@ -13,6 +13,7 @@ defmodule Bench do
     Report,
     Runner,
     Summary,
+    Sweep,
     Workloads
   }
 
@@ -82,12 +83,15 @@ defmodule Bench do
           do: {"ordinary:#{field}:#{name}", {:time, {name, name, nil}}}
         ) ++
         for(name <- Memory.workloads(), do: {"memory:#{name}", {:memory, name}}) ++
-        [{"compile", {:growth, true}}, {"peaks", {:peaks, true}}, {"nodes", {:nodes, true}}]
+        [{"compile", {:growth, true}}, {"peaks", {:peaks, true}}, {"nodes", {:nodes, true}}] ++
+        [{"sweep", {:sweep, ""}}]
 
     if labels == [],
       do: Enum.map(all, &elem(&1, 1)),
       else: labels |> Enum.flat_map(&jobs(&1, all)) |> Enum.uniq()
   end
+
+  defp jobs("sweep:" <> prefix, _all), do: [{:sweep, prefix}]
 
   defp jobs(label, all) do
     with [] <- for({name, job} <- all, label in labels(name), do: job) do
@@ -102,7 +106,11 @@ defmodule Bench do
   defp run(jobs, config) do
     Report.machine(if config.alone, do: [], else: [config.xla[1], config.torch])
     counted? = Enum.any?(Keyword.get_values(jobs, :time), &(!Ordinary.field(elem(&1, 1))))
-    peaks = if counted? || jobs[:peaks], do: tap(Peaks.measure(config.folder), &Report.peaks/1)
+
+    peaks =
+      if counted? || jobs[:peaks] || jobs[:sweep],
+        do: tap(Peaks.measure(config.folder), &Report.peaks/1)
+
     results = time(Keyword.get_values(jobs, :time), peaks, config)
     notes = results ++ against_ourselves(results, config)
     IO.puts("")
@@ -115,6 +123,7 @@ defmodule Bench do
     if growth, do: IO.puts(Summary.growth(growth))
     for {:memory, name} <- jobs, do: IO.puts(memory(name, config))
     if jobs[:nodes], do: Enum.each(Nodes.measure(config), &IO.puts/1)
+    for {:sweep, prefix} <- jobs, do: Sweep.run(prefix, peaks)
 
     not Enum.any?(notes, &match?({_label, %{status: {:wrong, _why}}}, &1))
   end

@@ -5,7 +5,7 @@ folder = Path.join(Mix.Project.build_path(), "bench-#{System.pid()}")
 
 sources =
   Enum.flat_map(
-    [".", "ordinary", "models", "../examples/gpt2"],
+    [".", "ordinary", "sweep", "models", "../examples/gpt2"],
     &Path.wildcard("#{__DIR__}/#{&1}/*.ex")
   )
 

@@ -1,6 +1,6 @@
 for pattern <-
       ~w(ordinary/common ordinary/* workloads peer costs runner format peaks summary chart) ++
-        ~w(models/timing models/targets),
+        ~w(sweep/ops sweep/sweep models/timing models/targets),
     file <- Path.wildcard(Path.expand("../../bench/#{pattern}.ex", __DIR__)) do
   Code.require_file(file)
 end
@@ -8,7 +8,7 @@ end
 defmodule NxShard.BenchTest do
   use ExUnit.Case, async: true
 
-  alias Bench.{Chart, Costs, Ordinary, Peaks, Runner, Summary}
+  alias Bench.{Chart, Costs, Ordinary, Peaks, Runner, Summary, Sweep}
   alias Bench.Models.{Targets, Timing}
 
   defp result(ours, peers) do
@@ -65,6 +65,24 @@ defmodule NxShard.BenchTest do
   test "a contender that has spent its budget gets no more turns" do
     slow = fn -> tap(2.0, fn _ms -> Process.sleep(2) end) end
     assert Runner.alternate([slow: slow], 3, 0.001) == %{slow: [2.0]}
+  end
+
+  test "the sweep has every operation of a backend" do
+    ops = Sweep.Ops.all() ++ Sweep.Ops.factorisations()
+    swept = for op <- ops, do: op.name |> String.split(":") |> hd() |> String.to_atom()
+
+    storage =
+      ~w(init constant from_binary to_binary to_batched inspect from_pointer to_pointer)a ++
+        ~w(backend_copy backend_transfer backend_deallocate block optional)a
+
+    assert Keyword.keys(Nx.Backend.behaviour_info(:callbacks)) -- (swept ++ storage) == []
+  end
+
+  test "the sweep flags what is far from its limit, and jumps between neighbours" do
+    point = &%{op: "exp", variant: &1, times: &2}
+    series = [[point.("a", 2.0), point.("b", 3.0), point.("c", 12.0)], [point.("d", 1.0)]]
+    flags = series |> Sweep.report() |> Enum.filter(&String.starts_with?(&1, "- "))
+    assert flags == ["- exp: c (12)", "- exp b to exp c: 4.00x"]
   end
 
   test "the models' targets are judged against the fastest peer, and leave out failures" do
