@@ -1,10 +1,9 @@
-/* Rearranges the bytes of a binary into a new one. A large one is done on a dirty scheduler. */
+/* Rearranges the bytes of a binary into a new one. */
 #include "nif/bytes.h"
 
 #include <string.h>
 
-/* Even the slowest of these, with its page faults, does this many in well under a millisecond. */
-enum { QUICK_BYTES = 32 << 10, MOST_DIMENSIONS = 64 };
+enum { MOST_DIMENSIONS = 64 };
 
 #define INLINE static inline __attribute__((always_inline))
 
@@ -144,12 +143,17 @@ NXS_NIF(nxs_nif_rearrange) {
   request r = {0};
   size_t bytes;
   if (!read_request(env, argv, &r) || !measure(&r, &bytes)) return enif_make_badarg(env);
-  if (r.from.size > QUICK_BYTES && !nxs_may_take_long())
-    return enif_schedule_nif(env, "rearrange", ERL_NIF_DIRTY_JOB_CPU_BOUND, nxs_nif_rearrange, argc,
-                             argv);
 
   ErlNifBinary to;
   if (!enif_alloc_binary(bytes, &to)) return nxs_error_term(env, NXS_NO_MEMORY, NULL);
   perform(&r, (char *)to.data, bytes);
   return nxs_ok_term(env, enif_make_binary(env, &to));
+}
+
+/* To show a binary that starts inside a byte, the VM makes a new copy each time. */
+NXS_NIF(nxs_nif_starts_on_byte) {
+  ErlNifBinary first, second;
+  if (!enif_inspect_binary(env, argv[0], &first) || !enif_inspect_binary(env, argv[0], &second))
+    return enif_make_badarg(env);
+  return enif_make_atom(env, first.data == second.data ? "true" : "false");
 }

@@ -5,5 +5,6 @@
 #include "nif/terms.h"
 
 NXS_NIF(nxs_nif_rearrange);
+NXS_NIF(nxs_nif_starts_on_byte);
 
 #endif

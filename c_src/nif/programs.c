@@ -129,7 +129,7 @@ NXS_NIF(nxs_nif_run_bytes) {
   const nxs_compiled *p = nxs_get_program(env, argv[0]);
   if (!p) return enif_make_badarg(env);
   uint64_t bytes = nxs_run_bytes(p->executable);
-  ERL_NIF_TERM head, inputs = argc > 1 ? argv[1] : enif_make_list(env, 0);
+  ERL_NIF_TERM head, inputs = argv[1];
   for (int i = 0; enif_get_list_cell(env, inputs, &head, &inputs); i++) {
     nxs_buffer *buffer = nxs_retain_term(env, head);
     if (!buffer) return nxs_error_term(env, NXS_GONE, NULL);
@@ -137,5 +137,5 @@ NXS_NIF(nxs_nif_run_bytes) {
     nxs_buffer_release(buffer);
   }
   if (!enif_is_empty_list(env, inputs)) return enif_make_badarg(env);
-  return argc > 1 ? nxs_ok_term(env, enif_make_uint64(env, bytes)) : enif_make_uint64(env, bytes);
+  return nxs_ok_term(env, enif_make_uint64(env, bytes));
 }

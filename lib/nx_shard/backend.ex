@@ -206,6 +206,12 @@ defmodule NxShard.Backend do
   end
 
   @impl true
+  def concatenate(out, tensors, axis), do: Eager.join(:concatenate, out, tensors, axis)
+
+  @impl true
+  def stack(out, tensors, axis), do: Eager.join(:stack, out, tensors, axis)
+
+  @impl true
   def reduce(out, tensor, initial, opts, fun) do
     out = %{out | data: nil}
 

@@ -51,6 +51,17 @@ defmodule NxShard.Runtime.BytesTest do
     end
   end
 
+  test "only a binary that starts inside a byte is copied to one that does not" do
+    data = :rand.bytes(100_000)
+
+    for skipped <- [3, 8] do
+      <<_::size(^skipped), part::binary-size(50_000), _::bitstring>> = data
+      moved = Bytes.on_byte(part)
+      assert moved == part
+      assert :binary.referenced_byte_size(moved) == if(skipped == 8, do: 100_000, else: 50_000)
+    end
+  end
+
   test "numbers that do not describe the binary are refused" do
     for {method, numbers} <- [
           swap: [3],

@@ -62,6 +62,17 @@ defmodule NxShard.GrowthTest do
     assert many < 5 * few
   end
 
+  test "many operands are joined in order, whatever their types and lengths" do
+    parts =
+      for i <- 1..300,
+          do: Nx.iota({2, rem(i, 3) + 1}, type: Enum.at([:u8, :f32], div(i, 200))) |> Nx.add(i)
+
+    ours = Enum.map(parts, &Nx.backend_copy(&1, NxShard.Backend))
+    assert_close(Nx.concatenate(ours, axis: 1), Nx.concatenate(parts, axis: 1))
+    [ours, parts] = for list <- [ours, parts], do: Enum.map(list, & &1[[.., 0]])
+    assert_close(Nx.stack(ours, axis: 1, name: :part), Nx.stack(parts, axis: 1, name: :part))
+  end
+
   # A copy of the array for each piece would be 256 times.
   describe "the gradient of many pieces of an array takes a few times its memory" do
     for {name, piece} <- [
@@ -97,6 +108,7 @@ defmodule NxShard.GrowthTest do
       xs = Nx.template({256, 4096}, :f32)
       plan = NxShard.explain(gradient.(254), [xs])
       refute plan.kernels =~ ~r/map 256\S*x4096\S* add/
+      assert length(Regex.scan(~r/copy 256\S*x4096/, plan.kernels)) < 5
       xs = Nx.iota(xs.shape, type: :f32, backend: NxShard.Backend)
       assert NxShard.jit_apply(gradient.(254), [xs], memory_limit: 16 * Nx.byte_size(xs))
       assert_agrees_sharded(gradient.(38), [random({40, 3})])

@@ -17,6 +17,7 @@ defmodule NxShard.Soak.SchedulersTest do
     many = Tuple.duplicate(square(130), 300)
 
     <<_odd, misaligned::binary>> = :binary.copy(<<0>>, 32_000_001)
+    <<_bits::3, shifted::binary-size(31_999_996), _rest::bitstring>> = misaligned
     nibbles = Nx.from_binary(misaligned, :u4, backend: NxShard.Backend)
 
     each =
@@ -31,6 +32,7 @@ defmodule NxShard.Soak.SchedulersTest do
         medium |> Nx.to_binary() |> Nx.from_binary(:f32, backend: NxShard.Backend)
       end,
       aligning: fn -> Nx.from_binary(misaligned, :f32, backend: NxShard.Backend) end,
+      shifting: fn -> Nx.from_binary(shifted, :f32, backend: NxShard.Backend) end,
       packing: fn -> Nx.to_binary(nibbles) end,
       swapping: fn -> NxShard.Array.reorder(misaligned, {:f, 32}, :big) end,
       many_results: fn -> NxShard.jit_apply(each, [many]) end,

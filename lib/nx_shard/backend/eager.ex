@@ -4,7 +4,12 @@ defmodule NxShard.Backend.Eager do
   # sharding rules and cache.
 
   alias NxShard.Defn.{Adapter, Call, Placement, Trace}
+  alias NxShard.IR.Type
   alias NxShard.Runtime.Cache
+
+  # Copying a tensor of this size once more takes less time than compiling its part of a program.
+  @small_bytes 64 * 1024
+  @most_joined 128
 
   @doc "Calls the backend callback `op`. Tensors may be among `args`, or in lists there."
   @spec run(atom(), Nx.Tensor.t(), [term()]) :: Nx.Tensor.t()
@@ -22,6 +27,25 @@ defmodule NxShard.Backend.Eager do
 
     inputs = tensors |> Enum.reverse() |> Trace.take_used(trace)
     Call.run(trace, Placement.new(trace, [], inputs, []), inputs, %{})
+  end
+
+  @doc "Joins many small tensors a group at a time, so that one short program serves them all."
+  @spec join(:concatenate | :stack, Nx.Tensor.t(), [Nx.Tensor.t()], non_neg_integer()) ::
+          Nx.Tensor.t()
+  def join(op, out, tensors, axis) do
+    count = length(tensors)
+
+    if count > @most_joined and Type.bytes(out.type, out.shape) <= count * @small_bytes do
+      groups =
+        for group <- Enum.chunk_every(tensors, @most_joined) do
+          sizes = for x <- group, do: if(op == :stack, do: 1, else: elem(x.shape, axis))
+          run(op, %{out | shape: put_elem(out.shape, axis, Enum.sum(sizes))}, [group, axis])
+        end
+
+      join(:concatenate, out, groups, axis)
+    else
+      run(op, out, [tensors, axis])
+    end
   end
 
   # Only a compiled function takes a donation, so the templates lose that mark.

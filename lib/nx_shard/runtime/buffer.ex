@@ -10,7 +10,7 @@ defmodule NxShard.Runtime.Buffer do
 
   @spec from_binary(bitstring(), Type.t()) :: NIF.buffer()
   def from_binary(data, type) do
-    {data, alignment} = {Bytes.unpack(data, type), min(Type.width(type), 8)}
+    {data, alignment} = {data |> Bytes.unpack(type) |> Bytes.on_byte(), min(Type.width(type), 8)}
     if byte_size(data) > @negligible_bytes, do: Collector.owe(byte_size(data))
 
     case NIF.from_binary(data, alignment) do

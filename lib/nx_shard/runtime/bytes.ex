@@ -6,6 +6,18 @@ defmodule NxShard.Runtime.Bytes do
   alias NxShard.Runtime
   alias NxShard.Runtime.NIF
 
+  # Even the slowest method, with its page faults, does this many in well under a millisecond.
+  @quick_bytes 32 * 1024
+  # A shorter part of a binary would be a copy, which always starts on a byte.
+  @sample_bytes 256
+
+  @doc "Copies a large binary that starts inside a byte, which the VM would do on a scheduler."
+  @spec on_byte(binary()) :: binary()
+  def on_byte(data) when byte_size(data) <= @quick_bytes, do: data
+
+  def on_byte(data),
+    do: if(NIF.starts_on_byte?(binary_part(data, 0, @sample_bytes)), do: data, else: copy(data))
+
   @doc "A binary that is aligned for any element, and keeps nothing else alive."
   @spec copy(binary()) :: binary()
   def copy(data), do: rearrange(data, :copy, [])
@@ -47,6 +59,9 @@ defmodule NxShard.Runtime.Bytes do
   end
 
   def pack(data, _type), do: data
+
+  defp rearrange(data, method, numbers) when byte_size(data) > @quick_bytes,
+    do: Runtime.unwrap!(NIF.rearrange_dirty(data, method, numbers))
 
   defp rearrange(data, method, numbers), do: Runtime.unwrap!(NIF.rearrange(data, method, numbers))
 end

@@ -36,7 +36,7 @@ defmodule NxShard.Runtime.Executable do
         %__MODULE__{
           program: program,
           result_bytes: Enum.sum(bytes),
-          run_bytes: NIF.run_bytes(program)
+          run_bytes: Runtime.unwrap!(NIF.run_bytes(program, []))
         }
     end
   end

@@ -71,6 +71,13 @@ defmodule NxShard.Runtime.NIF do
   @spec rearrange(binary(), atom(), [non_neg_integer()]) :: {:ok, binary()} | error()
   def rearrange(_binary, _method, _numbers), do: :erlang.nif_error(:not_loaded)
 
+  @spec rearrange_dirty(binary(), atom(), [non_neg_integer()]) :: {:ok, binary()} | error()
+  def rearrange_dirty(_binary, _method, _numbers), do: :erlang.nif_error(:not_loaded)
+
+  @doc "It copies a binary that does not, so give it only the first bytes."
+  @spec starts_on_byte?(binary()) :: boolean()
+  def starts_on_byte?(_binary), do: :erlang.nif_error(:not_loaded)
+
   @doc "Also unpacks and pins it."
   @spec address(buffer()) :: {:ok, non_neg_integer()} | error()
   def address(_buffer), do: :erlang.nif_error(:not_loaded)
@@ -108,11 +115,7 @@ defmodule NxShard.Runtime.NIF do
   @spec steps(program()) :: [{pos_integer(), float()}]
   def steps(_program), do: :erlang.nif_error(:not_loaded)
 
-  @doc "The memory of one run's inputs, results and intermediates."
-  @spec run_bytes(program()) :: non_neg_integer()
-  def run_bytes(_program), do: :erlang.nif_error(:not_loaded)
-
-  @doc "The same for these inputs, which is less if some are quantized."
+  @doc "The memory of one run's inputs, results and intermediates. Quantized inputs take less."
   @spec run_bytes(program(), [buffer()]) :: {:ok, non_neg_integer()} | error()
   def run_bytes(_program, _inputs), do: :erlang.nif_error(:not_loaded)
 
