@@ -180,7 +180,7 @@ test: $(call programs,$(CHOSEN),$(RUNNABLE))
 	$(if $^,,$(error No C test matches ONLY="$(ONLY)"))
 	$(call run)
 
-accuracy: $(call programs,test/c/simd/math_test.c,$(RUNNABLE))
+accuracy: $(call programs,test/c/simd/math_test.c test/c/arrays_test.c,$(RUNNABLE))
 	$(call run,--exhaustive)
 
 lint: $(OBJECTS) $(OBJECTS:.o=.tidy)

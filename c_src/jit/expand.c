@@ -153,6 +153,7 @@ static lane_value apply(nxs_body *b, const nxs_instruction *instruction, nxs_typ
 static void choose_reduction(nxs_body *b, nxs_function function, nxs_type type) {
   static const uint32_t identity[NXS_COMBINERS][LANE_TYPES] = {
       [NXS_MULTIPLY] = {0, 1, 1},
+      [NXS_BITWISE_AND] = {0, UINT32_MAX, UINT32_MAX},
       [NXS_MAX] = {0xFF800000, 0x80000000, 0},
       [NXS_MIN] = {0x7F800000, INT32_MAX, UINT32_MAX}};
   b->combine = plain[function][lanes_of(type)];

@@ -89,7 +89,8 @@ typedef struct {
 } nxs_interpreter_kernels;
 
 typedef struct {
-  /* By source and target, for real types. A float becomes an integer of the range of `type`. */
+  /* By source and target. A float becomes an integer of the range of `type`. A complex type only
+   * meets the other one, and the type of its parts. */
   nxs_array_fn *convert[NXS_COMPUTE_TYPES][NXS_COMPUTE_TYPES];
   /* Between f32 and the bits of the 16-bit float `type`. */
   nxs_array_fn *to_half, *from_half;
@@ -98,8 +99,8 @@ typedef struct {
 } nxs_convert_kernels;
 
 typedef struct {
-  /* Faster forms of some of the C library's functions. NULL for the others. */
-  nxs_array_fn *of_f32[NXS_FUNCTION_COUNT];
+  /* Vector forms of functions that have no interpreter op. NULL for the others. */
+  nxs_array_fn *of[NXS_FUNCTION_COUNT][NXS_COMPUTE_TYPES];
 } nxs_array_kernels;
 
 /* Planes go by pointer, as copying a struct that was just written waits for every earlier store. */

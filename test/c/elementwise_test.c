@@ -49,6 +49,7 @@ static void report(nxs_function f, nxs_type type, int i) {
   YIELDS(GREATER_EQUAL, (x) >= (y))
 
 __extension__ typedef __int128 wide;
+__extension__ typedef unsigned __int128 unsigned_wide;
 
 static uint64_t power(wide x, wide y) {
   if (y < 0) return x == 1 ? 1 : x == -1 ? (uint64_t)(y % 2 ? -1 : 1) : 0;
@@ -89,6 +90,9 @@ static bool integer_model(nxs_function f, nxs_type type, wide x, wide y, wide *o
     YIELDS(SIGN, (x > 0) - (x < 0));
     YIELDS(POPULATION_COUNT, count_bits(x, bits, false));
     YIELDS(COUNT_LEADING_ZEROS, count_bits(x, bits, true));
+  case NXS_MULTIPLY_HIGH:
+    *out = (wide)((unsigned_wide)x * (unsigned_wide)y >> bits);
+    return nxs_types[type].family == NXS_UNSIGNED;
   case NXS_ABS: *out = x < 0 ? -x : x; return nxs_types[type].family == NXS_SIGNED;
   default: return false;
   }
@@ -186,10 +190,12 @@ static bool real_model(nxs_function f, double x, double y, double *out) {
   }
 }
 
-/* simd/math_test.c holds the vector functions to their exact bounds; here they must be the right
- * function. rsqrt rounds twice, and erf_inv is a fit in f32 and a root of erf in f64. */
-static int allowed_ulps(nxs_function f) {
+/* simd/math_test.c and arrays_test.c hold the vector functions to their exact bounds; here they
+ * must be the right function. rsqrt rounds twice, and erf_inv is a fit in f32. */
+static int allowed_ulps(nxs_function f, nxs_type type) {
   if (f >= NXS_EXP && f <= NXS_SIGMOID) return 4;
+  if (type == NXS_F64 && (f == NXS_POW || f == NXS_ATAN2 || (f >= NXS_EXPM1 && f <= NXS_ERFC)))
+    return f == NXS_ERFC ? 4 : 3;
   return f == NXS_RSQRT ? 1 : f == NXS_ERF_INV ? 2 : 0;
 }
 
@@ -255,8 +261,8 @@ static void real_functions(void) {
         evaluate(source, INPUTS(x, y), z);
         for (int i = 0; i < LENGTH; i++) {
           real_model(f, get_real(x, i, type), get_real(y, i, type), &expected);
-          if (CHECK(
-                  is_within(get_real(z, i, result_type(f, type)), expected, type, allowed_ulps(f))))
+          if (CHECK(is_within(get_real(z, i, result_type(f, type)), expected, type,
+                              allowed_ulps(f, type))))
             continue;
           report(f, type, i);
           break;

@@ -136,7 +136,7 @@ static void rows_of_every_length_reduce_alike(void) {
   static const nxs_type types[] = {NXS_F32, NXS_S32, NXS_U32};
   for (int length = 2; length < 5000; length += length < 170 ? THINNING : 1237)
     for (int t = 0; t < COUNT(types); t++)
-      for (int c = 0; c < NXS_COMBINERS; c++) {
+      for (int c = 0; c < (nxs_is_integer(types[t]) ? NXS_COMBINERS : NXS_MIN + 1); c++) {
         fill_small(in[0], types[t], 5 * (length + 1));
         int expected = types[t] == NXS_F32 && c == NXS_MULTIPLY ? 0 : 2;
         const char *name = nxs_functions[c].name;

@@ -58,7 +58,7 @@ static void vectors_agree_with_the_c_library(void) {
   enum { LENGTH = 100003 };
   static f32 x[LENGTH], y[LENGTH], got[LENGTH], expected[LENGTH];
   for (nxs_function f = 0; f < NXS_FUNCTION_COUNT; f++) {
-    if (!nxs_isa_at(isa)->arrays->of_f32[f]) continue;
+    if (!nxs_isa_at(isa)->arrays->of[f][NXS_F32]) continue;
     for (int i = 0; i < LENGTH; i++) {
       x[i] = random_argument(f);
       y[i] = random_argument(f);
@@ -68,7 +68,7 @@ static void vectors_agree_with_the_c_library(void) {
       x[i] = (f32)(4097 + 2 * i);
       y[i] = 2;
     }
-    nxs_isa_at(isa)->arrays->of_f32[f](got, x, y, NULL, LENGTH, NXS_F32);
+    nxs_isa_at(isa)->arrays->of[f][NXS_F32](got, x, y, NULL, LENGTH, NXS_F32);
     nxs_scalar_function(f, NXS_F32)(expected, x, y, NULL, LENGTH, NXS_F32);
     for (int i = 0; i < LENGTH; i++)
       if (!CHECK(same_element((char *)&got[i], (char *)&expected[i], NXS_F32)))

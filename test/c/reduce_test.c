@@ -26,7 +26,7 @@ static void every_set_of_axes(void) {
   for (nxs_type type = 0; (int)type < NXS_COMPUTE_TYPES; type++)
     for (nxs_function f = 0; (int)f < NXS_COMBINERS; f++)
       for (int s = 0; s < COUNT(shapes); s++) {
-        if (f == NXS_MULTIPLY && !nxs_is_integer(type)) continue;
+        if ((f == NXS_MULTIPLY || f > NXS_MIN) && !nxs_is_integer(type)) continue;
         if (f >= NXS_MAX && nxs_types[type].family == NXS_COMPLEX) continue;
         const char *name = nxs_types[type].name;
         const int *n = shapes[s];
@@ -84,7 +84,7 @@ static void check_special(const char *function, float rest, float special, float
 }
 
 static void nan_and_infinity(void) {
-  for (int f = 0; f < NXS_COMBINERS; f++)
+  for (int f = 0; f <= NXS_MIN; f++)
     check_special(nxs_functions[f].name, 1, NAN, NAN);
   check_special("min", NAN, NAN, NAN);
   check_special("max", -INFINITY, 1, 1);
@@ -135,6 +135,7 @@ static void twenty_million_ones_sum_to_twenty_million(void) {
 static void empty_shards_change_no_total(void) {
   for (nxs_type type = 0; type <= NXS_U64; type++)
     for (nxs_function f = 0; (int)f < NXS_COMBINERS; f++) {
+      if (f > NXS_MIN && !nxs_is_integer(type)) continue;
       const char *name = nxs_types[type].name, *function = nxs_functions[f].name;
       CHECK(matches_reference(program("mesh 4\n%%0 = input : %s[2/0 99]\n"
                                       "%%1 = reduce %s 0 %%0 : %s[99] partial/0\n"

@@ -66,6 +66,7 @@ static inline int64_t apply_whole(nxs_function function, nxs_type type, int64_t 
   case NXS_MIN: return less ? a : b;
   case NXS_LESS: return less;
   case NXS_BITWISE_AND: return a & b;
+  case NXS_BITWISE_OR: return a | b;
   case NXS_BITWISE_XOR: return a ^ b;
   case NXS_COPY:
   case NXS_CONVERT: return a;

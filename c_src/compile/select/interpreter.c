@@ -119,7 +119,7 @@ static nxs_type part_of(nxs_type complex_type) {
 static void convert(selector *s, nxs_type from, nxs_type to) {
   if (from == to) return;
   if (is_complex(from) && is_complex(to)) {
-    transform(s, nxs_complex_conversion(from, to), to);
+    transform(s, s->isa->converts->convert[from][to], to);
     return;
   }
 
@@ -137,13 +137,13 @@ static void convert(selector *s, nxs_type from, nxs_type to) {
                                          : nxs_lane_type(from);
   nxs_type target = is_complex(to) ? part_of(to) : is_minifloat(to) ? NXS_F64 : nxs_lane_type(to);
   use_lanes(s, target);
-  if (is_complex(from)) transform(s, nxs_complex_conversion(from, source), source);
+  if (is_complex(from)) transform(s, s->isa->converts->convert[from][source], source);
   if (is_minifloat(from)) transform(s, nxs_minifloat_decode, from);
   if (is_minifloat(to) && (from == NXS_S64 || from == NXS_U64))
     transform(s, nxs_round_to_odd, from);
   if (target != NXS_F32 || !apply(s, NXS_CONVERT, source, 0, 0))
     transform(s, s->isa->converts->convert[source][target], to);
-  if (is_complex(to)) transform(s, nxs_complex_conversion(target, to), to);
+  if (is_complex(to)) transform(s, s->isa->converts->convert[target][to], to);
   if (nxs_is_narrow(to))
     transform(s, is_minifloat(to) ? nxs_minifloat_encode : s->isa->converts->wrap, to);
 }
@@ -176,10 +176,7 @@ static bool compute(selector *s, int t) {
   save_held(s, t);
   hold(s, first);
 
-  /* The two forms agree, and for one element the library's is quicker. */
-  nxs_array_fn *array =
-      lanes == NXS_F32 && !s->single ? s->isa->arrays->of_f32[instruction->function] : NULL;
-  if (!array) array = nxs_scalar_function(instruction->function, lanes);
+  nxs_array_fn *array = nxs_array_function(s->isa, instruction->function, lanes, s->single);
   if (instruction->function == NXS_CONVERT) {
     convert(s, from, instruction->type);
   } else if (instruction->function == NXS_BITCAST) {

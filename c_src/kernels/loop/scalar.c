@@ -121,11 +121,9 @@ COMPLEX_UNARY(sigmoid, 1 / (1 + cexp(-x)))
 COMPLEX_UNARY(sqrt, csqrt(x))
 COMPLEX_UNARY(rsqrt, 1 / csqrt(x))
 COMPLEX_UNARY(cbrt, cpow(x, 1.0 / 3))
-COMPLEX_UNARY(conjugate, conj(x))
 COMPLEX_UNARY(sign, x == 0 ? x : x / cabs(x))
-/* These two leave a real number in a complex lane; a conversion follows. */
+/* This leaves a real number in a complex lane; a conversion follows. */
 COMPLEX_UNARY(abs, cabs(x))
-COMPLEX_UNARY(imag, cimag(x))
 COMPLEX_BINARY(multiply, (c128)x *y)
 COMPLEX_BINARY(divide, (c128)x / y)
 COMPLEX_BINARY(pow, complex_power(x, y))
@@ -150,24 +148,21 @@ static u64 signed_power(s64 base, s64 exponent) {
 }
 
 /* Nothing traps: x / 0 is all ones, x rem 0 is x, and the lowest integer over -1 wraps. */
-#define INTEGER_FUNCTIONS(S, U, bits)                                                              \
+#define INTEGER_FUNCTIONS(S, U)                                                                    \
   BINARY(quotient, U, y == 0 ? ~(U)0 : x / y)                                                      \
   BINARY(quotient, S, y == 0 ? -1 : y == -1 ? (S)(0 - (U)x) : x / y)                               \
   BINARY(remainder, U, y == 0 ? x : x % y)                                                         \
   BINARY(remainder, S, y == 0 ? x : y == -1 ? 0 : x % y)                                           \
   BINARY(pow, U, unsigned_power(x, y))                                                             \
-  BINARY(pow, S, signed_power(x, y))                                                               \
-  UNARY(population_count, U, __builtin_popcountll(x))                                              \
-  UNARY(count_leading_zeros, U, x == 0 ? (bits) : __builtin_clzll(x) - (64 - (bits)))
+  BINARY(pow, S, signed_power(x, y))
 
-INTEGER_FUNCTIONS(s32, u32, 32)
-INTEGER_FUNCTIONS(s64, u64, 64)
+INTEGER_FUNCTIONS(s32, u32)
+INTEGER_FUNCTIONS(s64, u64)
 
 #define REALS(name) [NXS_F32] = name##_f32, [NXS_F64] = name##_f64
 #define COMPLEXES(name) [NXS_C64] = name##_c64, [NXS_C128] = name##_c128
 #define UNSIGNED(name) [NXS_U32] = name##_u32, [NXS_U64] = name##_u64
 #define INTEGERS(name) [NXS_S32] = name##_s32, [NXS_S64] = name##_s64, UNSIGNED(name)
-#define SIGNLESS(name) [NXS_S32] = name##_u32, [NXS_S64] = name##_u64, UNSIGNED(name)
 #define FIELDS(name) REALS(name), COMPLEXES(name)
 
 static nxs_array_fn *const functions[NXS_FUNCTION_COUNT][NXS_COMPUTE_TYPES] = {
@@ -191,18 +186,14 @@ static nxs_array_fn *const functions[NXS_FUNCTION_COUNT][NXS_COMPUTE_TYPES] = {
     [NXS_ERF_INV] = {REALS(erf_inv)},
     [NXS_REMAINDER] = {REALS(remainder), INTEGERS(remainder)},
     [NXS_QUOTIENT] = {INTEGERS(quotient)},
-    [NXS_POPULATION_COUNT] = {SIGNLESS(population_count)},
-    [NXS_COUNT_LEADING_ZEROS] = {SIGNLESS(count_leading_zeros)},
     [NXS_EXP] = {COMPLEXES(exp)},
     [NXS_LOG] = {COMPLEXES(log)},
     [NXS_TANH] = {COMPLEXES(tanh)},
     [NXS_SIGMOID] = {COMPLEXES(sigmoid)},
     [NXS_SQRT] = {COMPLEXES(sqrt)},
     [NXS_RSQRT] = {COMPLEXES(rsqrt)},
-    [NXS_CONJUGATE] = {COMPLEXES(conjugate)},
     [NXS_SIGN] = {COMPLEXES(sign)},
     [NXS_ABS] = {COMPLEXES(abs)},
-    [NXS_IMAG] = {COMPLEXES(imag)},
     [NXS_MULTIPLY] = {COMPLEXES(multiply)},
     [NXS_DIVIDE] = {COMPLEXES(divide)},
     [NXS_SELECT] = {[NXS_C128] = select_c128},
@@ -212,20 +203,11 @@ nxs_array_fn *nxs_scalar_function(nxs_function function, nxs_type type) {
   return functions[function][type];
 }
 
-NXS_MAP_ARRAY(f32_to_c64, f32, c64, x)
-NXS_MAP_ARRAY(f64_to_c128, f64, c128, x)
-NXS_MAP_ARRAY(c64_to_f32, c64, f32, x)
-NXS_MAP_ARRAY(c64_to_c128, c64, c128, x)
-NXS_MAP_ARRAY(c128_to_f64, c128, f64, x)
-NXS_MAP_ARRAY(c128_to_c64, c128, c64, x)
-
-nxs_array_fn *nxs_complex_conversion(nxs_type from, nxs_type to) {
-  switch (from) {
-  case NXS_F32: return f32_to_c64;
-  case NXS_F64: return f64_to_c128;
-  case NXS_C64: return to == NXS_C128 ? c64_to_c128 : c64_to_f32;
-  default: return to == NXS_C64 ? c128_to_c64 : c128_to_f64;
-  }
+/* The two forms agree on integers and f32, and for one element the scalar one is quicker. */
+nxs_array_fn *nxs_array_function(const nxs_isa *isa, nxs_function function, nxs_type type,
+                                 bool single) {
+  nxs_array_fn *vectors = isa->arrays->of[function][type];
+  return vectors && !(single && nxs_width(type) == 4) ? vectors : functions[function][type];
 }
 
 NXS_ARRAY_FN(nxs_load_narrow) {

@@ -7,8 +7,10 @@
 /* Returns `function` on operands of the compute type `type`, or NULL. */
 nxs_array_fn *nxs_scalar_function(nxs_function function, nxs_type type);
 
-/* Returns the conversion between a complex type and its parts' type or the other complex type. */
-nxs_array_fn *nxs_complex_conversion(nxs_type from, nxs_type to);
+/* The same in its fastest form, for `single` elements or for many. A result does not depend on
+ * which. */
+nxs_array_fn *nxs_array_function(const nxs_isa *isa, nxs_function function, nxs_type type,
+                                 bool single);
 
 enum { NXS_ERF_INV_TERMS = 9 };
 extern const double nxs_erf_inv_centre[NXS_ERF_INV_TERMS], nxs_erf_inv_tails[NXS_ERF_INV_TERMS];

@@ -1,114 +1,237 @@
-/* Functions of f32 that are computed in f64 vectors and rounded once, so that they agree with the
- * C library's. An element outside a method's range, or next to a tie, is left to the library
- * itself. */
+/* Vector forms of the functions that are too long for an interpreter op. All work in f64 lanes. An
+ * element outside a method's range is left to kernels/loop/scalar.c. So is an f32 next to a tie, so
+ * that real f32 results are the C library's. */
 #include "kernels/elements.h"
 #include "kernels/isa.h"
-#include "kernels/loop/scalar.h"
-#include "kernels/simd/math_f64.h"
+#include "kernels/simd/math_complex.h"
 
 enum { LANES = NXS_VECTOR_BYTES / sizeof(f64) };
 
-NXS_INLINE vf64 magnitude(vf64 x) {
-  return (vf64)((vu64)x & INT64_MAX);
+/* Takes a multiple of LANES. Returns whether it left out any element, which it sets to NaN. */
+typedef bool vectors_fn(void *out, const void *a, const void *b, size_t count);
+
+static void fill_in(nxs_function function, nxs_type type, char *out, const char *a, const char *b,
+                    size_t count) {
+  nxs_array_fn *scalar = nxs_scalar_function(function, type);
+  bool of_f32 = type == NXS_F32 || type == NXS_C64;
+  leave_vector_code();
+  for (size_t width = (size_t)nxs_width(type), at = 0; at < count * width; at += width)
+    if (of_f32 ? isnan(*(f32 *)(out + at)) : isnan(*(f64 *)(out + at)))
+      scalar(out + at, a + at, b + at, NULL, 1, type);
 }
 
-/* The sine of x + shift * pi. */
-NXS_INLINE vf64 shifted_sine(vf64 x, double shift) {
-  /* sin(r) / r in r^2, by Taylor's series. The terms pair up, which shortens the wait for them. */
-  static const double even[] = {1, 1 / 120.0, 1 / 362880.0, 1 / 6227020800.0,
-                                1 / 355687428096000.0};
-  static const double odd[] = {-1 / 6.0, -1 / 5040.0, -1 / 39916800.0, -1 / 1307674368000.0,
-                               -1 / 121645100408832000.0};
-  /* The first two parts of pi are short, so their products with n are exact. */
-  static const double pi[] = {0x1.921fb544p1, 0x1.0b4611a6p-33, 0x1.3198a2e037073p-68};
-  vf64 shifted = mul_add_f64(x, splat_f64(0x1.45f306dc9c883p-2), splat_f64(shift)) + 0x1.8p52;
-  vf64 n = shifted - 0x1.8p52 - shift, r = x;
-  for (int i = 0; i < 3; i++)
-    r = mul_add_f64(n, splat_f64(-pi[i]), r);
-  vf64 z = r * r,
-       series = mul_add_f64(z, polynomial_f64(z * z, odd, 5), polynomial_f64(z * z, even, 5));
-  return (vf64)((vu64)(r * series) ^ (vu64)shifted << 63);
+/* Each element past the last whole vector fills one of its own. */
+NXS_INLINE void map(vectors_fn *vectors, nxs_function function, nxs_type type, size_t width,
+                    char *out, const char *a, const char *b, size_t count) {
+  size_t whole = count / LANES * LANES;
+  bool left_out = whole && vectors(out, a, b, whole);
+  for (size_t at = whole * width; at < count * width; at += width) {
+    char x[LANES * sizeof(c128)], y[sizeof x], result[sizeof x];
+    for (size_t lane = 0; lane < LANES; lane++) {
+      memcpy(x + lane * width, a + at, width);
+      memcpy(y + lane * width, b + at, width);
+    }
+    left_out |= vectors(result, x, y, LANES);
+    memcpy(out + at, result, width);
+  }
+  if (left_out) fill_in(function, type, out, a, b, count);
 }
 
-NXS_INLINE vf64 log_of_one_plus(vf64 x) {
-  vf64 sum = 1 + x;
-  return select_f64(sum == 1, x, log_of_positive(sum) + (x - (sum - 1)) / sum);
-}
+#define MAP(T, TYPE)                                                                               \
+  __attribute__((noinline)) static void map_##T(vectors_fn *vectors, nxs_function function,        \
+                                                void *out, const void *a, const void *b,           \
+                                                size_t count) {                                    \
+    map(vectors, function, TYPE, sizeof(T), out, a, nxs_functions[function].arity > 1 ? b : a,     \
+        count);                                                                                    \
+  }
 
-NXS_INLINE vf64 exp_less_one(vf64 x) {
-  static const double c[] = {1,         1 / 2.0,   1 / 6.0,    1 / 24.0,
-                             1 / 120.0, 1 / 720.0, 1 / 5040.0, 1 / 40320.0};
-  return select_f64(magnitude(x) < 0x1p-5, x * polynomial_f64(x, c, 8), exp_f64(x) - 1);
-}
-
-NXS_INLINE vf64 inverse_erf(vf64 x) {
-  vf64 depth = -log_of_positive((1 - x) * (1 + x));
-  vf64 centre = polynomial_f64(depth - 2.5, nxs_erf_inv_centre, NXS_ERF_INV_TERMS);
-  vf64 tail = polynomial_f64(sqrt_f64(depth) - 3, nxs_erf_inv_tails, NXS_ERF_INV_TERMS);
-  return select_f64(depth < 5, centre, tail) * x;
-}
+MAP(f32, NXS_F32)
+MAP(f64, NXS_F64)
+MAP(c64, NXS_C64)
+MAP(c128, NXS_C128)
 
 /* Whether the methods' errors could decide which way it rounds to f32. Subnormals have other ties.
  */
 NXS_INLINE vs64 near_a_tie(vf64 x) {
-  enum { DROPPED = 1 << 29, ERROR = 1 << 11 };
+  enum { DROPPED = 1 << 29, ERROR = 1 << 14 };
   return ((((vu64)x + (DROPPED / 2 + ERROR)) & (DROPPED - 2 * ERROR)) == 0) |
          ((magnitude(x) < 0x1p-126) & (magnitude(x) > 0x1p-151));
 }
 
-NXS_INLINE vf64 load_lanes(const f32 *from, size_t count) {
-  if (count == LANES) return load_widened(from);
-  vf32_half x = *from - (vf32_half){0};
-  for (size_t i = 1; i < count; i++)
-    x[i] = from[i];
-  return widened(x);
+NXS_INLINE void store_narrowed(void *to, vf64 x) {
+  vf32_half narrow = __builtin_convertvector(x, vf32_half);
+  memcpy(to, &narrow, sizeof narrow);
 }
 
-/* The first loop calls nothing, so that its constants stay in registers. Lanes that need the
- * library are rare, and are found again. */
-#define FUNCTION(NAME, arity, expression, in_range)                                                \
-  NXS_INLINE vs64 NAME##_lanes(f32 *out, const f32 *a, const f32 *b, size_t count) {               \
-    vf64 x = load_lanes(a, count), y NXS_UNUSED = (arity) > 1 ? load_lanes(b, count) : x;          \
-    vf64 exact = (expression);                                                                     \
-    vf32_half result = __builtin_convertvector(exact, vf32_half);                                  \
-    for (size_t i = 0; i < count; i++)                                                             \
-      out[i] = result[i];                                                                          \
-    return ~(in_range) | near_a_tie(exact);                                                        \
-  }                                                                                                \
-  static void NAME##_with_care(f32 *out, const f32 *x, const f32 *y, size_t count) {               \
+/* Takes two vectors of complex numbers to their parts, in some order, and back. */
+NXS_INLINE pair unzipped(vf64 a, vf64 b) {
+#ifdef NXS_X86
+  return (pair){NXS_X86(unpacklo_pd)(a, b), NXS_X86(unpackhi_pd)(a, b)};
+#else
+  return (pair){{a[0], b[0]}, {a[1], b[1]}};
+#endif
+}
+
+#define read_f32 load_widened
+#define read_f64 load_f64
+
+NXS_INLINE pair read_c64(const c64 *from) {
+  return unzipped(load_widened(from), load_widened(from + LANES / 2));
+}
+
+NXS_INLINE pair read_c128(const c128 *from) {
+  return unzipped(load_f64(from), load_f64(from + LANES / 2));
+}
+
+/* Each returns the lanes that it left out. */
+NXS_INLINE vs64 write_f32(f32 *to, vf64 x, vs64 outside) {
+  outside |= near_a_tie(x);
+  store_narrowed(to, (vf64)((vs64)x | outside));
+  return outside;
+}
+
+NXS_INLINE vs64 write_f64(f64 *to, vf64 x, vs64 outside) {
+  store_s64(to, (vs64)x | outside);
+  return outside;
+}
+
+NXS_INLINE vs64 write_c64(c64 *to, pair z, vs64 outside) {
+  z = unzipped((vf64)((vs64)z.re | outside), z.im);
+  store_narrowed(to, z.re);
+  store_narrowed(to + LANES / 2, z.im);
+  return outside;
+}
+
+NXS_INLINE vs64 write_c128(c128 *to, pair z, vs64 outside) {
+  z = unzipped((vf64)((vs64)z.re | outside), z.im);
+  store_f64(to, z.re);
+  store_f64(to + LANES / 2, z.im);
+  return outside;
+}
+
+/* The loop calls nothing, so that its constants stay in registers. `outside` may use `result`. */
+#define FUNCTION(NAME, T, Lanes, is_full, expression, outside)                                     \
+  static bool NAME##_##T##_vectors(void *out, const void *a, const void *b, size_t count) {        \
+    const bool full NXS_UNUSED = (is_full);                                                        \
+    vs64 left_out = {0};                                                                           \
     for (size_t i = 0; i < count; i += LANES) {                                                    \
-      size_t left = count - i < LANES ? count - i : LANES;                                         \
-      s64 outside[LANES];                                                                          \
-      store_s64(outside, NAME##_lanes(out + i, x + i, y + i, left));                               \
-      leave_vector_code();                                                                         \
-      for (size_t j = i; j < i + left; j++)                                                        \
-        if (outside[j - i])                                                                        \
-          nxs_scalar_function(NXS_##NAME, NXS_F32)(out + j, x + j, y + j, NULL, 1, NXS_F32);       \
+      Lanes x = read_##T((const T *)a + i), y NXS_UNUSED = read_##T((const T *)b + i);             \
+      Lanes result = (expression);                                                                 \
+      left_out |= write_##T((T *)out + i, result, outside);                                        \
     }                                                                                              \
+    return any_lane((vu64)left_out);                                                               \
   }                                                                                                \
-  static NXS_ARRAY_FN(NAME##_f32) {                                                                \
-    const f32 *x = a, *y = (arity) > 1 ? b : a;                                                    \
-    size_t i = 0;                                                                                  \
-    vs64 outside = {0};                                                                            \
-    for (; i + LANES <= count; i += LANES)                                                         \
-      outside |= NAME##_lanes((f32 *)out + i, x + i, y + i, LANES);                                \
-    if (i < count) outside |= NAME##_lanes((f32 *)out + i, x + i, y + i, count - i);               \
-    if (any_lane((vu64)outside)) NAME##_with_care(out, x, y, count);                               \
+  static NXS_ARRAY_FN(NAME##_##T) {                                                                \
+    map_##T(NAME##_##T##_vectors, NXS_##NAME, out, a, b, count);                                   \
   }
 
-FUNCTION(SIN, 1, select_f64(x == 0, x, shifted_sine(x, 0)), magnitude(x) < 0x1p20)
-FUNCTION(COS, 1, shifted_sine(x, 0.5), magnitude(x) < 0x1p20)
-FUNCTION(LOG1P, 1, log_of_one_plus(x), (x > -1) & (x < (double)INFINITY))
-FUNCTION(EXPM1, 1, exp_less_one(x), x == x)
-FUNCTION(ERF_INV, 1, inverse_erf(x), magnitude(x) < 1)
-FUNCTION(POW, 2, exp_f64(y *log_of_positive(x)),
-         (x > 0) & (x < (double)INFINITY) & (magnitude(y) < (double)INFINITY))
+/* Each has its result, and where that is not to be trusted. */
+#define REAL_FUNCTIONS(X)                                                                          \
+  X(SIN, full ? direction_of(x, true).sine : shifted_sine(x, 0), magnitude(x) > NXS_LARGEST_ANGLE) \
+  X(COS, full ? direction_of(x, true).cosine : shifted_sine(x, 0.5),                               \
+    magnitude(x) > NXS_LARGEST_ANGLE)                                                              \
+  X(TAN, tangent(x, full), magnitude(x) > NXS_LARGEST_ANGLE)                                       \
+  X(ASIN, arcsine(x, full), (vs64){0})                                                             \
+  X(ACOS, arccosine(x, full), (vs64){0})                                                           \
+  X(ATAN, angle_of(x, splat_f64(1), full), (vs64){0})                                              \
+  X(ATAN2, angle_of(x, y, full), magnitude(x) + magnitude(y) > 0x1p1000)                           \
+  X(SINH, hyperbolic_sine(x, full), magnitude(x) > NXS_LARGEST_EXPONENT)                           \
+  X(COSH, hyperbolic_cosine(x, full), magnitude(x) > NXS_LARGEST_EXPONENT)                         \
+  X(ASINH, area_sine(x, full), magnitude(x) > 0x1p500)                                             \
+  X(ACOSH, area_cosine(x, full), (x < 1) | (x > 0x1p500))                                          \
+  X(ATANH, area_tangent(x, full), magnitude(x) >= 1)                                               \
+  X(EXPM1, exp_less_one(x, full), x > NXS_LARGEST_EXPONENT)                                        \
+  X(LOG1P, log_of_one_plus(x, full), (x <= -1) | (x > 0x1p1000))                                   \
+  X(CBRT, cube_root(x, full), magnitude(x) == (double)INFINITY)                                    \
+  X(ERFC, erf_complement(x, full), (vs64){0})                                                      \
+  X(ERF_INV, inverse_erf(x, full), magnitude(x) > 1 - 0x1p-24)                                     \
+  X(POW, power(x, y, full), (is_beyond(x, 0x1p1022) & (x != 0)) | ~(magnitude(y) < 0x1p51))        \
+  X(REMAINDER, float_remainder(x, y),                                                              \
+    is_beyond(y, 0x1p900) | (magnitude(x) > 0x1p50 * magnitude(y)))
 
-const nxs_array_kernels NXS_FOR_ISA(nxs_arrays) = {{
-    [NXS_SIN] = SIN_f32,
-    [NXS_COS] = COS_f32,
-    [NXS_LOG1P] = LOG1P_f32,
-    [NXS_EXPM1] = EXPM1_f32,
-    [NXS_ERF_INV] = ERF_INV_f32,
-    [NXS_POW] = POW_f32,
-}};
+/* abs leaves a real number in a complex lane. */
+#define COMPLEX_FUNCTIONS(X)                                                                       \
+  X(MULTIPLY, complex_product(x, y), result.re != result.re)                                       \
+  X(DIVIDE, complex_quotient(x, y), is_extreme(x, full) | is_extreme(y, full) | is_zero(y))        \
+  X(ABS, ((pair){modulus(x), {0}}), is_extreme(x, full))                                           \
+  X(SIGN, complex_sign(x), is_extreme(x, full) | (x.re == 0) | (x.im == 0))                        \
+  X(SQRT, complex_root(x), is_extreme(x, full) | is_zero(x))                                       \
+  X(LOG, complex_log(x, full), is_extreme(x, full) | is_zero(x))                                   \
+  X(EXP, complex_exp(x, full),                                                                     \
+    ~((magnitude(x.re) < NXS_LARGEST_EXPONENT) & (magnitude(x.im) < NXS_LARGEST_ANGLE)))
+
+/* 1/2, 3/4, 1, 3/2, 2, 3, 4 and 6. People compare results there by eye, as Nx's documentation does,
+ * so f64 has the library's last digit. */
+NXS_INLINE vs64 is_round_number(vf64 x) {
+  return (((vu64)x - (vu64)splat_f64(0.5)) & ~(UINT64_C(7) << 51)) == 0;
+}
+
+/* The library's cube root is the worse one, and Nx's log1p and erf_inv are not the library's. */
+NXS_INLINE bool shows_library_digits(nxs_function f) {
+  return f == NXS_EXPM1 || (f >= NXS_SIN && f <= NXS_ERFC);
+}
+
+#define ON_REALS(NAME, expression, outside)                                                        \
+  FUNCTION(NAME, f32, vf64, false, expression, outside)                                            \
+  FUNCTION(NAME, f64, vf64, true, expression,                                                      \
+           shows_library_digits(NXS_##NAME) ? (outside) | is_round_number(x) : (outside))
+#define ON_PAIRS(NAME, expression, outside)                                                        \
+  FUNCTION(NAME, c64, pair, false, expression, outside)                                            \
+  FUNCTION(NAME, c128, pair, true, expression, outside)
+
+REAL_FUNCTIONS(ON_REALS)
+COMPLEX_FUNCTIONS(ON_PAIRS)
+
+/* Plain loops, for the compiler to vectorise. */
+#define REARRANGE(NAME, T, Part, real, imaginary)                                                  \
+  static NXS_ARRAY_FN(NAME##_##T) {                                                                \
+    for (size_t i = 0; i < 2 * count; i += 2) {                                                    \
+      const Part *z = (const Part *)a + i;                                                         \
+      ((Part *)out)[i] = (real);                                                                   \
+      ((Part *)out)[i + 1] = (imaginary);                                                          \
+    }                                                                                              \
+  }
+
+REARRANGE(CONJUGATE, c64, u32, z[0], z[1] ^ UINT32_C(1) << 31)
+REARRANGE(CONJUGATE, c128, u64, z[0], z[1] ^ UINT64_C(1) << 63)
+REARRANGE(IMAG, c64, u32, z[1], 0)
+REARRANGE(IMAG, c128, u64, z[1], 0)
+
+/* As f64s, 32-bit integers have a quotient that never rounds up to a whole number. An array is left
+ * out if a divisor is 0, or is the `risky` one that can take a quotient out of s32. */
+#define DIVISION(NAME, T, quotient, risky, expression)                                             \
+  static NXS_ARRAY_FN(NAME##_##T) {                                                                \
+    int left_out = 0;                                                                              \
+    for (size_t i = 0; i < count; i++)                                                             \
+      left_out |= (((const T *)b)[i] == 0) | (((const T *)b)[i] == (risky));                       \
+    if (left_out) {                                                                                \
+      leave_vector_code();                                                                         \
+      nxs_scalar_function(NXS_##NAME, type)(out, a, b, c, count, type);                            \
+      return;                                                                                      \
+    }                                                                                              \
+    for (size_t i = 0; i < count; i++) {                                                           \
+      T x = ((const T *)a)[i], y = ((const T *)b)[i], q = (T)(quotient);                           \
+      ((T *)out)[i] = (expression);                                                                \
+    }                                                                                              \
+  }
+#define DIVISIONS(T, quotient, risky)                                                              \
+  DIVISION(QUOTIENT, T, quotient, risky, q)                                                        \
+  DIVISION(REMAINDER, T, quotient, risky, x - q * y)
+
+/* AVX2 converts only signed integers of 32 bits. */
+NXS_INLINE f64 from_unsigned(u32 x) {
+  return (f64)(s32)(x ^ UINT32_C(1) << 31) + 0x1p31;
+}
+
+DIVISIONS(s32, (f64)x / (f64)y, -1)
+DIVISIONS(u32, (s32)(from_unsigned(x) / from_unsigned(y)), 1)
+
+#define LIST_REALS(NAME, ...)                                                                      \
+  [NXS_##NAME][NXS_F32] = NAME##_f32, [NXS_##NAME][NXS_F64] = NAME##_f64,
+#define LIST_PAIRS(NAME, ...)                                                                      \
+  [NXS_##NAME][NXS_C64] = NAME##_c64, [NXS_##NAME][NXS_C128] = NAME##_c128,
+#define LIST_WORDS(NAME) [NXS_##NAME][NXS_S32] = NAME##_s32, [NXS_##NAME][NXS_U32] = NAME##_u32,
+
+const nxs_array_kernels NXS_FOR_ISA(nxs_arrays) = {
+    {REAL_FUNCTIONS(LIST_REALS) COMPLEX_FUNCTIONS(LIST_PAIRS) LIST_PAIRS(CONJUGATE, )
+         LIST_PAIRS(IMAG, ) LIST_WORDS(QUOTIENT) LIST_WORDS(REMAINDER)}};

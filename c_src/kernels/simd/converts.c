@@ -1,4 +1,4 @@
-/* Conversions between the real compute types, as plain loops for the compiler to vectorise. */
+/* Conversions between the compute types, as plain loops for the compiler to vectorise. */
 #include <math.h>
 
 #include "kernels/elements.h"
@@ -17,6 +17,24 @@ CAST(f64, f32)
 CAST(s32, s64)
 CAST(u32, u64)
 CAST(u64, u32)
+
+#define PARTS(Complex, Part, Other, OtherPart)                                                     \
+  static NXS_ARRAY_FN(Part##_to_##Complex) {                                                       \
+    for (size_t i = 0; i < count; i++) {                                                           \
+      ((Part *)out)[2 * i] = ((const Part *)a)[i];                                                 \
+      ((Part *)out)[2 * i + 1] = 0;                                                                \
+    }                                                                                              \
+  }                                                                                                \
+  static NXS_ARRAY_FN(Complex##_to_##Part) {                                                       \
+    for (size_t i = 0; i < count; i++)                                                             \
+      ((Part *)out)[i] = ((const Part *)a)[2 * i];                                                 \
+  }                                                                                                \
+  static NXS_ARRAY_FN(Complex##_to_##Other) {                                                      \
+    Part##_to_##OtherPart(out, a, b, c, 2 * count, type);                                          \
+  }
+
+PARTS(c64, f32, c128, f64)
+PARTS(c128, f64, c64, f32)
 
 /* As in Nx: truncate and wrap. NaN gives 0, and an infinity the end of the range of `type`. */
 static u64 wrapped(double x, nxs_type type) {
@@ -123,8 +141,16 @@ static NXS_ARRAY_FN(from_half) {
 const nxs_convert_kernels NXS_FOR_ISA(nxs_converts) = {
     .convert =
         {
-            [NXS_F32] = {[NXS_F64] = f32_to_f64, TO_32_BITS(f32_to_s32), TO_64_BITS(f32_to_s64)},
-            [NXS_F64] = {[NXS_F32] = f64_to_f32, TO_32_BITS(f64_to_s32), TO_64_BITS(f64_to_s64)},
+            [NXS_F32] = {[NXS_F64] = f32_to_f64,
+                         [NXS_C64] = f32_to_c64,
+                         TO_32_BITS(f32_to_s32),
+                         TO_64_BITS(f32_to_s64)},
+            [NXS_F64] = {[NXS_F32] = f64_to_f32,
+                         [NXS_C128] = f64_to_c128,
+                         TO_32_BITS(f64_to_s32),
+                         TO_64_BITS(f64_to_s64)},
+            [NXS_C64] = {[NXS_F32] = c64_to_f32, [NXS_C128] = c64_to_c128},
+            [NXS_C128] = {[NXS_F64] = c128_to_f64, [NXS_C64] = c128_to_c64},
             [NXS_S32] = {TO_FLOATS(s32), TO_64_BITS(s32_to_s64)},
             [NXS_U32] = {TO_FLOATS(u32), TO_64_BITS(u32_to_u64)},
             [NXS_S64] = {TO_FLOATS(s64), TO_32_BITS(u64_to_u32)},

@@ -173,6 +173,48 @@ static void run(const nxs_interpreter_op *chain, const nxs_interpreter_operand *
   UNARY(rsqrt, T, 1 / sqrt_##T(a))                                                                 \
   UNARY(log, T, log_##T(a))
 
+/* Of the low halves of each lane. */
+NXS_INLINE vu64 long_product(vu64 a, vu64 b) {
+#if NXS_VECTOR_BYTES == 64
+  return (vu64)_mm512_mul_epu32((__m512i)a, (__m512i)b);
+#elif NXS_VECTOR_BYTES == 32
+  return (vu64)_mm256_mul_epu32((__m256i)a, (__m256i)b);
+#else
+  return (a & UINT32_MAX) * (b & UINT32_MAX);
+#endif
+}
+
+NXS_INLINE vu32 high_u32(vu32 a, vu32 b) {
+  vu64 odd = long_product((vu64)a >> 32, (vu64)b >> 32);
+  return (vu32)(long_product((vu64)a, (vu64)b) >> 32 | (odd & ~(uint64_t)UINT32_MAX));
+}
+
+NXS_INLINE vu64 high_u64(vu64 a, vu64 b) {
+  vu64 first = long_product(a >> 32, b) + (long_product(a, b) >> 32);
+  vu64 second = long_product(a, b >> 32) + (first & UINT32_MAX);
+  return long_product(a >> 32, b >> 32) + (first >> 32) + (second >> 32);
+}
+
+/* Sums neighbouring fields of 1, 2, 4 and more bits. */
+#define BIT_COUNTS(U, bits)                                                                        \
+  NXS_INLINE v##U ones_##U(v##U a) {                                                               \
+    const U all = ~(U)0;                                                                           \
+    a -= a >> 1 & all / 3;                                                                         \
+    a = (a & all / 5) + (a >> 2 & all / 5);                                                        \
+    a = (a + (a >> 4)) & all / 17;                                                                 \
+    for (int shift = 8; shift < (bits); shift *= 2)                                                \
+      a += a >> shift;                                                                             \
+    return a & 127;                                                                                \
+  }                                                                                                \
+  NXS_INLINE v##U leading_zeros_##U(v##U a) {                                                      \
+    for (int shift = 1; shift < (bits); shift *= 2)                                                \
+      a |= a >> shift;                                                                             \
+    return ones_##U(~a);                                                                           \
+  }
+
+BIT_COUNTS(u32, 32)
+BIT_COUNTS(u64, 64)
+
 /* Signed types borrow the unsigned ops wherever the bits agree, so nothing overflows. A shift by
  * the width or more, or by a negative amount, shifts every bit out. */
 #define INTEGER_OPS(S, U, bits)                                                                    \
@@ -189,6 +231,9 @@ static void run(const nxs_interpreter_op *chain, const nxs_interpreter_operand *
   UNARY(abs, S, select_##U(a < 0, -(v##U)a, (v##U)a))                                              \
   UNARY(sign, S, (a < 0) - (a > 0))                                                                \
   UNARY(sign, U, -(a != 0))                                                                        \
+  BINARY(multiply_high, U, high_##U(a, b))                                                         \
+  UNARY(ones, U, ones_##U(a))                                                                      \
+  UNARY(leading_zeros, U, leading_zeros_##U(a))                                                    \
   BINARY(and, U, (a) & (b))                                                                        \
   BINARY(or, U, a | b)                                                                             \
   BINARY(xor, U, a ^ b)                                                                            \
@@ -240,7 +285,7 @@ static const nxs_interpreter_pair pairs[] = {PAIRS(LIST_PAIR){NULL, NULL, NULL}}
   [NXS_ADD] = {RING(add), PAIRWISE(add)}, [NXS_MULTIPLY] = {RING(multiply)},                       \
   [NXS_EQUAL] = {RING(equal)}, [NXS_NOT_EQUAL] = {RING(not_equal)},                                \
   [NXS_BITWISE_AND] = {SIGNLESS(and)}, [NXS_BITWISE_OR] = {SIGNLESS(or)},                          \
-  [NXS_BITWISE_XOR] = {SIGNLESS(xor)}
+  [NXS_BITWISE_XOR] = {SIGNLESS(xor)}, [NXS_MULTIPLY_HIGH] = {UNSIGNED(multiply_high)}
 
 /* Maxima and minima are not flipped: which zero wins a tie must not depend on what was fused. The
  * conversions are to f32. */
@@ -250,6 +295,8 @@ static const nxs_interpreter_pair pairs[] = {PAIRS(LIST_PAIR){NULL, NULL, NULL}}
       [NXS_SUBTRACT] = {RING(subtract), PAIRWISE(subtract)}, [NXS_DIVIDE] = {FLOATS(divide)},      \
       [NXS_LESS] = {ORDERED(less)}, [NXS_LESS_EQUAL] = {ORDERED(less_equal)},                      \
       [NXS_GREATER] = {ORDERED(greater)}, [NXS_GREATER_EQUAL] = {ORDERED(greater_equal)},          \
+      [NXS_POPULATION_COUNT] = {SIGNLESS(ones)},                                                   \
+      [NXS_COUNT_LEADING_ZEROS] = {SIGNLESS(leading_zeros)},                                       \
       [NXS_LEFT_SHIFT] = {SIGNLESS(left_shift)},                                                   \
       [NXS_RIGHT_SHIFT] = {SIGNED(right_shift), UNSIGNED(right_shift)},                            \
       [NXS_SELECT] = {UNSIGNED(select)}, [NXS_NEGATE] = {RING(negate), PAIRWISE(negate)},          \

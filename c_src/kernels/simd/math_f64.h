@@ -91,19 +91,22 @@ NXS_INLINE vf64 tanh_f64(vf64 x) {
   return mul_add_f64(sum, t, -difference) / mul_add_f64(-difference, t, sum);
 }
 
+/* Returns f, where x / 2^scaled = 2^n (1 + f) and 1 + f is within a factor of sqrt(2) of 1. */
+NXS_INLINE vf64 split_for_log(vf64 x, vf64 scaled, vf64 *n) {
+  const uint64_t root_half = 0x3fe6a09e667f3bcd, one = 0x3ff0000000000000;
+  vu64 offset = (vu64)x + (one - root_half);
+  /* AVX2 cannot convert 64-bit integers, so the exponent is read as the low bits of 2^52. */
+  *n = (vf64)(offset >> 52 | (vu64)splat_f64(0x1p52)) - (0x1p52 + 1023 + scaled);
+  return (vf64)((offset & 0xfffffffffffff) + root_half) - 1;
+}
+
 /* The logarithm of x / 2^scaled, where x is positive, normal and finite. */
 NXS_INLINE vf64 log_of_normal(vf64 x, vf64 scaled) {
   /* (2 atanh(s) / s - 2) / s^2 in s^2, for |s| <= 3 - 2 sqrt(2). */
   static const double c[] = {0.6666666666666734,  0.39999999999414304, 0.28571428742478233,
                              0.22222198563183584, 0.1818356488039268,  0.15314035528790473,
                              0.14796108112535425};
-  const uint64_t root_half = 0x3fe6a09e667f3bcd, one = 0x3ff0000000000000;
-
-  vu64 offset = (vu64)x + (one - root_half);
-  /* AVX2 cannot convert 64-bit integers, so the exponent is read as the low bits of 2^52. */
-  vf64 n = (vf64)(offset >> 52 | (vu64)splat_f64(0x1p52)) - (0x1p52 + 1023 + scaled);
-  vf64 f = (vf64)((offset & 0xfffffffffffff) + root_half) - 1;
-
+  vf64 n, f = split_for_log(x, scaled, &n);
   vf64 s = f / (f + 2);
   vf64 z = s * s;
   vf64 y = mul_add_f64(s, mul_add_f64(z, polynomial_f64(z, c, 7), -f), f);
@@ -127,18 +130,22 @@ NXS_INLINE vf64 log_f64(vf64 x) {
   return finish_log_f64(x, log_of_normal(select_f64(subnormal, x * 0x1p52, x), scaled));
 }
 
-/* For numbers that come from f32s, which are never subnormal as f64s. */
+/* For normal numbers, which all that come from f32s are. */
 NXS_INLINE vf64 log_of_positive(vf64 x) {
   return log_of_normal(x, splat_f64(0));
 }
 
-NXS_INLINE vf64 erf_f64(vf64 x) {
+NXS_INLINE vf64 erf_near_zero(vf64 a) {
   /* erf(a) / a - 1 in a^2, for a <= 1. */
   static const double inner[] = {
       0.12837916709551256,    -0.3761263890318352,    0.11283791670944184,
       -0.02686617064311139,   0.005223977606117989,   -0.0008548325929296111,
       0.00012055293576450545, -1.4924712294752659e-5, 1.6447131494882777e-6,
       -1.6206313254516387e-7, 1.3710978512408646e-8,  -7.779465445261772e-10};
+  return mul_add_f64(a, polynomial_f64(a * a, inner, 12), a);
+}
+
+NXS_INLINE vf64 erf_f64(vf64 x) {
   /* log(erfc(a)) in a - 1, for 1 <= a <= 6. Beyond that erf rounds to 1. */
   static const double outer[] = {
       -1.8496055099332485,    -2.6389675142347255,    -0.8431072563621667,
@@ -149,7 +156,7 @@ NXS_INLINE vf64 erf_f64(vf64 x) {
       -3.625924836986936e-10, 1.7401876345730958e-11};
   vu64 sign = (vu64)x & 0x8000000000000000;
   vf64 a = smaller_f64(splat_f64(6), (vf64)((vu64)x ^ sign));
-  vf64 small = mul_add_f64(a, polynomial_f64(a * a, inner, 12), a);
+  vf64 small = erf_near_zero(a);
 
   vu64 field;
   vf64 fraction = exp_fraction_f64(polynomial_f64(a - 1, outer, 17), 1023, &field);

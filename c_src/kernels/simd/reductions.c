@@ -9,11 +9,17 @@
 /* Each combiner is spelled for scalars and for vectors. Maxima and minima keep a NaN. */
 #define ADD(a, b) ((a) + (b))
 #define MULTIPLY(a, b) ((a) * (b))
+#define AND(a, b) ((a) & (b))
+#define OR(a, b) ((a) | (b))
+#define XOR(a, b) ((a) ^ (b))
 #define MAX(a, b) ((((a) > (b)) | ((a) != (a))) ? (a) : (b))
 #define MIN(a, b) ((((a) < (b)) | ((a) != (a))) ? (a) : (b))
 /* In vectors, a maximum or minimum may lose a NaN, so those are looked for apart. */
 #define VECTOR_ADD(T, a, b) ADD(a, b)
 #define VECTOR_MULTIPLY(T, a, b) MULTIPLY(a, b)
+#define VECTOR_AND(T, a, b) AND(a, b)
+#define VECTOR_OR(T, a, b) OR(a, b)
+#define VECTOR_XOR(T, a, b) XOR(a, b)
 #define VECTOR_MAX(T, a, b) larger_##T(a, b)
 #define VECTOR_MIN(T, a, b) smaller_##T(a, b)
 /* That can only be the one in `a`. */
@@ -159,7 +165,13 @@ NXS_INLINE void fetch_later_piece(const void *piece) {
 #define ORDER_REDUCTIONS(T, lowest, highest)                                                       \
   REDUCTION(max, T, T, MAX, lowest, VECTORS, true)                                                 \
   REDUCTION(min, T, T, MIN, highest, VECTORS, true)
+#define BIT_REDUCTIONS(T)                                                                          \
+  REDUCTION(and, T, T, AND, ~(T)0, VECTORS, false)                                                 \
+  REDUCTION(or, T, T, OR, 0, VECTORS, false)                                                       \
+  REDUCTION(xor, T, T, XOR, 0, VECTORS, false)
 
+BIT_REDUCTIONS(u32)
+BIT_REDUCTIONS(u64)
 RING_REDUCTIONS(f32, f64, VECTORS, NO_VECTORS)
 RING_REDUCTIONS(f64, f64, VECTORS, NO_VECTORS)
 RING_REDUCTIONS(u32, u32, VECTORS, VECTORS)
@@ -175,17 +187,20 @@ ORDER_REDUCTIONS(u64, 0, UINT64_MAX)
 
 #define ENTRY(name, T)                                                                             \
   { name##_##T##_start, name##_##T##_rows, name##_##T##_columns, name##_##T##_finish }
-#define SHARED(name)                                                                               \
-  [NXS_F32] = ENTRY(name, f32), [NXS_F64] = ENTRY(name, f64), [NXS_U32] = ENTRY(name, u32),        \
-  [NXS_U64] = ENTRY(name, u64)
+#define FLOATS(name) [NXS_F32] = ENTRY(name, f32), [NXS_F64] = ENTRY(name, f64)
+#define UNSIGNED(name) [NXS_U32] = ENTRY(name, u32), [NXS_U64] = ENTRY(name, u64)
+#define SIGNLESS(name) UNSIGNED(name), [NXS_S32] = ENTRY(name, u32), [NXS_S64] = ENTRY(name, u64)
 #define RING(name)                                                                                 \
-  SHARED(name), [NXS_S32] = ENTRY(name, u32), [NXS_S64] = ENTRY(name, u64),                        \
-                [NXS_C64] = ENTRY(name, c64), [NXS_C128] = ENTRY(name, c128)
-#define ORDERED(name) SHARED(name), [NXS_S32] = ENTRY(name, s32), [NXS_S64] = ENTRY(name, s64)
+  FLOATS(name), SIGNLESS(name), [NXS_C64] = ENTRY(name, c64), [NXS_C128] = ENTRY(name, c128)
+#define ORDERED(name)                                                                              \
+  FLOATS(name), UNSIGNED(name), [NXS_S32] = ENTRY(name, s32), [NXS_S64] = ENTRY(name, s64)
 
 const nxs_reduction_kernels NXS_FOR_ISA(nxs_reductions) = {{
     [NXS_ADD] = {RING(add)},
     [NXS_MULTIPLY] = {RING(multiply)},
     [NXS_MAX] = {ORDERED(max)},
     [NXS_MIN] = {ORDERED(min)},
+    [NXS_BITWISE_AND] = {SIGNLESS(and)},
+    [NXS_BITWISE_OR] = {SIGNLESS(or)},
+    [NXS_BITWISE_XOR] = {SIGNLESS(xor)},
 }};

@@ -1,0 +1,65 @@
+/* Complex functions on vectors of real and of imaginary parts. See math_tools.h. */
+#ifndef NXS_SIMD_MATH_COMPLEX_H
+#define NXS_SIMD_MATH_COMPLEX_H
+
+#include "kernels/simd/math_circular.h"
+#include "kernels/simd/math_powers.h"
+
+typedef struct {
+  vf64 re, im;
+} pair;
+
+/* Where a part is not finite, or so far from 1 that a product may overflow or lose digits. */
+NXS_INLINE vs64 is_extreme(pair z, bool full) {
+  if (!full) return ~(magnitude(z.re) + magnitude(z.im) < (double)INFINITY);
+  return (is_beyond(z.re, 0x1p250) & (z.re != 0)) | (is_beyond(z.im, 0x1p250) & (z.im != 0));
+}
+
+NXS_INLINE vs64 is_zero(pair z) {
+  return (z.re == 0) & (z.im == 0);
+}
+
+NXS_INLINE pair complex_product(pair x, pair y) {
+  return (pair){x.re * y.re - x.im * y.im, x.re * y.im + x.im * y.re};
+}
+
+/* Smith's method, which is exact where y is real or imaginary and the parts' quotients are. */
+NXS_INLINE pair complex_quotient(pair x, pair y) {
+  vs64 steep = magnitude(y.re) < magnitude(y.im);
+  vf64 low = select_f64(steep, y.re, y.im), high = select_f64(steep, y.im, y.re);
+  vf64 ratio = low / high, below = low * ratio + high, re = x.re * ratio, im = x.im * ratio;
+  return (pair){select_f64(steep, re + x.im, im + x.re) / below,
+                select_f64(steep, im - x.re, x.im - re) / below};
+}
+
+NXS_INLINE vf64 modulus(pair z) {
+  return sqrt_f64(mul_add_f64(z.re, z.re, z.im * z.im));
+}
+
+NXS_INLINE pair complex_sign(pair z) {
+  vf64 size = modulus(z);
+  return (pair){z.re / size, z.im / size};
+}
+
+NXS_INLINE pair complex_exp(pair z, bool full) {
+  vf64 size = exp_less(z.re, 0, full);
+  direction d = direction_of(z.im, full);
+  return (pair){size * d.cosine, size * d.sine};
+}
+
+/* Near the unit circle, |z|^2 - 1 needs the digits that the squares drop. */
+NXS_INLINE pair complex_log(pair z, bool full) {
+  vf64 high = larger_f64(magnitude(z.re), magnitude(z.im)), high_square = high * high;
+  vf64 low = smaller_f64(magnitude(z.re), magnitude(z.im)), low_square = low * low;
+  vf64 sum = high_square + low_square, dropped = sum_error(high_square, low_square, sum);
+  if (full) dropped += product_error(high, high, high_square) + product_error(low, low, low_square);
+  return (pair){0.5 * (log_of_positive(sum) + dropped / sum), angle_of(z.im, z.re, full)};
+}
+
+NXS_INLINE pair complex_root(pair z) {
+  vf64 high = sqrt_f64(0.5 * (modulus(z) + magnitude(z.re))), low = magnitude(z.im) / (high + high);
+  return (pair){select_f64(z.re < 0, low, high),
+                flipped_by(select_f64(z.re > 0, low, high), (vu64)z.im)};
+}
+
+#endif
