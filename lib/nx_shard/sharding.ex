@@ -22,7 +22,7 @@ defmodule NxShard.Sharding do
   @type t :: %__MODULE__{
           mesh: Mesh.t(),
           dims: [[Mesh.axis()]],
-          partial: nil | {:sum | :product | :max | :min, [Mesh.axis()]}
+          partial: nil | {:sum | :product | :max | :min | :and | :or | :xor, [Mesh.axis()]}
         }
 
   @typedoc "What one mesh axis does to a tensor."

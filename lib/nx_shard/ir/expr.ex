@@ -24,7 +24,7 @@ defmodule NxShard.IR.Expr do
           regions: [region()]
         }
 
-  @type kind :: :sum | :product | :max | :min
+  @type kind :: :sum | :product | :max | :min | :and | :or | :xor
 
   @comparisons Functions.comparisons()
 

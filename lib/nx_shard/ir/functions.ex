@@ -63,7 +63,15 @@ defmodule NxShard.IR.Functions do
                right_shift negate sign abs floor ceil round conjugate divide)a
 
   # The function that combines each kind of reduction, in the order of the runtime's codes.
-  @reductions [sum: :add, product: :multiply, max: :max, min: :min]
+  @reductions [
+    sum: :add,
+    product: :multiply,
+    max: :max,
+    min: :min,
+    and: :bitwise_and,
+    or: :bitwise_or,
+    xor: :bitwise_xor
+  ]
 
   # Which operands may be partial sums. A combiner also takes two partial values of its own kind.
   @linear %{

@@ -33,7 +33,7 @@ defmodule NxShard.IR.Graph do
   defstruct [:body, types: %{}, shardings: %{}, donated: []]
 
   @type pspecs :: %{Op.value() => PartitionSpec.t()}
-  @type partial :: nil | {:sum | :product | :max | :min, PartitionSpec.axes()}
+  @type partial :: nil | {:sum | :product | :max | :min | :and | :or | :xor, PartitionSpec.axes()}
   @type t :: %__MODULE__{
           body: Op.region(),
           types: %{Op.value() => {Type.t(), tuple()}},

@@ -1,14 +1,15 @@
 defmodule NxShard.IR.Build.CustomReduce do
   @moduledoc false
   # A reduction with any function, in row-major order. The function need not be associative, so
-  # this is a loop over the reduced elements that works on all results at once.
+  # unless `Fold` knows it, this goes through the reduced elements and works on all results at once.
 
-  alias NxShard.IR.Build.{Indexing, Loops, Reductions, ScalarFunction}
-  alias NxShard.IR.{Expr, Functions}
+  alias NxShard.IR.Build.{Fold, Indexing, Loops, ScalarFunction}
+  alias NxShard.IR.Expr
 
   @type reducer :: (element :: Expr.t(), accumulator :: Expr.t() -> Expr.t())
 
-  @builtin Map.new(Functions.reductions(), fn {kind, function} -> {function, kind} end)
+  # Up to so many ops, the loop is unrolled, so that it fuses.
+  @most_unrolled 256
   @index {:s, 64}
 
   @doc "Reduces the first `rank` dimensions of `x`, which has the type of the scalar `initial`."
@@ -17,37 +18,38 @@ defmodule NxShard.IR.Build.CustomReduce do
     [element, accumulator] = params = [Expr.parameter(x.type, {}), Expr.parameter(x.type, {})]
     since = Expr.next_id()
     body = reducer.(element, accumulator)
-    shape = x.shape |> Tuple.to_list() |> Enum.drop(rank) |> List.to_tuple()
+    steps = ScalarFunction.steps([body], since)
+    function = %{params: params, steps: steps, results: [body]}
+    {sizes, kept} = x.shape |> Tuple.to_list() |> Enum.split(rank)
+    shape = List.to_tuple(kept)
+    on_all = &hd(ScalarFunction.call(function, [&1, &2]))
 
     cond do
-      function = builtin(body, params) ->
-        reduced = Reductions.reduce(@builtin[function], x, Enum.to_list(0..(rank - 1)//1), x.type)
-        Expr.map(function, [reduced, initial])
+      folded = steps && Fold.reduce(function, x, Enum.to_list(0..(rank - 1)//1), initial) ->
+        folded
 
       shape == {} ->
-        loop(x, rank, initial, reducer)
+        loop(Expr.reshape(x, {Enum.product(sizes)}), 1, initial, reducer)
 
-      steps = ScalarFunction.steps([body], since) ->
-        function = %{params: params, steps: steps, results: [body]}
+      steps == nil ->
+        one_at_a_time(x, rank, initial, reducer, shape)
 
-        loop(
-          x,
-          rank,
-          Expr.broadcast(initial, shape),
-          &hd(ScalarFunction.call(function, [&1, &2]))
-        )
+      Enum.product(sizes) * (length(steps) + 1) <= @most_unrolled ->
+        Enum.reduce(elements(x, sizes, shape), Expr.broadcast(initial, shape), on_all)
 
       true ->
-        one_at_a_time(x, rank, initial, reducer, shape)
+        loop(x, rank, Expr.broadcast(initial, shape), on_all)
     end
   end
 
-  defp builtin(%Expr{op: :map, attrs: %{function: function}, args: args}, params) do
-    ids = &(&1 |> Enum.map(fn node -> node.id end) |> Enum.sort())
-    if is_map_key(@builtin, function) and ids.(args) == ids.(params), do: function
+  defp elements(x, sizes, shape) do
+    sizes
+    |> Enum.with_index()
+    |> Enum.reduce([x], fn {size, dim}, parts ->
+      for part <- parts, i <- 0..(size - 1), do: Expr.slice_axes(part, %{dim => {i, 1, 1}})
+    end)
+    |> Enum.map(&Expr.reshape(&1, shape))
   end
-
-  defp builtin(_body, _params), do: nil
 
   defp loop(x, rank, initial, reducer) do
     {sizes, kept} = x.shape |> Tuple.to_list() |> Enum.split(rank)
@@ -76,12 +78,13 @@ defmodule NxShard.IR.Build.CustomReduce do
   # Updates `initial` once for each index into `sizes`.
   defp repeat(sizes, initial, update) do
     step = fn i, [value] ->
-      {starts, _rest} =
-        List.foldr(Enum.map(sizes, &Expr.scalar(&1, @index)), {[], i}, fn size, {starts, rest} ->
+      {starts, first} =
+        List.foldr(Enum.drop(sizes, 1), {[], i}, fn size, {starts, rest} ->
+          size = Expr.scalar(size, @index)
           {[Expr.map(:remainder, [rest, size]) | starts], Expr.map(:quotient, [rest, size])}
         end)
 
-      [update.(starts, value)]
+      [update.(Enum.take([first | starts], length(sizes)), value)]
     end
 
     hd(Loops.repeat(Enum.product(sizes), @index, [initial], step))

@@ -3,11 +3,10 @@ defmodule NxShard.IR.Build.Elementwise do
   # Elementwise ops on any types and broadcastable shapes, in terms of the runtime's functions,
   # which want operands of one wide type and one shape.
 
+  alias NxShard.IR.Build.Division
   alias NxShard.IR.{Expr, Type}
 
   @type operand :: Expr.t() | number()
-
-  @powers_of_two for exponent <- 1..24, do: 2.0 ** exponent
 
   @doc "Computes `function` in the wide form of `type`. A comparison gives u8, the rest `type`."
   @spec compute(atom(), [operand()], Type.t()) :: Expr.t()
@@ -51,14 +50,12 @@ defmodule NxShard.IR.Build.Elementwise do
     end
   end
 
-  # The reciprocal of a power of two is exact, so the result has the same bits.
-  defp wide_map(:divide, [%{type: {:f, _}} = x, divisor]) do
-    case Expr.to_number(Expr.uniform(divisor) || divisor) do
-      {:ok, number} when number in @powers_of_two ->
-        Expr.map(:multiply, [x, Expr.full(1 / number, x.type, x.shape)])
-
-      _other ->
-        Expr.map(:divide, [x, divisor])
+  defp wide_map(function, [x, divisor]) when function in [:divide, :quotient, :remainder] do
+    with {:ok, number} <- Expr.to_number(Expr.uniform(divisor) || divisor),
+         %Expr{} = result <- Division.by_constant(function, x, number) do
+      result
+    else
+      _other -> Expr.map(function, [x, divisor])
     end
   end
 

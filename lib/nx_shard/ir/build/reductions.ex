@@ -12,7 +12,8 @@ defmodule NxShard.IR.Build.Reductions do
 
   @doc "What leaves any value as it is."
   @spec neutral(Expr.kind(), Type.t()) :: Expr.t()
-  def neutral(:sum, type), do: Expr.scalar(0, type)
+  def neutral(kind, type) when kind in [:sum, :or, :xor], do: Expr.scalar(0, type)
+  def neutral(:and, type), do: Expr.scalar(-1, type)
   def neutral(:product, type), do: Expr.scalar(1, type)
   def neutral(:max, {:f, _} = type), do: Expr.from_bits(0xFF800000, type)
   def neutral(:min, {:f, _} = type), do: Expr.from_bits(0x7F800000, type)

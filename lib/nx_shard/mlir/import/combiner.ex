@@ -80,6 +80,9 @@ defmodule NxShard.MLIR.Import.Combiner do
       {"or", :bool} -> :max
       {"and", :bool} -> :min
       {"add", _type} -> :sum
+      {"and", _type} -> :and
+      {"or", _type} -> :or
+      {"xor", _type} -> :xor
       {"multiply", _type} -> :product
       {_ordering, {:c, _bits}} -> nil
       {"maximum", _type} -> :max

@@ -105,7 +105,7 @@ defmodule NxShard.MLIR.Import.Ops.Reductions do
       :product -> value == 1
       :max -> value == <<0xFF800000::native-32>> and initial.type == {:f, 32}
       :min -> value == <<0x7F800000::native-32>> and initial.type == {:f, 32}
-      nil -> false
+      _other -> false
     end
   end
 

@@ -1,0 +1,54 @@
+defmodule NxShard.DivisionTest do
+  use ExUnit.Case, async: true
+
+  test "integers divide by a constant as by a variable" do
+    for {family, bits} = type <- [s: 32, u: 32, s: 64, u: 64, s: 8, u: 16] do
+      {low, high} =
+        if family == :s, do: {-(2 ** (bits - 1)), 2 ** (bits - 1) - 1}, else: {0, 2 ** bits - 1}
+
+      divisors = [1, 2, 3, 7, 10, 64, 641, -1, -7, -16, high, high - 1, div(high, 2) + 2, low]
+
+      for divisor <- divisors, divisor in low..high//1 and divisor != 0 do
+        near =
+          for edge <- [low, 0, high],
+              step <- -20..20,
+              i <- -1..1,
+              do: (div(edge, divisor) + step) * divisor + i
+
+        spread = for i <- 1..300, do: low + rem(i * 0x9E3779B97F4A7C15, high - low)
+        list = Enum.filter([low, high | near ++ spread], &(&1 in low..high//1))
+        binary = &for(n <- &1, into: <<>>, do: <<n::native-size(bits)>>)
+
+        constant =
+          Nx.from_binary(binary.([divisor]), type, backend: Nx.BinaryBackend) |> Nx.reshape({})
+
+        fun = &{Nx.quotient(&1, constant), Nx.remainder(&1, constant)}
+        x = Nx.from_binary(binary.(list), type)
+        {quotients, remainders} = NxShard.jit_apply(fun, [x])
+
+        assert Nx.to_binary(quotients) == binary.(Enum.map(list, &div(&1, divisor)))
+        assert Nx.to_binary(remainders) == binary.(Enum.map(list, &rem(&1, divisor)))
+        refute NxShard.explain(fun, [x]).program =~ ~r/quotient|remainder/
+      end
+    end
+  end
+
+  test "floats divide by a constant as by a variable" do
+    x = Nx.linspace(-3, 5, n: 50)
+
+    for {divisor, stays?} <- [
+          {0.125, false},
+          {-4, false},
+          {2.0 ** 100, false},
+          {3, true},
+          {2.0 ** -140, true}
+        ] do
+      fun = &Nx.divide(&1, divisor)
+
+      assert Nx.to_binary(NxShard.jit_apply(fun, [x])) ==
+               Nx.to_binary(NxShard.jit_apply(&Nx.divide/2, [x, divisor]))
+
+      assert NxShard.explain(fun, [x]).program =~ "divide" == stays?
+    end
+  end
+end

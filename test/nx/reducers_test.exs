@@ -1,0 +1,69 @@
+defmodule NxShard.ReducersTest do
+  use ExUnit.Case, async: true
+
+  alias Nx.Defn.Mesh
+
+  defp numbers(shape, type) do
+    list = for i <- 1..Tuple.product(shape), do: :erlang.phash2(i, 200) - 60
+    list |> Nx.tensor(backend: Nx.BinaryBackend) |> Nx.as_type(type) |> Nx.reshape(shape)
+  end
+
+  # Returns whether the program has a loop.
+  defp check(fun, x) do
+    expected = Nx.Defn.jit_apply(fun, [x], compiler: Nx.Defn.Evaluator)
+    split = [mesh: Mesh.new(rows: 3), input_shardings: [%{0 => :rows}]]
+
+    for opts <- [[], split] do
+      assert Nx.to_binary(NxShard.jit_apply(fun, [x], opts)) == Nx.to_binary(expected)
+    end
+
+    NxShard.explain(fun, [x]).program =~ "while"
+  end
+
+  test "a reducer that folds a term in by a reduction needs no loop" do
+    integers = [
+      &Nx.bitwise_xor/2,
+      &Nx.bitwise_and(&2, Nx.bitwise_or(&1, 16)),
+      &Nx.bitwise_or/2,
+      &Nx.add(&2, Nx.multiply(&1, &1)),
+      &Nx.multiply(Nx.bitwise_or(&1, 1), &2)
+    ]
+
+    any = [
+      &Nx.max(Nx.abs(&1), &2),
+      &Nx.min/2,
+      &Nx.logical_xor(Nx.greater(&1, 9), &2),
+      &Nx.logical_and/2,
+      &Nx.logical_or/2
+    ]
+
+    cases =
+      for(reducer <- integers, type <- [:s32, :u64, :u8], do: {reducer, type}) ++
+        for reducer <- any, type <- [:f32, :s16], do: {reducer, type}
+
+    for {reducer, type} <- cases, axes <- [[0, 1], [0]] do
+      reducer = &Nx.as_type(reducer.(&1, &2), type)
+
+      refute check(
+               &Nx.reduce(&1, Nx.tensor(21, type: type), [axes: axes], reducer),
+               numbers({130, 3}, type)
+             )
+    end
+  end
+
+  test "any other reducer keeps its order" do
+    for {reducer, type} <- [
+          {&Nx.subtract/2, :s32},
+          {&Nx.add(Nx.multiply(&2, 31), &1), :s32},
+          {&Nx.bitwise_xor(&2, Nx.add(&1, &2)), :u8},
+          {&Nx.max(&1, Nx.subtract(&2, 30)), :f32},
+          {&Nx.add(&2, Nx.divide(&1, 7)), :f32}
+        ] do
+      zero = Nx.tensor(0, type: type)
+      assert check(&Nx.reduce(&1, zero, reducer), numbers({20, 9}, type))
+      assert check(&Nx.reduce(&1, zero, [axes: [0]], reducer), numbers({150, 3}, type))
+      window = &Nx.window_reduce(&1, zero, {2, 3}, [padding: :same], reducer)
+      refute check(window, numbers({7, 20}, type))
+    end
+  end
+end
