@@ -74,8 +74,28 @@ static const char *check_return(const nxs_op *op) {
   return op->attributes.count == 0 ? NULL : NXS_BAD_ARITY;
 }
 
+/* A copy of whole rows may go in the order of its source, and so fuse with the loop that makes
+ * that. */
+static void follow_source(nxs_step *copy) {
+  const int64_t *source = copy->access[1].stride;
+  if (copy->rank < 3 || source[copy->rank - 1] != 1) return;
+  for (int i = 1; i < copy->rank - 1; i++)
+    for (int j = i; j > 0 && source[j - 1] > 0 && source[j - 1] < source[j]; j--) {
+      nxs_loop outer = copy->loop[j - 1];
+      copy->loop[j - 1] = copy->loop[j];
+      copy->loop[j] = outer;
+      for (nxs_access *access = copy->access; access < copy->access + 2; access++) {
+        int64_t stride = access->stride[j - 1];
+        access->stride[j - 1] = access->stride[j];
+        access->stride[j] = stride;
+      }
+    }
+}
+
 static void lower_result(nxs_lowering *l, const nxs_value *value) {
+  l->step = NULL;
   int storage = nxs_whole_storage(l, value).storage;
+  if (l->step) follow_source(l->step);
   if (l->schedule->storages.at[storage].space == NXS_SHARED) nxs_add_buffer(l, storage, NXS_OUTPUT);
   int *result = NXS_APPEND(l->heap, l->schedule->results);
   if (!result) l->status = NXS_NO_MEMORY;

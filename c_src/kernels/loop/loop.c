@@ -18,6 +18,8 @@ enum {
   SHORT_ROW = CHUNK / 4,
   /* A transposed operand is read in squares, so that whole cache lines are used. */
   TRANSPOSED_COLUMNS = 64,
+  /* Up to this many are read one by one, and find each other's lines in the cache. */
+  FEW_ROWS = 4,
   CODE_CHUNK = 16384,
 };
 
@@ -124,14 +126,23 @@ static int64_t staged_rows(const traversal *w, const channel *ch) {
   return stages_each_row(w, ch->operand, ch->route) ? w->rows : 1;
 }
 
+/* Runs a few lanes over, into the next row or the spare block. */
+static void count_in_vectors(u32 *to, u32 first, u32 step, int64_t count) {
+  typedef u32 four __attribute__((vector_size(16), aligned(4)));
+  four next = first + step * (four){0, 1, 2, 3};
+  for (int64_t c = 0; c < count; c += 8, next += 8 * step) {
+    *(four *)(to + c) = next;
+    *(four *)(to + c + 4) = next + 4 * step;
+  }
+}
+
 static void stage_counter(const traversal *w, const channel *ch, int64_t first) {
   int64_t columns = w->columns;
   int64_t step = ch->operand->stride[w->column_loop];
   for (int64_t r = 0, rows = staged_rows(w, ch); r < rows;
        r++, first += ch->operand->stride[w->row_loop]) {
     if (ch->operand->type == NXS_S32) {
-      for (int64_t c = 0; c < columns; c++)
-        ((s32 *)ch->staging)[r * columns + c] = (s32)(first + c * step);
+      count_in_vectors((u32 *)ch->staging + r * columns, (u32)first, (u32)step, columns);
     } else {
       for (int64_t c = 0; c < columns; c++)
         ((s64 *)ch->staging)[r * columns + c] = first + c * step;
@@ -289,7 +300,8 @@ static void choose_chunk(const traversal *w, int64_t *rows, int64_t *columns) {
     stages_any |= route != IN_PLACE && route != REPEATED && !is_reduced;
     stages_rows |= stages_each_row(w, &w->call->operand[i], route);
     if (route == STAGED && nxs_abs(stride[w->column_loop]) > 1 && nxs_abs(stride[w->row_loop]) == 1)
-      *columns = nxs_min(*columns, TRANSPOSED_COLUMNS);
+      *columns =
+          nxs_min(*columns, w->call->extent[w->row_loop] > FEW_ROWS ? TRANSPOSED_COLUMNS : CHUNK);
   }
   if (!stages_any)
     *columns = nxs_min(length, w->kernel->reduction ? DIRECT_CHUNK : NXS_PREEMPTION_INTERVAL);

@@ -5,6 +5,8 @@
 enum {
   /* The side of the squares in which a transposing copy proceeds. */
   SQUARE = 32,
+  /* The elements at a time where one side is shorter than that. */
+  NARROW_BLOCK = 4096,
   /* A large one takes long runs on both sides, and turns them round in scratch. */
   LARGE = 1 << 16,
   SCRATCH_ROW_BYTES = 1024,
@@ -59,7 +61,8 @@ void nxs_window_prepare(nxs_window *w, const nxs_call *call, unsigned loops, nxs
     w->rows = SCRATCH_ROWS;
     w->columns = SCRATCH_ROW_BYTES / nxs_width(from->type);
   } else if (transposes) {
-    w->rows = w->columns = SQUARE;
+    int64_t short_side = nxs_min(SQUARE, nxs_min(w->rows, w->columns));
+    w->rows = w->columns = short_side < SQUARE ? NARROW_BLOCK / short_side : SQUARE;
   } else if (w->rows * w->columns > PIECE) {
     w->columns = nxs_min(w->columns, PIECE);
     w->rows = PIECE / w->columns;

@@ -7,26 +7,63 @@ typedef struct {
   u64 low, high;
 } u128;
 
-#define MOVE(name, To, From, assign)                                                               \
+/* Rows of fewer columns are not worth a loop each. */
+enum { FEW_COLUMNS = 8, ROWS_IN_CACHE = 512 };
+
+#define STRIDED(step, assign, To)                                                                  \
+  if (to_step == 1 && from_step == (step)) {                                                       \
+    for (int64_t c = 0; c < columns; c++)                                                          \
+      assign(target[c], source[(step)*c], To);                                                     \
+    continue;                                                                                      \
+  }
+#define FEW_STRIDES(assign, To) STRIDED(1, assign, To) STRIDED(0, assign, To)
+#define MORE_STRIDES(assign, To) FEW_STRIDES(assign, To) STRIDED(2, assign, To)
+/* Those of one channel of pixels or points. */
+#define ALL_STRIDES(assign, To)                                                                    \
+  MORE_STRIDES(assign, To) STRIDED(3, assign, To) STRIDED(4, assign, To)
+
+#define BY_ROWS(name, To, From, assign, STRIDES)                                                   \
   static void name(const nxs_matrix_view *to, const nxs_matrix_view *from, int64_t rows,           \
                    int64_t columns) {                                                              \
     int64_t to_step = to->column, from_step = from->column;                                        \
     for (int64_t r = 0; r < rows; r++) {                                                           \
       To *restrict target = (To *)to->data + r * to->row;                                          \
       const From *restrict source = (const From *)from->data + r * from->row;                      \
-      if (to_step == 1 && from_step == 1) {                                                        \
-        for (int64_t c = 0; c < columns; c++)                                                      \
-          assign(target[c], source[c], To);                                                        \
-      } else if (to_step == 1 && from_step == 0) {                                                 \
-        for (int64_t c = 0; c < columns; c++)                                                      \
-          assign(target[c], source[0], To);                                                        \
-      } else if (to_step == 1 && from_step == 2) {                                                 \
-        for (int64_t c = 0; c < columns; c++)                                                      \
-          assign(target[c], source[2 * c], To);                                                    \
-      } else {                                                                                     \
-        for (int64_t c = 0; c < columns; c++)                                                      \
-          assign(target[c * to_step], source[c * from_step], To);                                  \
-      }                                                                                            \
+      STRIDES(assign, To)                                                                          \
+      for (int64_t c = 0; c < columns; c++)                                                        \
+        assign(target[c * to_step], source[c * from_step], To);                                    \
+    }                                                                                              \
+  }
+
+#define INTERLEAVED(count, To)                                                                     \
+  if (columns == (count) && to->row == (count) && to->column == 1 && from->row == 1) {             \
+    for (int64_t r = 0, apart = from->column; r < rows; r++)                                       \
+      for (int64_t c = 0; c < (count); c++)                                                        \
+        target[(count)*r + c] = (To)source[c * apart + r];                                         \
+    return;                                                                                        \
+  }
+#define INTERLEAVES(To) INTERLEAVED(2, To) INTERLEAVED(3, To) INTERLEAVED(4, To)
+#define DOES_NOT_INTERLEAVE(To)
+
+/* A narrow matrix goes a column at a time, unless its columns can be zipped in vectors. */
+#define MOVE(name, To, From, STRIDES, INTERLEAVING)                                                \
+  BY_ROWS(name##_by_rows, To, From, CAST, STRIDES)                                                 \
+  static void name##_by_columns(const nxs_matrix_view *to, const nxs_matrix_view *from,            \
+                                int64_t rows, int64_t columns, To *restrict target,                \
+                                const From *restrict source) {                                     \
+    INTERLEAVING(To)                                                                               \
+    for (int64_t r = 0; r < rows; r += ROWS_IN_CACHE)                                              \
+      name##_by_rows(                                                                              \
+          &(nxs_matrix_view){(char *)(target + r * to->row), to->column, to->row},                 \
+          &(nxs_matrix_view){(char *)(source + r * from->row), from->column, from->row}, columns,  \
+          nxs_min(ROWS_IN_CACHE, rows - r));                                                       \
+  }                                                                                                \
+  static void name(const nxs_matrix_view *to, const nxs_matrix_view *from, int64_t rows,           \
+                   int64_t columns) {                                                              \
+    if (columns < FEW_COLUMNS && rows > FEW_COLUMNS) {                                             \
+      name##_by_columns(to, from, rows, columns, (To *)to->data, (const From *)from->data);        \
+    } else {                                                                                       \
+      name##_by_rows(to, from, rows, columns);                                                     \
     }                                                                                              \
   }
 
@@ -34,23 +71,23 @@ typedef struct {
 #define CAST(target, source, To) (target) = (To)(source)
 #define ADD(target, source, To) (target) += (source)
 
-MOVE(copy_8, u8, u8, COPY)
-MOVE(copy_16, u16, u16, COPY)
-MOVE(plain_32, u32, u32, COPY)
-MOVE(plain_64, u64, u64, COPY)
-MOVE(copy_128, u128, u128, COPY)
-MOVE(widen_s8, s32, s8, CAST)
-MOVE(widen_s16, s32, s16, CAST)
-MOVE(widen_u8, u32, u8, CAST)
-MOVE(widen_u16, u32, u16, CAST)
-MOVE(narrow_8, u8, u32, CAST)
-MOVE(narrow_16, u16, u32, CAST)
-MOVE(add_f32, f32, f32, ADD)
-MOVE(add_f64, f64, f64, ADD)
-MOVE(add_u32, u32, u32, ADD)
-MOVE(add_u64, u64, u64, ADD)
-MOVE(add_c64, c64, c64, ADD)
-MOVE(add_c128, c128, c128, ADD)
+MOVE(copy_8, u8, u8, ALL_STRIDES, INTERLEAVES)
+MOVE(copy_16, u16, u16, MORE_STRIDES, DOES_NOT_INTERLEAVE)
+MOVE(plain_32, u32, u32, ALL_STRIDES, INTERLEAVES)
+MOVE(plain_64, u64, u64, ALL_STRIDES, INTERLEAVES)
+MOVE(widen_s8, s32, s8, MORE_STRIDES, DOES_NOT_INTERLEAVE)
+MOVE(widen_s16, s32, s16, MORE_STRIDES, DOES_NOT_INTERLEAVE)
+MOVE(widen_u8, u32, u8, ALL_STRIDES, DOES_NOT_INTERLEAVE)
+MOVE(widen_u16, u32, u16, MORE_STRIDES, DOES_NOT_INTERLEAVE)
+MOVE(narrow_8, u8, u32, FEW_STRIDES, DOES_NOT_INTERLEAVE)
+MOVE(narrow_16, u16, u32, FEW_STRIDES, DOES_NOT_INTERLEAVE)
+BY_ROWS(copy_128, u128, u128, COPY, FEW_STRIDES)
+BY_ROWS(add_f32, f32, f32, ADD, FEW_STRIDES)
+BY_ROWS(add_f64, f64, f64, ADD, FEW_STRIDES)
+BY_ROWS(add_u32, u32, u32, ADD, FEW_STRIDES)
+BY_ROWS(add_u64, u64, u64, ADD, FEW_STRIDES)
+BY_ROWS(add_c64, c64, c64, ADD, FEW_STRIDES)
+BY_ROWS(add_c128, c128, c128, ADD, FEW_STRIDES)
 
 /* Goes down a vector's worth of the source's rows at a time. The last squares overlap others. */
 #define TRANSPOSING(bits)                                                                          \

@@ -152,10 +152,15 @@ NXS_INLINE void fetch_later_piece(const void *piece) {
   }                                                                                                \
   static void name##_##T##_finish(const nxs_matrix_view *to, const void *accumulators,             \
                                   int64_t rows, int64_t columns) {                                 \
-    for (int64_t r = 0; r < rows; r++)                                                             \
-      for (int64_t c = 0; c < columns; c++)                                                        \
-        ((T *)to->data)[r * to->row + c * to->column] =                                            \
-            (T)((const Accumulator *)accumulators)[r * columns + c];                               \
+    const Accumulator *restrict from = accumulators;                                               \
+    int64_t step = columns == 1 ? to->row : to->column, length = columns == 1 ? rows : columns;    \
+    for (int64_t r = 0; r < (columns == 1 ? 1 : rows); r++, from += length) {                      \
+      T *restrict line = (T *)to->data + r * to->row;                                              \
+      for (int64_t c = 0; step == 1 && c < length; c++)                                            \
+        line[c] = (T)from[c];                                                                      \
+      for (int64_t c = 0; step != 1 && c < length; c++)                                            \
+        line[c * step] = (T)from[c];                                                               \
+    }                                                                                              \
   }
 
 /* Products of floats go in order, since one lane's zero and another's infinity would make a NaN. */
