@@ -27,7 +27,7 @@ defmodule NxShard do
   ## Options
 
   The functions that compile take `:mesh`, `:input_shardings`, `:output_shardings`, `:check_indices`,
-  `:timeout` and `:memory_limit`. [Options and settings](settings.md#options-of-a-call) describes each.
+  `:flush_subnormals`, `:timeout` and `:memory_limit`. [Options and settings](settings.md#options-of-a-call) describes each.
   """
 
   @behaviour Nx.Defn.Compiler

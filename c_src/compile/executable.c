@@ -18,6 +18,7 @@ static nxs_status schedule_program(nxs_bytes text, size_t constant_bytes, nxs_sc
   schedule->mesh = program.mesh;
   NXS_TRY(nxs_lower(&program, schedule, heap, error));
   NXS_TRY(nxs_fuse(schedule, heap));
+  NXS_TRY(nxs_flush_in_softmax(schedule, heap));
   NXS_TRY(nxs_elide_copies(schedule, heap));
   NXS_TRY(nxs_alias_donated_inputs(schedule, heap));
   NXS_TRY(nxs_pad_loop_state(schedule, heap));

@@ -13,6 +13,9 @@ nxs_status nxs_lower(const nxs_program *program, nxs_schedule *schedule, nxs_hea
 /* Merges maps into the loops that use them, and drops those that nothing uses. */
 nxs_status nxs_fuse(nxs_schedule *schedule, nxs_heap *heap);
 
+/* Lets the loops of a softmax flush subnormal numbers. */
+nxs_status nxs_flush_in_softmax(nxs_schedule *schedule, nxs_heap *heap);
+
 /* Removes copies whose two sides can be one storage, which makes updates in place. */
 nxs_status nxs_elide_copies(nxs_schedule *schedule, nxs_heap *heap);
 

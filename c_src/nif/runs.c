@@ -141,6 +141,17 @@ static bool get_devices(ErlNifEnv *env, ERL_NIF_TERM list, int *devices, int *co
   return enif_is_empty_list(env, list);
 }
 
+static bool get_modes(ErlNifEnv *env, ERL_NIF_TERM list, bool *timed, bool *flushes) {
+  for (ERL_NIF_TERM head; enif_get_list_cell(env, list, &head, &list);) {
+    bool *mode = enif_is_identical(head, nxs_atoms.timed)              ? timed
+                 : enif_is_identical(head, nxs_atoms.flush_subnormals) ? flushes
+                                                                       : NULL;
+    if (!mode || *mode) return false;
+    *mode = true;
+  }
+  return enif_is_empty_list(env, list);
+}
+
 typedef struct {
   nxs_buffer **at;
   int count;
@@ -222,9 +233,9 @@ static bool is_long_list(ErlNifEnv *env, ERL_NIF_TERM list) {
 NXS_NIF(nxs_nif_run) {
   nxs_compiled *p = nxs_get_program(env, argv[0]);
   int devices[NXS_MAX_DEVICES], device_count;
-  bool timed = argc > 4;
+  bool timed = false, flushes = false;
   if (!p || !get_devices(env, argv[2], devices, &device_count) || !enif_is_ref(env, argv[3]) ||
-      (timed && !enif_is_identical(argv[4], nxs_atoms.timed)))
+      (argc > 4 && !get_modes(env, argv[4], &timed, &flushes)))
     return enif_make_badarg(env);
   if ((p->starts_slowly || timed || is_long_list(env, argv[1])) && !nxs_may_take_long())
     return START_OVER_OFF_THE_SCHEDULER("run", nxs_nif_run);
@@ -243,6 +254,7 @@ NXS_NIF(nxs_nif_run) {
     replace_donated(env, p, argv[1], NULL);
     status =
         nxs_run_create(p->executable, inputs.at, inputs.count, devices, device_count, &run, &error);
+    if (status == NXS_OK) run->flushes = flushes;
     if (status == NXS_OK && timed && nxs_run_profile(run) != NXS_OK) {
       nxs_run_free(run);
       status = NXS_NO_MEMORY;

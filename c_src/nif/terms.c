@@ -5,10 +5,11 @@
 nxs_atom_table nxs_atoms;
 
 void nxs_load_atoms(ErlNifEnv *env) {
-  nxs_atoms = (nxs_atom_table){enif_make_atom(env, "ok"),      enif_make_atom(env, "error"),
-                               enif_make_atom(env, "started"), enif_make_atom(env, "call"),
-                               enif_make_atom(env, "timed"),   enif_make_atom(env, "grown"),
-                               enif_make_atom(env, "late")};
+  nxs_atoms =
+      (nxs_atom_table){enif_make_atom(env, "ok"),      enif_make_atom(env, "error"),
+                       enif_make_atom(env, "started"), enif_make_atom(env, "call"),
+                       enif_make_atom(env, "timed"),   enif_make_atom(env, "grown"),
+                       enif_make_atom(env, "late"),    enif_make_atom(env, "flush_subnormals")};
 }
 
 ERL_NIF_TERM nxs_string_term(ErlNifEnv *env, const char *text, size_t length) {

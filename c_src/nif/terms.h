@@ -12,7 +12,7 @@
                     const ERL_NIF_TERM argv[] NXS_UNUSED)
 
 typedef struct {
-  ERL_NIF_TERM ok, error, started, call, timed, grown, late;
+  ERL_NIF_TERM ok, error, started, call, timed, grown, late, flush_subnormals;
 } nxs_atom_table;
 
 extern nxs_atom_table nxs_atoms;

@@ -135,6 +135,7 @@ static void begin(nxs_lowering *l, const nxs_step_kind *kind, const nxs_attentio
   nxs_begin_step(l, kind, NXS_COPY, a->count, a->view);
   if (!l->step) return;
   *(nxs_attention *)l->step->parameters = *problem;
+  l->step->flushes = true;
   for (int d = 0; d < rows; d++) {
     int64_t strides[ACCESSES];
     for (int i = 0; i < a->count; i++)

@@ -280,6 +280,7 @@ static void lower_dot(nxs_lowering *l) {
   if (redivide(l, &list)) out.partial = 0;
   views[0] = nxs_set_result(l, nxs_new_storage(l, &out, NXS_SHARED));
   nxs_begin_step(l, &nxs_matmul_step, NXS_ADD, 3, views);
+  if (l->step) l->step->flushes = true;
   for (const factor *f = list.at; f < list.at + list.count; f++) {
     int64_t strides[] = {stride_in(views, 0, f), stride_in(views, 1, f), stride_in(views, 2, f)};
     nxs_add_loop(l, f->extent, f->split, f->dimension[0] < 0 ? NXS_REDUCED : NXS_PARALLEL, strides);

@@ -1,6 +1,7 @@
 /* The interpreter: turns a device's box of each step into a call to a kernel. */
 #include "base/clock.h"
 #include "base/inline.h"
+#include "base/subnormals.h"
 #include "runtime/run.h"
 
 static const nxs_schedule *schedule_of(const nxs_fiber *fiber) {
@@ -92,6 +93,10 @@ static void launch(nxs_fiber *fiber, int member, const nxs_range *box, int tiled
 
   if (step->kind == &nxs_test_step) {
     fiber->predicate = *nxs_address(operands, operands->offset) != 0;
+  } else if (step->flushes) {
+    uint32_t mode = nxs_swap_flushing(NXS_FLUSHING);
+    step->kind->run(&call, step);
+    nxs_swap_flushing(mode);
   } else {
     step->kind->run(&call, step);
   }
@@ -321,6 +326,9 @@ nxs_progress nxs_fiber_advance(nxs_fiber *fiber) {
   }
 
   fiber->awaited = NULL;
+  /* The thread may be the VM's, or in the middle of a step that this one has preempted. */
+  uint32_t mode = nxs_swap_flushing(run->flushes ? NXS_FLUSHING : 0);
   fiber->step = run_step(fiber, steps);
+  nxs_swap_flushing(mode);
   return NXS_ADVANCED;
 }

@@ -38,6 +38,8 @@ typedef struct nxs_run {
   const nxs_executable *executable;
   nxs_buffer **buffers;
   char *arena;
+  /* Whether every step takes subnormal numbers for zero. May be set before it starts. */
+  bool flushes;
   /* Has a cache line to itself, since every step reads the fields around it. */
   alignas(NXS_ALIGNMENT) nxs_barrier barrier;
   alignas(NXS_ALIGNMENT) atomic_int unfinished;

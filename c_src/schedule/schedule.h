@@ -165,6 +165,8 @@ typedef struct {
   nxs_tiled_group group;
   /* Whether it, or the tiled group that it starts, writes anything past the cache. */
   bool non_temporal;
+  /* Whether its kernel takes subnormal numbers for zero. */
+  bool flushes;
   /* Whether the devices wait for each other before it. */
   bool barrier;
   /* Whether some devices may not come to it, or not as often. No barrier can stand there. */

@@ -14,7 +14,7 @@ defmodule NxShard.MLIR do
     * `:shardings` - `:keep`, the default, or `:strip` to drop the annotations. The program then runs on
       one device, or on `:mesh`. A manual region keeps its meaning.
 
-    * `:timeout` and `:memory_limit` - as for any call.
+    * `:flush_subnormals`, `:timeout` and `:memory_limit` - as for any call.
   """
 
   alias NxShard.{Array, Plan, Runtime}

@@ -1,4 +1,5 @@
 /* Matmuls that read one operand in the narrow type that it is stored in. */
+#include "base/subnormals.h"
 #include "reference.h"
 #include "samples.h"
 
@@ -83,8 +84,10 @@ static void every_bit_pattern_is_widened_as_a_conversion_does(void) {
             name);
     CHECK(has_narrow_operand(source));
     evaluate(source, INPUTS((f32[]){1, 1}, bits), read);
-    for (int i = 0; i < PATTERNS; i++)
-      if (!CHECK(isnan(converted[i]) ? isnan(read[i]) : read[i] == converted[i])) break;
+    for (int i = 0; i < PATTERNS; i++) {
+      f32 expected = NXS_FLUSHING && fpclassify(converted[i]) == FP_SUBNORMAL ? 0 : converted[i];
+      if (!CHECK(isnan(expected) ? isnan(read[i]) : read[i] == expected)) break;
+    }
   }
 }
 

@@ -53,7 +53,7 @@ defmodule NxShard.Runtime.NIFTest do
       steps: [copy],
       run_bytes: [copy, [x]],
       run: [copy, [x], [0], make_ref()],
-      run: [copy, [x], [0], make_ref(), :timed],
+      run: [copy, [x], [0], make_ref(), [:timed]],
       answer: [run, [x]],
       cancel: [run],
       cancel_after: [run, 1],

@@ -92,7 +92,7 @@ defmodule NxShard.Cluster.Program do
     order = %{
       program: {program.id, byte_size(program.distribution)},
       results: Enum.map(results, & &1.id),
-      opts: Keyword.take(opts, [:memory_limit, :timed])
+      opts: Keyword.take(opts, [:memory_limit, :flush_subnormals, :timed])
     }
 
     tasks =

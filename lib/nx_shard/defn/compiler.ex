@@ -5,7 +5,15 @@ defmodule NxShard.Defn.Compiler do
   alias Nx.Defn.Mesh
   alias NxShard.Defn.{Call, Placement, Trace}
 
-  @options [:mesh, :input_shardings, :output_shardings, :check_indices, :timeout, :memory_limit]
+  @options [
+    :mesh,
+    :input_shardings,
+    :output_shardings,
+    :check_indices,
+    :flush_subnormals,
+    :timeout,
+    :memory_limit
+  ]
 
   @type thunks :: [(-> Nx.Tensor.t())]
 

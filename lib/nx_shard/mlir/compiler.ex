@@ -84,7 +84,15 @@ defmodule NxShard.MLIR.Compiler do
   end
 
   defp placement!(program, opts) do
-    opts = Keyword.validate!(opts, [:mesh, :timeout, :memory_limit, shardings: :keep])
+    opts =
+      Keyword.validate!(opts, [
+        :mesh,
+        :timeout,
+        :memory_limit,
+        :flush_subnormals,
+        shardings: :keep
+      ])
+
     mesh = opts[:mesh] && Mesh.normalize!(opts[:mesh])
 
     case {opts[:shardings], program.mesh} do

@@ -62,13 +62,13 @@ defmodule NxShard.Runtime.Executable do
   @doc """
   `host` serves the program's calls, in this process. If it fails, the run is cancelled.
 
-  Of `opts`, only `:timeout` and `:memory_limit` are read. The settings give their defaults.
+  Of `opts`, only `:flush_subnormals`, `:timeout` and `:memory_limit` are read. The settings give the limits' defaults.
   """
   @spec run(t(), [NIF.buffer()], [non_neg_integer()], host() | nil, keyword()) :: [NIF.buffer()]
   def run(executable, inputs, device_ids, host \\ nil, opts \\ []) do
     admit!(executable, inputs, opts)
     tag = make_ref()
-    finish(NIF.run(executable.program, inputs, device_ids, tag), tag, host, opts)
+    finish(NIF.run(executable.program, inputs, device_ids, tag, modes!(opts)), tag, host, opts)
   end
 
   @doc "Like `run/5`, but returns each position's nanoseconds in each step."
@@ -80,12 +80,30 @@ defmodule NxShard.Runtime.Executable do
     tag = make_ref()
 
     {_results, times} =
-      finish(NIF.run(executable.program, inputs, device_ids, tag, :timed), tag, host, opts)
+      finish(
+        NIF.run(executable.program, inputs, device_ids, tag, [:timed | modes!(opts)]),
+        tag,
+        host,
+        opts
+      )
 
     size = div(byte_size(times), length(device_ids))
 
     for position <- 0..(length(device_ids) - 1) do
       for <<ns::native-64 <- binary_part(times, position * size, size)>>, do: ns
+    end
+  end
+
+  defp modes!(opts) do
+    case Keyword.get(opts, :flush_subnormals, false) do
+      false ->
+        []
+
+      true ->
+        [:flush_subnormals]
+
+      other ->
+        raise ArgumentError, "expected :flush_subnormals to be a boolean, got: #{inspect(other)}"
     end
   end
 

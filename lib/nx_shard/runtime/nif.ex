@@ -127,10 +127,10 @@ defmodule NxShard.Runtime.NIF do
           {:ok, [buffer()]} | {:started, reference()} | error()
   def run(_program, _inputs, _device_ids, _tag), do: :erlang.nif_error(:not_loaded)
 
-  @doc "Like `run/4`. The buffers come with each position's nanoseconds in each step, as u64s."
-  @spec run(program(), [buffer()], [non_neg_integer()], reference(), :timed) ::
-          {:ok, {[buffer()], binary()}} | {:started, reference()} | error()
-  def run(_program, _inputs, _device_ids, _tag, :timed), do: :erlang.nif_error(:not_loaded)
+  @doc "Like `run/4`. With `:timed`, the buffers come with each position's nanoseconds in each step, as u64s."
+  @spec run(program(), [buffer()], [non_neg_integer()], reference(), [:timed | :flush_subnormals]) ::
+          {:ok, [buffer()] | {[buffer()], binary()}} | {:started, reference()} | error()
+  def run(_program, _inputs, _device_ids, _tag, _modes), do: :erlang.nif_error(:not_loaded)
 
   @spec answer(reference(), [buffer()]) :: {:ok, :started} | error()
   def answer(_run, _results), do: :erlang.nif_error(:not_loaded)
