@@ -48,3 +48,15 @@ void nxs_call_widen(nxs_call *call, int rank) {
   }
   call->rank = rank;
 }
+
+int nxs_iterator_take_longest(nxs_index_iterator *iterator, const int64_t *extent) {
+  int at = 0;
+  for (int i = 1; i < iterator->count; i++)
+    if (extent[iterator->loop[i]] >= extent[iterator->loop[at]]) at = i;
+  int longest = iterator->loop[at];
+  for (iterator->count--; at < iterator->count; at++) {
+    iterator->loop[at] = iterator->loop[at + 1];
+    iterator->step[at] = iterator->step[at + 1];
+  }
+  return longest;
+}

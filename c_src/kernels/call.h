@@ -68,6 +68,9 @@ static inline void nxs_iterator_add(nxs_index_iterator *iterator, int loop, int6
   iterator->step[iterator->count++] = step;
 }
 
+/* Removes the longest of its loops, which must be some, and returns that. */
+int nxs_iterator_take_longest(nxs_index_iterator *iterator, const int64_t *extent);
+
 /* Returns false when it has come back round to zero. */
 static inline bool nxs_iterator_next(const nxs_index_iterator *iterator, const int64_t *extent,
                                      int64_t *index) {

@@ -23,17 +23,20 @@ enum { WORTH_CODE = 2048 };
   extern const nxs_dot_kernels nxs_dots_##set[];                                                   \
   extern const nxs_winograd_kernels nxs_winograd_##set;                                            \
   extern const nxs_array_kernels nxs_arrays_##set;                                                 \
-  extern const nxs_network_kernels nxs_networks_##set;                                             \
-  extern const nxs_fourier_kernels nxs_fourier_##set;                                              \
+  extern const struct nxs_sorting_kernels nxs_sorting_##set;                                       \
+  extern const struct nxs_batched_kernels nxs_batched_##set;                                       \
+  extern const struct nxs_bidiagonal_kernels nxs_bidiagonal_##set;                                 \
+  extern const struct nxs_fourier_kernels nxs_fourier_##set;                                       \
   extern const nxs_attention_kernels nxs_attention_##set;
 
 #define ISA(set, code_vector_bytes, extensions)                                                    \
   {                                                                                                \
 #set, &nxs_interpreter_##set, &nxs_converts_##set, &nxs_moves_##set, &nxs_reductions_##set,    \
         &nxs_plain_matmul_##set, &nxs_gemm_##set, &nxs_readers_##set, &nxs_blocks_##set,           \
-        &nxs_dots_##set[extensions], &nxs_winograd_##set, &nxs_arrays_##set, &nxs_networks_##set,  \
-                        &nxs_fourier_##set, &nxs_attention_##set,                                  \
-                        (code_vector_bytes) ? WORTH_CODE : 0, code_vector_bytes                    \
+        &nxs_dots_##set[extensions], &nxs_winograd_##set, &nxs_arrays_##set, &nxs_sorting_##set,   \
+                        &nxs_fourier_##set, &nxs_batched_##set, &nxs_bidiagonal_##set,             \
+                        &nxs_attention_##set, (code_vector_bytes) ? WORTH_CODE : 0,                \
+                        code_vector_bytes                                                          \
   }
 
 DECLARE(baseline)

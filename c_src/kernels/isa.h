@@ -11,7 +11,6 @@
 #include "base/types.h"
 #include "kernels/attention/tiles.h"
 #include "kernels/dot_products.h"
-#include "kernels/fourier.h"
 
 /* Maps `count` lanes of up to three arrays to `out`, which overlaps none of them. `type` is the
  * result's, for the functions that serve several. */
@@ -166,13 +165,6 @@ typedef struct {
 } nxs_winograd_kernels;
 
 typedef struct {
-  /* Sorts 32-bit elements, with scratch for twice as many, and at least 32. Returns false for
-   * floats that tie without being the same: NaN and -0. */
-  bool (*sort)(void *out, const void *in, int64_t count, nxs_type type, bool descends,
-               void *scratch);
-} nxs_network_kernels;
-
-typedef struct {
   const char *name;
   const nxs_interpreter_kernels *interpreter;
   const nxs_convert_kernels *converts;
@@ -185,8 +177,10 @@ typedef struct {
   const nxs_dot_kernels *dots;
   const nxs_winograd_kernels *winograd;
   const nxs_array_kernels *arrays;
-  const nxs_network_kernels *networks;
-  const nxs_fourier_kernels *fourier;
+  const struct nxs_sorting_kernels *sorting;
+  const struct nxs_fourier_kernels *fourier;
+  const struct nxs_batched_kernels *batched;
+  const struct nxs_bidiagonal_kernels *bidiagonal;
   const nxs_attention_kernels *attention;
   /* If not 0, loops of this many iterations get machine code of their own. */
   int64_t jit_threshold;

@@ -2,6 +2,7 @@
 
 #include <inttypes.h>
 
+#include "kernels/batched.h"
 #include "kernels/blas/blas.h"
 
 /* clang-format off */
@@ -42,8 +43,84 @@ nxs_status nxs_check_limits(const nxs_problem *problem, nxs_error *error) {
                   matrices_fit ? "a workspace" : "an array", most, NXS_BLAS_LIMIT);
 }
 
-void nxs_run_routine(nxs_call *call, const nxs_problem *planned) {
+static int core_count(const nxs_problem *problem) {
+  return problem->routine->result_count + problem->routine->input_count;
+}
+
+static nxs_core last_core(const nxs_problem *problem) {
+  return problem->core[core_count(problem) - 1];
+}
+
+/* The elements of a member's cores if it goes in a lane, or else 0. The whole batch decides, so
+ * that results do not depend on how it is split. */
+static int64_t batched_elements(const nxs_problem *problem) {
+  enum { FEWEST_MEMBERS = 4 };
+  if (!problem->routine->batched || problem->members < FEWEST_MEMBERS ||
+      last_core(problem).type > NXS_F64)
+    return 0;
+  int64_t elements = 0;
+  for (const nxs_core *core = problem->core; core < problem->core + core_count(problem); core++) {
+    if (nxs_max(core->rows, core->columns) > NXS_BATCHED_SIDE) return 0;
+    elements += core->rows * core->columns;
+  }
+  return elements;
+}
+
+int64_t nxs_routine_scratch(const nxs_problem *problem) {
+  return nxs_max(problem->routine->scratch_bytes(problem),
+                 batched_elements(problem) * NXS_ALIGNMENT);
+}
+
+double nxs_routine_work(const nxs_problem *problem) {
+  double elements = (double)batched_elements(problem);
+  if (elements == 0) return problem->routine->work(problem);
+  nxs_batched_method method = problem->routine->batched;
+  double sweeps = method == NXS_BATCHED_EIGH || method == NXS_BATCHED_SVD ? 16 : 1;
+  return sweeps * elements * (8 + (double)last_core(problem).rows / 4);
+}
+
+static void solve_member(const nxs_problem *problem, const nxs_members *members, int64_t index,
+                         char *scratch) {
+  char *cores[NXS_MAX_CORES];
+  for (int i = 0; i < core_count(problem); i++)
+    cores[i] = nxs_member(members, i, index);
+  problem->routine->solve(problem, cores, scratch);
+}
+
+static void solve_in_lanes(const nxs_problem *problem, const nxs_members *members, char *scratch) {
+  const nxs_batched_kernels *all = problem->isa->batched;
+  const nxs_batched_width *kernels = last_core(problem).type == NXS_F32 ? &all->of_32 : &all->of_64;
+  int64_t progress = batched_elements(problem) * kernels->lanes;
+  nxs_members some = *members;
+  for (int64_t first = 0; first < members->count && nxs_may_continue(problem->preemption, progress);
+       first += kernels->lanes) {
+    some.count = nxs_min(kernels->lanes, members->count - first);
+    for (int i = 0; i < core_count(problem); i++)
+      some.first[i] = nxs_member(members, i, first);
+    uint32_t special = kernels->solve[problem->routine->batched](problem, &some, scratch);
+    for (int64_t lane = 0; special && lane < some.count; lane++)
+      if (special >> lane & 1) solve_member(problem, &some, lane, scratch);
+  }
+}
+
+void nxs_solve_members(const nxs_problem *problem, const nxs_members *members, char *scratch) {
+  if (problem->routine->solve_many) {
+    problem->routine->solve_many(problem, members, scratch);
+  } else if (batched_elements(problem)) {
+    solve_in_lanes(problem, members, scratch);
+  } else {
+    /* LAPACK cannot report its progress, so each member is followed by a check. */
+    int64_t progress = problem->routine->uses_blas ? NXS_PREEMPTION_INTERVAL : 1;
+    for (int64_t i = 0; i < members->count; i++) {
+      solve_member(problem, members, i, scratch);
+      if (!nxs_may_continue(problem->preemption, progress)) return;
+    }
+  }
+}
+
+void nxs_run_routine(nxs_call *call, const nxs_problem *planned, struct nxs_team *team) {
   nxs_problem problem = *planned;
+  problem.team = team;
   problem.preemption = call->preemption;
   problem.isa = call->isa;
   nxs_call_simplify(call);
@@ -51,15 +128,19 @@ void nxs_run_routine(nxs_call *call, const nxs_problem *planned) {
   for (int loop = 0; loop < call->rank; loop++)
     if (call->role[loop] != NXS_FIXED) nxs_iterator_add(&batch, loop, 1);
 
+  nxs_members members = {.count = 1};
+  if (batch.count) {
+    int loop = nxs_iterator_take_longest(&batch, call->extent);
+    members.count = call->extent[loop];
+    for (int i = 0; i < core_count(&problem); i++)
+      members.step[i] = call->operand[i].stride[loop] * nxs_width(call->operand[i].type);
+  }
+
   if (problem.routine->prepare) problem.routine->prepare(&problem, call->scratch);
-  /* LAPACK cannot report its progress, so each member is followed by a check. */
-  int64_t progress = problem.routine->uses_blas ? NXS_PREEMPTION_INTERVAL : 1;
   int64_t index[NXS_MAX_LOOPS] = {0};
   do {
-    char *cores[NXS_MAX_CORES];
-    for (int i = 0; i < call->operand_count; i++)
-      cores[i] = nxs_address_at(call, &call->operand[i], index);
-    problem.routine->solve(&problem, cores, call->scratch);
-  } while (nxs_may_continue(call->preemption, progress) &&
-           nxs_iterator_next(&batch, call->extent, index));
+    for (int i = 0; i < core_count(&problem); i++)
+      members.first[i] = nxs_address_at(call, &call->operand[i], index);
+    nxs_solve_members(&problem, &members, call->scratch);
+  } while (!call->preemption->stopped && nxs_iterator_next(&batch, call->extent, index));
 }

@@ -14,14 +14,43 @@ typedef struct {
   int64_t rows, columns;
 } nxs_core;
 
+/* Members of a batch, whose cores are `step` bytes apart. */
+typedef struct {
+  char *first[NXS_MAX_CORES];
+  int64_t step[NXS_MAX_CORES], count;
+} nxs_members;
+
+static inline char *nxs_member(const nxs_members *members, int core, int64_t index) {
+  return members->first[core] + index * members->step[core];
+}
+
+/* The kernels of kernels/batched.h, which take real matrices with no longer side. */
+enum { NXS_BATCHED_SIDE = 32 };
+typedef enum {
+  NXS_NOT_BATCHED,
+  NXS_BATCHED_CHOLESKY,
+  NXS_BATCHED_DETERMINANT,
+  NXS_BATCHED_EIGH,
+  NXS_BATCHED_LU,
+  NXS_BATCHED_QR,
+  NXS_BATCHED_SOLVE,
+  NXS_BATCHED_SVD,
+  NXS_BATCHED_TRIANGULAR_SOLVE,
+  NXS_BATCHED_METHODS
+} nxs_batched_method;
+
 /* Results come before inputs. */
 typedef struct {
   const struct nxs_routine *routine;
   nxs_core core[NXS_MAX_CORES];
   int64_t option[NXS_MAX_OPTIONS];
+  /* Of the whole batch, on all devices. */
+  int64_t members;
   /* Set for `prepare` and `solve` only. */
   nxs_preemption *preemption;
   const nxs_isa *isa;
+  /* If not NULL, the other devices wait for tasks. See kernels/team.h. */
+  struct nxs_team *team;
 } nxs_problem;
 
 typedef struct nxs_routine {
@@ -32,6 +61,8 @@ typedef struct nxs_routine {
   bool uses_blas;
   /* Whether it has another way when OpenBLAS is missing. */
   bool has_fallback;
+  /* Whether it has tasks for a team. */
+  bool uses_team;
   /* Whether a tall matrix is passed as its transpose. */
   bool takes_wide;
   /* Checks types, sizes and options, which may be anything. The rest see only what this accepts. */
@@ -45,6 +76,10 @@ typedef struct nxs_routine {
   void (*prepare)(const nxs_problem *problem, char *scratch);
   /* Leaves the inputs alone and fills every result. Bad data gives NaNs, not a failure. */
   void (*solve)(const nxs_problem *problem, char *const *cores, char *scratch);
+  /* Takes the place of `solve` in a routine that works on several members at once. */
+  void (*solve_many)(const nxs_problem *problem, const nxs_members *members, char *scratch);
+  /* What a batch of small matrices tries first. */
+  nxs_batched_method batched;
 } nxs_routine;
 
 /* Returns NULL past the last routine. */
@@ -54,6 +89,14 @@ const nxs_routine *nxs_routine_at(int index);
  * be planned or solved. */
 nxs_status nxs_check_limits(const nxs_problem *problem, nxs_error *error);
 
-void nxs_run_routine(nxs_call *call, const nxs_problem *planned);
+/* The routine's own, or those of its batched kernel if the problem suits that. */
+int64_t nxs_routine_scratch(const nxs_problem *problem);
+double nxs_routine_work(const nxs_problem *problem);
+
+/* Scratch must have been prepared. */
+void nxs_solve_members(const nxs_problem *problem, const nxs_members *members, char *scratch);
+
+/* `team` may be NULL. */
+void nxs_run_routine(nxs_call *call, const nxs_problem *planned, struct nxs_team *team);
 
 #endif

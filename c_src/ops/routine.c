@@ -1,21 +1,25 @@
 /* Any of the algorithms of kernels/routine.h. */
 #include "kernels/blas/blas.h"
+#include "kernels/team.h"
 #include "ops/ops.h"
+
+/* Less work is not worth waking the other devices for. */
+#define WORTH_A_TEAM 2000000.0
 
 static const nxs_problem *problem_in(const nxs_step *step) {
   return step->parameters;
 }
 
 static double work(const nxs_schedule *schedule NXS_UNUSED, const nxs_step *step) {
-  return problem_in(step)->routine->work(problem_in(step));
+  return nxs_routine_work(problem_in(step));
 }
 
 static void run(nxs_call *call, const nxs_step *step) {
-  nxs_run_routine(call, problem_in(step));
+  nxs_run_routine(call, problem_in(step), NULL);
 }
 
 static int64_t scratch_bytes(const nxs_schedule *schedule NXS_UNUSED, const nxs_step *step) {
-  return nxs_round_up(problem_in(step)->routine->scratch_bytes(problem_in(step)), NXS_ALIGNMENT);
+  return nxs_round_up(nxs_routine_scratch(problem_in(step)), NXS_ALIGNMENT);
 }
 
 static bool may_block(const nxs_step *step) {
@@ -30,6 +34,38 @@ static const nxs_step_kind routine_step = {"routine",
                                            .most_tasks = nxs_tasks_of_long_runs,
                                            .parameter_bytes = sizeof(nxs_problem)};
 
+static nxs_team *team_in(const nxs_call *call) {
+  const nxs_operand *last = &call->operand[call->operand_count - 1];
+  return (nxs_team *)nxs_address(last, last->offset);
+}
+
+static void form_team(nxs_call *call, const nxs_step *step) {
+  *team_in(call) = (nxs_team){.size = *(const int *)step->parameters};
+}
+
+static const nxs_step_kind team_step = {"team", nxs_move_work, form_team,
+                                        .parameter_bytes = sizeof(int)};
+
+static double work_of_each(const nxs_schedule *schedule, const nxs_step *step) {
+  return work(schedule, step) / schedule->mesh.devices;
+}
+
+static void run_in_team(nxs_call *call, const nxs_step *step) {
+  nxs_team *team = team_in(call);
+  if (!nxs_team_join(team, call->preemption)) return;
+  nxs_run_routine(call, problem_in(step), team);
+  nxs_team_dismiss(team);
+}
+
+/* Every device's footprint is the whole of each operand, and none is sure to write any of it. */
+static const nxs_step_kind shared_routine_step = {"routine",
+                                                  work_of_each,
+                                                  run_in_team,
+                                                  .scratch_bytes = scratch_bytes,
+                                                  .may_block = may_block,
+                                                  .parameter_bytes = sizeof(nxs_problem),
+                                                  .skips_elements = true};
+
 static nxs_problem problem_of(const nxs_op *op) {
   nxs_problem problem = {.routine = op->routine};
   for (int i = 0; i < op->attributes.count; i++)
@@ -40,6 +76,7 @@ static nxs_problem problem_of(const nxs_op *op) {
     problem.core[i] = (nxs_core){value->type, rank > 1 ? value->shape[value->rank - 2] : 1,
                                  rank > 0 ? value->shape[value->rank - 1] : 1};
   }
+  problem.members = op->operands.at[0]->elements / (problem.core[0].rows * problem.core[0].columns);
   return problem;
 }
 
@@ -72,30 +109,58 @@ static int64_t written(const nxs_op *op) {
   return op->routine->result_count;
 }
 
-/* Each core is one fixed loop that only its own operand moves with. */
+/* A batch that would leave half of the devices idle goes a member at a time, whatever its sharding.
+ */
+static bool suits_team(const nxs_lowering *l, const nxs_problem *problem) {
+  return problem->routine->uses_team && !l->may_diverge && nxs_blas()->found &&
+         2 * problem->members <= l->schedule->mesh.devices &&
+         nxs_routine_work(problem) >= WORTH_A_TEAM;
+}
+
+enum { TEAM_WORDS = (sizeof(nxs_team) + 7) / 8 };
+
+static nxs_view new_team(nxs_lowering *l) {
+  int64_t shape[] = {TEAM_WORDS};
+  nxs_value words = {.type = NXS_U64, .rank = 1, .shape = shape, .elements = TEAM_WORDS};
+  nxs_view view = nxs_new_storage(l, &words, NXS_SHARED);
+  nxs_begin_step(l, &team_step, NXS_COPY, 1, &view);
+  nxs_add_loop(l, TEAM_WORDS, 0, NXS_FIXED, (int64_t[]){1});
+  if (l->step) *(int *)l->step->parameters = l->schedule->mesh.devices;
+  return view;
+}
+
+/* Each core is one fixed loop that only its own operand moves with, and so is a team. */
 static void lower_routine(nxs_lowering *l) {
   const nxs_value *const *operands = l->op->operands.at;
+  const nxs_mesh *mesh = &l->schedule->mesh;
   nxs_problem problem = problem_of(l->op);
   int count = l->op->operands.count, batch = operands[0]->rank - problem.routine->core_rank[0];
-  nxs_view views[NXS_MAX_CORES] = {{0}};
+  bool shared = suits_team(l, &problem);
+  nxs_view views[NXS_MAX_CORES + 1] = {{0}};
   for (int i = 0; i < count; i++)
     views[i] = nxs_dense_from(l, operands[i], batch);
+  if (shared) views[count] = new_team(l);
 
-  nxs_begin_step(l, &routine_step, NXS_COPY, count, views);
+  nxs_begin_step(l, shared ? &shared_routine_step : &routine_step, NXS_COPY, count + shared, views);
   if (!l->step) return;
   l->step->name = problem.routine->name;
   *(nxs_problem *)l->step->parameters = problem;
+  if (shared)
+    nxs_add_loop(l, mesh->devices, nxs_split_rest(mesh, 0), NXS_PARALLEL,
+                 (int64_t[NXS_MAX_CORES + 1]){0});
   for (int d = 0; d < batch; d++) {
-    int64_t strides[NXS_MAX_CORES] = {0};
+    int64_t strides[NXS_MAX_CORES + 1] = {0};
     for (int i = 0; i < count; i++)
       strides[i] = views[i].stride[d];
-    nxs_add_loop(l, operands[0]->shape[d], operands[0]->split[d], NXS_PARALLEL, strides);
+    nxs_add_loop(l, operands[0]->shape[d], shared ? 0 : operands[0]->split[d],
+                 shared ? NXS_SERIAL : NXS_PARALLEL, strides);
   }
-  for (int i = 0; i < count && l->step; i++) {
-    int64_t strides[NXS_MAX_CORES] = {0};
+  for (int i = 0; i < count + shared && l->step; i++) {
+    int64_t strides[NXS_MAX_CORES + 1] = {0};
     strides[i] = 1;
-    l->step->access[i].writes = i < problem.routine->result_count;
-    nxs_add_loop(l, problem.core[i].rows * problem.core[i].columns, 0, NXS_FIXED, strides);
+    l->step->access[i].writes = i < problem.routine->result_count || i == count;
+    nxs_add_loop(l, i < count ? problem.core[i].rows * problem.core[i].columns : TEAM_WORDS, 0,
+                 NXS_FIXED, strides);
   }
 }
 

@@ -4,11 +4,12 @@
 #include <unistd.h>
 
 #include "algebra.h"
+#include "kernels/team.h"
 
 /* The larger sizes reach LAPACK's blocked and divide-and-conquer code. */
-static const int64_t shapes[][2] = {{1, 1},   {2, 2},    {5, 5},    {33, 33}, {140, 140},
-                                    {1, 4},   {4, 1},    {3, 7},    {7, 3},   {30, 40},
-                                    {40, 30}, {27, 150}, {150, 27}, {1, 300}, {300, 1}};
+static const int64_t shapes[][2] = {{1, 1},    {2, 2},   {5, 5},   {33, 33}, {140, 140}, {1, 4},
+                                    {4, 1},    {3, 7},   {7, 3},   {30, 40}, {40, 30},   {27, 150},
+                                    {150, 27}, {1, 300}, {300, 1}, {50, 71}, {49, 130}};
 enum { SHAPES = sizeof shapes / sizeof shapes[0], SQUARE_SHAPES = 5 };
 
 static void for_shapes(int count, void (*test)(nxs_type type, int64_t m, int64_t n)) {
@@ -318,6 +319,59 @@ static void threads_share_lapack(void) {
     pthread_join(threads[i], NULL);
 }
 
+/* Rows of very different sizes, a rank of one, and magnitudes at either end of the range. */
+static void large_svd_takes_hard_matrices(void) {
+  for (routine_isa = 0; nxs_isa_at(routine_isa); routine_isa++)
+    for (int kind = 0; kind < 10; kind++) {
+      nxs_type type = kind % 2 ? NXS_F64 : NXS_F32;
+      int64_t m = 53, n = kind % 4 < 2 ? 67 : 120;
+      matrix a = random_matrix(type, m, n), u = new_matrix(type, m, m), s = new_matrix(type, 1, m);
+      matrix scaled = new_matrix(type, m, n), vt = new_matrix(type, m, n);
+      double unit = ldexp(1, (kind / 2 == 3 ? 1 : kind / 2 == 4 ? -1 : 0) * (kind % 2 ? 900 : 95));
+      for (int64_t i = 0; i < m * n; i++) {
+        put(a, 0, i,
+            kind / 2 == 1 ? 1 : at(a, 0, i) * (kind / 2 == 2 ? ldexp(1, -2 * (int)(i / n)) : 1));
+        put(scaled, 0, i, at(a, 0, i) * unit);
+      }
+      SOLVE("svd", u, s, vt, scaled);
+      for (int64_t i = 0; i < m; i++)
+        put(s, 0, i, at(s, 0, i) / unit);
+      CHECK(has_orthonormal_columns(u) && has_orthonormal_columns(flipped(vt, true)));
+      CHECK(near(product(product(u, diagonal(type, s, m)), vt), a));
+      free_matrices();
+    }
+  routine_isa = 0;
+}
+
+static void *help(void *team) {
+  nxs_blas_prepare_thread();
+  nxs_team_join(team, &(nxs_preemption){0});
+  return NULL;
+}
+
+static void a_team_shares_the_large_ones(void) {
+  nxs_team team = {.size = 3};
+  CHECK(nxs_team_join(routine_team = &team, &(nxs_preemption){0}));
+  pthread_t helpers[2];
+  for (int i = 0; i < 2; i++)
+    if (pthread_create(&helpers[i], NULL, help, &team)) abort();
+  void (*const checks[])(nxs_type, int64_t, int64_t) = {
+      check_cholesky,         check_lu, check_determinant, check_solve,
+      check_triangular_solve, check_qr, check_svd};
+  for (int i = 0; i < 7 * INEXACT_TYPES; i++) {
+    checks[i / INEXACT_TYPES](inexact_types[i % INEXACT_TYPES], 101 + i / 12 * 20,
+                              101 + i / 12 * 22);
+    free_matrices();
+  }
+  check_qr(NXS_F32, 150, 70);
+  check_svd(NXS_F32, 270, 280);
+  free_matrices();
+  nxs_team_dismiss(&team);
+  for (int i = 0; i < 2; i++)
+    pthread_join(helpers[i], NULL);
+  routine_team = NULL;
+}
+
 #define OVER(count, name)                                                                          \
   static void name##_holds(void) {                                                                 \
     for_shapes(count, check_##name);                                                               \
@@ -354,6 +408,8 @@ int main(void) {
   RUN(pivoted_qr_holds);
   RUN(tridiagonal_solve_holds);
   RUN(bad_values_give_nans_in_silence);
+  RUN(large_svd_takes_hard_matrices);
   RUN(threads_share_lapack);
+  RUN(a_team_shares_the_large_ones);
   return finish();
 }

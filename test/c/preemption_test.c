@@ -27,10 +27,13 @@ static const struct {
     {"f32[100000]", "%1 = variable : f32[3]\n%2 = variable : s64[3]\n"
                     "routine sort 0 %1 %2 %0\nreturn %1"},
     {"f32[100000]", "%1 = variable : f32[100000]\nroutine scan 0 0 %1 %0\nreturn %1"},
-    {"f32[32768]", "%1 = variable : c64[32768]\nroutine fft 0 0 0 %1 %0\nreturn %1"},
-    {"f32[10007]", "%1 = variable : c64[10007]\nroutine fft 0 0 0 %1 %0\nreturn %1"},
-    {"f32[20 3 3]",
-     "%1 = variable : f32[20 3 3]\nroutine triangular_solve 1 1 0 %1 %0 %0\nreturn %1"},
+    {"f32[32768]", "%1 = variable : c64[32768]\nroutine fft 0 32768 0 0 %1 %0\nreturn %1"},
+    {"f32[10007]", "%1 = variable : c64[10007]\nroutine fft 0 10007 0 0 %1 %0\nreturn %1"},
+    {"c64[20 3 3]",
+     "%1 = variable : c64[20 3 3]\nroutine triangular_solve 1 1 0 %1 %0 %0\nreturn %1"},
+    {"f32[2000 3 3]",
+     "%1 = variable : f32[2000 3 3]\nroutine triangular_solve 1 1 0 %1 %0 %0\nreturn %1"},
+    {"f32[4000 3 3]", "%1 = dot 0 1 3 0 3 2 %0 %0 : f32[4000 3 3]\nreturn %1"},
 };
 
 typedef struct {

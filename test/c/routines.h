@@ -24,6 +24,9 @@ typedef struct {
 static _Thread_local char *matrices[MAX_MATRICES];
 static _Thread_local int matrix_count;
 static int routine_isa;
+static struct nxs_team *routine_team;
+/* The operands hold so many members, one below another. */
+static int64_t routine_members = 1;
 
 static inline char *garbage(size_t bytes) {
   char *data = bytes ? malloc(bytes) : NULL;
@@ -93,25 +96,29 @@ static inline u64 hash_of_inputs(const nxs_problem *p, const matrix *operands) {
 static inline bool run_routine(const char *name, const matrix operands[NXS_MAX_CORES],
                                const int64_t options[NXS_MAX_OPTIONS]) {
   const nxs_routine *routine = find_routine(name);
-  nxs_problem p = {
-      .routine = routine, .preemption = &(nxs_preemption){0}, .isa = nxs_isa_at(routine_isa)};
-  char *cores[NXS_MAX_CORES] = {0};
+  nxs_problem p = {.routine = routine,
+                   .members = routine_members,
+                   .preemption = &(nxs_preemption){0},
+                   .isa = nxs_isa_at(routine_isa),
+                   .team = routine_team};
+  nxs_members members = {.count = routine_members};
   int count = routine->result_count + routine->input_count;
   for (int i = 0; i < count; i++) {
-    p.core[i] = (nxs_core){operands[i].type, operands[i].rows, operands[i].columns};
-    cores[i] = operands[i].data;
+    p.core[i] = (nxs_core){operands[i].type, operands[i].rows / members.count, operands[i].columns};
+    members.first[i] = operands[i].data;
+    members.step[i] = (int64_t)bytes_of(operands[i]) / members.count;
   }
   if (options) memcpy(p.option, options, sizeof p.option);
   if (!routine->accepts(&p)) return false;
 
   u64 before = hash_of_inputs(&p, operands);
   /* ASan cannot see into OpenBLAS, so scratch also ends in a guard. */
-  size_t bytes = (size_t)routine->scratch_bytes(&p);
+  size_t bytes = (size_t)nxs_routine_scratch(&p);
   char *scratch = garbage(bytes + GUARD_BYTES);
   if (routine->prepare) routine->prepare(&p, scratch);
-  routine->solve(&p, cores, scratch);
+  nxs_solve_members(&p, &members, scratch);
 
-  bool intact = routine->work(&p) > 0 && hash_of_inputs(&p, operands) == before;
+  bool intact = nxs_routine_work(&p) > 0 && hash_of_inputs(&p, operands) == before;
   for (int i = 0; i < GUARD_BYTES; i++)
     intact &= scratch[bytes + i] == GARBAGE;
   free(scratch);

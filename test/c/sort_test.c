@@ -58,13 +58,35 @@ static void check_sorts(nxs_type type, int count, int kept, int descends, bool s
 }
 
 static void every_type_direction_and_length(void) {
-  static const int sizes[][2] = {{1, 1},   {9, 9},    {16, 16},  {41, 41},   {256, 256}, {300, 300},
-                                 {300, 5}, {300, 70}, {1500, 1}, {1500, 40}, {5000, 50}};
+  static const int sizes[][2] = {{1, 1},     {9, 9},   {16, 16},   {41, 41},    {256, 256},
+                                 {300, 300}, {300, 5}, {300, 70},  {1500, 1},   {1500, 40},
+                                 {5000, 50}, {37, 2},  {1501, 41}, {1500, 480}, {1500, 520}};
   routine_isa = isa;
   for (nxs_type type = NXS_F32; type <= NXS_U64; type++)
     for (int s = 0; s < COUNT(sizes); s++)
       for (int way = 0; way < 4; way++)
         check_sorts(type, sizes[s][0], sizes[s][1], way % 2, way / 2);
+}
+
+/* Rows that defeat a bound: equal, ordered either way, and with the best all in a few groups. */
+static void regular_rows_keep_the_first_of_a_full_sort(void) {
+  enum { LENGTH = 20000 };
+  routine_isa = isa;
+  for (int pattern = 0; pattern < 10; pattern++) {
+    nxs_type type = pattern % 2 ? NXS_F32 : NXS_F64;
+    matrix input = new_matrix(type, 1, LENGTH), all = new_matrix(NXS_S64, 1, LENGTH);
+    for (int i = 0; i < LENGTH; i++)
+      put(input, 0, i, (int[]){0, i, -i, i % 64, i % 64 < 60 ? -i : i}[pattern / 2]);
+    CHECK(run_routine("sort", (matrix[NXS_MAX_CORES]){new_matrix(type, 1, LENGTH), all, input},
+                      NULL));
+    for (int kept = 1; kept < LENGTH; kept = 4 * kept + 1) {
+      matrix first = new_matrix(NXS_S64, 1, kept);
+      CHECK(run_routine("sort", (matrix[NXS_MAX_CORES]){new_matrix(type, 1, kept), first, input},
+                        NULL));
+      CHECK(!memcmp(first.data, all.data, bytes_of(first)));
+    }
+    free_matrices();
+  }
 }
 
 static void long_rows_without_positions_take_the_radix_sort(void) {
@@ -83,5 +105,6 @@ static void long_rows_without_positions_take_the_radix_sort(void) {
 int main(void) {
   RUN(long_rows_without_positions_take_the_radix_sort);
   RUN_ON_EACH_ISA(every_type_direction_and_length);
+  RUN_ON_EACH_ISA(regular_rows_keep_the_first_of_a_full_sort);
   return finish();
 }

@@ -5,11 +5,13 @@ defmodule NxShard.OpenBLASTest do
   @moduletag :tmp_dir
   if :os.type() != {:unix, :linux}, do: @moduletag(skip: "the mocks have Linux's names")
 
-  @blas for(type <- ~w(s d c z), name <- ["cblas_#{type}gemm", "#{type}trsm_"], do: name)
+  @blas ~w(ssyrk_ dsyrk_ cherk_ zherk_) ++
+          Enum.flat_map(~w(s d c z), &~w(cblas_#{&1}gemm #{&1}gemm_ #{&1}trmm_ #{&1}trsm_))
   @lapack for {types, names} <- [
                 {~w(s d c z), ~w(potrf getrf getrs geqrf gesdd gesvd geev geqp3 gtsv)},
-                {~w(s d), ~w(orgqr syevd syev)},
-                {~w(c z), ~w(ungqr heevd heev)}
+                {~w(s d c z), ~w(larft laswp)},
+                {~w(s d), ~w(bdsdc syevd syev)},
+                {~w(c z), ~w(heevd heev)}
               ],
               type <- types,
               name <- names,

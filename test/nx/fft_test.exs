@@ -74,6 +74,32 @@ defmodule NxShard.FFTTest do
     assert_agrees(&{Nx.rfft(&1), Nx.irfft(Nx.rfft(&1))}, [x])
   end
 
+  test "computes many elements in their own precision, on any mesh" do
+    for length <- [30, 31], axis <- [0, 1] do
+      x = Nx.transpose(random({length, 9}), axes: [axis, 1 - axis])
+      opts = [axis: axis, length: length]
+      fun = &{Nx.fft(&1, opts), Nx.rfft(&1, opts), Nx.irfft(Nx.rfft(&1, opts), opts)}
+      assert_agrees_sharded(fun, [x], count: 2, tolerance: 1.0e-6)
+      refute NxShard.explain(fun, [x]).program =~ ~r/f64|c128/
+    end
+  end
+
+  test "irfft cuts and pads the spectrum, and ignores what a real signal cannot have" do
+    for length <- [4, 7, 10, 15, 40],
+        do: assert_agrees(&Nx.irfft(&1, length: length), [complex({5, 6})])
+  end
+
+  test "computes only the real part where nothing else is used" do
+    real = &Nx.real(Nx.ifft(&1, axis: 0))
+    parts = &{Nx.real(Nx.ifft(&1)), Nx.imag(Nx.ifft(&1))}
+
+    for shape <- [{3, 4}, {20, 9}, {21, 9}] do
+      assert_agrees_sharded(real, [complex(shape)], count: 2)
+      assert_agrees(parts, [complex(shape)])
+      assert NxShard.explain(real, [complex(shape)]).program =~ ~r/fft .* f(32|64)\[/
+    end
+  end
+
   test "is vectorized, and has a gradient" do
     assert_agrees(both(), [Nx.vectorize(random({3, 5}), :batch)])
     loss = &(&1 |> Nx.fft(length: 6) |> Nx.abs() |> Nx.sum())

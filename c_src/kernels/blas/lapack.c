@@ -15,8 +15,16 @@ typedef void getrs_fn(flag trans, in n, in columns, const void *a, in lda, in pi
 typedef void trsm_fn(flag side, flag uplo, flag trans, flag diag, in m, in n, const void *alpha,
                      const void *a, in lda, void *b, in ldb, size_t, size_t, size_t, size_t);
 typedef void geqrf_fn(in m, in n, void *a, in lda, void *tau, void *work, in lwork, int *info);
-typedef void orgqr_fn(in m, in n, in k, void *a, in lda, const void *tau, void *work, in lwork,
-                      int *info);
+typedef void gemm_fn(flag transa, flag transb, in m, in n, in k, const void *alpha, const void *a,
+                     in lda, const void *b, in ldb, const void *beta, void *c, in ldc, size_t,
+                     size_t);
+typedef void larft_fn(flag direct, flag store, in n, in k, const void *v, in ldv, const void *tau,
+                      void *t, in ldt, size_t, size_t);
+typedef void laswp_fn(in n, void *a, in lda, in first, in last, in pivots, in step);
+typedef void syrk_fn(flag uplo, flag trans, in n, in k, const void *alpha, const void *a, in lda,
+                     const void *beta, void *c, in ldc, size_t, size_t);
+typedef void bdsdc_fn(flag uplo, flag job, in n, void *d, void *e, void *u, in ldu, void *vt,
+                      in ldvt, void *q, int *iq, void *work, int *iwork, int *info, size_t, size_t);
 typedef void syevd_fn(flag job, flag uplo, in n, void *a, in lda, void *w, void *work, in lwork,
                       int *iwork, in liwork, int *info, size_t, size_t);
 typedef void heevd_fn(flag job, flag uplo, in n, void *a, in lda, void *w, void *work, in lwork,
@@ -72,8 +80,8 @@ static int64_t eigh_integers(int64_t n) {
   return 5 * n + 3;
 }
 
-int64_t nxs_qr_workspace(int64_t rows, int64_t columns, int64_t q_columns) {
-  return blocks(nxs_min(rows, columns), nxs_max(columns, q_columns));
+int64_t nxs_bdsdc_workspace(int64_t n) {
+  return 3 * n * n + 4 * n + 8 * n;
 }
 
 int64_t nxs_pivoted_qr_workspace(int64_t rows, int64_t columns) {
@@ -100,33 +108,75 @@ int64_t nxs_svd_workspace(nxs_type type, bool full, int64_t rows, int64_t column
          svd_reals(type, rows, columns) + blocks(k, full ? rows + columns : 3 * k);
 }
 
-bool nxs_potrf(nxs_type type, int n, void *a) {
+bool nxs_potrf(nxs_block a) {
+  nxs_type type = a.type;
   int info;
-  CALL(NXS_POTRF, potrf, "U", &n, a, &n, &info, 1);
+  CALL(NXS_POTRF, potrf, "U", &a.rows, a.data, &a.pitch, &info, 1);
   return info == 0;
 }
 
-bool nxs_getrf(nxs_type type, int n, void *a, int *pivots) {
+static c128 number(nxs_type type, double value) {
+  c128 held = 0;
+  nxs_set(type, &held, 0, value);
+  return held;
+}
+
+void nxs_herk(nxs_block a, nxs_block c) {
+  nxs_type type = a.type;
+  c128 alpha = number(type, -1), beta = number(type, 1);
+  CALL(NXS_SYRK, syrk, "U", "C", &c.rows, &a.rows, &alpha, a.data, &a.pitch, &beta, c.data,
+       &c.pitch, 1, 1);
+}
+
+void nxs_block_product(nxs_block c, nxs_product_use use, nxs_block a, bool adjoint, nxs_block b) {
+  nxs_type type = c.type;
+  c128 alpha = number(type, use == NXS_SUBTRACTS ? -1 : 1),
+       beta = number(type, use == NXS_SUBTRACTS);
+  CALL(NXS_FORTRAN_GEMM, gemm, adjoint ? "C" : "N", "N", &c.rows, &c.columns, &b.rows, &alpha,
+       a.data, &a.pitch, b.data, &b.pitch, &beta, c.data, &c.pitch, 1, 1);
+}
+
+bool nxs_getrf(nxs_block a, int *pivots) {
+  nxs_type type = a.type;
   int info;
-  CALL(NXS_GETRF, getrf, &n, &n, a, &n, pivots, &info);
+  CALL(NXS_GETRF, getrf, &a.rows, &a.columns, a.data, &a.pitch, pivots, &info);
   return info == 0;
 }
 
-void nxs_getrs(nxs_type type, int n, int columns, const void *lu, const int *pivots, void *b) {
-  int info;
-  CALL(NXS_GETRS, getrs, "N", &n, &columns, lu, &n, pivots, b, &n, &info, 1);
+void nxs_laswp(nxs_block a, nxs_range rows, const int *pivots) {
+  nxs_type type = a.type;
+  int first = (int)rows.start + 1, last = (int)rows.end, step = 1;
+  CALL(NXS_LASWP, laswp, &a.columns, a.data, &a.pitch, &first, &last, pivots, &step);
 }
 
-void nxs_trsm(nxs_type type, nxs_triangle form, int rows, int columns, const void *a, void *b) {
-  c128 one;
-  nxs_set(type, &one, 0, 1);
-  CALL(NXS_TRSM, trsm, form.left ? "L" : "R", form.lower ? "L" : "U", form.transposed ? "T" : "N",
-       "N", &rows, &columns, &one, a, form.left ? &rows : &columns, b, &rows, 1, 1, 1, 1);
+void nxs_getrs(nxs_block lu, const int *pivots, nxs_block b) {
+  nxs_type type = b.type;
+  int info;
+  CALL(NXS_GETRS, getrs, "N", &b.rows, &b.columns, lu.data, &lu.pitch, pivots, b.data, &b.pitch,
+       &info, 1);
 }
 
-void nxs_geqrf(nxs_type type, int rows, int columns, void *a, void *tau, nxs_workspace work) {
+static void triangular(nxs_openblas_function which, nxs_triangle form, nxs_block a, nxs_block b) {
+  nxs_type type = b.type;
+  c128 one = number(type, 1);
+  flag transform = form.adjoint ? "C" : form.transposed ? "T" : "N";
+  CALL(which, trsm, form.left ? "L" : "R", form.lower ? "L" : "U", transform, form.unit ? "U" : "N",
+       &b.rows, &b.columns, &one, a.data, &a.pitch, b.data, &b.pitch, 1, 1, 1, 1);
+}
+
+void nxs_trsm(nxs_triangle form, nxs_block a, nxs_block b) {
+  triangular(NXS_TRSM, form, a, b);
+}
+
+void nxs_trmm(nxs_triangle form, nxs_block a, nxs_block b) {
+  triangular(NXS_TRMM, form, a, b);
+}
+
+void nxs_geqrf(nxs_block a, void *tau, nxs_workspace work) {
+  nxs_type type = a.type;
   int info;
-  CALL(NXS_GEQRF, geqrf, &rows, &columns, a, &rows, tau, work.elements, &work.count, &info);
+  CALL(NXS_GEQRF, geqrf, &a.rows, &a.columns, a.data, &a.pitch, tau, work.elements, &work.count,
+       &info);
 }
 
 void nxs_geqp3(nxs_type type, int rows, int columns, void *a, int *order, void *tau,
@@ -142,10 +192,19 @@ void nxs_geqp3(nxs_type type, int rows, int columns, void *a, int *order, void *
   }
 }
 
-void nxs_orgqr(nxs_type type, int rows, int columns, int count, void *a, const void *tau,
-               nxs_workspace work) {
-  int info;
-  CALL(NXS_ORGQR, orgqr, &rows, &columns, &count, a, &rows, tau, work.elements, &work.count, &info);
+void nxs_larft(nxs_block v, const void *tau, nxs_block t) {
+  nxs_type type = v.type;
+  CALL(NXS_LARFT, larft, "F", "C", &v.rows, &v.columns, v.data, &v.pitch, tau, t.data, &t.pitch, 1,
+       1);
+}
+
+bool nxs_bdsdc(void *diagonal, void *above, nxs_block u, nxs_block vt, void *work) {
+  nxs_type type = u.type;
+  nxs_workspace room = {work, (int)nxs_bdsdc_workspace(vt.rows)};
+  int info, *integers = take(&room, type, 8 * vt.rows);
+  CALL(NXS_BDSDC, bdsdc, "U", "I", &vt.rows, diagonal, above, u.data, &u.pitch, vt.data, &vt.pitch,
+       work, integers, work, integers, &info, 1, 1);
+  return info == 0;
 }
 
 bool nxs_syev(nxs_type type, nxs_method method, int n, void *a, void *values, nxs_workspace work) {

@@ -1,4 +1,5 @@
-/* The door to LAPACK, for f32, f64, c64 and c128. Matrices are dense and column-major.
+/* The door to LAPACK, for f32, f64, c64 and c128. Matrices are column-major, and dense unless
+ * they are blocks.
  *
  * The caller checks that every matrix and workspace has at most NXS_BLAS_LIMIT elements, and that
  * entries are finite: on others LAPACK may print, or never converge. */
@@ -8,7 +9,24 @@
 #include <stdbool.h>
 #include <stdint.h>
 
+#include "base/mesh.h"
 #include "base/types.h"
+
+/* Columns are `pitch` elements apart. */
+typedef struct {
+  nxs_type type;
+  char *data;
+  int rows, columns, pitch;
+} nxs_block;
+
+static inline nxs_block nxs_dense_block(nxs_type type, char *data, int64_t rows, int64_t columns) {
+  return (nxs_block){type, data, (int)rows, (int)columns, (int)rows};
+}
+
+static inline nxs_block nxs_part_of(nxs_block a, nxs_range rows, nxs_range columns) {
+  return (nxs_block){a.type, a.data + (columns.start * a.pitch + rows.start) * nxs_width(a.type),
+                     (int)(rows.end - rows.start), (int)(columns.end - columns.start), a.pitch};
+}
 
 /* `elements` has room for `count` of the matrix's type, a number that a function below gives. */
 typedef struct {
@@ -16,40 +34,57 @@ typedef struct {
   int count;
 } nxs_workspace;
 
-int64_t nxs_qr_workspace(int64_t rows, int64_t columns, int64_t q_columns);
+int64_t nxs_bdsdc_workspace(int64_t n);
 int64_t nxs_pivoted_qr_workspace(int64_t rows, int64_t columns);
 int64_t nxs_eig_workspace(int64_t n);
 int64_t nxs_eigh_workspace(nxs_type type, int64_t n);
 int64_t nxs_svd_workspace(nxs_type type, bool full, int64_t rows, int64_t columns);
 
 /* Overwrites the upper triangle with U, where A = U^H U. Fails unless A is positive definite. */
-bool nxs_potrf(nxs_type type, int n, void *a);
+bool nxs_potrf(nxs_block a);
+
+/* Subtracts A^H A from the upper triangle of C. */
+void nxs_herk(nxs_block a, nxs_block c);
+
+typedef enum { NXS_OVERWRITES, NXS_SUBTRACTS } nxs_product_use;
+
+/* The product of A, or of its adjoint, with B. */
+void nxs_block_product(nxs_block c, nxs_product_use use, nxs_block a, bool adjoint, nxs_block b);
 
 /* Overwrites A with L and U. Row i was swapped with row pivots[i] - 1. Returns false if U is
  * singular; the factors are valid even then. */
-bool nxs_getrf(nxs_type type, int n, void *a, int *pivots);
+bool nxs_getrf(nxs_block a, int *pivots);
+
+/* Does those swaps for a range of rows. */
+void nxs_laswp(nxs_block a, nxs_range rows, const int *pivots);
 
 /* Overwrites B with X, where A X = B, given what nxs_getrf left. */
-void nxs_getrs(nxs_type type, int n, int columns, const void *lu, const int *pivots, void *b);
+void nxs_getrs(nxs_block lu, const int *pivots, nxs_block b);
 
 typedef struct {
-  bool left, lower, transposed;
+  bool left, lower, transposed, adjoint, unit;
 } nxs_triangle;
 
 /* Overwrites B with X, where A X = B or X A = B. Entries may be anything. */
-void nxs_trsm(nxs_type type, nxs_triangle form, int rows, int columns, const void *a, void *b);
+void nxs_trsm(nxs_triangle form, nxs_block a, nxs_block b);
+
+/* Overwrites B with A B or B A. */
+void nxs_trmm(nxs_triangle form, nxs_block a, nxs_block b);
 
 /* Overwrites A with R, and with reflectors below it, whose scales go to `tau`. */
-void nxs_geqrf(nxs_type type, int rows, int columns, void *a, void *tau, nxs_workspace work);
+void nxs_geqrf(nxs_block a, void *tau, nxs_workspace work);
 
 /* As nxs_geqrf, for A with its columns reordered. Those for which `order` is not 0 go first, and
  * then always the one with the most left. On return, column j was column order[j] - 1. */
 void nxs_geqp3(nxs_type type, int rows, int columns, void *a, int *order, void *tau,
                nxs_workspace work);
 
-/* Overwrites `count` reflectors with the first `columns` of their product. */
-void nxs_orgqr(nxs_type type, int rows, int columns, int count, void *a, const void *tau,
-               nxs_workspace work);
+/* Sets the upper triangle of T, where the reflectors' product is I - V T V^H. */
+void nxs_larft(nxs_block v, const void *tau, nxs_block t);
+
+/* The SVD of a real upper bidiagonal matrix with the side of `vt`. The values replace `diagonal`.
+ */
+bool nxs_bdsdc(void *diagonal, void *above, nxs_block u, nxs_block vt, void *work);
 
 /* The first is faster. The second converges on the few degenerate matrices where that does not. */
 typedef enum { NXS_DIVIDE_AND_CONQUER, NXS_QR_ITERATION } nxs_method;

@@ -9,12 +9,17 @@
 /* Each has the name of its real form. */
 typedef enum {
   NXS_GEMM,
+  NXS_FORTRAN_GEMM,
+  NXS_TRMM,
   NXS_TRSM,
   NXS_POTRF,
   NXS_GETRF,
   NXS_GETRS,
   NXS_GEQRF,
-  NXS_ORGQR,
+  NXS_LARFT,
+  NXS_LASWP,
+  NXS_SYRK,
+  NXS_BDSDC,
   NXS_SYEVD,
   NXS_SYEV,
   NXS_GESDD,

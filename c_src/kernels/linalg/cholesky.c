@@ -6,7 +6,7 @@
 #include <math.h>
 #include <string.h>
 
-#include "kernels/linalg/matrix.h"
+#include "kernels/linalg/panels.h"
 
 enum { L, A };
 enum { SEMIDEFINITE };
@@ -79,7 +79,7 @@ static bool factor_semidefinite(const nxs_problem *p, char *const *cores) {
 /* LAPACK sees A^T = U^H U, and its U is L^T. */
 static bool factor(const nxs_problem *p, char *const *cores) {
   nxs_core a = p->core[A];
-  return nxs_potrf(a.type, (int)a.rows, cores[L]) ||
+  return nxs_factor_cholesky(p, nxs_dense_block(a.type, cores[L], a.rows, a.rows)) ||
          (p->option[SEMIDEFINITE] && stopped_near_zero(a, cores) && factor_semidefinite(p, cores));
 }
 
@@ -100,8 +100,10 @@ const nxs_routine nxs_cholesky_routine = {
     .option_count = 1,
     .core_rank = {2, 2},
     .uses_blas = true,
+    .uses_team = true,
     .accepts = accepts,
     .scratch_bytes = scratch_bytes,
     .work = work,
     .solve = solve,
+    .batched = NXS_BATCHED_CHOLESKY,
 };

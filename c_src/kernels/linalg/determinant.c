@@ -1,10 +1,9 @@
 /* The determinant, as the product of an LU factorisation's pivots. */
 #include <complex.h>
-#include <fenv.h>
 #include <limits.h>
 #include <math.h>
 
-#include "kernels/linalg/matrix.h"
+#include "kernels/linalg/panels.h"
 
 enum { RESULT, A };
 
@@ -76,7 +75,6 @@ static int equilibrate(nxs_core a, char *to, const char *from, int *row_exponent
 }
 
 static void solve(const nxs_problem *p, char *const *cores, char *scratch) {
-  enum { OUT_OF_RANGE = FE_OVERFLOW | FE_UNDERFLOW };
   nxs_core a = p->core[A];
   if (!nxs_is_finite(a, cores[A], NXS_WHOLE)) {
     nxs_fail(p, cores);
@@ -85,17 +83,16 @@ static void solve(const nxs_problem *p, char *const *cores, char *scratch) {
 
   int *pivots = (int *)scratch;
   char *lu = scratch + nxs_room(NXS_S32, a.rows);
-  nxs_transpose(a, lu, cores[A]);
-  if (fetestexcept(OUT_OF_RANGE)) (void)feclearexcept(OUT_OF_RANGE);
-  bool regular = nxs_getrf(a.type, (int)a.rows, lu, pivots);
-  bool strayed = fetestexcept(OUT_OF_RANGE);
-  c128 result = regular ? product_of_pivots(a, lu, pivots, 0) : 0;
+  nxs_transpose(p, a, lu, cores[A]);
+  nxs_block factors = nxs_dense_block(a.type, lu, a.rows, a.rows);
+  nxs_lu_outcome outcome = nxs_factor_lu(p, factors, pivots);
+  c128 result = outcome.regular ? product_of_pivots(a, lu, pivots, 0) : 0;
 
   /* Scaling can itself flush an element that mattered, so it only follows a failure. */
-  if (strayed) {
+  if (outcome.strayed) {
     bool overflowed = !nxs_is_finite(a, lu, NXS_WHOLE);
     int exponent = equilibrate(a, lu, cores[A], pivots);
-    if (nxs_getrf(a.type, (int)a.rows, lu, pivots)) {
+    if (nxs_factor_lu(p, factors, pivots).regular) {
       result = product_of_pivots(a, lu, pivots, exponent);
     } else if (overflowed) {
       result = 0;
@@ -110,8 +107,10 @@ const nxs_routine nxs_determinant_routine = {
     .input_count = 1,
     .core_rank = {0, 2},
     .uses_blas = true,
+    .uses_team = true,
     .accepts = accepts,
     .scratch_bytes = scratch_bytes,
     .work = work,
     .solve = solve,
+    .batched = NXS_BATCHED_DETERMINANT,
 };

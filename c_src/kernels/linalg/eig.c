@@ -40,7 +40,7 @@ static void unpack(const nxs_problem *p, char *const *cores, int result, bool wa
   if (!wanted) {
     memset(cores[result], 0, (size_t)nxs_core_bytes(out));
   } else if (nxs_is_complex(a.type)) {
-    nxs_transpose(a, cores[result], columns);
+    nxs_transpose(p, a, cores[result], columns);
   } else {
     for (int64_t j = 0, n = a.rows; j < n; j++) {
       bool paired = j + 1 < n && cimag(nxs_get(out.type, cores[VALUES], j)) != 0;
@@ -61,7 +61,7 @@ static void solve(const nxs_problem *p, char *const *cores, char *scratch) {
   char *values = scratch, *spare = values + nxs_room(a.type, 2 * n);
   char *copy = spare + nxs_room(a.type, workspace(p));
   char *left = copy + matrix_room, *right = p->option[WANTS_LEFT] ? left + matrix_room : left;
-  nxs_transpose(a, copy, cores[A]);
+  nxs_transpose(p, a, copy, cores[A]);
   if (!nxs_is_finite(a, cores[A], NXS_WHOLE) ||
       !nxs_geev(a.type, (int)n, copy, values, p->option[WANTS_LEFT] ? left : NULL,
                 p->option[WANTS_RIGHT] ? right : NULL, (nxs_workspace){spare, (int)workspace(p)})) {

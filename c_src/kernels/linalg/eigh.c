@@ -61,7 +61,7 @@ static void solve(const nxs_problem *p, char *const *cores, char *scratch) {
     memcpy(spare + i * vector_bytes, cores[VECTORS] + next * vector_bytes, (size_t)vector_bytes);
     nxs_orient(a.type, spare + i * vector_bytes, n, 1);
   }
-  nxs_transpose(a, cores[VECTORS], spare);
+  nxs_transpose(p, a, cores[VECTORS], spare);
 }
 
 const nxs_routine nxs_eigh_routine = {
@@ -75,4 +75,5 @@ const nxs_routine nxs_eigh_routine = {
     .scratch_bytes = scratch_bytes,
     .work = work,
     .solve = solve,
+    .batched = NXS_BATCHED_EIGH,
 };

@@ -2,7 +2,7 @@
  * names, and L has a unit diagonal. A singular A has such factors too. */
 #include <string.h>
 
-#include "kernels/linalg/matrix.h"
+#include "kernels/linalg/panels.h"
 
 enum { ORDER, L, U, A };
 
@@ -33,9 +33,9 @@ static void solve(const nxs_problem *p, char *const *cores, char *scratch) {
     return;
   }
 
-  nxs_transpose(a, cores[L], cores[A]);
-  nxs_getrf(a.type, n, cores[L], pivots);
-  nxs_transpose(a, cores[U], cores[L]);
+  nxs_transpose(p, a, cores[L], cores[A]);
+  nxs_factor_lu(p, nxs_dense_block(a.type, cores[L], n, n), pivots);
+  nxs_transpose(p, a, cores[U], cores[L]);
   memcpy(cores[L], cores[U], (size_t)nxs_core_bytes(a));
   nxs_keep_part(a, cores[L], NXS_LOWER);
   nxs_keep_part(a, cores[U], NXS_UPPER);
@@ -54,8 +54,10 @@ const nxs_routine nxs_lu_routine = {
     .input_count = 1,
     .core_rank = {1, 2, 2, 2},
     .uses_blas = true,
+    .uses_team = true,
     .accepts = accepts,
     .scratch_bytes = scratch_bytes,
     .work = work,
     .solve = solve,
+    .batched = NXS_BATCHED_LU,
 };

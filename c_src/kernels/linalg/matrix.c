@@ -4,6 +4,8 @@
 #include <math.h>
 #include <string.h>
 
+#include "kernels/team.h"
+
 bool nxs_lapack_accepts(nxs_core core) {
   return nxs_is_inexact(core.type) && core.rows > 0 && core.columns > 0;
 }
@@ -59,25 +61,28 @@ void nxs_keep_part(nxs_core core, char *data, nxs_part part) {
   }
 }
 
-/* A few rows at a time, so that each cache line is fetched once. */
-static inline __attribute__((always_inline)) void transpose(nxs_core core, char *to,
-                                                            const char *from, int64_t width) {
-  enum { GROUP = 16 };
-  for (int64_t top = 0; top < core.rows; top += GROUP) {
-    int64_t bottom = nxs_min(top + GROUP, core.rows);
-    for (int64_t column = 0; column < core.columns; column++)
-      for (int64_t row = top; row < bottom; row++)
-        memcpy(to + (column * core.rows + row) * width,
-               from + (row * core.columns + column) * width, (size_t)width);
-  }
+typedef struct {
+  nxs_move_fn *copy;
+  nxs_core core;
+  char *to;
+  const char *from;
+} transposition;
+
+/* A tile at a time, so that each cache line is fetched once. */
+static void transpose_columns(void *context, nxs_range columns) {
+  enum { TILE = 64 };
+  const transposition *t = context;
+  int64_t m = t->core.rows, n = t->core.columns, width = nxs_width(t->core.type);
+  for (int64_t j = columns.start; j < columns.end; j += TILE)
+    for (int64_t i = 0; i < m; i += TILE)
+      t->copy(&(nxs_matrix_view){t->to + (j * m + i) * width, m, 1},
+              &(nxs_matrix_view){(char *)t->from + (i * n + j) * width, 1, n},
+              nxs_min(TILE, columns.end - j), nxs_min(TILE, m - i));
 }
 
-void nxs_transpose(nxs_core core, char *to, const char *from) {
-  switch (nxs_width(core.type)) {
-  case 4: transpose(core, to, from, 4); break;
-  case 8: transpose(core, to, from, 8); break;
-  default: transpose(core, to, from, 16); break;
-  }
+void nxs_transpose(const nxs_problem *problem, nxs_core core, char *to, const char *from) {
+  nxs_team_split(problem->team, core.columns, 16, transpose_columns,
+                 &(transposition){problem->isa->moves->copy[core.type], core, to, from});
 }
 
 #define SCALE(T)                                                                                   \

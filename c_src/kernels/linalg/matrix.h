@@ -34,7 +34,7 @@ bool nxs_is_finite(nxs_core core, const char *data, nxs_part part);
 void nxs_keep_part(nxs_core core, char *data, nxs_part part);
 
 /* `core` describes `from`, which must not overlap `to`. */
-void nxs_transpose(nxs_core core, char *to, const char *from);
+void nxs_transpose(const nxs_problem *problem, nxs_core core, char *to, const char *from);
 
 /* Multiplies `count` elements that are `step` apart. A zero comes out positive. */
 void nxs_scale(nxs_type type, char *data, int64_t count, int64_t step, c128 factor);

@@ -42,9 +42,9 @@ static void solve(const nxs_problem *p, char *const *cores, char *scratch) {
 
   nxs_workspace room = {scratch + nxs_room(a.type, a.rows * a.columns), (int)workspace(p)};
   memcpy(order, cores[FLAGS], (size_t)nxs_core_bytes(p->core[FLAGS]));
-  nxs_transpose(a, scratch, cores[A]);
+  nxs_transpose(p, a, scratch, cores[A]);
   nxs_geqp3(a.type, (int)a.rows, (int)a.columns, scratch, order, cores[SCALES], room);
-  nxs_transpose((nxs_core){a.type, a.columns, a.rows}, cores[PACKED], scratch);
+  nxs_transpose(p, (nxs_core){a.type, a.columns, a.rows}, cores[PACKED], scratch);
 }
 
 const nxs_routine nxs_pivoted_qr_routine = {

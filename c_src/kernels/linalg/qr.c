@@ -1,14 +1,14 @@
 /* A = Q R, where Q has orthonormal columns and R is upper triangular. Q is square, or has as many
  * columns as A if that is fewer. */
 #include <complex.h>
-#include <string.h>
 
-#include "kernels/linalg/matrix.h"
+#include "kernels/linalg/panels.h"
 
 enum { Q, R, A };
 
 static int64_t workspace(const nxs_problem *p) {
-  return nxs_qr_workspace(p->core[A].rows, p->core[A].columns, p->core[Q].columns);
+  nxs_core a = p->core[A];
+  return nxs_reflector_room(nxs_min(a.rows, a.columns), nxs_max(a.columns, p->core[Q].columns));
 }
 
 static bool accepts(const nxs_problem *p) {
@@ -20,15 +20,10 @@ static bool accepts(const nxs_problem *p) {
          nxs_core_is(p->core[R], a.type, inner, a.columns);
 }
 
-/* The column-major matrix that holds A, then its reflectors, and then Q. */
-static int64_t factors_room(const nxs_problem *p) {
-  nxs_core a = p->core[A];
-  return nxs_room(a.type, a.rows * nxs_max(a.columns, p->core[Q].columns));
-}
-
+/* A and Q in column-major order, and the room of the reflectors. */
 static int64_t scratch_bytes(const nxs_problem *p) {
   nxs_core a = p->core[A];
-  return factors_room(p) + nxs_room(a.type, nxs_min(a.rows, a.columns)) +
+  return nxs_room(a.type, a.rows * a.columns) + nxs_room(a.type, a.rows * p->core[Q].columns) +
          nxs_room(a.type, workspace(p));
 }
 
@@ -65,21 +60,15 @@ static void solve(const nxs_problem *p, char *const *cores, char *scratch) {
     return;
   }
 
-  int m = (int)a.rows, n = (int)a.columns, k = (int)nxs_min(m, n), inner = (int)p->core[Q].columns;
-  char *factors = scratch, *tau = factors + factors_room(p);
-  nxs_workspace room = {tau + nxs_room(a.type, k), (int)workspace(p)};
-  nxs_transpose(a, factors, cores[A]);
-  nxs_geqrf(a.type, m, n, factors, tau, room);
-
-  /* R has fewer rows than A only where Q is as large as A, and can hold it meanwhile. */
-  char *rows = inner < m ? cores[Q] : cores[R];
-  nxs_transpose((nxs_core){a.type, n, m}, rows, factors);
-  if (inner < m) memcpy(cores[R], rows, (size_t)nxs_core_bytes(p->core[R]));
+  int64_t m = a.rows, n = a.columns, inner = p->core[Q].columns;
+  char *q = scratch + nxs_room(a.type, m * n), *room = q + nxs_room(a.type, m * inner);
+  nxs_transpose(p, a, scratch, cores[A]);
+  nxs_reflectors reflectors = nxs_factor_qr(p, nxs_dense_block(a.type, scratch, m, n),
+                                            (nxs_matrix_view){cores[R], n, 1}, room);
   nxs_keep_part(p->core[R], cores[R], NXS_UPPER);
-
-  nxs_orgqr(a.type, m, inner, k, factors, tau, room);
-  match_signs(p, cores[R], factors, tau);
-  nxs_transpose((nxs_core){a.type, inner, m}, cores[Q], factors);
+  nxs_apply_reflectors(p, reflectors, nxs_dense_block(a.type, q, m, inner), true);
+  match_signs(p, cores[R], q, room);
+  nxs_transpose(p, (nxs_core){a.type, inner, m}, cores[Q], q);
 }
 
 const nxs_routine nxs_qr_routine = {
@@ -88,9 +77,11 @@ const nxs_routine nxs_qr_routine = {
     .input_count = 1,
     .core_rank = {2, 2, 2},
     .uses_blas = true,
+    .uses_team = true,
     .accepts = accepts,
     .workspace = workspace,
     .scratch_bytes = scratch_bytes,
     .work = work,
     .solve = solve,
+    .batched = NXS_BATCHED_QR,
 };

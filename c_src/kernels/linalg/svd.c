@@ -3,7 +3,8 @@
 #include <complex.h>
 #include <string.h>
 
-#include "kernels/linalg/matrix.h"
+#include "kernels/linalg/large_svd.h"
+#include "kernels/team.h"
 
 enum { U, S, VT, A };
 
@@ -24,9 +25,18 @@ static bool accepts(const nxs_problem *p) {
          (nxs_core_is(vt, a.type, m, n) || nxs_core_is(vt, a.type, n, n));
 }
 
+/* LAPACK decomposes A^T, and we see its results transposed. */
+static nxs_svd transposed(const nxs_problem *p, char *const *cores) {
+  nxs_core a = p->core[A];
+  return (nxs_svd){nxs_dense_block(a.type, cores[A], a.columns, a.rows),
+                   nxs_dense_block(a.type, cores[VT], a.columns, p->core[VT].rows),
+                   nxs_dense_block(a.type, cores[U], a.rows, a.rows), cores[S]};
+}
+
 static int64_t scratch_bytes(const nxs_problem *p) {
   nxs_core a = p->core[A];
-  return nxs_room(a.type, a.rows * a.columns) + nxs_room(a.type, workspace(p));
+  return nxs_max(nxs_room(a.type, a.rows * a.columns) + nxs_room(a.type, workspace(p)),
+                 nxs_large_svd_scratch(transposed(p, (char *[NXS_MAX_CORES]){0})));
 }
 
 static double work(const nxs_problem *p) {
@@ -34,36 +44,45 @@ static double work(const nxs_problem *p) {
   return nxs_lapack_work(p->core[A].type, size * (2 * m + 40) + m * m * (3 * m + 1000));
 }
 
-/* LAPACK decomposes A^T, and we see its results transposed. It can break down and still report
- * success. */
+/* LAPACK can break down and still report success. */
+static bool are_finite(const nxs_problem *p, char *const *cores) {
+  return nxs_is_finite(p->core[U], cores[U], NXS_WHOLE) &&
+         nxs_is_finite(p->core[VT], cores[VT], NXS_WHOLE);
+}
+
 static bool decompose(const nxs_problem *p, char *const *cores, nxs_method method, char *scratch) {
   nxs_core a = p->core[A];
   nxs_workspace room = {scratch + nxs_room(a.type, a.rows * a.columns), (int)workspace(p)};
   memcpy(scratch, cores[A], (size_t)nxs_core_bytes(a));
   return nxs_gesvd(a.type, method, is_full(p), (int)a.columns, (int)a.rows, scratch, cores[S],
                    cores[VT], cores[U], room) &&
-         nxs_is_finite(p->core[U], cores[U], NXS_WHOLE) &&
-         nxs_is_finite(p->core[VT], cores[VT], NXS_WHOLE);
+         are_finite(p, cores);
+}
+
+/* The shorter vector of a pair decides their sign. */
+static void orient(void *context, nxs_range pairs) {
+  const nxs_svd *svd = context;
+  nxs_type type = svd->a.type;
+  int64_t m = svd->a.columns, n = svd->a.rows, width = nxs_width(type);
+  for (int64_t i = pairs.start; i < pairs.end; i++) {
+    char *v = svd->u.data + i * n * width;
+    if (i < m) {
+      nxs_scale(type, v, n, 1, conj(nxs_orient(type, svd->vt.data + i * width, m, m)));
+    } else {
+      nxs_orient(type, v, n, 1);
+    }
+  }
 }
 
 static void solve(const nxs_problem *p, char *const *cores, char *scratch) {
-  nxs_core a = p->core[A];
-  int64_t m = a.rows, n = a.columns, width = nxs_width(a.type);
-  if (!nxs_is_finite(a, cores[A], NXS_WHOLE) ||
-      !(decompose(p, cores, NXS_DIVIDE_AND_CONQUER, scratch) ||
-        decompose(p, cores, NXS_QR_ITERATION, scratch))) {
+  nxs_svd svd = transposed(p, cores);
+  if (nxs_is_finite(p->core[A], cores[A], NXS_WHOLE) &&
+      ((nxs_large_svd_scratch(svd) && nxs_large_svd(p, svd, scratch) && are_finite(p, cores)) ||
+       decompose(p, cores, NXS_DIVIDE_AND_CONQUER, scratch) ||
+       decompose(p, cores, NXS_QR_ITERATION, scratch))) {
+    nxs_team_split(p->team, svd.u.columns, 16, orient, &svd);
+  } else {
     nxs_fail(p, cores);
-    return;
-  }
-
-  /* The shorter vector of a pair decides their sign. */
-  for (int64_t i = 0; i < p->core[VT].rows; i++) {
-    char *v = cores[VT] + i * n * width;
-    if (i < m) {
-      nxs_scale(a.type, v, n, 1, conj(nxs_orient(a.type, cores[U] + i * width, m, m)));
-    } else {
-      nxs_orient(a.type, v, n, 1);
-    }
   }
 }
 
@@ -73,10 +92,12 @@ const nxs_routine nxs_svd_routine = {
     .input_count = 1,
     .core_rank = {2, 1, 2, 2},
     .uses_blas = true,
+    .uses_team = true,
     .takes_wide = true,
     .accepts = accepts,
     .workspace = workspace,
     .scratch_bytes = scratch_bytes,
     .work = work,
     .solve = solve,
+    .batched = NXS_BATCHED_SVD,
 };

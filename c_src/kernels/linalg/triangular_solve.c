@@ -4,6 +4,7 @@
 
 #include "kernels/blas/blas.h"
 #include "kernels/linalg/matrix.h"
+#include "kernels/team.h"
 
 enum { X, A, B };
 enum { LEFT, LOWER, TRANSPOSED };
@@ -68,6 +69,18 @@ static void substitute(const nxs_problem *p, char *const *cores) {
   }
 }
 
+typedef struct {
+  nxs_triangle form;
+  nxs_block a, x;
+} equation;
+
+static void solve_piece(void *context, nxs_range piece) {
+  const equation *e = context;
+  nxs_range whole = {0, e->a.rows};
+  nxs_trsm(e->form, e->a,
+           e->form.left ? nxs_part_of(e->x, whole, piece) : nxs_part_of(e->x, piece, whole));
+}
+
 static void solve(const nxs_problem *p, char *const *cores, char *scratch NXS_UNUSED) {
   nxs_core a = p->core[A], b = p->core[B];
   if (!nxs_is_finite(a, cores[A], p->option[LOWER] ? NXS_LOWER : NXS_UPPER) ||
@@ -83,8 +96,10 @@ static void solve(const nxs_problem *p, char *const *cores, char *scratch NXS_UN
   }
 
   /* Transposing the whole equation swaps the sides and the triangles. */
-  nxs_triangle form = {!p->option[LEFT], !p->option[LOWER], p->option[TRANSPOSED] != 0};
-  nxs_trsm(a.type, form, (int)b.columns, (int)b.rows, cores[A], cores[X]);
+  equation e = {{!p->option[LEFT], !p->option[LOWER], .transposed = p->option[TRANSPOSED] != 0},
+                nxs_dense_block(a.type, cores[A], a.rows, a.rows),
+                nxs_dense_block(a.type, cores[X], b.columns, b.rows)};
+  nxs_team_split(p->team, p->option[LEFT] ? b.columns : b.rows, 16, solve_piece, &e);
 }
 
 const nxs_routine nxs_triangular_solve_routine = {
@@ -94,9 +109,11 @@ const nxs_routine nxs_triangular_solve_routine = {
     .option_count = 3,
     .core_rank = {2, 2, 2},
     .uses_blas = true,
+    .uses_team = true,
     .has_fallback = true,
     .accepts = accepts,
     .scratch_bytes = scratch_bytes,
     .work = work,
     .solve = solve,
+    .batched = NXS_BATCHED_TRIANGULAR_SOLVE,
 };

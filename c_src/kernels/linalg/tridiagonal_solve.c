@@ -29,10 +29,10 @@ static void solve(const nxs_problem *p, char *const *cores, char *scratch) {
   char *below = scratch, *diagonal = below + room, *above = diagonal + room, *x = above + room;
   for (int i = BELOW; i <= ABOVE; i++)
     memcpy(scratch + (i - BELOW) * room, cores[i], (size_t)nxs_core_bytes(p->core[i]));
-  nxs_transpose(b, x, cores[B]);
+  nxs_transpose(p, b, x, cores[B]);
   if (nxs_gtsv(b.type, (int)b.rows, (int)b.columns, below + nxs_width(b.type), diagonal, above,
                x)) {
-    nxs_transpose((nxs_core){b.type, b.columns, b.rows}, cores[X], x);
+    nxs_transpose(p, (nxs_core){b.type, b.columns, b.rows}, cores[X], x);
   } else {
     nxs_fail(p, cores);
   }

@@ -1,212 +1,202 @@
-/* The discrete Fourier transform of a vector, which is cut or padded with zeros to the result's
- * length, in double precision. Its options say whether to invert, and give the high and the low 32
- * bits of an f64: a real or imaginary part that is no larger becomes 0.
+/* The first results of the discrete Fourier transform of a vector, in its own precision. The
+ * options are the kind of transform, the length that the vector is cut or padded with zeros to, and
+ * the high and the low 32 bits of an f64: a real or imaginary part that is no larger becomes 0. The
+ * vector may be real, or else the result, which is then the real part of the whole transform.
  *
- * A length with only small prime factors takes Stockham's passes. Any other becomes a convolution
- * of such a length, by Bluestein's identity 2jk = j^2 + k^2 - (k - j)^2. */
-#include <complex.h>
+ * A real signal of even length is taken as a complex one of half that. Its transform mixes those of
+ * the even and the odd elements, which are then untangled. */
 #include <math.h>
 #include <string.h>
 
 #include "kernels/floats.h"
 #include "kernels/routine.h"
+#include "kernels/sequence/dft.h"
 
 enum { OUTPUT, INPUT };
-enum { INVERSE, EPS_HIGH, EPS_LOW };
-/* Arrays are staggered by this many elements, so that they fall in different sets of a cache. */
-enum { STAGGER = 24 };
+enum { KIND, LENGTH, EPS_HIGH, EPS_LOW };
+/* The last reads half of a spectrum, whose other half is the conjugate of its mirror image. */
+enum { FORWARD, INVERSE, INVERSE_OF_HALF };
 
-/* It heads the scratch, before its arrays. `chirp` and `filter` exist only where `size` exceeds
- * `length`. */
+/* It heads the scratch, before its arrays. */
 typedef struct {
-  int64_t length, size;
-  nxs_parts roots, data, spare, filter, chirp;
-  /* Of each pass, and then 0. */
-  uint8_t radix[64];
-  const nxs_fourier_kernels *kernels;
-  nxs_preemption *preemption;
+  nxs_dft dft;
+  int64_t length, given, kept;
+  bool real_input, real_output, inverts, given_half, halved;
+  /* Rows before and after the complex transform. */
+  nxs_matrix_view before, after;
+  char *turns;
+  nxs_fourier_copy finish;
 } plan;
 
-static c128 get(nxs_parts parts, int64_t i) {
-  return nxs_complex(parts.re[i], parts.im[i]);
+static const nxs_fourier_copy as_is = {.divisor = 1};
+
+static bool is_halved(const nxs_problem *p) {
+  return p->option[LENGTH] % 2 == 0 && p->core[INPUT].type != p->core[OUTPUT].type;
 }
 
-static void put(nxs_parts parts, int64_t i, c128 x) {
-  parts.re[i] = creal(x);
-  parts.im[i] = cimag(x);
-}
+static void lay_out(plan *f, const nxs_problem *p, nxs_pieces *pieces) {
+  nxs_core input = p->core[INPUT], output = p->core[OUTPUT];
+  f->length = p->option[LENGTH];
+  f->real_input = !nxs_is_complex(input.type);
+  f->real_output = !nxs_is_complex(output.type);
+  f->inverts = p->option[KIND] != FORWARD;
+  f->given_half = p->option[KIND] == INVERSE_OF_HALF;
+  f->halved = is_halved(p);
+  f->given = nxs_min(input.columns, f->given_half ? f->length / 2 + 1 : f->length);
+  f->kept = output.columns;
+  f->finish = (nxs_fourier_copy){.divisor = f->inverts ? (double)f->length : 1};
+  u64 bits = (u64)p->option[EPS_HIGH] << 32 | (u32)p->option[EPS_LOW];
+  memcpy(&f->finish.eps, &bits, sizeof bits);
 
-/* With the parts swapped before and after it, a transform is its inverse, but for the scale. */
-static nxs_parts swapped(nxs_parts parts) {
-  return (nxs_parts){parts.im, parts.re};
-}
-
-static c128 times_minus_i(c128 a) {
-  return nxs_complex(cimag(a), -creal(a));
-}
-
-/* exp(-2 pi i k / n). Whole quarter turns are taken out first, so they are exact. */
-static c128 root(int64_t k, int64_t n) {
-  int64_t quarters = (4 * k + n / 2) / n;
-  double angle = M_PI_2 * (double)(4 * k - quarters * n) / (double)n;
-  c128 result = nxs_complex(cos(angle), -sin(angle));
-  for (; quarters > 0; quarters--)
-    result = times_minus_i(result);
-  return result;
-}
-
-/* Returns 0 if `n` has no small factor. */
-static int radix_of(int64_t n) {
-  if (n % 4 == 0) return 4;
-  for (int radix = 2; radix <= nxs_min(n, NXS_MAX_RADIX); radix++)
-    if (n % radix == 0) return radix;
-  return 0;
-}
-
-static int64_t size_for(int64_t length) {
-  int64_t rest = length;
-  for (int radix; (radix = radix_of(rest));)
-    rest /= radix;
-  if (rest == 1) return length;
-
-  int64_t least = 2 * length - 1, eighth = 1;
-  while (8 * eighth < least)
-    eighth *= 2;
-  return eighth * (5 * eighth >= least ? 5 : 6 * eighth >= least ? 6 : 8);
-}
-
-static int64_t plan_bytes(void) {
-  return nxs_round_up(sizeof(plan), NXS_ALIGNMENT);
-}
-
-static int64_t pitch_of(int64_t size) {
-  return nxs_round_up(size, NXS_ALIGNMENT / sizeof(f64)) + STAGGER;
-}
-
-static plan plan_of(const nxs_problem *p, char *scratch) {
-  int64_t length = p->core[OUTPUT].columns, size = size_for(length), pitch = pitch_of(size);
-  plan f = {
-      .length = length, .size = size, .kernels = p->isa->fourier, .preemption = p->preemption};
-  nxs_parts *arrays[] = {&f.roots, &f.data, &f.spare, &f.filter, &f.chirp};
-  f64 *next = (f64 *)(scratch + plan_bytes());
-  for (int i = 0; i < (size > length ? 5 : 3); i++, next += 2 * pitch)
-    *arrays[i] = (nxs_parts){next, next + pitch};
-  for (int64_t i = 0, rest = size; rest > 1; rest /= f.radix[i++])
-    f.radix[i] = (uint8_t)radix_of(rest);
-  return f;
-}
-
-static void run_pass(const plan *f, const nxs_fourier_pass *pass) {
-  int64_t groups = pass->step / pass->ways,
-          at_once = nxs_max(1, NXS_PREEMPTION_INTERVAL / pass->ways);
-  for (int64_t first = 0; first < groups && !f->preemption->stopped; first += at_once) {
-    nxs_range some = {first, nxs_min(groups, first + at_once)};
-    NXS_PREEMPTIBLE_RANGES(f->preemption, ways, pass->ways)
-      f->kernels->pass(pass, some, ways);
-    nxs_may_continue(f->preemption, (some.end - first - 1) * pass->ways);
-  }
-}
-
-/* Transforms `data`, which may trade places with `spare`. */
-static void transform(plan *f) {
-  int64_t ways = 1;
-  for (const uint8_t *radix = f->radix; *radix; ways *= *radix++) {
-    nxs_fourier_pass pass = {f->spare, f->data, f->roots, *radix, ways, f->size / *radix};
-    run_pass(f, &pass);
-    f->spare = pass.from;
-    f->data = pass.to;
-  }
-}
-
-static void multiply(const plan *f, nxs_parts factors, int64_t count) {
-  NXS_PREEMPTIBLE_RANGES(f->preemption, range, count)
-    f->kernels->multiply(f->data, factors, range);
-}
-
-static void convolve(plan *f) {
-  multiply(f, f->chirp, f->length);
-  transform(f);
-  multiply(f, f->filter, f->size);
-  f->data = swapped(f->data);
-  transform(f);
-  f->data = swapped(f->data);
-  multiply(f, f->chirp, f->length);
+  nxs_piece(pieces, sizeof *f);
+  f->dft.type = f->real_input ? output.type : input.type;
+  f->dft.length = f->length >> f->halved;
+  nxs_dft_plan(&f->dft, pieces);
+  int64_t width = f->dft.width, rows = nxs_dft_rows(&f->dft);
+  int64_t before = nxs_max(f->dft.size, f->real_output && !f->given_half ? f->length : 0);
+  before = nxs_round_up(before + 1, NXS_ALIGNMENT / width);
+  int64_t after = nxs_round_up(f->dft.size + 1, NXS_ALIGNMENT / width);
+  f->before = (nxs_matrix_view){nxs_piece(pieces, rows * before * width), before, 1};
+  f->after = (nxs_matrix_view){nxs_piece(pieces, rows * after * width), after, 1};
+  f->turns = nxs_piece(pieces, f->halved ? (f->length / 4 + 1) * width : 0);
 }
 
 static bool accepts(const nxs_problem *p) {
-  return nxs_is_complex(p->core[OUTPUT].type) && nxs_is_inexact(p->core[INPUT].type) &&
-         p->core[OUTPUT].columns > 0;
+  nxs_core input = p->core[INPUT], output = p->core[OUTPUT];
+  int64_t kind = p->option[KIND], length = p->option[LENGTH];
+  bool sizes_fit = output.columns > 0 && output.columns <= length && length <= NXS_MAX_ELEMENTS;
+  return sizes_fit && nxs_is_inexact(input.type) &&
+         nxs_real_type(input.type) == nxs_real_type(output.type) &&
+         (nxs_is_complex(output.type) ? kind == FORWARD || kind == INVERSE
+                                      : nxs_is_complex(input.type) && output.columns == length &&
+                                            kind >= FORWARD && kind <= INVERSE_OF_HALF);
 }
 
 static int64_t scratch_bytes(const nxs_problem *p) {
-  int64_t length = p->core[OUTPUT].columns, size = size_for(length);
-  return plan_bytes() + (size > length ? 5 : 3) * pitch_of(size) * (int64_t)sizeof(c128);
+  plan f;
+  nxs_pieces pieces = {0};
+  lay_out(&f, p, &pieces);
+  return pieces.used;
 }
 
 static double work(const nxs_problem *p) {
-  int64_t length = p->core[OUTPUT].columns;
-  double size = (double)size_for(length);
-  return (size > (double)length ? 2 : 1) * size * (4 * log2(size) + 20);
-}
-
-/* Most roots mirror an earlier one. */
-static c128 next_root(const plan *f, int64_t k) {
-  if (2 * k > f->size) return conj(get(f->roots, f->size - k));
-  if (f->size % 4 || 8 * k <= f->size) return root(k, f->size);
-  int64_t past = k - f->size / 4;
-  return times_minus_i(past < 0 ? conj(get(f->roots, -past)) : get(f->roots, past));
+  int64_t length = p->option[LENGTH] >> is_halved(p);
+  double size = (double)nxs_dft_size(length);
+  return (size > (double)length ? 2 : 1) * size * (2 * log2(size) + 20);
 }
 
 static void prepare(const nxs_problem *p, char *scratch) {
-  plan f = *(plan *)scratch = plan_of(p, scratch);
-  NXS_PREEMPTIBLE_FOR(f.preemption, k, 0, f.size)
-    put(f.roots, k, next_root(&f, k));
-  if (!f.chirp.re) return;
-
-  NXS_PREEMPTIBLE_FOR(f.preemption, k, 0, f.size)
-    put(f.data, k, 0);
-  /* Squares are kept modulo the period, so that angles lose no digits and nothing overflows. */
-  int64_t square = 0;
-  NXS_PREEMPTIBLE_FOR(f.preemption, k, 0, f.length) {
-    c128 chirp = root(square, 2 * f.length), tap = conj(chirp) / (double)f.size;
-    put(f.chirp, k, chirp);
-    put(f.data, k, tap);
-    put(f.data, k ? f.size - k : 0, tap);
-    square = (square + 2 * k + 1) % (2 * f.length);
-  }
-  transform(&f);
-  NXS_PREEMPTIBLE_FOR(f.preemption, k, 0, f.size)
-    put(f.filter, k, get(f.data, k));
+  plan *f = (plan *)scratch;
+  lay_out(f, p, &(nxs_pieces){scratch, 0});
+  f->dft.preemption = p->preemption;
+  f->dft.kernels = f->dft.type == NXS_C64 ? &p->isa->fourier->of_f32 : &p->isa->fourier->of_f64;
+  nxs_dft_prepare(&f->dft, f->before.data);
+  if (f->halved) nxs_dft_turns(&f->dft, f->turns, f->length / 4 + 1, f->real_input ? -1 : 1);
 }
 
-static void solve(const nxs_problem *p, char *const *cores, char *scratch) {
-  plan f = *(const plan *)scratch;
-  bool inverts = p->option[INVERSE];
-  int64_t given = nxs_min(p->core[INPUT].columns, f.length);
-  NXS_PREEMPTIBLE_RANGES(f.preemption, range, given)
-    f.kernels->load(inverts ? swapped(f.data) : f.data, cores[INPUT], p->core[INPUT].type, range);
-  NXS_PREEMPTIBLE_FOR(f.preemption, i, given, f.size)
-    put(f.data, i, 0);
+/* Works on the elements from 0 to half the length, both included. */
+static void untangle(const plan *f, char *data, double scale) {
+  int64_t width = f->dft.width, half = f->dft.length;
+  NXS_PREEMPTIBLE_RANGES(f->dft.preemption, range, half / 2 + 1)
+    f->dft.kernels->untangle(data + range.start * width, data + (half - range.start) * width,
+                             f->turns + range.start * width, range.end - range.start, scale);
+}
 
-  (f.chirp.re ? convolve : transform)(&f);
+/* A real result comes from the part of the spectrum that is its own conjugate mirror image. */
+static void load_spectrum(const plan *f, char *row, const char *input) {
+  const nxs_dft *dft = &f->dft;
+  int64_t width = dft->width, n = f->length, half = n / 2;
+  nxs_fourier_copy mirror = {.reversed = true, .conjugates = true, .divisor = 1};
+  nxs_dft_copy(dft, row, input, f->given,
+               (nxs_fourier_copy){.conjugates = f->inverts, .divisor = 1});
+  nxs_dft_clear(dft, row, f->given * width, (f->given_half ? half + 1 : n) * width);
 
-  u64 bits = (u64)p->option[EPS_HIGH] << 32 | (u32)p->option[EPS_LOW];
-  double eps;
-  memcpy(&eps, &bits, sizeof eps);
-  NXS_PREEMPTIBLE_RANGES(f.preemption, range, f.length)
-    f.kernels->store(cores[OUTPUT], p->core[OUTPUT].type, inverts ? swapped(f.data) : f.data, range,
-                     inverts ? (double)f.length : 1, eps);
+  if (f->given_half) {
+    memset(row + width / 2, 0, (size_t)width / 2);
+    if (f->halved) memset(row + half * width + width / 2, 0, (size_t)width / 2);
+    if (!f->halved) nxs_dft_copy(dft, row + (half + 1) * width, row + half * width, half, mirror);
+  } else if (f->halved) {
+    memcpy(row + n * width, row, (size_t)width);
+    mirror.adds = true;
+    nxs_dft_copy(dft, row, row + n * width, half + 1, mirror);
+  }
+  if (f->halved) untangle(f, row, f->given_half ? 1 : 0.5);
+}
+
+static void load(const plan *f, char *row, const char *input) {
+  const nxs_dft *dft = &f->dft;
+  int64_t width = dft->width, filled = f->given * width;
+  if (f->real_output) {
+    load_spectrum(f, row, input);
+    return;
+  }
+  if (f->real_input && !f->halved) {
+    NXS_PREEMPTIBLE_RANGES(dft->preemption, range, f->given)
+      dft->kernels->from_reals(row + range.start * width, input + range.start * width / 2,
+                               range.end - range.start);
+  } else {
+    filled >>= f->halved;
+    nxs_dft_copy(dft, row, input, filled / width, as_is);
+    int64_t whole = filled / width * width;
+    if (whole < filled) memcpy(row + whole, input + whole, (size_t)width / 2);
+  }
+  nxs_dft_clear(dft, row, filled, dft->length * width);
+}
+
+/* The inverse of a real signal is the conjugate of its transform, and that of any other is the
+ * transform with all but its first element reversed. */
+static void store(const plan *f, char *output, char *row) {
+  const nxs_dft *dft = &f->dft;
+  int64_t width = dft->width, n = dft->length;
+  nxs_fourier_copy how = f->finish;
+  if (f->real_output) {
+    nxs_dft_copy(dft, f->halved ? output : row, row, n, how);
+    NXS_PREEMPTIBLE_RANGES(dft->preemption, range, f->halved ? 0 : n)
+      dft->kernels->to_reals(output + range.start * width / 2, row + range.start * width,
+                             range.end - range.start);
+    return;
+  }
+
+  memcpy(row + n * width, row, (size_t)width);
+  if (f->halved) {
+    untangle(f, row, 0.5);
+    how.conjugates = f->inverts;
+    nxs_dft_copy(dft, output, row, nxs_min(n, f->kept), how);
+    if (f->kept <= n) return;
+    how.conjugates = !f->inverts;
+    how.reversed = true;
+    nxs_dft_copy(dft, output + n * width, row + n * width, f->kept - n, how);
+  } else {
+    how.reversed = f->inverts;
+    nxs_dft_copy(dft, output, row + (f->inverts ? n * width : 0), f->kept, how);
+  }
+}
+
+static void solve_many(const nxs_problem *p, const nxs_members *members, char *scratch) {
+  const plan *f = (const plan *)scratch;
+  int64_t width = f->dft.width, most = nxs_dft_rows(&f->dft);
+  bool in_place = !f->real_output && f->real_input == f->halved && f->given == f->length &&
+                  f->dft.size == f->dft.length && members->step[INPUT] % width == 0;
+  for (int64_t first = 0; first < members->count && !p->preemption->stopped; first += most) {
+    int64_t rows = nxs_min(most, members->count - first);
+    nxs_matrix_view given = {nxs_member(members, INPUT, first), members->step[INPUT] / width, 1};
+    for (int64_t i = 0; i < rows && !in_place; i++)
+      load(f, f->before.data + i * f->before.row * width, nxs_member(members, INPUT, first + i));
+    nxs_dft_run(&f->dft, f->after, in_place ? given : f->before, rows);
+    for (int64_t i = 0; i < rows; i++)
+      store(f, nxs_member(members, OUTPUT, first + i), f->after.data + i * f->after.row * width);
+  }
 }
 
 const nxs_routine nxs_fft_routine = {
     .name = "fft",
     .result_count = 1,
     .input_count = 1,
-    .option_count = 3,
+    .option_count = 4,
     .core_rank = {1, 1},
     .accepts = accepts,
     .scratch_bytes = scratch_bytes,
     .work = work,
     .prepare = prepare,
-    .solve = solve,
+    .solve_many = solve_many,
 };

@@ -3,13 +3,11 @@
  * the values. */
 #include <string.h>
 
-#include "kernels/elements.h"
 #include "kernels/routine.h"
+#include "kernels/sorting.h"
 
-/* Keeping up to this many in order, by insertion, beats a radix sort. In a long vector so few get
- * in that more may be kept. */
-enum { FEW = 40, FEW_OF_MANY = 128, DIGITS = 256, GROUP = 64 };
-/* The lengths at which a network beats both. */
+enum { DIGITS = 256 };
+/* The lengths at which a network is fastest. */
 enum { SHORTEST_NETWORK = 16, LONGEST_NETWORK = 1 << 17 };
 
 typedef struct {
@@ -17,22 +15,16 @@ typedef struct {
   s64 position;
 } pair;
 
-/* How an element's bits become an unsigned key that is in the same order. */
-typedef struct {
-  bool is_float;
-  u64 sign, infinity, flip;
-} ordering;
-
-static ordering ordering_of(const nxs_problem *p) {
+static nxs_ordering ordering_of(const nxs_problem *p) {
   nxs_type type = p->core[0].type;
   bool wide = nxs_width(type) == 8;
   u64 sign = UINT64_C(1) << (wide ? 63 : 31);
-  return (ordering){
+  return (nxs_ordering){
       nxs_types[type].family == NXS_FLOAT, sign, wide ? UINT64_C(0x7FF0000000000000) : 0x7F800000,
       (p->option[0] ? sign | (sign - 1) : 0) ^ (nxs_types[type].family == NXS_SIGNED ? sign : 0)};
 }
 
-static inline u64 key_of(ordering o, u64 bits) {
+static inline u64 key_of(nxs_ordering o, u64 bits) {
   if (!o.is_float) return bits ^ o.flip;
   u64 size = bits & (o.sign - 1), negative = 0 - (u64)((bits & o.sign) != 0);
   return (size > o.infinity ? o.sign | (o.sign - 1) : o.sign + ((size ^ negative) - negative)) ^
@@ -40,7 +32,7 @@ static inline u64 key_of(ordering o, u64 bits) {
 }
 
 /* The inverse, except for NaN and -0. */
-static inline u64 bits_of(ordering o, u64 key) {
+static inline u64 bits_of(nxs_ordering o, u64 key) {
   key ^= o.flip;
   if (!o.is_float) return key;
   return key & o.sign ? key - o.sign : (o.sign - key) | o.sign;
@@ -86,13 +78,15 @@ ORDER(pairs, pair, FIELD, 8)
 
 typedef struct {
   nxs_preemption *preemption;
-  ordering ordering;
+  const nxs_sorting_kernels *kernels;
+  nxs_ordering ordering;
   const char *input;
   char *values, *scratch;
   /* May be NULL. */
   s64 *positions;
   int64_t count, kept;
-  bool wide;
+  nxs_type type;
+  bool wide, descends;
 } job;
 
 static inline u64 element(const job *j, int64_t i) {
@@ -105,51 +99,16 @@ static inline void take(const job *j, int64_t i, s64 position) {
   if (!j->wide) ((u32 *)j->values)[i] = (u32)element(j, position);
 }
 
-/* Whether any of a group of elements may come before `last`. A NaN on either side may. */
-#define MAY_PRECEDE(T)                                                                             \
-  static bool may_precede_##T(const char *group, const char *last, bool descends) {                \
-    const T *x = (const T *)group, bound = *(const T *)last;                                       \
-    int behind = 0;                                                                                \
-    for (int i = 0; descends && i < GROUP; i++)                                                    \
-      behind += x[i] <= bound;                                                                     \
-    for (int i = 0; !descends && i < GROUP; i++)                                                   \
-      behind += x[i] >= bound;                                                                     \
-    return behind < GROUP;                                                                         \
-  }
+static const nxs_selection_kernels *selection_for(const job *j) {
+  return j->wide ? &j->kernels->of_64 : &j->kernels->of_32;
+}
 
-MAY_PRECEDE(f32)
-MAY_PRECEDE(f64)
-MAY_PRECEDE(s32)
-MAY_PRECEDE(s64)
-MAY_PRECEDE(u32)
-MAY_PRECEDE(u64)
-
-/* Keeps the first few in order. Hardly any later element gets among them, so whole groups are ruled
- * out by comparisons that vectorise. */
-static void insert_few(const job j, nxs_type type, bool descends) {
-  static bool (*const may_precede[])(const char *, const char *, bool) = {
-      [NXS_F32] = may_precede_f32, [NXS_F64] = may_precede_f64, [NXS_S32] = may_precede_s32,
-      [NXS_S64] = may_precede_s64, [NXS_U32] = may_precede_u32, [NXS_U64] = may_precede_u64};
-  pair few[FEW_OF_MANY];
-  int64_t width = nxs_width(type), last = j.kept - 1;
-  for (int64_t first = 0; first < j.count; first += GROUP) {
-    int64_t end = nxs_min(j.count, first + GROUP);
-    if (!nxs_may_continue(j.preemption, end - first)) return;
-    if (first > last && end == first + GROUP &&
-        !may_precede[type](j.input + first * width, j.input + few[last].position * width, descends))
-      continue;
-    for (int64_t i = first; i < end; i++) {
-      pair next = {key_of(j.ordering, element(&j, i)), i};
-      if (i > last && next.key >= few[last].key) continue;
-      int64_t at = nxs_min(i, last);
-      for (; at > 0 && few[at - 1].key > next.key; at--)
-        few[at] = few[at - 1];
-      few[at] = next;
-    }
-  }
-  for (int64_t i = 0; i < j.kept; i++)
-    // NOLINTNEXTLINE(clang-analyzer-core.CallAndMessage): no more are kept than there are
-    take(&j, i, few[i].position);
+static void sort_by_rank(const job *j) {
+  u16 order[NXS_MOST_RANKED];
+  selection_for(j)->rank(order, j->input, j->count, &j->ordering);
+  for (int64_t i = 0; i < j->kept; i++)
+    take(j, i, order[i]);
+  nxs_may_continue(j->preemption, j->count);
 }
 
 /* A 32-bit key and its position share a word if they can. */
@@ -188,6 +147,73 @@ static void sort_by_position(const job j) {
 SORT_KEYS(u32)
 SORT_KEYS(u64)
 
+static void sort_all(const job *j) {
+  bool suits_network = !j->positions && !j->wide && j->kept == j->count &&
+                       j->count >= SHORTEST_NETWORK && j->count <= LONGEST_NETWORK;
+  if (suits_network &&
+      j->kernels->network(j->values, j->input, j->count, j->type, j->descends, j->scratch)) {
+    nxs_may_continue(j->preemption, j->count);
+  } else if (j->count <= selection_for(j)->most_ranked) {
+    sort_by_rank(j);
+  } else if (j->positions || !(j->wide ? sort_keys_u64 : sort_keys_u32)(*j)) {
+    sort_by_position(*j);
+  }
+}
+
+/* With half as many groups again as elements are kept, the groups and the candidates are together
+ * fewest. A long row can afford more, which read it in longer runs. */
+static int64_t groups_for(int64_t count, int64_t kept) {
+  return nxs_max(kept + kept / 2, nxs_min(64, count / 64));
+}
+
+/* Each group is a column of the row, folded, so that an ordered row spreads over them all. The
+ * first of a group are different elements, so the last of those that would be kept is a bound. */
+static u64 find_bound(const job *j, int64_t groups) {
+  int64_t width = nxs_width(j->type), rows = j->count / groups;
+  int64_t at_once = nxs_max(1, NXS_PREEMPTION_INTERVAL / 2 / groups);
+  job firsts = *j;
+  firsts.input = j->scratch;
+  firsts.values = j->scratch + groups * width;
+  firsts.scratch = j->scratch + 2 * groups * width;
+  firsts.positions = NULL;
+  firsts.count = firsts.kept = groups;
+  firsts.type = j->wide ? NXS_U64 : NXS_U32;
+  firsts.ordering = (nxs_ordering){.sign = j->ordering.sign};
+  firsts.descends = false;
+
+  memset(j->scratch, 0xFF, (size_t)(groups * width));
+  for (int64_t row = 0; row < rows && nxs_may_continue(j->preemption, at_once * groups);
+       row += at_once)
+    selection_for(j)->least_keys(j->scratch, j->input + row * groups * width,
+                                 nxs_min(at_once, rows - row), groups, &j->ordering);
+  sort_all(&firsts);
+  firsts.input = firsts.values;
+  return element(&firsts, j->kept - 1);
+}
+
+/* Sorts only the elements within a bound, if that leaves out a third. At the lengths where it
+ * starts to, both ways take about the same time. */
+static bool sort_candidates(const job *j) {
+  int64_t groups = nxs_round_up(groups_for(j->count, j->kept), selection_for(j)->lanes);
+  if (2 * groups > j->count || j->count < 4 * selection_for(j)->lanes) return false;
+  u64 bound = find_bound(j, groups);
+
+  int64_t room = 2 * j->count / 3;
+  nxs_candidates c = {j->scratch + room * sizeof(s64), (s64 *)j->scratch, 0, room, j->kept};
+  NXS_PREEMPTIBLE_RANGES(j->preemption, range, j->count)
+    if (!selection_for(j)->collect(&c, j->input, range, bound, &j->ordering)) return false;
+  if (j->preemption->stopped) return true;
+
+  job rest = *j;
+  rest.input = c.values;
+  rest.count = c.count;
+  rest.scratch = c.values + room * sizeof(u64);
+  sort_all(&rest);
+  NXS_PREEMPTIBLE_FOR(j->preemption, i, 0, j->positions ? j->kept : 0)
+    j->positions[i] = c.positions[j->positions[i]];
+  return true;
+}
+
 static nxs_core input_of(const nxs_problem *p) {
   return p->core[p->routine->result_count];
 }
@@ -203,16 +229,19 @@ static bool accepts(const nxs_problem *p) {
 static int64_t scratch_bytes(const nxs_problem *p) {
   nxs_core input = input_of(p);
   bool packs = nxs_width(input.type) == 4 && input.columns <= UINT32_MAX;
-  return 2 * input.columns * (int64_t)(packs ? sizeof(u64) : sizeof(pair));
+  int64_t entry = packs ? sizeof(u64) : sizeof(pair);
+  return 2 * input.columns * (p->core[0].columns < input.columns ? entry + 4 : entry);
 }
 
 static double work(const nxs_problem *p) {
-  return 150 * (double)input_of(p).columns;
+  int64_t count = input_of(p).columns;
+  return 5 * (double)count + 150 * (double)nxs_min(count, 3 * p->core[0].columns);
 }
 
 static void solve(const nxs_problem *p, char *const *cores, char *scratch) {
   int results = p->routine->result_count;
   job j = {p->preemption,
+           p->isa->sorting,
            ordering_of(p),
            cores[results],
            cores[0],
@@ -220,17 +249,10 @@ static void solve(const nxs_problem *p, char *const *cores, char *scratch) {
            results == 2 ? (s64 *)cores[1] : NULL,
            input_of(p).columns,
            p->core[0].columns,
-           nxs_width(p->core[0].type) == 8};
-  bool suits_network = !j.positions && !j.wide && j.kept == j.count &&
-                       j.count >= SHORTEST_NETWORK && j.count <= LONGEST_NETWORK;
-  if (suits_network &&
-      p->isa->networks->sort(j.values, j.input, j.count, p->core[0].type, p->option[0], scratch)) {
-    nxs_may_continue(j.preemption, j.count);
-  } else if (j.kept <= FEW || (j.kept <= FEW_OF_MANY && 2 * j.kept * j.kept <= j.count)) {
-    insert_few(j, p->core[0].type, p->option[0]);
-  } else if (j.positions || !(j.wide ? sort_keys_u64 : sort_keys_u32)(j)) {
-    sort_by_position(j);
-  }
+           p->core[0].type,
+           nxs_width(p->core[0].type) == 8,
+           p->option[0]};
+  if (!sort_candidates(&j)) sort_all(&j);
 }
 
 #define ROUTINE(routine_name, results)                                                             \

@@ -4,7 +4,7 @@ defmodule NxShard.Defn.Blocks do
 
   alias Nx.Block
   alias NxShard.Defn.LinAlg
-  alias NxShard.IR.Build.Sequences
+  alias NxShard.IR.Build.{Fourier, Sequences}
   alias NxShard.IR.Expr
 
   @cumulative %{
@@ -13,6 +13,8 @@ defmodule NxShard.Defn.Blocks do
     Block.CumulativeMax => :max,
     Block.CumulativeMin => :min
   }
+
+  @real_transforms %{Block.RFFT => :rfft, Block.IRFFT => :irfft}
 
   @doc "`outs` are the templates of the results. Returns `:default` for a block that it leaves be."
   @spec lower(struct(), [Expr.t()], [Nx.Tensor.t()]) :: [Expr.t()] | :default
@@ -23,6 +25,19 @@ defmodule NxShard.Defn.Blocks do
   def lower(%Block.TopK{k: k}, [x], [_values, out]) do
     [values, positions] = Sequences.sort(x, Expr.rank(x) - 1, :desc, k)
     [values, Expr.convert(positions, out.type)]
+  end
+
+  def lower(%module{} = block, [x], [out]) when is_map_key(@real_transforms, module) do
+    [
+      Fourier.transform(
+        @real_transforms[module],
+        x,
+        block.axis,
+        block.length,
+        block.eps,
+        out.type
+      )
+    ]
   end
 
   def lower(block, args, outs), do: LinAlg.lower(block, args, outs)

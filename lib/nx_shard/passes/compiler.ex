@@ -13,6 +13,7 @@ defmodule NxShard.Passes.Compiler do
     Hoist,
     InPlace,
     Loops,
+    RealTransforms,
     Siblings,
     Simplify,
     Slices
@@ -39,6 +40,7 @@ defmodule NxShard.Passes.Compiler do
       |> Accumulate.run()
       |> Broadcasts.run()
       |> Slices.run()
+      |> RealTransforms.run()
       |> Hoist.run()
       |> Siblings.run()
       |> InPlace.run()

@@ -2,11 +2,10 @@ defmodule NxShard.MLIR.Import.Ops.Fourier do
   @moduledoc false
   # Fourier transforms over the last dimensions. A real signal has only half of its spectrum stored.
 
-  alias NxShard.IR.Build.{Elementwise, Fourier, Sequences}
+  alias NxShard.IR.Build.Fourier
   alias NxShard.IR.Expr
   alias NxShard.MLIR.{Op, Types}
 
-  @index {:s, 32}
   @kinds %{"FFT" => :fft, "IFFT" => :ifft, "RFFT" => :rfft, "IRFFT" => :irfft}
 
   @spec signatures() :: %{String.t() => String.t()}
@@ -41,25 +40,12 @@ defmodule NxShard.MLIR.Import.Ops.Fourier do
 
   defp fft(:rfft, x, axes, type) do
     {others, [{axis, length}]} = Enum.split(axes, -1)
-
-    fft(
-      :fft,
-      Sequences.take(fft(:fft, x, [{axis, length}], type), axis, div(length, 2) + 1),
-      others,
-      type
-    )
+    fft(:fft, Fourier.transform(:rfft, x, axis, length, 0, type), others, type)
   end
 
-  # The missing half mirrors the given one, so the result is the real part of twice that.
   defp fft(:irfft, x, axes, type) do
     {others, [{axis, length}]} = Enum.split(axes, -1)
-    twice = Elementwise.compute(:multiply, [Expr.iota(x.shape, [axis]), 2], @index)
-
-    weights =
-      Elementwise.select(Elementwise.compute(:remainder, [twice, length], @index), 2, 1, type)
-
-    weighted = Elementwise.compute(:multiply, [fft(:ifft, x, others, x.type), weights], x.type)
-    Elementwise.real(fft(:ifft, weighted, [{axis, length}], x.type))
+    Fourier.transform(:irfft, fft(:ifft, x, others, x.type), axis, length, 0, type)
   end
 
   defp fft(direction, x, axes, type),

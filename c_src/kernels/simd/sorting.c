@@ -1,7 +1,6 @@
 /* A bitonic sorting network for 32-bit keys. Element i of the order is in lane i / rows of vector
  * i % rows, so nearly every comparison is between whole vectors, and few are between lanes. */
-#include "kernels/elements.h"
-#include "kernels/isa.h"
+#include "kernels/sorting.h"
 #include "kernels/simd/vector.h"
 
 /* Scratch need only be aligned for the keys. */
@@ -84,8 +83,8 @@ static inline s32 unfolded(s32 bits, s32 float_mask) {
   return bits ^ (bits >> 31 & float_mask);
 }
 
-static bool sort(void *out, const void *in, int64_t count, nxs_type type, bool descends,
-                 void *scratch) {
+static bool network(void *out, const void *in, int64_t count, nxs_type type, bool descends,
+                    void *scratch) {
   int64_t rows = 2;
   while (rows * LANES < count)
     rows *= 2;
@@ -107,4 +106,16 @@ static bool sort(void *out, const void *in, int64_t count, nxs_type type, bool d
   return true;
 }
 
-const nxs_network_kernels NXS_FOR_ISA(nxs_networks) = {sort};
+#define NAMED(name) NXS_PASTE(name, T)
+
+#define T s32
+#include "kernels/simd/selection.h"
+
+#define T s64
+#include "kernels/simd/selection.h"
+
+/* Ranking so many takes as long as a radix sort of them. */
+#define SELECTION(T)                                                                               \
+  { sizeof(v##T) / sizeof(T), rank_##T, 8 * sizeof(v##T), least_keys_##T, collect_##T }
+
+const nxs_sorting_kernels NXS_FOR_ISA(nxs_sorting) = {network, SELECTION(s32), SELECTION(s64)};
