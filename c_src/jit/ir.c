@@ -9,23 +9,29 @@ int nxs_body_add(nxs_body *b, nxs_vector_op op) {
   return b->count++;
 }
 
-int nxs_bits(nxs_body *b, uint32_t bits) {
+int nxs_bits(nxs_body *b, uint64_t bits) {
+  int64_t number = b->wide ? (int64_t)bits : (uint32_t)bits;
   for (int i = 0; i < b->count; i++)
-    if (b->op[i].opcode == NXS_V_CONSTANT && b->op[i].number == bits) return i;
+    if (b->op[i].opcode == NXS_V_CONSTANT && b->op[i].number == number && b->op[i].wide == b->wide)
+      return i;
   return nxs_body_add(b, (nxs_vector_op){.opcode = NXS_V_CONSTANT,
-                                         .number = bits,
+                                         .number = number,
                                          .argument = {NXS_NO_VALUE, NXS_NO_VALUE, NXS_NO_VALUE},
-                                         .uniform = true});
+                                         .uniform = true,
+                                         .wide = b->wide});
 }
 
-int nxs_float(nxs_body *b, float number) {
-  uint32_t bits;
+int nxs_float(nxs_body *b, double number) {
+  uint64_t bits;
+  uint32_t short_bits;
   memcpy(&bits, &number, sizeof bits);
-  return nxs_bits(b, bits);
+  if (b->wide) return nxs_bits(b, bits);
+  memcpy(&short_bits, &(float){(float)number}, sizeof short_bits);
+  return nxs_bits(b, short_bits);
 }
 
 int nxs_ternary(nxs_body *b, nxs_vector_opcode opcode, int x, int y, int z) {
-  nxs_vector_op op = {opcode, 0, {x, y, z}, true};
+  nxs_vector_op op = {opcode, 0, {x, y, z}, true, b->wide};
   for (int i = 0; i < 3; i++)
     op.uniform &= op.argument[i] == NXS_NO_VALUE || b->op[op.argument[i]].uniform;
   return nxs_body_add(b, op);

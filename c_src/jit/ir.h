@@ -1,5 +1,9 @@
-/* A fused loop's body as operations on one vector of 32-bit lanes, for no machine in particular. A
- * value is the index of the operation that makes it. */
+/* A fused loop's body as operations on one vector, for no machine in particular. A value is the
+ * index of the operation that makes it.
+ *
+ * Lanes have 32 bits, or 64 in a wide operation. All values of a body have as many lanes, so beside
+ * 64-bit ones, the others fill the low half of a vector. Loads and stores move elements as they lie
+ * in memory. */
 #ifndef NXS_IR_H
 #define NXS_IR_H
 
@@ -50,7 +54,8 @@ typedef enum {
   NXS_V_EQ,
   NXS_V_SGT,
 
-  /* On integers, which wrap. A shift by 32 or more shifts every bit out. */
+  /* On integers, which wrap. A shift by the width or more shifts every bit out. Those from MUL to
+   * ASHR, and ASHR_BY, cannot be wide. LONG_MUL multiplies the low halves of wide lanes. */
   NXS_V_ADD,
   NXS_V_SUB,
   NXS_V_MUL,
@@ -59,14 +64,32 @@ typedef enum {
   NXS_V_SMAX,
   NXS_V_UMIN,
   NXS_V_UMAX,
-  NXS_V_SIGNED_TO_FLOAT,
-  NXS_V_SHL,
-  NXS_V_LSHR,
   NXS_V_ASHR,
+  NXS_V_LSHR,
+  NXS_V_SHL,
+  NXS_V_LONG_MUL,
   /* Shifts by `number`. */
   NXS_V_SHL_BY,
   NXS_V_LSHR_BY,
   NXS_V_ASHR_BY,
+
+  /* From 32-bit lanes. The first gives f64s if it is wide. TO_U8 and TO_U16 need numbers that fit.
+   */
+  NXS_V_SIGNED_TO_FLOAT,
+  NXS_V_TO_F64,
+  NXS_V_SIGNED_TO_64,
+  NXS_V_UNSIGNED_TO_64,
+  NXS_V_TO_U8,
+  NXS_V_TO_U16,
+  NXS_V_TO_F16,
+  /* To 32-bit lanes. */
+  NXS_V_TO_F32,
+  NXS_V_FROM_64,
+  NXS_V_FROM_U8,
+  NXS_V_FROM_S8,
+  NXS_V_FROM_U16,
+  NXS_V_FROM_S16,
+  NXS_V_FROM_F16,
   NXS_V_COUNT,
 } nxs_vector_opcode;
 
@@ -81,6 +104,7 @@ typedef struct {
   int argument[3];
   /* Whether every vector of a row has the same value. */
   bool uniform;
+  bool wide;
 } nxs_vector_op;
 
 typedef struct {
@@ -89,7 +113,9 @@ typedef struct {
   /* Set when it needs what there is no operation for. Values then mean nothing, but stay in range.
    */
   bool unsupported;
-  /* For a loop that reduces its rows. */
+  /* Whether the operations and constants that are added next are wide. */
+  bool wide;
+  /* For a loop that reduces its rows. The identity is wide if the reduction is. */
   nxs_vector_opcode combine;
   int identity;
   /* Whether `combine` may lose a NaN. */
@@ -97,8 +123,8 @@ typedef struct {
 } nxs_body;
 
 int nxs_body_add(nxs_body *b, nxs_vector_op op);
-int nxs_bits(nxs_body *b, uint32_t bits);
-int nxs_float(nxs_body *b, float number);
+int nxs_bits(nxs_body *b, uint64_t bits);
+int nxs_float(nxs_body *b, double number);
 int nxs_shifted(nxs_body *b, nxs_vector_opcode shift, int x, int count);
 int nxs_ternary(nxs_body *b, nxs_vector_opcode opcode, int x, int y, int z);
 
@@ -108,6 +134,10 @@ static inline int nxs_binary(nxs_body *b, nxs_vector_opcode opcode, int x, int y
 
 static inline int nxs_unary(nxs_body *b, nxs_vector_opcode opcode, int x) {
   return nxs_binary(b, opcode, x, NXS_NO_VALUE);
+}
+
+static inline int nxs_with(nxs_body *b, nxs_vector_opcode opcode, int x, uint64_t bits) {
+  return nxs_binary(b, opcode, x, nxs_bits(b, bits));
 }
 
 /* Where a constant stands among the body's constants. */

@@ -59,18 +59,27 @@ static int share_code(nxs_assembly *a, int start, stretch *known) {
   return start - same->start;
 }
 
+static int lanes_of(const nxs_step *step, int vector_bytes) {
+  for (int t = 0; t < step->instruction_count; t++)
+    if (nxs_width(step->instruction[t].type) == 8) return vector_bytes / 8;
+  return vector_bytes / 4;
+}
+
 static nxs_status write_loop(nxs_jit_state *g, nxs_heap *heap, int fetches, stretch *known,
                              written *w) {
   const nxs_step *step = g->step = w->step;
   bool *repeats = NXS_NEW(heap, bool, step->access_count), non_temporal = false;
   w->code = g->code = NXS_NEW(heap, nxs_code, 1);
   if (!repeats || !g->code) return NXS_NO_MEMORY;
-  *g->code = (nxs_code){{NULL}, reduction_of(g->schedule, step), fetches, repeats};
+  *g->code = (nxs_code){
+      {NULL}, reduction_of(g->schedule, step), fetches, repeats, lanes_of(step, g->a.vector_bytes)};
+  g->a.lanes = g->code->lanes;
   for (int i = 0; i < step->access_count; i++) {
     const nxs_access *access = &step->access[i];
     const nxs_storage *storage = nxs_accessed(g->schedule, access);
     repeats[i] = !access->writes && access->stride[nxs_column_loop(step)] == 0 &&
-                 nxs_code_reaches(storage->type, storage->space == NXS_COUNTER);
+                 storage->space != NXS_COUNTER;
+    g->a.width[i] = nxs_width(storage->type);
     non_temporal |= access->non_temporal;
   }
 

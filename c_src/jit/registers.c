@@ -89,7 +89,7 @@ static void put(allocator *r, instance *x, int reg) {
 static void load(allocator *r, const instance *x, int reg) {
   const nxs_vector_op *source = &r->body->op[x->op];
   switch (source->opcode) {
-  case NXS_V_CONSTANT: nxs_emit_constant(r->a, reg, nxs_constant_index(r->body, x->op)); break;
+  case NXS_V_CONSTANT: nxs_emit_constant(r->a, reg, r->body, x->op); break;
   case NXS_V_BROADCAST: nxs_emit_broadcast(r->a, reg, source->number); break;
   case NXS_V_LOAD:
     nxs_emit_load(r->a, reg, (nxs_vector_at){source->number, x->vector, r->round.masked, false});
@@ -142,7 +142,7 @@ static void compute(allocator *r, int op, int vector) {
     if (!r->holder[reg[i]]) to = reg[i];
   if (to == NONE) to = free_register(r, op);
   put(r, &r->value[op][vector], to);
-  nxs_emit_compute(r->a, o->opcode, to, reg, (int)o->number);
+  nxs_emit_compute(r->a, o->opcode, o->wide, to, reg, (int)o->number);
 }
 
 static void write_out(allocator *r, int op, int vector) {
@@ -155,7 +155,7 @@ static void write_out(allocator *r, int op, int vector) {
 }
 
 static void binary(const allocator *r, nxs_vector_opcode opcode, int to, int x, int y) {
-  nxs_emit_compute(r->a, opcode, to, (int[3]){x, y}, 0);
+  nxs_emit_compute(r->a, opcode, r->body->op[r->body->identity].wide, to, (int[3]){x, y}, 0);
 }
 
 /* The vectors are combined first, so that the accumulator's chain of operations is short. */
@@ -167,8 +167,9 @@ static void reduce(allocator *r, int op) {
     gather(r, op, vector, reg);
     retire(r, op, vector, 1);
     if (r->round.masked) {
-      nxs_emit_constant(r->a, part, nxs_constant_index(r->body, r->body->identity));
-      nxs_emit_compute(r->a, NXS_V_SELECT, part, (int[]){NXS_MASK_REGISTER, reg[0], part}, 0);
+      int mask = r->body->op[op].wide ? NXS_WIDE_MASK_REGISTER : NXS_MASK_REGISTER;
+      nxs_emit_constant(r->a, part, r->body, r->body->identity);
+      nxs_emit_compute(r->a, NXS_V_SELECT, false, part, (int[]){mask, reg[0], part}, 0);
       reg[0] = part;
     }
     /* A maximum passes on a NaN in its second operand, so one comparison covers two vectors. */
@@ -190,6 +191,7 @@ bool nxs_write_round(nxs_assembly *a, const nxs_body *body, nxs_round round) {
   r.round = round;
   r.usable = nxs_vector_registers(a);
   r.usable &= ~(body->seeks_nan << NXS_NAN_REGISTER | round.masked << NXS_MASK_REGISTER);
+  if (round.masked && nxs_has_wide_lanes(a)) r.usable &= ~(1U << NXS_WIDE_MASK_REGISTER);
   for (int op = 0; op < body->count; op++)
     if (body->op[op].opcode == NXS_V_REDUCE) r.usable &= ~(1U << NXS_ACCUMULATOR_REGISTER);
   for (int reg = 0; reg < MOST_REGISTERS; reg++)

@@ -12,15 +12,21 @@ typedef struct {
   NXS_LIST(uint8_t) bytes;
   int vector_bytes;
   bool failed;
+  /* Of the loop at hand: the lanes of a vector, and by operand the bytes of an element. */
+  int lanes, width[NXS_MAX_OPERANDS];
   /* The target's own: by operand, the register that points to its row, and the operand that the
    * spare register points into, for those that have none. */
   int row[NXS_MAX_OPERANDS];
   int64_t pointed;
 } nxs_assembly;
 
-/* The lanes of a row's last vector, the lanes of a reduction that have met a NaN, and its
- * accumulator. */
-enum { NXS_MASK_REGISTER = 13, NXS_NAN_REGISTER = 14, NXS_ACCUMULATOR_REGISTER = 15 };
+/* The lanes of a row's last vector, also as wide ones, the lanes of a reduction that have met a
+ * NaN, and its accumulator. */
+enum { NXS_WIDE_MASK_REGISTER = 12, NXS_MASK_REGISTER, NXS_NAN_REGISTER, NXS_ACCUMULATOR_REGISTER };
+
+static inline bool nxs_has_wide_lanes(const nxs_assembly *a) {
+  return 8 * a->lanes == a->vector_bytes;
+}
 
 /* A vector of the row, counted from the place that the loop has come to. */
 typedef struct {
@@ -37,10 +43,10 @@ uint32_t nxs_vector_registers(const nxs_assembly *a);
 void nxs_emit_round_start(nxs_assembly *a, bool masked);
 
 /* `to` may be one of `from`. */
-void nxs_emit_compute(nxs_assembly *a, nxs_vector_opcode opcode, int to, const int *from,
+void nxs_emit_compute(nxs_assembly *a, nxs_vector_opcode opcode, bool wide, int to, const int *from,
                       int number);
 
-void nxs_emit_constant(nxs_assembly *a, int to, int index);
+void nxs_emit_constant(nxs_assembly *a, int to, const nxs_body *body, int value);
 void nxs_emit_broadcast(nxs_assembly *a, int to, int64_t operand);
 void nxs_emit_load(nxs_assembly *a, int to, nxs_vector_at at);
 void nxs_emit_store(nxs_assembly *a, int from, nxs_vector_at at);

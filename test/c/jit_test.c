@@ -56,13 +56,13 @@ static void every_function_and_conversion_agrees(void) {
   int with_code = 0;
   for (nxs_function f = 0; f < NXS_FUNCTION_COUNT; f++)
     for (nxs_type from = 0; from < NXS_TYPE_COUNT; from++) {
-      if (nxs_width(from) > 4) continue;
+      if (nxs_types[from].family == NXS_COMPLEX) continue;
       for (int i = 0; i < OPERANDS; i++)
         fill(in[i], f == NXS_SELECT && !i ? NXS_U8 : from, 1021);
       for (nxs_type to = 0; to < NXS_TYPE_COUNT; to++)
         with_code += coded_loops(mapping(f, from, to, "1021")) > 0;
     }
-  CHECK(with_code > 200);
+  CHECK(with_code > 400);
 }
 
 static void elementary_functions_agree_on_all_sizes_of_argument(void) {
@@ -73,6 +73,23 @@ static void elementary_functions_agree_on_all_sizes_of_argument(void) {
       ((u32 *)in[0])[i] = i << 16 | (u32)below(1 << 16);
     for (int f = 0; f < COUNT(functions); f++)
       CHECK(coded_loops(mapping(functions[f], NXS_F32, NXS_F32, "65536")) == 1);
+  }
+}
+
+/* Floats of every exponent, and integers of every length with long runs of equal bits. */
+static void conversions_agree_on_all_sizes_of_number(void) {
+  for (nxs_type from = NXS_F32; from <= NXS_U64; from++) {
+    for (int i = 0; i < MOST; i++) {
+      u64 bits = random_bits() << below(64);
+      if (from == NXS_F64) bits = bits >> 12 | (u64)(1000 + below(150)) << 52 | random_bits() << 63;
+      if (nxs_is_integer(from)) bits = (u64)((s64)bits >> below(64)) + (u64)below(3) - 1;
+      if (from == NXS_F32) bits >>= 32;
+      memcpy(in[0] + i * nxs_width(from), &bits, (size_t)nxs_width(from));
+    }
+    for (nxs_type to = NXS_F32; to <= NXS_U16; to++)
+      if (nxs_types[to].family != NXS_COMPLEX)
+        CHECK(coded_loops(mapping(NXS_CONVERT, from, to, "65536")) == 1);
+    if (!nxs_is_integer(from)) CHECK(coded_loops(mapping(NXS_ROUND, from, from, "65536")) == 1);
   }
 }
 
@@ -117,8 +134,11 @@ static void fill_small(char *data, nxs_type type, int count) {
   for (int i = 0; i < count; i++)
     if (type == NXS_F32) {
       ((f32 *)data)[i] = (f32)(below(200) - 100) + 0.5F;
+    } else if (type == NXS_F64) {
+      ((f64 *)data)[i] = below(200) - 99.5;
     } else {
-      ((u32 *)data)[i] = (u32)random_bits() | 1;
+      memcpy(data + (int64_t)i * nxs_width(type), &(u64){random_bits() | 1},
+             (size_t)nxs_width(type));
     }
 }
 
@@ -133,12 +153,14 @@ static const char *reduction(const char *combiner, nxs_type type, int rows, int 
 }
 
 static void rows_of_every_length_reduce_alike(void) {
-  static const nxs_type types[] = {NXS_F32, NXS_S32, NXS_U32};
+  static const nxs_type types[] = {NXS_F32, NXS_S32, NXS_U32, NXS_F64, NXS_S64};
   for (int length = 2; length < 5000; length += length < 170 ? THINNING : 1237)
     for (int t = 0; t < COUNT(types); t++)
       for (int c = 0; c < (nxs_is_integer(types[t]) ? NXS_COMBINERS : NXS_MIN + 1); c++) {
         fill_small(in[0], types[t], 5 * (length + 1));
-        int expected = types[t] == NXS_F32 && c == NXS_MULTIPLY ? 0 : 2;
+        bool lacks = types[t] == NXS_S64 ? c >= NXS_MULTIPLY && c <= NXS_MIN
+                                         : c == NXS_MULTIPLY && !nxs_is_integer(types[t]);
+        int expected = lacks ? 0 : 2;
         const char *name = nxs_functions[c].name;
         CHECK(coded_loops(reduction(name, types[t], 5, length, "1", "5")) == expected);
         CHECK(coded_loops(reduction(name, types[t], 5, length, "0 1", "")) == expected);
@@ -147,12 +169,13 @@ static void rows_of_every_length_reduce_alike(void) {
 
 static void a_nan_anywhere_in_a_row_survives_an_extreme(void) {
   enum { LENGTH = 163 };
-  for (int at = 1; at <= LENGTH; at++) {
-    fill_small(in[0], NXS_F32, 2 * (LENGTH + 1));
-    ((f32 *)in[0])[at] = NAN;
-    CHECK(coded_loops(reduction("max", NXS_F32, 2, LENGTH, "1", "2")) == 2);
-    CHECK(coded_loops(reduction("min", NXS_F32, 2, LENGTH, "1", "2")) == 2);
-  }
+  for (nxs_type type = NXS_F32; type <= NXS_F64; type++)
+    for (int at = 1; at <= LENGTH; at++) {
+      fill_small(in[0], type, 2 * (LENGTH + 1));
+      memset(in[0] + at * nxs_width(type), 0xFF, (size_t)nxs_width(type));
+      CHECK(coded_loops(reduction("max", type, 2, LENGTH, "1", "2")) == 2);
+      CHECK(coded_loops(reduction("min", type, 2, LENGTH, "1", "2")) == 2);
+    }
 }
 
 static void a_sum_that_overflows_on_its_way_comes_back(void) {
@@ -179,18 +202,51 @@ static int append_sources(const char *t, int rows, int columns) {
   return 10;
 }
 
+/* Each operand has a type of its own, and goes through a comparison in a second and a sum in a
+ * third. */
+static void lanes_of_mixed_widths_agree(void) {
+  static const nxs_type types[] = {NXS_F32, NXS_F64, NXS_S32, NXS_S64, NXS_U32, NXS_U64,
+                                   NXS_S8,  NXS_U8,  NXS_S16, NXS_U16, NXS_F16, NXS_BF16};
+  for (int seed = 0; seed < 1500 / THINNING && !checks_failed; seed++) {
+    nxs_type stored = types[below(COUNT(types))];
+    const char *t = nxs_types[stored].name, *tested = nxs_types[below(6)].name,
+               *summed = nxs_types[NXS_S32 + below(4)].name;
+    int rows = 2 + below(20), columns = 8 + below(one_in(8) ? 3000 : 90);
+    char shape[32];
+    (void)snprintf(shape, sizeof shape, "[%d %d]", rows, columns);
+    program("mesh 1\n%%0 = input : %s%s\n%%1 = input : %s[%d %d]\n%%2 = input : %s[%d]\n", t, shape,
+            t, columns, rows, t, rows + columns);
+    append("%%3 = view 0 0 1 1 0 1 %%1 : %s%s\n%%4 = view 0 0 1 -1 0 %%2 : %s%s\n", t, shape, t,
+           shape);
+    append("%%5 = map convert %%0 : %s%s\n%%6 = map convert %%%d : %s%s\n", tested, shape,
+           3 + below(2), tested, shape);
+    append("%%7 = map %s %%5 %%6 : u8%s\n", nxs_functions[NXS_EQUAL + below(6)].name, shape);
+    append("%%8 = map select %%7 %%0 %%4 : %s%s\n", t, shape);
+    append("%%9 = map convert %%%d : %s%s\n", 7 + below(2), summed, shape);
+    int axis = below(2);
+    append("%%10 = reduce add %d %%9 : %s[%d]\nreturn %%7 %%8 %%10", axis, summed,
+           axis ? rows : columns);
+    for (int i = 0; i < OPERANDS; i++)
+      fill(in[i], stored, rows * columns + 2);
+    if (!CHECK(coded_loops(source) > 0)) printf("%s\n", source);
+  }
+}
+
 /* Values are used again much later, so that many do not fit the registers. */
 static void long_chains_agree(void) {
   static const char *const on_floats[] = {"add", "subtract", "multiply", "divide",
                                           "max", "min",      "abs",      "tanh",
                                           "exp", "sigmoid",  "erf",      "negate"};
+  static const char *const on_doubles[] = {"add",  "subtract", "multiply", "divide",
+                                           "max",  "min",      "abs",      "round",
+                                           "sqrt", "sign",     "floor",    "negate"};
   static const char *const on_integers[] = {"add",        "subtract",    "multiply", "bitwise_xor",
                                             "left_shift", "right_shift", "abs",      "negate",
                                             "abs",        "negate",      "abs",      "negate"};
   static const char *const comparisons[] = {"less", "equal", "greater_equal", "not_equal"};
   int tried = 2000 / THINNING, with_code = 0;
   for (int seed = 0; seed < tried && !checks_failed; seed++) {
-    nxs_type type = one_in(3) ? NXS_S32 : NXS_F32;
+    nxs_type type = seed % 4 ? (one_in(3) ? NXS_S32 : NXS_F32) : one_in(2) ? NXS_S64 : NXS_F64;
     const char *t = nxs_types[type].name;
     int rows = 2 + below(20), columns = 2 + below(one_in(8) ? 3000 : 90),
         usable[64] = {0, 4, 5, 6, 7, 8};
@@ -203,7 +259,10 @@ static void long_chains_agree(void) {
         append("%%%d = map select %%%d %%%d %%%d", next + 1, next, y, usable[below(count)]);
         next++;
       } else {
-        append("%%%d = map %s", next, (type == NXS_F32 ? on_floats : on_integers)[f]);
+        append("%%%d = map %s", next,
+               (type == NXS_F32   ? on_floats
+                : type == NXS_F64 ? on_doubles
+                                  : on_integers)[f]);
         append(" %%%d", f < 6 && one_in(2) ? y : x);
         if (f < 6) append(" %%%d", usable[below(count)]);
       }
@@ -229,20 +288,27 @@ static void nothing_past_an_operand_is_read(void) {
   char *pages = mmap(NULL, 2 * page, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANON, -1, 0);
   if (pages == MAP_FAILED || mprotect(pages + page, page, PROT_NONE)) give_up("no pages", "");
   jit_mode = EVERY_LOOP;
-  for (int length = 8; length < 160; length++) {
-    f32 *x = (f32 *)(pages + page) - length;
-    for (int i = 0; i < length; i++)
-      x[i] = (f32)i;
-    nxs_executable *executable =
-        compile(program("mesh 1\n%%0 = input : f32[%d]\n%%1 = map negate %%0 : f32[%d]\nreturn %%1",
-                        length, length));
-    nxs_buffer *input = nxs_buffer_borrow(x, sizeof *x * (size_t)length, NULL, NULL);
+  static const nxs_type types[] = {NXS_F32, NXS_F64, NXS_U8, NXS_S16};
+  for (int trial = 0; trial < 152 * 2 * COUNT(types); trial++) {
+    nxs_type from = types[trial % COUNT(types)], to = trial / COUNT(types) % 2 ? NXS_U64 : NXS_U32;
+    int length = 8 + trial / (2 * COUNT(types));
+    size_t bytes = (size_t)length * (size_t)nxs_width(from);
+    char *x = pages + page - bytes, shape[16];
+    memset(x, 0, bytes);
+    memcpy(pages + page - nxs_width(from),
+           from == NXS_F32   ? (void *)&(f32){7}
+           : from == NXS_F64 ? (void *)&(f64){7}
+                             : &(s32){7},
+           (size_t)nxs_width(from));
+    (void)snprintf(shape, sizeof shape, "%d", length);
+    nxs_executable *executable = compile(mapping(NXS_CONVERT, from, to, shape));
+    nxs_buffer *input = nxs_buffer_borrow(x, bytes, NULL, NULL);
     nxs_run *run = prepare(executable, INPUTS(x), 0);
     nxs_buffer *own = run->buffers[0];
     run->buffers[0] = input;
     run_in_turns(run, false);
     run->buffers[0] = own;
-    CHECK(((f32 *)nxs_run_result(run, 0)->data)[length - 1] == (f32)(1 - length));
+    CHECK(nxs_run_result(run, 0)->data[(length - 1) * nxs_width(to)] == 7);
     free(input);
     nxs_run_free(run);
     nxs_executable_free(executable);
@@ -262,6 +328,15 @@ static void large_results_go_past_the_cache_whatever_their_rows(void) {
     CHECK(check_against_interpreter(source, INPUTS(x)) == 2);
     free(x);
   }
+  /* Whole and half vectors, and pieces that are too short for such stores. */
+  char *x = allocate(ROWS * INT64_C(4096), 1);
+  fill(x, NXS_U8, ROWS * 4096);
+  CHECK(check_against_interpreter(
+            "mesh 1\n%0 = input : u8[8601600]\n%1 = map convert %0 : f64[8601600]\n"
+            "%2 = map convert %1 : f32[8601600]\n%3 = map convert %2 : f16[8601600]\n"
+            "%4 = map convert %3 : s8[8601600]\nreturn %1 %2 %3 %4",
+            INPUTS(x)) == 1);
+  free(x);
 }
 
 /* Counts the steps of Collatz's sequence, over and over, in more rounds than run at once. */
@@ -286,7 +361,7 @@ static void a_scalar_loop_branches_and_breaks(void) {
     nxs_executable *executable = compile(text);
     int coded = 0;
     for (int i = 0; i < executable->schedule.steps.count; i++)
-      coded += executable->schedule.steps.at[i]->scalar_loop != NULL;
+      coded |= executable->schedule.steps.at[i]->scalar_code != NULL;
     CHECK(coded == (jit_mode == EVERY_LOOP));
     nxs_executable_free(executable);
     evaluate(text, INPUTS(&start), &steps);
@@ -302,11 +377,13 @@ int main(void) {
     }
     RUN(every_function_and_conversion_agrees);
     RUN(elementary_functions_agree_on_all_sizes_of_argument);
+    RUN(conversions_agree_on_all_sizes_of_number);
     RUN(halves_convert_alike);
     RUN(short_loops_get_code_if_they_repeat_and_equal_ones_share_it);
     RUN(rows_of_every_length_reduce_alike);
     RUN(a_nan_anywhere_in_a_row_survives_an_extreme);
     RUN(a_sum_that_overflows_on_its_way_comes_back);
+    RUN(lanes_of_mixed_widths_agree);
     RUN(long_chains_agree);
     RUN(nothing_past_an_operand_is_read);
     RUN(large_results_go_past_the_cache_whatever_their_rows);

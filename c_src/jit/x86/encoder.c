@@ -3,16 +3,36 @@
 /* The prefixes that carry the registers' fourth bits. */
 enum { EXTENDED = 0x40, WIDE = 0x48 };
 
-/* Instructions that the callers need not know of. Those after the first four are AVX-512's. */
+/* Instructions that the callers need not know of. Those from VSHUFF32X4 on are AVX-512's. */
 enum {
+  W = NXS_VEX_W(0, 0, 0),
   VMASKMOV_LOAD = NXS_VEX(1, 2, 0x2C),
   VMASKMOV_STORE = NXS_VEX(1, 2, 0x2E),
   VPERM2F128 = NXS_VEX(1, 3, 0x06),
   VPERMILPS = NXS_VEX(1, 3, 0x04),
+  VPERMQ = NXS_VEX_W(1, 3, 0x00),
+  VPACKUSDW = NXS_VEX(1, 2, 0x2B),
+  VPACKUSWB = NXS_VEX(1, 1, 0x67),
+  VPINSRB = NXS_VEX(1, 3, 0x20),
+  VPINSRW = NXS_VEX(1, 1, 0xC4),
+  VPEXTRB = NXS_VEX(1, 3, 0x14),
+  VPEXTRW = NXS_VEX(1, 3, 0x15),
+  VPBROADCASTB = NXS_VEX(1, 2, 0x78),
+  VPBROADCASTW = NXS_VEX(1, 2, 0x79),
+  VBROADCASTSS = NXS_VEX(1, 2, 0x18),
+  VBROADCASTSD = NXS_VEX(1, 2, 0x19),
+  /* With these, VLOAD and VSTORE move one element. */
+  OF_4_BYTES = NXS_VEX(2, 0, 0),
+  OF_8_BYTES = NXS_VEX_W(3, 0, 0),
   VSHUFF32X4 = NXS_VEX(1, 3, 0x23),
   VBLENDMPS = NXS_VEX(1, 2, 0x65),
   VPMOVM2D = NXS_VEX(2, 2, 0x38),
   VPMOVD2M = NXS_VEX(2, 2, 0x39),
+  VPMOVDB = NXS_VEX(2, 2, 0x31),
+  VPMOVDW = NXS_VEX(2, 2, 0x33),
+  VPMOVQD = NXS_VEX(2, 2, 0x35),
+  VMOVDQU8_LOAD = NXS_VEX(3, 1, 0x6F),
+  VMOVDQU8_STORE = NXS_VEX(3, 1, 0x7F),
 };
 
 /* AVX-512's mask registers: one from an instruction to the next, and one for the end of a row. */
@@ -49,9 +69,11 @@ static void word(nxs_assembly *a, int32_t value) {
 static void scaled_operand(nxs_assembly *a, int r, nxs_memory_at at, int unit) {
   int32_t units = at.offset / unit;
   bool near = at.offset % unit == 0 && units >= INT8_MIN && units <= INT8_MAX;
-  bool indexed = at.plus_rax || (at.base & 7) == RSP;
+  bool indexed = at.scale || (at.base & 7) == RSP;
   NXS_X86_BYTES(a, (near ? 0x40 : 0x80) | (r & 7) << 3 | (indexed ? RSP : at.base & 7));
-  if (indexed) NXS_X86_BYTES(a, (at.plus_rax ? RAX : RSP) << 3 | (at.base & 7));
+  if (indexed)
+    NXS_X86_BYTES(a,
+                  (at.scale ? __builtin_ctz(at.scale) << 6 | RAX << 3 : RSP << 3) | (at.base & 7));
   if (near) NXS_X86_BYTES(a, (uint8_t)units);
   if (!near) word(a, at.offset);
 }
@@ -60,14 +82,20 @@ static void memory_operand(nxs_assembly *a, int r, nxs_memory_at at) {
   scaled_operand(a, r, at, 1);
 }
 
-static bool is_wide(const nxs_assembly *a) {
+static bool is_avx512(const nxs_assembly *a) {
   return a->vector_bytes == 64;
 }
 
-static void vex(nxs_assembly *a, int instruction, int first, int second, int third) {
+/* The W bit and the prefix field, as both encodings have them. */
+static int w_and_prefix(int instruction) {
+  return instruction >> 24 << 7 | (instruction >> 16 & 3);
+}
+
+/* `bytes` is the length of its vectors, which is 16 if it is less. */
+static void vex(nxs_assembly *a, int instruction, int bytes, int first, int second, int third) {
   int map = instruction >> 8 & 255, low_first = first < 8;
-  int tail = (15 - second) << 3 | (instruction == VMOVSS_STORE ? 0 : 4) | instruction >> 16;
-  if (map == 1 && third < 8) {
+  int tail = (15 - second) << 3 | bytes / 32 << 2 | w_and_prefix(instruction);
+  if (map == 1 && third < 8 && !(instruction & W)) {
     NXS_X86_BYTES(a, 0xC5, low_first << 7 | tail, instruction & 255);
   } else {
     NXS_X86_BYTES(a, 0xC4, low_first << 7 | 0x40 | (third < 8) << 5 | map, tail, instruction & 255);
@@ -75,11 +103,12 @@ static void vex(nxs_assembly *a, int instruction, int first, int second, int thi
 }
 
 /* `masking` is a mask register or 0, perhaps with ZEROING. */
-static void evex(nxs_assembly *a, int instruction, int first, int second, int third, int masking) {
+static void evex(nxs_assembly *a, int instruction, int bytes, int first, int second, int third,
+                 int masking) {
   int high_bits = (first & 8) << 4 | (third & 24) << 2 | (first & 16);
   NXS_X86_BYTES(a, 0x62, (high_bits ^ 0xF0) | (instruction >> 8 & 255),
-                (~second & 15) << 3 | 4 | instruction >> 16, 0x40 | (second < 16) << 3 | masking,
-                instruction & 255);
+                (~second & 15) << 3 | 4 | w_and_prefix(instruction),
+                bytes / 32 << 5 | (second < 16) << 3 | masking, instruction & 255);
 }
 
 static void register_operand(nxs_assembly *a, int first, int third) {
@@ -87,27 +116,28 @@ static void register_operand(nxs_assembly *a, int first, int third) {
 }
 
 void nxs_x86_vectors(nxs_assembly *a, int instruction, int first, int second, int third) {
-  if (is_wide(a)) evex(a, instruction, first, second, third, 0);
-  if (!is_wide(a)) vex(a, instruction, first, second, third);
+  if (is_avx512(a)) evex(a, instruction, 64, first, second, third, 0);
+  if (!is_avx512(a)) vex(a, instruction, 32, first, second, third);
   register_operand(a, first, third);
 }
 
 void nxs_x86_compute(nxs_assembly *a, nxs_vex instruction, int first, int second, int third,
                      int immediate) {
-  bool through_mask =
-      is_wide(a) && (instruction == VCMPPS || instruction == VPCMPEQD || instruction == VPCMPGTD);
+  bool through_mask = is_avx512(a) && (instruction == VCMPPS || instruction == NXS_ON_F64(VCMPPS) ||
+                                       instruction == VPCMPEQD || instruction == VPCMPGTD ||
+                                       instruction == VPCMPEQQ || instruction == VPCMPGTQ);
   nxs_x86_vectors(a, instruction, through_mask ? PASSING_MASK : first, second, third);
   if (immediate >= 0) NXS_X86_BYTES(a, (uint8_t)immediate);
-  if (through_mask) nxs_x86_vectors(a, VPMOVM2D, first, 0, PASSING_MASK);
+  if (through_mask) nxs_x86_vectors(a, VPMOVM2D | (int)(instruction & W), first, 0, PASSING_MASK);
 }
 
 void nxs_x86_select(nxs_assembly *a, int to, int mask, int yes, int no) {
-  if (!is_wide(a)) {
+  if (!is_avx512(a)) {
     nxs_x86_compute(a, VBLENDVPS, to, no, yes, mask << 4);
     return;
   }
   nxs_x86_vectors(a, VPMOVD2M, PASSING_MASK, 0, mask);
-  evex(a, VBLENDMPS, to, no, yes, PASSING_MASK);
+  evex(a, VBLENDMPS, 64, to, no, yes, PASSING_MASK);
   register_operand(a, to, yes);
 }
 
@@ -117,34 +147,86 @@ void nxs_x86_exchange(nxs_assembly *a, int to, int from, int bytes) {
   if (bytes < 16) {
     nxs_x86_vectors(a, VPERMILPS, to, 0, from);
   } else {
-    nxs_x86_vectors(a, is_wide(a) ? VSHUFF32X4 : VPERM2F128, to, from, from);
+    nxs_x86_vectors(a, is_avx512(a) ? VSHUFF32X4 : VPERM2F128, to, from, from);
   }
-  NXS_X86_BYTES(a, bytes == 16 && !is_wide(a) ? AVX2_HALVES : order);
+  NXS_X86_BYTES(a, bytes == 16 && !is_avx512(a) ? AVX2_HALVES : order);
 }
 
-void nxs_x86_move(nxs_assembly *a, nxs_vex instruction, int reg, nxs_memory_at at) {
-  if (is_wide(a) && instruction != VMOVSS_STORE) {
-    evex(a, instruction, reg, 0, at.base, 0);
-    scaled_operand(a, reg, at, instruction == VBROADCASTSS ? 4 : a->vector_bytes);
+/* AVX2 narrows each half of a vector apart. */
+void nxs_x86_narrow(nxs_assembly *a, int to, int from, int width) {
+  enum { EVEN_ONES = 0x08 };
+  if (is_avx512(a)) {
+    nxs_x86_vectors(a, width == 4 ? VPMOVQD : width == 2 ? VPMOVDW : VPMOVDB, from, 0, to);
+    return;
+  }
+  nxs_x86_vectors(a, width == 4 ? VPERMILPS : VPACKUSDW, to, width == 4 ? 0 : from, from);
+  if (width == 4) NXS_X86_BYTES(a, EVEN_ONES);
+  nxs_x86_vectors(a, VPERMQ, to, 0, to);
+  NXS_X86_BYTES(a, EVEN_ONES);
+  if (width == 1) nxs_x86_vectors(a, VPACKUSWB, to, to, to);
+}
+
+/* `touched` is the bytes of memory that it would move without a mask. */
+static void with_memory(nxs_assembly *a, int instruction, int bytes, int reg, nxs_memory_at at,
+                        int touched, int masking) {
+  if (is_avx512(a)) evex(a, instruction, bytes, reg, 0, at.base, masking);
+  if (!is_avx512(a)) vex(a, instruction, bytes, reg, 0, at.base);
+  scaled_operand(a, reg, at, is_avx512(a) ? touched : 1);
+}
+
+void nxs_x86_move(nxs_assembly *a, nxs_vex instruction, int reg, nxs_memory_at at, int bytes) {
+  int form = bytes == 4 ? OF_4_BYTES : bytes == 8 ? OF_8_BYTES : 0;
+  with_memory(a, (int)(form && instruction == VMOVNTPS ? VSTORE : instruction) | form, bytes, reg,
+              at, bytes, 0);
+}
+
+void nxs_x86_broadcast(nxs_assembly *a, int to, nxs_memory_at at, int width) {
+  static const int by_width[] = {
+      [1] = VPBROADCASTB, [2] = VPBROADCASTW, [4] = VBROADCASTSS, [8] = VBROADCASTSD};
+  with_memory(a, by_width[width] | (width == 8 && is_avx512(a) ? W : 0), a->vector_bytes, to, at,
+              width, 0);
+}
+
+void nxs_x86_load_mask(nxs_assembly *a, nxs_memory_at mask) {
+  nxs_x86_move(a, VLOAD, NXS_MASK_REGISTER, mask, a->vector_bytes);
+  if (is_avx512(a)) nxs_x86_vectors(a, VPMOVD2M, LANE_MASK, 0, NXS_MASK_REGISTER);
+  if (nxs_has_wide_lanes(a))
+    nxs_x86_vectors(a, VPMOVSXDQ, NXS_WIDE_MASK_REGISTER, 0, NXS_MASK_REGISTER);
+}
+
+/* AVX2 has no masks for narrow elements, so they go one by one until the mask ends. */
+static void move_each(nxs_assembly *a, bool loads, int reg, nxs_memory_at mask, nxs_memory_at at) {
+  int instruction = at.scale == 1 ? (loads ? VPINSRB : VPEXTRB) : (loads ? VPINSRW : VPEXTRW);
+  int exits[8];
+  if (loads) nxs_x86_vectors(a, VXORPS, reg, reg, reg);
+  for (int lane = 0; lane < a->lanes - 1; lane++, at.offset += at.scale, mask.offset += 4) {
+    NXS_X86_BYTES(a, EXTENDED | mask.base / 8, 0x83); /* cmp dword, 0 */
+    memory_operand(a, 7, mask);
+    NXS_X86_BYTES(a, 0);
+    exits[lane] = nxs_x86_jump(a, IF_ZERO, 0);
+    vex(a, instruction, 16, reg, loads ? reg : 0, at.base);
+    memory_operand(a, reg, at);
+    NXS_X86_BYTES(a, (uint8_t)lane);
+  }
+  for (int lane = 0; lane < a->lanes - 1; lane++)
+    nxs_x86_land(a, exits[lane]);
+}
+
+void nxs_x86_move_masked(nxs_assembly *a, nxs_vex instruction, int reg, nxs_memory_at mask,
+                         nxs_memory_at at) {
+  bool loads = instruction == VLOAD;
+  if (is_avx512(a)) {
+    int of_bytes = loads ? VMOVDQU8_LOAD : VMOVDQU8_STORE, of_floats = instruction;
+    const int by_width[] = {
+        [1] = of_bytes, [2] = of_bytes | W, [4] = of_floats, [8] = NXS_ON_F64(of_floats)};
+    with_memory(a, by_width[at.scale], 64, reg, at, 64, LANE_MASK | (loads ? ZEROING : 0));
+  } else if (at.scale < 4) {
+    move_each(a, loads, reg, mask, at);
   } else {
-    vex(a, instruction, reg, 0, at.base);
+    vex(a, loads ? VMASKMOV_LOAD : VMASKMOV_STORE, 32, reg,
+        at.scale == 8 ? NXS_WIDE_MASK_REGISTER : NXS_MASK_REGISTER, at.base);
     memory_operand(a, reg, at);
   }
-}
-
-void nxs_x86_load_mask(nxs_assembly *a, int mask, nxs_memory_at at) {
-  nxs_x86_move(a, VLOAD, mask, at);
-  if (is_wide(a)) nxs_x86_vectors(a, VPMOVD2M, LANE_MASK, 0, mask);
-}
-
-void nxs_x86_move_masked(nxs_assembly *a, nxs_vex instruction, int reg, int mask,
-                         nxs_memory_at at) {
-  if (is_wide(a)) {
-    evex(a, instruction, reg, 0, at.base, LANE_MASK | (instruction == VLOAD ? ZEROING : 0));
-  } else {
-    vex(a, instruction == VLOAD ? VMASKMOV_LOAD : VMASKMOV_STORE, reg, mask, at.base);
-  }
-  scaled_operand(a, reg, at, is_wide(a) ? a->vector_bytes : 1);
 }
 
 void nxs_x86_integer(nxs_assembly *a, nxs_integer_op op, nxs_register r, nxs_memory_at at) {

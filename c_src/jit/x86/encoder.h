@@ -6,13 +6,15 @@
 
 /* A vector instruction is its prefix field, its opcode map and its opcode, in either width. */
 #define NXS_VEX(prefix, map, opcode) ((prefix) << 16 | (map) << 8 | (opcode))
+/* With the W bit, which asks for 64-bit lanes. */
+#define NXS_VEX_W(prefix, map, opcode) (1 << 24 | NXS_VEX(prefix, map, opcode))
+/* The form on f64s of an instruction on f32s. */
+#define NXS_ON_F64(instruction) ((instruction) | NXS_VEX_W(1, 0, 0))
 
 typedef enum {
   VLOAD = NXS_VEX(0, 1, 0x10),
   VSTORE = NXS_VEX(0, 1, 0x11),
-  VMOVSS_STORE = NXS_VEX(2, 1, 0x11),
   VMOVNTPS = NXS_VEX(0, 1, 0x2B),
-  VBROADCASTSS = NXS_VEX(1, 2, 0x18),
   VBLENDVPS = NXS_VEX(1, 3, 0x4A),
   VANDPS = NXS_VEX(0, 1, 0x54),
   VANDNPS = NXS_VEX(0, 1, 0x55),
@@ -47,6 +49,27 @@ typedef enum {
   VPSLLVD = NXS_VEX(1, 2, 0x47),
   /* Shifts by an immediate. Its first register is a `nxs_shift`, and its second the result. */
   VPSHIFTD = NXS_VEX(1, 1, 0x72),
+  VPSHIFTQ = NXS_VEX_W(1, 1, 0x73),
+  VROUNDPD = NXS_VEX_W(1, 3, 0x09),
+  VPADDQ = NXS_VEX_W(1, 1, 0xD4),
+  VPSUBQ = NXS_VEX_W(1, 1, 0xFB),
+  VPMULUDQ = NXS_VEX_W(1, 1, 0xF4),
+  VPCMPEQQ = NXS_VEX_W(1, 2, 0x29),
+  VPCMPGTQ = NXS_VEX_W(1, 2, 0x37),
+  VPSRLVQ = NXS_VEX_W(1, 2, 0x45),
+  VPSLLVQ = NXS_VEX_W(1, 2, 0x47),
+  VCVTDQ2PD = NXS_VEX(2, 1, 0xE6),
+  VCVTPS2PD = NXS_VEX(0, 1, 0x5A),
+  VCVTPD2PS = NXS_VEX_W(1, 1, 0x5A),
+  VCVTPH2PS = NXS_VEX(1, 2, 0x13),
+  /* Its result is its third register. */
+  VCVTPS2PH = NXS_VEX(1, 3, 0x1D),
+  VPMOVSXBD = NXS_VEX(1, 2, 0x21),
+  VPMOVSXWD = NXS_VEX(1, 2, 0x23),
+  VPMOVSXDQ = NXS_VEX(1, 2, 0x25),
+  VPMOVZXBD = NXS_VEX(1, 2, 0x31),
+  VPMOVZXWD = NXS_VEX(1, 2, 0x33),
+  VPMOVZXDQ = NXS_VEX(1, 2, 0x35),
 } nxs_vex;
 
 enum { NXS_OVER_TERM = 0x10 };
@@ -88,7 +111,8 @@ typedef enum {
 typedef struct {
   nxs_register base;
   int32_t offset;
-  bool plus_rax;
+  /* If not 0, RAX times this is added: 1, 2, 4 or 8. */
+  int scale;
 } nxs_memory_at;
 
 /* Pads to where a function may start. */
@@ -110,10 +134,17 @@ void nxs_x86_compute(nxs_assembly *a, nxs_vex instruction, int first, int second
 void nxs_x86_select(nxs_assembly *a, int to, int mask, int yes, int no);
 /* Each lane gets that of `from` which is `bytes` away, up or down. */
 void nxs_x86_exchange(nxs_assembly *a, int to, int from, int bytes);
-void nxs_x86_move(nxs_assembly *a, nxs_vex instruction, int reg, nxs_memory_at at);
-void nxs_x86_load_mask(nxs_assembly *a, int mask, nxs_memory_at at);
-/* A VLOAD or VSTORE of the lanes of a mask, which must be the one that was loaded last. */
-void nxs_x86_move_masked(nxs_assembly *a, nxs_vex instruction, int reg, int mask, nxs_memory_at at);
+/* Leaves elements of `width` bytes at the start of a vector. Those of 4 are the low halves of wide
+ * lanes, and the others come from 32-bit lanes that they fit. */
+void nxs_x86_narrow(nxs_assembly *a, int to, int from, int width);
+/* A VLOAD, VSTORE or VMOVNTPS of the first `bytes` of a register, 4 or more. */
+void nxs_x86_move(nxs_assembly *a, nxs_vex instruction, int reg, nxs_memory_at at, int bytes);
+void nxs_x86_broadcast(nxs_assembly *a, int to, nxs_memory_at at, int width);
+/* Fills the mask registers of target.h from an s32 for each lane. */
+void nxs_x86_load_mask(nxs_assembly *a, nxs_memory_at mask);
+/* A VLOAD or VSTORE of the lanes of that mask, which has the first. `at.scale` is their width. */
+void nxs_x86_move_masked(nxs_assembly *a, nxs_vex instruction, int reg, nxs_memory_at mask,
+                         nxs_memory_at at);
 
 void nxs_x86_integer(nxs_assembly *a, nxs_integer_op op, nxs_register r, nxs_memory_at at);
 void nxs_x86_add(nxs_assembly *a, nxs_register r, int32_t amount);

@@ -13,9 +13,9 @@ static nxs_memory_at ahead_cursor(int stretch) {
   return nxs_field_at(NXS_IN_FRAME(ahead), stretch, sizeof(nxs_cursor));
 }
 
-static void fetch_round(nxs_jit_state *g, nxs_register row, int distance) {
-  for (int line = 0; line < NXS_CODE_UNROLL * g->a.vector_bytes; line += NXS_ALIGNMENT)
-    nxs_x86_prefetch(&g->a, (nxs_memory_at){row, distance + line, true});
+static void fetch_round(nxs_jit_state *g, nxs_register row, int width, int distance) {
+  for (int line = 0; line < NXS_CODE_UNROLL * g->a.lanes * width; line += NXS_ALIGNMENT)
+    nxs_x86_prefetch(&g->a, (nxs_memory_at){row, distance + line, width});
 }
 
 /* The tiled group's next rows, and what lies a little further on in operands too large for the
@@ -24,13 +24,13 @@ static void fetch_ahead(nxs_jit_state *g) {
   enum { LARGE_BYTES = 8 << 20, DISTANCE = 2048 };
   for (int i = 0; i < g->code->fetches; i++) {
     nxs_x86_integer(&g->a, MOV_FROM, RDX, ahead_cursor(i));
-    fetch_round(g, RDX, 0);
+    fetch_round(g, RDX, g->a.vector_bytes / g->a.lanes, 0);
   }
   for (int i = 0; i < g->step->access_count; i++) {
     const nxs_access *access = &g->step->access[i];
     if (!access->writes && access->stride[nxs_column_loop(g->step)] == 1 && g->a.row[i] != RDX &&
         nxs_storage_bytes(nxs_accessed(g->schedule, access)) >= LARGE_BYTES)
-      fetch_round(g, g->a.row[i], DISTANCE);
+      fetch_round(g, g->a.row[i], g->a.width[i], DISTANCE);
   }
 }
 
@@ -41,7 +41,7 @@ static bool write_rounds(nxs_jit_state *g, nxs_round round, nxs_memory_at end) {
   if (round.vectors > 1) fetch_ahead(g);
   bool fits = nxs_write_round(a, &g->body, round);
   if (!round.masked) {
-    nxs_x86_add(a, RAX, round.vectors * a->vector_bytes);
+    nxs_x86_add(a, RAX, round.vectors * a->lanes);
     nxs_x86_integer(a, CMP_WITH, RAX, end);
     nxs_x86_jump(a, IF_BELOW, top);
   }
@@ -50,15 +50,14 @@ static bool write_rounds(nxs_jit_state *g, nxs_round round, nxs_memory_at end) {
 }
 
 static void across_lanes(nxs_assembly *a, nxs_vector_opcode combine, int reg) {
-  for (int bytes = a->vector_bytes / 2; bytes >= 4; bytes /= 2) {
+  for (int bytes = a->lanes / 2 * a->width[0]; bytes >= a->width[0]; bytes /= 2) {
     nxs_x86_exchange(a, 0, reg, bytes);
-    nxs_emit_compute(a, combine, reg, (int[3]){reg, 0}, 0);
+    nxs_emit_compute(a, combine, a->width[0] == 8, reg, (int[3]){reg, 0}, 0);
   }
 }
 
 static void start_accumulator(nxs_jit_state *g) {
-  nxs_emit_constant(&g->a, NXS_ACCUMULATOR_REGISTER,
-                    nxs_constant_index(&g->body, g->body.identity));
+  nxs_emit_constant(&g->a, NXS_ACCUMULATOR_REGISTER, &g->body, g->body.identity);
   if (g->body.seeks_nan)
     nxs_x86_vectors(&g->a, VXORPS, NXS_NAN_REGISTER, NXS_NAN_REGISTER, NXS_NAN_REGISTER);
 }
@@ -72,7 +71,8 @@ static void store_accumulator(nxs_jit_state *g) {
     nxs_x86_vectors(a, VORPS, NXS_ACCUMULATOR_REGISTER, NXS_ACCUMULATOR_REGISTER, NXS_NAN_REGISTER);
   }
   if (g->a.row[0] == RDX) nxs_x86_integer(a, MOV_FROM, RDX, nxs_operand_cursor(0));
-  nxs_x86_move(a, VMOVSS_STORE, NXS_ACCUMULATOR_REGISTER, (nxs_memory_at){.base = g->a.row[0]});
+  nxs_x86_move(a, VSTORE, NXS_ACCUMULATOR_REGISTER, (nxs_memory_at){.base = g->a.row[0]},
+               a->width[0]);
 }
 
 static void move_on(nxs_assembly *a, nxs_memory_at cursor, nxs_register row) {
@@ -110,7 +110,7 @@ int nxs_write_constants(nxs_jit_state *g) {
   nxs_x86_align(&g->a);
   int start = g->a.bytes.count;
   for (const nxs_vector_op *op = g->body.op; op < g->body.op + g->body.count; op++)
-    if (op->opcode == NXS_V_CONSTANT) nxs_x86_bytes(&g->a, &(uint32_t){(uint32_t)op->number}, 4);
+    if (op->opcode == NXS_V_CONSTANT) nxs_x86_bytes(&g->a, &op->number, 8);
   return start;
 }
 
@@ -123,10 +123,10 @@ int nxs_write_loop(nxs_jit_state *g, int constants, bool non_temporal) {
   const nxs_access *accesses = non_temporal ? g->step->access : NULL;
   if (g->code->reduction) start_accumulator(g);
   NXS_X86_BYTES(a, 0x31, 0xC0); /* xor eax, eax */
-  bool fits = write_rounds(g, (nxs_round){NXS_CODE_UNROLL, false, accesses},
-                           NXS_IN_FRAME(unrolled_bytes)) &&
-              write_rounds(g, (nxs_round){1, false, accesses}, NXS_IN_FRAME(whole_bytes)) &&
-              write_rounds(g, (nxs_round){1, true, NULL}, NXS_IN_FRAME(row_bytes));
+  bool fits =
+      write_rounds(g, (nxs_round){NXS_CODE_UNROLL, false, accesses}, NXS_IN_FRAME(unrolled)) &&
+      write_rounds(g, (nxs_round){1, false, accesses}, NXS_IN_FRAME(whole)) &&
+      write_rounds(g, (nxs_round){1, true, NULL}, NXS_IN_FRAME(columns));
   if (g->code->reduction) store_accumulator(g);
   next_row(g);
   nxs_x86_decrement(a, NXS_IN_FRAME(rows));

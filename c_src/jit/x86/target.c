@@ -3,54 +3,70 @@
 
 #include "jit/x86/frame.h"
 
-enum { NONE = -1, ROUND_DOWN = 9, ROUND_UP = 10 };
+enum { NONE = -1, ROUND_TO_EVEN = 0, ROUND_DOWN = 9, ROUND_UP = 10 };
 
 static const struct {
-  enum { UNARY, BINARY, MULTIPLY_ADD, SHIFT, SELECT } form;
+  enum { UNARY, BINARY, MULTIPLY_ADD, SHIFT, SELECT, BACKWARD, NARROW } form;
   nxs_vex instruction;
-  /* Or the nxs_shift. */
+  /* Or the nxs_shift, or the width to narrow to. */
   int immediate;
+  /* For wide lanes, if that is another. */
+  nxs_vex wide;
 } encodings[NXS_V_COUNT] = {
-    [NXS_V_MOVE] = {UNARY, VLOAD, NONE},
-    [NXS_V_SQRT] = {UNARY, VSQRTPS, NONE},
-    [NXS_V_FLOOR] = {UNARY, VROUNDPS, ROUND_DOWN},
-    [NXS_V_CEIL] = {UNARY, VROUNDPS, ROUND_UP},
-    [NXS_V_ABS] = {UNARY, VPABSD, NONE},
-    [NXS_V_SIGNED_TO_FLOAT] = {UNARY, VCVTDQ2PS, NONE},
-    [NXS_V_AND] = {BINARY, VANDPS, NONE},
-    [NXS_V_AND_NOT] = {BINARY, VANDNPS, NONE},
-    [NXS_V_OR] = {BINARY, VORPS, NONE},
-    [NXS_V_XOR] = {BINARY, VXORPS, NONE},
-    [NXS_V_FADD] = {BINARY, VADDPS, NONE},
-    [NXS_V_FSUB] = {BINARY, VSUBPS, NONE},
-    [NXS_V_FMUL] = {BINARY, VMULPS, NONE},
-    [NXS_V_FDIV] = {BINARY, VDIVPS, NONE},
-    [NXS_V_FMIN] = {BINARY, VMINPS, NONE},
-    [NXS_V_FMAX] = {BINARY, VMAXPS, NONE},
-    [NXS_V_ADD] = {BINARY, VPADDD, NONE},
-    [NXS_V_SUB] = {BINARY, VPSUBD, NONE},
-    [NXS_V_MUL] = {BINARY, VPMULLD, NONE},
-    [NXS_V_SMIN] = {BINARY, VPMINSD, NONE},
-    [NXS_V_SMAX] = {BINARY, VPMAXSD, NONE},
-    [NXS_V_UMIN] = {BINARY, VPMINUD, NONE},
-    [NXS_V_UMAX] = {BINARY, VPMAXUD, NONE},
-    [NXS_V_SHL] = {BINARY, VPSLLVD, NONE},
-    [NXS_V_LSHR] = {BINARY, VPSRLVD, NONE},
-    [NXS_V_ASHR] = {BINARY, VPSRAVD, NONE},
-    [NXS_V_EQ] = {BINARY, VPCMPEQD, NONE},
-    [NXS_V_SGT] = {BINARY, VPCMPGTD, NONE},
-    [NXS_V_FEQ] = {BINARY, VCMPPS, CMP_EQ},
-    [NXS_V_FNE] = {BINARY, VCMPPS, CMP_NE},
-    [NXS_V_FLT] = {BINARY, VCMPPS, CMP_LT},
-    [NXS_V_FLE] = {BINARY, VCMPPS, CMP_LE},
-    [NXS_V_UNORDERED] = {BINARY, VCMPPS, CMP_UNORDERED},
-    [NXS_V_FMA] = {MULTIPLY_ADD, VFMADD, NONE},
-    [NXS_V_FMS] = {MULTIPLY_ADD, VFMSUB, NONE},
-    [NXS_V_FNMA] = {MULTIPLY_ADD, VFNMADD, NONE},
-    [NXS_V_SHL_BY] = {SHIFT, VPSHIFTD, NXS_SHIFT_LEFT},
-    [NXS_V_LSHR_BY] = {SHIFT, VPSHIFTD, NXS_SHIFT_RIGHT},
-    [NXS_V_ASHR_BY] = {SHIFT, VPSHIFTD, NXS_SHIFT_SIGNED},
-    [NXS_V_SELECT] = {SELECT, VBLENDVPS, NONE},
+    [NXS_V_MOVE] = {UNARY, VLOAD, NONE, 0},
+    [NXS_V_SQRT] = {UNARY, VSQRTPS, NONE, NXS_ON_F64(VSQRTPS)},
+    [NXS_V_FLOOR] = {UNARY, VROUNDPS, ROUND_DOWN, VROUNDPD},
+    [NXS_V_CEIL] = {UNARY, VROUNDPS, ROUND_UP, VROUNDPD},
+    [NXS_V_ABS] = {UNARY, VPABSD, NONE, 0},
+    [NXS_V_SIGNED_TO_FLOAT] = {UNARY, VCVTDQ2PS, NONE, VCVTDQ2PD},
+    [NXS_V_AND] = {BINARY, VANDPS, NONE, 0},
+    [NXS_V_AND_NOT] = {BINARY, VANDNPS, NONE, 0},
+    [NXS_V_OR] = {BINARY, VORPS, NONE, 0},
+    [NXS_V_XOR] = {BINARY, VXORPS, NONE, 0},
+    [NXS_V_FADD] = {BINARY, VADDPS, NONE, NXS_ON_F64(VADDPS)},
+    [NXS_V_FSUB] = {BINARY, VSUBPS, NONE, NXS_ON_F64(VSUBPS)},
+    [NXS_V_FMUL] = {BINARY, VMULPS, NONE, NXS_ON_F64(VMULPS)},
+    [NXS_V_FDIV] = {BINARY, VDIVPS, NONE, NXS_ON_F64(VDIVPS)},
+    [NXS_V_FMIN] = {BINARY, VMINPS, NONE, NXS_ON_F64(VMINPS)},
+    [NXS_V_FMAX] = {BINARY, VMAXPS, NONE, NXS_ON_F64(VMAXPS)},
+    [NXS_V_ADD] = {BINARY, VPADDD, NONE, VPADDQ},
+    [NXS_V_SUB] = {BINARY, VPSUBD, NONE, VPSUBQ},
+    [NXS_V_MUL] = {BINARY, VPMULLD, NONE, 0},
+    [NXS_V_SMIN] = {BINARY, VPMINSD, NONE, 0},
+    [NXS_V_SMAX] = {BINARY, VPMAXSD, NONE, 0},
+    [NXS_V_UMIN] = {BINARY, VPMINUD, NONE, 0},
+    [NXS_V_UMAX] = {BINARY, VPMAXUD, NONE, 0},
+    [NXS_V_SHL] = {BINARY, VPSLLVD, NONE, VPSLLVQ},
+    [NXS_V_LSHR] = {BINARY, VPSRLVD, NONE, VPSRLVQ},
+    [NXS_V_ASHR] = {BINARY, VPSRAVD, NONE, 0},
+    [NXS_V_EQ] = {BINARY, VPCMPEQD, NONE, VPCMPEQQ},
+    [NXS_V_SGT] = {BINARY, VPCMPGTD, NONE, VPCMPGTQ},
+    [NXS_V_FEQ] = {BINARY, VCMPPS, CMP_EQ, NXS_ON_F64(VCMPPS)},
+    [NXS_V_FNE] = {BINARY, VCMPPS, CMP_NE, NXS_ON_F64(VCMPPS)},
+    [NXS_V_FLT] = {BINARY, VCMPPS, CMP_LT, NXS_ON_F64(VCMPPS)},
+    [NXS_V_FLE] = {BINARY, VCMPPS, CMP_LE, NXS_ON_F64(VCMPPS)},
+    [NXS_V_UNORDERED] = {BINARY, VCMPPS, CMP_UNORDERED, NXS_ON_F64(VCMPPS)},
+    [NXS_V_FMA] = {MULTIPLY_ADD, VFMADD, NONE, NXS_ON_F64(VFMADD)},
+    [NXS_V_FMS] = {MULTIPLY_ADD, VFMSUB, NONE, NXS_ON_F64(VFMSUB)},
+    [NXS_V_FNMA] = {MULTIPLY_ADD, VFNMADD, NONE, NXS_ON_F64(VFNMADD)},
+    [NXS_V_SHL_BY] = {SHIFT, VPSHIFTD, NXS_SHIFT_LEFT, VPSHIFTQ},
+    [NXS_V_LSHR_BY] = {SHIFT, VPSHIFTD, NXS_SHIFT_RIGHT, VPSHIFTQ},
+    [NXS_V_ASHR_BY] = {SHIFT, VPSHIFTD, NXS_SHIFT_SIGNED, 0},
+    [NXS_V_LONG_MUL] = {BINARY, VPMULUDQ, NONE, 0},
+    [NXS_V_TO_F64] = {UNARY, VCVTPS2PD, NONE, 0},
+    [NXS_V_TO_F32] = {UNARY, VCVTPD2PS, NONE, 0},
+    [NXS_V_SIGNED_TO_64] = {UNARY, VPMOVSXDQ, NONE, 0},
+    [NXS_V_UNSIGNED_TO_64] = {UNARY, VPMOVZXDQ, NONE, 0},
+    [NXS_V_FROM_U8] = {UNARY, VPMOVZXBD, NONE, 0},
+    [NXS_V_FROM_S8] = {UNARY, VPMOVSXBD, NONE, 0},
+    [NXS_V_FROM_U16] = {UNARY, VPMOVZXWD, NONE, 0},
+    [NXS_V_FROM_S16] = {UNARY, VPMOVSXWD, NONE, 0},
+    [NXS_V_FROM_F16] = {UNARY, VCVTPH2PS, NONE, 0},
+    [NXS_V_TO_F16] = {BACKWARD, VCVTPS2PH, ROUND_TO_EVEN, 0},
+    [NXS_V_FROM_64] = {NARROW, 0, 4, 0},
+    [NXS_V_TO_U16] = {NARROW, 0, 2, 0},
+    [NXS_V_TO_U8] = {NARROW, 0, 1, 0},
+    [NXS_V_SELECT] = {SELECT, VBLENDVPS, NONE, 0},
 };
 
 static void multiply_add(nxs_assembly *a, nxs_vex instruction, int to, const int *reg) {
@@ -62,15 +78,18 @@ static void multiply_add(nxs_assembly *a, nxs_vex instruction, int to, const int
   nxs_x86_vectors(a, instruction + NXS_OVER_TERM, to, reg[0], reg[1]);
 }
 
-void nxs_emit_compute(nxs_assembly *a, nxs_vector_opcode opcode, int to, const int *from,
+void nxs_emit_compute(nxs_assembly *a, nxs_vector_opcode opcode, bool wide, int to, const int *from,
                       int number) {
-  nxs_vex instruction = encodings[opcode].instruction;
+  nxs_vex instruction =
+      wide && encodings[opcode].wide ? encodings[opcode].wide : encodings[opcode].instruction;
   int immediate = encodings[opcode].immediate;
   switch (encodings[opcode].form) {
   case UNARY: nxs_x86_compute(a, instruction, to, 0, from[0], immediate); break;
   case BINARY: nxs_x86_compute(a, instruction, to, from[0], from[1], immediate); break;
   case MULTIPLY_ADD: multiply_add(a, instruction, to, from); break;
   case SHIFT: nxs_x86_compute(a, instruction, immediate, to, from[0], number); break;
+  case BACKWARD: nxs_x86_compute(a, instruction, from[0], 0, to, immediate); break;
+  case NARROW: nxs_x86_narrow(a, to, from[0], immediate); break;
   case SELECT: nxs_x86_select(a, to, from[0], from[1], from[2]); break;
   }
 }
@@ -81,11 +100,12 @@ uint32_t nxs_vector_registers(const nxs_assembly *a) {
 
 void nxs_emit_round_start(nxs_assembly *a, bool masked) {
   a->pointed = NONE;
-  if (masked) nxs_x86_load_mask(a, NXS_MASK_REGISTER, NXS_IN_FRAME(mask));
+  if (masked) nxs_x86_load_mask(a, NXS_IN_FRAME(mask));
 }
 
-void nxs_emit_constant(nxs_assembly *a, int to, int index) {
-  nxs_x86_move(a, VBROADCASTSS, to, (nxs_memory_at){RSI, 4 * index, false});
+void nxs_emit_constant(nxs_assembly *a, int to, const nxs_body *body, int value) {
+  nxs_x86_broadcast(a, to, (nxs_memory_at){RSI, 8 * nxs_constant_index(body, value), 0},
+                    body->op[value].wide ? 8 : 4);
 }
 
 static nxs_register row_of(nxs_assembly *a, int64_t operand) {
@@ -97,13 +117,14 @@ static nxs_register row_of(nxs_assembly *a, int64_t operand) {
 }
 
 void nxs_emit_broadcast(nxs_assembly *a, int to, int64_t operand) {
-  nxs_x86_move(a, VBROADCASTSS, to, (nxs_memory_at){.base = row_of(a, operand)});
+  nxs_x86_broadcast(a, to, (nxs_memory_at){.base = row_of(a, operand)}, a->width[operand]);
 }
 
 static void move_vector(nxs_assembly *a, nxs_vex instruction, int reg, nxs_vector_at at) {
-  nxs_memory_at address = {row_of(a, at.operand), at.vector * a->vector_bytes, true};
-  if (at.masked) nxs_x86_move_masked(a, instruction, reg, NXS_MASK_REGISTER, address);
-  if (!at.masked) nxs_x86_move(a, instruction, reg, address);
+  int width = a->width[at.operand], bytes = a->lanes * width;
+  nxs_memory_at address = {row_of(a, at.operand), at.vector * bytes, width};
+  if (at.masked) nxs_x86_move_masked(a, instruction, reg, NXS_IN_FRAME(mask), address);
+  if (!at.masked) nxs_x86_move(a, instruction, reg, address, bytes);
 }
 
 void nxs_emit_load(nxs_assembly *a, int to, nxs_vector_at at) {
@@ -119,9 +140,9 @@ static nxs_memory_at slot_at(int slot) {
 }
 
 void nxs_emit_spill(nxs_assembly *a, int from, int slot) {
-  nxs_x86_move(a, VSTORE, from, slot_at(slot));
+  nxs_x86_move(a, VSTORE, from, slot_at(slot), a->vector_bytes);
 }
 
 void nxs_emit_reload(nxs_assembly *a, int to, int slot) {
-  nxs_x86_move(a, VLOAD, to, slot_at(slot));
+  nxs_x86_move(a, VLOAD, to, slot_at(slot), a->vector_bytes);
 }

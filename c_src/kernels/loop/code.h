@@ -1,6 +1,6 @@
-/* A fused loop as machine code, written when the program was compiled. It works on rows of 32-bit
- * lanes, and gives the bits that the interpreter ops give, except those of a NaN or a sum of
- * floats. */
+/* A fused loop as machine code, written when the program was compiled. It works on rows of elements
+ * as they lie in memory, and gives the bits that the interpreter ops give, except those of a NaN or
+ * a sum of floats. */
 #ifndef NXS_CODE_H
 #define NXS_CODE_H
 
@@ -24,8 +24,8 @@ typedef struct {
 /* The code's only argument. It counts `rows` down, and moves the cursors along. */
 typedef struct {
   int64_t rows;
-  /* The bytes of a row that make unrolled rounds, that make whole vectors, and all of them. */
-  int64_t unrolled_bytes, whole_bytes, row_bytes;
+  /* The columns of a row that make unrolled rounds, that make whole vectors, and all of them. */
+  int64_t unrolled, whole, columns;
   /* The lanes of the last vector that exist. */
   int32_t mask[NXS_WIDEST_VECTOR / 4];
   nxs_cursor ahead[NXS_MAX_PREFETCHES], operand[NXS_MAX_OPERANDS];
@@ -50,17 +50,14 @@ typedef struct {
   int fetches;
   /* By operand, whether a row of it is one element, which every lane gets. */
   bool *repeats;
+  /* The elements that it takes a vector to hold. */
+  int lanes;
 } nxs_code;
-
-/* Whether code can use such an operand where it lies, if that is dense or repeated. */
-static inline bool nxs_code_reaches(nxs_type type, bool is_counter) {
-  return nxs_width(type) == 4 && !is_counter;
-}
 
 /* Whether the call's last loop is as the code expects. */
 bool nxs_code_suits(const nxs_code *code, const nxs_call *call);
 
-void nxs_code_set_columns(nxs_frame *frame, const nxs_isa *isa, int64_t columns);
+void nxs_code_set_columns(nxs_frame *frame, const nxs_code *code, int64_t columns);
 
 /* The frame's operands must be set. Returns false if a float sum is not finite, which a wider
  * accumulator might have been, or an extreme is NaN, whose bits are lost. */

@@ -1,6 +1,7 @@
 /* Walks the two inner loops in chunks of rows and columns. Interpreter ops only see dense lanes, so
  * for each chunk an operand is used in place, repeated from one block, or copied through a staging
- * area. JIT code does the same, but steps from row to row and repeats an element by itself. */
+ * area. JIT code does the same, but widens narrow types, steps from row to row and repeats an
+ * element by itself. */
 #include "kernels/loop/loop.h"
 
 #include <string.h>
@@ -103,9 +104,7 @@ static route route_of(const traversal *w, int i, int64_t rows, int64_t columns) 
   int64_t down = operand->stride[w->row_loop], across = operand->stride[w->column_loop];
   if (i == 0 && w->kernel->reduction) return REDUCED;
   if (!operand->base) return COUNTED;
-  if (w->code)
-    return w->code->repeats[i] || (across == 1 && nxs_width(operand->type) == 4) ? IN_PLACE
-                                                                                 : STAGED;
+  if (w->code) return w->code->repeats[i] || across == 1 ? IN_PLACE : STAGED;
   /* Interpreter ops touch whole blocks, which would overrun an operand with narrower lanes. */
   if (nxs_width(operand->type) == w->kernel->lane_bytes && across == 1 &&
       (rows == 1 || down == columns || takes_any_rows(w)))
@@ -153,9 +152,10 @@ static void stage_counter(const traversal *w, const channel *ch, int64_t first) 
 static void stage_input(const traversal *w, channel *ch) {
   bool one_block = ch->route == REPEATED;
   nxs_matrix_view from = plane_at(w, ch->operand, ch->data);
-  w->call->isa->moves->to_lanes[ch->operand->type](&(nxs_matrix_view){ch->staging, w->columns, 1},
-                                                   &from, staged_rows(w, ch),
-                                                   one_block ? w->lanes : w->columns);
+  const nxs_move_kernels *moves = w->call->isa->moves;
+  (w->code ? moves->copy : moves->to_lanes)[ch->operand->type](
+      &(nxs_matrix_view){ch->staging, w->columns, 1}, &from, staged_rows(w, ch),
+      one_block ? w->lanes : w->columns);
 }
 
 /* Points a channel's operand at the current chunk. */
@@ -189,7 +189,7 @@ static void choose_routes(traversal *w, int64_t rows, int64_t columns) {
   w->rows = rows;
   w->columns = columns;
   w->moving_count = 0;
-  if (w->code) nxs_code_set_columns(&w->frame, w->call->isa, columns);
+  if (w->code) nxs_code_set_columns(&w->frame, w->code, columns);
   for (int i = 0; i < w->call->operand_count; i++) {
     channel *ch = &w->channel[i];
     ch->route = route_of(w, i, rows, columns);
@@ -241,7 +241,7 @@ static bool run_code(traversal *w) {
     int64_t step = ch->route == IN_PLACE                        ? ch->operand->stride[w->row_loop]
                    : stages_each_row(w, ch->operand, ch->route) ? w->columns
                                                                 : ch->route == REDUCED;
-    w->frame.operand[i] = (nxs_cursor){w->operand[i].data, 4 * step};
+    w->frame.operand[i] = (nxs_cursor){w->operand[i].data, ch->width * step};
   }
   return nxs_run_code(w->code, &w->frame, w->call, w->rows);
 }
@@ -252,8 +252,8 @@ static void store_staged(const traversal *w) {
     const channel *ch = &w->channel[w->moving[m]];
     if (ch->route != STAGED || !ch->operand->writes) continue;
     nxs_matrix_view to = plane_at(w, ch->operand, ch->data);
-    isa->moves->from_lanes[ch->operand->type](&to, &(nxs_matrix_view){ch->staging, w->columns, 1},
-                                              w->rows, w->columns);
+    (w->code ? isa->moves->copy : isa->moves->from_lanes)[ch->operand->type](
+        &to, &(nxs_matrix_view){ch->staging, w->columns, 1}, w->rows, w->columns);
   }
 }
 
@@ -376,19 +376,18 @@ static bool needs_no_traversal(const nxs_call *call, const nxs_loop_kernel *kern
   for (int i = 0; i < call->operand_count; i++) {
     const nxs_operand *operand = &call->operand[i];
     bool is_reduced = i == 0 && kernel->reduction;
-    if (!nxs_code_reaches(operand->type, !operand->base) ||
-        !(code->repeats[i] || operand->stride[!is_reduced] == 1))
-      return false;
+    if (!operand->base || !(code->repeats[i] || operand->stride[!is_reduced] == 1)) return false;
   }
   return true;
 }
 
 static bool run_code_at_once(const nxs_call *call, const nxs_code *code) {
   nxs_frame frame;
-  nxs_code_set_columns(&frame, call->isa, call->extent[1]);
+  nxs_code_set_columns(&frame, code, call->extent[1]);
   for (int i = 0; i < call->operand_count; i++) {
     const nxs_operand *operand = &call->operand[i];
-    frame.operand[i] = (nxs_cursor){operand->base + 4 * operand->offset, 4 * operand->stride[0]};
+    frame.operand[i] = (nxs_cursor){nxs_address(operand, operand->offset),
+                                    nxs_width(operand->type) * operand->stride[0]};
   }
   nxs_may_continue(call->preemption, call->extent[0] * call->extent[1]);
   return nxs_run_code(code, &frame, call, call->extent[0]);
