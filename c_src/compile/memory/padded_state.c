@@ -5,6 +5,9 @@
 
 #include "compile/passes.h"
 
+/* Steps on less are unrolled, for which their storages must stay where they are. */
+enum { FEWEST_DOUBLED = 32 };
+
 typedef struct {
   nxs_schedule *schedule;
   const nxs_position *position;
@@ -114,7 +117,8 @@ static bool find_padding(padding *e) {
   e->end = e->copy;
   while (e->position[e->end].loop >= e->start)
     e->end++;
-  return padded->last < e->end && suits_loop(e);
+  return padded->last < e->end && suits_loop(e) &&
+         (e->overwriter < 0 || padded->elements >= FEWEST_DOUBLED);
 }
 
 static nxs_status insert(nxs_schedule *schedule, nxs_heap *heap, int at, nxs_step step) {
