@@ -3,6 +3,20 @@
 
 #include "ops/ops.h"
 
+/* Finding a window is cheap if what the indices can reach stays in a cache. */
+static double lookup_work(const nxs_schedule *schedule, const nxs_step *step) {
+  enum { CACHED_BYTES = 1 << 20, WINDOW_WORK = 30 };
+  const nxs_access *table = &step->access[step->kind->iteration == NXS_ITERATION_GATHERS];
+  double window = 1, places = 1;
+  for (int i = 0; i < step->rank; i++) {
+    bool fixed = step->loop[i].role == NXS_FIXED;
+    if (fixed || (table->stride[i] && step->access_count > 2 && !step->access[2].stride[i]))
+      *(fixed ? &places : &window) *= (double)step->loop[i].extent;
+  }
+  bool cached = places * window * nxs_width(nxs_accessed(schedule, table)->type) <= CACHED_BYTES;
+  return cached ? 4 + WINDOW_WORK / window : nxs_move_work(schedule, step);
+}
+
 static void run_gather(nxs_call *call, const nxs_step *step NXS_UNUSED) {
   nxs_run_gather(call);
 }
@@ -27,8 +41,9 @@ static nxs_reading gather_reading(const nxs_schedule *schedule, const nxs_step *
 }
 
 static const nxs_step_kind gather_step = {"gather",
-                                          nxs_move_work,
+                                          lookup_work,
                                           run_gather,
+                                          .tiling = {NXS_TILE_VOLUME, nxs_step_volume, NULL},
                                           .most_tasks = nxs_tasks_of_long_runs,
                                           .reading = gather_reading,
                                           .iteration = NXS_ITERATION_GATHERS,
@@ -38,7 +53,10 @@ static void run_scatter(nxs_call *call, const nxs_step *step) {
   nxs_run_scatter(call, step->function);
 }
 
-static const nxs_step_kind scatter_step = {"scatter", nxs_move_work, run_scatter,
+static const nxs_step_kind scatter_step = {"scatter",
+                                           lookup_work,
+                                           run_scatter,
+                                           .tiling = {NXS_TILE_VOLUME, nxs_step_volume, NULL},
                                            .iteration = NXS_ITERATION_SCATTERS,
                                            .skips_elements = true};
 
@@ -49,7 +67,7 @@ static const char *check_windows(const nxs_op *op, const nxs_value *whole, const
                                  const nxs_value *windows, nxs_axes *indexed_axes) {
   uint64_t indexed;
   int batch = indices->rank - 1, shared = batch + whole->rank - windows->rank;
-  NXS_REQUIRE(whole->type == windows->type && indices->type == NXS_S64, NXS_BAD_TYPES);
+  NXS_REQUIRE(whole->type == windows->type && nxs_is_index(indices->type), NXS_BAD_TYPES);
   NXS_REQUIRE(nxs_dimension_set(op, whole->rank, &indexed), NXS_BAD_AXES);
   NXS_REQUIRE(shared >= 0 && shared <= batch && shared <= whole->rank, NXS_BAD_SHAPES);
   NXS_REQUIRE(indices->shape[batch] == op->attributes.count && !indices->split[batch],
@@ -95,10 +113,12 @@ static void indexed_step(nxs_lowering *l, const nxs_step_kind *kind, nxs_view *v
     bool ordered = kind == &scatter_step && d >= shared && d < batch;
     bool moved =
         kind == &scatter_step && shift > 0 && nxs_find_attribute(op, 0, count - 2, d - shift) >= 0;
+    /* Only a reduced loop stays if it runs once, and the devices without that row must know. */
+    bool one_row = ordered && windows->shape[d] == 1;
     nxs_add_loop(l, windows->shape[d], windows->split[d],
-                 ordered ? NXS_SERIAL
-                 : moved ? NXS_REDUCED
-                         : NXS_PARALLEL,
+                 moved || one_row ? NXS_REDUCED
+                 : ordered        ? NXS_SERIAL
+                                  : NXS_PARALLEL,
                  strides);
   }
   for (int i = 0; i < op->attributes.count; i++) {
@@ -139,18 +159,40 @@ static const char *check_scatter(const nxs_op *op) {
   nxs_axes indexed_axes = 0;
   const char *fault = check_windows(op, in[0], in[1], in[2], &indexed_axes);
   NXS_REQUIRE(!fault, fault);
+  nxs_axes partial = 0;
   for (int d = in[1]->rank - 1 + in[0]->rank - in[2]->rank; d < in[1]->rank; d++)
-    NXS_REQUIRE(!in[1]->split[d], NXS_BAD_SHAPES);
+    partial |= nxs_split_axes(in[1]->split[d]);
+  NXS_REQUIRE(partial == nxs_split_axes(op->result->partial), NXS_BAD_PARTIAL);
+  NXS_REQUIRE(!partial || (op->function == NXS_ADD && op->result->pending == NXS_ADD),
+              NXS_BAD_PARTIAL);
   return NULL;
 }
 
+/* Devices add to their parts again and again, so small parts must not share a cache line. */
+static nxs_view new_table(nxs_lowering *l) {
+  enum { SMALL = 4096, GAP = 2 * NXS_ALIGNMENT };
+  const nxs_value *table = l->op->result;
+  if (!table->partial || table->elements > SMALL) return nxs_new_result(l);
+  int64_t length = table->elements + GAP / nxs_width(table->type), stride = 1;
+  nxs_value spaced = {.type = table->type,
+                      .rank = 1,
+                      .shape = &length,
+                      .elements = length,
+                      .partial = table->partial};
+  nxs_view view = nxs_new_storage(l, &spaced, NXS_SHARED);
+  for (int d = table->rank - 1; d >= 0; stride *= table->shape[d--])
+    view.stride[d] = stride;
+  return nxs_set_result(l, view);
+}
+
 static void lower_scatter(nxs_lowering *l) {
-  nxs_view result = nxs_new_result(l);
+  nxs_view result = new_table(l);
   const nxs_value *updates = l->op->operands.at[2];
   nxs_view views[2 + NXS_MAX_RANK] = {result, nxs_in_memory(l, updates)};
   nxs_copy_into(l, result, l->op->result, nxs_operand_view(l, 0));
   indexed_step(l, &scatter_step, views, 0, updates);
 }
 
-const nxs_op_kind nxs_scatter_op = {"scatter", check_scatter, lower_scatter,
-                                    .suffix = NXS_FUNCTION_NAME, .has_result = true};
+const nxs_op_kind nxs_scatter_op = {"scatter",          check_scatter,
+                                    lower_scatter,      .suffix = NXS_FUNCTION_NAME,
+                                    .has_result = true, .reduces = true};

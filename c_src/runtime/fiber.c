@@ -144,8 +144,14 @@ static void run_group(nxs_fiber *fiber, nxs_step *const *steps, const nxs_range 
     nxs_prefetch ahead;
     plan_prefetch(fiber, steps, tile, &ahead);
     for (int member = 0; member < group->length; member++) {
-      for (int i = group->rank; i < steps[member]->rank; i++)
-        tile[i] = (nxs_range){0, steps[member]->loop[i].extent};
+      const nxs_step *step = steps[member];
+      for (int i = group->rank; i < step->rank; i++)
+        tile[i] = (nxs_range){0, step->loop[i].extent};
+      /* Only a scatter can be partial here, and then the group has no tasks. */
+      if (step->partial)
+        tile[step->rank - 1] =
+            nxs_split_range(&schedule_of(fiber)->mesh, step->loop[step->rank - 1].split,
+                            step->loop[step->rank - 1].extent, fiber->position);
       launch(fiber, member, tile, tiles.count, member == group->busiest ? &ahead : NULL);
     }
   } while (!fiber->preemption.stopped && nxs_iterator_next(&tiles, extent, index));

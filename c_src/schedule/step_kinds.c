@@ -90,6 +90,7 @@ const nxs_step_kind nxs_copy_step = {"copy",
                                      run_copy,
                                      .scratch_bytes = copy_scratch,
                                      .most_tasks = copy_tasks,
+                                     .tiling = {NXS_TILE_VOLUME, nxs_step_volume, NULL},
                                      .iteration = NXS_ITERATION_COPIES,
                                      .takes_any_strides = true,
                                      .can_bypass_cache = true};

@@ -63,6 +63,69 @@ static void scatters(void) {
                   true);
 }
 
+/* Runs `text` with each type of index for every I, and each length of window for every W. */
+static void check_each_index(const char *text, bool adds) {
+  static const char *const types[] = {"s64", "s32", "u8"};
+  static const char *const lengths[] = {"1", "2", "3", "5", "11", "33", "70", "600"};
+  for (int i = 0; i < 3; i++)
+    for (int w = 0; w < (i == 1 ? 8 : 2); w++) {
+      char filled[1024], *to = filled;
+      for (const char *at = text; *at; at++)
+        to += snprintf(to, 4, "%.*s", *at == 'I' || *at == 'W' ? 3 : 1,
+                       *at == 'I'   ? types[i]
+                       : *at == 'W' ? lengths[w]
+                                    : at);
+      check_each_type(filled, adds);
+    }
+}
+
+static void rows_of_every_length(void) {
+  check_each_index("mesh 1\n"
+                   "%0 = input : T[10 W]\n"
+                   "%1 = input : s64[270 1]\n"
+                   "%2 = map convert %1 : I[270 1]\n"
+                   "%3 = gather 0 %0 %2 : T[270 1 W]\n"
+                   "%4 = view 269 0 0 -1 -1 0 %2 : I[270 1]\n"
+                   "%5 = scatter copy 0 %0 %4 %3 : T[10 W]\n"
+                   "%6 = iota 0 : s32[10 1]\n"
+                   "%7 = view 9 0 0 -1 -1 0 %6 : s32[10 1]\n"
+                   "%8 = reshape %0 : T[10 1 W]\n"
+                   "%9 = scatter copy 0 %5 %7 %8 : T[10 W]\n"
+                   "return %3 %5 %9",
+                   false);
+  check_each_index("mesh 1\n"
+                   "%0 = input : T[10 W]\n"
+                   "%1 = input : s64[270 1]\n"
+                   "%2 = map convert %1 : I[270 1]\n"
+                   "%3 = input : T[270 1 W]\n"
+                   "%4 = scatter add 0 %0 %2 %3 : T[10 W]\n"
+                   "%5 = iota 0 : s32[270 1]\n"
+                   "%6 = reshape %3 : T[270 W]\n"
+                   "%7 = scatter add 0 %6 %5 %3 : T[270 W]\n"
+                   "return %4 %7",
+                   true);
+}
+
+/* Each device starts from the table, so that is zeros. Some have no rows. */
+static void scatters_of_split_rows(void) {
+  static const int rows[] = {1, 2, 301}, lengths[] = {1, 5, 600};
+  char text[1024];
+  for (int i = 0; i < 9; i++) {
+    int r = rows[i / 3], n = lengths[i % 3];
+    snprintf(text, sizeof text,
+             "mesh 3 2\n"
+             "%%0 = input : T[9/1 %d]\n"
+             "%%1 = map subtract %%0 %%0 : T[9/1 %d]\n"
+             "%%2 = input : s64[%d/0 2 1]\n"
+             "%%3 = input : T[%d/0 2 1 %d]\n"
+             "%%4 = scatter add 0 %%1 %%2 %%3 : T[9/1 %d] partial/0\n"
+             "%%5 = all_reduce add %%4 : T[9/1 %d]\n"
+             "return %%5",
+             n, n, r, r, n, n, n);
+    check_each_type(text, true);
+  }
+}
+
 static void pads(void) {
   check_each_type("mesh 2\n"
                   "%0 = input : T[3/0 4 5]\n"
@@ -103,6 +166,8 @@ int main(void) {
   RUN_ON_EACH_ISA(scatters_go_in_order_and_skip);
   RUN_ON_EACH_ISA(gathers);
   RUN_ON_EACH_ISA(scatters);
+  RUN(rows_of_every_length);
+  RUN(scatters_of_split_rows);
   RUN_ON_EACH_ISA(pads);
   RUN_ON_EACH_ISA(concatenations);
   RUN_ON_EACH_ISA(reshapes);

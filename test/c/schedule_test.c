@@ -194,6 +194,29 @@ static const char *in_a_loop(const char *type, const char *body, int next) {
 /* Two copies fill the variables, and one the counter. */
 enum { INITIAL_COPIES = 3 };
 
+static void lookups_and_their_scatter_go_a_tile_at_a_time(void) {
+  CHECK(schedules_as("mesh 3\n"
+                     "%0 = input : s32[10 20]\n"
+                     "%1 = input : s64[2001/0 1]\n"
+                     "%2 = input : s64[2001/0 1]\n"
+                     "%3 = gather 0 %0 %1 : s32[2001/0 1 20]\n"
+                     "%4 = gather 0 %0 %2 : s32[2001/0 1 20]\n"
+                     "%5 = map multiply %3 %4 : s32[2001/0 1 20]\n"
+                     "%6 = constant 64 : s32[]\n"
+                     "%7 = view -1 0 -1 0 %6 : s32[9 20]\n"
+                     "%8 = scatter add 0 %7 %1 %5 : s32[9 20] partial/0\n"
+                     "%9 = all_reduce add %8 : s32[9 20]\n"
+                     "return %9",
+                     "copy 9x20x3/3: constant -> shared\n"
+                     "tiled group of 4\n"
+                     "gather 2001/3x20x10: input input -> tile\n"
+                     "gather 2001/3x20x10: input input -> tile\n"
+                     "map 2001/3x20 multiply: tile tile -> tile\n"
+                     "scatter 2001/3x20x9x3/3: tile input -> shared\n"
+                     "barrier\n"
+                     "map 9x20 add add: shared shared shared -> output\n"));
+}
+
 static void a_scatter_in_a_loop_is_in_place(void) {
   const char *text = in_a_loop("s32[500 300/0]",
                                "%9 = view 0 0 0 1 1 1 %1 : s32[2 300/0]\n"
@@ -266,6 +289,7 @@ int main(void) {
   RUN(replicas_divide_large_work);
   RUN(a_map_overwrites_the_product_that_it_reads);
   RUN(a_long_chain_reuses_its_arena);
+  RUN(lookups_and_their_scatter_go_a_tile_at_a_time);
   RUN(a_scatter_in_a_loop_is_in_place);
   RUN(an_update_of_loop_state_is_in_place);
   RUN(swapped_loop_variables_stay_right);

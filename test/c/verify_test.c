@@ -175,6 +175,7 @@ static const char *const ops[][2] = {
     {"scatter add 0 %0 %3 %6 : f32[4 7]", SHAPES},
     {"scatter add 0 %1 %3 %6 : f32[4/0 6]", NULL},
     {"scatter add 0 %1 %3 %6 : f32[4 6]", SHAPES},
+    {"scatter add 0 %0 %3 %6 : f32[4 6] partial/0", PARTIAL},
     {"local_slice %1 : f32[4/0 6/1]", NULL},
     {"local_slice %1 : f32[4 6/1]", RESHARD},
     {"local_slice %1 : f32[4/1/0 6]", RESHARD},

@@ -102,7 +102,11 @@ defmodule NxShard.PlanSummaryTest do
              ]
 
       assert reason.(&Nx.reshape(&1, {4, 9}), 1) == ["a reshape regroups the split dimension"]
-      assert reason.(&Nx.sort/1, 0) == ["sort needs the split dimension whole"]
+      assert reason.(&Nx.sort/1, 0) == []
+
+      assert reasons(&Nx.sort/1, {9}, [x: 2], %{0 => :x}) == [
+               "sort needs the split dimension whole"
+             ]
 
       assert reason.(&Nx.dot(&1, [1], &1, [1]), 0) ==
                ["a matmul splits another dimension over x"]

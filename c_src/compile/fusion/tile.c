@@ -23,34 +23,55 @@ static bool rows_independent(const nxs_schedule *schedule, const nxs_step *earli
   return true;
 }
 
-/* Whether the steps can go row by row over their first `rank` loops, with no other loop split. */
+/* Whether the steps can go row by row over their first `rank` loops, with no other loop split. A
+ * scatter's rows go in order, so replicas cannot divide them, and it may have a part of its own. */
 static bool has_rows(const nxs_mesh *mesh, const nxs_step *step, int rank) {
-  for (int i = rank; i < step->rank; i++)
+  bool ordered = false;
+  for (int i = 0; i < rank; i++)
+    ordered |= step->loop[i].role == NXS_SERIAL;
+  for (int i = rank; i < step->rank - (ordered && step->partial); i++)
     if (step->loop[i].split) return false;
-  return rank > 0 && nxs_divides_evenly(mesh, step, rank);
+  return rank > 0 && (ordered ? !step->replicas : nxs_divides_evenly(mesh, step, rank));
 }
 
-static bool can_join(const nxs_step *step) {
-  return step->kind->tiling.best_volume > 0;
+static bool gathers(const nxs_step *step) {
+  return step->kind->iteration == NXS_ITERATION_GATHERS;
 }
 
-/* Returns how many outer loops the tiled group has in common once steps[length] has joined, or
- * 0. */
-static int rank_with(const nxs_schedule *schedule, nxs_step *const *steps, int length, int most) {
-  const nxs_step *first = steps[0], *next = steps[length];
-  if (!can_join(next)) return 0;
+/* Whether steps[0] only fills the table that steps[1] scatters to. */
+static bool fills_table(const nxs_schedule *schedule, nxs_step *const *steps, int available) {
+  const nxs_step *fill = steps[0];
+  return available > 1 && fill->kind == &nxs_copy_step &&
+         nxs_reach(fill, &fill->access[1], 0) == 1 &&
+         nxs_accessed(schedule, &fill->access[1])->space == NXS_CONSTANT &&
+         steps[1]->kind->iteration == NXS_ITERATION_SCATTERS &&
+         steps[1]->access->storage == fill->access->storage;
+}
+
+/* Other copies do better in blocks of their own. */
+static bool can_join(const nxs_schedule *schedule, nxs_step *const *steps, int available) {
+  return steps[0]->kind == &nxs_copy_step ? fills_table(schedule, steps, available)
+                                          : steps[0]->kind->tiling.best_volume > 0;
+}
+
+/* Returns how many outer loops the tiled group has in common once `next` has joined, or 0. Sets
+ * `linked` if it uses what the others write, or the reverse. */
+static int rank_with(const nxs_schedule *schedule, nxs_step *const *steps, nxs_tiled_group group,
+                     const nxs_step *next, bool *linked) {
+  const nxs_step *first = steps[0];
   int rank = 0;
-  while (rank < most && rank < next->rank && first->loop[rank].role == NXS_PARALLEL &&
-         next->loop[rank].role == NXS_PARALLEL &&
+  while (rank < group.rank && rank < next->rank && first->loop[rank].role == NXS_PARALLEL &&
+         (next->loop[rank].role == NXS_PARALLEL || next->loop[rank].role == NXS_SERIAL) &&
          first->loop[rank].split == next->loop[rank].split &&
          first->loop[rank].extent == next->loop[rank].extent)
     rank++;
 
   for (; has_rows(&schedule->mesh, first, rank) && has_rows(&schedule->mesh, next, rank); rank--) {
-    bool independent = true, linked = false;
-    for (int i = 0; i < length && independent; i++)
-      independent = rows_independent(schedule, steps[i], next, rank, &linked);
-    if (independent) return linked ? rank : 0;
+    bool independent = true;
+    *linked = false;
+    for (int i = 0; i < group.length && independent; i++)
+      independent = rows_independent(schedule, steps[i], next, rank, linked);
+    if (independent) return rank;
   }
   return 0;
 }
@@ -95,24 +116,61 @@ static bool choose_tiles(const nxs_schedule *schedule, nxs_step *const *steps,
   return true;
 }
 
-/* Returns the longest tiled group that starts at steps[0], if it has more than a couple of
- * tiles. */
+/* Returns the longest tiled group that starts at steps[0], if it has more than a couple of tiles.
+ * Gathers are often independent of their neighbours, and meet them only in a later step. */
 static nxs_tiled_group find_group(const nxs_schedule *schedule, nxs_step *const *steps,
                                   int available) {
-  if (!can_join(steps[0])) return (nxs_tiled_group){0};
-  nxs_tiled_group group = {.length = 1, .rank = steps[0]->rank};
-  while (group.length < available && group.length < MAX_GROUP) {
-    nxs_tiled_group longer = {.length = group.length + 1,
-                              .rank = rank_with(schedule, steps, group.length, group.rank)};
-    if (longer.rank == 0 || !choose_tiles(schedule, steps, &longer)) break;
-    group = longer;
+  if (!can_join(schedule, steps, available)) return (nxs_tiled_group){0};
+  nxs_tiled_group group = {.length = 1, .rank = steps[0]->rank}, longer = group;
+  while (longer.length < available && longer.length < MAX_GROUP &&
+         can_join(schedule, steps + longer.length, available - longer.length)) {
+    const nxs_step *last = steps[longer.length - 1], *next = steps[longer.length];
+    bool linked = false;
+    longer.rank = rank_with(schedule, steps, longer, next, &linked);
+    longer.length++;
+    if (longer.rank == 0 || !(linked || gathers(last) || gathers(next)) ||
+        !choose_tiles(schedule, steps, &longer))
+      break;
+    if (linked) group = longer;
   }
   bool worth_it = group.length > 1 && widest(steps, group.length, 0) > 2 * NXS_TILE_VOLUME;
   return worth_it ? group : (nxs_tiled_group){0};
 }
 
+static bool touches(const nxs_step *step, int storage) {
+  for (int a = 0; a < step->access_count; a++)
+    if (step->access[a].storage == storage) return true;
+  return false;
+}
+
+/* A table is filled right before its scatter, where that would cut the scatter off from the steps
+ * that make its rows. Moves the fill in front of the first `length` steps if they can then take the
+ * scatter in, and returns whether it did. */
+static bool fill_early(const nxs_schedule *schedule, nxs_step **steps, int length, int available) {
+  if (length >= available || !fills_table(schedule, steps + length, available - length))
+    return false;
+  nxs_step *fill = steps[length], *tried[MAX_GROUP + 1];
+  for (int i = 0; i < length; i++) {
+    if (touches(steps[i], fill->access->storage)) return false;
+    tried[i] = steps[i];
+  }
+  tried[length] = steps[length + 1];
+  if (find_group(schedule, tried, length + 1).length <= length) return false;
+  steps[0] = fill;
+  for (int i = 0; i < length; i++)
+    steps[1 + i] = tried[i];
+  return true;
+}
+
 void nxs_tile(nxs_schedule *schedule) {
-  nxs_step **steps = schedule->steps.at;
-  for (int i = 0; i < schedule->steps.count; i += (int)nxs_max(1, steps[i]->group.length))
-    steps[i]->group = find_group(schedule, steps + i, schedule->steps.count - i);
+  for (int i = 0, length; i < schedule->steps.count; i += length) {
+    nxs_step **steps = schedule->steps.at + i;
+    nxs_tiled_group group = find_group(schedule, steps, schedule->steps.count - i);
+    length = (int)nxs_max(1, group.length);
+    if (fill_early(schedule, steps, length, schedule->steps.count - i)) {
+      length = 1;
+    } else {
+      steps[0]->group = group;
+    }
+  }
 }

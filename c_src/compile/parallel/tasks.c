@@ -22,17 +22,26 @@ static int64_t tasks_along(const nxs_mesh *mesh, const nxs_step *step, int loop)
   return step->kind->most_tasks(mesh, step, loop, length);
 }
 
+static bool goes_in_order(const nxs_step *step) {
+  for (int loop = 0; loop < step->rank; loop++)
+    if (step->loop[loop].role == NXS_SERIAL) return true;
+  return false;
+}
+
 void nxs_choose_tasks(nxs_schedule *schedule) {
   const nxs_mesh *mesh = &schedule->mesh;
   for (int i = 0, length; i < schedule->steps.count && mesh->devices > 1; i += length) {
     nxs_step **steps = &schedule->steps.at[i], *step = steps[0];
     length = (int)nxs_max(1, step->group.length);
     double work = 0;
-    for (int member = 0; member < length; member++)
+    bool ordered = false;
+    for (int member = 0; member < length; member++) {
       work += steps[member]->work / mesh->devices;
+      ordered |= goes_in_order(steps[member]);
+    }
     int64_t worth =
         work / TASK_WORK < NXS_MOST_TASKS ? (int64_t)(work / TASK_WORK) : NXS_MOST_TASKS;
-    if (step->divergent || step->repeated || !step->kind->most_tasks) continue;
+    if (step->divergent || step->repeated || ordered || !step->kind->most_tasks) continue;
 
     for (int loop = 0; loop < step->rank - step->partial; loop++) {
       int tasks = (int)nxs_min(worth, tasks_along(mesh, step, loop));

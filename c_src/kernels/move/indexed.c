@@ -1,5 +1,8 @@
 #include "kernels/move/indexed.h"
 
+#include <string.h>
+
+#include "base/inline.h"
 #include "kernels/elements.h"
 #include "kernels/move/copy.h"
 #include "kernels/weights/encode.h"
@@ -11,7 +14,21 @@ enum {
   AHEAD = 8,
   /* How much of each. The CPU finds the rest of a longer run by itself. */
   FETCHED_BYTES = 1024,
+  /* Fewer rows than this are not worth a pass, if another loop has more. */
+  FEWEST_ROWS = 32,
+  /* A dense window of up to so many bytes is moved without any setting up. */
+  SHORT_BYTES = 2048,
 };
+
+/* A row of single elements with one index each, into a table that the device holds whole. */
+typedef struct {
+  char *line, *table;
+  const char *indices;
+  /* In elements, from row to row. `stride` is the table's for each count of an index. */
+  int64_t line_step, table_step, index_step, stride, last;
+} elements;
+
+typedef void elements_fn(const elements *e, nxs_type index_type, int64_t count);
 
 typedef struct {
   nxs_call *call;
@@ -19,7 +36,7 @@ typedef struct {
   /* The operand that is indexed, and the one that has a window for each row. */
   const nxs_operand *table, *windows;
   int indexed_count, indexed[NXS_MAX_LOOPS];
-  /* The innermost loop over rows. */
+  /* The loop over rows that is taken ROWS at a time. */
   int row_loop;
   unsigned window_loops;
   nxs_window window;
@@ -27,7 +44,62 @@ typedef struct {
   int64_t fetched;
   /* NULL unless windows are single elements. */
   nxs_pick_fn *pick;
+  /* NULL unless it can also do without a list of offsets. */
+  elements_fn *pick_directly;
+  /* The bytes of a window if it is short and dense on both sides, or 0. */
+  int64_t run;
+  bool adds;
 } lookup;
+
+NXS_INLINE s64 index_at(const char *indices, nxs_type type, int64_t at) {
+  return type == NXS_S64   ? ((const s64 *)indices)[at]
+         : type == NXS_S32 ? ((const s32 *)indices)[at]
+                           : ((const u8 *)indices)[at];
+}
+
+/* Gives each type of index a copy of `call`, in which `known` is that type. */
+#define FOR_INDEX_TYPE(type, call)                                                                 \
+  do {                                                                                             \
+    if ((type) == NXS_S64) {                                                                       \
+      const nxs_type known = NXS_S64;                                                              \
+      call;                                                                                        \
+    } else if ((type) == NXS_S32) {                                                                \
+      const nxs_type known = NXS_S32;                                                              \
+      call;                                                                                        \
+    } else {                                                                                       \
+      const nxs_type known = NXS_U8;                                                               \
+      call;                                                                                        \
+    }                                                                                              \
+  } while (0)
+
+#define DIRECTLY(name, T, clamps, statement)                                                       \
+  NXS_INLINE void name##_by(elements e, nxs_type index_type, int64_t count) {                      \
+    NXS_UNROLL_BY_4 for (int64_t r = 0; r < count; r++) {                                          \
+      s64 at = index_at(e.indices, index_type, r * e.index_step);                                  \
+      if (__builtin_expect((u64)at > (u64)e.last, 0)) {                                            \
+        if (!(clamps)) continue;                                                                   \
+        at = at < 0 ? 0 : e.last;                                                                  \
+      }                                                                                            \
+      T *mine = (T *)e.line + r * e.line_step;                                                     \
+      T *theirs = (T *)e.table + (r * e.table_step + at * e.stride);                               \
+      statement;                                                                                   \
+    }                                                                                              \
+  }                                                                                                \
+  static void name(const elements *e, nxs_type index_type, int64_t count) {                        \
+    FOR_INDEX_TYPE(index_type, name##_by(*e, known, count));                                       \
+  }
+#define MOVES_DIRECTLY(T)                                                                          \
+  DIRECTLY(gather_##T, T, true, *mine = *theirs) DIRECTLY(put_##T, T, false, *theirs = *mine)
+#define ADDS_DIRECTLY(T) DIRECTLY(add_##T, T, false, *theirs += *mine)
+
+MOVES_DIRECTLY(u8)
+MOVES_DIRECTLY(u16)
+MOVES_DIRECTLY(u32)
+MOVES_DIRECTLY(u64)
+ADDS_DIRECTLY(f32)
+ADDS_DIRECTLY(f64)
+ADDS_DIRECTLY(u32)
+ADDS_DIRECTLY(u64)
 
 /* What leaves any number as it is when added. For floats that is -0, but the parts of a
  * narrow one are added as bit patterns. */
@@ -47,31 +119,43 @@ static bool moves_an_index(const nxs_call *call, int loop) {
   return false;
 }
 
+/* Adds the `i`th index of each row to its offset. Returns whether this device has all the windows.
+ */
+NXS_INLINE bool add_index(const lookup *l, int i, const char *starts, nxs_type type, int64_t count,
+                          int64_t *offsets, bool all_here) {
+  const nxs_call *call = l->call;
+  int64_t step = call->operand[2 + i].stride[l->row_loop], last = call->fixed_length[i] - 1;
+  int64_t origin = call->fixed_start[i], stride = l->table->stride[l->indexed[i]], r = 0;
+  u64 held = (u64)call->extent[l->indexed[i]];
+  bool clamps = l->gathers;
+  if (all_here && held > (u64)last)
+    for (s64 start; r < count && (u64)(start = index_at(starts, type, r * step)) < held; r++)
+      offsets[r] += start * stride;
+
+  for (; r < count; r++) {
+    s64 start = index_at(starts, type, r * step);
+    u64 local = (u64)(clamps ? nxs_max(0, nxs_min(start, last)) : start) - (u64)origin;
+    bool here = (local < held) & (offsets[r] != NXS_ELSEWHERE);
+    /* In bits, since a branch would often be mispredicted. */
+    u64 mask = -(u64)here, offset = (u64)offsets[r] + local * (u64)stride;
+    offsets[r] = (int64_t)((offset & mask) | ((u64)NXS_ELSEWHERE & ~mask));
+    all_here &= here;
+  }
+  return all_here;
+}
+
 /* Lists where each row's window starts in the table. Returns whether this device has them all. */
 static bool locate(const lookup *l, const int64_t *index, int64_t count, int64_t *offsets) {
-  const nxs_call *call = l->call;
-  int64_t first = nxs_offset_at(call, l->table, index), row_step = l->table->stride[l->row_loop];
+  int64_t first = nxs_offset_at(l->call, l->table, index), row_step = l->table->stride[l->row_loop];
   for (int64_t r = 0; r < count; r++)
     offsets[r] = first + r * row_step;
 
-  bool all_here = true, clamps = l->gathers;
+  bool all_here = true;
   for (int i = 0; i < l->indexed_count; i++) {
-    const s64 *starts = (const s64 *)nxs_address_at(call, &call->operand[2 + i], index);
-    int64_t step = call->operand[2 + i].stride[l->row_loop], last = call->fixed_length[i] - 1;
-    int64_t origin = call->fixed_start[i], stride = l->table->stride[l->indexed[i]];
-    u64 held = (u64)call->extent[l->indexed[i]];
-    bool sure = clamps && all_here && held > (u64)last;
-    for (int64_t r = 0; sure && r < count; r++)
-      offsets[r] += nxs_max(0, nxs_min(starts[r * step], last)) * stride;
-    for (int64_t r = 0; !sure && r < count; r++) {
-      s64 start = clamps ? nxs_max(0, nxs_min(starts[r * step], last)) : starts[r * step];
-      u64 local = (u64)start - (u64)origin;
-      bool here = (local < held) & (offsets[r] != NXS_ELSEWHERE);
-      /* In bits, since a branch would often be mispredicted. */
-      u64 mask = -(u64)here, offset = (u64)offsets[r] + local * (u64)stride;
-      offsets[r] = (int64_t)((offset & mask) | ((u64)NXS_ELSEWHERE & ~mask));
-      all_here &= here;
-    }
+    const nxs_operand *indices = &l->call->operand[2 + i];
+    const char *starts = nxs_address_at(l->call, indices, index);
+    FOR_INDEX_TYPE(indices->type,
+                   all_here = add_index(l, i, starts, known, count, offsets, all_here));
   }
   return all_here;
 }
@@ -93,6 +177,65 @@ static void decode_window(const lookup *l, char *to, int64_t offset) {
   nxs_may_continue(l->call->preemption, count);
 }
 
+/* In moves of `width` bytes, which is at most `bytes`. The last may overlap the one before. */
+NXS_INLINE void copy_run(char *to, const char *from, int64_t bytes, int64_t width) {
+  for (int64_t at = 0; at < bytes - width; at += width)
+    memcpy(to + at, from + at, (size_t)width);
+  memcpy(to + bytes - width, from + bytes - width, (size_t)width);
+}
+
+NXS_INLINE void add_run(f32 *to, const f32 *from, int64_t count) {
+  typedef float four __attribute__((vector_size(16), aligned(1), may_alias));
+  int64_t at = 0;
+  for (; at + 4 <= count; at += 4)
+    *(four *)(to + at) += *(const four *)(from + at);
+  for (; at < count; at++)
+    to[at] += from[at];
+}
+
+/* Copies in moves of `width` bytes, or adds if that is 0. */
+NXS_INLINE void move_runs_by(const lookup *l, char *line, const int64_t *offsets, int64_t count,
+                             int64_t width) {
+  nxs_type type = l->table->type;
+  int64_t size = nxs_width(type), step = l->windows->stride[l->row_loop] * size, bytes = l->run;
+  char *table = l->table->base;
+  bool gathers = l->gathers;
+  for (int64_t r = 0; r < count; r++) {
+    if (bytes >= 16 && r + AHEAD < count) fetch(l, table + offsets[r + AHEAD] * size);
+    char *mine = line + r * step, *theirs = table + offsets[r] * size;
+    if (width) {
+      copy_run(gathers ? mine : theirs, gathers ? theirs : mine, bytes, width);
+    } else if (type == NXS_F32 && bytes <= 128) {
+      add_run((f32 *)theirs, (const f32 *)mine, bytes / 4);
+    } else {
+      l->window.move(&(nxs_matrix_view){theirs, 0, 1}, &(nxs_matrix_view){mine, 0, 1}, 1,
+                     l->window.columns);
+    }
+  }
+}
+
+static void move_runs(const lookup *l, char *line, const int64_t *offsets, int64_t count) {
+  if (l->adds) {
+    move_runs_by(l, line, offsets, count, 0);
+  } else if (l->run >= 32) {
+    move_runs_by(l, line, offsets, count, 32);
+  } else if (l->run >= 8) {
+    move_runs_by(l, line, offsets, count, 8);
+  } else {
+    move_runs_by(l, line, offsets, count, 2);
+  }
+}
+
+static void pick_directly(const lookup *l, const int64_t *index, int64_t count) {
+  const nxs_call *call = l->call;
+  const nxs_operand *indices = &call->operand[2];
+  elements e = {nxs_address_at(call, l->windows, index), nxs_address_at(call, l->table, index),
+                nxs_address_at(call, indices, index),    l->windows->stride[l->row_loop],
+                l->table->stride[l->row_loop],           indices->stride[l->row_loop],
+                l->table->stride[l->indexed[0]],         call->fixed_length[0] - 1};
+  l->pick_directly(&e, indices->type, count);
+}
+
 /* A window that another device holds contributes nothing to this one's partial result. */
 static void move_rows(const lookup *l, const int64_t *index, int64_t count) {
   int64_t offsets[ROWS], step = l->windows->stride[l->row_loop];
@@ -104,6 +247,11 @@ static void move_rows(const lookup *l, const int64_t *index, int64_t count) {
       l->window.move(&(nxs_matrix_view){line, 0, step}, &(nxs_matrix_view){nothing(type), 0, 0}, 1,
                      count);
     l->pick(line, step, l->table->base, offsets, count, all_here);
+    return;
+  }
+  if (l->run && all_here) {
+    move_runs(l, line, offsets, count);
+    nxs_may_continue(l->call->preemption, count * l->window.columns);
     return;
   }
 
@@ -125,32 +273,74 @@ static void move_rows(const lookup *l, const int64_t *index, int64_t count) {
   }
 }
 
-static void run(nxs_call *call, bool gathers, nxs_move_fn *move, nxs_pick_fn *pick) {
-  nxs_call_simplify(call);
-  lookup l = {.call = call,
-              .gathers = gathers,
-              .table = &call->operand[gathers],
-              .windows = &call->operand[!gathers]};
-  nxs_index_iterator rows = {0};
+/* Rows that follow each other in every operand keep their order as one loop. */
+static void join_serial_loops(nxs_call *call) {
+  for (int outer = 0, inner = 1; inner < call->rank; outer++, inner++) {
+    bool joins = call->role[outer] == NXS_SERIAL && call->role[inner] == NXS_SERIAL;
+    for (const nxs_operand *o = call->operand; o < call->operand + call->operand_count; o++)
+      joins &= o->stride[outer] == o->stride[inner] * call->extent[inner];
+    if (!joins) continue;
+    call->extent[inner] *= call->extent[outer];
+    call->extent[outer] = 1;
+  }
+}
+
+/* Sorts the loops into indexed ones, rows and the window's. A loop outside the last that moves an
+ * index counts as rows too, so that the windows are met in the order that they lie. */
+static void sort_loops(lookup *l, nxs_index_iterator *rows) {
+  const nxs_call *call = l->call;
+  int innermost = -1, blocked = -1;
+  for (int loop = 0; loop < call->rank; loop++)
+    if (call->role[loop] == NXS_SERIAL || moves_an_index(call, loop)) innermost = loop;
   for (int loop = 0; loop < call->rank; loop++) {
     if (call->role[loop] == NXS_FIXED) {
-      l.indexed[l.indexed_count++] = loop;
-    } else if (call->role[loop] == NXS_SERIAL || moves_an_index(call, loop)) {
-      nxs_iterator_add(&rows, l.row_loop = loop, 1);
+      l->indexed[l->indexed_count++] = loop;
+    } else if (loop <= innermost && (!l->table->form || moves_an_index(call, loop))) {
+      nxs_iterator_add(rows, loop, 1);
     } else {
-      l.window_loops |= 1U << loop;
+      l->window_loops |= 1U << loop;
     }
   }
-  if (rows.count) rows.step[rows.count - 1] = ROWS;
+
+  /* Only a parallel loop may go inside those that follow it. */
+  for (int i = rows->count - 1; i >= 0; i--) {
+    int loop = rows->loop[i];
+    if (blocked >= 0 && (call->role[loop] != NXS_PARALLEL ||
+                         call->extent[l->row_loop] >= nxs_min(FEWEST_ROWS, call->extent[loop])))
+      continue;
+    blocked = i;
+    l->row_loop = loop;
+  }
+  if (blocked >= 0) rows->step[blocked] = ROWS;
+}
+
+static void run(lookup l, nxs_move_fn *move) {
+  nxs_call *call = l.call;
+  /* A device may have no rows, or no part of the table. It then has nothing to scatter. */
+  for (int loop = 0; loop < call->rank; loop++)
+    if (call->extent[loop] == 0 && !l.gathers) return;
+  join_serial_loops(call);
+  nxs_call_simplify(call);
+  l.table = &call->operand[l.gathers];
+  l.windows = &call->operand[!l.gathers];
+  nxs_index_iterator rows = {0};
+  sort_loops(&l, &rows);
+
   nxs_window_prepare(&l.window, call, l.window_loops, move, false);
+  int64_t bytes = l.window.columns * nxs_width(l.table->type);
   bool dense = l.window_loops && l.table->stride[l.window.column_loop] == 1;
-  l.fetched = dense ? nxs_min(FETCHED_BYTES, l.window.columns * nxs_width(l.table->type)) : 1;
-  l.pick = l.window_loops || !rows.count || l.table->form ? NULL : pick;
+  l.fetched = dense ? nxs_min(FETCHED_BYTES, bytes) : 1;
+  if (dense && l.window.row_loop < 0 && l.windows->stride[l.window.column_loop] == 1 &&
+      bytes <= SHORT_BYTES && !l.window.non_temporal && !l.table->form)
+    l.run = bytes;
+  if (l.window_loops || !rows.count || l.table->form) l.pick = NULL;
+  bool direct = l.pick && l.pick_directly && l.indexed_count == 1 &&
+                call->extent[l.indexed[0]] == call->fixed_length[0];
 
   int64_t index[NXS_MAX_LOOPS] = {0}, count;
   do {
     count = rows.count ? nxs_min(ROWS, call->extent[l.row_loop] - index[l.row_loop]) : 1;
-    move_rows(&l, index, count);
+    (direct ? pick_directly : move_rows)(&l, index, count);
   } while (nxs_may_continue(call->preemption, count) &&
            nxs_iterator_next(&rows, call->extent, index));
 }
@@ -160,17 +350,26 @@ static int log_of_width(nxs_type type) {
 }
 
 void nxs_run_gather(nxs_call *call) {
+  static elements_fn *const gathers[] = {gather_u8, gather_u16, gather_u32, gather_u64, NULL};
   const nxs_move_kernels *moves = call->isa->moves;
   nxs_type type = call->operand->type;
-  run(call, true, moves->copy[type], moves->gather[log_of_width(type)]);
+  int size = log_of_width(type);
+  run((lookup){call, .gathers = true, .pick = moves->gather[size], .pick_directly = gathers[size]},
+      moves->copy[type]);
 }
 
 void nxs_run_scatter(nxs_call *call, nxs_function combiner) {
+  static elements_fn *const copies[] = {put_u8, put_u16, put_u32, put_u64, NULL};
+  static elements_fn *const adds[NXS_COMPUTE_TYPES] = {
+      [NXS_F32] = add_f32, [NXS_F64] = add_f64, [NXS_S32] = add_u32,
+      [NXS_S64] = add_u64, [NXS_U32] = add_u32, [NXS_U64] = add_u64};
   const nxs_move_kernels *moves = call->isa->moves;
   nxs_type type = call->operand->type;
+  int size = log_of_width(type);
   if (combiner == NXS_ADD) {
-    run(call, false, moves->add[type], moves->put_adding[type]);
+    run((lookup){call, .pick = moves->put_adding[type], .pick_directly = adds[type], .adds = true},
+        moves->add[type]);
   } else {
-    run(call, false, moves->copy[type], moves->put[log_of_width(type)]);
+    run((lookup){call, .pick = moves->put[size], .pick_directly = copies[size]}, moves->copy[type]);
   }
 }

@@ -10,6 +10,7 @@ defmodule NxShard.Defn.Ops do
     Fourier,
     Indexing,
     LinAlg,
+    Lookups,
     Reductions,
     Sequences,
     Windows
@@ -109,12 +110,12 @@ defmodule NxShard.Defn.Ops do
   end
 
   def lower(:gather, [x, indices, opts], out) do
-    x |> Indexing.gather(indices, opts[:axes]) |> Expr.reshape(out.shape)
+    x |> Lookups.gather(indices, opts[:axes]) |> Expr.reshape(out.shape)
   end
 
   def lower(op, [x, indices, updates, opts], out) when op in [:indexed_add, :indexed_put] do
     function = if op == :indexed_add, do: :add, else: :copy
-    Indexing.scatter(function, Expr.convert(x, out.type), indices, updates, opts[:axes])
+    Lookups.scatter(function, Expr.convert(x, out.type), indices, updates, opts[:axes])
   end
 
   def lower(op, [x, opts], out) when is_map_key(@reductions, op) do

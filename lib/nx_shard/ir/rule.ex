@@ -8,11 +8,12 @@ defmodule NxShard.IR.Rule do
   # though its results inherit their operands' splits. In `windows`, a factor has a reach into each
   # operand, so splitting it takes halos. One that is `exact` is only part of some dimension, so it
   # can only be split evenly. The op reads a single index of its operand's `picked` dimensions.
+  # Splitting a `searched` factor saves memory but no time, as each device still reads every index.
   # Factor `d` is usually dimension `d` of the result, and smaller factors are outer loops.
   #
   # `volume` counts the op's iterations, roughly. The costs of one, and of an operand's element, are
   # in the time that it takes to stream an element through a core. A `sparse?` op touches no more of
-  # a tensor than its volume.
+  # a tensor than its volume, at the places that its second operand gives.
 
   alias NxShard.Sharding.PartitionSpec
 
@@ -24,6 +25,7 @@ defmodule NxShard.IR.Rule do
             windows: %{},
             picked: [],
             exact: [],
+            searched: [],
             volume: nil,
             iteration_cost: 1,
             operand_cost: 1,
@@ -44,6 +46,7 @@ defmodule NxShard.IR.Rule do
           windows: %{factor() => [reach()]},
           picked: [non_neg_integer()],
           exact: [factor()],
+          searched: [factor()],
           volume: pos_integer() | nil,
           iteration_cost: number(),
           operand_cost: number(),
@@ -140,6 +143,19 @@ defmodule NxShard.IR.Rule do
       end)
 
     assignment
+  end
+
+  @doc "Takes the `weak` axes, whose devices share memory, from the preferences of searched factors."
+  @spec unsearched([{factor(), PartitionSpec.axes()}], t(), PartitionSpec.axes()) :: [
+          {factor(), PartitionSpec.axes()}
+        ]
+  def unsearched(preferences, %__MODULE__{searched: []}, _weak), do: preferences
+
+  def unsearched(preferences, rule, weak) do
+    for {factor, axes} <- preferences do
+      {factor,
+       if(factor in rule.searched, do: Enum.take_while(axes, &(&1 not in weak)), else: axes)}
+    end
   end
 
   @doc "What `wanted` adds to its prefix `current`, up to the first axis that is `taken`."

@@ -27,6 +27,11 @@ defmodule NxShard.Nodes.ProgramsTest do
     end
   end
 
+  test "lookups and sums of updates are right however they are split", %{nodes: nodes} do
+    for {_name, fun, args} <- NxShard.Lookups.all(),
+        do: assert_agrees_sharded(fun, args, nodes: nodes, count: 2)
+  end
+
   test "attention is right however it is split", %{nodes: nodes} do
     fun = AttentionForms.attention(&AttentionForms.as_bumblebee/2)
 

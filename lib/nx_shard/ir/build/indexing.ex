@@ -1,8 +1,8 @@
 defmodule NxShard.IR.Build.Indexing do
   @moduledoc false
-  # Slices and lookups with run-time positions, in terms of views, gathers and scatters.
+  # Slices with run-time positions, in terms of views, gathers and scatters.
 
-  alias NxShard.IR.Build.{Elementwise, Sequences}
+  alias NxShard.IR.Build.Elementwise
   alias NxShard.IR.{Expr, Type}
 
   @type start :: Expr.t() | integer()
@@ -90,51 +90,12 @@ defmodule NxShard.IR.Build.Indexing do
     end
   end
 
-  @doc "Looks up single positions along `axes`. The result keeps those as dimensions of size 1."
-  @spec gather(Expr.t(), Expr.t(), [non_neg_integer()]) :: Expr.t()
-  def gather(x, indices, axes), do: Expr.gather(x, index(indices), axes, ones(axes))
+  @doc "What leaves any element as it is when added. A narrow type's are added as bit patterns."
+  @spec nothing(Type.t()) :: Expr.t()
+  def nothing({family, bits} = type) when family in [:f, :c] and bits >= 32,
+    do: Expr.map(:negate, [Expr.scalar(0, type)])
 
-  @doc "Takes from each vector along `axis` the entries at its own `positions`."
-  @spec take_along(Expr.t(), Expr.t(), non_neg_integer()) :: Expr.t()
-  def take_along(x, positions, axis) do
-    last = Expr.rank(x) - 1
-    [table, rows] = for y <- [x, index(positions)], do: Expr.move_axis(y, axis, last)
-    starts = Expr.reshape(rows, Tuple.insert_at(rows.shape, last + 1, 1))
-
-    Expr.new(:gather, [table, starts], x.type, starts.shape, %{axes: [last], shared: last})
-    |> Expr.reshape(rows.shape)
-    |> Expr.move_axis(last, axis)
-  end
-
-  @doc "Copies or adds `updates` at single positions along `axes`."
-  @spec scatter(:copy | :add, Expr.t(), Expr.t(), Expr.t(), [non_neg_integer()]) :: Expr.t()
-  def scatter(function, x, indices, updates, axes) do
-    type = if function == :add, do: Type.wide(x.type), else: x.type
-
-    {indices, updates} =
-      if function == :add and zero?(x), do: unpadded(indices, updates), else: {indices, updates}
-
-    windows =
-      Expr.reshape(Expr.convert(updates, type), Expr.windows_shape(x, indices, axes, ones(axes)))
-
-    Expr.convert(
-      Expr.scatter(function, Expr.convert(x, type), index(indices), windows, axes),
-      x.type
-    )
-  end
-
-  # The gradient of a top k adds a row for every position in the order, though all but k are padding.
-  defp unpadded(indices, updates) do
-    with {{_rows, width}, {_}} <- {indices.shape, updates.shape},
-         %{op: :pad, args: [kept, fill]} = pad <-
-           if(updates.op == :reshape, do: hd(updates.args), else: updates),
-         true <- zero?(fill) and Enum.all?(pad.attrs.amounts, &match?({0, _high, 0}, &1)) do
-      rows = Expr.reshape(indices, Tuple.insert_at(pad.shape, Expr.rank(pad), width))
-      {Enum.reduce(Expr.axes(kept), rows, &Sequences.take(&2, &1, elem(kept.shape, &1))), kept}
-    else
-      _ -> {indices, updates}
-    end
-  end
+  def nothing(type), do: Expr.constant(<<0::size(8 * Type.width(type))>>, type, {})
 
   @doc "Whether `x` plainly has no bit set."
   @spec zero?(Expr.t()) :: boolean()
@@ -144,8 +105,6 @@ defmodule NxShard.IR.Build.Indexing do
       _ -> false
     end
   end
-
-  defp ones(axes), do: Enum.map(axes, fn _ -> 1 end)
 
   @doc "Converts to the runtime's positions. The largest u64s would otherwise wrap to negative ones."
   @spec index(Expr.t()) :: Expr.t()

@@ -1,11 +1,13 @@
 defmodule NxShard.IR.Ops.Indexed do
   @moduledoc false
   # Gathers and scatters, which read or write a window of a table for each row of indices.
+  #
+  # A `separable` scatter adds to zeros, so devices may each take some rows, and leave a partial sum.
 
   use NxShard.IR.OpDef
 
-  alias NxShard.IR.Build.Elementwise
-  alias NxShard.IR.{Expr, Graph, Rule, Type}
+  alias NxShard.IR.Build.{Elementwise, Indexing}
+  alias NxShard.IR.{Expr, Graph, Rule}
   alias NxShard.Sharding.Region
 
   @index {:s, 64}
@@ -20,6 +22,7 @@ defmodule NxShard.IR.Ops.Indexed do
       results: [rows ++ for(dim <- windows, do: if(dim in single, do: [], else: [dim]))],
       reductions: Map.from_keys(single, :sum),
       whole: axes -- single,
+      searched: single,
       sparse?: true,
       volume: Tuple.product(result)
     }
@@ -27,13 +30,16 @@ defmodule NxShard.IR.Ops.Indexed do
 
   def rule(%{name: :scatter, attrs: %{axes: axes} = attrs}, [target, indices, updates], _results) do
     {rows, windows, single} = indexed(attrs, target, indices, updates)
-    rows = for [factor] <- rows, do: if(factor < 0, do: [], else: [factor])
+    summed = for [factor] <- rows, factor < 0, is_map_key(attrs, :separable), do: factor
+    rows = for [factor] <- rows, do: if(factor < 0 and summed == [], do: [], else: [factor])
     update = rows ++ for dim <- windows, do: if(dim in axes, do: [], else: [dim])
 
     %Rule{
       operands: [Rule.parallel(target, axes), rows ++ [[]], update],
       results: [Rule.parallel(target, axes)],
+      reductions: Map.from_keys(summed, :sum),
       whole: axes -- single,
+      searched: if(summed == [], do: [], else: single),
       sparse?: true,
       volume: Tuple.product(updates)
     }
@@ -72,7 +78,8 @@ defmodule NxShard.IR.Ops.Indexed do
     shape = &Graph.shape(local.graph, &1)
     last = elem(shape.(table), axis) - 1
 
-    if shape.(indices) == {tuple_size(starts), 1} and elem(shape.(hd(op.results)), axis + 1) == 1 do
+    if local.graph.types[indices] == {@index, {tuple_size(starts), 1}} and
+         elem(shape.(hd(op.results)), axis + 1) == 1 do
       [held, [rows, _columns] = held_indices] = local.held
 
       picks =
@@ -93,7 +100,7 @@ defmodule NxShard.IR.Ops.Indexed do
 
     cond do
       List.keymember?(operands, nil, 0) ->
-        [Expr.broadcast(absent(type), Region.shape(region))]
+        [Expr.broadcast(Indexing.nothing(type), Region.shape(region))]
 
       Enum.all?(op.attrs.axes, &(elem(table.shape, &1) == elem(whole, &1))) ->
         with_indices.(indices)
@@ -134,12 +141,6 @@ defmodule NxShard.IR.Ops.Indexed do
     lowest = Expr.reduce(:min, local, [Expr.rank(local) - 1])
     here = Elementwise.compute(:greater_equal, [lowest, 0], @index)
     here = Expr.broadcast(here, windows.shape, Expr.axes(here))
-    Elementwise.select(here, windows, absent(windows.type), windows.type)
+    Elementwise.select(here, windows, Indexing.nothing(windows.type), windows.type)
   end
-
-  # What leaves any element as it is when the parts of a lookup are added.
-  defp absent({family, bits} = type) when family in [:f, :c] and bits >= 32,
-    do: Expr.map(:negate, [Expr.scalar(0, type)])
-
-  defp absent(type), do: Expr.constant(<<0::size(8 * Type.width(type))>>, type, {})
 end

@@ -156,10 +156,7 @@ defmodule NxShard.Passes.Optimize.Accumulate do
           [accumulator, indices, windows],
           accumulator.type,
           accumulator.shape,
-          %{
-            attrs
-            | function: :add
-          }
+          Map.delete(%{attrs | function: :add}, :separable)
         )
   end
 

@@ -14,6 +14,8 @@ defmodule NxShard.Passes.Sharding.Auto do
   # A part is written, read by another core and added.
   @combining 3
   @barrier 2000
+  # Of finding the window that an index points to.
+  @lookup 16
   # Between nodes: an element over a 10 Gbit/s link, and a round trip.
   @sending 15
   @round_trip 400_000
@@ -78,7 +80,8 @@ defmodule NxShard.Passes.Sharding.Auto do
 
   defp split(state, %{rule: rule} = edge, axis, cost) do
     current = Rule.assign(Propagate.preferences(state, edge))
-    factors = rule.sizes |> Map.drop(rule.whole) |> Map.keys() |> Enum.sort()
+    fixed = rule.whole ++ if(axis in state.weak, do: rule.searched, else: [])
+    factors = rule.sizes |> Map.drop(fixed) |> Map.keys() |> Enum.sort()
 
     if factors == [] or axis in Enum.concat(Map.values(current)) do
       state
@@ -113,8 +116,10 @@ defmodule NxShard.Passes.Sharding.Auto do
         size = if rule.sparse?, do: min(held, rule.volume * share), else: held
 
         packed? = edge.name == :dot and value not in edge.results
+        # What is looked up can only go on in tiles if it is split by whole rows of indices.
+        inner = if rule.sparse?, do: Enum.concat(Enum.drop(pspec, 1)), else: List.last(pspec, [])
 
-        size * if(packed? or List.last(pspec, []) == [], do: 1, else: @strided) *
+        size * if(packed? or inner == [], do: 1, else: @strided) *
           weight(edge, value, summed, crosses?)
       end
 
@@ -125,6 +130,9 @@ defmodule NxShard.Passes.Sharding.Auto do
     cond do
       value in edge.results and crosses?.(summed) -> 1 + @combining + @sending
       value in edge.results -> if summed == [], do: 1, else: 1 + @combining
+      edge.rule.sparse? and value == Enum.at(edge.args, 1) -> @lookup
+      # However it is split, a table is read once for each element that is looked up.
+      edge.name == :gather -> 0
       true -> edge.rule.operand_cost
     end
   end

@@ -3,7 +3,7 @@ defmodule NxShard.Passes.Sharding.Expand do
   # Rewrites ops that have a better way to run once it is known how their operands are split.
 
   alias Nx.Defn.Mesh
-  alias NxShard.IR.Build.{Elementwise, Indexing, Reductions, Sequences}
+  alias NxShard.IR.Build.{Elementwise, Lookups, Reductions, Sequences}
   alias NxShard.IR.{Expr, Functions, Graph, Op, Rebuild}
   alias NxShard.Passes.Sharding.{Split, SplitKeys, SplitWindows}
   alias NxShard.Sharding.PartitionSpec
@@ -126,7 +126,7 @@ defmodule NxShard.Passes.Sharding.Expand do
       end
 
     [best, picks] = Sequences.sort(values, last, direction, count)
-    [best, Indexing.take_along(positions, picks, last)]
+    [best, Lookups.take_along(positions, picks, last)]
   end
 
   defp pieces(x, fill, pspec, parts, piece) do

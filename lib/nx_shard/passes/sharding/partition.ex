@@ -6,24 +6,25 @@ defmodule NxShard.Passes.Sharding.Partition do
 
   import NxShard.IR.OpTable
 
-  alias NxShard.IR.{Graph, Op, Rules}
+  alias NxShard.IR.{Graph, Op, Rules, Uses}
   alias NxShard.Passes.Sharding.{Halo, Partials, Reshard, Split}
   alias NxShard.Sharding.PartitionSpec
 
   # `forms` lists, for each original value, the values that hold it in some partition spec, own
   # partition spec first. `cause` is the op that collectives are being added for.
-  defstruct [:graph, :pspecs, :mesh, :splits, :pending, :cause, ops: [], forms: %{}]
+  defstruct [:graph, :pspecs, :mesh, :splits, :pending, :uses, :cause, ops: [], forms: %{}]
 
-  @spec run(Graph.t(), Graph.pspecs(), PartitionSpec.mesh_shape()) ::
+  @doc "`NxShard.Passes.Sharding.Split` says what the `weak` axes are."
+  @spec run(Graph.t(), Graph.pspecs(), PartitionSpec.mesh_shape(), PartitionSpec.axes()) ::
           Graph.t()
-  def run(graph, pspecs, mesh) do
+  def run(graph, pspecs, mesh, weak \\ []) do
     splits =
       Graph.ops(graph)
       |> Enum.reject(&(is(&1, :opaque) or is(&1, :annotation)))
       |> Rules.map_alike(
         graph,
         fn op -> Enum.map(op.results ++ op.args, &pspecs[&1]) end,
-        &Split.choose(&1, graph, pspecs, mesh)
+        &Split.choose(&1, graph, pspecs, mesh, weak)
       )
       |> Map.new(fn {op, split} -> {hd(op.results), split} end)
 
@@ -34,7 +35,8 @@ defmodule NxShard.Passes.Sharding.Partition do
       pspecs: pspecs,
       mesh: mesh,
       splits: splits,
-      pending: pending
+      pending: pending,
+      uses: Uses.count(graph)
     }
 
     {body, state} =
@@ -209,7 +211,11 @@ defmodule NxShard.Passes.Sharding.Partition do
     op.results
     |> Enum.zip(pspecs)
     |> Enum.reduce(%{state | ops: [op | state.ops]}, fn {value, pspec}, state ->
-      state |> annotate(value, pspec, partial) |> settle(value, partial)
+      state = annotate(state, value, pspec, partial)
+      # A routine may have a result that nothing reads, such as a sort's positions.
+      if op.name == :routine and Uses.of(state.uses, value) == 0,
+        do: state,
+        else: settle(state, value, partial)
     end)
   end
 

@@ -13,7 +13,7 @@ defmodule NxShard.Passes.Sharding.Propagate do
   alias NxShard.Sharding.{Annotation, PartitionSpec, Spec}
 
   # `barred` has the axes that a value may not gain: also its own, which may still be waiting.
-  # `weak` axes split a contraction only if both operands have them.
+  # `weak` axes split a contraction only if both operands have them, and never a searched factor.
   defstruct [:mesh, :edges, :edges_of, :pspecs, :annotations, :barred, weak: []]
 
   @typedoc "A rule and the values that it ties, in the order that they get their way. It changes none that is `fixed`."
@@ -21,6 +21,7 @@ defmodule NxShard.Passes.Sharding.Propagate do
           name: atom(),
           rule: Rule.t(),
           tensors: [{Op.value(), Rule.tensor()}],
+          args: [Op.value()],
           results: [Op.value()],
           fixed: [Op.value()]
         }
@@ -124,6 +125,7 @@ defmodule NxShard.Passes.Sharding.Propagate do
       |> Enum.flat_map(fn {value, tensor} ->
         Rule.project(rule, tensor, state.pspecs[value], state.mesh)
       end)
+      |> Rule.unsearched(rule, state.weak)
       |> Enum.split_with(fn {factor, _axes} ->
         is_map_key(rule.reductions, factor) or factor in rule.whole
       end)
@@ -160,7 +162,7 @@ defmodule NxShard.Passes.Sharding.Propagate do
       |> Enum.zip(rule.results ++ rule.operands)
       |> Enum.sort_by(fn {value, _tensor} -> -Tuple.product(Graph.shape(graph, value)) end)
 
-    %{name: op.name, rule: rule, tensors: tensors, results: op.results, fixed: []}
+    %{name: op.name, rule: rule, tensors: tensors, args: op.args, results: op.results, fixed: []}
   end
 
   defp revisit(queue, state, values) do

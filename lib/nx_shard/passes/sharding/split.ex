@@ -17,14 +17,18 @@ defmodule NxShard.Passes.Sharding.Split do
           partial: Graph.partial()
         }
 
-  @spec choose(Op.t(), Graph.t(), Graph.pspecs(), PartitionSpec.mesh_shape()) ::
-          t()
-  def choose(op, graph, pspecs, mesh) do
+  @doc "Devices that differ only along the `weak` axes share memory, and no user asked for those."
+  @spec choose(
+          Op.t(),
+          Graph.t(),
+          Graph.pspecs(),
+          PartitionSpec.mesh_shape(),
+          PartitionSpec.axes()
+        ) :: t()
+  def choose(op, graph, pspecs, mesh, weak \\ []) do
     rule = Rules.for_op(op, graph)
-
-    assignment =
-      Rule.realizable(rule, Rule.assign(preferences(op, rule, graph, pspecs, mesh)), mesh)
-
+    preferences = op |> preferences(rule, graph, pspecs, mesh) |> Rule.unsearched(rule, weak)
+    assignment = Rule.realizable(rule, Rule.assign(preferences), mesh)
     pspec = &Rule.pspec(rule, &1, assignment, mesh)
 
     %__MODULE__{
@@ -44,7 +48,7 @@ defmodule NxShard.Passes.Sharding.Split do
     results = Enum.zip_with(rule.results, op.results, project)
 
     agreed =
-      for {factor, _axes} = preference <- List.first(operands, []),
+      for {factor, _axes} = preference <- Enum.concat(operands),
           is_map_key(rule.reductions, factor),
           Enum.all?(
             Enum.zip_with(operands, rule.operands, &(preference in &1 or [factor] not in &2))
@@ -57,7 +61,18 @@ defmodule NxShard.Passes.Sharding.Split do
       |> Enum.sort_by(fn {_preferences, value} -> -Tuple.product(Graph.shape(graph, value)) end)
       |> Enum.flat_map(&elem(&1, 0))
 
-    Enum.reject(agreed ++ Enum.concat(results) ++ by_size, &(elem(&1, 0) in rule.whole))
+    Enum.reject(agreed ++ Enum.concat(results) ++ by_size, &(elem(&1, 0) in rule.whole)) ++
+      if(op.name == :routine, do: to_batch(rule, operands, results, mesh), else: [])
+  end
+
+  # The split of a dimension that a routine needs whole moves to its batch, and back afterwards. Each
+  # device then gets its own share of the data and of the work, where it would get all of both.
+  defp to_batch(rule, operands, results, mesh) do
+    for {factor, axes} = preference <- Enum.concat(operands),
+        factor in rule.whole and preference in Enum.concat(results),
+        {batch, size} <- rule.sizes |> Map.drop(rule.whole) |> Enum.sort(),
+        size >= PartitionSpec.parts(axes, mesh),
+        do: {batch, axes}
   end
 
   defp partial(rule, assignment, mesh) do

@@ -3,7 +3,7 @@ defmodule NxShard.MLIR.Import.Ops.Indexing do
   # StableHLO's gather and scatter. Both are brought to the IR's form: the batching dimensions first
   # in every operand, then the other rows, then a window with all the table's dimensions.
 
-  alias NxShard.IR.Build.{Elementwise, Indexing, Loops}
+  alias NxShard.IR.Build.{Elementwise, Indexing, Lookups, Loops}
   alias NxShard.IR.{Expr, Type, View}
   alias NxShard.MLIR.Import.Combiner
   alias NxShard.MLIR.Op
@@ -157,7 +157,7 @@ defmodule NxShard.MLIR.Import.Ops.Indexing do
 
   defp put(function, table, windows, place) do
     attrs = %{function: function, axes: place.axes, shared: place.shared}
-    Expr.new(:scatter, [table, place.starts, windows], table.type, table.shape, attrs)
+    Lookups.put(table, place.starts, windows, attrs)
   end
 
   # `spanned` are the table's dimensions that windows keep. The orders lead to the IR's form.

@@ -4,7 +4,7 @@ defmodule NxShard.MLIR.Import.Ops.LinAlg do
   # options are letters. A failure shows as NaN, so `info` is always 0. The operands that LAPACK
   # destroys are results too, which JAX never reads, and they come back unchanged.
 
-  alias NxShard.IR.Build.{Elementwise, Householder, Indexing, LinAlg, Loops, Sequences}
+  alias NxShard.IR.Build.{Elementwise, Householder, Indexing, LinAlg, Lookups, Loops, Sequences}
   alias NxShard.IR.Expr
   alias NxShard.MLIR.Import.Ops
   alias NxShard.MLIR.{Op, Types}
@@ -135,7 +135,7 @@ defmodule NxShard.MLIR.Import.Ops.LinAlg do
     {last, axes} = {Expr.rank(a) - 1, Expr.axes(a)}
     [rising, order] = Sequences.sort(values, last - 1, :asc, elem(a.shape, last))
     columns = Expr.broadcast(order, a.shape, List.delete(axes, last - 1))
-    [Indexing.take_along(vectors, columns, last), rising, info(a)]
+    [Lookups.take_along(vectors, columns, last), rising, info(a)]
   end
 
   defp lapack(routine, op, [a]) when routine in ["gesdd", "gesvd"] do

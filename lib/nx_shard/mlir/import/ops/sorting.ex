@@ -5,7 +5,7 @@ defmodule NxShard.MLIR.Import.Ops.Sorting do
 
   import Bitwise
 
-  alias NxShard.IR.Build.{Elementwise, Indexing, Loops, Sequences}
+  alias NxShard.IR.Build.{Elementwise, Indexing, Lookups, Loops, Sequences}
   alias NxShard.IR.{Expr, Type}
   alias NxShard.MLIR.Import.Combiner
   alias NxShard.MLIR.Import.Ops.Bits
@@ -135,7 +135,7 @@ defmodule NxShard.MLIR.Import.Ops.Sorting do
     Enum.with_index(inputs, fn
       _x, ^input -> if order == :total, do: Bits.from_total_order(sorted, x.type), else: sorted
       %{op: :iota, attrs: %{axes: [^axis]}, type: type}, _index -> Expr.convert(positions, type)
-      other, _index -> Indexing.take_along(other, positions, axis)
+      other, _index -> Lookups.take_along(other, positions, axis)
     end)
   end
 
@@ -158,7 +158,7 @@ defmodule NxShard.MLIR.Import.Ops.Sorting do
     step = fn round, state ->
       partner = f.(:bitwise_xor, [place, Expr.reshape(Indexing.slice(table, [round], [1]), {})])
       partner = Elementwise.select(f.(:less, [partner, size]), partner, place, @index)
-      others = Enum.map(state, &Indexing.take_along(&1, partner, axis))
+      others = Enum.map(state, &Lookups.take_along(&1, partner, axis))
       sides = [before?(less, state, others), f.(:less, [place, partner])]
       keep? = Elementwise.compute(:equal, sides, {:u, 8})
       Enum.zip_with(state, others, &Elementwise.select(keep?, &1, &2, &1.type))
