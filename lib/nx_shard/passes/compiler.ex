@@ -12,6 +12,7 @@ defmodule NxShard.Passes.Compiler do
     Broadcasts,
     Hoist,
     InPlace,
+    Layout,
     Loops,
     RealTransforms,
     Siblings,
@@ -41,6 +42,7 @@ defmodule NxShard.Passes.Compiler do
       |> Broadcasts.run()
       |> Slices.run()
       |> RealTransforms.run()
+      |> Layout.run()
       |> Hoist.run()
       |> Siblings.run()
       |> InPlace.run()

@@ -1,0 +1,58 @@
+defmodule NxShard.LayoutTest do
+  use NxShard.Case, async: true
+
+  @points 1400
+
+  defn normalised(p),
+    do: (p - Nx.mean(p, axes: [0])) / Nx.sqrt(Nx.sum(p * p, axes: [1], keep_axes: true) + 1)
+
+  defn stepped(p) do
+    while p, i <- 1..3 do
+      {x, y, z} = {p[[.., 0]], p[[.., 1]], p[[.., 2]]}
+      slope = Nx.stack([y - x, x * z, Nx.reduce_max(p, axes: [1])], axis: 1)
+      if i == 2, do: Nx.pad(p[[.., 1..2]], 0.5, [{0, 0, 0}, {1, 0, 0}]), else: p + 0.1 * slope
+    end
+  end
+
+  defn nearest(p) do
+    offsets = Nx.new_axis(p, 1) - p[0..3]
+    Nx.argmin(Nx.sum(Nx.abs(offsets), axes: [2]), axis: 1)
+  end
+
+  defn pixels(p) do
+    image = Nx.as_type(Nx.reshape(Nx.abs(p) * 200, {2, 20, 35, 3}), :u8)
+
+    planes =
+      Nx.transpose((image - Nx.tensor([1, 2, 3])) * Nx.tensor([4, 5, 6]), axes: [0, 3, 1, 2])
+
+    {planes, Nx.dot(image + 1, Nx.tensor([0.25, 0.5, 0.25]))}
+  end
+
+  for name <- [:normalised, :stepped, :nearest, :pixels] do
+    test "#{name} runs along the long dimension" do
+      fun = &apply(__MODULE__, unquote(name), [&1])
+      seed(1)
+      p = random({@points, 3})
+
+      assert NxShard.explain(fun, [p], mesh: Mesh.new(x: 1)).kernels =~
+               ~r/(map|reduce) \S*3x(#{@points}|35) /
+
+      assert_agrees_sharded(fun, [p], count: 3)
+    end
+  end
+
+  test "what treats all elements alike keeps its layout" do
+    plan =
+      NxShard.explain(&Nx.sum(Nx.multiply(Nx.exp(&1), &1)), [Nx.template({@points, 3}, :f32)])
+
+    refute plan.kernels =~ "3x#{@points}"
+  end
+
+  test "channels of every count and width are taken apart and put together" do
+    for type <- [:u8, :s16, :f32, :f64, :c128], channels <- 2..5 do
+      planes = Nx.iota({channels, 70}, type: type)
+      assert_agrees(&Nx.transpose/1, [planes])
+      assert_agrees(&Nx.add(Nx.transpose(&1), 1), [Nx.transpose(planes)])
+    end
+  end
+end
