@@ -1,5 +1,7 @@
 #include "compile/executable.h"
 
+#include <math.h>
+#include <stdatomic.h>
 #include <stdlib.h>
 #include <string.h>
 
@@ -83,6 +85,14 @@ static bool is_brief(const nxs_schedule *schedule) {
   return work <= BRIEF_WORK;
 }
 
+static uint64_t guess_ns(const nxs_executable *executable) {
+  enum { WORK_PER_NS = 8, WITH_LOOP_NS = 50000000 };
+  double ns = fmin(nxs_work_of(executable, 0) / WORK_PER_NS, 1e15);
+  for (int i = 0; i < executable->schedule.steps.count; i++)
+    if (executable->schedule.steps.at[i]->kind == &nxs_loop_step) ns = fmax(ns, WITH_LOOP_NS);
+  return (uint64_t)ns;
+}
+
 static nxs_status finish(nxs_executable *executable, nxs_bytes constants, nxs_error *error) {
   nxs_schedule *schedule = &executable->schedule;
   NXS_TRY(keep_schedule(schedule, &executable->heap));
@@ -97,6 +107,9 @@ static nxs_status finish(nxs_executable *executable, nxs_bytes constants, nxs_er
   NXS_TRY(nxs_unroll_small_steps(schedule, &executable->heap));
   NXS_TRY(nxs_jit(schedule, &executable->heap, &executable->code));
   executable->brief = is_brief(schedule);
+  executable->usual_ns = NXS_NEW(&executable->heap, _Atomic uint64_t, 1);
+  if (!executable->usual_ns) return NXS_NO_MEMORY;
+  atomic_init(executable->usual_ns, guess_ns(executable));
   executable->constants = (char *)constants.bytes;
   KEEP(&executable->heap, executable->constants, constants.length);
   return NXS_OK;

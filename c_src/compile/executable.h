@@ -13,6 +13,8 @@ typedef struct {
   char *constants;
   /* Whether a run takes less time than handing it to other threads would. */
   bool brief;
+  /* What a run takes: at first a guess, and then the time of the last. It alone changes. */
+  _Atomic uint64_t *usual_ns;
   nxs_heap heap;
   nxs_code_pages code;
 } nxs_executable;

@@ -46,6 +46,7 @@ static ErlNifFunc functions[] = {
     {"blas", 0, nxs_nif_blas, ERL_NIF_DIRTY_JOB_IO_BOUND},
     {"devices", 0, nxs_nif_devices, 0},
     {"stop", 0, stop, ERL_NIF_DIRTY_JOB_IO_BOUND},
+    {"pin_devices", 1, nxs_nif_pin_devices, 0},
     {"memory", 0, nxs_nif_memory, 0},
     {"physical_memory", 0, nxs_nif_physical_memory, 0},
     {"held_bytes", 1, nxs_nif_held_bytes, 0},

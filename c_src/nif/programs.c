@@ -41,17 +41,17 @@ nxs_compiled *nxs_get_program(ErlNifEnv *env, ERL_NIF_TERM term) {
   return enif_get_resource(env, term, program_type, &object) ? object : NULL;
 }
 
-/* From the nanoseconds that it takes to map a result, to make a handle and to wake a device. */
+/* From the nanoseconds that it takes to map a result, to make a handle and to queue on a device. */
 static bool starts_slowly(const nxs_schedule *schedule) {
   enum {
     MAPPED_BYTES = 1 << 16,
     MAP_NS = 8000,
     HANDLE_NS = 300,
-    WAKE_NS = 10000,
+    QUEUE_NS = 2000,
     SLOW_NS = 500000
   };
   int64_t ns = (int64_t)HANDLE_NS * (schedule->buffers.count + schedule->results.count) +
-               (int64_t)WAKE_NS * schedule->mesh.devices;
+               (int64_t)QUEUE_NS * schedule->mesh.devices;
   for (int i = schedule->input_count; i < schedule->buffers.count; i++)
     if (nxs_storage_bytes(&schedule->storages.at[schedule->buffers.at[i]]) >= MAPPED_BYTES)
       ns += MAP_NS;

@@ -10,6 +10,7 @@
 #include "nif/programs.h"
 #include "runtime/background.h"
 #include "runtime/devices.h"
+#include "runtime/pinning.h"
 
 /* A longer list of buffers takes too long to read on a normal scheduler. */
 enum { MOST_BUFFERS_AT_ONCE = 2000 };
@@ -28,6 +29,8 @@ typedef struct {
   /* Holds the tag, and then the reply. */
   ErlNifEnv *mail;
   ERL_NIF_TERM tag;
+  /* If not 0, the inputs, for a run that may yet be refused for lack of memory. */
+  ERL_NIF_TERM inputs;
 } submission;
 
 static ErlNifResourceType *submission_type;
@@ -89,11 +92,24 @@ static void post(submission *s, ErlNifEnv *mail, ERL_NIF_TERM tag, ERL_NIF_TERM 
   pthread_mutex_unlock(&s->lock);
 }
 
+/* Empties the handles of the donated inputs, or with `buffers`, fills them again. */
+static void replace_donated(ErlNifEnv *env, const nxs_compiled *p, ERL_NIF_TERM list,
+                            nxs_buffer *const *buffers) {
+  ERL_NIF_TERM head;
+  for (int i = 0; enif_get_list_cell(env, list, &head, &list); i++) {
+    if (!nxs_is_donated(p->executable, i)) continue;
+    if (buffers) nxs_refill_term(env, head, buffers[i]);
+    if (!buffers) nxs_empty_term(env, head);
+  }
+}
+
 /* Memory goes back before the caller hears, so that its next run can reuse it. */
 static void reply(void *context, nxs_status status) {
   submission *s = context;
   ERL_NIF_TERM answer =
       status == NXS_OK ? results_term(s->mail, s->run) : nxs_error_term(s->mail, status, NULL);
+  if (s->inputs && status == NXS_NO_MEMORY && !s->run->arena)
+    replace_donated(s->mail, s->program, s->inputs, s->run->buffers);
   free_run(s);
   post(s, s->mail, s->tag, answer);
   enif_demonitor_process(NULL, s, &s->monitor);
@@ -112,12 +128,13 @@ static void call_host(void *context, int64_t callee, nxs_buffer *const *argument
 }
 
 /* Consumes `run`. */
-static nxs_status submit(ErlNifEnv *env, nxs_compiled *p, nxs_run *run, ERL_NIF_TERM tag,
-                         ERL_NIF_TERM *started) {
+static nxs_status submit(ErlNifEnv *env, nxs_compiled *p, nxs_run *run, ERL_NIF_TERM inputs,
+                         ERL_NIF_TERM tag, ERL_NIF_TERM *started) {
   submission *s = enif_alloc_resource(submission_type, sizeof *s);
   *s = (submission){.run = run, .program = p, .mail = enif_alloc_env()};
   pthread_mutex_init(&s->lock, NULL);
   s->tag = enif_make_copy(s->mail, tag);
+  if (!run->arena) s->inputs = enif_make_copy(s->mail, inputs);
   run->on_call = call_host;
   enif_keep_resource(p);
   enif_self(env, &s->caller);
@@ -139,6 +156,23 @@ static bool get_devices(ErlNifEnv *env, ERL_NIF_TERM list, int *devices, int *co
   for (*count = 0; enif_get_list_cell(env, list, &head, &list); ++*count)
     if (*count == NXS_MAX_DEVICES || !enif_get_int(env, head, &devices[*count])) return false;
   return enif_is_empty_list(env, list);
+}
+
+/* A brief run takes no device's time. */
+static bool choose_device(ErlNifEnv *env, const nxs_compiled *p, ERL_NIF_TERM term, int *devices,
+                          int *count) {
+  int among;
+  if (!enif_get_int(env, term, &among) || among < 1 || among > NXS_MAX_DEVICES) return false;
+  devices[0] = p->executable->brief ? 0 : nxs_devices_least_loaded(among);
+  *count = 1;
+  return true;
+}
+
+NXS_NIF(nxs_nif_pin_devices) {
+  int cpus[NXS_MAX_DEVICES], count;
+  if (!get_devices(env, argv[0], cpus, &count)) return enif_make_badarg(env);
+  nxs_set_device_cpus(cpus, count);
+  return nxs_atoms.ok;
 }
 
 static bool get_modes(ErlNifEnv *env, ERL_NIF_TERM list, bool *timed, bool *flushes) {
@@ -198,17 +232,6 @@ static void release_all(buffer_list *buffers) {
   free(buffers->at);
 }
 
-/* Empties the handles of the donated inputs, or with `buffers`, fills them again. */
-static void replace_donated(ErlNifEnv *env, const nxs_compiled *p, ERL_NIF_TERM list,
-                            nxs_buffer *const *buffers) {
-  ERL_NIF_TERM head;
-  for (int i = 0; enif_get_list_cell(env, list, &head, &list); i++) {
-    if (!nxs_is_donated(p->executable, i)) continue;
-    if (buffers) nxs_refill_term(env, head, buffers[i]);
-    if (!buffers) nxs_empty_term(env, head);
-  }
-}
-
 static ERL_NIF_TERM run_here(ErlNifEnv *env, nxs_run *run) {
   /* A timeslice is about a millisecond, and each result takes a little more. */
   int64_t percent =
@@ -226,6 +249,16 @@ static bool is_long_list(ErlNifEnv *env, ERL_NIF_TERM list) {
   return true;
 }
 
+/* A run that may have to wait gets no memory yet. On failure the run is freed. */
+static nxs_status equip(nxs_run *run, bool timed, bool flushes) {
+  run->flushes = flushes;
+  nxs_status status = timed ? nxs_run_profile(run) : NXS_OK;
+  if (status == NXS_OK && (run->executable->brief || nxs_devices_are_idle(run)))
+    status = nxs_run_allocate(run);
+  if (status != NXS_OK) nxs_run_free(run);
+  return status;
+}
+
 /* The dirty CPU schedulers may all be compiling, and this needs little of a core. */
 #define START_OVER_OFF_THE_SCHEDULER(name, nif)                                                    \
   enif_schedule_nif(env, name, ERL_NIF_DIRTY_JOB_IO_BOUND, nif, argc, argv)
@@ -234,8 +267,10 @@ NXS_NIF(nxs_nif_run) {
   nxs_compiled *p = nxs_get_program(env, argv[0]);
   int devices[NXS_MAX_DEVICES], device_count;
   bool timed = false, flushes = false;
-  if (!p || !get_devices(env, argv[2], devices, &device_count) || !enif_is_ref(env, argv[3]) ||
-      (argc > 4 && !get_modes(env, argv[4], &timed, &flushes)))
+  if (!p ||
+      !(choose_device(env, p, argv[2], devices, &device_count) ||
+        get_devices(env, argv[2], devices, &device_count)) ||
+      !enif_is_ref(env, argv[3]) || (argc > 4 && !get_modes(env, argv[4], &timed, &flushes)))
     return enif_make_badarg(env);
   if ((p->starts_slowly || timed || is_long_list(env, argv[1])) && !nxs_may_take_long())
     return START_OVER_OFF_THE_SCHEDULER("run", nxs_nif_run);
@@ -252,14 +287,11 @@ NXS_NIF(nxs_nif_run) {
   }
   if (status == NXS_OK) {
     replace_donated(env, p, argv[1], NULL);
-    status =
-        nxs_run_create(p->executable, inputs.at, inputs.count, devices, device_count, &run, &error);
-    if (status == NXS_OK) run->flushes = flushes;
-    if (status == NXS_OK && timed && nxs_run_profile(run) != NXS_OK) {
-      nxs_run_free(run);
-      status = NXS_NO_MEMORY;
-    }
-    if (status == NXS_OK && !p->executable->brief) status = submit(env, p, run, argv[3], &started);
+    status = nxs_run_create_empty(p->executable, inputs.at, inputs.count, devices, device_count,
+                                  &run, &error);
+    if (status == NXS_OK) status = equip(run, timed, flushes);
+    if (status == NXS_OK && !p->executable->brief)
+      status = submit(env, p, run, argv[1], argv[3], &started);
     if (status != NXS_OK) replace_donated(env, p, argv[1], inputs.at);
     if (status == NXS_OK) count_run(env, argv[1], &p->executable->schedule);
   }

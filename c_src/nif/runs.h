@@ -6,6 +6,7 @@
 
 bool nxs_load_runs(ErlNifEnv *env);
 
+NXS_NIF(nxs_nif_pin_devices);
 NXS_NIF(nxs_nif_run);
 NXS_NIF(nxs_nif_answer);
 NXS_NIF(nxs_nif_cancel);

@@ -3,12 +3,16 @@
 #ifndef NXS_BARRIER_H
 #define NXS_BARRIER_H
 
+#include <stdalign.h>
 #include <stdatomic.h>
 #include <stdbool.h>
 
+#include "base/limits.h"
+
 typedef struct {
-  atomic_int arrived;
-  atomic_uint round;
+  /* Each has a cache line, so that an arrival does not disturb those who watch the round. */
+  alignas(NXS_ALIGNMENT) atomic_int arrived;
+  alignas(NXS_ALIGNMENT) atomic_uint round;
 } nxs_barrier;
 
 /* Returns whether the caller came last, and so must open the barrier. */

@@ -1,10 +1,9 @@
-/* The devices: a thread each, started on first use, with a queue of fibers. A device never waits on
- * a fiber that is held at a barrier while another could run, so runs on overlapping meshes cannot
- * deadlock, and a long one gives way to others in turns, even in mid-step. Thread-safe. */
+/* Hands runs to the devices, whose threads start on first use, in the order that admission.h gives.
+ * Thread-safe. */
 #ifndef NXS_DEVICES_H
 #define NXS_DEVICES_H
 
-#include "runtime/run.h"
+#include "runtime/device.h"
 
 /* Hands a new run to its devices, after starting their threads. On NXS_OK, `on_finish` is called
  * exactly once, on a device's thread, and the run must live until then. It must not submit a run.
@@ -27,11 +26,9 @@ void nxs_devices_cancel(nxs_run *run);
 nxs_status nxs_devices_answer(nxs_run *run, nxs_buffer *const *results, int count,
                               nxs_error *error);
 
-typedef struct {
-  uint64_t runs, busy_ns;
-} nxs_device_usage;
-
-nxs_device_usage nxs_devices_usage(int device);
+/* These two may be out of date at once. A run whose devices are idle is likely to start at once. */
+int nxs_devices_least_loaded(int count);
+bool nxs_devices_are_idle(const nxs_run *run);
 
 /* Cancels every run and joins every thread. A later run starts them again. */
 void nxs_devices_stop(void);

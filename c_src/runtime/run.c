@@ -66,29 +66,36 @@ uint64_t nxs_saved_bytes(const nxs_executable *executable, int input, const nxs_
                                   (int64_t)buffer->bytes);
 }
 
-static nxs_buffer *output_buffer(const nxs_storage *storage, nxs_buffer *const *inputs) {
+/* NULL unless the output can take the place of a donated input. */
+static nxs_buffer *reused_input(const nxs_storage *storage, nxs_buffer *const *inputs) {
   nxs_buffer *aliased_input = storage->donated ? inputs[storage->aliased_input] : NULL;
   /* The caller has one reference and this run the other. */
-  if (aliased_input && !aliased_input->return_to && atomic_load(&aliased_input->references) == 2)
-    return nxs_buffer_retain(aliased_input);
-  return nxs_buffer_create((size_t)nxs_storage_bytes(storage));
+  bool is_free =
+      aliased_input && !aliased_input->return_to && atomic_load(&aliased_input->references) == 2;
+  return is_free ? nxs_buffer_retain(aliased_input) : NULL;
 }
 
-static bool acquire_memory(nxs_run *run, nxs_buffer *const *inputs) {
+nxs_status nxs_run_allocate(nxs_run *run) {
   const nxs_schedule *schedule = &run->executable->schedule;
-  for (int i = 0; i < schedule->buffers.count; i++) {
-    run->buffers[i] = i < schedule->input_count
-                          ? nxs_buffer_retain(inputs[i])
-                          : output_buffer(buffer_storage(schedule, i), inputs);
-    if (!run->buffers[i]) return false;
+  for (int i = schedule->input_count; i < schedule->buffers.count; i++) {
+    if (!run->buffers[i])
+      run->buffers[i] = nxs_buffer_create((size_t)nxs_storage_bytes(buffer_storage(schedule, i)));
+    if (!run->buffers[i]) return NXS_NO_MEMORY;
   }
   run->arena = nxs_pool_take((size_t)nxs_arena_bytes(run->executable));
-  return run->arena != NULL;
+  return run->arena ? NXS_OK : NXS_NO_MEMORY;
 }
 
-nxs_status nxs_run_create(const nxs_executable *executable, nxs_buffer *const *inputs,
-                          int input_count, const int *devices, int device_count, nxs_run **out,
-                          nxs_error *error) {
+bool nxs_run_begin(nxs_run *run) {
+  if (run->arena || atomic_load(&run->failure) != NXS_OK) return false;
+  if (nxs_run_allocate(run) != NXS_OK) nxs_run_fail(run, NXS_NO_MEMORY);
+  if (run->arena) nxs_barrier_open(&run->allocated);
+  return true;
+}
+
+nxs_status nxs_run_create_empty(const nxs_executable *executable, nxs_buffer *const *inputs,
+                                int input_count, const int *devices, int device_count,
+                                nxs_run **out, nxs_error *error) {
   const nxs_schedule *schedule = &executable->schedule;
   *out = NULL;
   NXS_TRY(check_inputs(schedule, inputs, input_count, error));
@@ -108,12 +115,21 @@ nxs_status nxs_run_create(const nxs_executable *executable, nxs_buffer *const *i
   for (int i = 0; i < device_count; i++)
     run->fibers[i] = (nxs_fiber){.run = run, .position = i, .device = devices[i]};
 
-  if (!acquire_memory(run, inputs)) {
-    nxs_run_free(run);
-    return NXS_NO_MEMORY;
-  }
+  for (int i = 0; i < schedule->buffers.count; i++)
+    run->buffers[i] = i < input_count ? nxs_buffer_retain(inputs[i])
+                                      : reused_input(buffer_storage(schedule, i), inputs);
   *out = run;
   return NXS_OK;
+}
+
+nxs_status nxs_run_create(const nxs_executable *executable, nxs_buffer *const *inputs,
+                          int input_count, const int *devices, int device_count, nxs_run **out,
+                          nxs_error *error) {
+  NXS_TRY(nxs_run_create_empty(executable, inputs, input_count, devices, device_count, out, error));
+  if (nxs_run_allocate(*out) == NXS_OK) return NXS_OK;
+  nxs_run_free(*out);
+  *out = NULL;
+  return NXS_NO_MEMORY;
 }
 
 nxs_buffer *nxs_run_result(const nxs_run *run, int index) {

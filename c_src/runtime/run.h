@@ -27,22 +27,23 @@ typedef struct nxs_fiber {
   /* What the last test read. */
   bool predicate;
   nxs_preemption preemption;
+  uint64_t busy_ns;
   /* For the device's queue. */
   struct nxs_fiber *next;
   /* How many of this position's tasks have been claimed, by any fiber. */
   alignas(NXS_ALIGNMENT) atomic_uint_fast64_t next_task;
 } nxs_fiber;
 
+enum { NXS_DEVICE_WORDS = NXS_MAX_DEVICES / 64 };
+
 typedef struct nxs_run {
   void *allocation;
   const nxs_executable *executable;
   nxs_buffer **buffers;
+  /* NULL until the run has its memory. */
   char *arena;
   /* Whether every step takes subnormal numbers for zero. May be set before it starts. */
   bool flushes;
-  /* Has a cache line to itself, since every step reads the fields around it. */
-  alignas(NXS_ALIGNMENT) nxs_barrier barrier;
-  alignas(NXS_ALIGNMENT) atomic_int unfinished;
   /* NXS_OK, or why the fibers are to end early. */
   _Atomic nxs_status failure;
   /* Called on a device's thread at a call step, which then waits for nxs_devices_answer. It borrows
@@ -51,12 +52,19 @@ typedef struct nxs_run {
   /* The call that waits for an answer, and a buffer for each of its accesses. */
   const nxs_step *_Atomic call;
   nxs_buffer **exchanged;
-  nxs_barrier answered;
   /* If not NULL, the nanoseconds that each position has spent in each step's kernel. */
   uint64_t *times;
   /* Called on the thread that ends the last fiber. It may free the run. */
   void (*on_finish)(void *context, nxs_status status);
   void *context;
+  /* Every step reads some of the fields above, so those that change stand apart. */
+  nxs_barrier barrier, answered, allocated;
+  /* The fibers that have not ended, and those in a device's queue. */
+  alignas(NXS_ALIGNMENT) atomic_int unfinished;
+  atomic_int queued;
+  /* For admission: its list, a bit for each device, and when it started. */
+  struct nxs_run *next;
+  uint64_t devices[NXS_DEVICE_WORDS], started_ns;
   nxs_fiber fibers[];
 } nxs_run;
 
@@ -66,6 +74,16 @@ typedef struct nxs_run {
 nxs_status nxs_run_create(const nxs_executable *executable, nxs_buffer *const *inputs,
                           int input_count, const int *devices, int device_count, nxs_run **out,
                           nxs_error *error);
+
+/* The same in two parts: a run that may have to wait gets its results and arena later. */
+nxs_status nxs_run_create_empty(const nxs_executable *executable, nxs_buffer *const *inputs,
+                                int input_count, const int *devices, int device_count,
+                                nxs_run **out, nxs_error *error);
+nxs_status nxs_run_allocate(nxs_run *run);
+
+/* For the first fiber. Gives the run its memory if it has none, or fails it. Returns whether other
+ * fibers have been waiting for that. */
+bool nxs_run_begin(nxs_run *run);
 
 /* The memory that a run needs: its inputs, results and arena. An output that takes the place of a
  * donated input is not counted. Saturates. */

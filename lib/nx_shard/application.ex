@@ -6,6 +6,7 @@ defmodule NxShard.Application do
   @spec start(Application.start_type(), term()) :: Supervisor.on_start()
   def start(_type, _args) do
     NxShard.Runtime.OpenBLAS.load()
+    NxShard.Runtime.Cores.load()
 
     children = [
       NxShard.Runtime.MemoryMonitor,

@@ -1,7 +1,7 @@
 defmodule NxShard.Runtime.NIFTest do
   use ExUnit.Case
 
-  alias NxShard.Runtime.{Limits, NIF}
+  alias NxShard.Runtime.{Cgroup, NIF}
 
   @waits "mesh 1\n%0 = input : u8[4]\n%1 = variable : u8[4]\ncall 0 1 %1 %0\nreturn %1"
 
@@ -42,6 +42,7 @@ defmodule NxShard.Runtime.NIFTest do
       to_binary: [x, 2],
       quantize: [x, :f32, 1, 1, 0, 8],
       pin: [x],
+      pin_devices: [[]],
       rearrange: ["abcd", :swap, [2]],
       rearrange_dirty: ["abcd", :swap, [2]],
       starts_on_byte?: ["abcd"],
@@ -137,15 +138,15 @@ defmodule NxShard.Runtime.NIFTest do
       File.write!(Path.join(root, path), text)
     end
 
-    assert Limits.cgroup_limits(root) == []
+    assert Cgroup.memory_limits(root) == []
     write.("proc/self/cgroup", "0::/pods/app\n")
     write.("sys/fs/cgroup/pods/memory.max", "5000\n")
     write.("sys/fs/cgroup/pods/app/memory.max", "max\n")
     write.("sys/fs/cgroup/pods/other/memory.max", "1\n")
-    assert Limits.cgroup_limits(root) == [5000]
+    assert Cgroup.memory_limits(root) == [5000]
 
     write.("proc/self/cgroup", "5:cpu:/pods\n4:memory:/docker/outside\n")
     write.("sys/fs/cgroup/memory/memory.limit_in_bytes", "7000\n")
-    assert Limits.cgroup_limits(root) == [7000]
+    assert Cgroup.memory_limits(root) == [7000]
   end
 end

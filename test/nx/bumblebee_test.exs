@@ -43,7 +43,7 @@ defmodule NxShard.BumblebeeTest do
 
     for opts <- placements() do
       replies = Nx.Serving.run(serving(context, defn_options: opts), expected["texts"])
-      devices = if opts[:mesh], do: 3, else: System.schedulers_online()
+      devices = if opts[:mesh], do: 3, else: NxShard.Runtime.Cores.devices()
       assert_received {:ran, ^devices}
       assert_embeddings(replies, expected["embeddings"])
     end

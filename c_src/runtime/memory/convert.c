@@ -1,12 +1,14 @@
 #include "runtime/memory/convert.h"
 
 #include "kernels/weights/encode.h"
+#include "runtime/pinning.h"
 
 nxs_status nxs_buffer_encode(const nxs_buffer *plain, const nxs_form *form, nxs_buffer **out) {
   nxs_buffer *buffer = nxs_buffer_create((size_t)nxs_form_bytes(form));
   *out = NULL;
   if (!buffer) return NXS_NO_MEMORY;
   buffer->form = *form;
+  nxs_touch_from_devices(buffer->data, buffer->bytes);
   if (nxs_encode(nxs_isa_at(0), form, buffer->data, plain->data)) {
     *out = buffer;
     return NXS_OK;

@@ -8,20 +8,22 @@ defmodule NxShard.Dispatch.Runner do
   alias NxShard.Dispatch.Data
   alias NxShard.IR.Graph
   alias NxShard.Profile
-  alias NxShard.Runtime.{Cache, Executable, NIF}
+  alias NxShard.Runtime.{Cache, Cores, Executable, NIF}
   alias NxShard.Sharding.PartitionSpec
 
-  defstruct [:executable, :mesh, :pspecs, :callees, :info, :constants]
+  defstruct [:executable, :mesh, :pspecs, :callees, :info, :constants, :any_of]
 
   @typedoc """
   `pspecs` are those of the results. A run takes the `constants` after the arguments, and until
   then the frontend may keep numbers in their place. `info` is what it keeps with a compilation.
+  A program for one device that was given no mesh runs on the least busy of the first `any_of`.
   """
   @type t :: %__MODULE__{
           executable: Executable.t() | Program.t(),
           mesh: Mesh.t(),
           pspecs: [PartitionSpec.t()],
           callees: %{integer() => term()},
+          any_of: pos_integer() | nil,
           info: term(),
           constants: [Data.t() | non_neg_integer()]
         }
@@ -34,7 +36,10 @@ defmodule NxShard.Dispatch.Runner do
   chooses one.
   """
   @spec fetch(term(), Mesh.t() | nil, (-> t())) :: t()
-  def fetch(key, nil, compile), do: Cache.fetch({key, System.schedulers_online()}, compile)
+  def fetch(key, nil, compile) do
+    devices = Cores.devices()
+    Cache.fetch({key, devices}, fn -> %{compile.() | any_of: devices} end)
+  end
 
   def fetch(key, %{nodes: nodes} = mesh, compile),
     do: %{Cache.fetch({key, mesh.shape, nodes && length(nodes)}, compile) | mesh: mesh}
@@ -59,10 +64,13 @@ defmodule NxShard.Dispatch.Runner do
     {inputs, host} = bind(runner, inputs, host)
 
     case runner.executable do
-      %Executable{} = here -> Executable.run(here, inputs, mesh.device_ids, host, opts)
+      %Executable{} = here -> Executable.run(here, inputs, devices(runner), host, opts)
       program -> elem(Program.run(program, inputs, mesh, host, opts), 0)
     end
   end
+
+  defp devices(%{mesh: %{device_ids: [0]}, any_of: count}) when count != nil, do: count
+  defp devices(%{mesh: mesh}), do: mesh.device_ids
 
   defp bind(%{callees: callees} = runner, inputs, host) do
     inputs = if runner.mesh.nodes, do: inputs, else: Enum.map(inputs, &Data.here/1)

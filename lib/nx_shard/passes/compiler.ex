@@ -56,7 +56,7 @@ defmodule NxShard.Passes.Compiler do
     do: if(Auto.worthwhile?(graph), do: all_cores(), else: Mesh.new(cores: 1))
 
   @spec all_cores() :: Mesh.t()
-  def all_cores, do: Mesh.new(cores: min(System.schedulers_online(), 256))
+  def all_cores, do: Mesh.new(cores: NxShard.Runtime.Cores.devices())
 
   # An expansion may bring in manual regions, or further ops to expand. The shardings that it fixes
   # are not the user's, so the same axes stay free.

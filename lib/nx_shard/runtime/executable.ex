@@ -64,7 +64,7 @@ defmodule NxShard.Runtime.Executable do
 
   Of `opts`, only `:flush_subnormals`, `:timeout` and `:memory_limit` are read. The settings give the limits' defaults.
   """
-  @spec run(t(), [NIF.buffer()], [non_neg_integer()], host() | nil, keyword()) :: [NIF.buffer()]
+  @spec run(t(), [NIF.buffer()], NIF.devices(), host() | nil, keyword()) :: [NIF.buffer()]
   def run(executable, inputs, device_ids, host \\ nil, opts \\ []) do
     admit!(executable, inputs, opts)
     tag = make_ref()

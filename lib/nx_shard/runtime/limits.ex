@@ -2,7 +2,7 @@ defmodule NxShard.Runtime.Limits do
   @moduledoc false
   # The bounds on time and memory: a call's option, or else the setting, or else the default.
 
-  alias NxShard.Runtime.NIF
+  alias NxShard.Runtime.{Cgroup, NIF}
 
   @type name :: :timeout | :memory_limit | :cache_bytes | :sweep_bytes
 
@@ -42,36 +42,9 @@ defmodule NxShard.Runtime.Limits do
   @spec machine_memory() :: pos_integer()
   def machine_memory do
     with nil <- :persistent_term.get(__MODULE__, nil) do
-      bytes = Enum.min([NIF.physical_memory() | cgroup_limits("/")])
+      bytes = Enum.min([NIF.physical_memory() | Cgroup.memory_limits("/")])
       :persistent_term.put(__MODULE__, bytes)
       bytes
-    end
-  end
-
-  @doc "The limits on this process's cgroup and those above it, under a file system's `root`."
-  @spec cgroup_limits(Path.t()) :: [non_neg_integer()]
-  def cgroup_limits(root) do
-    for line <- root |> Path.join("proc/self/cgroup") |> read() |> String.split("\n"),
-        [_id, controllers, group] <- [String.split(line, ":", parts: 3)],
-        {mount, file} <- limit_file(String.split(controllers, ",")),
-        # A container sees only the end of the path, mounted as the top.
-        folder <- group |> Path.split() |> Enum.scan(&Path.join(&2, &1)),
-        {bytes, _rest} <- [
-          [root, mount, folder, file] |> Path.join() |> read() |> Integer.parse()
-        ],
-        do: bytes
-  end
-
-  defp limit_file([""]), do: [{"sys/fs/cgroup", "memory.max"}]
-
-  defp limit_file(controllers) do
-    if "memory" in controllers, do: [{"sys/fs/cgroup/memory", "memory.limit_in_bytes"}], else: []
-  end
-
-  defp read(path) do
-    case File.read(path) do
-      {:ok, text} -> text
-      {:error, _reason} -> ""
     end
   end
 end

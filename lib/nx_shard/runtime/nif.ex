@@ -5,6 +5,9 @@ defmodule NxShard.Runtime.NIF do
 
   @type buffer :: reference()
   @type program :: reference()
+  @typedoc "Their ids. A number stands for the least busy device below it."
+  @type devices :: [non_neg_integer()] | pos_integer()
+
   @type error :: {:error, String.t() | :out_of_memory | :no_thread | :cancelled | :deallocated}
 
   # Once this module has been purged, as `recompile` may do, the programs in the cache are void.
@@ -45,6 +48,10 @@ defmodule NxShard.Runtime.NIF do
   @doc "Cancels every run, joins every thread and empties the pool. A later run starts afresh."
   @spec stop() :: :ok
   def stop, do: :erlang.nif_error(:not_loaded)
+
+  @doc "The CPU for each device whose thread starts from now on. Those past the list's end run anywhere."
+  @spec pin_devices([non_neg_integer()]) :: :ok
+  def pin_devices(_cpus), do: :erlang.nif_error(:not_loaded)
 
   @doc "Wraps a binary, without copying a large one."
   @spec from_binary(binary(), pos_integer()) :: {:ok, buffer()} | {:error, :misaligned} | error()
@@ -123,12 +130,12 @@ defmodule NxShard.Runtime.NIF do
   Answers at once, or returns `{:started, run}` and later sends `{tag, answer}`. Before that it may send
   `{tag, {:call, callee, arguments}}`, and then waits for `answer/2` or `cancel/1`.
   """
-  @spec run(program(), [buffer()], [non_neg_integer()], reference()) ::
+  @spec run(program(), [buffer()], devices(), reference()) ::
           {:ok, [buffer()]} | {:started, reference()} | error()
   def run(_program, _inputs, _device_ids, _tag), do: :erlang.nif_error(:not_loaded)
 
   @doc "Like `run/4`. With `:timed`, the buffers come with each position's nanoseconds in each step, as u64s."
-  @spec run(program(), [buffer()], [non_neg_integer()], reference(), [:timed | :flush_subnormals]) ::
+  @spec run(program(), [buffer()], devices(), reference(), [:timed | :flush_subnormals]) ::
           {:ok, [buffer()] | {[buffer()], binary()}} | {:started, reference()} | error()
   def run(_program, _inputs, _device_ids, _tag, _modes), do: :erlang.nif_error(:not_loaded)
 
