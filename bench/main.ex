@@ -5,6 +5,7 @@ defmodule Bench do
     Chart,
     Decoding,
     Growth,
+    Load,
     Memory,
     Nodes,
     Ordinary,
@@ -84,7 +85,7 @@ defmodule Bench do
         ) ++
         for(name <- Memory.workloads(), do: {"memory:#{name}", {:memory, name}}) ++
         [{"compile", {:growth, true}}, {"peaks", {:peaks, true}}, {"nodes", {:nodes, true}}] ++
-        [{"sweep", {:sweep, ""}}]
+        [{"load", {:load, true}}, {"sweep", {:sweep, ""}}]
 
     if labels == [],
       do: Enum.map(all, &elem(&1, 1)),
@@ -122,6 +123,7 @@ defmodule Bench do
     if !config.alone, do: Enum.each(Summary.speed(notes), &IO.puts/1)
     if growth, do: IO.puts(Summary.growth(growth))
     for {:memory, name} <- jobs, do: IO.puts(memory(name, config))
+    if jobs[:load], do: Enum.each(Load.measure(), &IO.puts/1)
     if jobs[:nodes], do: Enum.each(Nodes.measure(config), &IO.puts/1)
     for {:sweep, prefix} <- jobs, do: Sweep.run(prefix, peaks)
 
