@@ -121,9 +121,27 @@ static int long_function(nxs_body *b, nxs_function function, nxs_family family, 
              : nxs_binary(b, NXS_V_XOR, nxs_binary(b, NXS_V_LSHR, flipped, y), sign);
 }
 
+/* Sums neighbouring fields of 1, 2, 4 and more bits. */
+static int count_ones(nxs_body *b, int x) {
+  x = nxs_binary(b, NXS_V_SUB, x,
+                 nxs_with(b, NXS_V_AND, nxs_shifted(b, NXS_V_LSHR_BY, x, 1), UINT64_MAX / 3));
+  int pairs = nxs_with(b, NXS_V_AND, nxs_shifted(b, NXS_V_LSHR_BY, x, 2), UINT64_MAX / 5);
+  x = nxs_binary(b, NXS_V_ADD, pairs, nxs_with(b, NXS_V_AND, x, UINT64_MAX / 5));
+  for (int shift = 4; shift < (b->wide ? 64 : 32); shift *= 2) {
+    x = nxs_binary(b, NXS_V_ADD, x, nxs_shifted(b, NXS_V_LSHR_BY, x, shift));
+    if (shift == 4) x = nxs_with(b, NXS_V_AND, x, UINT64_MAX / 17);
+  }
+  return nxs_with(b, NXS_V_AND, x, 127);
+}
+
 static int integer_function(nxs_body *b, nxs_function function, nxs_family family, int x, int y) {
   switch (function) {
   case NXS_NEGATE: return nxs_binary(b, NXS_V_SUB, nxs_bits(b, 0), x);
+  case NXS_POPULATION_COUNT: return count_ones(b, x);
+  case NXS_COUNT_LEADING_ZEROS:
+    for (int shift = 1; shift < (b->wide ? 64 : 32); shift *= 2)
+      x = nxs_binary(b, NXS_V_OR, x, nxs_shifted(b, NXS_V_LSHR_BY, x, shift));
+    return count_ones(b, nxs_with(b, NXS_V_XOR, x, UINT64_MAX));
   case NXS_MULTIPLY_HIGH: return multiply_high(b, x, y);
   case NXS_SIGN: {
     int zero = nxs_bits(b, 0), negative = exceeds(b, family, zero, x);

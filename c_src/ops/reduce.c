@@ -34,12 +34,12 @@ static bool is_reduced(const nxs_op *op, int dimension) {
 }
 
 /* A reduction passes over its accumulators once for each element of a window, where a fused loop
- * keeps them in registers. Sums stay, as their accumulators are wider. Returns the elements of a
- * window, or else 0. */
+ * keeps them in registers. Sums of floats stay, as their accumulators are wider. Returns the
+ * elements of a window, or else 0. */
 static int64_t terms_to_write_out(const nxs_lowering *l) {
   const nxs_op *op = l->op;
   const nxs_value *in = op->operands.at[0], *out = op->result;
-  bool suits = (op->function == NXS_MAX || op->function == NXS_MIN) &&
+  bool suits = (op->function == NXS_MAX || op->function == NXS_MIN || nxs_is_integer(in->type)) &&
                in->definition->opcode == NXS_OP_VIEW && !out->partial &&
                out->elements >= FEWEST_ELEMENTS && !is_reduced(op, in->rank - 1) &&
                in->shape[in->rank - 1] >= SHORTEST_ROW;

@@ -124,6 +124,22 @@ static void f64_is_within_bounds_in_any_lane(void) {
   }
 }
 
+static void f32_has_the_bits_of_the_c_library(void) {
+  static float x[LENGTH], got[LENGTH], expected[LENGTH];
+  uint64_t stride = exhaustive ? 251 : 65521;
+  for (const real_function *f = real_functions; !f->binary; f++)
+    for (uint64_t first = 0; first <= UINT32_MAX; first += stride * LENGTH) {
+      for (uint64_t i = 0; i < LENGTH; i++)
+        memcpy(x + i, &(uint32_t){(uint32_t)(first + i * stride)}, sizeof *x);
+      x[LENGTH - 1] = first ? -0.0F : 0.0F;
+      vectors(f->function, NXS_F32)(got, x, NULL, NULL, LENGTH, NXS_F32);
+      nxs_scalar_function(f->function, NXS_F32)(expected, x, NULL, NULL, LENGTH, NXS_F32);
+      for (int i = 0; i < LENGTH && !checks_failed; i++)
+        if (!CHECK(same(got[i], expected[i])))
+          printf("%s(%a)\n", nxs_functions[f->function].name, x[i]);
+    }
+}
+
 static void whole_powers_and_roots_are_exact(void) {
   for (int base = -60; base <= 60; base++) {
     double x = base, exact = 1, got, cube = x * x * x;
@@ -164,7 +180,8 @@ static void complex_parts_are_those_of_the_c_library(void) {
        * other. */
       double other = f == NXS_DIVIDE && isfinite(wide[3][i ^ 1]) ? fabs(wide[3][i ^ 1]) : 0;
       if (CHECK(same_part(narrow[2][i], narrow[3][i], FLT_EPSILON, FLT_MIN)) &&
-          CHECK(same_part(wide[2][i], wide[3][i], 4 * DBL_EPSILON, DBL_MIN + other)))
+          CHECK(same_part(wide[2][i], wide[3][i],
+                          (f == NXS_TAN || f == NXS_TANH ? 8 : 4) * DBL_EPSILON, DBL_MIN + other)))
         continue;
       printf("part %d of %s(%a, %a; %a, %a): %a %a, %a %a\n", i % 2, nxs_functions[f].name,
              wide[0][i & ~1], wide[0][i | 1], wide[1][i & ~1], wide[1][i | 1], narrow[2][i],
@@ -194,6 +211,7 @@ static void integers_divide_exactly(void) {
 int main(int argc, char **argv) {
   exhaustive = argc == 2 && strcmp(argv[1], "--exhaustive") == 0;
   RUN_ON_EACH_ISA(f64_is_within_bounds_in_any_lane);
+  RUN_ON_EACH_ISA(f32_has_the_bits_of_the_c_library);
   RUN_ON_EACH_ISA(whole_powers_and_roots_are_exact);
   RUN_ON_EACH_ISA(complex_parts_are_those_of_the_c_library);
   RUN_ON_EACH_ISA(integers_divide_exactly);

@@ -50,12 +50,14 @@ MAP(f64, NXS_F64)
 MAP(c64, NXS_C64)
 MAP(c128, NXS_C128)
 
-/* Whether the methods' errors could decide which way it rounds to f32. Subnormals have other ties.
- */
-NXS_INLINE vs64 near_a_tie(vf64 x) {
+/* Whether the method's error could decide which way it rounds to f32. Subnormals have other ties,
+ * but most functions only give one where they give back their argument. */
+NXS_INLINE vs64 near_a_tie(nxs_function f, vf64 x) {
   enum { DROPPED = 1 << 29, ERROR = 1 << 14 };
-  return ((((vu64)x + (DROPPED / 2 + ERROR)) & (DROPPED - 2 * ERROR)) == 0) |
-         ((magnitude(x) < 0x1p-126) & (magnitude(x) > 0x1p-151));
+  if (f == NXS_REMAINDER) return (vs64){0};
+  vs64 near = (((vu64)x + (DROPPED / 2 + ERROR)) & (DROPPED - 2 * ERROR)) == 0;
+  if (f != NXS_POW && f != NXS_ATAN2 && f != NXS_ERFC && f != NXS_ERF_INV) return near;
+  return near | ((magnitude(x) < 0x1p-126) & (magnitude(x) > 0x1p-151));
 }
 
 NXS_INLINE void store_narrowed(void *to, vf64 x) {
@@ -83,30 +85,25 @@ NXS_INLINE pair read_c128(const c128 *from) {
   return unzipped(load_f64(from), load_f64(from + LANES / 2));
 }
 
-/* Each returns the lanes that it left out. */
-NXS_INLINE vs64 write_f32(f32 *to, vf64 x, vs64 outside) {
-  outside |= near_a_tie(x);
+/* Each puts NaN in the lanes that are `outside`. */
+NXS_INLINE void write_f32(f32 *to, vf64 x, vs64 outside) {
   store_narrowed(to, (vf64)((vs64)x | outside));
-  return outside;
 }
 
-NXS_INLINE vs64 write_f64(f64 *to, vf64 x, vs64 outside) {
+NXS_INLINE void write_f64(f64 *to, vf64 x, vs64 outside) {
   store_s64(to, (vs64)x | outside);
-  return outside;
 }
 
-NXS_INLINE vs64 write_c64(c64 *to, pair z, vs64 outside) {
+NXS_INLINE void write_c64(c64 *to, pair z, vs64 outside) {
   z = unzipped((vf64)((vs64)z.re | outside), z.im);
   store_narrowed(to, z.re);
   store_narrowed(to + LANES / 2, z.im);
-  return outside;
 }
 
-NXS_INLINE vs64 write_c128(c128 *to, pair z, vs64 outside) {
+NXS_INLINE void write_c128(c128 *to, pair z, vs64 outside) {
   z = unzipped((vf64)((vs64)z.re | outside), z.im);
   store_f64(to, z.re);
   store_f64(to + LANES / 2, z.im);
-  return outside;
 }
 
 /* The loop calls nothing, so that its constants stay in registers. `outside` may use `result`. */
@@ -117,7 +114,9 @@ NXS_INLINE vs64 write_c128(c128 *to, pair z, vs64 outside) {
     for (size_t i = 0; i < count; i += LANES) {                                                    \
       Lanes x = read_##T((const T *)a + i), y NXS_UNUSED = read_##T((const T *)b + i);             \
       Lanes result = (expression);                                                                 \
-      left_out |= write_##T((T *)out + i, result, outside);                                        \
+      vs64 doubted = (outside);                                                                    \
+      write_##T((T *)out + i, result, doubted);                                                    \
+      left_out |= doubted;                                                                         \
     }                                                                                              \
     return any_lane((vu64)left_out);                                                               \
   }                                                                                                \
@@ -157,8 +156,13 @@ NXS_INLINE vs64 write_c128(c128 *to, pair z, vs64 outside) {
   X(SIGN, complex_sign(x), is_extreme(x, full) | (x.re == 0) | (x.im == 0))                        \
   X(SQRT, complex_root(x), is_extreme(x, full) | is_zero(x))                                       \
   X(LOG, complex_log(x, full), is_extreme(x, full) | is_zero(x))                                   \
-  X(EXP, complex_exp(x, full),                                                                     \
-    ~((magnitude(x.re) < NXS_LARGEST_EXPONENT) & (magnitude(x.im) < NXS_LARGEST_ANGLE)))
+  X(EXP, complex_exp(x, full), is_far(x))                                                          \
+  X(SINH, complex_sinh(x, full), is_far(x))                                                        \
+  X(COSH, complex_cosh(x, full), is_far(x))                                                        \
+  X(TANH, complex_tanh(x, full), is_far(x))                                                        \
+  X(SIN, exchanged(complex_sinh(exchanged(x), full)), is_far(exchanged(x)))                        \
+  X(COS, complex_cosh((pair){-x.im, x.re}, full), is_far(exchanged(x)))                            \
+  X(TAN, exchanged(complex_tanh(exchanged(x), full)), is_far(exchanged(x)))
 
 /* 1/2, 3/4, 1, 3/2, 2, 3, 4 and 6. People compare results there by eye, as Nx's documentation does,
  * so f64 has the library's last digit. */
@@ -172,7 +176,7 @@ NXS_INLINE bool shows_library_digits(nxs_function f) {
 }
 
 #define ON_REALS(NAME, expression, outside)                                                        \
-  FUNCTION(NAME, f32, vf64, false, expression, outside)                                            \
+  FUNCTION(NAME, f32, vf64, false, expression, (outside) | near_a_tie(NXS_##NAME, result))         \
   FUNCTION(NAME, f64, vf64, true, expression,                                                      \
            shows_library_digits(NXS_##NAME) ? (outside) | is_round_number(x) : (outside))
 #define ON_PAIRS(NAME, expression, outside)                                                        \

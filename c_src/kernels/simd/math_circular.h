@@ -61,9 +61,9 @@ NXS_INLINE direction direction_of(vf64 x, bool full) {
     cosine = mul_add_f64(z * z, NXS_SERIES(z, short_even), scale_add(z, -0.5, splat_f64(1)));
   }
   vu64 turns = (vu64)rounded;
-  vs64 exchanged = -(vs64)(turns & 1);
-  return (direction){flipped_by(select_f64(exchanged, cosine, sine), turns << 62 ^ (vu64)x),
-                     flipped_by(select_f64(exchanged, sine, cosine), (turns + 1) << 62)};
+  vs64 odd_turn = -(vs64)(turns & 1);
+  return (direction){flipped_by(select_f64(odd_turn, cosine, sine), turns << 62 ^ (vu64)x),
+                     flipped_by(select_f64(odd_turn, sine, cosine), (turns + 1) << 62)};
 }
 
 NXS_INLINE vf64 tangent(vf64 x, bool full) {

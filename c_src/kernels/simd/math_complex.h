@@ -41,6 +41,36 @@ NXS_INLINE pair complex_sign(pair z) {
   return (pair){z.re / size, z.im / size};
 }
 
+/* Where the square of exp(re) may be out of range, or im is no angle that can be reduced. */
+NXS_INLINE vs64 is_far(pair z) {
+  return ~((magnitude(z.re) < NXS_LARGEST_EXPONENT / 2.0) & (magnitude(z.im) < NXS_LARGEST_ANGLE));
+}
+
+/* sin and tan are sinh and tanh with the parts exchanged. */
+NXS_INLINE pair exchanged(pair z) {
+  return (pair){z.im, z.re};
+}
+
+NXS_INLINE direction hyperbolic_of(vf64 x, bool full) {
+  return (direction){hyperbolic_sine(x, full), hyperbolic_cosine(x, full)};
+}
+
+NXS_INLINE pair complex_sinh(pair z, bool full) {
+  direction h = hyperbolic_of(z.re, full), d = direction_of(z.im, full);
+  return (pair){h.sine * d.cosine, h.cosine * d.sine};
+}
+
+NXS_INLINE pair complex_cosh(pair z, bool full) {
+  direction h = hyperbolic_of(z.re, full), d = direction_of(z.im, full);
+  return (pair){h.cosine * d.cosine, h.sine * d.sine};
+}
+
+NXS_INLINE pair complex_tanh(pair z, bool full) {
+  direction h = hyperbolic_of(z.re, full), d = direction_of(z.im, full);
+  vf64 below = mul_add_f64(h.sine, h.sine, d.cosine * d.cosine);
+  return (pair){h.sine * h.cosine / below, d.sine * d.cosine / below};
+}
+
 NXS_INLINE pair complex_exp(pair z, bool full) {
   vf64 size = exp_less(z.re, 0, full);
   direction d = direction_of(z.im, full);

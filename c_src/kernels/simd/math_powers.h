@@ -49,20 +49,30 @@ NXS_INLINE vf64 hyperbolic_cosine(vf64 x, bool full) {
   return scale_add(e, 0.5, 0.5 / e);
 }
 
-/* For -1 < x < 2^1000. */
-NXS_INLINE vf64 log_of_one_plus(vf64 x, bool full) {
+/* log(2^n (1 + f)), for what split_for_log gives. */
+NXS_INLINE vf64 log_of_parts(vf64 n, vf64 f, bool full) {
   /* (2 atanh(s) / s - 2) / s^2 in s^2, for |s| <= 3 - 2 sqrt(2). */
   static const double c[] = {0.666666666666667,   0.3999999999989945,  0.28571428626001427,
                              0.22222211130560726, 0.18182889433757518, 0.15331711346672972,
                              0.14616576421644673},
                       short_c[] = {0.6666666666737543, 0.3999999879688111, 0.28571754629111484,
                                    0.22191394913518397, 0.1936276867038507};
+  vf64 s = f / (f + 2), z = s * s;
+  if (!full)
+    return mul_add_f64(s, mul_add_f64(z, NXS_SERIES(z, short_c), splat_f64(2)),
+                       n * 0x1.62e42fefa39efp-1);
+  vf64 y = f + scale_add(n, NXS_LN2_LOW_F64, s * mul_add_f64(z, NXS_SERIES(z, c), -f));
+  return scale_add(n, NXS_LN2_HIGH_F64, y);
+}
+
+/* For -1 < x < 2^1000. */
+NXS_INLINE vf64 log_of_one_plus(vf64 x, bool full) {
   vf64 sum = 1 + x, n, f = split_for_log(sum, splat_f64(0), &n);
+  /* A product with n that is -0 keeps the sign of a zero. */
+  if (!full) return log_of_parts(-(0 - n), select_f64((n == 0) | (x != x), x, f), false);
   /* What the sum dropped, scaled as f is. */
   f = mul_add_f64(x - (sum - 1), from_exponent_f64((vu64)(NXS_ROUNDER + 1023 - n)), f);
-  vf64 s = f / (f + 2), z = s * s, curve = full ? NXS_SERIES(z, c) : NXS_SERIES(z, short_c);
-  vf64 y = f + scale_add(n, NXS_LN2_LOW_F64, s * mul_add_f64(z, curve, -f));
-  return select_f64(x == 0, x, scale_add(n, NXS_LN2_HIGH_F64, y));
+  return select_f64(x == 0, x, log_of_parts(n, f, true));
 }
 
 NXS_INLINE vf64 area_sine(vf64 x, bool full) {
@@ -208,9 +218,11 @@ NXS_INLINE vf64 inverse_erf(vf64 x, bool full) {
                  -2.700421928086766e-08, -2.7134511054394555e-07, 1.3104351499971892e-07,
                  6.969241977629453e-10,  -1.5102695423334588e-08};
   if (!full) {
-    vf64 w = -log_of_positive((1 - x) * (1 + x));
-    return x * select_f64(w < 5, series(w - 2.5, nxs_erf_inv_centre, NXS_ERF_INV_TERMS),
-                          series(sqrt_f64(w) - 3, nxs_erf_inv_tails, NXS_ERF_INV_TERMS));
+    vf64 n, f = split_for_log((1 - x) * (1 + x), splat_f64(0), &n), w = -log_of_parts(n, f, false);
+    vf64 ratio = series(w - 2.5, nxs_erf_inv_centre, NXS_ERF_INV_TERMS);
+    if (!any_lane((vu64)(w >= 5))) return x * ratio;
+    return x *
+           select_f64(w < 5, ratio, series(sqrt_f64(w) - 3, nxs_erf_inv_tails, NXS_ERF_INV_TERMS));
   }
   vf64 square = x * x,
        w = product_error(x, x, square) / (1 - square) - log_of_one_plus(-square, true);

@@ -3,7 +3,7 @@ defmodule NxShard.IR.Build.Elementwise do
   # Elementwise ops on any types and broadcastable shapes, in terms of the runtime's functions,
   # which want operands of one wide type and one shape.
 
-  alias NxShard.IR.Build.Division
+  alias NxShard.IR.Build.{Division, Powers}
   alias NxShard.IR.{Expr, Type}
 
   @type operand :: Expr.t() | number()
@@ -41,22 +41,15 @@ defmodule NxShard.IR.Build.Elementwise do
     a |> Tuple.to_list() |> Enum.zip_with(Tuple.to_list(b), &max/2) |> List.to_tuple()
   end
 
-  defp wide_map(:pow, [x, exponent]) do
-    case Expr.to_number(Expr.uniform(exponent) || exponent) do
-      {:ok, power} when power == 1 -> x
-      {:ok, power} when power == 2 -> Expr.map(:multiply, [x, x])
-      {:ok, power} when power == 3 -> Expr.map(:multiply, [Expr.map(:multiply, [x, x]), x])
-      _other -> Expr.map(:pow, [x, exponent])
-    end
-  end
+  defp wide_map(function, [x, y]) when function in [:pow, :divide, :quotient, :remainder] do
+    rewritten =
+      case Expr.to_number(Expr.uniform(y) || y) do
+        {:ok, number} when function == :pow -> Powers.by_constant(x, number)
+        {:ok, number} -> Division.by_constant(function, x, number)
+        :error -> nil
+      end
 
-  defp wide_map(function, [x, divisor]) when function in [:divide, :quotient, :remainder] do
-    with {:ok, number} <- Expr.to_number(Expr.uniform(divisor) || divisor),
-         %Expr{} = result <- Division.by_constant(function, x, number) do
-      result
-    else
-      _other -> Expr.map(function, [x, divisor])
-    end
+    rewritten || Expr.map(function, [x, y])
   end
 
   defp wide_map(function, [%{type: {:c, _}} = a, b]) when function in [:equal, :not_equal] do

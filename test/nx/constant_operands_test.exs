@@ -1,4 +1,4 @@
-defmodule NxShard.DivisionTest do
+defmodule NxShard.ConstantOperandsTest do
   use ExUnit.Case, async: true
 
   test "integers divide by a constant as by a variable" do
@@ -30,6 +30,27 @@ defmodule NxShard.DivisionTest do
         assert Nx.to_binary(remainders) == binary.(Enum.map(list, &rem(&1, divisor)))
         refute NxShard.explain(fun, [x]).program =~ ~r/quotient|remainder/
       end
+    end
+  end
+
+  test "a constant power is what a variable one is" do
+    special = Nx.tensor([0.0, -0.0, 1, -1, -2.5, 1.0e30, 1.0e-30, :infinity, :neg_infinity, :nan])
+    floats = Nx.concatenate([special, Nx.linspace(0.1, 3, n: 300)])
+    integers = Nx.subtract(Nx.iota({300}), 150)
+    shown = &Enum.map(Nx.to_flat_list(&1), fn x -> inspect(x) end)
+
+    for {x, powers} <- [
+          {floats, [-64, -7, -2, -1.5, -1, -0.5, 0.5, 1.5, 4, 5, 33]},
+          {Nx.f64([0.0, -0.0, 1, -1, 16, -0.25, :infinity, :neg_infinity, :nan]), [-1, 0.5, 4]},
+          {integers, [4, 7, 1000]}
+        ],
+        power <- powers do
+      fun = &Nx.pow(&1, power)
+
+      assert shown.(NxShard.jit_apply(fun, [x])) ==
+               shown.(NxShard.jit_apply(&Nx.pow/2, [x, power]))
+
+      refute NxShard.explain(fun, [x]).program =~ "pow"
     end
   end
 

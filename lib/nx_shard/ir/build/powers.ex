@@ -1,0 +1,47 @@
+defmodule NxShard.IR.Build.Powers do
+  @moduledoc false
+  # A power with a constant exponent, as multiplications or a square root.
+
+  alias NxShard.IR.Expr
+
+  # An f32 that is raised to no more than this in f64 still rounds as the exact power would, but for
+  # a tie.
+  @highest 64
+
+  @doc "`x` has a wide type. Returns nil if the power must stay."
+  @spec by_constant(Expr.t(), number()) :: Expr.t() | nil
+  def by_constant(x, n) when n == 1 or n == 2 or n == 3, do: whole(x, trunc(n))
+  def by_constant(%{type: {family, _}} = x, n) when family in [:s, :u] and n > 0, do: whole(x, n)
+  def by_constant(%{type: {:f, _}} = x, n) when n == -1, do: reciprocal(x)
+  def by_constant(%{type: {:f, 64}} = x, n) when n == 4, do: whole(x, 4)
+
+  # The two differ at -0 and at minus infinity.
+  def by_constant(%{type: {:f, _}} = x, 0.5) do
+    lowest? = Expr.map(:equal, [x, Expr.from_bits(0xFF800000, x.type)])
+    Expr.map(:abs, [Expr.map(:select, [lowest?, x, Expr.map(:sqrt, [x])])])
+  end
+
+  def by_constant(%{type: {:f, 32}} = x, n)
+      when n != 0 and abs(n) <= @highest and trunc(2 * n) == 2 * n do
+    wide = Expr.convert(x, {:f, 64})
+
+    power =
+      if trunc(n) == n,
+        do: whole(wide, trunc(abs(n))),
+        else: whole(by_constant(wide, 0.5), trunc(abs(2 * n)))
+
+    Expr.convert(if(n < 0, do: reciprocal(power), else: power), x.type)
+  end
+
+  def by_constant(_x, _n), do: nil
+
+  defp whole(x, 1), do: x
+  defp whole(x, n) when rem(n, 2) == 1, do: Expr.map(:multiply, [whole(x, n - 1), x])
+
+  defp whole(x, n) do
+    half = whole(x, div(n, 2))
+    Expr.map(:multiply, [half, half])
+  end
+
+  defp reciprocal(x), do: Expr.map(:divide, [Expr.scalar(1, x.type), x])
+end
