@@ -106,6 +106,18 @@ static void rows_of_every_length(void) {
                    true);
 }
 
+static void rows_of_a_table_that_is_prefetched(void) {
+  check_each_type("mesh 1\n"
+                  "%0 = input : T[9000 9]\n"
+                  "%1 = iota 0 : s32[9000 1]\n"
+                  "%2 = view 8999 0 0 -31 -1 0 %1 : s32[270 1]\n"
+                  "%3 = gather 0 %0 %2 : T[270 1 9]\n"
+                  "%4 = view 5 0 0 29 -1 0 %1 : s32[270 1]\n"
+                  "%5 = scatter add 0 %0 %4 %3 : T[9000 9]\n"
+                  "return %3 %5",
+                  true);
+}
+
 /* Each device starts from the table, so that is zeros. Some have no rows. */
 static void scatters_of_split_rows(void) {
   static const int rows[] = {1, 2, 301}, lengths[] = {1, 5, 600};
@@ -167,6 +179,7 @@ int main(void) {
   RUN_ON_EACH_ISA(gathers);
   RUN_ON_EACH_ISA(scatters);
   RUN(rows_of_every_length);
+  RUN(rows_of_a_table_that_is_prefetched);
   RUN(scatters_of_split_rows);
   RUN_ON_EACH_ISA(pads);
   RUN_ON_EACH_ISA(concatenations);

@@ -79,6 +79,11 @@ defmodule NxShard.LookupsTest do
                Enum.map(0..12, &Map.get(counts, &1, 0))
     end
 
+    test "a table that the compiler has split is still read whole" do
+      shares = &Nx.take(Nx.exp(&1), &2)
+      assert kernels(shares, [f32({400_000}), s32({50_000})]) =~ "gather 50000/2x400000:"
+    end
+
     test "float sums have the same bits on every run" do
       x = NxShard.jit_apply(fn -> Nx.sin(Nx.iota({20_000, 64})) end, [])
       ids = indices({20_000}, 16)

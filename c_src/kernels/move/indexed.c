@@ -11,9 +11,11 @@ enum {
   /* The rows of indices that are turned into offsets at a time. */
   ROWS = 256,
   /* How many windows ahead the table is fetched. */
-  AHEAD = 8,
+  AHEAD = 16,
   /* How much of each. The CPU finds the rest of a longer run by itself. */
   FETCHED_BYTES = 1024,
+  /* A smaller table is in a cache already. */
+  CACHED_BYTES = 1 << 18,
   /* Fewer rows than this are not worth a pass, if another loop has more. */
   FEWEST_ROWS = 32,
   /* A dense window of up to so many bytes is moved without any setting up. */
@@ -40,7 +42,8 @@ typedef struct {
   int row_loop;
   unsigned window_loops;
   nxs_window window;
-  /* The bytes that lie together at the start of a window in the table, up to FETCHED_BYTES. */
+  /* The bytes that lie together at the start of a window in the table, up to FETCHED_BYTES. 0 if
+   * none need fetching. */
   int64_t fetched;
   /* NULL unless windows are single elements. */
   nxs_pick_fn *pick;
@@ -160,9 +163,11 @@ static bool locate(const lookup *l, const int64_t *index, int64_t count, int64_t
   return all_here;
 }
 
-static void fetch(const lookup *l, const char *window) {
-  for (int64_t at = 0; at < l->fetched; at += NXS_ALIGNMENT)
+/* A window need not start on a cache line, so its last byte may be on one more. */
+NXS_INLINE void fetch(const char *window, int64_t bytes) {
+  for (int64_t at = 0; at < bytes; at += NXS_ALIGNMENT)
     __builtin_prefetch(window + at);
+  __builtin_prefetch(window + bytes - 1);
 }
 
 /* Of a table in another form, a window is part of a row. */
@@ -177,9 +182,10 @@ static void decode_window(const lookup *l, char *to, int64_t offset) {
   nxs_may_continue(l->call->preemption, count);
 }
 
-/* In moves of `width` bytes, which is at most `bytes`. The last may overlap the one before. */
+/* In moves of `width` bytes, of which the last may overlap the one before. Under 32, in two. */
 NXS_INLINE void copy_run(char *to, const char *from, int64_t bytes, int64_t width) {
-  for (int64_t at = 0; at < bytes - width; at += width)
+  memcpy(to, from, (size_t)width);
+  for (int64_t at = width; width >= 32 && at < bytes - width; at += width)
     memcpy(to + at, from + at, (size_t)width);
   memcpy(to + bytes - width, from + bytes - width, (size_t)width);
 }
@@ -200,8 +206,11 @@ NXS_INLINE void move_runs_by(const lookup *l, char *line, const int64_t *offsets
   int64_t size = nxs_width(type), step = l->windows->stride[l->row_loop] * size, bytes = l->run;
   char *table = l->table->base;
   bool gathers = l->gathers;
+  int64_t fetched = l->fetched, fetching = fetched ? count : 0;
+  for (int64_t r = 0; r < nxs_min(AHEAD, fetching); r++)
+    fetch(table + offsets[r] * size, fetched);
   for (int64_t r = 0; r < count; r++) {
-    if (bytes >= 16 && r + AHEAD < count) fetch(l, table + offsets[r + AHEAD] * size);
+    if (r + AHEAD < fetching) fetch(table + offsets[r + AHEAD] * size, fetched);
     char *mine = line + r * step, *theirs = table + offsets[r] * size;
     if (width) {
       copy_run(gathers ? mine : theirs, gathers ? theirs : mine, bytes, width);
@@ -219,8 +228,12 @@ static void move_runs(const lookup *l, char *line, const int64_t *offsets, int64
     move_runs_by(l, line, offsets, count, 0);
   } else if (l->run >= 32) {
     move_runs_by(l, line, offsets, count, 32);
+  } else if (l->run >= 16) {
+    move_runs_by(l, line, offsets, count, 16);
   } else if (l->run >= 8) {
     move_runs_by(l, line, offsets, count, 8);
+  } else if (l->run >= 4) {
+    move_runs_by(l, line, offsets, count, 4);
   } else {
     move_runs_by(l, line, offsets, count, 2);
   }
@@ -256,9 +269,9 @@ static void move_rows(const lookup *l, const int64_t *index, int64_t count) {
   }
 
   for (int64_t r = 0; r < count && !l->call->preemption->stopped; r++) {
-    if (!l->table->form && r + AHEAD < count && offsets[r + AHEAD] != NXS_ELSEWHERE) {
-      fetch(l, nxs_address(l->table, offsets[r + AHEAD]));
-      if (!l->gathers && !all_here) fetch(l, line + (r + AHEAD) * step * nxs_width(type));
+    if (l->fetched && r + AHEAD < count && offsets[r + AHEAD] != NXS_ELSEWHERE) {
+      fetch(nxs_address(l->table, offsets[r + AHEAD]), l->fetched);
+      if (!l->gathers && !all_here) fetch(line + (r + AHEAD) * step * nxs_width(type), l->fetched);
     }
     char *mine = line + r * step * nxs_width(type);
     bool here = offsets[r] != NXS_ELSEWHERE;
@@ -329,7 +342,11 @@ static void run(lookup l, nxs_move_fn *move) {
   nxs_window_prepare(&l.window, call, l.window_loops, move, false);
   int64_t bytes = l.window.columns * nxs_width(l.table->type);
   bool dense = l.window_loops && l.table->stride[l.window.column_loop] == 1;
-  l.fetched = dense ? nxs_min(FETCHED_BYTES, bytes) : 1;
+  int64_t reach = 0;
+  for (int i = 0; i < l.indexed_count; i++)
+    reach += call->extent[l.indexed[i]] * nxs_abs(l.table->stride[l.indexed[i]]);
+  if (reach * nxs_width(l.table->type) > CACHED_BYTES && !l.table->form)
+    l.fetched = dense ? nxs_min(FETCHED_BYTES, bytes) : 1;
   if (dense && l.window.row_loop < 0 && l.windows->stride[l.window.column_loop] == 1 &&
       bytes <= SHORT_BYTES && !l.window.non_temporal && !l.table->form)
     l.run = bytes;

@@ -65,10 +65,11 @@ defmodule NxShard.Passes.Compiler do
     propagated = propagate(graph, context)
     free = free || free_axes(propagated, context.inputs)
 
-    pspecs = Auto.run(propagated, graph, free, NodeBox.crossing_axes(mesh))
+    crossing = NodeBox.crossing_axes(mesh)
+    pspecs = Auto.run(propagated, graph, free, crossing)
 
     case Expand.run(graph, pspecs, mesh) do
-      nil -> Partition.run(graph, pspecs, mesh.shape)
+      nil -> Partition.run(graph, pspecs, mesh.shape, free -- crossing)
       expanded -> expanded |> Simplify.run() |> plan(context, free)
     end
   end

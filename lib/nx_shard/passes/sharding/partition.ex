@@ -17,7 +17,7 @@ defmodule NxShard.Passes.Sharding.Partition do
   @doc "`NxShard.Passes.Sharding.Split` says what the `weak` axes are."
   @spec run(Graph.t(), Graph.pspecs(), PartitionSpec.mesh_shape(), PartitionSpec.axes()) ::
           Graph.t()
-  def run(graph, pspecs, mesh, weak \\ []) do
+  def run(graph, pspecs, mesh, weak) do
     splits =
       Graph.ops(graph)
       |> Enum.reject(&(is(&1, :opaque) or is(&1, :annotation)))
