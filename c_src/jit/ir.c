@@ -44,7 +44,7 @@ int nxs_shifted(nxs_body *b, nxs_vector_opcode shift, int x, int count) {
 }
 
 int nxs_constant_index(const nxs_body *b, int value) {
-  int index = 0;
+  int index = b->first_constant;
   for (int i = 0; i < value; i++)
     index += b->op[i].opcode == NXS_V_CONSTANT;
   return index;

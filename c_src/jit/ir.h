@@ -115,6 +115,8 @@ typedef struct {
   bool unsupported;
   /* Whether the operations and constants that are added next are wide. */
   bool wide;
+  /* The constants that come before its own. */
+  int first_constant;
   /* For a loop that reduces its rows. The identity is wide if the reduction is. */
   nxs_vector_opcode combine;
   int identity;
@@ -140,7 +142,7 @@ static inline int nxs_with(nxs_body *b, nxs_vector_opcode opcode, int x, uint64_
   return nxs_binary(b, opcode, x, nxs_bits(b, bits));
 }
 
-/* Where a constant stands among the body's constants. */
+/* Where a constant stands among the loop's constants. */
 int nxs_constant_index(const nxs_body *b, int value);
 
 #endif

@@ -4,6 +4,7 @@
 #include <sys/mman.h>
 
 #include "jit/expand.h"
+#include "jit/packed.h"
 #include "jit/x86/loop.h"
 #include "jit/x86/scalar_code.h"
 
@@ -71,8 +72,8 @@ static nxs_status write_loop(nxs_jit_state *g, nxs_heap *heap, int fetches, stre
   bool *repeats = NXS_NEW(heap, bool, step->access_count), non_temporal = false;
   w->code = g->code = NXS_NEW(heap, nxs_code, 1);
   if (!repeats || !g->code) return NXS_NO_MEMORY;
-  *g->code = (nxs_code){
-      {NULL}, reduction_of(g->schedule, step), fetches, repeats, lanes_of(step, g->a.vector_bytes)};
+  *g->code = (nxs_code){{NULL},  reduction_of(g->schedule, step),   fetches,
+                        repeats, lanes_of(step, g->a.vector_bytes), 0};
   g->a.lanes = g->code->lanes;
   for (int i = 0; i < step->access_count; i++) {
     const nxs_access *access = &step->access[i];
@@ -85,6 +86,7 @@ static nxs_status write_loop(nxs_jit_state *g, nxs_heap *heap, int fetches, stre
 
   nxs_expand(step, g->code, &g->body);
   if (g->body.unsupported) return NXS_OK;
+  g->code->packed_width = nxs_expand_packed(g->schedule, g->constants, step, g->code, &g->packed);
   int constants = nxs_write_constants(g);
   for (int variant = 0; variant <= non_temporal; variant++)
     w->entry[variant] = nxs_write_loop(g, constants, variant);
@@ -132,7 +134,8 @@ static nxs_status install(const nxs_jit_state *g, const written *loops, nxs_code
   return NXS_OK;
 }
 
-nxs_status nxs_jit(nxs_schedule *schedule, nxs_heap *heap, nxs_code_pages *pages) {
+nxs_status nxs_jit(nxs_schedule *schedule, const char *constants, nxs_heap *heap,
+                   nxs_code_pages *pages) {
   bool any = false;
   for (int i = 0, loop_end = 0; i < schedule->steps.count && schedule->isa->jit_threshold; i++)
     any |= is_worth_code(schedule, i, &loop_end) || loop_end;
@@ -144,6 +147,7 @@ nxs_status nxs_jit(nxs_schedule *schedule, nxs_heap *heap, nxs_code_pages *pages
   nxs_status status = NXS_NO_MEMORY;
   if (g && loops) {
     g->schedule = schedule;
+    g->constants = constants;
     g->a.heap = &scratch;
     g->a.vector_bytes = schedule->isa->code_vector_bytes;
     status = write_loops(g, heap, loops);

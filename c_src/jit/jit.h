@@ -15,7 +15,8 @@ typedef struct {
 
 /* Sets `kernel.code` or `scalar_code` of the steps that get some, in `heap` and `pages`. The caller
  * frees `pages`, also after a failure. */
-nxs_status nxs_jit(nxs_schedule *schedule, nxs_heap *heap, nxs_code_pages *pages);
+nxs_status nxs_jit(nxs_schedule *schedule, const char *constants, nxs_heap *heap,
+                   nxs_code_pages *pages);
 
 void nxs_code_pages_free(nxs_code_pages *pages);
 

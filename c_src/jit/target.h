@@ -14,6 +14,8 @@ typedef struct {
   bool failed;
   /* Of the loop at hand: the lanes of a vector, and by operand the bytes of an element. */
   int lanes, width[NXS_MAX_OPERANDS];
+  /* While a body of jit/packed.h is being written, the bytes of its lanes. Otherwise 0. */
+  int packed_width;
   /* The target's own: by operand, the register that points to its row, and the operand that the
    * spare register points into, for those that have none. */
   int row[NXS_MAX_OPERANDS];

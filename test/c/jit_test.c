@@ -232,6 +232,68 @@ static void lanes_of_mixed_widths_agree(void) {
   }
 }
 
+/* A value in `wide` may be cut to a narrow type and widened again, as Nx's narrow ops do. */
+static void packed_lanes_agree(void) {
+  static const char *const functions[] = {"add",        "subtract",    "multiply", "bitwise_and",
+                                          "bitwise_or", "bitwise_xor", "max",      "min",
+                                          "left_shift", "right_shift", "abs",      "negate"};
+  static const int32_t numbers[] = {0,     1,     3,     15,    16, 127,  128,  255,    256,
+                                    32767, 32768, 65535, 65536, -1, -128, -129, -32768, -32769};
+  static const nxs_type narrow[2][2] = {{NXS_S8, NXS_U8}, {NXS_S16, NXS_U16}};
+  int tried = 6000 / THINNING, packed = 0;
+  for (int seed = 0; seed < tried && !checks_failed; seed++) {
+    const nxs_type *types = narrow[seed % 2];
+    const char *t = nxs_types[types[below(2)]].name, *wide = one_in(2) ? "s32" : "u32";
+    int n = 8 + below(400), usable[32] = {3, 4, 5}, count = 3, next = 6;
+    program("mesh 1\n%%0 = input : %s[%d]\n%%1 = input : %s[%d]\n%%2 = input : %s[]\n", t, n,
+            nxs_types[types[below(2)]].name, n, wide);
+    append("%%3 = map convert %%0 : %s[%d]\n%%4 = map convert %%1 : %s[%d]\n", wide, n, wide, n);
+    append("%%5 = constant %d : %s[]\n", 4 * below(COUNT(numbers)), wide);
+    for (int ops = 1 + below(4), last = 3; ops > 0; ops--, last = usable[count++] = next++) {
+      int f = below(COUNT(functions) - (*wide == 'u' ? 2 : 0)),
+          other = one_in(8) ? 2 : usable[below(count)];
+      if (one_in(3)) {
+        append("%%%d = map %s %%%d %%%d : u8[%d]\n", next, nxs_functions[NXS_EQUAL + below(6)].name,
+               last, other, n);
+        append("%%%d = map select %%%d %%%d %%4", next + 1, next, usable[below(count)]);
+        next++;
+      } else {
+        append("%%%d = map %s %%%d", next, functions[f], last);
+        if (f < 10) append(" %%%d", other);
+      }
+      append(" : %s[%d]\n", wide, n);
+      if (one_in(3)) continue;
+      append("%%%d = map convert %%%d : %s[%d]\n", next + 1, next, nxs_types[types[below(2)]].name,
+             n);
+      append("%%%d = map convert %%%d : %s[%d]\n", next + 2, next + 1, wide, n);
+      next += 2;
+    }
+    append("%%%d = map convert %%%d : %s[%d]\nreturn %%%d", next, next - 1, t, n, next);
+    for (int i = 0; i < OPERANDS; i++)
+      fill(in[i], i < 2 ? *types : NXS_S32, n);
+
+    nxs_isa isas[2] = {*nxs_isa_at(isa), *nxs_isa_at(isa)};
+    nxs_executable *executable[2];
+    nxs_run *run[2];
+    for (int i = 0; i < 2; i++) {
+      isas[i].jit_threshold = i;
+      if (nxs_compile((nxs_bytes){source, strlen(source)},
+                      (nxs_bytes){(const char *)numbers, sizeof numbers}, &isas[i], &executable[i],
+                      &(nxs_error){""}) != NXS_OK)
+        give_up("it does not compile", source);
+      run_in_turns(run[i] = prepare(executable[i], INPUTS(in[0], in[1], in[2]), 0), false);
+    }
+    if (!CHECK(same_results(run[0], run[1]))) printf("%s\n", source);
+    const nxs_code *code = executable[1]->schedule.steps.at[0]->kernel.code;
+    packed += code && code->packed_width;
+    for (int i = 0; i < 2; i++) {
+      nxs_run_free(run[i]);
+      nxs_executable_free(executable[i]);
+    }
+  }
+  CHECK(packed > tried / 8);
+}
+
 /* Values are used again much later, so that many do not fit the registers. */
 static void long_chains_agree(void) {
   static const char *const on_floats[] = {"add", "subtract", "multiply", "divide",
@@ -384,6 +446,7 @@ int main(void) {
     RUN(a_nan_anywhere_in_a_row_survives_an_extreme);
     RUN(a_sum_that_overflows_on_its_way_comes_back);
     RUN(lanes_of_mixed_widths_agree);
+    RUN(packed_lanes_agree);
     RUN(long_chains_agree);
     RUN(nothing_past_an_operand_is_read);
     RUN(large_results_go_past_the_cache_whatever_their_rows);

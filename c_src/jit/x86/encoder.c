@@ -133,7 +133,7 @@ void nxs_x86_compute(nxs_assembly *a, nxs_vex instruction, int first, int second
 
 void nxs_x86_select(nxs_assembly *a, int to, int mask, int yes, int no) {
   if (!is_avx512(a)) {
-    nxs_x86_compute(a, VBLENDVPS, to, no, yes, mask << 4);
+    nxs_x86_compute(a, a->packed_width ? VPBLENDVB : VBLENDVPS, to, no, yes, mask << 4);
     return;
   }
   nxs_x86_vectors(a, VPMOVD2M, PASSING_MASK, 0, mask);

@@ -70,6 +70,28 @@ typedef enum {
   VPMOVZXBD = NXS_VEX(1, 2, 0x31),
   VPMOVZXWD = NXS_VEX(1, 2, 0x33),
   VPMOVZXDQ = NXS_VEX(1, 2, 0x35),
+  /* On packed lanes, and only in 32 bytes. */
+  VPADDB = NXS_VEX(1, 1, 0xFC),
+  VPADDW = NXS_VEX(1, 1, 0xFD),
+  VPSUBB = NXS_VEX(1, 1, 0xF8),
+  VPSUBW = NXS_VEX(1, 1, 0xF9),
+  VPMULLW = NXS_VEX(1, 1, 0xD5),
+  VPABSB = NXS_VEX(1, 2, 0x1C),
+  VPABSW = NXS_VEX(1, 2, 0x1D),
+  VPMINSB = NXS_VEX(1, 2, 0x38),
+  VPMINSW = NXS_VEX(1, 1, 0xEA),
+  VPMAXSB = NXS_VEX(1, 2, 0x3C),
+  VPMAXSW = NXS_VEX(1, 1, 0xEE),
+  VPMINUB = NXS_VEX(1, 1, 0xDA),
+  VPMINUW = NXS_VEX(1, 2, 0x3A),
+  VPMAXUB = NXS_VEX(1, 1, 0xDE),
+  VPMAXUW = NXS_VEX(1, 2, 0x3E),
+  VPCMPEQB = NXS_VEX(1, 1, 0x74),
+  VPCMPEQW = NXS_VEX(1, 1, 0x75),
+  VPCMPGTB = NXS_VEX(1, 1, 0x64),
+  VPCMPGTW = NXS_VEX(1, 1, 0x65),
+  VPSHIFTW = NXS_VEX(1, 1, 0x71),
+  VPBLENDVB = NXS_VEX(1, 3, 0x4C),
 } nxs_vex;
 
 enum { NXS_OVER_TERM = 0x10 };

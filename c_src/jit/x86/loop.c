@@ -39,13 +39,30 @@ static bool write_rounds(nxs_jit_state *g, nxs_round round, nxs_memory_at end) {
   nxs_x86_integer(a, CMP_WITH, RAX, end);
   int skip = nxs_x86_jump(a, IF_NOT_BELOW, 0), top = a->bytes.count;
   if (round.vectors > 1) fetch_ahead(g);
-  bool fits = nxs_write_round(a, &g->body, round);
+  bool fits = nxs_write_round(a, a->packed_width ? &g->packed : &g->body, round);
   if (!round.masked) {
     nxs_x86_add(a, RAX, round.vectors * a->lanes);
     nxs_x86_integer(a, CMP_WITH, RAX, end);
     nxs_x86_jump(a, IF_BELOW, top);
   }
   nxs_x86_land(a, skip);
+  return fits;
+}
+
+static bool write_unrolled_rounds(nxs_jit_state *g, const nxs_access *non_temporal) {
+  nxs_assembly *a = &g->a;
+  nxs_round unrolled = {NXS_CODE_UNROLL, false, non_temporal};
+  if (!g->code->packed_width) return write_rounds(g, unrolled, NXS_IN_FRAME(unrolled));
+
+  int vector_bytes = a->vector_bytes;
+  a->vector_bytes = NXS_PACKED_BYTES;
+  a->packed_width = g->code->packed_width;
+  a->lanes = NXS_PACKED_BYTES / a->packed_width;
+  bool fits = write_rounds(g, unrolled, NXS_IN_FRAME(unrolled)) &&
+              write_rounds(g, (nxs_round){1, false, non_temporal}, NXS_IN_FRAME(packed));
+  a->vector_bytes = vector_bytes;
+  a->packed_width = 0;
+  a->lanes = g->code->lanes;
   return fits;
 }
 
@@ -106,11 +123,17 @@ static int load_pointers(nxs_jit_state *g) {
   return taken;
 }
 
+static void write_constants(nxs_assembly *a, const nxs_body *body) {
+  for (const nxs_vector_op *op = body->op; op < body->op + body->count; op++)
+    if (op->opcode == NXS_V_CONSTANT) nxs_x86_bytes(a, &op->number, 8);
+}
+
 int nxs_write_constants(nxs_jit_state *g) {
   nxs_x86_align(&g->a);
   int start = g->a.bytes.count;
-  for (const nxs_vector_op *op = g->body.op; op < g->body.op + g->body.count; op++)
-    if (op->opcode == NXS_V_CONSTANT) nxs_x86_bytes(&g->a, &op->number, 8);
+  write_constants(&g->a, &g->body);
+  g->packed.first_constant = nxs_constant_index(&g->body, g->body.count);
+  if (g->code->packed_width) write_constants(&g->a, &g->packed);
   return start;
 }
 
@@ -123,10 +146,9 @@ int nxs_write_loop(nxs_jit_state *g, int constants, bool non_temporal) {
   const nxs_access *accesses = non_temporal ? g->step->access : NULL;
   if (g->code->reduction) start_accumulator(g);
   NXS_X86_BYTES(a, 0x31, 0xC0); /* xor eax, eax */
-  bool fits =
-      write_rounds(g, (nxs_round){NXS_CODE_UNROLL, false, accesses}, NXS_IN_FRAME(unrolled)) &&
-      write_rounds(g, (nxs_round){1, false, accesses}, NXS_IN_FRAME(whole)) &&
-      write_rounds(g, (nxs_round){1, true, NULL}, NXS_IN_FRAME(columns));
+  bool fits = write_unrolled_rounds(g, accesses) &&
+              write_rounds(g, (nxs_round){1, false, accesses}, NXS_IN_FRAME(whole)) &&
+              write_rounds(g, (nxs_round){1, true, NULL}, NXS_IN_FRAME(columns));
   if (g->code->reduction) store_accumulator(g);
   next_row(g);
   nxs_x86_decrement(a, NXS_IN_FRAME(rows));

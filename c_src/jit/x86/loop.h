@@ -7,18 +7,19 @@
 
 typedef struct {
   const nxs_schedule *schedule;
+  const char *constants;
   nxs_assembly a;
   /* The loop at hand. */
   const nxs_step *step;
   nxs_code *code;
-  nxs_body body;
+  nxs_body body, packed;
 } nxs_jit_state;
 
 static inline int nxs_column_loop(const nxs_step *step) {
   return step->rank - 1 - step->partial;
 }
 
-/* Writes the body's constants, and returns where they start. */
+/* Writes the bodies' constants, and returns where they start. */
 int nxs_write_constants(nxs_jit_state *g);
 
 /* Writes a nxs_code_fn. Returns where it starts, or 0 if the body has no room. */

@@ -66,7 +66,18 @@ static const struct {
     [NXS_V_FROM_64] = {NARROW, 0, 4, 0},
     [NXS_V_TO_U16] = {NARROW, 0, 2, 0},
     [NXS_V_TO_U8] = {NARROW, 0, 1, 0},
-    [NXS_V_SELECT] = {SELECT, VBLENDVPS, NONE, 0},
+    [NXS_V_SELECT] = {SELECT, 0, NONE, 0},
+};
+
+/* Those that differ for packed lanes, of one byte and of two. */
+static const nxs_vex packed[NXS_V_COUNT][2] = {
+    [NXS_V_ADD] = {VPADDB, VPADDW},    [NXS_V_SUB] = {VPSUBB, VPSUBW},
+    [NXS_V_MUL] = {0, VPMULLW},        [NXS_V_ABS] = {VPABSB, VPABSW},
+    [NXS_V_SMIN] = {VPMINSB, VPMINSW}, [NXS_V_SMAX] = {VPMAXSB, VPMAXSW},
+    [NXS_V_UMIN] = {VPMINUB, VPMINUW}, [NXS_V_UMAX] = {VPMAXUB, VPMAXUW},
+    [NXS_V_EQ] = {VPCMPEQB, VPCMPEQW}, [NXS_V_SGT] = {VPCMPGTB, VPCMPGTW},
+    [NXS_V_SHL_BY] = {0, VPSHIFTW},    [NXS_V_LSHR_BY] = {0, VPSHIFTW},
+    [NXS_V_ASHR_BY] = {0, VPSHIFTW},
 };
 
 static void multiply_add(nxs_assembly *a, nxs_vex instruction, int to, const int *reg) {
@@ -82,6 +93,8 @@ void nxs_emit_compute(nxs_assembly *a, nxs_vector_opcode opcode, bool wide, int 
                       int number) {
   nxs_vex instruction =
       wide && encodings[opcode].wide ? encodings[opcode].wide : encodings[opcode].instruction;
+  if (a->packed_width && packed[opcode][a->packed_width - 1])
+    instruction = packed[opcode][a->packed_width - 1];
   int immediate = encodings[opcode].immediate;
   switch (encodings[opcode].form) {
   case UNARY: nxs_x86_compute(a, instruction, to, 0, from[0], immediate); break;
@@ -117,7 +130,8 @@ static nxs_register row_of(nxs_assembly *a, int64_t operand) {
 }
 
 void nxs_emit_broadcast(nxs_assembly *a, int to, int64_t operand) {
-  nxs_x86_broadcast(a, to, (nxs_memory_at){.base = row_of(a, operand)}, a->width[operand]);
+  nxs_x86_broadcast(a, to, (nxs_memory_at){.base = row_of(a, operand)},
+                    a->packed_width ? a->packed_width : a->width[operand]);
 }
 
 static void move_vector(nxs_assembly *a, nxs_vex instruction, int reg, nxs_vector_at at) {

@@ -20,7 +20,9 @@ bool nxs_code_suits(const nxs_code *code, const nxs_call *call) {
 void nxs_code_set_columns(nxs_frame *frame, const nxs_code *code, int64_t columns) {
   frame->columns = columns;
   frame->whole = columns & -code->lanes;
-  frame->unrolled = columns & -(NXS_CODE_UNROLL * code->lanes);
+  int64_t most = code->packed_width ? NXS_PACKED_BYTES / code->packed_width : code->lanes;
+  frame->packed = columns & -most;
+  frame->unrolled = columns & -(NXS_CODE_UNROLL * most);
   int32_t left = (int32_t)(columns - frame->whole);
   for (int32_t lane = 0; lane < NXS_WIDEST_VECTOR / 4; lane++)
     frame->mask[lane] = -(lane < left);
@@ -32,7 +34,9 @@ static void plan_prefetch(const nxs_code *code, nxs_frame *frame, const nxs_call
   for (int i = 0; i < code->fetches; i++) {
     frame->ahead[i] = (nxs_cursor){(const char *)frame, 0};
     if (!ahead || ahead->next[i] >= ahead->end[i]) continue;
-    int64_t row_bytes = frame->columns * (call->isa->code_vector_bytes / code->lanes);
+    int64_t row_bytes =
+        frame->columns *
+        (code->packed_width ? code->packed_width : call->isa->code_vector_bytes / code->lanes);
     frame->ahead[i] = (nxs_cursor){ahead->next[i], row_bytes};
     ahead->next[i] += nxs_min(frame->rows * row_bytes, ahead->end[i] - ahead->next[i]);
   }

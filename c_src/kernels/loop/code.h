@@ -13,6 +13,8 @@ enum {
   /* The vectors that it works on side by side, so that each hides the others' latency. */
   NXS_CODE_UNROLL = 4,
   NXS_CODE_SPILLS = 64,
+  /* Of a vector with packed lanes, in any instruction set. */
+  NXS_PACKED_BYTES = 32,
 };
 
 /* Where a row starts, and the bytes to the next. */
@@ -24,8 +26,9 @@ typedef struct {
 /* The code's only argument. It counts `rows` down, and moves the cursors along. */
 typedef struct {
   int64_t rows;
-  /* The columns of a row that make unrolled rounds, that make whole vectors, and all of them. */
-  int64_t unrolled, whole, columns;
+  /* The columns of a row that make unrolled rounds, packed vectors and whole vectors, and all of
+   * them. */
+  int64_t unrolled, packed, whole, columns;
   /* The lanes of the last vector that exist. */
   int32_t mask[NXS_WIDEST_VECTOR / 4];
   nxs_cursor ahead[NXS_MAX_PREFETCHES], operand[NXS_MAX_OPERANDS];
@@ -52,6 +55,8 @@ typedef struct {
   bool *repeats;
   /* The elements that it takes a vector to hold. */
   int lanes;
+  /* If not 0, it does most of a row in lanes of so many bytes. */
+  int packed_width;
 } nxs_code;
 
 /* Whether the call's last loop is as the code expects. */

@@ -7,7 +7,7 @@
 
 enum { LANES = NXS_VECTOR_BYTES / sizeof(f64) };
 
-/* Takes a multiple of LANES. Returns whether it left out any element, which it sets to NaN. */
+/* Takes whole vectors. Returns whether it left out any element, which it sets to NaN. */
 typedef bool vectors_fn(void *out, const void *a, const void *b, size_t count);
 
 static void fill_in(nxs_function function, nxs_type type, char *out, const char *a, const char *b,
@@ -20,19 +20,21 @@ static void fill_in(nxs_function function, nxs_type type, char *out, const char 
       scalar(out + at, a + at, b + at, NULL, 1, type);
 }
 
-/* Each element past the last whole vector fills one of its own. */
+/* The last element fills the last vector. */
 NXS_INLINE void map(vectors_fn *vectors, nxs_function function, nxs_type type, size_t width,
                     char *out, const char *a, const char *b, size_t count) {
-  size_t whole = count / LANES * LANES;
+  size_t lanes = type == NXS_F32 ? 2 * LANES : LANES, whole = count / lanes * lanes;
   bool left_out = whole && vectors(out, a, b, whole);
-  for (size_t at = whole * width; at < count * width; at += width) {
+  if (whole < count) {
     char x[LANES * sizeof(c128)], y[sizeof x], result[sizeof x];
-    for (size_t lane = 0; lane < LANES; lane++) {
+    for (size_t lane = 0; lane < lanes; lane++) {
+      size_t at = (whole + lane < count ? whole + lane : count - 1) * width;
       memcpy(x + lane * width, a + at, width);
       memcpy(y + lane * width, b + at, width);
     }
-    left_out |= vectors(result, x, y, LANES);
-    memcpy(out + at, result, width);
+    left_out |= vectors(result, x, y, lanes);
+    for (size_t i = whole; i < count; i++)
+      memcpy(out + i * width, result + (i - whole) * width, width);
   }
   if (left_out) fill_in(function, type, out, a, b, count);
 }
@@ -60,9 +62,17 @@ NXS_INLINE vs64 near_a_tie(nxs_function f, vf64 x) {
   return near | ((magnitude(x) < 0x1p-126) & (magnitude(x) > 0x1p-151));
 }
 
-NXS_INLINE void store_narrowed(void *to, vf64 x) {
-  vf32_half narrow = __builtin_convertvector(x, vf32_half);
-  memcpy(to, &narrow, sizeof narrow);
+/* As one vector, since the interpreter's next load would have to wait for two halves. */
+NXS_INLINE void store_narrowed(void *to, vf64 first, vf64 second) {
+  vf32_half low = __builtin_convertvector(first, vf32_half),
+            high = __builtin_convertvector(second, vf32_half);
+#if NXS_VECTOR_BYTES == 64
+  store_f32(to, _mm512_insertf32x8(_mm512_castps256_ps512(low), high, 1));
+#elif NXS_VECTOR_BYTES == 32
+  store_f32(to, _mm256_insertf128_ps(_mm256_castps128_ps256(low), high, 1));
+#else
+  store_f32(to, (vf32){low[0], low[1], high[0], high[1]});
+#endif
 }
 
 /* Takes two vectors of complex numbers to their parts, in some order, and back. */
@@ -85,38 +95,47 @@ NXS_INLINE pair read_c128(const c128 *from) {
   return unzipped(load_f64(from), load_f64(from + LANES / 2));
 }
 
-/* Each puts NaN in the lanes that are `outside`. */
-NXS_INLINE void write_f32(f32 *to, vf64 x, vs64 outside) {
-  store_narrowed(to, (vf64)((vs64)x | outside));
+#define write_f32(to, x) store_narrowed(to, (x)[0], (x)[1])
+#define write_f64(to, x) store_f64(to, (x)[0])
+
+NXS_INLINE void write_c64(c64 *to, const pair *z) {
+  pair mixed = unzipped(z->re, z->im);
+  store_narrowed(to, mixed.re, mixed.im);
 }
 
-NXS_INLINE void write_f64(f64 *to, vf64 x, vs64 outside) {
-  store_s64(to, (vs64)x | outside);
+NXS_INLINE void write_c128(c128 *to, const pair *z) {
+  pair mixed = unzipped(z->re, z->im);
+  store_f64(to, mixed.re);
+  store_f64(to + LANES / 2, mixed.im);
 }
 
-NXS_INLINE void write_c64(c64 *to, pair z, vs64 outside) {
-  z = unzipped((vf64)((vs64)z.re | outside), z.im);
-  store_narrowed(to, z.re);
-  store_narrowed(to + LANES / 2, z.im);
+/* Each puts NaN in the lanes of the mask. */
+NXS_INLINE vf64 marked_vf64(vf64 x, vs64 mask) {
+  return (vf64)((vs64)x | mask);
 }
 
-NXS_INLINE void write_c128(c128 *to, pair z, vs64 outside) {
-  z = unzipped((vf64)((vs64)z.re | outside), z.im);
-  store_f64(to, z.re);
-  store_f64(to + LANES / 2, z.im);
+NXS_INLINE pair marked_pair(pair z, vs64 mask) {
+  return (pair){marked_vf64(z.re, mask), z.im};
 }
 
 /* The loop calls nothing, so that its constants stay in registers. `outside` may use `result`. */
 #define FUNCTION(NAME, T, Lanes, is_full, expression, outside)                                     \
   static bool NAME##_##T##_vectors(void *out, const void *a, const void *b, size_t count) {        \
+    enum { PARTS = sizeof(T) == sizeof(f32) ? 2 : 1 };                                             \
     const bool full NXS_UNUSED = (is_full);                                                        \
     vs64 left_out = {0};                                                                           \
-    for (size_t i = 0; i < count; i += LANES) {                                                    \
-      Lanes x = read_##T((const T *)a + i), y NXS_UNUSED = read_##T((const T *)b + i);             \
-      Lanes result = (expression);                                                                 \
-      vs64 doubted = (outside);                                                                    \
-      write_##T((T *)out + i, result, doubted);                                                    \
-      left_out |= doubted;                                                                         \
+    for (size_t i = 0; i < count; i += (size_t)PARTS * LANES) {                                    \
+      Lanes results[PARTS];                                                                        \
+      NXS_UNROLL                                                                                   \
+      for (size_t part = 0; part < PARTS; part++) {                                                \
+        size_t at = i + part * LANES;                                                              \
+        Lanes x = read_##T((const T *)a + at), y NXS_UNUSED = read_##T((const T *)b + at);         \
+        Lanes result = (expression);                                                               \
+        vs64 doubted = (outside);                                                                  \
+        results[part] = marked_##Lanes(result, doubted);                                           \
+        left_out |= doubted;                                                                       \
+      }                                                                                            \
+      write_##T((T *)out + i, results);                                                            \
     }                                                                                              \
     return any_lane((vu64)left_out);                                                               \
   }                                                                                                \
