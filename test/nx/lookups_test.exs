@@ -84,6 +84,11 @@ defmodule NxShard.LookupsTest do
       assert kernels(shares, [f32({400_000}), s32({50_000})]) =~ "gather 50000/2x400000:"
     end
 
+    test "only the rows that are looked up are widened" do
+      rows = &Nx.take(Nx.as_type(&1, :f32), &2)
+      assert kernels(rows, [Nx.template({5000, 64}, :bf16), s32({8})]) =~ ~r/^gather \S+: input0/
+    end
+
     test "float sums have the same bits on every run" do
       x = NxShard.jit_apply(fn -> Nx.sin(Nx.iota({20_000, 64})) end, [])
       ids = indices({20_000}, 16)

@@ -75,6 +75,7 @@ NXS_INLINE s64 index_at(const char *indices, nxs_type type, int64_t at) {
     }                                                                                              \
   } while (0)
 
+/* A vector with dense indices gets a loop of its own, which multiplies nothing. */
 #define DIRECTLY(name, T, clamps, statement)                                                       \
   NXS_INLINE void name##_by(elements e, nxs_type index_type, int64_t count) {                      \
     NXS_UNROLL_BY_4 for (int64_t r = 0; r < count; r++) {                                          \
@@ -89,7 +90,12 @@ NXS_INLINE s64 index_at(const char *indices, nxs_type type, int64_t at) {
     }                                                                                              \
   }                                                                                                \
   static void name(const elements *e, nxs_type index_type, int64_t count) {                        \
-    FOR_INDEX_TYPE(index_type, name##_by(*e, known, count));                                       \
+    if (e->index_step == 1 && e->table_step == 0 && e->stride == 1) {                              \
+      elements plain = {e->line, e->table, e->indices, e->line_step, 0, 1, 1, e->last};            \
+      FOR_INDEX_TYPE(index_type, name##_by(plain, known, count));                                  \
+    } else {                                                                                       \
+      FOR_INDEX_TYPE(index_type, name##_by(*e, known, count));                                     \
+    }                                                                                              \
   }
 #define MOVES_DIRECTLY(T)                                                                          \
   DIRECTLY(gather_##T, T, true, *mine = *theirs) DIRECTLY(put_##T, T, false, *theirs = *mine)
@@ -207,7 +213,7 @@ NXS_INLINE void move_runs_by(const lookup *l, char *line, const int64_t *offsets
   char *table = l->table->base;
   bool gathers = l->gathers;
   int64_t fetched = l->fetched, fetching = fetched ? count : 0;
-  for (int64_t r = 0; r < nxs_min(AHEAD, fetching); r++)
+  for (int64_t r = 0; r < AHEAD && r < fetching; r++)
     fetch(table + offsets[r] * size, fetched);
   for (int64_t r = 0; r < count; r++) {
     if (r + AHEAD < fetching) fetch(table + offsets[r + AHEAD] * size, fetched);

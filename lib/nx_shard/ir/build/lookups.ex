@@ -12,8 +12,15 @@ defmodule NxShard.IR.Build.Lookups do
   # Unless the table starts as zeros, it must be added to their sum afterwards.
   @fewest_updates 4096
 
-  @doc "The result has the rows' dimensions, and then those of `x` that are not indexed."
+  @doc """
+  The result has the rows' dimensions, and then those of `x` that are not indexed. Of a table that
+  is widened, only what is looked up is converted.
+  """
   @spec gather(Expr.t(), Expr.t(), [non_neg_integer()]) :: Expr.t()
+  def gather(%{op: :map, attrs: %{function: :convert}, args: [x], type: type}, indices, axes)
+      when elem(x.type, 1) < elem(type, 1),
+      do: x |> gather(indices, axes) |> Expr.convert(type)
+
   def gather(x, indices, axes) do
     columns = Positions.columns(indices)
     taken = as_view(x, columns, axes) || as_gather(x, indices, columns, axes)
