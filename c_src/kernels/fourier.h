@@ -3,7 +3,7 @@
 #ifndef NXS_FOURIER_H
 #define NXS_FOURIER_H
 
-#include "kernels/microkernels.h"
+#include "kernels/isa.h"
 
 enum {
   /* A pass costs its radix per element, so beyond this a convolution is cheaper. */
@@ -33,6 +33,8 @@ typedef struct {
   const char *twiddles;
   /* For one vector more than that in each row. */
   char *scratch;
+  /* May be NULL. It fetches as much of each stretch as it transforms. */
+  nxs_prefetch *ahead;
 } nxs_fourier_columns;
 
 typedef struct {

@@ -164,9 +164,33 @@ static void products_of_every_type_and_layout(void) {
     }
 }
 
+/* Rows times a small matrix, in either order and with either transposed, and long sums. */
+static void one_long_side_is_cut_up(void) {
+  static const int sizes[][3] = {{1061, 3, 3}, {1061, 1, 3}, {300, 8, 8},  {261, 5, 31},
+                                 {3, 1061, 2}, {3, 3, 1061}, {1, 5, 2100}, {12, 3, 1024}};
+  for (nxs_type type = NXS_F32; type <= NXS_S64; type++)
+    for (int s = 0; s < COUNT(sizes); s++)
+      for (int form = 0; form < 8; form += THINNING) {
+        const char *name = nxs_types[type].name;
+        int m = sizes[s][0], n = sizes[s][1], k = sizes[s][2];
+        int a = form & 1, b = form >> 1 & 1, c = form >> 2;
+        CHECK(matches_reference(program("mesh 1\n%%0 = input : %s[%d %d]\n%%1 = input : %s[%d %d]\n"
+                                        "%%2 = dot %d %d %d %d %%0 %%1 : %s[%d %d]\nreturn %%2",
+                                        name, a ? k : m, a ? m : k, name, b ? n : k, b ? k : n,
+                                        a ? 2 : c, a ? c : 2, b ? !c : 2, b ? 2 : !c, name,
+                                        c ? n : m, c ? m : n)));
+      }
+  /* The blocks of an image, and the phases of a transposed convolution. */
+  CHECK(matches_reference("mesh 2\n%0 = input : f32[6/0 8 21 8]\n%1 = input : f32[8 8]\n"
+                          "%2 = dot 0 4 1 2 3 4 %0 %1 : f32[6/0 21 8 8]\nreturn %2"));
+  CHECK(matches_reference("mesh 1\n%0 = input : f32[9 5 37]\n%1 = input : f32[7 5 2]\n"
+                          "%2 = dot 0 4 2 1 4 3 %0 %1 : f32[9 7 37 2]\nreturn %2"));
+}
+
 int main(void) {
   nxs_blas_prepare_thread();
   RUN_ON_EACH_ISA(products_of_every_type_and_layout);
+  RUN_ON_EACH_ISA(one_long_side_is_cut_up);
   if (nxs_blas()->found) RUN_ON_EACH_ISA(routines_agree_with_lapack);
   nxs_devices_stop();
   return finish();

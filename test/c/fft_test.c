@@ -88,6 +88,8 @@ static void every_type_cut_and_padded(void) {
     check_length(type, 3, 30, 12, 1);
     check_length(type, 3, 31, 12, 1);
     check_length(type, 3, 5, 12, 1);
+    check_length(type, 3, 71, 60, 1);
+    check_length(type, 3, 21, 60, 1);
     check_length(type, 3, 30, 67, 1);
     check_length(type, 1, 9001, 10000, 997);
   }

@@ -5,7 +5,7 @@ defmodule NxShard.OpenBLASTest do
   @moduletag :tmp_dir
   if :os.type() != {:unix, :linux}, do: @moduletag(skip: "the mocks have Linux's names")
 
-  @blas ~w(ssyrk_ dsyrk_ cherk_ zherk_) ++
+  @blas ~w(ssyrk_ dsyrk_ cherk_ zherk_ cblas_cgemv cblas_zgemv) ++
           Enum.flat_map(~w(s d c z), &~w(cblas_#{&1}gemm #{&1}gemm_ #{&1}trmm_ #{&1}trsm_))
   @lapack for {types, names} <- [
                 {~w(s d c z), ~w(potrf getrf getrs geqrf gesdd gesvd geev geqp3 gtsv)},

@@ -100,6 +100,13 @@ defmodule NxShard.FFTTest do
     end
   end
 
+  test "computes only the first results where the others are sliced off" do
+    half = &Nx.abs(Nx.fft(&1)[[.., 2..16//2]])
+    assert_agrees_sharded(half, [random({9, 32})], count: 2)
+    assert_agrees(&Nx.ifft(&1, axis: 0)[0..4], [complex({9, 32})])
+    assert NxShard.explain(half, [random({9, 32})]).program =~ ~r/fft .* c64\[9, 17\]/
+  end
+
   test "is vectorized, and has a gradient" do
     assert_agrees(both(), [Nx.vectorize(random({3, 5}), :batch)])
     loss = &(&1 |> Nx.fft(length: 6) |> Nx.abs() |> Nx.sum())

@@ -119,11 +119,33 @@ static int form_of(nxs_matrix_view plane, int64_t rows, int64_t columns, int *di
   return TRANSPOSED;
 }
 
+static nxs_matmul flipped(nxs_matmul p) {
+  return (nxs_matmul){transposed(p.b), transposed(p.a), transposed(p.c), p.n, p.m, p.k,
+                      p.accumulate};
+}
+
+/* For one column, gemm would copy the whole matrix first. Real numbers have our own kernels. */
+static void multiply_vector(nxs_matmul p, nxs_type type) {
+  typedef void gemv(int order, int form, int m, int n, const void *alpha, const void *a, int lda,
+                    const void *x, int x_step, const void *beta, void *y, int y_step);
+  const c64 narrow[] = {1, p.accumulate};
+  const c128 wide[] = {1, p.accumulate};
+  int lda, form = form_of(p.a, p.m, p.k, &lda);
+  nxs_blas_enter();
+  ((gemv *)nxs_blas()->function[NXS_GEMV_OF_COMPLEX][type])(
+      ROW_MAJOR, form, (int)(form == AS_IS ? p.m : p.k), (int)(form == AS_IS ? p.k : p.m),
+      type == NXS_C64 ? (const void *)narrow : wide, p.a.data, lda, p.b.data, 1,
+      type == NXS_C64 ? (const void *)&narrow[1] : &wide[1], p.c.data, 1);
+  nxs_blas_leave();
+}
+
 void nxs_blas_multiply(const nxs_matmul *matmul, nxs_type type) {
-  nxs_matmul p = *matmul;
-  if (!leading(p.c, p.m, p.n))
-    p = (nxs_matmul){transposed(p.b), transposed(p.a), transposed(p.c), p.n, p.m, p.k,
-                     p.accumulate};
+  nxs_matmul p = matmul->m == 1 ? flipped(*matmul) : *matmul;
+  if (nxs_types[type].family == NXS_COMPLEX && p.n == 1 && p.b.row == 1 && p.c.row == 1) {
+    multiply_vector(p, type);
+    return;
+  }
+  p = leading(matmul->c, matmul->m, matmul->n) ? *matmul : flipped(*matmul);
 
   int lda, ldb, ldc = leading(p.c, p.m, p.n);
   int a_form = form_of(p.a, p.m, p.k, &lda), b_form = form_of(p.b, p.k, p.n, &ldb);

@@ -31,6 +31,7 @@ static const char *const symbols[NXS_OPENBLAS_FUNCTIONS][NXS_COMPUTE_TYPES] = {
                   [NXS_C64] = "cblas_cgemm",
                   [NXS_C128] = "cblas_zgemm"},
     [NXS_FORTRAN_GEMM] = {REAL(gemm), COMPLEX(gemm)},
+    [NXS_GEMV_OF_COMPLEX] = {[NXS_C64] = "cblas_cgemv", [NXS_C128] = "cblas_zgemv"},
     [NXS_TRMM] = {REAL(trmm), COMPLEX(trmm)},
     [NXS_TRSM] = {REAL(trsm), COMPLEX(trsm)},
     [NXS_POTRF] = {REAL(potrf), COMPLEX(potrf)},

@@ -10,6 +10,7 @@
 typedef enum {
   NXS_GEMM,
   NXS_FORTRAN_GEMM,
+  NXS_GEMV_OF_COMPLEX,
   NXS_TRMM,
   NXS_TRSM,
   NXS_POTRF,

@@ -4,10 +4,10 @@
 
 #include <string.h>
 
-#include "kernels/batched.h"
 #include "kernels/blas/blas.h"
-#include "kernels/floats.h"
+#include "kernels/elements.h"
 #include "kernels/matmul/gemm.h"
+#include "kernels/matmul/small.h"
 #include "kernels/matmul/winograd.h"
 
 enum {
@@ -17,12 +17,6 @@ enum {
   /* BLAS itself goes along k in pieces no longer than this, so cutting k that far is free. */
   DEEP = 512,
   LARGE_SIDE = 32,
-  MANY_MEMBERS = 16,
-  SMALL_MEMBER = 24 * 24 * 24,
-  /* Up to so many elements, moving a member into a lane costs less than a call for it. */
-  TINY_MEMBER = 96,
-  /* Longer sums are better done along the lanes. */
-  DEEPEST_IN_LANES = 64,
 };
 
 /* Operand 0 is c, 1 is a and 2 is b. */
@@ -201,78 +195,6 @@ static bool suits_blas(const dot *d, nxs_gemm_method method) {
   return !gemm->match_blas && nxs_min(columns, other) >= LARGE_SIDE;
 }
 
-static int64_t members_of(const nxs_contraction *p) {
-  int64_t members = 1;
-  for (int i = 0; i < p->batch.count; i++)
-    members *= p->call->extent[p->batch.loop[i]];
-  return members;
-}
-
-/* With many small matrices, setting up each would cost more than multiplying it. */
-static bool has_small_members(const nxs_contraction *p, double volume) {
-  for (int operand = 0; operand < 3; operand++)
-    if (!nxs_is_linear(p, operand, row_group[operand]) ||
-        !nxs_is_linear(p, operand, column_group[operand]))
-      return false;
-  return members_of(p) >= MANY_MEMBERS && volume <= SMALL_MEMBER;
-}
-
-static bool has_dense_rows(const nxs_contraction *p) {
-  return p->type <= NXS_U64 && p->size[NXS_N] * nxs_width(p->type) >= 16 &&
-         nxs_is_dense(p, NXS_B, NXS_N) && nxs_is_dense(p, NXS_C, NXS_N);
-}
-
-static bool suits_lanes(const nxs_contraction *p, double volume) {
-  int64_t m = p->size[NXS_M], n = p->size[NXS_N], k = p->size[NXS_K];
-  int64_t reals = (m * k + k * n + m * n) * (nxs_is_complex(p->type) ? 2 : 1);
-  return k <= DEEPEST_IN_LANES && (reals <= TINY_MEMBER || !has_dense_rows(p)) &&
-         reals * NXS_ALIGNMENT <= nxs_dot_scratch(volume * (double)members_of(p), 0, p->type);
-}
-
-static nxs_matmul member_at(const dot *d, const int64_t *index) {
-  const nxs_call *call = d->p.call;
-  return (nxs_matmul){plane_of(d, NXS_A, nxs_address_at(call, &call->operand[NXS_A], index)),
-                      plane_of(d, NXS_B, nxs_address_at(call, &call->operand[NXS_B], index)),
-                      plane_of(d, NXS_C, nxs_address_at(call, &call->operand[NXS_C], index)),
-                      d->p.size[NXS_M],
-                      d->p.size[NXS_N],
-                      d->p.size[NXS_K],
-                      false};
-}
-
-static void multiply_small(const dot *d) {
-  const nxs_call *call = d->p.call;
-  int64_t index[NXS_MAX_LOOPS] = {0};
-  nxs_matmul matmul = member_at(d, index);
-  do {
-    matmul.a.data = nxs_address_at(call, &call->operand[NXS_A], index);
-    matmul.b.data = nxs_address_at(call, &call->operand[NXS_B], index);
-    matmul.c.data = nxs_address_at(call, &call->operand[NXS_C], index);
-    call->isa->gemm->by[d->p.type].small(&matmul);
-  } while (nxs_may_continue(call->preemption, matmul.m * matmul.n * matmul.k) &&
-           nxs_iterator_next(&d->p.batch, call->extent, index));
-}
-
-static void multiply_in_lanes(dot *d) {
-  enum { AT_ONCE = 256 };
-  const nxs_call *call = d->p.call;
-  const nxs_batched_kernels *kernels = call->isa->batched;
-  bool wide = nxs_width(nxs_real_type(d->p.type)) == 8;
-  int loop = nxs_iterator_take_longest(&d->p.batch, call->extent);
-  nxs_iterator_add(&d->p.batch, loop, AT_ONCE);
-  nxs_batched_matmul job = {.type = d->p.type, .scratch = call->scratch};
-  for (int operand = 0; operand < 3; operand++)
-    job.step[operand] = call->operand[operand].stride[loop];
-  int64_t index[NXS_MAX_LOOPS] = {0};
-  do {
-    job.first = member_at(d, index);
-    job.count = nxs_min(AT_ONCE, call->extent[loop] - index[loop]);
-    (wide ? kernels->of_64 : kernels->of_32).multiply(&job);
-  } while (
-      nxs_may_continue(call->preemption, job.count * job.first.m * job.first.n * job.first.k) &&
-      nxs_iterator_next(&d->p.batch, call->extent, index));
-}
-
 void nxs_run_dot(nxs_call *call, const nxs_matmul_plan *plan) {
   if (nxs_winograd(call)) return;
   dot d;
@@ -285,15 +207,10 @@ void nxs_run_dot(nxs_call *call, const nxs_matmul_plan *plan) {
   double volume = (double)d.p.size[NXS_M] * (double)d.p.size[NXS_N] * (double)d.p.size[NXS_K];
   bool needs_gemm = plan->ordered || call->operand[NXS_B].form ||
                     call->operand[NXS_A].type != d.p.type || call->operand[NXS_B].type != d.p.type;
-  bool is_small = !needs_gemm && has_small_members(&d.p, volume);
-  if (is_small && suits_lanes(&d.p, volume)) {
-    multiply_in_lanes(&d);
-    return;
-  }
-  if (is_small && has_dense_rows(&d.p)) {
-    multiply_small(&d);
-    return;
-  }
+  double all = volume;
+  for (int i = 0; i < d.p.batch.count; i++)
+    all *= (double)call->extent[d.p.batch.loop[i]];
+  if (!needs_gemm && nxs_small_matmuls(&d.p, nxs_dot_scratch(all, 0, d.p.type))) return;
 
   bool large = volume > NXS_SMALL_MATMUL;
   d.uses_blas = !needs_gemm && large && !nxs_is_integer(d.p.type) && nxs_blas()->found;

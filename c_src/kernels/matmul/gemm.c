@@ -58,6 +58,19 @@ static bool suits_inner_products(const nxs_contraction *p) {
          nxs_is_dense(p, NXS_A, NXS_K) && nxs_is_dense(p, NXS_B, NXS_K);
 }
 
+static int64_t inner_extent(const nxs_contraction *p, nxs_group group) {
+  const nxs_index_iterator *loops = &p->group[group];
+  return loops->count ? p->call->extent[loops->loop[loops->count - 1]] : 1;
+}
+
+/* Whether the runs of c along m are too short for a vector, while b has long ones along n, as for
+ * the phases of a transposed convolution. */
+static bool is_scattered(const nxs_contraction *p) {
+  int64_t lanes = nxs_microkernels_of(p)->lanes;
+  return !nxs_is_linear(p, NXS_C, NXS_M) && inner_extent(p, NXS_M) < lanes &&
+         nxs_inner_stride(p, NXS_B, NXS_N) == 1 && inner_extent(p, NXS_N) >= lanes;
+}
+
 nxs_gemm_method nxs_gemm_choose(nxs_contraction *p) {
   const nxs_form *form = p->call->operand[NXS_B].form;
   if (form && form->encoding == NXS_QUANTIZED)
@@ -71,7 +84,8 @@ nxs_gemm_method nxs_gemm_choose(nxs_contraction *p) {
     return NXS_GEMV;
   }
   if (suits_inner_products(p)) return NXS_INNER_PRODUCTS;
-  if (nxs_inner_stride(p, NXS_C, NXS_M) == 1 && p->size[NXS_M] > NXS_FEW_INNER_ROWS)
+  if (nxs_inner_stride(p, NXS_C, NXS_M) == 1 && p->size[NXS_M] > NXS_FEW_INNER_ROWS &&
+      !is_scattered(p))
     nxs_contraction_flip(p);
   return NXS_BLOCKED_GEMM;
 }

@@ -119,6 +119,7 @@ int64_t nxs_dft_rows(const nxs_dft *dft) {
 static void transform_columns(const nxs_dft *dft, nxs_fourier_columns job) {
   int64_t rows = job.line->length, most = NXS_FOURIER_VECTORS * dft->kernels->lanes;
   job.scratch = dft->lanes;
+  job.ahead = dft->ahead;
   for (int64_t left = job.columns;
        nxs_may_continue(dft->preemption, (job.columns = nxs_min(left, most)) * rows);) {
     dft->kernels->columns(&job);
@@ -137,9 +138,9 @@ static void transform(const nxs_dft *dft, nxs_matrix_view to, nxs_matrix_view fr
                                &dft->down, first_to, {from.data, 1, from.row}, .columns = rows});
     return;
   }
-  transform_columns(dft,
-                    (nxs_fourier_columns){
-                        &dft->down, first_to, {from.data, across, 1}, across, dft->twiddles, NULL});
+  transform_columns(
+      dft, (nxs_fourier_columns){
+               &dft->down, first_to, {from.data, across, 1}, across, .twiddles = dft->twiddles});
   nxs_matrix_view result = {to.data, down, 1};
   transform_columns(dft, (nxs_fourier_columns){&dft->across, result, result, .columns = down});
 }

@@ -10,6 +10,8 @@
 typedef struct {
   const nxs_fourier_precision *kernels;
   nxs_preemption *preemption;
+  /* May be NULL. */
+  nxs_prefetch *ahead;
   /* c64 or c128, and its bytes. */
   nxs_type type;
   int64_t width;

@@ -17,6 +17,9 @@ enum { KIND, LENGTH, EPS_HIGH, EPS_LOW };
 /* The last reads half of a spectrum, whose other half is the conjugate of its mirror image. */
 enum { FORWARD, INVERSE, INVERSE_OF_HALF };
 
+/* Untangling a shorter one takes longer than it saves. */
+enum { SHORTEST_HALVED = 48 };
+
 /* It heads the scratch, before its arrays. */
 typedef struct {
   nxs_dft dft;
@@ -26,12 +29,14 @@ typedef struct {
   nxs_matrix_view before, after;
   char *turns;
   nxs_fourier_copy finish;
+  nxs_prefetch ahead;
 } plan;
 
 static const nxs_fourier_copy as_is = {.divisor = 1};
 
 static bool is_halved(const nxs_problem *p) {
-  return p->option[LENGTH] % 2 == 0 && p->core[INPUT].type != p->core[OUTPUT].type;
+  return p->option[LENGTH] % 2 == 0 && p->option[LENGTH] >= SHORTEST_HALVED &&
+         p->core[INPUT].type != p->core[OUTPUT].type;
 }
 
 static void lay_out(plan *f, const nxs_problem *p, nxs_pieces *pieces) {
@@ -89,6 +94,8 @@ static void prepare(const nxs_problem *p, char *scratch) {
   plan *f = (plan *)scratch;
   lay_out(f, p, &(nxs_pieces){scratch, 0});
   f->dft.preemption = p->preemption;
+  f->dft.ahead = &f->ahead;
+  f->ahead.count = 0;
   f->dft.kernels = f->dft.type == NXS_C64 ? &p->isa->fourier->of_f32 : &p->isa->fourier->of_f64;
   nxs_dft_prepare(&f->dft, f->before.data);
   if (f->halved) nxs_dft_turns(&f->dft, f->turns, f->length / 4 + 1, f->real_input ? -1 : 1);
@@ -114,7 +121,9 @@ static void load_spectrum(const plan *f, char *row, const char *input) {
   if (f->given_half) {
     memset(row + width / 2, 0, (size_t)width / 2);
     if (f->halved) memset(row + half * width + width / 2, 0, (size_t)width / 2);
-    if (!f->halved) nxs_dft_copy(dft, row + (half + 1) * width, row + half * width, half, mirror);
+    if (!f->halved)
+      nxs_dft_copy(dft, row + (half + 1) * width, row + (n - half - 1) * width, n - half - 1,
+                   mirror);
   } else if (f->halved) {
     memcpy(row + n * width, row, (size_t)width);
     mirror.adds = true;
@@ -172,8 +181,21 @@ static void store(const plan *f, char *output, char *row) {
   }
 }
 
+/* While some rows are transformed, the next are fetched, and the place of their own results. */
+static void plan_fetching(plan *f, const nxs_members *members, int64_t first, int64_t rows) {
+  enum { MOST_BYTES = 128 << 10 };
+  const int64_t starts[] = {[OUTPUT] = first, [INPUT] = first + rows};
+  f->ahead.count = 2;
+  for (int core = OUTPUT; core <= INPUT; core++) {
+    int64_t start = nxs_min(starts[core], members->count - 1);
+    int64_t bytes = nxs_min(rows, members->count - 1 - start) * members->step[core];
+    f->ahead.next[core] = nxs_member(members, core, start);
+    f->ahead.end[core] = f->ahead.next[core] + (bytes > 0 && bytes <= MOST_BYTES ? bytes : 0);
+  }
+}
+
 static void solve_many(const nxs_problem *p, const nxs_members *members, char *scratch) {
-  const plan *f = (const plan *)scratch;
+  plan *f = (plan *)scratch;
   int64_t width = f->dft.width, most = nxs_dft_rows(&f->dft);
   bool in_place = !f->real_output && f->real_input == f->halved && f->given == f->length &&
                   f->dft.size == f->dft.length && members->step[INPUT] % width == 0;
@@ -182,6 +204,7 @@ static void solve_many(const nxs_problem *p, const nxs_members *members, char *s
     nxs_matrix_view given = {nxs_member(members, INPUT, first), members->step[INPUT] / width, 1};
     for (int64_t i = 0; i < rows && !in_place; i++)
       load(f, f->before.data + i * f->before.row * width, nxs_member(members, INPUT, first + i));
+    plan_fetching(f, members, first, rows);
     nxs_dft_run(&f->dft, f->after, in_place ? given : f->before, rows);
     for (int64_t i = 0; i < rows; i++)
       store(f, nxs_member(members, OUTPUT, first + i), f->after.data + i * f->after.row * width);

@@ -32,6 +32,13 @@ NXS_INLINE void store_squares_f64(char *to, const int64_t *at, const char *from)
     memcpy(to + at[i] * 8, rows[i % 2] + i / 2 * 16, 16);
 }
 
+/* The CPU cannot foresee a short run for each lane, so if members lie side by side, those after the
+ * next are fetched. */
+NXS_INLINE void fetch_later(const char *first, int64_t step, int64_t bytes, int64_t lanes) {
+  for (int64_t at = 0; step == bytes && at < lanes * step; at += NXS_ALIGNMENT)
+    nxs_fetch(first + 2 * lanes * step + at);
+}
+
 #define T f32
 #define MASK vs32
 #define BITS vu32

@@ -96,9 +96,9 @@ static void NAMED(identity)(V *a, int64_t rows, int64_t columns) {
 
 /* Moves a matrix in runs that are as long as its strides allow, and returns its strides in lanes.
  * An element has `parts` real numbers. */
-static nxs_matrix_view NAMED(move_matrix)(V *lanes, nxs_matrix_view m, int64_t rows,
-                                          int64_t columns, int64_t parts, const int64_t *at,
-                                          void (*move)(V *, char *, const int64_t *, int64_t)) {
+NXS_INLINE nxs_matrix_view NAMED(move_matrix)(V *lanes, nxs_matrix_view m, int64_t rows,
+                                              int64_t columns, int64_t parts, const int64_t *at,
+                                              void (*move)(V *, char *, const int64_t *, int64_t)) {
   bool down = rows > 1 && (columns == 1 || m.row == 1);
   int64_t lines = down ? columns : rows, length = down ? rows : columns;
   int64_t line_step = down ? m.column : m.row, step = down ? m.row : m.column;
@@ -114,12 +114,12 @@ static nxs_matrix_view NAMED(move_matrix)(V *lanes, nxs_matrix_view m, int64_t r
   return inside;
 }
 
-static void NAMED(multiply_lanes)(const nxs_matmul p, nxs_family family) {
-  for (int64_t i = 0; i < p.m; i++)
-    for (int64_t j = 0; j < p.n; j++) {
+NXS_INLINE void NAMED(multiply_lanes)(const nxs_matmul p, nxs_family family, int64_t depth) {
+  for (int64_t j = 0; j < p.n; j++)
+    for (int64_t i = 0; i < p.m; i++) {
       const V *a = (const V *)p.a.data + i * p.a.row, *b = (const V *)p.b.data + j * p.b.column;
       V *c = (V *)p.c.data + i * p.c.row + j * p.c.column;
-#define INNER(x, y) NAMED(inner)(x, p.a.column, y, p.b.row, p.k)
+#define INNER(x, y) NAMED(inner)(x, p.a.column, y, p.b.row, depth)
       if (family == NXS_FLOAT) {
         *c = INNER(a, b);
       } else if (family == NXS_COMPLEX) {
@@ -127,12 +127,22 @@ static void NAMED(multiply_lanes)(const nxs_matmul p, nxs_family family) {
         c[1] = INNER(a, b + 1) + INNER(a + 1, b);
       } else {
         BITS sum = {0};
-        for (int64_t k = 0; k < p.k; k++)
+        for (int64_t k = 0; k < depth; k++)
           sum += (BITS)a[k * p.a.column] * (BITS)b[k * p.b.row];
         *c = (V)sum;
       }
 #undef INNER
     }
+}
+
+/* A constant depth unrolls. */
+static void NAMED(multiply_members)(const nxs_matmul *p, nxs_family family) {
+  switch (family == NXS_FLOAT ? p->k : 0) {
+  case 2: NAMED(multiply_lanes)(*p, NXS_FLOAT, 2); break;
+  case 3: NAMED(multiply_lanes)(*p, NXS_FLOAT, 3); break;
+  case 4: NAMED(multiply_lanes)(*p, NXS_FLOAT, 4); break;
+  default: NAMED(multiply_lanes)(*p, family, p->k); break;
+  }
 }
 
 static void NAMED(multiply)(const nxs_batched_matmul *job) {
@@ -148,9 +158,12 @@ static void NAMED(multiply)(const nxs_batched_matmul *job) {
     p.c.data = job->first.c.data + first * job->step[0] * parts * WIDTH;
     p.a.data = job->first.a.data + first * job->step[1] * parts * WIDTH;
     p.b.data = job->first.b.data + first * job->step[2] * parts * WIDTH;
+    fetch_later(p.a.data, job->step[1] * parts * WIDTH, p.m * p.k * parts * WIDTH, LANES);
+    fetch_later(p.b.data, job->step[2] * parts * WIDTH, p.k * p.n * parts * WIDTH, LANES);
     inside.a = NAMED(move_matrix)(a, p.a, p.m, p.k, parts, at[1], NAMED(load_run));
-    inside.b = NAMED(move_matrix)(b, p.b, p.k, p.n, parts, at[2], NAMED(load_run));
-    NAMED(multiply_lanes)(inside, family);
+    if (first == 0 || job->step[2])
+      inside.b = NAMED(move_matrix)(b, p.b, p.k, p.n, parts, at[2], NAMED(load_run));
+    NAMED(multiply_members)(&inside, family);
     NAMED(move_matrix)(c, p.c, p.m, p.n, parts, at[0], NAMED(store_run));
   }
 }

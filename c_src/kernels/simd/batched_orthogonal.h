@@ -55,9 +55,9 @@ static V NAMED(normalise)(V *a, int64_t count) {
   V most = {0};
   for (int64_t i = 0; i < count; i++)
     most = NAMED(larger)(most, ABS(a[i]));
-  V scale = (V)((BITS)most & (BITS)SPLAT((T)INFINITY)), factor = 1 / scale;
+  V scale = (V)((BITS)most & (BITS)SPLAT((T)INFINITY));
   for (int64_t i = 0; i < count; i++)
-    a[i] *= factor;
+    a[i] /= scale;
   return scale;
 }
 

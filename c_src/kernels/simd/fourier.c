@@ -14,6 +14,15 @@ typedef struct {
   int64_t twiddle, turn;
 } butterflies;
 
+static void fetch_some(nxs_prefetch *ahead, int64_t bytes) {
+  for (int i = 0; ahead && i < ahead->count; i++) {
+    int64_t count = nxs_min(bytes, ahead->end[i] - ahead->next[i]);
+    for (int64_t at = 0; at < count; at += NXS_ALIGNMENT)
+      nxs_fetch(ahead->next[i] + at);
+    ahead->next[i] += count;
+  }
+}
+
 #define NAMED(name) NXS_PASTE(name, T)
 
 #define T f32

@@ -10,11 +10,18 @@
 
 /* Part `i` of the result is part `(i & mask) ^ flip`. */
 NXS_INLINE V NAMED(shuffled)(V a, int mask, int flip) {
-  V b = a;
+  VBITS sources = {0};
   NXS_UNROLL
   for (int i = 0; i < PARTS; i++)
-    b[i] = a[(i & mask) ^ flip];
+    sources[i] = (BITS)((i & mask) ^ flip);
+#ifdef __clang__
+  V b = a;
+  for (int i = 0; i < PARTS; i++)
+    b[i] = a[sources[i]];
   return b;
+#else
+  return __builtin_shuffle(a, sources);
+#endif
 }
 
 NXS_INLINE V NAMED(conjugate)(V a) {
@@ -170,11 +177,11 @@ NXS_INLINE void NAMED(move_block)(char *lanes, nxs_matrix_view m, int64_t rows, 
 /* A whole vector, or else one element in every lane. */
 NXS_INLINE V NAMED(load_some)(const char *from, bool whole) {
   if (whole) return NAMED(load)(from);
-  V a = {0};
+  vu64 a = {0};
   NXS_UNROLL
-  for (int i = 0; i < PARTS; i++)
-    a[i] = ((const T *)from)[i % 2];
-  return a;
+  for (int i = 0; i < LANES * WORDS; i++)
+    a[i] = ((const u64 *)from)[i % WORDS];
+  return (V)a;
 }
 
 NXS_INLINE void NAMED(store_some)(char *to, V a, bool whole) {
@@ -206,6 +213,7 @@ static void NAMED(columns)(const nxs_fourier_columns *job) {
   NAMED(move_block)(job->scratch + bytes, job->from, rows, job->columns, false);
   for (int64_t v = 0; v * LANES < job->columns; v++) {
     char *to = job->scratch + v * bytes;
+    fetch_some(job->ahead, bytes);
     NAMED(transform)(job->line, 0, to, to + bytes, 1, 0, 1);
     if (job->twiddles) NAMED(multiply)(to, job->twiddles + v * bytes, rows * LANES);
   }

@@ -10,30 +10,40 @@
 
 /* Four rows at a time, in vectors of the type `Vector`. The last rows and columns may be done
  * twice. */
-#define SMALL(Vector)                                                                              \
+#define SMALL(Vector, multiply_add)                                                                \
   const int64_t lanes = sizeof(Vector) / sizeof(T);                                                \
-  for (int64_t row = 0; row < p.m; row += 4)                                                       \
+  for (int64_t row = 0; row < p.m; row += 4) {                                                     \
+    const T *a[4];                                                                                 \
+    T *c[4];                                                                                       \
+    NXS_UNROLL                                                                                     \
+    for (int i = 0; i < 4; i++) {                                                                  \
+      a[i] = (const T *)p.a.data + nxs_min(row + i, p.m - 1) * p.a.row;                            \
+      c[i] = (T *)p.c.data + nxs_min(row + i, p.m - 1) * p.c.row;                                  \
+    }                                                                                              \
     for (int64_t column = 0; column < p.n; column += lanes) {                                      \
-      int64_t j = nxs_min(column, p.n - lanes), at[4];                                             \
-      Vector sum[4] = {{0}}, right;                                                                \
-      for (int i = 0; i < 4; i++)                                                                  \
-        at[i] = nxs_min(row + i, p.m - 1);                                                         \
+      int64_t j = nxs_min(column, p.n - lanes);                                                    \
+      Vector sum[4] = {{0}};                                                                       \
       for (int64_t k = 0; k < p.k; k++) {                                                          \
-        memcpy(&right, (const T *)p.b.data + k * p.b.row + j, sizeof right);                       \
+        Vector right = *(const Vector *)((const T *)p.b.data + k * p.b.row + j);                   \
+        NXS_UNROLL                                                                                 \
         for (int i = 0; i < 4; i++)                                                                \
-          sum[i] += ((const T *)p.a.data)[at[i] * p.a.row + k * p.a.column] * right;               \
+          sum[i] = multiply_add(a[i][k * p.a.column] - (Vector){0}, right, sum[i]);                \
       }                                                                                            \
+      NXS_UNROLL                                                                                   \
       for (int i = 0; i < 4; i++)                                                                  \
-        memcpy((T *)p.c.data + at[i] * p.c.row + j, &sum[i], sizeof right);                        \
-    }
+        *(Vector *)(c[i] + j) = sum[i];                                                            \
+    }                                                                                              \
+  }
+#define UNFUSED(a, b, c) ((a) * (b) + (c))
 
 static void NAMED(small)(const nxs_matmul *matmul) {
-  typedef T narrow __attribute__((vector_size(16)));
+  typedef T narrow __attribute__((vector_size(16), aligned(1)));
+  typedef V whole NXS_UNALIGNED;
   const nxs_matmul p = *matmul;
   if (p.n >= LANES) {
-    SMALL(V)
+    SMALL(whole, NAMED(mul_add))
   } else {
-    SMALL(narrow)
+    SMALL(narrow, UNFUSED)
   }
 }
 
@@ -49,15 +59,20 @@ NXS_INLINE void NAMED(move_run)(T *to, const T *from, int64_t count, bool adds) 
 
 static void NAMED(store_result)(char *row, const nxs_columns *columns, int64_t first, int64_t count,
                                 const char *sums, bool accumulates) {
+  const int64_t *at = columns->at + first;
+  const int16_t *runs = columns->run + first;
+  const T *from = (const T *)sums;
   for (int64_t j = 0, run; j < count; j += run) {
-    T *to = (T *)row + columns->at[first + j];
-    const T *from = (const T *)sums + j;
-    run = nxs_min(columns->run[first + j], count - j);
-    if (run > 1) NAMED(move_run)(to, from, run, accumulates);
-    if (run == 1) *to = accumulates ? *from + *to : *from;
+    /* Single elements have a loop of their own, which need not wait for each run's length. */
+    for (; j < count && runs[j] == 1; j++)
+      ((T *)row)[at[j]] = accumulates ? from[j] + ((T *)row)[at[j]] : from[j];
+    if (j == count) return;
+    run = nxs_min(runs[j], count - j);
+    NAMED(move_run)((T *)row + at[j], from + j, run, accumulates);
   }
 }
 
+#undef UNFUSED
 #undef SMALL
 #undef V
 #undef LANES

@@ -54,13 +54,26 @@ static void NAMED(rank)(u16 *order, const char *elements, int64_t count,
 static void NAMED(least_keys)(char *keys, const char *elements, int64_t rows, int64_t columns,
                               const nxs_ordering *ordering) {
   const nxs_ordering o = *ordering;
-  for (int64_t at = 0; at < columns * WIDTH; at += sizeof(V)) {
-    V least = NAMED(load)(keys + at) ^ (T)o.sign;
-    for (int64_t row = 0; row < rows; row++)
-      least = NAMED(smaller)(least,
-                             NAMED(keys_of)(NAMED(load)(elements + row * columns * WIDTH + at), o));
-    NAMED(store)(keys + at, least ^ (T)o.sign);
+  for (const char *end = elements + rows * columns * WIDTH; elements < end;
+       elements += columns * WIDTH)
+    for (int64_t at = 0; at < columns * WIDTH; at += sizeof(V)) {
+      nxs_fetch_ahead(elements + at);
+      V next = NAMED(keys_of)(NAMED(load)(elements + at), o);
+      NAMED(store)(keys + at, NAMED(smaller)(NAMED(load)(keys + at) ^ (T)o.sign, next) ^ (T)o.sign);
+    }
+}
+
+/* Returns the start of the first few vectors that have a key of at most `limit`, or of the rest. */
+NXS_INLINE int64_t NAMED(skip)(const char *elements, nxs_range range, T limit, nxs_ordering o) {
+  for (; range.start + 4 * COUNT <= range.end; range.start += 4 * COUNT) {
+    const char *at = elements + range.start * WIDTH;
+    V least = NAMED(keys_of)(NAMED(load)(at), o);
+    NXS_UNROLL
+    for (int i = 1; i < 4; i++)
+      least = NAMED(smaller)(least, NAMED(keys_of)(NAMED(load)(at + i * sizeof(V)), o));
+    if (any_lane((vu64)(least <= limit))) break;
   }
+  return range.start;
 }
 
 static bool NAMED(collect)(nxs_candidates *candidates, const char *elements, nxs_range range,
@@ -69,6 +82,9 @@ static bool NAMED(collect)(nxs_candidates *candidates, const char *elements, nxs
   const T limit = (T)(bound ^ o.sign);
   nxs_candidates c = *candidates;
   for (int64_t first = range.start; first < range.end; first += COUNT) {
+    if ((first - range.start) % (4 * COUNT) == 0)
+      first = NAMED(skip)(elements, (nxs_range){first, range.end}, limit, o);
+    if (first == range.end) break;
     V keys = NAMED(load_keys)(elements + first * WIDTH, range.end - first, o);
     V taken = c.count < c.wanted ? keys <= limit : keys < limit;
     if (!any_lane((vu64)taken)) continue;

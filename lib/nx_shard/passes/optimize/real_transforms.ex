@@ -1,26 +1,23 @@
 defmodule NxShard.Passes.Optimize.RealTransforms do
   @moduledoc false
-  # A Fourier transform of which only the real part is used computes just that, in half the time.
+  # A Fourier transform computes only what is used: its real part, in half the time, or its first
+  # results, which are all that the spectrum of a real signal has to tell.
 
-  alias NxShard.IR.{Graph, Op}
+  alias NxShard.IR.{Box, Graph, Op}
 
   @spec run(Graph.t()) :: Graph.t()
   def run(graph) do
     ops = Graph.ops(graph)
 
-    case Enum.filter(ops, &complex_transform?(&1, graph)) do
-      [] -> graph
-      transforms -> retype(graph, transforms, users(ops, graph))
+    case for(%Op{name: :routine, attrs: %{name: :fft}} = op <- ops, do: op) do
+      [] ->
+        graph
+
+      transforms ->
+        users = users(ops, graph)
+        Enum.reduce(transforms, graph, &(as_real(&1, users, &2) || shorten(&1, users, &2)))
     end
   end
-
-  defp complex_transform?(%Op{name: :routine, attrs: %{name: :fft}} = op, graph) do
-    [{input, _}, {output, shape}] = Enum.map(op.args ++ op.results, &graph.types[&1])
-    whole? = elem(shape, op.attrs.batch) == Enum.at(op.attrs.options, 1)
-    input == output and whole?
-  end
-
-  defp complex_transform?(_op, _graph), do: false
 
   defp users(ops, graph) do
     regions = [graph.body | Enum.flat_map(ops, & &1.regions)]
@@ -29,17 +26,31 @@ defmodule NxShard.Passes.Optimize.RealTransforms do
     Enum.group_by(returned ++ read, &elem(&1, 0), &elem(&1, 1))
   end
 
-  defp retype(graph, transforms, users) do
-    values =
-      Enum.flat_map(transforms, fn %Op{results: [value]} ->
-        values = carriers(value, users, graph)
-        if :whole in values, do: [], else: values
-      end)
+  defp as_real(%Op{args: [x], results: [value], attrs: attrs}, users, graph) do
+    {{input, _}, {output, shape}} = {graph.types[x], graph.types[value]}
+    values = carriers(value, users, graph)
 
-    types = Enum.reduce(values, graph.types, &Map.update!(&2, &1, fn type -> real(type) end))
-
-    %{graph | types: types}
+    if match?({{:c, _}, {:c, _}}, {input, output}) and :whole not in values and
+         elem(shape, attrs.batch) == Enum.at(attrs.options, 1),
+       do: Enum.reduce(values, graph, &put_in(&2.types[&1], real(&2.types[&1])))
   end
+
+  defp shorten(%Op{results: [value], attrs: %{batch: axis}}, users, graph) do
+    case graph.types[value] do
+      {{:c, _} = type, shape} ->
+        ends = for user <- Map.get(users, value, []), do: last_read(user, axis, graph)
+        count = if nil in ends, do: elem(shape, axis), else: Enum.max([0 | ends]) + 1
+        put_in(graph.types[value], {type, put_elem(shape, axis, count)})
+
+      _real ->
+        graph
+    end
+  end
+
+  defp last_read(%Op{name: :view, attrs: view, results: [value]}, axis, graph),
+    do: view |> Box.read_by(Graph.shape(graph, value)) |> Enum.at(axis) |> elem(1)
+
+  defp last_read(_user, _axis, _graph), do: nil
 
   # The complex values that only pass `value` on, with `:whole` for any use of an imaginary part.
   defp carriers(value, users, graph) do
