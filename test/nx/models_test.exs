@@ -79,7 +79,7 @@ defmodule NxShard.ModelsTest do
       seed(3)
       result = assert_agrees(&Models.gelu/1, [random({200, 200})])
       assert Mesh.size(NxShard.sharding(result).mesh) == NxShard.Runtime.Cores.devices()
-      fold = &Nx.reduce(&1, 0, fn a, b -> Nx.bitwise_xor(a, b) end)
+      fold = &Nx.reduce(&1, 0, fn a, b -> Nx.subtract(a, b) end)
       assert Mesh.size(NxShard.explain(fold, [Nx.template({1_000_000}, :s32)]).mesh) == 1
       assert Mesh.size(NxShard.sharding(NxShard.jit_apply(&Models.gelu/1, [1.0])).mesh) == 1
     end
