@@ -10,7 +10,7 @@ defmodule NxShard.OpenBLASTest do
   @lapack for {types, names} <- [
                 {~w(s d c z), ~w(potrf getrf getrs geqrf gesdd gesvd geev geqp3 gtsv)},
                 {~w(s d c z), ~w(larft laswp)},
-                {~w(s d), ~w(bdsdc syevd syev)},
+                {~w(s d), ~w(bdsdc sytrd stedc syevd syev)},
                 {~w(c z), ~w(heevd heev)}
               ],
               type <- types,

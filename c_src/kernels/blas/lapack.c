@@ -25,6 +25,10 @@ typedef void syrk_fn(flag uplo, flag trans, in n, in k, const void *alpha, const
                      const void *beta, void *c, in ldc, size_t, size_t);
 typedef void bdsdc_fn(flag uplo, flag job, in n, void *d, void *e, void *u, in ldu, void *vt,
                       in ldvt, void *q, int *iq, void *work, int *iwork, int *info, size_t, size_t);
+typedef void sytrd_fn(flag uplo, in n, void *a, in lda, void *d, void *e, void *tau, void *work,
+                      in lwork, int *info, size_t);
+typedef void stedc_fn(flag job, in n, void *d, void *e, void *z, in ldz, void *work, in lwork,
+                      int *iwork, in liwork, int *info, size_t);
 typedef void syevd_fn(flag job, flag uplo, in n, void *a, in lda, void *w, void *work, in lwork,
                       int *iwork, in liwork, int *info, size_t, size_t);
 typedef void heevd_fn(flag job, flag uplo, in n, void *a, in lda, void *w, void *work, in lwork,
@@ -82,6 +86,10 @@ static int64_t eigh_integers(int64_t n) {
 
 int64_t nxs_bdsdc_workspace(int64_t n) {
   return 3 * n * n + 4 * n + 8 * n;
+}
+
+int64_t nxs_tridiagonal_workspace(int64_t n) {
+  return n * n + 4 * n + 1 + eigh_integers(n) + n;
 }
 
 int64_t nxs_pivoted_qr_workspace(int64_t rows, int64_t columns) {
@@ -204,6 +212,19 @@ bool nxs_bdsdc(void *diagonal, void *above, nxs_block u, nxs_block vt, void *wor
   int info, *integers = take(&room, type, 8 * vt.rows);
   CALL(NXS_BDSDC, bdsdc, "U", "I", &vt.rows, diagonal, above, u.data, &u.pitch, vt.data, &vt.pitch,
        work, integers, work, integers, &info, 1, 1);
+  return info == 0;
+}
+
+bool nxs_tridiagonal_eigh(nxs_block a, void *tau, void *values, void *vectors, void *work) {
+  nxs_type type = a.type;
+  nxs_workspace room = {work, (int)nxs_tridiagonal_workspace(a.rows)};
+  int info, integer_count = (int)eigh_integers(a.rows),
+            *integers = take(&room, type, integer_count);
+  void *below = take(&room, type, a.rows);
+  CALL(NXS_SYTRD, sytrd, "L", &a.rows, a.data, &a.pitch, values, below, tau, work, &room.count,
+       &info, 1);
+  CALL(NXS_STEDC, stedc, "I", &a.rows, values, below, vectors, &a.rows, work, &room.count, integers,
+       &integer_count, &info, 1);
   return info == 0;
 }
 

@@ -21,6 +21,8 @@ typedef enum {
   NXS_LASWP,
   NXS_SYRK,
   NXS_BDSDC,
+  NXS_SYTRD,
+  NXS_STEDC,
   NXS_SYEVD,
   NXS_SYEV,
   NXS_GESDD,

@@ -3,7 +3,8 @@
 #include <complex.h>
 #include <string.h>
 
-#include "kernels/linalg/matrix.h"
+#include "kernels/bidiagonal.h"
+#include "kernels/linalg/panels.h"
 
 enum { VALUES, VECTORS, A };
 
@@ -18,9 +19,18 @@ static bool accepts(const nxs_problem *p) {
          nxs_core_is(p->core[VECTORS], a.type, a.rows, a.rows);
 }
 
+/* LAPACK's own stages, but for the last, which a team can share. */
+static bool goes_by_stages(nxs_core a) {
+  return !nxs_is_complex(a.type) && a.rows >= 48;
+}
+
 static int64_t scratch_bytes(const nxs_problem *p) {
   nxs_core a = p->core[A];
-  return nxs_room(a.type, a.rows) + nxs_room(a.type, workspace(p));
+  int64_t n = a.rows, stages = nxs_room(a.type, n * n) +
+                               nxs_room(a.type, nxs_tridiagonal_workspace(n)) +
+                               nxs_room(a.type, nxs_reflector_room(n - 1, n));
+  return nxs_room(a.type, n) +
+         nxs_max(nxs_room(a.type, workspace(p)), goes_by_stages(a) ? stages : 0);
 }
 
 static double work(const nxs_problem *p) {
@@ -41,13 +51,38 @@ static bool decompose(const nxs_problem *p, char *const *cores, nxs_method metho
          nxs_is_finite(a, cores[VECTORS], NXS_WHOLE);
 }
 
+static bool decompose_by_stages(const nxs_problem *p, char *const *cores, char *ascending,
+                                char *spare) {
+  nxs_core a = p->core[A];
+  int64_t n = a.rows;
+  const nxs_bidiagonal_kernels *kernels = p->isa->bidiagonal;
+  nxs_transpose(p, a, cores[VECTORS], cores[A]);
+  nxs_keep_part(a, cores[VECTORS], NXS_UPPER);
+  double scale =
+      (a.type == NXS_F32 ? kernels->of_f32 : kernels->of_f64)
+          .load(&(nxs_bidiagonal){.a = spare, .rows = n, .columns = n, .pitch = n}, cores[VECTORS]);
+
+  nxs_block reduced = nxs_dense_block(a.type, spare, n, n), vectors = reduced;
+  char *work = spare + nxs_room(a.type, n * n);
+  nxs_reflectors q = {nxs_part_of(reduced, (nxs_range){1, n}, (nxs_range){0, n - 1}),
+                      work + nxs_room(a.type, nxs_tridiagonal_workspace(n))};
+  vectors.data = cores[VECTORS];
+  if (scale == 0 || !nxs_tridiagonal_eigh(reduced, q.room, ascending, vectors.data, work))
+    return false;
+  nxs_scale(a.type, ascending, n, 1, scale);
+  nxs_join_reflectors(p, q);
+  nxs_apply_reflectors(p, q, nxs_part_of(vectors, (nxs_range){1, n}, (nxs_range){0, n}), false);
+  return nxs_is_finite(a, cores[VECTORS], NXS_WHOLE);
+}
+
 static void solve(const nxs_problem *p, char *const *cores, char *scratch) {
   nxs_core a = p->core[A];
   nxs_type real = p->core[VALUES].type;
   int64_t n = a.rows, vector_bytes = n * nxs_width(a.type);
   char *ascending = scratch, *spare = scratch + nxs_room(a.type, n);
   if (!nxs_is_finite(a, cores[A], NXS_LOWER) ||
-      !(decompose(p, cores, NXS_DIVIDE_AND_CONQUER, ascending, spare) ||
+      !((goes_by_stages(a) && decompose_by_stages(p, cores, ascending, spare)) ||
+        decompose(p, cores, NXS_DIVIDE_AND_CONQUER, ascending, spare) ||
         decompose(p, cores, NXS_QR_ITERATION, ascending, spare))) {
     nxs_fail(p, cores);
     return;
@@ -70,6 +105,7 @@ const nxs_routine nxs_eigh_routine = {
     .input_count = 1,
     .core_rank = {1, 2, 2},
     .uses_blas = true,
+    .uses_team = true,
     .accepts = accepts,
     .workspace = workspace,
     .scratch_bytes = scratch_bytes,
