@@ -88,9 +88,28 @@ static const char *check_windows(const nxs_op *op, const nxs_value *whole, const
   return NULL;
 }
 
+/* The windows' dimensions, with the shared ones moved in among the rows as the indices lie. A
+ * lookup down the columns of a matrix then still goes along its rows. Other rows keep their order.
+ */
+static void order_dimensions(const nxs_lowering *l, const nxs_value *windows, int *order) {
+  int batch = l->op->operands.at[1]->rank - 1;
+  int shared = batch + l->op->operands.at[0]->rank - windows->rank;
+  nxs_view indices = nxs_operand_view(l, 1);
+  for (int d = 0; d < NXS_MAX_RANK; d++)
+    order[d] = d;
+  for (int d = shared - 1; d >= 0; d--) {
+    int64_t stride = windows->shape[d] > 1 ? nxs_abs(indices.stride[d]) : 0;
+    for (int at = d; stride && at + 1 < batch && nxs_abs(indices.stride[order[at + 1]]) > stride;
+         at++) {
+      order[at] = order[at + 1];
+      order[at + 1] = d;
+    }
+  }
+}
+
 /* `views` are the step's target and source. `whole` says which of them the indices point into. */
 static void indexed_step(nxs_lowering *l, const nxs_step_kind *kind, nxs_view *views, int whole,
-                         const nxs_value *windows) {
+                         const nxs_value *windows, const int *order) {
   const nxs_op *op = l->op;
   const nxs_value *operand = op->operands.at[0], *indices = op->operands.at[1];
   int batch = indices->rank - 1, count = 2 + op->attributes.count;
@@ -103,7 +122,8 @@ static void indexed_step(nxs_lowering *l, const nxs_step_kind *kind, nxs_view *v
   }
 
   nxs_begin_step(l, kind, op->function, count, views);
-  for (int d = 0; d < windows->rank; d++) {
+  for (int loop = 0; loop < windows->rank; loop++) {
+    int d = order[loop];
     int64_t strides[2 + NXS_MAX_RANK] = {0};
     strides[!whole] = views[!whole].stride[d];
     if (d < shared || d >= batch) strides[whole] = views[whole].stride[d < shared ? d : d - shift];
@@ -140,10 +160,22 @@ static const char *check_gather(const nxs_op *op) {
   return NULL;
 }
 
+/* The result is laid out in the order of the loops. */
 static void lower_gather(nxs_lowering *l) {
-  nxs_view views[2 + NXS_MAX_RANK] = {nxs_new_result(l)};
+  const nxs_value *result = l->op->result;
+  int order[NXS_MAX_RANK];
+  int64_t shape[NXS_MAX_RANK];
+  order_dimensions(l, result, order);
+  for (int d = 0; d < result->rank; d++)
+    shape[d] = result->shape[order[d]];
+  nxs_value laid_out = *result;
+  laid_out.shape = shape;
+  nxs_view dense = nxs_new_storage(l, &laid_out, NXS_SHARED), views[2 + NXS_MAX_RANK] = {dense};
+  for (int d = 0; d < result->rank; d++)
+    views[0].stride[order[d]] = dense.stride[d];
+  nxs_set_result(l, views[0]);
   views[1] = nxs_in_memory(l, l->op->operands.at[0]);
-  indexed_step(l, &gather_step, views, 1, l->op->result);
+  indexed_step(l, &gather_step, views, 1, result, order);
 }
 
 const nxs_op_kind nxs_gather_op = {"gather", check_gather, lower_gather, .has_result = true,
@@ -190,7 +222,9 @@ static void lower_scatter(nxs_lowering *l) {
   const nxs_value *updates = l->op->operands.at[2];
   nxs_view views[2 + NXS_MAX_RANK] = {result, nxs_in_memory(l, updates)};
   nxs_copy_into(l, result, l->op->result, nxs_operand_view(l, 0));
-  indexed_step(l, &scatter_step, views, 0, updates);
+  int order[NXS_MAX_RANK];
+  order_dimensions(l, updates, order);
+  indexed_step(l, &scatter_step, views, 0, updates, order);
 }
 
 const nxs_op_kind nxs_scatter_op = {"scatter",          check_scatter,

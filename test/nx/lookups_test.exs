@@ -89,6 +89,13 @@ defmodule NxShard.LookupsTest do
       assert kernels(rows, [Nx.template({5000, 64}, :bf16), s32({8})]) =~ ~r/^gather \S+: input0/
     end
 
+    test "a lookup down the columns is written along the rows" do
+      down = &Nx.take_along_axis(&1, &2, axis: 0)
+
+      assert kernels(down, [f32({300, 200}), s32({400, 200})]) =~
+               ~r/^gather 400\S*x200\S* .* -> output\d+\n$/
+    end
+
     test "float sums have the same bits on every run" do
       x = NxShard.jit_apply(fn -> Nx.sin(Nx.iota({20_000, 64})) end, [])
       ids = indices({20_000}, 16)
