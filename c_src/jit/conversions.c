@@ -53,8 +53,7 @@ int nxs_pack(nxs_body *b, nxs_lanes x, nxs_type type) {
 
 int nxs_wrap(nxs_body *b, int x, nxs_type type) {
   int bits = nxs_types[type].bits;
-  /* Even with nothing to do, the value must not stay behind an operand that may be overwritten. */
-  if (bits >= 32) return nxs_unary(b, NXS_V_MOVE, x);
+  if (bits >= 32) return nxs_held(b, x);
   if (!is_signed(type)) return nxs_with(b, NXS_V_AND, x, (1U << bits) - 1);
   return nxs_shifted(b, NXS_V_ASHR_BY, nxs_shifted(b, NXS_V_SHL_BY, x, 32 - bits), 32 - bits);
 }
@@ -65,6 +64,7 @@ static int unless_nan(nxs_body *b, int x, int otherwise) {
 }
 
 static nxs_lanes to_half(nxs_body *b, int x, nxs_type to) {
+  nxs_work_on(b, NXS_F32);
   if (to == NXS_F16) return nxs_unpack(b, nxs_unary(b, NXS_V_TO_F16, unless_nan(b, x, x)), to);
   /* Adds what rounds to nearest even, once the low half is dropped. */
   int odd = nxs_with(b, NXS_V_AND, nxs_shifted(b, NXS_V_LSHR_BY, x, 16), 1);
@@ -97,15 +97,21 @@ static int long_to_f64(nxs_body *b, int x, nxs_type from) {
   return nxs_binary(b, NXS_V_FADD, nxs_binary(b, NXS_V_FSUB, high, excess), low);
 }
 
-/* A number that f64 cannot hold is rounded to odd first, so that it is not rounded twice. */
-static int long_to_f32(nxs_body *b, int x, nxs_type from) {
-  enum { DROPPED = 0x7FF };
-  int sticky = nxs_with(b, NXS_V_ADD, nxs_with(b, NXS_V_AND, x, DROPPED), DROPPED);
-  int odd = nxs_with(b, NXS_V_AND, nxs_binary(b, NXS_V_OR, x, sticky), ~(uint64_t)DROPPED);
-  int above = is_signed(from) ? nxs_with(b, NXS_V_ADD, x, UINT64_C(1) << 52) : x;
-  int fits = nxs_with(b, NXS_V_EQ, nxs_shifted(b, NXS_V_LSHR_BY, above, 53), 0);
-  return nxs_unary(b, NXS_V_TO_F32,
-                   long_to_f64(b, nxs_ternary(b, NXS_V_SELECT, fits, x, odd), from));
+/* Drops the low `count` bits, and sets the next if any was set. Rounding that again to at least two
+ * bits fewer gives what rounding once would. */
+static int round_to_odd(nxs_body *b, int x, int count) {
+  uint64_t dropped = (UINT64_C(1) << count) - 1;
+  int sticky = nxs_with(b, NXS_V_ADD, nxs_with(b, NXS_V_AND, x, dropped), dropped);
+  return nxs_with(b, NXS_V_AND, nxs_binary(b, NXS_V_OR, x, sticky), ~dropped);
+}
+
+/* An integer that a float of its own width holds exactly, on the way to a narrower one. */
+static int shortened(nxs_body *b, int x, nxs_type from) {
+  nxs_work_on(b, from);
+  int digits = b->wide ? 53 : 24;
+  int above = is_signed(from) ? nxs_with(b, NXS_V_ADD, x, UINT64_C(1) << (digits - 1)) : x;
+  int fits = nxs_with(b, NXS_V_EQ, nxs_shifted(b, NXS_V_LSHR_BY, above, digits), 0);
+  return nxs_ternary(b, NXS_V_SELECT, fits, x, round_to_odd(b, x, nxs_types[from].bits - digits));
 }
 
 static int integer_to_float(nxs_body *b, int x, nxs_type from, nxs_type to) {
@@ -119,7 +125,8 @@ static int integer_to_float(nxs_body *b, int x, nxs_type from, nxs_type to) {
   }
   nxs_work_on(b, NXS_F64);
   if (from == NXS_U32) x = nxs_unary(b, NXS_V_UNSIGNED_TO_64, x);
-  return to == NXS_F64 ? long_to_f64(b, x, from) : long_to_f32(b, x, from);
+  if (to == NXS_F64) return long_to_f64(b, x, from);
+  return nxs_unary(b, NXS_V_TO_F32, long_to_f64(b, shortened(b, x, from), from));
 }
 
 /* Shifts the digits into place, which truncates and wraps, and leaves nothing of a NaN. */
@@ -144,17 +151,23 @@ static int float_to_integer(nxs_body *b, int x, nxs_type from, nxs_type to) {
   return between_integers(b, nxs_ternary(b, NXS_V_SELECT, is_infinite, end, finite), from, to);
 }
 
+/* An f32 that rounds to 16 bits as `x` itself would. */
+static int before_half(nxs_body *b, nxs_lanes x, nxs_type from) {
+  enum { BEYOND_13_DIGITS = 40 };
+  int lanes = nxs_is_integer(from) && !nxs_is_narrow(from) ? shortened(b, x.lanes, from) : x.lanes;
+  if (nxs_width(from) < 8)
+    return from == NXS_F32 ? lanes : integer_to_float(b, lanes, from, NXS_F32);
+  if (from != NXS_F64) lanes = long_to_f64(b, lanes, from);
+  return nxs_unary(b, NXS_V_TO_F32, round_to_odd(b, lanes, BEYOND_13_DIGITS));
+}
+
 nxs_lanes nxs_convert(nxs_body *b, nxs_lanes x, nxs_type from, nxs_type to) {
-  if (from == to && !nxs_is_integer(from)) return nxs_plain(nxs_unary(b, NXS_V_MOVE, x.lanes));
+  if (from == to && !nxs_is_integer(from)) return nxs_plain(nxs_held(b, x.lanes));
   if (is_half(from)) {
     x = nxs_plain(from_half(b, x, from));
     return to == NXS_F32 ? x : nxs_convert(b, x, NXS_F32, to);
   }
-  if (is_half(to)) {
-    /* A wider type would be rounded twice on its way through f32. */
-    if (from != NXS_F32 && !nxs_is_narrow(from)) return nxs_plain(NXS_NO_VALUE);
-    return to_half(b, from == NXS_F32 ? x.lanes : nxs_convert(b, x, from, NXS_F32).lanes, to);
-  }
+  if (is_half(to)) return to_half(b, before_half(b, x, from), to);
   if (x.mask != NXS_NO_VALUE) {
     nxs_work_on(b, to);
     if (!nxs_is_integer(to)) return nxs_plain(where(b, x, nxs_float(b, 1)));

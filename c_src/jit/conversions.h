@@ -38,7 +38,7 @@ int nxs_pack(nxs_body *b, nxs_lanes x, nxs_type type);
 /* Cuts lanes to the bits of `type`. */
 int nxs_wrap(nxs_body *b, int x, nxs_type type);
 
-/* The lanes are NXS_NO_VALUE if there is no way. */
+/* Between any real types but those of f8. */
 nxs_lanes nxs_convert(nxs_body *b, nxs_lanes x, nxs_type from, nxs_type to);
 
 #endif

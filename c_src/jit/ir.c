@@ -43,6 +43,10 @@ int nxs_shifted(nxs_body *b, nxs_vector_opcode shift, int x, int count) {
   return value;
 }
 
+int nxs_held(nxs_body *b, int x) {
+  return nxs_computes(b->op[x].opcode) ? x : nxs_unary(b, NXS_V_MOVE, x);
+}
+
 int nxs_constant_index(const nxs_body *b, int value) {
   int index = b->first_constant;
   for (int i = 0; i < value; i++)

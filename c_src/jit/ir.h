@@ -142,6 +142,10 @@ static inline int nxs_with(nxs_body *b, nxs_vector_opcode opcode, int x, uint64_
   return nxs_binary(b, opcode, x, nxs_bits(b, bits));
 }
 
+/* The same value, but not one that would be read again from an operand, which may be overwritten.
+ */
+int nxs_held(nxs_body *b, int x);
+
 /* Where a constant stands among the loop's constants. */
 int nxs_constant_index(const nxs_body *b, int value);
 

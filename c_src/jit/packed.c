@@ -54,8 +54,7 @@ static value compare(const builder *p, nxs_function function, value x, value y) 
 
 static value convert(const builder *p, value x, nxs_type from, nxs_type to) {
   if (nxs_width(to) < p->width && from != to) return lacking;
-  /* The value must not stay behind an operand that may be overwritten. */
-  int lanes = nxs_unary(p->b, NXS_V_MOVE, x.lanes);
+  int lanes = nxs_held(p->b, x.lanes);
   if (x.whole == EITHER_WAY) return result(lanes, EITHER_WAY);
   if (nxs_width(to) == p->width) return result(lanes, way_of(to));
   return result(lanes, x.whole & (way_of(to) | AS_UNSIGNED));

@@ -81,13 +81,14 @@ static void conversions_agree_on_all_sizes_of_number(void) {
   for (nxs_type from = NXS_F32; from <= NXS_U64; from++) {
     for (int i = 0; i < MOST; i++) {
       u64 bits = random_bits() << below(64);
-      if (from == NXS_F64) bits = bits >> 12 | (u64)(1000 + below(150)) << 52 | random_bits() << 63;
+      if (from == NXS_F64) bits = bits >> 12 | (u64)(870 + below(290)) << 52 | random_bits() << 63;
+      if (from == NXS_F64) bits += (u64)below(3) - 1;
       if (nxs_is_integer(from)) bits = (u64)((s64)bits >> below(64)) + (u64)below(3) - 1;
       if (from == NXS_F32) bits >>= 32;
-      memcpy(in[0] + i * nxs_width(from), &bits, (size_t)nxs_width(from));
+      memcpy(in[0] + (int64_t)i * nxs_width(from), &bits, (size_t)nxs_width(from));
     }
-    for (nxs_type to = NXS_F32; to <= NXS_U16; to++)
-      if (nxs_types[to].family != NXS_COMPLEX)
+    for (nxs_type to = NXS_F32; to < NXS_TYPE_COUNT; to++)
+      if (nxs_types[to].family != NXS_COMPLEX && to != NXS_F8 && to != NXS_F8_E4M3FN)
         CHECK(coded_loops(mapping(NXS_CONVERT, from, to, "65536")) == 1);
     if (!nxs_is_integer(from)) CHECK(coded_loops(mapping(NXS_ROUND, from, from, "65536")) == 1);
   }
@@ -172,7 +173,7 @@ static void a_nan_anywhere_in_a_row_survives_an_extreme(void) {
   for (nxs_type type = NXS_F32; type <= NXS_F64; type++)
     for (int at = 1; at <= LENGTH; at++) {
       fill_small(in[0], type, 2 * (LENGTH + 1));
-      memset(in[0] + at * nxs_width(type), 0xFF, (size_t)nxs_width(type));
+      memset(in[0] + (int64_t)at * nxs_width(type), 0xFF, (size_t)nxs_width(type));
       CHECK(coded_loops(reduction("max", type, 2, LENGTH, "1", "2")) == 2);
       CHECK(coded_loops(reduction("min", type, 2, LENGTH, "1", "2")) == 2);
     }
@@ -370,7 +371,7 @@ static void nothing_past_an_operand_is_read(void) {
     run->buffers[0] = input;
     run_in_turns(run, false);
     run->buffers[0] = own;
-    CHECK(nxs_run_result(run, 0)->data[(length - 1) * nxs_width(to)] == 7);
+    CHECK(nxs_run_result(run, 0)->data[(int64_t)(length - 1) * nxs_width(to)] == 7);
     free(input);
     nxs_run_free(run);
     nxs_executable_free(executable);

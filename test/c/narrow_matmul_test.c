@@ -85,7 +85,8 @@ static void every_bit_pattern_is_widened_as_a_conversion_does(void) {
     CHECK(has_narrow_operand(source));
     evaluate(source, INPUTS((f32[]){1, 1}, bits), read);
     for (int i = 0; i < PATTERNS; i++) {
-      f32 expected = NXS_FLUSHING && fpclassify(converted[i]) == FP_SUBNORMAL ? 0 : converted[i];
+      f32 expected =
+          NXS_FLUSHING != 0 && fpclassify(converted[i]) == FP_SUBNORMAL ? 0 : converted[i];
       if (!CHECK(isnan(expected) ? isnan(read[i]) : read[i] == expected)) break;
     }
   }

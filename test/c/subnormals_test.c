@@ -37,7 +37,7 @@ static void check_doubling(bool flushes) {
   run->flushes = flushes;
   run_in_turns(run, false);
   CHECK(mode() == before);
-  CHECK(first_result_is(run, flushes && NXS_FLUSHING ? 0 : 0x1p-139F));
+  CHECK(first_result_is(run, flushes && NXS_FLUSHING != 0 ? 0 : 0x1p-139F));
   nxs_run_free(run);
   nxs_executable_free(executable);
 }
@@ -67,7 +67,7 @@ static void a_matmul_flushes_but_not_what_preempts_it(void) {
   run->fibers[0].preemption = (nxs_preemption){.check = run_another, .context = &checks};
   run_in_turns(run, false);
   CHECK(checks > 0 && mode() == 0);
-  CHECK(first_result_is(run, NXS_FLUSHING ? 0 : 0x1p-131F));
+  CHECK(first_result_is(run, NXS_FLUSHING != 0 ? 0 : 0x1p-131F));
   nxs_run_free(run);
   nxs_executable_free(executable);
 }
@@ -91,8 +91,8 @@ static void a_softmax_flushes_only_what_is_subnormal(void) {
   evaluate(softmax("max"), INPUTS(x), y);
   for (int i = 0; i < ELEMENTS; i++) {
     double exact = exp((double)x[i]) / sum;
-    CHECK(exact < FLT_MIN && NXS_FLUSHING ? y[i] == 0
-                                          : fabs(y[i] - exact) <= 1e-6 * exact + FLT_TRUE_MIN);
+    CHECK(exact < FLT_MIN && NXS_FLUSHING != 0 ? y[i] == 0
+                                               : fabs(y[i] - exact) <= 1e-6 * exact + FLT_TRUE_MIN);
   }
 
   /* Without the maximum, every exponential may be subnormal. */

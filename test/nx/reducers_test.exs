@@ -51,6 +51,32 @@ defmodule NxShard.ReducersTest do
     end
   end
 
+  test "a small window of integers is written out term by term" do
+    x = numbers({70, 70}, :s32)
+    window = &Nx.window_reduce(&1, 5, {2, 2}, fn x, acc -> Nx.bitwise_xor(x, acc) end)
+    refute check(window, x)
+    refute NxShard.explain(window, [x], mesh: Mesh.new(x: 1)).kernels =~ "reduce"
+  end
+
+  test "an imported bitwise reducer is a reduction" do
+    x = numbers({300}, :u8)
+
+    for {name, fun} <- [and: &Bitwise.band/2, or: &Bitwise.bor/2, xor: &Bitwise.bxor/2] do
+      program =
+        NxShard.MLIR.parse!("""
+        func.func public @main(%x: tensor<300xui8>) -> tensor<ui8> {
+          %c = stablehlo.constant dense<77> : tensor<ui8>
+          %0 = stablehlo.reduce(%x init: %c) applies stablehlo.#{name} across dimensions = [0] : (tensor<300xui8>, tensor<ui8>) -> tensor<ui8>
+          return %0 : tensor<ui8>
+        }
+        """)
+
+      [result] = NxShard.jit_apply(program, [x])
+      assert Nx.to_number(result) == Enum.reduce(Nx.to_flat_list(x), 77, fun)
+      assert NxShard.explain(program, [x]).kernels =~ "reduce"
+    end
+  end
+
   test "any other reducer keeps its order" do
     for {reducer, type} <- [
           {&Nx.subtract/2, :s32},

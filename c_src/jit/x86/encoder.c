@@ -197,7 +197,7 @@ void nxs_x86_load_mask(nxs_assembly *a, nxs_memory_at mask) {
 /* AVX2 has no masks for narrow elements, so they go one by one until the mask ends. */
 static void move_each(nxs_assembly *a, bool loads, int reg, nxs_memory_at mask, nxs_memory_at at) {
   int instruction = at.scale == 1 ? (loads ? VPINSRB : VPEXTRB) : (loads ? VPINSRW : VPEXTRW);
-  int exits[8];
+  int exits[8] = {0};
   if (loads) nxs_x86_vectors(a, VXORPS, reg, reg, reg);
   for (int lane = 0; lane < a->lanes - 1; lane++, at.offset += at.scale, mask.offset += 4) {
     NXS_X86_BYTES(a, EXTENDED | mask.base / 8, 0x83); /* cmp dword, 0 */

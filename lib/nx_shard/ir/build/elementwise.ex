@@ -4,9 +4,11 @@ defmodule NxShard.IR.Build.Elementwise do
   # which want operands of one wide type and one shape.
 
   alias NxShard.IR.Build.{Division, Powers}
-  alias NxShard.IR.{Expr, Type}
+  alias NxShard.IR.{Expr, Functions, Type}
 
   @type operand :: Expr.t() | number()
+
+  @comparisons Functions.comparisons()
 
   @doc "Computes `function` in the wide form of `type`. A comparison gives u8, the rest `type`."
   @spec compute(atom(), [operand()], Type.t()) :: Expr.t()
@@ -79,6 +81,7 @@ defmodule NxShard.IR.Build.Elementwise do
 
   @doc "A u8 that is 0 where `x` is, and 1 elsewhere."
   @spec truth(Expr.t()) :: Expr.t()
+  def truth(%{op: :map, attrs: %{function: function}} = x) when function in @comparisons, do: x
   def truth(x), do: compute(:not_equal, [x, 0], x.type)
 
   @spec real(Expr.t()) :: Expr.t()
