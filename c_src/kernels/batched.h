@@ -3,7 +3,7 @@
 #ifndef NXS_BATCHED_H
 #define NXS_BATCHED_H
 
-#include "kernels/routine.h"
+#include "kernels/problem.h"
 
 /* Solves a vector of members, or fewer, as their routine does. It returns a bit for each that is
  * singular, nearly so, or out of range, and so must be solved again with more care. */

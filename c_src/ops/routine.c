@@ -67,7 +67,7 @@ static const nxs_step_kind shared_routine_step = {"routine",
                                                   .skips_elements = true};
 
 static nxs_problem problem_of(const nxs_op *op) {
-  nxs_problem problem = {.routine = op->routine};
+  nxs_problem problem = {.routine = op->routine, .members = 1};
   for (int i = 0; i < op->attributes.count; i++)
     problem.option[i] = op->attributes.at[i];
   for (int i = 0; i < op->operands.count; i++) {
@@ -76,7 +76,9 @@ static nxs_problem problem_of(const nxs_op *op) {
     problem.core[i] = (nxs_core){value->type, rank > 1 ? value->shape[value->rank - 2] : 1,
                                  rank > 0 ? value->shape[value->rank - 1] : 1};
   }
-  problem.members = op->operands.at[0]->elements / (problem.core[0].rows * problem.core[0].columns);
+  const nxs_value *first = op->operands.at[0];
+  for (int d = 0; d < first->rank - op->routine->core_rank[0]; d++)
+    problem.members *= first->shape[d];
   return problem;
 }
 

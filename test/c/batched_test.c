@@ -42,7 +42,7 @@ static bool agrees(matrix got, matrix expected, bool exactly) {
   return error <= 8 * eps * (double)(got.rows + got.columns + 8) * largest;
 }
 
-/* Of a full V, only the rows that have a singular value are unique. */
+/* The vectors of the singular and the tiny member are not unique, nor the last rows of a full V. */
 static void check_routine(const char *name, const matrix *batches, const int64_t *options) {
   const nxs_routine *routine = find_routine(name);
   int results = routine->result_count, count = results + routine->input_count;
@@ -100,8 +100,8 @@ static void check_orthogonal(nxs_type type, int64_t m, int64_t n) {
     if (m > n) continue;
     matrix vt = batch_of(type, full ? n : m, n);
     ROUTINE("svd", NULL, batch_of(type, m, m), batch_of(type, 1, m), vt, a);
-    for (int i = 0; i < MEMBERS; i += 3)
-      CHECK(has_orthonormal_columns(flipped(member(vt, 1 + (i == 0 ? 0 : i)), false)));
+    for (int i = 1; i < MEMBERS; i += 3)
+      CHECK(has_orthonormal_columns(flipped(member(vt, i), false)));
     free_matrices();
     a = operands(type, m, n, true);
   }
@@ -122,11 +122,10 @@ static void routines_agree_with_lapack(void) {
 
 /* The batch is each of the three dimensions in turn, and the other two come in either order. */
 static void append_tensor(const char *type, int layout, int rows, int columns) {
-  int sizes[] = {layout % 2 ? columns : rows, layout % 2 ? rows : columns};
-  append(" : %s[", type);
-  for (int d = 0, next = 0; d < 3; d++)
-    d == layout / 2 ? append("%s43/0", d ? " " : "") : append("%s%d", d ? " " : "", sizes[next++]);
-  append("]\n");
+  int first = layout % 2 ? columns : rows, second = layout % 2 ? rows : columns;
+  if (layout / 2 == 0) append(" : %s[43/0 %d %d]\n", type, first, second);
+  if (layout / 2 == 1) append(" : %s[%d 43/0 %d]\n", type, first, second);
+  if (layout / 2 == 2) append(" : %s[%d %d 43/0]\n", type, first, second);
 }
 
 static int position_of(int layout, int which) {

@@ -33,7 +33,8 @@ static void check_kind(matrix out, matrix in, int kind, int64_t n, int64_t step,
     double squares = 0, errors = 0, checked = 0, scale = kind ? (double)n : 1;
     for (int64_t j = 0; j < n; j++)
       squares += pow(cabs(signal_at(in, row, kind, n, j)), 2);
-    for (int64_t k = 0; k < out.columns; k += step, checked++) {
+    for (int64_t k = 0; k < out.columns; k += step) {
+      checked++;
       long double _Complex sum = 0;
       for (int64_t j = 0, power = 0; j < n; j++, power += power + k < n ? k : k - n)
         sum += signal_at(in, row, kind, n, j) * roots[kind && power ? n - power : power];

@@ -75,8 +75,8 @@ static void regular_rows_keep_the_first_of_a_full_sort(void) {
   for (int pattern = 0; pattern < 10; pattern++) {
     nxs_type type = pattern % 2 ? NXS_F32 : NXS_F64;
     matrix input = new_matrix(type, 1, LENGTH), all = new_matrix(NXS_S64, 1, LENGTH);
-    for (int i = 0; i < LENGTH; i++)
-      put(input, 0, i, (int[]){0, i, -i, i % 64, i % 64 < 60 ? -i : i}[pattern / 2]);
+    for (int i = 0, which = pattern / 2; i < LENGTH; i++)
+      put(input, 0, i, (int[]){0, i, -i, i % 64, i % 64 < 60 ? -i : i}[which]);
     CHECK(run_routine("sort", (matrix[NXS_MAX_CORES]){new_matrix(type, 1, LENGTH), all, input},
                       NULL));
     for (int kept = 1; kept < LENGTH; kept = 4 * kept + 1) {

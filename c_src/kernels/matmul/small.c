@@ -192,7 +192,7 @@ static bool long_sums(const nxs_contraction *p, int64_t scratch_bytes) {
       !fits_lanes(reals_in(p, all.m, all.n, MEMBER_DEPTH), scratch_bytes))
     return false;
   do {
-    double totals[MOST_RESULTS] = {0}, results[MEMBERS * MOST_RESULTS];
+    double totals[MOST_RESULTS] = {0}, results[MEMBERS * MOST_RESULTS] = {0};
     find_member(p, index, &all);
     nxs_batched_matmul job = {
         all, .step = {size, MEMBER_DEPTH * all.a.column, MEMBER_DEPTH * all.b.row}};

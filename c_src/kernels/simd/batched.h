@@ -47,10 +47,10 @@ static void NAMED(store_run)(V *from, char *to, const int64_t *at, int64_t lengt
 }
 
 /* Moves a core, and returns the lanes in which it is not finite. */
-static MASK NAMED(move)(const nxs_problem *p, const nxs_members *members, int core, V *lanes) {
+static MASK NAMED(move)(const nxs_problem *p, const nxs_members *members, int core, V *lanes,
+                        bool outward) {
   int64_t at[LANES], length = p->core[core].rows * p->core[core].columns;
   NAMED(list_members)(at, members->step[core] / WIDTH, members->count);
-  bool outward = core < p->routine->result_count;
   (outward ? NAMED(store_run) : NAMED(load_run))(lanes, members->first[core], at, length);
   MASK special = {0};
   for (int64_t i = 0; i < length; i++)
@@ -58,7 +58,8 @@ static MASK NAMED(move)(const nxs_problem *p, const nxs_members *members, int co
   return special;
 }
 
-#define MOVE(core, lanes) NAMED(move)(p, members, core, lanes)
+#define LOAD(core, lanes) NAMED(move)(p, members, core, lanes, false)
+#define STORE(core, lanes) NAMED(move)(p, members, core, lanes, true)
 #define METHOD(name)                                                                               \
   static uint32_t NAMED(name)(const nxs_problem *p, const nxs_members *members, char *scratch)
 
@@ -169,7 +170,8 @@ static void NAMED(multiply)(const nxs_batched_matmul *job) {
 }
 
 #undef METHOD
-#undef MOVE
+#undef STORE
+#undef LOAD
 #undef ABS
 #undef FLIP
 #undef SIGN

@@ -22,7 +22,7 @@ METHOD(qr) {
   int64_t m = p->core[A].rows, n = p->core[A].columns, inner = p->core[Q].columns;
   int64_t reflections = nxs_min(m - 1, n);
   V *a = (V *)scratch, *q = a + m * n, tau[NXS_BATCHED_SIDE];
-  MASK special = MOVE(A, a);
+  MASK special = LOAD(A, a);
   for (int64_t k = 0; k < reflections; k++) {
     V *corner = a + k * n + k, below = NAMED(inner)(corner + n, n, corner + n, n, m - k - 1);
     V top = *corner, beta = -FLIP(NAMED(sqrt)(top * top + below), SIGN(top));
@@ -47,7 +47,7 @@ METHOD(qr) {
     for (int64_t i = k + 1; i < m; i++)
       a[i * n + k] = (V){0};
   }
-  return NAMED(bits_of)(special | MOVE(Q, q) | MOVE(R, a));
+  return NAMED(bits_of)(special | STORE(Q, q) | STORE(R, a));
 }
 
 /* Divides by the power of two that brings the largest element near 1, and returns that. */
@@ -132,7 +132,7 @@ METHOD(eigh) {
   enum { VALUES, VECTORS, A };
   int64_t n = p->core[A].rows;
   V *a = (V *)scratch, *vectors = a + n * n, *values = vectors + n * n;
-  MASK special = MOVE(A, a), changed = ~(MASK){0};
+  MASK special = LOAD(A, a), changed = ~(MASK){0};
   for (int64_t i = 0; i < n; i++)
     for (int64_t j = 0; j < i; j++)
       a[j * n + i] = a[i * n + j];
@@ -143,7 +143,7 @@ METHOD(eigh) {
   for (int64_t i = 0; i < n; i++)
     values[i] = a[i * n + i] * scale + 0;
   NAMED(arrange)(values, vectors, n, a, 0);
-  return NAMED(bits_of)(special | changed | MOVE(VALUES, values) | MOVE(VECTORS, vectors));
+  return NAMED(bits_of)(special | changed | STORE(VALUES, values) | STORE(VECTORS, vectors));
 }
 
 /* The one-sided method, which rotates rows until they are orthogonal. A row that vanishes has no
@@ -196,7 +196,7 @@ METHOD(svd) {
   enum { U, S, VT, A };
   int64_t m = p->core[A].rows, n = p->core[A].columns;
   V *a = (V *)scratch, *u = a + m * n, *values = u + m * m;
-  MASK special = MOVE(A, a), changed = ~(MASK){0};
+  MASK special = LOAD(A, a), changed = ~(MASK){0};
   V scale = NAMED(normalise)(a, m * n);
   NAMED(identity)(u, m, m);
   for (int sweep = 0; sweep < MOST_SWEEPS && any_lane((vu64)changed); sweep++)
@@ -210,8 +210,8 @@ METHOD(svd) {
   }
   NAMED(arrange)(values, u, m, a, n);
 
-  special |= changed | MOVE(U, u) | MOVE(S, values);
+  special |= changed | STORE(U, u) | STORE(S, values);
   for (int64_t i = m; i < p->core[VT].rows; i++)
     NAMED(add_row)(a, i, n);
-  return NAMED(bits_of)(special | MOVE(VT, a));
+  return NAMED(bits_of)(special | STORE(VT, a));
 }

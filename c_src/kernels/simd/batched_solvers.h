@@ -56,12 +56,12 @@ METHOD(solve) {
   int64_t n = p->core[B].rows, columns = p->core[B].columns;
   V *a = (V *)scratch, *b = a + n * n;
   BITS parity;
-  MASK special = MOVE(A, a) | MOVE(B, b);
+  MASK special = LOAD(A, a) | LOAD(B, b);
   special |= NAMED(factor)(a, n, b, columns, &parity);
   nxs_matrix_view lu = {(char *)a, n, 1}, x = {(char *)b, columns, 1};
   NAMED(substitute)(lu, x, n, columns, true, true);
   NAMED(substitute)(lu, x, n, columns, false, false);
-  return NAMED(bits_of)(special | MOVE(X, b));
+  return NAMED(bits_of)(special | STORE(X, b));
 }
 
 METHOD(triangular_solve) {
@@ -70,12 +70,12 @@ METHOD(triangular_solve) {
   bool left = p->option[LEFT], flipped = left == (p->option[TRANSPOSED] != 0);
   int64_t n = p->core[A].rows, width = p->core[B].columns;
   V *a = (V *)scratch, *b = a + n * n;
-  MASK special = MOVE(A, a) | MOVE(B, b);
+  MASK special = LOAD(A, a) | LOAD(B, b);
   nxs_matrix_view triangle = {(char *)a, flipped ? 1 : n, flipped ? n : 1};
   nxs_matrix_view x = {(char *)b, left ? width : 1, left ? 1 : width};
   bool lower = (p->option[LOWER] != 0) != flipped;
   NAMED(substitute)(triangle, x, n, left ? width : p->core[B].rows, lower, false);
-  return NAMED(bits_of)(special | MOVE(X, b));
+  return NAMED(bits_of)(special | STORE(X, b));
 }
 
 METHOD(determinant) {
@@ -83,14 +83,14 @@ METHOD(determinant) {
   int64_t n = p->core[A].rows;
   V *a = (V *)scratch;
   BITS parity;
-  MASK special = MOVE(A, a);
+  MASK special = LOAD(A, a);
   special |= NAMED(factor)(a, n, a, 0, &parity);
   V product = FLIP(SPLAT(1), parity);
   for (int64_t k = 0; k < n; k++) {
     product *= a[k * n + k];
     special |= ABS(product) < (T)TINY;
   }
-  return NAMED(bits_of)(special | MOVE(RESULT, &product));
+  return NAMED(bits_of)(special | STORE(RESULT, &product));
 }
 
 METHOD(lu) {
@@ -98,7 +98,7 @@ METHOD(lu) {
   int64_t n = p->core[A].rows;
   V *u = (V *)scratch, *l = u + n * n, *order = l + n * n;
   BITS parity;
-  MASK special = MOVE(A, u);
+  MASK special = LOAD(A, u);
   for (int64_t i = 0; i < n; i++)
     order[i] = SPLAT((T)i);
   special |= NAMED(factor)(u, n, order, 1, &parity);
@@ -108,14 +108,14 @@ METHOD(lu) {
     for (int64_t lane = 0; lane < members->count; lane++)
       ((s32 *)nxs_member(members, ORDER, lane))[i] = (s32)order[i][lane];
   }
-  return NAMED(bits_of)(special | MOVE(L, l) | MOVE(U, u));
+  return NAMED(bits_of)(special | STORE(L, l) | STORE(U, u));
 }
 
 METHOD(cholesky) {
   enum { L, A };
   int64_t n = p->core[A].rows;
   V *a = (V *)scratch;
-  MASK special = MOVE(A, a);
+  MASK special = LOAD(A, a);
   for (int64_t j = 0; j < n; j++) {
     V *top = a + j * n, pivot = top[j] - NAMED(inner)(top, 1, top, 1, j);
     special |= ~(pivot > top[j] * (T)(8 * EPSILON) * (T)(j + 1) + (T)TINY);
@@ -125,5 +125,5 @@ METHOD(cholesky) {
       top[i] = (V){0};
     }
   }
-  return NAMED(bits_of)(special | MOVE(L, a));
+  return NAMED(bits_of)(special | STORE(L, a));
 }

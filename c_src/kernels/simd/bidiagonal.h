@@ -16,7 +16,8 @@ static double NAMED(load_matrix)(const nxs_bidiagonal *job, const char *from) {
   double largest = 0;
   for (int i = 0; i < LANES; i++)
     largest = fmax(largest, most[i]);
-  if (NAMED(sum_of_lanes)(poison) != 0 || fabs(log2(largest)) > -2 * log2(NEGLIGIBLE)) return 0;
+  if (NAMED(sum_of_lanes)(poison) != 0 || fabs(log2(largest)) > -2 * ilogb((double)NEGLIGIBLE))
+    return 0;
 
   T factor = (T)ldexp(1, -ilogb(largest));
   for (int64_t j = 0; j < job->columns; j++)

@@ -160,13 +160,14 @@ NXS_INLINE void NAMED(move_columns)(char *lanes, nxs_matrix_view m, int64_t rows
 NXS_INLINE void NAMED(move_block)(char *lanes, nxs_matrix_view m, int64_t rows, int64_t columns,
                                   bool outward) {
   int64_t whole = m.column == 1 ? columns / LANES : 0;
-  for (int64_t row = 0; row < rows && whole; row++)
+  for (int64_t row = 0; row < rows && whole; row++) {
     NXS_UNROLL
-  for (int64_t v = 0; v < NXS_FOURIER_VECTORS; v++) {
-    if (v == whole) break;
-    char *inside = lanes + (v * rows + row) * VECTOR;
-    char *outside = m.data + row * m.row * ELEMENT + v * VECTOR;
-    NAMED(store)(outward ? outside : inside, NAMED(load)(outward ? inside : outside));
+    for (int64_t v = 0; v < NXS_FOURIER_VECTORS; v++) {
+      if (v == whole) break;
+      char *inside = lanes + (v * rows + row) * VECTOR;
+      char *outside = m.data + row * m.row * ELEMENT + v * VECTOR;
+      NAMED(store)(outward ? outside : inside, NAMED(load)(outward ? inside : outside));
+    }
   }
   for (int64_t first = whole * LANES; first < columns; first += LANES) {
     nxs_matrix_view rest = {m.data + first * m.column * ELEMENT, m.row, m.column};
