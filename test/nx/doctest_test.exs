@@ -8,6 +8,13 @@ defmodule NxShard.DoctestTest do
     at_least_exact: 950,
     inexact: [
       {:tanh, 1, "the vector tanh is not correctly rounded", @f64},
+      {:acosh, 1, "the vector acosh is not correctly rounded", @f64},
+      {:atan, 1, "the vector atan is not correctly rounded", @f64},
+      {:cos, 1, "the vector cos is not correctly rounded", @f64},
+      {:cosh, 1, "the vector cosh is not correctly rounded", @f64},
+      {:erfc, 1, "the vector erfc is not correctly rounded", @f64},
+      {:expm1, 1, "the vector expm1 is not correctly rounded", @f64},
+      {:tan, 1, "the vector tan is not correctly rounded", @f64},
       {:sigmoid, 1, "the vector sigmoid is not correctly rounded", @f64},
       {:logsumexp, 2, "the vector exp is not correctly rounded", @f32},
       {:log1p, 1, "Nx computes log(1 + x), and the C library does not", @f64},

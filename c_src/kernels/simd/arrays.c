@@ -183,21 +183,9 @@ NXS_INLINE pair marked_pair(pair z, vs64 mask) {
   X(COS, complex_cosh((pair){-x.im, x.re}, full), is_far(exchanged(x)))                            \
   X(TAN, exchanged(complex_tanh(exchanged(x), full)), is_far(exchanged(x)))
 
-/* 1/2, 3/4, 1, 3/2, 2, 3, 4 and 6. People compare results there by eye, as Nx's documentation does,
- * so f64 has the library's last digit. */
-NXS_INLINE vs64 is_round_number(vf64 x) {
-  return (((vu64)x - (vu64)splat_f64(0.5)) & ~(UINT64_C(7) << 51)) == 0;
-}
-
-/* The library's cube root is the worse one, and Nx's log1p and erf_inv are not the library's. */
-NXS_INLINE bool shows_library_digits(nxs_function f) {
-  return f == NXS_EXPM1 || (f >= NXS_SIN && f <= NXS_ERFC);
-}
-
 #define ON_REALS(NAME, expression, outside)                                                        \
   FUNCTION(NAME, f32, vf64, false, expression, (outside) | near_a_tie(NXS_##NAME, result))         \
-  FUNCTION(NAME, f64, vf64, true, expression,                                                      \
-           shows_library_digits(NXS_##NAME) ? (outside) | is_round_number(x) : (outside))
+  FUNCTION(NAME, f64, vf64, true, expression, outside)
 #define ON_PAIRS(NAME, expression, outside)                                                        \
   FUNCTION(NAME, c64, pair, false, expression, outside)                                            \
   FUNCTION(NAME, c128, pair, true, expression, outside)
