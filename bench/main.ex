@@ -13,6 +13,7 @@ defmodule Bench do
     Peer,
     Report,
     Runner,
+    Scaling,
     Summary,
     Sweep,
     Workloads
@@ -85,7 +86,7 @@ defmodule Bench do
         ) ++
         for(name <- Memory.workloads(), do: {"memory:#{name}", {:memory, name}}) ++
         [{"compile", {:growth, true}}, {"peaks", {:peaks, true}}, {"nodes", {:nodes, true}}] ++
-        [{"load", {:load, true}}, {"sweep", {:sweep, ""}}]
+        [{"load", {:load, true}}, {"scaling", {:scaling, true}}, {"sweep", {:sweep, ""}}]
 
     if labels == [],
       do: Enum.map(all, &elem(&1, 1)),
@@ -123,6 +124,7 @@ defmodule Bench do
     if !config.alone, do: Enum.each(Summary.speed(notes), &IO.puts/1)
     if growth, do: IO.puts(Summary.growth(growth))
     for {:memory, name} <- jobs, do: IO.puts(memory(name, config))
+    if jobs[:scaling], do: Scaling.run(Scaling.counts(), config)
     if jobs[:load], do: Enum.each(Load.measure(), &IO.puts/1)
     if jobs[:nodes], do: Enum.each(Nodes.measure(config), &IO.puts/1)
     for {:sweep, prefix} <- jobs, do: Sweep.run(prefix, peaks)

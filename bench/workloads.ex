@@ -43,6 +43,32 @@ defmodule Bench.Workloads do
     ]
   end
 
+  @doc "Those that are worth many cores, with the shapes that `peers.py` gives their inputs."
+  @spec large() :: [{String.t(), fun(), [tuple()]}]
+  def large do
+    rows = {4096, 1024}
+    mlp = [{784, 1024}, {1024}, {1024, 1024}, {1024}, {1024, 10}, {10}]
+
+    [
+      {"matmul", &__MODULE__.matmul/2, [{2048, 2048}, {2048, 2048}]},
+      {"matmul_skinny", &__MODULE__.matmul/2, [{8, 4096}, {4096, 4096}]},
+      {"softmax", &__MODULE__.softmax/1, [rows]},
+      {"layer_norm", &__MODULE__.layer_norm/3, [rows, {1024}, {1024}]},
+      {"gelu", &__MODULE__.gelu/1, [rows]},
+      {"adam", &__MODULE__.adam/4, [rows, rows, rows, rows]},
+      {"column_sum", &__MODULE__.column_sum/1, [{4096, 4096}]},
+      {"transpose", &__MODULE__.transpose/1, [{4096, 2048}]},
+      {"conv", &__MODULE__.conv/2, [{16, 64, 56, 56}, {64, 64, 3, 3}]},
+      {"stencil", &__MODULE__.stencil/1, [{1024, 1024}]},
+      {"kmeans", &__MODULE__.kmeans/2, [{100_000, 32}, {64, 32}]},
+      {"sort", &__MODULE__.sort/1, [{1024, 1024}]},
+      {"block", &__MODULE__.block/5,
+       [{4, 256, 768}, {768, 2304}, {768, 768}, {768, 3072}, {3072, 768}]},
+      {"train", &__MODULE__.train/8, [{256, 784}, {256, 10} | mlp]},
+      {"megatron", &__MODULE__.megatron/3, [{256, 1024}, {1024, 4096}, {4096, 1024}]}
+    ]
+  end
+
   @doc "The label, workload and number of devices of each run on a mesh."
   @spec on_meshes() :: [{String.t(), String.t(), pos_integer()}]
   def on_meshes do

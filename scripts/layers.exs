@@ -11,8 +11,8 @@ defmodule Layers do
   @elixir ~w(npy/ sharding/
              ir/type ir/functions ir/view ir/expr ir/graph ir/scope ir/linearize ir/rebuild
              ir/regions ir/effects ir/build ir/per_device ir/rule ir/op_def ir/ops ir/op_table ir
-             passes/optimize passes/manual passes/sharding passes/compiler passes/effects
-             runtime/nif runtime/open_blas runtime
+             runtime/cgroup runtime/nif runtime/cores passes/optimize passes/manual passes/sharding passes/compiler passes/effects
+             runtime/open_blas runtime
              cluster/topology cluster/run cluster/compile cluster plan/ dispatch
              mlir/source mlir/text/scanner mlir/types mlir/text/dense mlir/op mlir/import
              mlir/refine mlir/text mlir/bytecode mlir/flat_buffer mlir/py_tree mlir/export

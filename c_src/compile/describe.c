@@ -19,8 +19,7 @@ static void describe_step(const nxs_schedule *schedule, const nxs_step *step, FI
 
   for (int i = 0; i < step->rank; i++) {
     (void)fprintf(to, "%s%" PRId64, i ? "x" : " ", step->loop[i].extent);
-    int parts = nxs_split_parts(&schedule->mesh, step->loop[i].split) *
-                (i == step->divided ? nxs_split_parts(&schedule->mesh, step->replicas) : 1);
+    int parts = nxs_split_parts(&schedule->mesh, step->loop[i].split) * step->loop[i].cuts;
     if (parts > 1) (void)fprintf(to, "/%d", parts);
   }
   for (int t = 0; t < step->instruction_count; t++)

@@ -7,6 +7,7 @@
 
 #include "compile/passes.h"
 #include "ops/ops.h"
+#include "schedule/grid.h"
 
 /* In the units of a step's work: about 50 microseconds, and the cost of starting a kernel. */
 #define BRIEF_WORK 400000.0
@@ -19,6 +20,7 @@ static nxs_status schedule_program(nxs_bytes text, size_t constant_bytes, nxs_sc
   NXS_TRY(nxs_verify(&program, constant_bytes, heap, error));
   schedule->mesh = program.mesh;
   NXS_TRY(nxs_lower(&program, schedule, heap, error));
+  nxs_release_bad_splits(schedule);
   NXS_TRY(nxs_fuse(schedule, heap));
   NXS_TRY(nxs_flush_in_softmax(schedule, heap));
   NXS_TRY(nxs_elide_copies(schedule, heap));
@@ -153,18 +155,37 @@ int64_t nxs_arena_bytes(const nxs_executable *executable) {
          schedule->mesh.devices * (schedule->private_bytes + schedule->scratch_bytes);
 }
 
+nxs_share nxs_share_of(const nxs_schedule *schedule, const nxs_step *step, int position) {
+  nxs_range box[NXS_MAX_LOOPS];
+  int64_t length[NXS_MAX_LOOPS];
+  if (!nxs_step_box(&schedule->mesh, step, position, box)) return (nxs_share){0};
+  double work = step->work;
+  for (int l = 0; l < step->rank; l++) {
+    length[l] = box[l].end - box[l].start;
+    if (step->loop[l].role != NXS_FIXED && l < step->rank - step->partial)
+      work *= (double)length[l] / (double)step->loop[l].extent;
+  }
+  return (nxs_share){work, step->kind->reuses_operands ? nxs_elements_in(step, length, 1) : 0};
+}
+
+double nxs_bytes_of(const nxs_schedule *schedule, const nxs_step *step) {
+  double bytes = 0;
+  for (const nxs_access *access = step->access; access < step->access + step->access_count;
+       access++) {
+    const nxs_storage *storage = nxs_accessed(schedule, access);
+    if (storage->space != NXS_TILE && storage->space != NXS_COUNTER)
+      bytes += fmin(fmin(nxs_reach(step, access, 0),
+                         step->kind->reuses_operands ? INFINITY : nxs_step_volume(step, 0)),
+                    (double)storage->elements) *
+               nxs_width(storage->type);
+  }
+  return bytes;
+}
+
 double nxs_work_of(const nxs_executable *executable, int position) {
   const nxs_schedule *schedule = &executable->schedule;
   double total = 0;
-  for (int i = 0; i < schedule->steps.count; i++) {
-    const nxs_step *step = schedule->steps.at[i];
-    nxs_range box[NXS_MAX_LOOPS];
-    if (!nxs_step_box(&schedule->mesh, step, position, box)) continue;
-    double work = step->work;
-    for (int l = 0; l < step->rank - step->partial; l++)
-      if (step->loop[l].role != NXS_FIXED)
-        work *= (double)(box[l].end - box[l].start) / (double)step->loop[l].extent;
-    total += work;
-  }
+  for (int i = 0; i < schedule->steps.count; i++)
+    total += nxs_share_of(schedule, schedule->steps.at[i], position).work;
   return total;
 }

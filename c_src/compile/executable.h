@@ -38,6 +38,16 @@ size_t nxs_executable_bytes(const nxs_executable *executable);
 /* The bytes that a run needs for its intermediates, on all devices together. */
 int64_t nxs_arena_bytes(const nxs_executable *executable);
 
+/* Estimates of a position's work in a step, and of the elements that it packs or reads again. */
+typedef struct {
+  double work, moved;
+} nxs_share;
+
+nxs_share nxs_share_of(const nxs_schedule *schedule, const nxs_step *step, int position);
+
+/* What a step reads and writes outside of tiles, on all devices together. */
+double nxs_bytes_of(const nxs_schedule *schedule, const nxs_step *step);
+
 /* An estimate of one position's work, which counts the body of a loop once. */
 double nxs_work_of(const nxs_executable *executable, int position);
 

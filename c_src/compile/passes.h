@@ -10,6 +10,10 @@
 nxs_status nxs_lower(const nxs_program *program, nxs_schedule *schedule, nxs_heap *heap,
                      nxs_error *error);
 
+/* Drops the splits of parallel loops if some share out a large step badly, as 12 heads on 64
+ * devices. */
+void nxs_release_bad_splits(nxs_schedule *schedule);
+
 /* Merges maps into the loops that use them, and drops those that nothing uses. */
 nxs_status nxs_fuse(nxs_schedule *schedule, nxs_heap *heap);
 
@@ -37,7 +41,10 @@ void nxs_weigh_steps(nxs_schedule *schedule);
 /* Forms the tiled groups. */
 void nxs_tile(nxs_schedule *schedule);
 
-/* Decides whether replicas repeat each step or divide it. */
+/* Whether replicas lose little by cutting only the first `rank` loops. */
+bool nxs_divides_evenly(const nxs_mesh *mesh, const nxs_step *step, int rank);
+
+/* Decides whether replicas repeat each step, or which grid they divide it by. */
 void nxs_divide_among_replicas(nxs_schedule *schedule);
 
 /* Leaves each loop of small, unsplit steps to the first device, which then needs no barriers. */

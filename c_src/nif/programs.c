@@ -116,10 +116,18 @@ NXS_NIF(nxs_nif_steps) {
   const nxs_compiled *p = nxs_get_program(env, argv[0]);
   if (!p) return enif_make_badarg(env);
   ERL_NIF_TERM list = enif_make_list(env, 0);
-  for (int i = p->executable->schedule.steps.count - 1; i >= 0; i--) {
-    const nxs_step *step = p->executable->schedule.steps.at[i];
-    ERL_NIF_TERM entry =
-        enif_make_tuple2(env, enif_make_int(env, step->line), enif_make_double(env, step->work));
+  const nxs_schedule *schedule = &p->executable->schedule;
+  for (int i = schedule->steps.count - 1; i >= 0; i--) {
+    const nxs_step *step = schedule->steps.at[i];
+    nxs_share shares[NXS_MAX_DEVICES];
+    for (int position = 0; position < schedule->mesh.devices; position++)
+      shares[position] = nxs_share_of(schedule, step, position);
+    ERL_NIF_TERM entry = enif_make_tuple6(
+        env, enif_make_int(env, step->line),
+        nxs_c_string_term(env, step->name ? step->name : step->kind->name),
+        enif_make_atom(env, step->barrier ? "true" : "false"), enif_make_double(env, step->work),
+        enif_make_double(env, nxs_bytes_of(schedule, step)),
+        nxs_string_term(env, (char *)shares, (size_t)schedule->mesh.devices * sizeof *shares));
     list = enif_make_list_cell(env, entry, list);
   }
   return list;

@@ -54,7 +54,8 @@ static const nxs_step_kind attention_step = {"attention",
                                              run,
                                              .scratch_bytes = scratch_bytes,
                                              .most_tasks = most_tasks,
-                                             .parameter_bytes = sizeof(nxs_attention)};
+                                             .parameter_bytes = sizeof(nxs_attention),
+                                             .reuses_operands = true};
 
 static double merge_work(const nxs_schedule *schedule NXS_UNUSED, const nxs_step *step) {
   return 4.0 * problem_in(step)->parts * (double)problem_in(step)->width;

@@ -51,7 +51,30 @@ static void lower_movement(nxs_lowering *l) {
   nxs_set_result(l, nxs_operand_view(l, 0));
 }
 
-/* Devices share an address space, so each reads the parts where they lie. As maps, the additions
+/* A sum starts at +0, which would lose a -0 that was looked up. */
+static bool is_looked_up(const nxs_value *value) {
+  while (value->definition->operands.count == 1 && value->definition->operands.at[0]->partial)
+    value = value->definition->operands.at[0];
+  return value->definition->opcode == NXS_OP_GATHER;
+}
+
+/* The parts are the rows of each matrix that it reduces. */
+static void reduce_parts(nxs_lowering *l, nxs_view result, int parts) {
+  const nxs_value *out = l->op->result;
+  nxs_view views[] = {result, nxs_operand_view(l, 0)};
+  int last = out->rank - 1;
+  while (last > 0 && out->shape[last] == 1)
+    last--;
+  nxs_begin_step(l, &nxs_reduce_step, l->op->function, 2, views);
+  for (int d = (int)nxs_min(0, last); d <= last; d++) {
+    if (d == last) nxs_add_loop(l, parts, 0, NXS_REDUCED, (int64_t[]){0, views[1].part_stride});
+    if (d >= 0)
+      nxs_add_loop(l, out->shape[d], out->split[d], NXS_PARALLEL,
+                   (int64_t[]){result.stride[d], views[1].stride[d]});
+  }
+}
+
+/* Devices share an address space, so each reads the parts where they lie. As maps, a few additions
  * fuse with whatever uses the sum, and they always run in the same order. */
 static void lower_combination(nxs_lowering *l) {
   /* An op that the devices divided in a way of its own has left no parts. */
@@ -62,6 +85,10 @@ static void lower_combination(nxs_lowering *l) {
   nxs_view result = nxs_new_result(l);
   const nxs_value *out = l->op->result;
   int parts = nxs_split_parts(&l->schedule->mesh, l->op->operands.at[0]->partial);
+  if (parts > NXS_FEW_PARTS && !is_looked_up(l->op->operands.at[0])) {
+    reduce_parts(l, result, parts);
+    return;
+  }
   nxs_view views[3] = {nxs_operand_view(l, 0), nxs_operand_view(l, 0), nxs_operand_view(l, 0)};
   for (int part = 1; part < parts; part++) {
     views[1] = views[0];

@@ -4,13 +4,18 @@
  * every device pack all the weights, and write all of their gradient. Cutting the weights instead
  * does each once, for a barrier or two. */
 #include "kernels/matmul/dot.h"
+
+#include <math.h>
+
 #include "ops/matmul_plan.h"
 #include "ops/matmul_step.h"
 #include "ops/ops.h"
+#include "schedule/grid.h"
 
-/* In elements that a device moves. A part is written, read by another core and added. */
-#define PER_PARTIAL_ELEMENT 3.0
-#define BARRIERS 65536.0
+/* In elements that a device moves, of which all devices together move so many in a barrier's time.
+ */
+#define BARRIERS 131072.0
+#define LEAST_BARRIERS 4096.0
 /* Operands that other cores made are slower to read, so the gain must be clear. */
 #define CLEAR_GAIN 0.8
 
@@ -91,43 +96,80 @@ static double distinct_share(const nxs_lowering *l, int operand) {
   return shown > storage->elements ? (double)storage->elements / (double)shown : 1;
 }
 
-static double traffic(const nxs_lowering *l, const factors *list, bool partial) {
+/* In a device's box, or its cell of a grid. A part is written, read by other cores and added. */
+static double traffic(const nxs_lowering *l, const factors *list, const int *cuts,
+                      nxs_split partial) {
   const nxs_mesh *mesh = &l->schedule->mesh;
   double total = 0;
   for (int operand = 0; operand < 3; operand++) {
-    double elements = operand ? distinct_share(l, operand - 1) : partial ? PER_PARTIAL_ELEMENT : 1;
-    for (const factor *f = list->at; f < list->at + list->count; f++)
-      if (f->dimension[operand] >= 0)
-        elements *= (double)nxs_ceil_div(f->extent, nxs_split_parts(mesh, f->split));
-    total += elements;
+    double elements = operand ? distinct_share(l, operand - 1) : 1;
+    for (int i = 0; i < list->count; i++)
+      if (list->at[i].dimension[operand] >= 0)
+        elements *= (double)nxs_ceil_div(list->at[i].extent,
+                                         cuts ? cuts[i] : nxs_split_parts(mesh, list->at[i].split));
+    total += !operand && partial
+                 ? 3 * elements +
+                       BARRIERS * (nxs_split_parts(mesh, partial) > NXS_FEW_PARTS) / mesh->devices
+                 : elements;
   }
   return total;
 }
 
-/* Returns whether it changed the splits, to all devices along one loop of the result. */
+/* The step that it would be with no splits. Its strides only say which loops an operand has. */
+static nxs_grid best_grid(const nxs_lowering *l, const factors *list) {
+  nxs_access access[3] = {{0}};
+  nxs_step step = {
+      .kind = &nxs_matmul_step, .rank = list->count, .access_count = 3, .access = access};
+  for (int i = 0; i < list->count; i++) {
+    const factor *f = &list->at[i];
+    step.loop[i] = (nxs_loop){f->extent, 0, f->dimension[0] < 0 ? NXS_REDUCED : NXS_PARALLEL, 1, 1};
+    for (int a = 0; a < 3; a++)
+      access[a].stride[i] = f->dimension[a] < 0                                    ? 0
+                            : a == 0 && f->dimension[0] == l->op->result->rank - 1 ? 1
+                                                                                   : 2;
+  }
+  step.work = nxs_step_volume(&step, 0) * NXS_MULTIPLY_ADD_WORK;
+  return nxs_best_grid(&l->schedule->mesh, &step, step.rank, l->schedule->mesh.devices);
+}
+
+/* The busiest device's share of the sums, over a fair one. */
+static double imbalance(const nxs_mesh *mesh, const factors *list, const int *cuts) {
+  double share = mesh->devices;
+  nxs_axes used = 0;
+  for (int i = 0; i < list->count; i++) {
+    const factor *f = &list->at[i];
+    share *= (double)nxs_ceil_div(f->extent, cuts ? cuts[i] : nxs_split_parts(mesh, f->split)) /
+             (double)f->extent;
+    used |= nxs_split_axes(f->split);
+  }
+  return cuts ? share : share / nxs_split_parts(mesh, nxs_split_rest(mesh, used));
+}
+
+/* Returns whether it dropped the splits for a grid. One of a single loop becomes a split again, by
+ * which it can join the steps around it. */
 static bool redivide(const nxs_lowering *l, factors *list) {
   const nxs_mesh *mesh = &l->schedule->mesh;
   const nxs_value *out = l->op->result;
-  if (l->may_diverge || mesh->devices == 1 || (out->partial && l->used_apart[out->id]))
+  if (l->may_diverge || mesh->devices == 1 || list->count > NXS_MAX_LOOPS ||
+      (out->partial && l->used_apart[out->id]))
     return false;
 
-  factors tried = *list;
-  for (int i = 0; i < tried.count; i++)
-    tried.at[i].split = 0;
-  double best = CLEAR_GAIN * traffic(l, list, out->partial) - BARRIERS;
-  bool changed = false;
-  for (factor *f = tried.at; f < tried.at + tried.count; f++) {
+  double volume = 1, barriers = fmax(LEAST_BARRIERS, BARRIERS / mesh->devices);
+  for (int i = 0; i < list->count; i++)
+    volume *= (double)list->at[i].extent;
+  nxs_grid grid = best_grid(l, list);
+  double longer =
+      (imbalance(mesh, list, grid.cuts) - imbalance(mesh, list, NULL)) * volume / mesh->devices;
+  if (traffic(l, list, grid.cuts, 0) + longer * NXS_MULTIPLY_ADD_WORK / NXS_MOVING_WORK >=
+      CLEAR_GAIN * traffic(l, list, NULL, out->partial) - barriers)
+    return false;
+  for (int i = 0; i < list->count; i++) {
+    factor *f = &list->at[i];
     bool even = 20 * f->extent >= 19 * nxs_round_up(f->extent, mesh->devices);
-    if (f->dimension[0] < 0 || !even) continue;
-    f->split = nxs_split_rest(mesh, 0);
-    if (traffic(l, &tried, false) < best) {
-      best = traffic(l, &tried, false);
-      *list = tried;
-      changed = true;
-    }
-    f->split = 0;
+    f->split = even && grid.cuts[i] == mesh->devices ? nxs_split_rest(mesh, 0) : 0;
+    l->schedule->needs_grids |= grid.cuts[i] > 1 && !f->split;
   }
-  return changed;
+  return true;
 }
 
 static int64_t stride_in(const nxs_view *views, int i, const factor *f) {

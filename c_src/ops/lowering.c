@@ -13,7 +13,8 @@ nxs_view nxs_new_storage(nxs_lowering *l, const nxs_value *value, nxs_memory_spa
   if (parts > 1 || value->elements == 1) shape[rank++] = parts;
   for (int d = 0; d < value->rank; d++)
     if (value->shape[d] > 1) shape[rank++] = value->shape[d];
-  *storage = (nxs_storage){.space = space, .type = value->type, .rank = rank, .shape = shape};
+  *storage = (nxs_storage){
+      .space = space, .type = value->type, .rank = rank, .shape = shape, .parts = parts};
   storage->held = storage->elements = parts * value->elements;
 
   view.storage = l->schedule->storages.count - 1;
@@ -58,7 +59,7 @@ void nxs_begin_step(nxs_lowering *l, const nxs_step_kind *kind, nxs_function fun
     return;
   }
 
-  *step = (nxs_step){.kind = kind, .line = l->op->line, .function = function, .divided = -1};
+  *step = (nxs_step){.kind = kind, .line = l->op->line, .function = function};
   step->parameters = parameters;
   step->access_count = count;
   step->access = access;
@@ -84,7 +85,7 @@ void nxs_add_loop(nxs_lowering *l, int64_t extent, nxs_split split, nxs_role rol
 
   for (int i = 0; i < step->access_count; i++)
     step->access[i].stride[step->rank] = strides[i];
-  step->loop[step->rank++] = (nxs_loop){extent, split, role};
+  step->loop[step->rank++] = (nxs_loop){extent, split, role, 1, 1};
 }
 
 void nxs_add_part_loop(nxs_lowering *l, nxs_split partial, const nxs_view *views) {

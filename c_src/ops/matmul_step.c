@@ -18,7 +18,8 @@ static nxs_type type_of(const nxs_schedule *schedule, const nxs_step *step) {
 }
 
 static double work(const nxs_schedule *schedule, const nxs_step *step) {
-  return nxs_is_integer(type_of(schedule, step)) ? 0.5 : 0.25;
+  return nxs_is_integer(type_of(schedule, step)) ? 2 * NXS_MULTIPLY_ADD_WORK
+                                                 : NXS_MULTIPLY_ADD_WORK;
 }
 
 static void run(nxs_call *call, const nxs_step *step) {

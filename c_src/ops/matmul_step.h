@@ -4,6 +4,8 @@
 
 #include "schedule/step_kinds.h"
 
+#define NXS_MULTIPLY_ADD_WORK 0.25
+
 extern const nxs_step_kind nxs_matmul_step;
 
 #endif

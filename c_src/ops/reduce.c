@@ -75,6 +75,14 @@ static nxs_view write_out(nxs_lowering *l, int64_t terms) {
   return best;
 }
 
+/* Rather than each sum a piece of every row, many devices take whole rows, and leave no parts. */
+static bool goes_by_rows(const nxs_lowering *l) {
+  const nxs_value *in = l->op->operands.at[0], *out = l->op->result;
+  return nxs_split_parts(&l->schedule->mesh, out->partial) > NXS_FEW_PARTS && !in->partial &&
+         !l->may_diverge && !l->used_apart[out->id] && is_reduced(l->op, in->rank - 1) &&
+         in->split[in->rank - 1] && 2 * out->elements >= l->schedule->mesh.devices;
+}
+
 static void lower_reduce(nxs_lowering *l) {
   int64_t terms = terms_to_write_out(l);
   if (terms) {
@@ -82,16 +90,20 @@ static void lower_reduce(nxs_lowering *l) {
     return;
   }
 
-  nxs_view result = nxs_new_result(l);
   const nxs_value *in = l->op->operands.at[0];
+  nxs_value out = *l->op->result;
+  bool by_rows = goes_by_rows(l);
+  if (by_rows) out.partial = 0;
+  l->schedule->needs_grids |= by_rows;
+  nxs_view result = nxs_set_result(l, nxs_new_storage(l, &out, NXS_SHARED));
   nxs_view views[] = {result, nxs_operand_view(l, 0)};
   nxs_begin_step(l, &nxs_reduce_step, l->op->function, 2, views);
   for (int d = 0, kept = 0; d < in->rank; d++) {
     bool reduced = is_reduced(l->op, d);
-    nxs_add_loop(l, in->shape[d], in->split[d], reduced ? NXS_REDUCED : NXS_PARALLEL,
+    nxs_add_loop(l, in->shape[d], by_rows ? 0 : in->split[d], reduced ? NXS_REDUCED : NXS_PARALLEL,
                  (int64_t[]){reduced ? 0 : result.stride[kept++], views[1].stride[d]});
   }
-  nxs_add_result_part_loop(l, views);
+  if (!by_rows) nxs_add_result_part_loop(l, views);
 }
 
 const nxs_op_kind nxs_reduce_op = {

@@ -152,7 +152,7 @@ static void run_group(nxs_fiber *fiber, nxs_step *const *steps, const nxs_range 
         tile[step->rank - 1] =
             nxs_split_range(&schedule_of(fiber)->mesh, step->loop[step->rank - 1].split,
                             step->loop[step->rank - 1].extent, fiber->position);
-      launch(fiber, member, tile, tiles.count, member == group->busiest ? &ahead : NULL);
+      launch(fiber, member, tile, group->rank, member == group->busiest ? &ahead : NULL);
     }
   } while (!fiber->preemption.stopped && nxs_iterator_next(&tiles, extent, index));
 }
@@ -174,10 +174,12 @@ static int claim_task(const nxs_fiber *fiber, nxs_fiber *owner, int tasks) {
   return -1;
 }
 
-/* A device starts with its own tasks, whose data are likeliest to be in its cache. */
+/* A device starts with its own tasks, whose data are likeliest to be in its cache. It then helps
+ * only its next neighbours, since all asking all would take longer than a task. */
 static void run_tasks(nxs_fiber *fiber, nxs_step *const *steps) {
   const nxs_mesh *mesh = &schedule_of(fiber)->mesh;
-  for (int i = 0; i < mesh->devices; i++) {
+  enum { MOST_HELPED = 8 };
+  for (int i = 0; i < mesh->devices && i <= MOST_HELPED; i++) {
     nxs_fiber *owner = &fiber->run->fibers[(fiber->position + i) % mesh->devices];
     for (int task;
          !fiber->preemption.stopped && (task = claim_task(fiber, owner, steps[0]->tasks)) >= 0;) {

@@ -39,6 +39,8 @@ typedef struct {
   int in_result;
   /* The steps between which it is needed. `first` is -1 if no step uses it. */
   int first, last;
+  /* The parts of a partial value, or 1. */
+  int parts;
   /* Whether the program may assign to it. */
   bool is_variable;
   /* For an input, whether the caller gives it up. For an output, whether it takes the place of such
@@ -50,7 +52,12 @@ typedef struct {
   int back_buffer, pair;
 } nxs_storage;
 
-enum { NXS_MAX_DOUBLE_BUFFERS = 64, NXS_MOST_TASKS = 16 };
+/* A line is the elements of a cache line, and of the widest vector. */
+enum { NXS_MAX_DOUBLE_BUFFERS = 64, NXS_MOST_TASKS = 16, NXS_LINE = 16 };
+
+/* Up to so many parts of a partial value are added by each device that wants the sum. More are
+ * added once, and the devices share that work out. */
+enum { NXS_FEW_PARTS = 4 };
 
 typedef struct {
   int storage;
@@ -67,6 +74,8 @@ typedef struct {
   int64_t extent;
   nxs_split split;
   nxs_role role;
+  /* Replicas cut a device's part of it into so many pieces, at multiples of the grain. */
+  int cuts, grain;
 } nxs_loop;
 
 typedef enum { NXS_READ, NXS_WRITE, NXS_APPLY } nxs_instruction_kind;
@@ -152,13 +161,12 @@ typedef struct {
   /* The number that the host knows a call by. */
   int64_t callee;
 
-  /* Devices that differ only in these axes have the same box. They divide the loop `divided`. If
-   * that is -1, they all run the box when `repeated`, and otherwise only the first does. */
+  /* Devices that differ only in these axes have the same box. They all run it when `repeated`.
+   * Otherwise the first few have a cell each of the grid that the loops' cuts make. */
   nxs_split replicas;
-  int divided;
   bool repeated;
 
-  /* If not 0, each device's box of the step or tiled group is cut into this many tasks along the
+  /* If not 0, each device's cell of the step or tiled group is cut into this many tasks along the
    * loop `task_loop`, and any device takes the next. So a slow core does not hold the others up. */
   int tasks, task_loop;
 
@@ -207,6 +215,8 @@ typedef struct {
   int64_t shared_bytes, private_bytes, scratch_bytes;
   /* The buffers that scalar ops touch. Steps that would need more run as loops. */
   int scalar_buffer_count, scalar_buffers[NXS_MAX_SCALAR_BUFFERS];
+  /* Whether its splits share the work out badly, so that grids replace them. */
+  bool needs_grids;
   /* The most accesses that any call has. */
   int call_width;
 } nxs_schedule;
@@ -230,6 +240,16 @@ double nxs_reach(const nxs_step *step, const nxs_access *access, int first);
 
 /* Whether two accesses reach the same elements on every iteration of the first `rank` loops. */
 bool nxs_same_access_pattern(const nxs_access *a, const nxs_access *b, int rank);
+
+/* The grain that suits `length` iterations of the step's loop, with so many cuts. */
+int nxs_grain_for(const nxs_step *step, int loop, int64_t length, int cuts);
+
+static inline int64_t nxs_longest_piece(int64_t length, int cuts, int grain) {
+  return nxs_min(length, nxs_ceil_div(nxs_ceil_div(length, grain), cuts) * grain);
+}
+
+/* The cells of its grid. */
+int nxs_cell_count(const nxs_step *step);
 
 /* Narrows a box to one of its tasks. Returns false if that is empty. */
 bool nxs_task_box(const nxs_step *step, int task, nxs_range *box);

@@ -12,18 +12,24 @@ defmodule NxShard.Plan do
     * `collectives` has an entry for each, in program order. `bytes` is the size of the result on
       the device that holds the most, whether or not a copy is needed. A loop's body counts once.
       On a mesh of nodes an entry also has `crossing_bytes`: the most that a node sends to others for it.
-    * `work` has each device's estimated share of the work, in mesh order.
+    * `work` has each device's estimated share of the work, in mesh order. It follows what each
+      thread will really compute, which on one node need not be its shard.
+    * `barriers` counts the places where all devices wait for each other. On a mesh of nodes, it and
+      `busiest` are those of the first node.
+    * `busiest` adds up the work of the busiest device from each barrier to the next, and divides
+      that by a fair share. It is 1.0 if no device ever waits.
     * `peak_bytes` is the memory of a run on all devices together: inputs, results and intermediates.
     * `summary` has all the rows of the summary, largest first. A row stands for `count` kernels,
       collectives or inputs whose names differ only in numbers, and has the sum of their amounts.
       The strings in a row are text for people, and their form may change.
     * `program` is the SPMD program, and `kernels` the steps that the runtime makes of it. Both are
-      text for people, and their form may change.
+      text for people, and their form may change. So may that of `steps`, which has their estimates.
   """
 
   alias Nx.Defn.Mesh
   alias NxShard.IR.{Graph, Printer, Type}
   alias NxShard.Plan.{Analysis, Attribution, Collectives, Fold, Names, Summary, Table}
+  alias NxShard.Runtime.Schedule
   alias NxShard.Sharding
 
   defstruct [
@@ -33,10 +39,13 @@ defmodule NxShard.Plan do
     :outputs,
     :collectives,
     :work,
+    :barriers,
+    :busiest,
     :peak_bytes,
     :summary,
     :program,
-    :kernels
+    :kernels,
+    :steps
   ]
 
   @type kind :: :all_reduce | :reduce_scatter | :all_gather | :all_to_all | :collective_permute
@@ -66,10 +75,13 @@ defmodule NxShard.Plan do
           outputs: [Sharding.t()],
           collectives: [collective()],
           work: [float()],
+          barriers: non_neg_integer(),
+          busiest: float(),
           peak_bytes: non_neg_integer(),
           summary: %{costs: [row()], collectives: [row()], undone: [row()], inputs: [row()]},
           program: String.t(),
-          kernels: String.t()
+          kernels: String.t(),
+          steps: [map()]
         }
 
   @doc """
@@ -115,9 +127,20 @@ defmodule NxShard.Plan do
 
   defp totals(plan) do
     """
-    work by device: #{Enum.map_join(plan.work, " ", &Table.percent/1)}
+    work by device: #{shares(plan.work)}
+    barriers: #{plan.barriers}, and the busiest device has #{Table.decimals(plan.busiest, 2)} times a fair share
     peak memory: #{Table.bytes(plan.peak_bytes)}
     """
+  end
+
+  # Runs of equal shares keep the line short on a large mesh.
+  defp shares(work) when length(work) <= 8, do: Enum.map_join(work, " ", &Table.percent/1)
+
+  defp shares(work) do
+    work
+    |> Enum.map(&"#{Table.decimals(100 * &1, 1)}%")
+    |> Enum.chunk_by(& &1)
+    |> Enum.map_join(", ", &"#{length(&1)} × #{hd(&1)}")
   end
 
   @doc false
@@ -138,6 +161,8 @@ defmodule NxShard.Plan do
       outputs: Enum.map(graph.body.results, sharding),
       collectives: Enum.map(entries, &Map.take(&1, [:kind, :axes | amounts])),
       work: Enum.map(analysis.work, &(&1 / total)),
+      barriers: Enum.count(analysis.steps, & &1.barrier?),
+      busiest: Schedule.busiest(analysis.steps),
       peak_bytes: analysis.peak_bytes,
       summary: %{
         costs: costs(analysis.named),
@@ -146,7 +171,8 @@ defmodule NxShard.Plan do
         inputs: inputs(graph, mesh, names)
       },
       program: program(graph, mesh, names, places, Map.new(collectives)),
-      kernels: analysis.kernels
+      kernels: analysis.kernels,
+      steps: analysis.steps
     }
   end
 

@@ -101,6 +101,11 @@ static void reductions_and_products_agree_with_the_kernels(void) {
       char matrix[32], vector[32];
       fill(in[0], type, 9);
       fill(in[1], type, 9);
+      /* The kernels may round a product's sums in another order, so these are exact. */
+      for (int at = 0; at < 18 && *ops[i % COUNT(ops)] == 'd'; at++) {
+        if (type == NXS_F32) ((f32 *)in[at / 9])[at % 9] = (f32)below(200) - 99.5F;
+        if (type == NXS_F64) ((f64 *)in[at / 9])[at % 9] = below(200) - 99.5;
+      }
       const char *inputs[] = {typed(matrix, type, "3 3"), typed(vector, type, "3"), vector};
       checked += CHECK(check_in_loop(inputs, ops[i % COUNT(ops)], vector, type, 3,
                                      INPUTS(in[0], in[1], in[1]), &unrolled));

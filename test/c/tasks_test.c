@@ -54,6 +54,35 @@ static void each_round_of_a_loop_gets_all_its_tasks(void) {
       2));
 }
 
+static bool runs_as(const char *text, const char *steps) {
+  return CHECK(strstr(describe(text), steps)) && matches_reference(text);
+}
+
+static void many_devices_divide_a_step_by_a_grid(void) {
+  CHECK(runs_as("mesh 16\n%0 = input : s32[3/0 6 2000]\n%1 = map remainder %0 %0 : s32[3/0 6 "
+                "2000]\nreturn %1",
+                "map 3/3x6x2000/5"));
+  CHECK(runs_as(
+      "mesh 16\n%0 = input : f32[256/0 160]\n%1 = input : f32[160 256]\n"
+      "%2 = dot 0 2 2 1 %0 %1 : f32[256/0 256]\n%3 = map negate %2 : f32[256/0 256]\nreturn %3",
+      "tiled group of 2\ndot 256/4x256/4x160"));
+}
+
+static void many_parts_are_added_once(void) {
+  CHECK(runs_as("mesh 16\n%0 = input : s32[64/0 1000]\n%1 = reduce add 0 %0 : s32[1000] partial/0\n"
+                "%2 = all_reduce add %1 : s32[1000]\nreturn %2",
+                "barrier\nreduce 16x1000/"));
+  CHECK(runs_as("mesh 16\n%0 = input : s32[64 1000/0]\n%1 = reduce max 1 %0 : s32[64] partial/0\n"
+                "%2 = all_reduce max %1 : s32[64]\nreturn %2",
+                "reduce 64/16x1000:"));
+}
+
+static void a_large_step_is_shared_out_on_any_mesh(void) {
+  CHECK(is_shared_out_and_right("mesh 40\n%0 = input : s32[400/0 1499]\n"
+                                "%1 = map remainder %0 %0 : s32[400/0 1499]\nreturn %1",
+                                1));
+}
+
 static void small_steps_and_one_device_have_no_tasks(void) {
   CHECK(!shared_out_steps(
       "mesh 2\n%0 = input : f32[99/0 99]\n%1 = map exp %0 : f32[99/0 99]\nreturn %1"));
@@ -66,6 +95,9 @@ int main(void) {
   RUN(groups_are_shared_out);
   RUN(matmuls_are_shared_out);
   RUN(each_round_of_a_loop_gets_all_its_tasks);
+  RUN(many_devices_divide_a_step_by_a_grid);
+  RUN(many_parts_are_added_once);
+  RUN(a_large_step_is_shared_out_on_any_mesh);
   RUN(small_steps_and_one_device_have_no_tasks);
   nxs_devices_stop();
   return finish();

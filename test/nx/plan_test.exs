@@ -154,6 +154,7 @@ defmodule NxShard.PlanTest do
              return %3
              collectives: 1, 16.0 KiB on a device
              work by device: 55% 45%
+             barriers: 1, and the busiest device has 1.10 times a fair share
              peak memory: _
            >\
            """

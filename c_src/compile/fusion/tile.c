@@ -1,7 +1,7 @@
 /* Finds consecutive steps that can run together a few rows at a time. */
 #include <math.h>
 
-#include "compile/parallel/replicas.h"
+#include "base/caches.h"
 #include "compile/passes.h"
 
 #define MAX_TILE_VOLUME 262144.0
@@ -99,6 +99,7 @@ static bool choose_tiles(const nxs_schedule *schedule, nxs_step *const *steps,
   double volume = 0, least;
   for (int i = 0; i < group->length; i++)
     volume = fmax(volume, steps[i]->kind->tiling.best_volume);
+  volume *= (double)nxs_second_cache_bytes() / NXS_USUAL_CACHE_BYTES;
   group->loop = 0;
   while (group->loop < group->rank - 1 && widest(steps, group->length, group->loop + 1) > volume)
     group->loop++;

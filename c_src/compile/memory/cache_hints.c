@@ -1,13 +1,11 @@
 /* What goes round the cache: rows that a tiled group fetches ahead, and results too large to stay
  * there. */
+#include "base/caches.h"
 #include "compile/passes.h"
 
-enum {
-  /* A result's memory is cold, and a plain store would first read it. */
-  UNCACHED_RESULT_BYTES = 8 << 20,
-  /* An intermediate is read again soon, so it must be larger than the last cache. */
-  UNCACHED_BYTES = 32 << 20,
-};
+/* A result's memory is cold, and a plain store would first read it. An intermediate is read again
+ * soon, so it must be larger than the last cache. */
+enum { UNCACHED_RESULT_BYTES = 8 << 20 };
 
 static bool is_new_prefetch(const nxs_schedule *schedule, nxs_step *const *steps, int member,
                             const nxs_access *access) {
@@ -47,8 +45,9 @@ static bool should_bypass_cache(const nxs_schedule *schedule, const nxs_step *st
   for (int a = 0; a < step->access_count; a++)
     if (!step->access[a].writes && step->access[a].storage == access->storage) return false;
   bool done = storage->space == NXS_OUTPUT && storage->last <= at;
-  return storage->space != NXS_TILE && nxs_step_volume(step, 0) * nxs_width(storage->type) >=
-                                           (done ? UNCACHED_RESULT_BYTES : UNCACHED_BYTES);
+  return storage->space != NXS_TILE &&
+         nxs_step_volume(step, 0) * nxs_width(storage->type) >=
+             (double)(done ? UNCACHED_RESULT_BYTES : nxs_last_cache_bytes());
 }
 
 void nxs_choose_cache_hints(nxs_schedule *schedule) {

@@ -139,8 +139,7 @@ static nxs_status add_back_buffer(const padding *e, nxs_heap *heap, int pair) {
   back_buffer->back_buffer = e->padded + 1;
   storage_at(e, e->padded)->back_buffer = e->schedule->storages.count;
   back_buffer->pair = storage_at(e, e->padded)->pair = pair;
-  nxs_step swap = {
-      .kind = &nxs_swap_step, .line = step_at(e, e->overwriter)->line, .divided = -1, .pair = pair};
+  nxs_step swap = {.kind = &nxs_swap_step, .line = step_at(e, e->overwriter)->line, .pair = pair};
   swap.access = NXS_NEW(heap, nxs_access, 0);
   if (!swap.access) return NXS_NO_MEMORY;
   return insert(e->schedule, heap, e->overwriter + 1, swap);

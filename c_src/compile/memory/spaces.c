@@ -132,6 +132,20 @@ static nxs_status choose_private(const chooser *c, nxs_heap *heap) {
   return NXS_OK;
 }
 
+/* A tile has only one device's piece of each of the group's loops. */
+static void compact(const nxs_schedule *schedule, const nxs_tiled_group *group,
+                    const nxs_step *step, int a) {
+  int64_t *stride = step->access[a].stride, held = stride[group->rank - 1];
+  for (int i = group->rank - 1; i >= group->loop; i--) {
+    const nxs_loop *loop = &step->loop[i];
+    int64_t length = nxs_ceil_div(loop->extent, nxs_split_parts(&schedule->mesh, loop->split));
+    length = nxs_longest_piece(length, loop->cuts, loop->grain);
+    stride[i] = held;
+    held *= i == group->loop ? nxs_min(group->rows, length) : length;
+  }
+  nxs_accessed(schedule, &step->access[a])->held = held;
+}
+
 /* A tiled group's steps interleave, so all that it touches lives throughout it. What lives only
  * there, and passes from one step to another, needs only one tile's rows. */
 static void fit_to_group(nxs_schedule *schedule, int start) {
@@ -145,14 +159,13 @@ static void fit_to_group(nxs_schedule *schedule, int start) {
       if (storage->space == NXS_SHARED && access->writes && storage->first == i &&
           storage->last > i && storage->last <= end) {
         storage->space = NXS_TILE;
-        storage->held =
-            nxs_min(group->rows, step->loop[group->loop].extent) * access->stride[group->loop];
       }
     }
   }
   for (int i = start; i <= end; i++)
     for (int a = 0; a < schedule->steps.at[i]->access_count; a++) {
       nxs_storage *storage = nxs_accessed(schedule, &schedule->steps.at[i]->access[a]);
+      if (storage->space == NXS_TILE) compact(schedule, group, schedule->steps.at[i], a);
       storage->first = (int)nxs_min(storage->first, start);
       storage->last = (int)nxs_max(storage->last, end);
     }

@@ -1,20 +1,20 @@
 /* Which steps the devices share out as they go. Cores differ in speed from moment to moment, when
  * they share their hardware or the system gives them other work, and fixed shares would wait for
  * the slowest. The tasks themselves are fixed, so results do not depend on who takes which. */
+#include <math.h>
+
 #include "compile/passes.h"
 
-/* A task should take about 100 microseconds at least. */
+/* A task should take about 100 microseconds. A step is shared out if two devices would have a few
+ * each, so that which steps are, and the barriers around them, do not depend on the mesh. */
 #define TASK_WORK 1000000.0
 
 enum { FEWEST_TASKS = 4 };
 
-/* The most tasks that a device's share of the loop is worth. */
-static int64_t tasks_along(const nxs_mesh *mesh, const nxs_step *step, int loop) {
+/* The most tasks that one of so many pieces of the loop is worth. */
+static int64_t tasks_along(const nxs_mesh *mesh, const nxs_step *step, int loop, int64_t pieces) {
   if (step->loop[loop].role != NXS_PARALLEL) return 0;
-  int64_t parts = nxs_split_parts(mesh, step->loop[loop].split);
-  if (loop == step->divided) parts *= nxs_split_parts(mesh, step->replicas);
-  int64_t length = step->loop[loop].extent / parts;
-
+  int64_t length = step->loop[loop].extent / pieces;
   if (step->group.length)
     return loop > step->group.loop   ? 0
            : loop < step->group.loop ? length
@@ -36,16 +36,18 @@ void nxs_choose_tasks(nxs_schedule *schedule) {
     double work = 0;
     bool ordered = false;
     for (int member = 0; member < length; member++) {
-      work += steps[member]->work / mesh->devices;
+      work += steps[member]->work;
       ordered |= goes_in_order(steps[member]);
     }
-    int64_t worth =
-        work / TASK_WORK < NXS_MOST_TASKS ? (int64_t)(work / TASK_WORK) : NXS_MOST_TASKS;
-    if (step->divergent || step->repeated || ordered || !step->kind->most_tasks) continue;
+    if (step->divergent || step->repeated || ordered || !step->kind->most_tasks ||
+        work < 2 * FEWEST_TASKS * TASK_WORK)
+      continue;
 
+    int64_t worth = (int64_t)fmin(work / mesh->devices / TASK_WORK, NXS_MOST_TASKS);
     for (int loop = 0; loop < step->rank - step->partial; loop++) {
-      int tasks = (int)nxs_min(worth, tasks_along(mesh, step, loop));
-      if (tasks < 2 || worth < FEWEST_TASKS || tasks <= step->tasks) continue;
+      int pieces = nxs_split_parts(mesh, step->loop[loop].split) * step->loop[loop].cuts;
+      int tasks = (int)nxs_max(1, nxs_min(worth, tasks_along(mesh, step, loop, pieces)));
+      if (tasks <= step->tasks || tasks_along(mesh, step, loop, nxs_min(2, pieces)) < 2) continue;
       step->tasks = tasks;
       step->task_loop = loop;
       /* A convolution does better on whole images. */

@@ -244,7 +244,7 @@ static void unroll(unroller *u) {
 static bool suits(unroller *u, int most_ops) {
   const nxs_step *step = u->step;
   if (!step->kind->iteration && step->kind != &nxs_test_step) return false;
-  if (step->partial || step->divided >= 0 || step->tasks || step->group.length ||
+  if (step->partial || nxs_cell_count(step) > 1 || step->tasks || step->group.length ||
       (is_indexed(step) && step->access_count == 2))
     return false;
   for (int i = 0; i < step->rank; i++)

@@ -3,6 +3,7 @@
 #ifndef NXS_CONTRACTION_H
 #define NXS_CONTRACTION_H
 
+#include "base/caches.h"
 #include "kernels/call.h"
 
 /* The operands are c, which is m by n, then a, which is m by k, and then b. */
@@ -10,7 +11,9 @@ enum { NXS_C, NXS_A, NXS_B };
 typedef enum { NXS_M, NXS_N, NXS_K, NXS_GROUPS } nxs_group;
 
 /* Enough for any matmul on our own microkernels. */
-enum { NXS_GEMM_SCRATCH = 384 << 10 };
+static inline int64_t nxs_gemm_scratch(void) {
+  return nxs_max(256 << 10, nxs_second_cache_bytes() / 2) + (128 << 10);
+}
 
 /* What the compiler has settled about a matmul. */
 typedef struct {

@@ -42,8 +42,9 @@ static int64_t packed_bytes(double volume, nxs_type type) {
 
 int64_t nxs_dot_scratch(double volume, int rank, nxs_type type) {
   bool uses_gemm = type <= NXS_U64 && volume > NXS_SMALL_MATMUL;
-  if (uses_gemm && type == NXS_F32 && rank >= NXS_WINOGRAD_LOOPS) return NXS_WINOGRAD_SCRATCH;
-  return nxs_max(3 * packed_bytes(volume, type), uses_gemm ? NXS_GEMM_SCRATCH : 0);
+  if (uses_gemm && type == NXS_F32 && rank >= NXS_WINOGRAD_LOOPS)
+    return nxs_max(NXS_WINOGRAD_SCRATCH, nxs_gemm_scratch());
+  return nxs_max(3 * packed_bytes(volume, type), uses_gemm ? nxs_gemm_scratch() : 0);
 }
 
 static nxs_matrix_view plane_of(const dot *d, int operand, char *data) {

@@ -7,8 +7,6 @@
 #include "kernels/weights/encode.h"
 
 enum {
-  /* A packed block of b takes half of a small second-level cache. */
-  BLOCK_BYTES = 256 << 10,
   /* The rows of a that are listed, and perhaps packed, at a time. */
   ROWS = 8 * NXS_MICROKERNEL_ROWS,
   /* The bytes between them once they are packed. */
@@ -18,6 +16,7 @@ enum {
   /* Up to this many rows, weights take longer to fetch than to use, and blocks of them are narrow.
    */
   SHORT_ROWS = 96,
+  SHORT_BLOCK_BYTES = 128 << 10,
 };
 
 typedef struct {
@@ -117,7 +116,7 @@ static void multiply_microkernel(const gemm *g, nxs_microkernel_args s, const in
 static void find_rows(const gemm *g, int64_t first, int64_t count, int64_t k, int64_t depth,
                       const char **rows) {
   const nxs_contraction *p = g->p;
-  char *packed = p->call->scratch + NXS_GEMM_SCRATCH - (int64_t)ROWS * ROW_BYTES;
+  char *packed = p->call->scratch + nxs_gemm_scratch() - (int64_t)ROWS * ROW_BYTES;
   bool in_place = nxs_is_dense(p, NXS_A, NXS_K) && type_of(p, NXS_A) == p->type;
   int64_t row[ROWS + NXS_MICROKERNEL_ROWS], listed = count;
   if (in_place && !g->pairs) listed = nxs_min(count + NXS_MICROKERNEL_ROWS, p->size[NXS_M] - first);
@@ -239,7 +238,9 @@ static void plan_fetching(const gemm *g, nxs_cell next, int64_t depth, nxs_micro
 static void multiply_blocked(gemm *g, int64_t first) {
   const nxs_contraction *p = g->p;
   int64_t wide = g->kernels->columns, total = p->size[NXS_N], depth = nxs_piece_depth(p);
-  int64_t bytes = is_packed(g) && p->size[NXS_M] <= SHORT_ROWS ? BLOCK_BYTES / 2 : BLOCK_BYTES;
+  /* A packed block of b takes half of the second cache. */
+  int64_t bytes = is_packed(g) && p->size[NXS_M] <= SHORT_ROWS ? SHORT_BLOCK_BYTES
+                                                               : nxs_second_cache_bytes() / 2;
   int64_t most = nxs_min(NXS_MAX_PACKED, bytes / g->width / depth / wide * wide);
   int64_t columns = nxs_even_piece(total - first, most, wide);
 

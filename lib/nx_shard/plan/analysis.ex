@@ -8,10 +8,11 @@ defmodule NxShard.Plan.Analysis do
   alias NxShard.Plan.{Kernels, Names}
   alias NxShard.Runtime.Executable
 
-  @typedoc "On a mesh of nodes, `kernels` and `named` are those of the first partition."
+  @typedoc "On a mesh of nodes, `kernels`, `named` and `steps` are those of the first partition."
   @type t :: %{
           kernels: String.t(),
           named: [Kernels.kernel()],
+          steps: [NxShard.Runtime.Schedule.step()],
           work: [float()],
           peak_bytes: non_neg_integer(),
           crossing: %{Op.value() => non_neg_integer()} | nil
@@ -30,6 +31,7 @@ defmodule NxShard.Plan.Analysis do
     %{
       kernels: kernels,
       named: Kernels.list(executable, graph, mesh, names),
+      steps: Executable.steps(executable),
       work: work,
       peak_bytes: arena_bytes + Enum.sum(held),
       crossing: nil
@@ -41,6 +43,7 @@ defmodule NxShard.Plan.Analysis do
     {{executable, local}, analysis} = Map.pop!(CostAnalysis.new(graph, mesh), :first)
     local_mesh = %{mesh | shape: Topology.new(mesh).local}
     names = %{names | results: [nil | names.results]}
-    Map.put(analysis, :named, Kernels.list(executable, local, local_mesh, names))
+    named = Kernels.list(executable, local, local_mesh, names)
+    Map.merge(analysis, %{named: named, steps: Executable.steps(executable)})
   end
 end

@@ -38,7 +38,8 @@ defmodule NxShard.Plan.Kernels do
     {places, looped} = {Attribution.run(graph, names), in_loops(graph)}
     {description, _arena_bytes, _work} = Executable.describe(executable)
 
-    for {step, {line, work}} <- Enum.zip(steps(description), Executable.steps(executable)),
+    for {step, %{line: line, work: work}} <-
+          Enum.zip(steps(description), Executable.steps(executable)),
         kernel?(step) do
       value = elem(subjects, line - 1)
 

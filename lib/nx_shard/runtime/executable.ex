@@ -4,7 +4,7 @@ defmodule NxShard.Runtime.Executable do
 
   alias NxShard.IR.{Graph, Type}
   alias NxShard.Runtime
-  alias NxShard.Runtime.{Collector, Encoder, Limits, NIF}
+  alias NxShard.Runtime.{Collector, Encoder, Limits, NIF, Schedule}
   alias NxShard.Sharding.PartitionSpec
 
   defstruct [:program, :result_bytes, :run_bytes]
@@ -55,9 +55,8 @@ defmodule NxShard.Runtime.Executable do
           {steps :: String.t(), arena_bytes :: non_neg_integer(), work :: [float()]}
   def describe(executable), do: Runtime.unwrap!(NIF.describe(executable.program))
 
-  @doc "For each step, the line of the program that it came from, and its estimated work."
-  @spec steps(t()) :: [{pos_integer(), float()}]
-  def steps(executable), do: NIF.steps(executable.program)
+  @spec steps(t()) :: [Schedule.step()]
+  def steps(executable), do: Schedule.steps(executable.program)
 
   @doc """
   `host` serves the program's calls, in this process. If it fails, the run is cancelled.

@@ -118,8 +118,8 @@ defmodule NxShard.Runtime.NIF do
   @spec describe(program()) :: {:ok, {String.t(), non_neg_integer(), [float()]}} | error()
   def describe(_program), do: :erlang.nif_error(:not_loaded)
 
-  @doc "For each step, the line of the program that it came from, and its estimated work."
-  @spec steps(program()) :: [{pos_integer(), float()}]
+  @doc "`NxShard.Runtime.Schedule` reads these."
+  @spec steps(program()) :: [{pos_integer(), String.t(), boolean(), float(), float(), binary()}]
   def steps(_program), do: :erlang.nif_error(:not_loaded)
 
   @doc "The memory of one run's inputs, results and intermediates. Quantized inputs take less."

@@ -1,0 +1,52 @@
+defmodule Bench.Estimate do
+  @moduledoc """
+  A plan's time on any number of cores, from its schedule and from costs that are measured on this
+  machine. From one barrier to the next, the busiest device counts, unless memory is slower.
+  """
+
+  alias NxShard.Runtime.Schedule
+
+  @typedoc """
+  In nanoseconds: for a unit of work in a product and in any other step, for an element that a
+  product packs, for a byte of memory on one core, and for a barrier of two devices.
+  """
+  @type costs :: %{
+          product: float(),
+          other: float(),
+          packing: float(),
+          byte: float(),
+          barrier: float()
+        }
+
+  # What a large server is taken to have: twelve channels of DDR5, and this much of the last cache
+  # for each core.
+  @bytes_per_ns 400
+  @cache_per_core 4_000_000
+  @least_cache 16_000_000
+
+  @spec ms(NxShard.Plan.t(), costs()) :: float()
+  def ms(plan, costs) do
+    cores = length(plan.work)
+    in_cache? = plan.peak_bytes < max(@least_cache, cores * @cache_per_core)
+    byte = if in_cache?, do: costs.byte / cores, else: max(costs.byte / cores, 1 / @bytes_per_ns)
+    phases = for phase <- Schedule.phases(plan.steps), do: phase(phase, costs, byte)
+    (Enum.sum(phases) + (plan.barriers + 1) * barrier(cores, costs)) / 1.0e6
+  end
+
+  defp phase(steps, costs, byte) do
+    by_step =
+      for step <- steps do
+        rate = if step.kind in ~w(dot attention), do: costs.product, else: costs.other
+        Enum.zip_with(step.shares, step.moved, &(&1 * rate + &2 * costs.packing))
+      end
+
+    max(
+      by_step |> Enum.zip_with(&Enum.sum/1) |> Enum.max(),
+      byte * Enum.sum(Enum.map(steps, & &1.bytes))
+    )
+  end
+
+  # The arrivals take one cache line in turn.
+  defp barrier(1, _costs), do: 0
+  defp barrier(cores, costs), do: costs.barrier * max(:math.log2(cores), cores / 8)
+end

@@ -1,0 +1,12 @@
+/* The sizes of this CPU's caches, which blocks and tiles follow. */
+#ifndef NXS_CACHES_H
+#define NXS_CACHES_H
+
+#include <stdint.h>
+
+/* Each is within the range that blocking makes sense for, and a usual size if the system is silent.
+ */
+int64_t nxs_second_cache_bytes(void);
+int64_t nxs_last_cache_bytes(void);
+
+#endif

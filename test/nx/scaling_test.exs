@@ -1,0 +1,104 @@
+for name <- ~w(workloads estimate), do: Code.require_file("../../bench/#{name}.ex", __DIR__)
+
+defmodule NxShard.ScalingTest do
+  # Plans for more cores than a test has. Each changes the :devices setting.
+  use NxShard.Case
+
+  import NxShard.Runs
+
+  @compile {:no_warn_undefined, [Axon, Axon.ModelState, Bumblebee]}
+
+  # Those that do better on two, where each device can keep whole examples to itself.
+  @barriers %{
+    "kmeans" => 5,
+    "block" => 8,
+    "train" => 11,
+    "minilm" => 14,
+    "resnet" => 80,
+    "llama" => 31
+  }
+
+  defp plan(fun, args, devices) do
+    put_setting(:devices, devices)
+    NxShard.explain(fun, args)
+  end
+
+  defp assert_scales(name, fun, args) do
+    two = plan(fun, args, 2)
+
+    for devices <- [16, 64, 128], many = plan(fun, args, devices) do
+      assert many.busiest <= 1.5, "on #{devices}"
+      assert many.peak_bytes <= 4 * two.peak_bytes, "on #{devices}"
+      assert many.barriers <= Map.get(@barriers, name, two.barriers), "on #{devices}"
+    end
+  end
+
+  for {name, fun, shapes} <- Bench.Workloads.large() do
+    test "#{name} is shared evenly, in little more memory" do
+      args = for shape <- unquote(Macro.escape(shapes)), do: Nx.template(shape, :f32)
+      assert_scales(unquote(name), unquote(fun), args)
+    end
+  end
+
+  for {name, module, options, input} <- [
+        {"minilm", Bumblebee.Text.Bert,
+         [hidden_size: 384, num_blocks: 2, intermediate_size: 1536], {32, 128}},
+        {"bert", Bumblebee.Text.Bert, [num_blocks: 2], {1, 128}},
+        {"vit", Bumblebee.Vision.Vit, [num_blocks: 2], {1, 224, 224, 3}},
+        {"resnet", Bumblebee.Vision.ResNet, [], {1, 224, 224, 3}},
+        {"llama", Bumblebee.Text.Llama,
+         [
+           hidden_size: 576,
+           intermediate_size: 1536,
+           num_blocks: 2,
+           num_attention_heads: 9,
+           num_key_value_heads: 3
+         ], {1, 128}}
+      ] do
+    @tag :bumblebee
+    test "so is Bumblebee's #{name}" do
+      spec = Bumblebee.configure(unquote(module), [architecture: :base] ++ unquote(options))
+      {init, predict} = Axon.build(Bumblebee.build_model(spec))
+
+      inputs =
+        case unquote(Macro.escape(input)) do
+          {_batch, _length} = shape -> %{"input_ids" => Nx.template(shape, :u32)}
+          shape -> %{"pixel_values" => Nx.template(shape, :f32)}
+        end
+
+      params = Nx.to_template(Nx.Defn.debug_expr_apply(init, [inputs, Axon.ModelState.empty()]))
+      assert_scales(unquote(name), &predict.(&1, &2).hidden_state, [params, inputs])
+    end
+  end
+
+  test "the plan shows a thread that has all the work, and the estimate follows it" do
+    costs = %{product: 0.08, other: 0.1, packing: 0.3, byte: 0.05, barrier: 300}
+
+    speed_up =
+      &(Bench.Estimate.ms(plan(&1, &2, 1), costs) / Bench.Estimate.ms(plan(&1, &2, 64), costs))
+
+    {square, row} = {Nx.template({2048, 2048}, :f32), Nx.template({1, 100_000}, :f32)}
+    assert speed_up.(&Nx.dot/2, [square, square]) > 0.7 * 64
+    assert speed_up.(&Nx.fft/1, [row]) < 2 and plan(&Nx.fft/1, [row], 64).busiest > 32
+  end
+
+  test "grids give the results of one device" do
+    seed(1)
+
+    args = [
+      random({2, 50, 768}),
+      random({768, 2304}),
+      random({768, 768}),
+      random({768, 96}),
+      random({96, 768})
+    ]
+
+    args = Enum.map(args, &Nx.divide(Nx.backend_copy(&1, NxShard.Backend), 20))
+    expected = NxShard.jit_apply(&Bench.Workloads.block/5, args, on([0]))
+
+    for devices <- [7, 64] do
+      put_setting(:devices, devices)
+      assert_close(NxShard.jit_apply(&Bench.Workloads.block/5, args), expected)
+    end
+  end
+end
