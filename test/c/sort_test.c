@@ -45,7 +45,7 @@ static void check_sorts(nxs_type type, int count, int kept, int descends, bool s
   bool right = true;
   for (int i = 0; i < count; i++) {
     int rank = 0;
-    for (int j = 0; j < count; j++) {
+    for (int j = 0; j < count && rank < kept; j++) {
       int order = descends ? compare(input, i, j) : compare(input, j, i);
       rank += order < 0 || (order == 0 && j < i);
     }
