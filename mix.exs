@@ -5,7 +5,7 @@ defmodule NxShard.MixProject do
 
   @nx_versions [{"0.12", "~> 0.12.1"}, {"0.13", "~> 0.13.1"}, {"1.0", "~> 1.0"}]
   @any_nx Enum.map_join(@nx_versions, " or ", &elem(&1, 1))
-  @calls_nx ~w(lib/nx_shard.ex lib/nx_shard/collective.ex lib/nx_shard/backend.ex lib/nx_shard/backend lib/nx_shard/defn)
+  @calls_nx ~w(lib/nx_shard.ex lib/nx_shard/checkpoint.ex lib/nx_shard/collective.ex lib/nx_shard/backend.ex lib/nx_shard/backend lib/nx_shard/defn)
 
   # The benchmark's tables are wide, and the highlighter takes a visualization's lines for errors.
   @docs_style """
@@ -74,7 +74,7 @@ defmodule NxShard.MixProject do
   defp docs do
     guides = [
       "Getting started": ["README.md" | pages(~w(getting_started.livemd moving_from_exla.md))],
-      Models: pages(~w(bumblebee.md quantization.md axon.md)),
+      Models: pages(~w(bumblebee.md quantization.md axon.md checkpoints.md)),
       Sharding: pages(~w(sharding.md when_to_shard.md plans.md specs.md shard_map.md shards.md)),
       "Nodes and JAX": pages(~w(nodes.md jax.md)),
       Production: pages(~w(deployment.md guarantees.md telemetry.md)),
@@ -104,9 +104,15 @@ defmodule NxShard.MixProject do
           NxShard.Collective,
           NxShard.Block
         ],
+        Checkpoints: [NxShard.Checkpoint],
         Inspection: [NxShard.Plan, NxShard.Profile, NxShard.Visualization],
         "JAX programs": [NxShard.MLIR, NxShard.MLIR.Program, NxShard.Array, NxShard.Npy],
-        Exceptions: [NxShard.MemoryLimitError, NxShard.NodeError, NxShard.TimeoutError]
+        Exceptions: [
+          NxShard.CheckpointError,
+          NxShard.MemoryLimitError,
+          NxShard.NodeError,
+          NxShard.TimeoutError
+        ]
       ]
     ]
   end

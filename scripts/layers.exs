@@ -13,7 +13,7 @@ defmodule Layers do
              ir/regions ir/effects ir/build ir/per_device ir/rule ir/op_def ir/ops ir/op_table ir
              runtime/cgroup runtime/nif runtime/cores passes/optimize passes/manual passes/sharding passes/compiler passes/effects
              runtime/open_blas runtime
-             cluster/topology cluster/run cluster/compile cluster plan/ dispatch
+             cluster/topology cluster/run cluster/compile cluster plan/ dispatch checkpoint/
              mlir/source mlir/text/scanner mlir/types mlir/text/dense mlir/op mlir/import
              mlir/refine mlir/text mlir/bytecode mlir/flat_buffer mlir/py_tree mlir/export
              mlir/program mlir/compiler

@@ -140,6 +140,15 @@ static nxs_status make_plain(nxs_buffer **buffer, size_t bytes) {
   return status;
 }
 
+/* Consumes a reference to `buffer`. */
+static ERL_NIF_TERM binary_term(ErlNifEnv *env, nxs_buffer *buffer, size_t bytes) {
+  nxs_buffer **owner = enif_alloc_resource(bytes_type, sizeof(nxs_buffer *));
+  *owner = buffer;
+  ERL_NIF_TERM binary = enif_make_resource_binary(env, owner, buffer->data, bytes);
+  enif_release_resource(owner);
+  return binary;
+}
+
 NXS_NIF(nxs_nif_to_binary) {
   ErlNifUInt64 bytes = SIZE_MAX;
   if (argc > 1 && !enif_get_uint64(env, argv[1], &bytes)) return enif_make_badarg(env);
@@ -150,11 +159,20 @@ NXS_NIF(nxs_nif_to_binary) {
   }
   nxs_status status = make_plain(&buffer, bytes);
   if (status != NXS_OK) return nxs_error_term(env, status, NULL);
-  nxs_buffer **owner = enif_alloc_resource(bytes_type, sizeof(nxs_buffer *));
-  *owner = buffer;
-  ERL_NIF_TERM binary = enif_make_resource_binary(env, owner, buffer->data, buffer->bytes);
-  enif_release_resource(owner);
-  return nxs_ok_term(env, binary);
+  return nxs_ok_term(env, binary_term(env, buffer, buffer->bytes));
+}
+
+NXS_NIF(nxs_nif_blocks) {
+  nxs_buffer *buffer = nxs_retain_term(env, argv[0]);
+  if (!buffer) return nxs_error_term(env, NXS_GONE, NULL);
+  nxs_form form = buffer->form;
+  if (form.encoding != NXS_QUANTIZED) {
+    nxs_buffer_release(buffer);
+    return nxs_ok_term(env, enif_make_atom(env, "nil"));
+  }
+  ERL_NIF_TERM blocks = binary_term(env, buffer, (size_t)nxs_panels_bytes(&form));
+  return nxs_ok_term(env, enif_make_tuple3(env, enif_make_int(env, form.bits),
+                                           enif_make_int(env, form.transposed), blocks));
 }
 
 NXS_NIF(nxs_nif_share) {
@@ -197,7 +215,8 @@ NXS_NIF(nxs_nif_address) {
   return START_OVER_ON_A_DIRTY_SCHEDULER("address", nxs_nif_address);
 }
 
-static bool get_quantized_form(ErlNifEnv *env, const ERL_NIF_TERM *argv, nxs_form *form) {
+bool nxs_get_quantized_form(ErlNifEnv *env, const ERL_NIF_TERM *argv, nxs_form *form) {
+  *form = (nxs_form){.encoding = NXS_QUANTIZED, .panel = NXS_BLOCK_SIDE};
   char type[8];
   unsigned rows, columns, dimension;
   if (!enif_get_atom(env, argv[0], type, sizeof type, ERL_NIF_LATIN1) ||
@@ -216,8 +235,8 @@ static bool get_quantized_form(ErlNifEnv *env, const ERL_NIF_TERM *argv, nxs_for
 }
 
 NXS_NIF(nxs_nif_quantize) {
-  nxs_form form = {.encoding = NXS_QUANTIZED, .panel = NXS_BLOCK_SIDE};
-  if (!get_quantized_form(env, argv + 1, &form)) return enif_make_badarg(env);
+  nxs_form form;
+  if (!nxs_get_quantized_form(env, argv + 1, &form)) return enif_make_badarg(env);
   nxs_check_growth(env);
   nxs_buffer *plain = nxs_retain_term(env, argv[0]), *quantized;
   nxs_status status = make_plain(&plain, SIZE_MAX);

@@ -23,11 +23,20 @@ bool nxs_empty_term(ErlNifEnv *env, ERL_NIF_TERM term);
 /* Undoes that. `buffer` has the tensor's elements. */
 void nxs_refill_term(ErlNifEnv *env, ERL_NIF_TERM term, nxs_buffer *buffer);
 
+/* From five terms: the type, rows, columns, summed dimension and bits. */
+bool nxs_get_quantized_form(ErlNifEnv *env, const ERL_NIF_TERM *argv, nxs_form *form);
+
+/* The blocks of a quantized form without its spare row, as checkpoints hold them. */
+static inline int64_t nxs_panels_bytes(const nxs_form *form) {
+  return nxs_ceil_div(form->width, form->panel) * nxs_panel_bytes(form);
+}
+
 NXS_NIF(nxs_nif_from_binary);
 NXS_NIF(nxs_nif_address);
 NXS_NIF(nxs_nif_from_address);
 NXS_NIF(nxs_nif_to_binary);
 NXS_NIF(nxs_nif_quantize);
+NXS_NIF(nxs_nif_blocks);
 NXS_NIF(nxs_nif_pin);
 NXS_NIF(nxs_nif_share);
 NXS_NIF(nxs_nif_deallocate);

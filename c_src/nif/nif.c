@@ -1,6 +1,7 @@
 /* Loading, and the table of NIFs. */
 #include "nif/buffers.h"
 #include "nif/bytes.h"
+#include "nif/files.h"
 #include "nif/growth.h"
 #include "nif/leases.h"
 #include "nif/programs.h"
@@ -55,6 +56,9 @@ static ErlNifFunc functions[] = {
     {"to_binary", 1, nxs_nif_to_binary, 0},
     {"to_binary", 2, nxs_nif_to_binary, 0},
     {"quantize", 6, nxs_nif_quantize, ERL_NIF_DIRTY_JOB_CPU_BOUND},
+    {"blocks", 1, nxs_nif_blocks, 0},
+    {"checksum", 1, nxs_nif_checksum, ERL_NIF_DIRTY_JOB_CPU_BOUND},
+    {"read_files", 3, nxs_nif_read_files, ERL_NIF_DIRTY_JOB_IO_BOUND},
     {"pin", 1, nxs_nif_pin, 0},
     {"rearrange", 3, nxs_nif_rearrange, 0},
     {"rearrange_dirty", 3, nxs_nif_rearrange, ERL_NIF_DIRTY_JOB_CPU_BOUND},

@@ -50,6 +50,12 @@ defmodule NxShard.DocsTest do
     end
 
     @tag :axon
+    @tag :tmp_dir
+    test "the guide to checkpoints", %{tmp_dir: folder} do
+      Guide.run("docs/checkpoints.md", given: [folder: folder])
+    end
+
+    @tag :axon
     test "the guide to Axon" do
       Guide.run("docs/axon.md")
     end

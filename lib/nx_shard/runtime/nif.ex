@@ -70,6 +70,22 @@ defmodule NxShard.Runtime.NIF do
   def quantize(_buffer, _type, _rows, _columns, _dimension, _bits),
     do: :erlang.nif_error(:not_loaded)
 
+  @doc "The bits, the dimension and the blocks of a quantized buffer, or nil for any other."
+  @spec blocks(buffer()) :: {:ok, {4 | 8, 0 | 1, binary()} | nil} | error()
+  def blocks(_buffer), do: :erlang.nif_error(:not_loaded)
+
+  @spec checksum(binary()) :: non_neg_integer()
+  def checksum(_binary), do: :erlang.nif_error(:not_loaded)
+
+  @doc """
+  Fills a buffer from files. A source is a path, an offset and runs of bytes, and each gives a checksum.
+  For quantized blocks, `form` has the arguments of `quantize/6` after its first.
+  """
+  @spec read_files([source], pos_integer(), tuple() | nil) ::
+          {:ok, {buffer(), [non_neg_integer()]}} | {:error, source, atom()} | error()
+        when source: {Path.t(), non_neg_integer(), binary()}
+  def read_files(_sources, _bytes, _form), do: :erlang.nif_error(:not_loaded)
+
   @doc "Keeps a buffer from being replaced by a packed one."
   @spec pin(buffer()) :: :ok | error()
   def pin(_buffer), do: :erlang.nif_error(:not_loaded)
