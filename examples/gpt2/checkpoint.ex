@@ -1,7 +1,7 @@
 defmodule GPT2.Checkpoint do
   @moduledoc "Reads the configuration and the weights of a model in Hugging Face's layout."
 
-  alias GPT2.{Files, Safetensors}
+  alias GPT2.Files
 
   @type config :: %{
           layers: pos_integer(),
@@ -59,17 +59,35 @@ defmodule GPT2.Checkpoint do
   @doc "Keeps the file's order of elements, so nothing is copied."
   @spec params!(Path.t(), config()) :: GPT2.Model.params()
   def params!(folder, %{width: width} = config) do
-    Safetensors.open!(Path.join(folder, "model.safetensors"), fn archive ->
-      prefix = if Safetensors.has?(archive, "transformer.wte.weight"), do: "transformer."
-      read = &Safetensors.read!(archive, "#{prefix}#{&1}", &2)
+    path = Path.join(folder, "model.safetensors")
+    tensors = NxShard.Checkpoint.load(path)
+    prefix = if is_map_key(tensors, "transformer.wte.weight"), do: "transformer."
+    read = &fetch!(tensors, "#{prefix}#{&1}", &2, path)
 
-      %{
-        embedding: read.("wte.weight", {config.vocabulary, width}),
-        positions: read.("wpe.weight", {config.positions, width}),
-        layers: List.to_tuple(for n <- 0..(config.layers - 1), do: layer(read, "h.#{n}", config)),
-        norm: affine(read, "ln_f", {width})
-      }
-    end)
+    %{
+      embedding: read.("wte.weight", {config.vocabulary, width}),
+      positions: read.("wpe.weight", {config.positions, width}),
+      layers: List.to_tuple(for n <- 0..(config.layers - 1), do: layer(read, "h.#{n}", config)),
+      norm: affine(read, "ln_f", {width})
+    }
+  rescue
+    error in NxShard.CheckpointError ->
+      reraise GPT2.Error, Exception.message(error), __STACKTRACE__
+  end
+
+  defp fetch!(tensors, name, shape, path) do
+    case tensors[name] do
+      %{type: {:f, 32}, shape: ^shape} = tensor ->
+        tensor
+
+      nil ->
+        raise GPT2.Error, "#{path} has no tensor #{name}"
+
+      other ->
+        raise GPT2.Error,
+              "expected #{name} in #{path} to be f32 of shape #{inspect(shape)}, " <>
+                "got #{Nx.Type.to_string(other.type)} of shape #{inspect(other.shape)}"
+    end
   end
 
   # Heads get a dimension of their own, so that a spec can name it.

@@ -5,7 +5,7 @@ defmodule NxShard.GPT2Test do
 
   import ExUnit.CaptureIO
 
-  alias GPT2.{Safetensors, Tokenizer}
+  alias GPT2.Tokenizer
 
   @layers 2
   @heads 3
@@ -253,13 +253,6 @@ defmodule NxShard.GPT2Test do
   end
 
   describe "loading" do
-    test "reads tensors as they were written", %{archive: path, weights: weights} do
-      Safetensors.open!(path, fn archive ->
-        for {name, tensor} <- weights,
-            do: assert(Safetensors.read!(archive, name, tensor.shape) == tensor)
-      end)
-    end
-
     test "accepts names with the prefix that transformers saves", context do
       write_weights(
         context.folder,
@@ -274,12 +267,12 @@ defmodule NxShard.GPT2Test do
       halves = Map.update!(weights, "ln_f.bias", &Nx.as_type(&1, :f16))
 
       for {damage, message} <- [
-            {fn -> File.rm!(path) end, ~r/cannot read .*model.safetensors: no such file/},
+            {fn -> File.rm!(path) end, ~r/model.safetensors cannot be read.*: no such file/},
             {fn -> File.write!(path, "<html>Not found</html>") end, ~r/not a safetensors file/},
             {fn -> File.write!(path, binary_slice(whole, 0..-2//1)) end, ~r/cut short/},
-            {fn -> write_weights(folder, halves) end, ~r/ln_f.bias .* F32 .*F16/},
+            {fn -> write_weights(folder, halves) end, ~r/ln_f.bias .* f32 .*f16/},
             {fn -> write_config(folder, %{n_layer: 3}) end, ~r/no tensor h.2/},
-            {fn -> write_config(folder, %{n_positions: 9}) end, ~r/wpe.weight .* \[9, 12\]/},
+            {fn -> write_config(folder, %{n_positions: 9}) end, ~r/wpe.weight .* \{9, 12\}/},
             {fn -> write_config(folder, %{n_head: 5}) end, ~r/does not divide/},
             {fn -> write_config(folder, %{n_embd: "wide"}) end, ~r/a size for n_embd/},
             {fn -> write_config(folder, %{activation_function: "relu"}) end, ~r/gelu_new/},
