@@ -3,6 +3,7 @@ defmodule Bench do
 
   alias Bench.{
     Chart,
+    Checkpoints,
     Decoding,
     Growth,
     Load,
@@ -86,7 +87,12 @@ defmodule Bench do
         ) ++
         for(name <- Memory.workloads(), do: {"memory:#{name}", {:memory, name}}) ++
         [{"compile", {:growth, true}}, {"peaks", {:peaks, true}}, {"nodes", {:nodes, true}}] ++
-        [{"load", {:load, true}}, {"scaling", {:scaling, true}}, {"sweep", {:sweep, ""}}]
+        [
+          {"checkpoint", {:checkpoint, true}},
+          {"load", {:load, true}},
+          {"scaling", {:scaling, true}},
+          {"sweep", {:sweep, ""}}
+        ]
 
     if labels == [],
       do: Enum.map(all, &elem(&1, 1)),
@@ -127,6 +133,7 @@ defmodule Bench do
     if jobs[:scaling], do: Scaling.run(Scaling.counts(), config)
     if jobs[:load], do: Enum.each(Load.measure(), &IO.puts/1)
     if jobs[:nodes], do: Enum.each(Nodes.measure(config), &IO.puts/1)
+    if jobs[:checkpoint], do: Enum.each(Checkpoints.measure(config), &IO.puts/1)
     for {:sweep, prefix} <- jobs, do: Sweep.run(prefix, peaks)
 
     not Enum.any?(notes, &match?({_label, %{status: {:wrong, _why}}}, &1))
