@@ -20,6 +20,11 @@ typedef struct {
 } runs;
 
 typedef struct {
+  ErlNifBinary path, runs;
+  ErlNifUInt64 start;
+} source;
+
+typedef struct {
   int file;
   uint64_t start, sum;
   char *scratch;
@@ -106,25 +111,25 @@ static bool fits(const runs *c, size_t bytes) {
          !__builtin_add_overflow(end, c->bytes, &end) && end <= bytes;
 }
 
-static int read_source(ErlNifEnv *env, ERL_NIF_TERM source, nxs_buffer *buffer, reader *r) {
+static bool get_source(ErlNifEnv *env, ERL_NIF_TERM term, source *s) {
   const ERL_NIF_TERM *field;
   int arity;
-  ErlNifBinary name, list;
-  ErlNifUInt64 start;
-  if (!enif_get_tuple(env, source, &arity, &field) || arity != 3 ||
-      !enif_inspect_binary(env, field[0], &name) || !enif_get_uint64(env, field[1], &start) ||
-      !enif_inspect_binary(env, field[2], &list))
-    return EINVAL;
+  return enif_get_tuple(env, term, &arity, &field) && arity == 3 &&
+         enif_inspect_binary(env, field[0], &s->path) &&
+         enif_get_uint64(env, field[1], &s->start) && enif_inspect_binary(env, field[2], &s->runs);
+}
+
+static int read_source(const source *s, nxs_buffer *buffer, reader *r) {
   char path[PATH_MAX] = {0};
-  if (name.size >= sizeof path) return ENAMETOOLONG;
-  memcpy(path, name.data, name.size);
-  *r = (reader){.file = open(path, O_RDONLY | O_CLOEXEC), .start = start, .scratch = r->scratch};
+  if (s->path.size >= sizeof path) return ENAMETOOLONG;
+  memcpy(path, s->path.data, s->path.size);
+  *r = (reader){.file = open(path, O_RDONLY | O_CLOEXEC), .start = s->start, .scratch = r->scratch};
   if (r->file < 0) return errno;
 
   int fault = 0;
-  for (size_t i = 0; !fault && i < list.size / sizeof(runs); i++) {
+  for (size_t i = 0; !fault && i < s->runs.size / sizeof(runs); i++) {
     runs c;
-    memcpy(&c, list.data + i * sizeof c, sizeof c);
+    memcpy(&c, s->runs.data + i * sizeof c, sizeof c);
     bool near =
         c.count > 1 && c.from_stride <= CHUNK_BYTES && c.from_stride - c.bytes < LONGEST_GAP;
     fault = !fits(&c, buffer->bytes) ? EINVAL
@@ -137,12 +142,15 @@ static int read_source(ErlNifEnv *env, ERL_NIF_TERM source, nxs_buffer *buffer, 
 
 static ERL_NIF_TERM read_sources(ErlNifEnv *env, ERL_NIF_TERM sources, nxs_buffer *buffer,
                                  reader *r) {
-  ERL_NIF_TERM source, sums = enif_make_list(env, 0);
-  while (enif_get_list_cell(env, sources, &source, &sources)) {
-    int fault = read_source(env, source, buffer, r);
+  ERL_NIF_TERM term, sums = enif_make_list(env, 0);
+  while (!enif_is_empty_list(env, sources)) {
+    source s;
+    if (!enif_get_list_cell(env, sources, &term, &sources) || !get_source(env, term, &s))
+      return enif_make_badarg(env);
+    int fault = read_source(&s, buffer, r);
     if (fault) {
       ERL_NIF_TERM reason = enif_make_atom(env, fault == ENDS_EARLY ? "eof" : erl_errno_id(fault));
-      return enif_make_tuple3(env, nxs_atoms.error, source, reason);
+      return enif_make_tuple3(env, nxs_atoms.error, term, reason);
     }
     sums = enif_make_list_cell(env, enif_make_uint64(env, r->sum), sums);
   }
@@ -152,14 +160,13 @@ static ERL_NIF_TERM read_sources(ErlNifEnv *env, ERL_NIF_TERM sources, nxs_buffe
 
 NXS_NIF(nxs_nif_read_files) {
   ErlNifUInt64 bytes;
-  if (!enif_is_list(env, argv[0]) || !enif_get_uint64(env, argv[1], &bytes))
-    return enif_make_badarg(env);
+  if (!enif_get_uint64(env, argv[1], &bytes)) return enif_make_badarg(env);
   nxs_form form = {.encoding = NXS_PLAIN};
   const ERL_NIF_TERM *field;
   int arity;
-  if (enif_get_tuple(env, argv[2], &arity, &field) &&
-      (arity != 5 || !nxs_get_quantized_form(env, field, &form) ||
-       bytes != (uint64_t)nxs_panels_bytes(&form)))
+  if (!enif_is_identical(argv[2], enif_make_atom(env, "nil")) &&
+      (!enif_get_tuple(env, argv[2], &arity, &field) || arity != 5 ||
+       !nxs_get_quantized_form(env, field, &form) || bytes != (uint64_t)nxs_panels_bytes(&form)))
     return enif_make_badarg(env);
 
   nxs_check_growth(env);

@@ -1,6 +1,7 @@
 defmodule NxShard.Runtime.NIFTest do
   use ExUnit.Case
 
+  alias NxShard.Checkpoint.Runs
   alias NxShard.Runtime.{Cgroup, NIF}
 
   @waits "mesh 1\n%0 = input : u8[4]\n%1 = variable : u8[4]\ncall 0 1 %1 %0\nreturn %1"
@@ -41,6 +42,9 @@ defmodule NxShard.Runtime.NIFTest do
       to_binary: [x],
       to_binary: [x, 2],
       quantize: [x, :f32, 1, 1, 0, 8],
+      blocks: [x],
+      checksum: ["abcd"],
+      read_files: [[{__ENV__.file, 0, Runs.between([[{0, 4}]], [[{0, 4}]], 1)}], 4, nil],
       pin: [x],
       pin_devices: [[]],
       rearrange: ["abcd", :swap, [2]],

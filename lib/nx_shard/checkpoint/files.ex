@@ -19,9 +19,13 @@ defmodule NxShard.Checkpoint.Files do
   @spec ok!(:ok | :eof | {:ok, term()} | {:error, term()}, Path.t(), :read | :written) :: term()
   def ok!(:ok, _path, _verb), do: :ok
   def ok!({:ok, value}, _path, _verb), do: value
-  def ok!(eof, path, _verb) when eof in [:eof, {:error, :eof}], do: fail!(path, "is cut short")
+  def ok!(:eof, path, verb), do: cannot!(path, verb, :eof)
+  def ok!({:error, reason}, path, verb), do: cannot!(path, verb, reason)
 
-  def ok!({:error, reason}, path, verb) do
+  @spec cannot!(Path.t(), :read | :written, term()) :: no_return()
+  def cannot!(path, _verb, :eof), do: fail!(path, "is cut short")
+
+  def cannot!(path, verb, reason) do
     where = if Node.alive?(), do: " on #{node()}"
     fail!(path, "cannot be #{verb}#{where}: #{:file.format_error(reason)}")
   end
@@ -40,7 +44,7 @@ defmodule NxShard.Checkpoint.Files do
   def read!(path, start, bytes) do
     answer = ok!(File.open(path, [:read, :raw], &:file.pread(&1, start, bytes)), path, :read)
     data = ok!(answer, path, :read)
-    if byte_size(data) == bytes, do: data, else: ok!(:eof, path, :read)
+    if byte_size(data) == bytes, do: data, else: cannot!(path, :read, :eof)
   end
 
   @doc "Makes a new file, which is on the disk when this returns. `fun` gets a function that appends."

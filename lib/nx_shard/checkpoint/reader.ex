@@ -81,7 +81,7 @@ defmodule NxShard.Checkpoint.Reader do
     |> Task.async_stream(&{&1, read_region(&1.stored, &1.region)}, timeout: :infinity)
     |> Enum.map(fn
       {:ok, {_item, {:error, {path, _start, _runs}, reason}}} ->
-        Files.ok!({:error, reason}, path, :read)
+        Files.cannot!(path, :read, reason)
 
       {:ok, {item, answer}} ->
         keep(item.keep, Runtime.unwrap!(answer))
