@@ -20,7 +20,7 @@ defmodule NxShard.Passes.Compiler do
     Slices
   }
 
-  alias NxShard.Passes.Sharding.{Auto, Expand, Partition, Propagate}
+  alias NxShard.Passes.Sharding.{Auto, Expand, Generated, Partition, Propagate}
   alias NxShard.Sharding.{Annotation, NodeBox, Spec}
 
   @doc """
@@ -68,7 +68,7 @@ defmodule NxShard.Passes.Compiler do
     crossing = NodeBox.crossing_axes(mesh)
     pspecs = Auto.run(propagated, graph, free, crossing)
 
-    case Expand.run(graph, pspecs, mesh) do
+    case Expand.run(graph, pspecs, mesh) || Generated.run(graph, pspecs, crossing) do
       nil -> Partition.run(graph, pspecs, mesh.shape, free -- crossing)
       expanded -> expanded |> Simplify.run() |> plan(context, free)
     end
