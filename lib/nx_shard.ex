@@ -206,21 +206,25 @@ defmodule NxShard do
   The result is an ordinary tensor with its whole shape. Functions that are given it run on `mesh`, and
   their results stay there. In `spec`, `:auto` and `:open` keep dimensions whole.
 
+  The only option is `:timeout`, the milliseconds that each tensor may take to go to or come from
+  other nodes. It defaults to the setting.
+
       iex> mesh = Nx.Defn.Mesh.new(data: 2)
       iex> x = NxShard.shard(Nx.iota({4, 3}), mesh, %{0 => :data})
       iex> NxShard.sharding(Nx.add(x, 1)).dims
       [[:data], []]
   """
   @doc group: "Sharding"
-  @spec shard(Nx.Container.t(), Mesh.like(), spec()) :: Nx.Container.t()
-  def shard(tensor_or_container, mesh, spec) do
+  @spec shard(Nx.Container.t(), Mesh.like(), spec(), keyword()) :: Nx.Container.t()
+  def shard(tensor_or_container, mesh, spec, opts \\ []) do
+    opts = Shards.options!(opts)
     mesh = Mesh.normalize!(mesh)
     container = Composite.traverse(tensor_or_container, &Nx.to_tensor/1)
     annotations = Specs.for_container(spec, container, mesh, "spec given to NxShard.shard/3")
 
     {placed, []} =
       Composite.traverse(container, annotations, fn tensor, [annotation | rest] ->
-        {Shards.place(tensor, Shards.close(annotation, tensor), mesh), rest}
+        {Shards.place(tensor, Shards.close(annotation, tensor), mesh, opts), rest}
       end)
 
     placed
@@ -279,7 +283,7 @@ defmodule NxShard do
 
   `fun` gets the shard's `:device_id`, `:offsets` and `:shape`, and returns a tensor of that shape and
   of the template's type. Its code must be on that node. It is not called for an empty shard, and
-  replicas on different nodes each get a call.
+  replicas on different nodes each get a call. On a mesh of nodes, `:timeout` is as for `shard/4`.
 
       iex> rows = fn %{offsets: [first], shape: shape} -> Nx.add(Nx.iota(shape), 10 * first) end
       iex> mesh = Nx.Defn.Mesh.new(data: 2)
@@ -288,8 +292,9 @@ defmodule NxShard do
       [0, 1, 20]
   """
   @doc group: "Sharding"
-  @spec shard_from(Nx.Tensor.t(), Mesh.like(), spec(), (map() -> Nx.t())) :: Backend.tensor()
-  defdelegate shard_from(template, mesh, spec, fun), to: Shards, as: :from_function
+  @spec shard_from(Nx.Tensor.t(), Mesh.like(), spec(), (map() -> Nx.t()), keyword()) ::
+          Backend.tensor()
+  defdelegate shard_from(template, mesh, spec, fun, opts \\ []), to: Shards, as: :from_function
 
   @doc """
   Draws which device holds which shard of a tensor.

@@ -2,6 +2,7 @@
 #include "nif/buffers.h"
 #include "nif/bytes.h"
 #include "nif/files.h"
+#include "nif/filling.h"
 #include "nif/growth.h"
 #include "nif/leases.h"
 #include "nif/programs.h"
@@ -52,6 +53,8 @@ static ErlNifFunc functions[] = {
     {"physical_memory", 0, nxs_nif_physical_memory, 0},
     {"held_bytes", 1, nxs_nif_held_bytes, 0},
     {"watch", 1, nxs_nif_watch, 0},
+    {"blank", 1, nxs_nif_blank, 0},
+    {"write", 3, nxs_nif_write, 0},
     {"from_binary", 2, nxs_nif_from_binary, 0},
     {"to_binary", 1, nxs_nif_to_binary, 0},
     {"to_binary", 2, nxs_nif_to_binary, 0},

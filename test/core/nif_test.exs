@@ -39,6 +39,8 @@ defmodule NxShard.Runtime.NIFTest do
 
     calls = [
       from_binary: ["abcd", 1],
+      blank: [4],
+      write: [x, "abcd", [{0, 4}]],
       to_binary: [x],
       to_binary: [x, 2],
       quantize: [x, :f32, 1, 1, 0, 8],

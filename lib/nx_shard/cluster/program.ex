@@ -53,13 +53,15 @@ defmodule NxShard.Cluster.Program do
       operands:
         for(
           value <- op.args,
-          do: {elem(types[value], 0), Exchange.host_sources(distribution, value)}
+          {type, shape} = types[value],
+          do: {type, Region.whole(shape), Exchange.host_sources(distribution, value)}
         ),
       results:
         for(
           value <- op.results,
           op.name == :call,
-          do: {Region.whole(elem(types[value], 1)), Distribution.held(distribution, value)}
+          {type, shape} = types[value],
+          do: {type, Region.whole(shape), Distribution.held(distribution, value)}
         )
     }
   end
@@ -103,7 +105,7 @@ defmodule NxShard.Cluster.Program do
       end)
 
     try do
-      {results, Coordinator.run(tasks, opts, &lead(&1, program, inputs, host))}
+      {results, Coordinator.run(tasks, [eager: true] ++ opts, &lead(&1, program, inputs, host))}
     after
       Inputs.release(inputs)
     end
@@ -133,28 +135,15 @@ defmodule NxShard.Cluster.Program do
   end
 
   defp answer(coordinator, %{operands: operands, results: results}, host) do
-    expected =
-      for {type, sources} <- operands,
-          {partition, part} <- sources,
-          do: {partition, Type.bytes(type, Region.shape(part))}
-
-    received = Wire.take_all(expected, &Coordinator.take(coordinator, &1, &2))
-
-    {buffers, []} =
-      Enum.map_reduce(operands, received, fn {type, sources}, received ->
-        {own, rest} = Enum.split(received, length(sources))
-        {Wire.buffer(Wire.join(Enum.zip_with(sources, own, &{elem(&1, 1), &2})), type), rest}
-      end)
-
-    answers = host.(buffers)
+    answers = host.(Coordinator.take(coordinator, operands))
     Coordinator.tell(coordinator, 0, :served)
 
     for partition <- 0..(tuple_size(coordinator.senders) - 1) do
       parts =
-        for {buffer, {whole, held}} <- Enum.zip(answers, results),
+        for {buffer, {type, whole, held}} <- Enum.zip(answers, results),
             part = Enum.at(held, partition),
             Region.shape(part),
-            do: Wire.cut(Wire.bytes(buffer), whole, part)
+            do: Wire.part(buffer, type, whole, part)
 
       Coordinator.give(coordinator, partition, parts)
     end
@@ -188,10 +177,13 @@ defmodule NxShard.Cluster.Program do
 
       :error ->
         Worker.tell(worker, :uncompiled)
-        [distribution] = Worker.take(worker, :caller, [size])
+        [distribution] = Worker.take(worker, [Wire.from(:caller, {:u, 8}, {size})])
 
         Cache.fetch(key, fn ->
-          NodePartition.compile(:erlang.binary_to_term(distribution), worker.partition)
+          NodePartition.compile(
+            :erlang.binary_to_term(Wire.bytes(distribution)),
+            worker.partition
+          )
         end)
     end
   end
@@ -199,14 +191,22 @@ defmodule NxShard.Cluster.Program do
   defp exchange(worker, route, [token | operands]) do
     if route.announce, do: Worker.tell(worker, {:call, route.announce})
 
-    for {to, buffers} <- Enum.group_by(Enum.zip(route.to, operands), &elem(&1, 0), &elem(&1, 1)),
-        do: Worker.give(worker, to, Enum.map(buffers, &Wire.bytes/1))
+    parts = Enum.map(operands, &Wire.bytes/1)
 
-    if route.announce, do: :served = Worker.await(worker, :caller)
-    expected = for {from, type, shape} <- route.from, do: {from, Type.bytes(type, shape)}
-    received = Wire.take_all(expected, &Worker.take(worker, &1, &2))
-    buffers = Enum.zip_with(received, route.from, &Wire.buffer(&1, elem(&2, 1)))
+    for {to, parts} <- Enum.group_by(Enum.zip(route.to, parts), &elem(&1, 0), &elem(&1, 1)),
+        do: Worker.give(worker, to, parts)
+
+    Collector.owe(:erlang.iolist_size(parts))
+    Enum.each(operands, &NIF.deallocate/1)
     Collector.make_room(0)
-    [token | buffers]
+    if route.announce, do: :served = Worker.await(worker, :caller)
+
+    [
+      token
+      | Worker.take(
+          worker,
+          for({from, type, shape} <- route.from, do: Wire.from(from, type, shape))
+        )
+    ]
   end
 end

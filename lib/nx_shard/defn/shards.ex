@@ -8,7 +8,7 @@ defmodule NxShard.Defn.Shards do
   alias NxShard.Defn.{Adapter, Specs}
   alias NxShard.Dispatch.Data
   alias NxShard.IR.Type
-  alias NxShard.Runtime.Buffer
+  alias NxShard.Runtime.{Buffer, Limits}
   alias NxShard.Sharding.{Boxes, PartitionSpec, Spec, Tiles}
 
   @typedoc "A tensor for each position of a mesh, or nil where it holds nothing."
@@ -16,11 +16,16 @@ defmodule NxShard.Defn.Shards do
 
   @label "NxShard.from_shards/3"
 
-  @spec place(Backend.tensor() | Nx.Tensor.t(), PartitionSpec.t(), Mesh.t()) :: Backend.tensor()
-  def place(tensor, pspec, mesh) do
-    data = Data.place(Backend.data(tensor), tensor.type, shape(tensor), pspec, mesh)
+  @spec place(Backend.tensor() | Nx.Tensor.t(), PartitionSpec.t(), Mesh.t(), keyword()) ::
+          Backend.tensor()
+  def place(tensor, pspec, mesh, opts \\ []) do
+    data = Data.place(Backend.data(tensor), tensor.type, shape(tensor), pspec, mesh, opts)
     placed(tensor, data, pspec, mesh)
   end
+
+  @doc "Checks the options of placing, also where no node is involved."
+  @spec options!(keyword()) :: keyword()
+  def options!(opts), do: [timeout: Limits.fetch!(:timeout, Keyword.validate!(opts, [:timeout]))]
 
   defp placed(tensor, data, pspec, mesh),
     do: %{
@@ -29,20 +34,29 @@ defmodule NxShard.Defn.Shards do
     }
 
   @doc "What `NxShard.shard_from/4` does."
-  @spec from_function(Nx.Tensor.t(), Mesh.like(), term(), function()) :: Backend.tensor()
-  def from_function(%Nx.Tensor{type: type} = template, mesh, spec, fun)
+  @spec from_function(Nx.Tensor.t(), Mesh.like(), term(), function(), keyword()) ::
+          Backend.tensor()
+  def from_function(%Nx.Tensor{type: type} = template, mesh, spec, fun, opts)
       when is_function(fun, 1) do
+    opts = options!(opts)
     mesh = Mesh.normalize!(mesh)
     [annotation] = Specs.for_container(spec, template, mesh, "spec given to NxShard.shard_from/4")
     pspec = close(annotation, template)
 
     data =
-      DevicePut.make({__MODULE__, :make_shard, [fun, type]}, type, shape(template), pspec, mesh)
+      DevicePut.make(
+        {__MODULE__, :make_shard, [fun, type]},
+        type,
+        shape(template),
+        pspec,
+        mesh,
+        opts
+      )
 
     placed(Adapter.undonated(template), data, pspec, mesh)
   end
 
-  def from_function(template, _mesh, _spec, fun) do
+  def from_function(template, _mesh, _spec, fun, _opts) do
     raise ArgumentError,
           "expected NxShard.shard_from/4 to be given a template and a function of one argument, " <>
             "got: #{inspect(template, limit: 8)} and #{inspect(fun)}"

@@ -6,15 +6,16 @@ defmodule NxShard.Dispatch.Data do
   alias NxShard.Cluster.Run.{DevicePut, Leases, Remote}
   alias NxShard.IR.Type
   alias NxShard.Runtime
-  alias NxShard.Runtime.{Buffer, Bytes, NIF}
+  alias NxShard.Runtime.{Buffer, NIF}
   alias NxShard.Sharding.{PartitionSpec, Region}
 
   @type t :: NIF.buffer() | Remote.t()
 
   @doc "A buffer with all of it."
-  @spec here(t()) :: NIF.buffer()
-  def here(%Remote{} = remote), do: Remote.gather(remote)
-  def here(buffer), do: buffer
+  @spec here(t(), keyword()) :: NIF.buffer()
+  def here(data, opts \\ [])
+  def here(%Remote{} = remote, opts), do: Remote.read(remote, Region.whole(remote.shape), opts)
+  def here(buffer, _opts), do: buffer
 
   @doc "Another handle on the same elements, which is deallocated separately."
   @spec share(t()) :: t()
@@ -22,9 +23,12 @@ defmodule NxShard.Dispatch.Data do
   def share(buffer), do: Buffer.share(buffer)
 
   @doc "Like `share/1`, with the elements where the mesh's devices can reach them."
-  @spec place(t(), Type.t(), tuple(), PartitionSpec.t(), Mesh.t()) :: t()
-  def place(data, _type, _shape, _pspec, %{nodes: nil}), do: Buffer.share(here(data))
-  def place(data, type, shape, pspec, mesh), do: DevicePut.place(data, type, shape, pspec, mesh)
+  @spec place(t(), Type.t(), tuple(), PartitionSpec.t(), Mesh.t(), keyword()) :: t()
+  def place(data, type, shape, pspec, mesh, opts \\ []) do
+    if mesh.nodes,
+      do: DevicePut.place(data, type, shape, pspec, mesh, opts),
+      else: Buffer.share(here(data, opts))
+  end
 
   @spec deallocate(t()) :: :ok | :already_deallocated
   def deallocate(%Remote{} = remote), do: Remote.deallocate(remote)
@@ -42,10 +46,8 @@ defmodule NxShard.Dispatch.Data do
   @doc "Reads the first `count` elements. Few more than those leave other nodes."
   @spec to_binary(t(), Type.t(), non_neg_integer()) :: bitstring()
   def to_binary(%Remote{} = remote, type, count) do
-    data = Remote.read(remote, Region.leading(remote.shape, max(count, 1)))
-    # What this node holds is read in place, and would keep its whole shard alive.
-    data = if count < Tuple.product(remote.shape), do: Bytes.copy(data), else: data
-    Buffer.leading(data, type, count)
+    buffer = Remote.read(remote, Region.leading(remote.shape, max(count, 1)), [])
+    tap(Buffer.to_binary(buffer, type, count), fn _data -> NIF.deallocate(buffer) end)
   end
 
   def to_binary(buffer, type, count), do: Buffer.to_binary(buffer, type, count)

@@ -53,6 +53,14 @@ defmodule NxShard.Runtime.NIF do
   @spec pin_devices([non_neg_integer()]) :: :ok
   def pin_devices(_cpus), do: :erlang.nif_error(:not_loaded)
 
+  @doc "A buffer that `write/3` must fill before anything else uses it."
+  @spec blank(non_neg_integer()) :: {:ok, buffer()} | error()
+  def blank(_bytes), do: :erlang.nif_error(:not_loaded)
+
+  @doc "Spreads a binary over spans of a blank buffer, each an offset and a length."
+  @spec write(buffer(), binary(), [{non_neg_integer(), pos_integer()}]) :: :ok
+  def write(_buffer, _binary, _spans), do: :erlang.nif_error(:not_loaded)
+
   @doc "Wraps a binary, without copying a large one."
   @spec from_binary(binary(), pos_integer()) :: {:ok, buffer()} | {:error, :misaligned} | error()
   def from_binary(_binary, _alignment), do: :erlang.nif_error(:not_loaded)

@@ -104,16 +104,33 @@ defmodule NxShard.Nodes.FaultsTest do
   test "a timeout is raised while a node is stalled" do
     [_a, stalled] = nodes = Nodes.start(2)
     os_pid = :erpc.call(stalled, System, :pid, [])
+    mesh = over(nodes)[:mesh]
+    placed = NxShard.shard(Nx.iota({4}), mesh, @rows)
     System.cmd("sh", ["-c", "kill -STOP #{os_pid}"])
 
     try do
       assert_raise NxShard.TimeoutError, fn ->
         NxShard.jit_apply(&Nx.sum/1, [large()], [timeout: 200] ++ over(nodes))
       end
+
+      for call <- [
+            &NxShard.shard(large(), mesh, @rows, &1),
+            &NxShard.shard(placed, Mesh.new(x: 1), @rows, &1),
+            &NxShard.shard_from(placed, mesh, @rows, Models.counting_shard(self()), &1)
+          ] do
+        assert_raise NxShard.TimeoutError, fn -> call.(timeout: 50) end
+        assert_raise ArgumentError, ~r/expected :timeout/, fn -> call.(timeout: -1) end
+      end
+
+      Application.put_env(:nx_shard, :timeout, 50)
+      assert_raise NxShard.TimeoutError, fn -> Nx.to_binary(placed) end
     after
+      Application.delete_env(:nx_shard, :timeout)
       System.cmd("sh", ["-c", "kill -CONT #{os_pid}"])
     end
 
+    assert Nx.to_list(placed) == [0, 1, 2, 3]
+    Nx.backend_deallocate(placed)
     assert_free(nodes)
   end
 

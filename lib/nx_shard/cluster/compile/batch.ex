@@ -1,7 +1,11 @@
 defmodule NxShard.Cluster.Compile.Batch do
   @moduledoc false
-  # Lets small exchanges travel together. An exchange waits, along with all that depends on it, until
-  # enough bytes have gathered or nothing else can run. The batch is then one `:exchange` op.
+  # Decides when exchanges are sent and when they are waited for. Small ones gather in a batch, until
+  # it is full or nothing else can run. A `:start` op then sends its first round, and the program goes
+  # on with whatever leads to further exchanges. An `:advance` op waits for the oldest round that is
+  # under way, and sends that batch's next. Where nothing would lie between, they are one `:exchange`.
+  #
+  # Rounds are waited for in the order in which they were sent, so their messages need no labels.
 
   import NxShard.IR.OpTable
 
@@ -10,6 +14,11 @@ defmodule NxShard.Cluster.Compile.Batch do
   alias NxShard.IR.Op
 
   @full_bytes 1024 * 1024
+  @under_way_bytes 32 * 1024 * 1024
+
+  @doc "The most batches that are ever under way."
+  @spec most_under_way() :: pos_integer()
+  def most_under_way, do: 4
 
   @doc "Also marks each loop and branch that `communicates?`, where partitions must keep in step."
   @spec run(Distribution.t()) :: Distribution.t()
@@ -20,12 +29,21 @@ defmodule NxShard.Cluster.Compile.Batch do
     partitions = length(Topology.partitions(distribution.topology))
 
     weighed =
-      for op <- region.ops do
+      for op <- combine_early(region.ops) do
         bytes = op |> Transfers.bytes(distribution) |> Enum.map(&elem(&1, 2)) |> Enum.sum()
         {within(op, distribution), bytes / partitions}
       end
 
-    %{region | ops: schedule(weighed, empty())}
+    state = %{done: [], batch: [], bytes: 0, under_way: [], held: [], unready: MapSet.new()}
+    %{region | ops: schedule(weighed, state, distribution)}
+  end
+
+  # A partial value is combined as soon as it exists, however late its user comes.
+  defp combine_early(ops) do
+    made = for op <- ops, op.name != :combine, value <- op.results, into: MapSet.new(), do: value
+    {early, others} = Enum.split_with(ops, &(&1.name == :combine and hd(&1.args) in made))
+    users = Enum.group_by(early, &hd(&1.args))
+    Enum.flat_map(others, fn op -> [op | Enum.flat_map(op.results, &Map.get(users, &1, []))] end)
   end
 
   defp within(%Op{regions: []} = op, _distribution), do: op
@@ -37,35 +55,99 @@ defmodule NxShard.Cluster.Compile.Batch do
   end
 
   defp communicates?(%Op{attrs: %{communicates?: marked}}), do: marked
-  defp communicates?(op), do: op.name == :exchange or is(op, :host)
+  defp communicates?(op), do: op.name in [:exchange, :start] or is(op, :host)
 
-  defp empty, do: %{batch: [], bytes: 0, blocked: [], unready: MapSet.new()}
+  # `held` has the ops from the first that had to wait, last first. `unready` has what those that
+  # had to wait will give, and what the batches will.
+  defp schedule([], %{batch: [], under_way: []} = state, _distribution),
+    do: Enum.reverse(state.done)
 
-  defp schedule([], %{batch: []}), do: []
-  defp schedule([], state), do: flush([], state)
-  defp schedule(ops, %{bytes: bytes} = state) when bytes >= @full_bytes, do: flush(ops, state)
+  defp schedule([], state, distribution), do: settle([], state, distribution)
 
-  defp schedule([{op, bytes} = entry | rest] = ops, state) do
-    waiting = %{state | unready: Enum.into(op.results, state.unready)}
+  defp schedule(ops, %{bytes: bytes} = state, distribution) when bytes >= @full_bytes,
+    do: settle(ops, state, distribution)
 
+  defp schedule([{op, bytes} = entry | rest] = ops, state, distribution) do
     cond do
-      state.batch != [] and (op.regions != [] or is(op, :host)) ->
-        flush(ops, state)
+      (state.batch != [] or state.under_way != []) and (op.regions != [] or is(op, :host)) ->
+        settle(ops, state, distribution)
 
       Enum.any?(op.args, &(&1 in state.unready)) ->
-        schedule(rest, %{waiting | blocked: [entry | state.blocked]})
+        schedule(rest, unready(%{state | held: [entry | state.held]}, op), distribution)
 
       bytes > 0 ->
-        schedule(rest, %{waiting | batch: [op | state.batch], bytes: state.bytes + bytes})
+        state = %{release(state, op) | batch: [op | state.batch], bytes: state.bytes + bytes}
+        schedule(rest, unready(state, op), distribution)
+
+      state.held == [] ->
+        schedule(rest, %{state | done: [op | state.done]}, distribution)
 
       true ->
-        [op | schedule(rest, state)]
+        schedule(rest, %{state | held: [entry | state.held]}, distribution)
     end
   end
 
-  defp flush(rest, state) do
-    ops = Enum.reverse(state.batch)
-    exchange = %Op{name: :exchange, results: Enum.flat_map(ops, & &1.results), attrs: %{ops: ops}}
-    [exchange | schedule(Enum.reverse(state.blocked, rest), empty())]
+  defp unready(state, op), do: %{state | unready: Enum.into(op.results, state.unready)}
+
+  # Only what an exchange needs runs out of turn. Anything else would just hold its memory longer.
+  defp release(state, exchange) do
+    {needed, held, _values} =
+      Enum.reduce(state.held, {[], [], MapSet.new(exchange.args)}, fn
+        {op, _bytes} = entry, {needed, held, values} ->
+          if Enum.any?(op.results, &(&1 in values)),
+            do: {[op | needed], held, Enum.into(op.args, values)},
+            else: {needed, [entry | held], values}
+      end)
+
+    %{state | done: Enum.reverse(needed, state.done), held: Enum.reverse(held)}
   end
+
+  # Sends the batch if there is one and there is room. Otherwise it waits for the oldest.
+  defp settle(ops, %{under_way: under_way} = state, distribution) do
+    room? =
+      under_way == [] or
+        (length(under_way) < most_under_way() and
+           Enum.sum(Enum.map(under_way, & &1.bytes)) + state.bytes <= @under_way_bytes)
+
+    if state.batch != [] and room?,
+      do: schedule(ops, start(state, distribution), distribution),
+      else: resume(ops, advance(state), distribution)
+  end
+
+  defp start(state, distribution) do
+    ops = Enum.reverse(state.batch)
+    chunked? = Enum.any?(ops, &(elem(Transfers.plan(&1, distribution), 0) == :chunked))
+    batch = %{ops: ops, bytes: state.bytes, rounds: if(chunked?, do: 2, else: 1)}
+    done = [%Op{name: :start, results: [], attrs: %{ops: ops}} | state.done]
+    %{state | done: done, batch: [], bytes: 0, under_way: state.under_way ++ [batch]}
+  end
+
+  defp advance(%{under_way: [%{ops: ops} = oldest | others]} = state) do
+    results = Enum.flat_map(ops, & &1.results)
+
+    case {state.done, oldest.rounds} do
+      {[%Op{name: :start} = start | done], _rounds}
+      when others == [] and start.attrs.ops == ops ->
+        %{state | done: [%{start | name: :exchange, results: results} | done], under_way: []}
+
+      {done, 1} ->
+        %{state | done: [%Op{name: :advance, results: results} | done], under_way: others}
+
+      {done, 2} ->
+        under_way = others ++ [%{oldest | rounds: 1}]
+        %{state | done: [%Op{name: :advance, results: []} | done], under_way: under_way}
+    end
+  end
+
+  # What waited for the oldest goes on before the next is waited for, so that gathered weights, say,
+  # are used and dropped one after another.
+  defp resume(ops, state, distribution) do
+    waiting = state.batch ++ Enum.flat_map(state.under_way, & &1.ops)
+    unready = MapSet.new(Enum.flat_map(waiting, & &1.results))
+    {ready, held} = state.held |> Enum.reverse() |> Enum.split_while(&ready?(&1, unready))
+    done = ready |> Enum.map(&elem(&1, 0)) |> Enum.reverse(state.done)
+    schedule(held ++ ops, %{state | done: done, held: [], unready: unready}, distribution)
+  end
+
+  defp ready?({op, bytes}, unready), do: bytes == 0 and not Enum.any?(op.args, &(&1 in unready))
 end

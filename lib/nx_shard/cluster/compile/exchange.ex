@@ -29,14 +29,30 @@ defmodule NxShard.Cluster.Compile.Exchange do
     do:
       {fn x, dim, {a, b} -> Expr.slice_axes(x, %{dim => {a, b - a, 1}}) end, &Expr.concatenate/2}
 
+  @typedoc "For each op of a batch that is under way, its round or else its result."
+  @type batch :: [map() | Expr.t() | nil]
+
   @doc "Carries out the ops together, in at most two rounds. Returns their results."
   @spec run([Op.t()], nodes(), Expr.t(), Distribution.t(), Topology.partition()) ::
           {[Expr.t() | nil], Expr.t()}
-  def run(ops, nodes, token, distribution, partition) do
-    ops
-    |> Enum.map(&first_round(&1, nodes[hd(&1.args)], distribution, partition))
-    |> rounds(token, partition)
+  def run(ops, nodes, token, distribution, partition),
+    do: ops |> first_rounds(nodes, distribution, partition) |> rounds(token, partition)
+
+  @doc "Only sends the first round."
+  @spec start([Op.t()], nodes(), Expr.t(), Distribution.t(), Topology.partition()) ::
+          {batch(), Expr.t()}
+  def start(ops, nodes, token, distribution, partition),
+    do: ops |> first_rounds(nodes, distribution, partition) |> post(token, partition)
+
+  @doc "Waits for the round that was sent, and sends the next if there is one."
+  @spec advance(batch(), Expr.t(), Topology.partition()) :: {batch(), Expr.t()}
+  def advance(batch, token, partition) do
+    {batch, token} = await(batch, [], token, partition)
+    post(batch, token, partition)
   end
+
+  defp first_rounds(ops, nodes, distribution, partition),
+    do: Enum.map(ops, &first_round(&1, nodes[hd(&1.args)], distribution, partition))
 
   # A round has the transfers, this partition's data and its region, and what to make of the parts.
   defp first_round(%Op{args: [value], results: [result]} = op, data, distribution, partition) do
@@ -65,28 +81,35 @@ defmodule NxShard.Cluster.Compile.Exchange do
     end
   end
 
-  defp rounds(states, token, partition) do
-    case Enum.filter(states, &round?/1) do
-      [] ->
-        {states, token}
-
-      rounds ->
-        sends =
-          for round <- rounds,
-              {^partition, to, part} <- round.transfers,
-              to != partition,
-              do: {to, own(round, part)}
-
-        receives =
-          for round <- rounds,
-              {from, ^partition, part} <- round.transfers,
-              from != partition,
-              do: {from, round.type, Region.shape(part)}
-
-        {received, token} = call(sends, receives, nil, token)
-        {states, []} = Enum.map_reduce(states, received, &finish(&1, &2, partition))
-        rounds(states, token, partition)
+  defp rounds(batch, token, partition) do
+    if Enum.any?(batch, &round?/1) do
+      {batch, token} = await(batch, sends(batch, partition), token, partition)
+      rounds(batch, token, partition)
+    else
+      {batch, token}
     end
+  end
+
+  defp post(batch, token, partition),
+    do: {batch, elem(call(sends(batch, partition), [], nil, token), 1)}
+
+  defp sends(batch, partition) do
+    for %{transfers: transfers} = round <- batch,
+        {^partition, to, part} <- transfers,
+        to != partition,
+        do: {to, own(round, part)}
+  end
+
+  defp await(batch, sends, token, partition) do
+    receives =
+      for %{transfers: transfers} = round <- batch,
+          {from, ^partition, part} <- transfers,
+          from != partition,
+          do: {from, round.type, Region.shape(part)}
+
+    {received, token} = call(sends, receives, nil, token)
+    {batch, []} = Enum.map_reduce(batch, received, &finish(&1, &2, partition))
+    {batch, token}
   end
 
   defp round?(state), do: is_map(state) and is_map_key(state, :transfers)

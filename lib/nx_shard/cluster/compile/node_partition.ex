@@ -36,6 +36,7 @@ defmodule NxShard.Cluster.Compile.NodePartition do
       partition: partition,
       nodes: %{},
       thunks: %{},
+      under_way: [],
       token: flag(0)
     }
 
@@ -98,6 +99,19 @@ defmodule NxShard.Cluster.Compile.NodePartition do
   end
 
   defp op(%Op{name: :exchange} = op, scope), do: exchange(&Exchange.run/5, op.attrs.ops, scope)
+
+  defp op(%Op{name: :start} = op, scope) do
+    {batch, scope} = exchange(&Exchange.start/5, op.attrs.ops, scope)
+    {[], %{scope | under_way: scope.under_way ++ [batch]}}
+  end
+
+  defp op(%Op{name: :advance} = op, %{under_way: [oldest | others]} = scope) do
+    {batch, token} = Exchange.advance(oldest, scope.token, scope.partition)
+
+    if op.results == [],
+      do: {[], %{scope | token: token, under_way: others ++ [batch]}},
+      else: {batch, %{scope | token: token, under_way: others}}
+  end
 
   defp op(%Op{name: name} = op, scope) when name in [:fetch, :combine],
     do: exchange(&Exchange.run/5, [op], scope)

@@ -8,7 +8,9 @@ defmodule NxShard.Cluster.Run.Coordinator do
 
   alias NxShard.Cluster.Run.{Wire, Worker}
   alias NxShard.NodeError
-  alias NxShard.Runtime.Limits
+  alias NxShard.Runtime.{Limits, NIF}
+
+  @unread_mib 4
 
   defstruct [:tag, :senders, :monitors, :timeout, :deadline]
 
@@ -21,21 +23,25 @@ defmodule NxShard.Cluster.Run.Coordinator do
           deadline: integer() | nil
         }
 
-  @doc "Starts a worker for each `{node, task}`, and calls `lead`. What they stored stays only if it returns."
+  @doc """
+  Starts a worker for each `{node, task}`, and calls `lead`. What they stored stays only if it returns.
+
+  `opts` may have a `:timeout`. With `eager: true` a task begins before the other nodes have answered.
+  """
   @spec run([{node(), Worker.task()}], keyword(), (t() -> result)) :: result when result: term()
   def run(tasks, opts, lead) do
     timeout = Limits.fetch!(:timeout, opts)
     deadline = if timeout != :infinity, do: System.monotonic_time(:millisecond) + timeout
     tag = :erlang.alias()
 
-    caller = self()
+    {caller, eager?} = {self(), opts[:eager] == true}
 
     {senders, monitors} =
       tasks
       |> Enum.with_index(fn {node, task}, partition ->
         {pid, monitor} =
           spawn_monitor(fn ->
-            sender(caller, node, %{tag: tag, partition: partition, task: task})
+            sender(caller, node, %{tag: tag, partition: partition, task: task, eager?: eager?})
           end)
 
         {pid, {monitor, node}}
@@ -54,7 +60,7 @@ defmodule NxShard.Cluster.Run.Coordinator do
 
     try do
       workers = partitions |> Enum.map(&await(coordinator, &1)) |> List.to_tuple()
-      Enum.each(partitions, &tell(coordinator, &1, workers))
+      Enum.each(senders, &send(&1, {tag, :peers, workers}))
 
       tap(lead.(coordinator), fn _result ->
         Enum.each(partitions, &tell(coordinator, &1, :keep))
@@ -80,15 +86,19 @@ defmodule NxShard.Cluster.Run.Coordinator do
     )
 
     receive do
-      {:spawn_reply, _request, :ok, worker} -> forward(worker, job.tag)
-      {:spawn_reply, _request, :error, reason} -> exit(reason)
+      {:spawn_reply, _request, :ok, worker} ->
+        forward(Wire.open(worker, job.tag, :caller, @unread_mib))
+
+      {:spawn_reply, _request, :error, reason} ->
+        exit(reason)
     end
   end
 
-  defp forward(worker, tag) do
+  defp forward(%{to: worker, tag: tag} = wire) do
     receive do
       {^tag, :caller, :keep} = last -> send(worker, last)
-      {^tag, :caller, _message} = next -> send(worker, next) && forward(worker, tag)
+      {^tag, :parts, parts} -> forward(Wire.send(wire, parts))
+      {^tag, _source, _message} = next -> send(worker, next) && forward(wire)
       {:DOWN, _monitor, :process, _caller_or_worker, reason} -> exit(reason)
     end
   end
@@ -111,16 +121,15 @@ defmodule NxShard.Cluster.Run.Coordinator do
   def tell(coordinator, partition, message),
     do: send(elem(coordinator.senders, partition), {coordinator.tag, :caller, message})
 
-  @spec give(t(), non_neg_integer(), [binary()]) :: :ok
-  def give(coordinator, partition, binaries),
-    do: Wire.send(elem(coordinator.senders, partition), coordinator.tag, :caller, binaries)
+  @spec give(t(), non_neg_integer(), [Wire.part()]) :: term()
+  def give(coordinator, partition, parts),
+    do: send(elem(coordinator.senders, partition), {coordinator.tag, :parts, parts})
 
-  @spec take(t(), non_neg_integer(), [pos_integer()]) :: [binary()]
-  def take(coordinator, partition, sizes),
-    do: Wire.read(sizes, fn -> await(coordinator, partition) end)
+  @spec take(t(), [Wire.whole(non_neg_integer())]) :: [NIF.buffer()]
+  def take(coordinator, wholes), do: Wire.read(wholes, &await(coordinator, {:data, &1}))
 
   @doc "The partition's next message."
-  @spec await(t(), non_neg_integer()) :: term()
+  @spec await(t(), non_neg_integer() | {:data, non_neg_integer()}) :: term()
   def await(%{tag: tag, monitors: monitors} = coordinator, partition) do
     left =
       if coordinator.deadline,

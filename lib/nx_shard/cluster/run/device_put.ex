@@ -12,9 +12,16 @@ defmodule NxShard.Cluster.Run.DevicePut do
   @type maker :: {module(), atom(), [term()]}
 
   @doc "Moves a buffer or a remote tensor. The latter goes from node to node."
-  @spec place(NIF.buffer() | Remote.t(), Type.t(), tuple(), PartitionSpec.t(), Mesh.t()) ::
+  @spec place(
+          NIF.buffer() | Remote.t(),
+          Type.t(),
+          tuple(),
+          PartitionSpec.t(),
+          Mesh.t(),
+          keyword()
+        ) ::
           Remote.t()
-  def place(data, type, shape, pspec, mesh) do
+  def place(data, type, shape, pspec, mesh, opts) do
     holders = Remote.holders(shape, pspec, mesh)
 
     if match?(%Remote{holders: ^holders}, data) do
@@ -22,7 +29,7 @@ defmodule NxShard.Cluster.Run.DevicePut do
     else
       inputs = [%{data: data, type: type, shape: shape, holders: holders, donated?: false}]
       task = &{__MODULE__, :keep, [&1, Inputs.sources(inputs, &2)]}
-      fill(Remote.new(type, shape, pspec, mesh), task, inputs)
+      fill(Remote.new(type, shape, pspec, mesh), task, inputs, opts)
     end
   end
 
@@ -30,8 +37,9 @@ defmodule NxShard.Cluster.Run.DevicePut do
   def keep(worker, id, sources), do: store(worker, id, Inputs.obtain(sources, worker))
 
   @doc "Has each partition make its own shards."
-  @spec make(maker(), Type.t(), tuple(), PartitionSpec.t(), Mesh.t()) :: NIF.buffer() | Remote.t()
-  def make(maker, type, shape, pspec, mesh) do
+  @spec make(maker(), Type.t(), tuple(), PartitionSpec.t(), Mesh.t(), keyword()) ::
+          NIF.buffer() | Remote.t()
+  def make(maker, type, shape, pspec, mesh, opts) do
     boxes =
       Enum.zip_with(
         mesh.device_ids,
@@ -43,7 +51,7 @@ defmodule NxShard.Cluster.Run.DevicePut do
       remote = Remote.new(type, shape, pspec, mesh)
       by_partition = Enum.chunk_every(boxes, div(length(boxes), length(remote.holders)))
       task = &{__MODULE__, :make_here, [&1, maker, type, Enum.at(by_partition, &2)]}
-      fill(remote, task, [])
+      fill(remote, task, [], opts)
     else
       assemble(maker, type, boxes)
     end
@@ -60,26 +68,19 @@ defmodule NxShard.Cluster.Run.DevicePut do
   defp assemble({module, function, args}, type, boxes) do
     parts =
       for {device, box} <- Enum.uniq_by(boxes, &elem(&1, 1)), shape = Tiles.shape(box) do
-        entry = %{device_id: device, offsets: Tiles.offsets(box), shape: shape}
-        {Region.of_box(box), apply(module, function, args ++ [entry])}
+        {%{device_id: device, offsets: Tiles.offsets(box), shape: shape}, Region.of_box(box)}
       end
 
+    make = &apply(module, function, args ++ [&1])
+
     case parts do
-      [] ->
-        nil
-
-      [{_region, buffer}] ->
-        buffer
-
-      _ ->
-        Wire.buffer(
-          Wire.join(for {region, buffer} <- parts, do: {region, Wire.bytes(buffer)}),
-          type
-        )
+      [] -> nil
+      [{entry, _region}] -> make.(entry)
+      _ -> Wire.join(type, Region.union(Enum.map(parts, &elem(&1, 1))), parts, make)
     end
   end
 
-  defp fill(remote, task, inputs) do
+  defp fill(remote, task, inputs, opts) do
     Collector.make_room(Type.bytes(remote.type, remote.shape))
 
     tasks =
@@ -89,7 +90,7 @@ defmodule NxShard.Cluster.Run.DevicePut do
 
     partitions = 0..(length(tasks) - 1)
 
-    Coordinator.run(tasks, [timeout: :infinity], fn coordinator ->
+    Coordinator.run(tasks, opts, fn coordinator ->
       Enum.each(partitions, &Inputs.send(inputs, coordinator, &1))
       for partition <- partitions, do: {:done, :ok} = Coordinator.await(coordinator, partition)
     end)

@@ -47,13 +47,13 @@ defmodule NxShard.Cluster.Run.Inputs do
   defp source(input, region, _uses), do: {:sent, input.type, Region.shape(region)}
 
   @doc "The caller's half of `obtain/2`."
-  @spec send([input()], Coordinator.t(), non_neg_integer()) :: :ok
+  @spec send([input()], Coordinator.t(), non_neg_integer()) :: term()
   def send(inputs, coordinator, partition) do
     parts =
       for %{data: buffer} = input when is_reference(buffer) <- inputs,
           region = region(input, partition),
           Region.shape(region),
-          do: Wire.cut(Wire.bytes(buffer), Region.whole(input.shape), region)
+          do: Wire.part(buffer, input.type, Region.whole(input.shape), region)
 
     Coordinator.give(coordinator, partition, parts)
   end
@@ -63,8 +63,7 @@ defmodule NxShard.Cluster.Run.Inputs do
     sent =
       Worker.take(
         worker,
-        :caller,
-        for({:sent, type, shape} <- sources, do: Type.bytes(type, shape))
+        for({:sent, type, shape} <- sources, do: Wire.from(:caller, type, shape))
       )
 
     {buffers, []} = Enum.map_reduce(sources, sent, &buffer(&1, &2, worker.partition))
@@ -77,10 +76,9 @@ defmodule NxShard.Cluster.Run.Inputs do
     do: {Buffer.share(Store.fetch!(id, partition)), sent}
 
   defp buffer({:pulled, remote, region}, sent, _partition),
-    do: {Wire.buffer(Remote.pull(remote, region), remote.type), sent}
+    do: {Remote.pull(remote, region, timeout: :infinity), sent}
 
-  defp buffer({:sent, type, _shape}, [bytes | sent], _partition),
-    do: {Wire.buffer(bytes, type), sent}
+  defp buffer({:sent, _type, _shape}, [buffer | sent], _partition), do: {buffer, sent}
 
   @doc "Call once the job is over. It ends the donated inputs, and until then keeps all from being collected."
   @spec release([input()]) :: :ok

@@ -3,10 +3,10 @@ defmodule NxShard.Cluster.Run.Remote do
   # A tensor whose shards are in the stores of a mesh's nodes. It stands where a buffer would.
 
   alias Nx.Defn.Mesh
-  alias NxShard.Cluster.Run.{Coordinator, Leases, Store, Wire}
+  alias NxShard.Cluster.Run.{Coordinator, Leases, Store, Wire, Worker}
   alias NxShard.Cluster.Topology
   alias NxShard.IR.Type
-  alias NxShard.Runtime.NIF
+  alias NxShard.Runtime.{Buffer, NIF}
   alias NxShard.Sharding.{PartitionSpec, Region}
 
   defstruct [:id, :lease, :type, :shape, :holders]
@@ -54,49 +54,49 @@ defmodule NxShard.Cluster.Run.Remote do
   @spec deallocate(t()) :: :ok | :already_deallocated
   def deallocate(remote), do: NIF.end_lease(remote.lease)
 
-  @doc "Brings the whole tensor to this node."
-  @spec gather(t()) :: NIF.buffer()
-  def gather(remote), do: Wire.buffer(read(remote, Region.whole(remote.shape)), remote.type)
-
-  @doc "The runtime's bytes for a region, which is not empty."
-  @spec read(t(), Region.t()) :: binary()
-  def read(remote, region) do
+  @doc "Brings a region, which is not empty, to this node. `opts` may have a `:timeout`."
+  @spec read(t(), Region.t(), keyword()) :: NIF.buffer()
+  def read(remote, region, opts) do
     check!(remote)
     # Using the lease afterwards keeps it from being collected meanwhile.
-    tap(pull(remote, region), fn _bytes -> NIF.lease_held?(remote.lease) end)
+    tap(pull(remote, region, opts), fn _buffer -> NIF.lease_held?(remote.lease) end)
   end
 
-  @doc "Like `read/2`, on any node, while some process keeps the lease."
-  @spec pull(t(), Region.t()) :: binary()
-  def pull(%{holders: holders} = remote, region) do
+  @doc "Like `read/3`, on any node, while some process keeps the lease."
+  @spec pull(t(), Region.t(), keyword()) :: NIF.buffer()
+  def pull(%{holders: holders} = remote, region, opts) do
+    case Enum.find_index(holders, &(&1 == {node(), region})) do
+      nil -> fetch(remote, region, opts)
+      partition -> Buffer.share(Store.fetch!(remote.id, partition))
+    end
+  end
+
+  defp fetch(%{holders: holders, type: type} = remote, region, opts) do
     nearest =
       &Enum.find(&1, hd(&1), fn partition -> elem(Enum.at(holders, partition), 0) == node() end)
 
-    for {partition, part} <- Region.sources(region, Enum.map(holders, &elem(&1, 1)), nearest) do
-      {part, pull_part(remote, partition, part)}
-    end
-    |> Wire.join()
+    {tasks, parts} =
+      region
+      |> Region.sources(Enum.map(holders, &elem(&1, 1)), nearest)
+      |> Enum.with_index(fn {partition, part}, number ->
+        {node, held} = Enum.at(holders, partition)
+
+        {{node, {__MODULE__, :give_part, [remote.id, partition, type, held, part]}},
+         {number, part}}
+      end)
+      |> Enum.unzip()
+
+    hd(Coordinator.run(tasks, [eager: true] ++ opts, &take_parts(&1, {type, region, parts})))
   end
 
-  defp pull_part(remote, partition, part) do
-    {node, held} = Enum.at(remote.holders, partition)
-    tag = :erlang.alias()
-
-    {_pid, monitor} =
-      Node.spawn_monitor(node, Store, :send_part, [remote.id, partition, held, part, tag])
-
-    next = fn ->
-      receive do
-        {^tag, ^partition, pieces} -> pieces
-        {:DOWN, ^monitor, :process, _pid, reason} -> Coordinator.fail!(node, reason)
-      end
-    end
-
-    try do
-      hd(Wire.read([Type.bytes(remote.type, Region.shape(part))], next))
-    after
-      :erlang.unalias(tag)
-      Process.demonitor(monitor, [:flush])
-    end
+  defp take_parts(coordinator, {_type, _region, parts} = whole) do
+    buffers = Coordinator.take(coordinator, [whole])
+    for {number, _part} <- parts, do: {:done, :ok} = Coordinator.await(coordinator, number)
+    buffers
   end
+
+  @spec give_part(Worker.t(), Store.id(), non_neg_integer(), Type.t(), Region.t(), Region.t()) ::
+          :ok
+  def give_part(worker, id, partition, type, held, part),
+    do: Worker.give(worker, :caller, [Wire.part(Store.fetch!(id, partition), type, held, part)])
 end

@@ -5,10 +5,8 @@ defmodule NxShard.Cluster.Run.Store do
 
   use GenServer
 
-  alias NxShard.Cluster.Run.Wire
   alias NxShard.NodeError
   alias NxShard.Runtime.NIF
-  alias NxShard.Sharding.Region
 
   @typedoc "A tensor's owner, and its number there."
   @type id :: {pid(), pos_integer()}
@@ -31,14 +29,6 @@ defmodule NxShard.Cluster.Run.Store do
     :ets.lookup_element(__MODULE__, {id, partition}, 2)
   rescue
     ArgumentError -> reraise NodeError, [node: node(), reason: :lost_shards], __STACKTRACE__
-  end
-
-  @doc "Sends `part` of the region that a partition holds. It runs in a process of its own."
-  @spec send_part(id(), non_neg_integer(), Region.t(), Region.t(), reference()) :: :ok
-  def send_part(id, partition, held, part, to) do
-    Wire.send(to, to, partition, [id |> fetch!(partition) |> Wire.bytes() |> Wire.cut(held, part)])
-  catch
-    kind, reason -> exit({:raised, kind, reason, __STACKTRACE__})
   end
 
   @spec drop(node(), [id()]) :: :ok

@@ -1,94 +1,161 @@
 defmodule NxShard.Cluster.Run.Wire do
   @moduledoc false
-  # Binaries between two processes of a run. Both know the sizes and the order, so messages need no
-  # labels. Small binaries share a message, and large ones are cut, so that other traffic on the
-  # connection, heartbeats included, never waits long.
+  # Data between two processes of a job. Both know the sizes and the order, so messages need no
+  # labels. Small parts share a message, and large ones are cut, so that other traffic on the
+  # connection, heartbeats included, never waits long. Each piece is cut out when it is sent and put
+  # in its place when it is read, so neither side holds a second copy.
+  #
+  # After each MiB a message asks for a receipt, and a sender stops when too many are outstanding.
 
+  alias NxShard.Cluster.Run.Spans
   alias NxShard.IR.Type
   alias NxShard.Runtime
-  alias NxShard.Runtime.{Buffer, NIF}
-  alias NxShard.Sharding.{Boxes, Region}
+  alias NxShard.Runtime.{Collector, NIF}
+  alias NxShard.Sharding.Region
 
   @message_bytes 256 * 1024
+  @receipt_bytes 1024 * 1024
 
-  @typedoc "The elements of a region, a byte or more each, and their shape."
-  @type block :: {binary(), tuple()}
+  defstruct [:to, :tag, :from, :credit, unasked: 0]
 
-  @doc "Sends `{tag, from, binaries}` messages."
-  @spec send(pid() | reference(), reference(), term(), [binary()]) :: :ok
-  def send(to, tag, from, binaries) do
-    binaries
+  @typedoc "The sending end. It may ask for `credit` more receipts before it waits for one."
+  @type t :: %__MODULE__{
+          to: pid() | reference(),
+          tag: reference(),
+          from: term(),
+          credit: non_neg_integer(),
+          unasked: non_neg_integer()
+        }
+
+  @typedoc "All of a binary, or some of it."
+  @type part :: binary() | {binary(), Spans.t()}
+
+  @typedoc "A region to make a buffer of, and who sends which part of it."
+  @type whole(from) :: {Type.t(), Region.t(), [{from, Region.t()}]}
+
+  @type message :: {[binary()], wants_receipt :: pid() | nil}
+
+  @doc "Its messages are `{tag, {:data, from}, message}`. About `mib` MiB may be unread at once."
+  @spec open(pid() | reference(), reference(), term(), pos_integer()) :: t()
+  def open(to, tag, from, mib), do: %__MODULE__{to: to, tag: tag, from: from, credit: mib}
+
+  @doc "The bytes of `part`, of a buffer that holds `held`."
+  @spec part(NIF.buffer(), Type.t(), Region.t(), Region.t()) :: part()
+  def part(buffer, type, held, part), do: {bytes(buffer), Spans.new(held, part, Type.width(type))}
+
+  @doc "Blocks while the reader is behind. If a monitor of this process fires meanwhile, it exits."
+  @spec send(t(), [part()]) :: t()
+  def send(wire, parts) do
+    parts
     |> Enum.flat_map(&pieces/1)
-    |> Enum.chunk_while({[], 0}, &pack/2, fn
-      {[], 0} -> {:cont, nil}
-      {pieces, _bytes} -> {:cont, Enum.reverse(pieces), nil}
-    end)
-    |> Enum.each(&Kernel.send(to, {tag, from, &1}))
+    |> Enum.chunk_while({[], 0}, &pack/2, &{:cont, &1, nil})
+    |> Enum.reduce(wire, &post/2)
   end
 
-  defp pieces(<<piece::binary-size(@message_bytes), rest::binary>>), do: [piece | pieces(rest)]
-  defp pieces(<<>>), do: []
-  defp pieces(last), do: [last]
+  defp pieces(data) when is_binary(data), do: pieces({data, Spans.whole(byte_size(data))})
 
-  defp pack(piece, {pieces, bytes}) when bytes + byte_size(piece) > @message_bytes,
-    do: {:cont, Enum.reverse(pieces), {[piece], byte_size(piece)}}
-
-  defp pack(piece, {pieces, bytes}), do: {:cont, {[piece | pieces], bytes + byte_size(piece)}}
-
-  @doc "Reads what one `send/4` sent. `next` waits for the sender's next message."
-  @spec read([pos_integer()], (-> [binary()])) :: [binary()]
-  def read(sizes, next) do
-    {binaries, []} = Enum.map_reduce(sizes, [], &collect(&1, &2, [], next))
-    binaries
+  defp pieces({data, %{size: size} = spans}) do
+    for from <- 0..(size - 1)//@message_bytes,
+        do: {data, spans, from, min(from + @message_bytes, size)}
   end
 
-  defp collect(0, spare, [only], _next), do: {only, spare}
-  defp collect(0, spare, got, _next), do: {got |> Enum.reverse() |> IO.iodata_to_binary(), spare}
-  defp collect(size, [], got, next), do: collect(size, next.(), got, next)
+  defp pack({_data, _spans, from, to} = piece, {pieces, bytes}) do
+    if bytes + to - from > @message_bytes,
+      do: {:cont, {pieces, bytes}, {[piece], to - from}},
+      else: {:cont, {[piece | pieces], bytes + to - from}}
+  end
 
-  defp collect(size, [piece | spare], got, next),
-    do: collect(size - byte_size(piece), spare, [piece | got], next)
+  defp post({[], 0}, wire), do: wire
 
-  @doc "The binaries of these senders and sizes, in order. `take` reads all those of one sender."
-  @spec take_all([{from, pos_integer()}], (from, [pos_integer()] -> [binary()])) :: [binary()]
-        when from: term()
-  def take_all(expected, take) do
-    queues = Enum.group_by(expected, &elem(&1, 0), &elem(&1, 1))
-    queues = Map.new(queues, fn {from, sizes} -> {from, take.(from, sizes)} end)
-    next = fn {from, _size}, queues -> Map.get_and_update!(queues, from, &{hd(&1), tl(&1)}) end
-    elem(Enum.map_reduce(expected, queues, next), 0)
+  defp post(message, %{credit: 0} = wire) do
+    receive do
+      {__MODULE__, :receipt} -> post(message, %{wire | credit: 1})
+      {:DOWN, _monitor, :process, _pid, reason} -> exit(reason)
+    end
+  end
+
+  defp post({pieces, bytes}, wire) do
+    asks? = wire.unasked + bytes >= @receipt_bytes
+    message = {pieces |> Enum.reverse() |> Enum.map(&cut/1), if(asks?, do: self())}
+    Kernel.send(wire.to, {wire.tag, {:data, wire.from}, message})
+
+    if asks?,
+      do: %{wire | credit: wire.credit - 1, unasked: 0},
+      else: %{wire | unasked: wire.unasked + bytes}
+  end
+
+  defp cut({data, spans, from, to}) do
+    case Spans.between(spans, from, to) do
+      [{at, length}] -> binary_part(data, at, length)
+      many -> IO.iodata_to_binary(for {at, length} <- many, do: binary_part(data, at, length))
+    end
+  end
+
+  @doc "Reads what one `send/2` of each sender sent. `next` waits for a sender's next message."
+  @spec read([whole(from)], (from -> message())) :: [NIF.buffer()] when from: term()
+  def read(wholes, next) do
+    buffers = for {type, region, _sources} <- wholes, do: blank(type, region)
+
+    for {buffer, {type, region, sources}} <- Enum.zip(buffers, wholes), {from, part} <- sources do
+      {from, {buffer, Spans.new(region, part, Type.width(type))}}
+    end
+    |> Enum.group_by(&elem(&1, 0), &elem(&1, 1))
+    |> Enum.each(fn {from, targets} -> fill(targets, 0, [], fn -> next.(from) end) end)
+
+    buffers
+  end
+
+  defp fill([], 0, [], _next), do: :ok
+
+  defp fill([{_buffer, %{size: size}} | targets], size, pieces, next),
+    do: fill(targets, 0, pieces, next)
+
+  defp fill(targets, done, [], next) do
+    {pieces, asker} = next.()
+    if asker, do: receipt(asker)
+    fill(targets, done, pieces, next)
+  end
+
+  defp fill([{buffer, spans} | _] = targets, done, [piece | pieces], next),
+    do: fill(targets, write(buffer, spans, done, piece), pieces, next)
+
+  defp write(buffer, spans, done, piece) do
+    :ok = NIF.write(buffer, piece, Spans.between(spans, done, done + byte_size(piece)))
+    done + byte_size(piece)
+  end
+
+  # A reader with a deadline must not block on a connection that is full.
+  defp receipt(asker) do
+    with :nosuspend <- :erlang.send(asker, {__MODULE__, :receipt}, [:nosuspend]),
+         do: spawn(:erlang, :send, [asker, {__MODULE__, :receipt}])
+  end
+
+  @doc "A whole that one party sends all of."
+  @spec from(from, Type.t(), tuple()) :: whole(from) when from: term()
+  def from(party, type, shape), do: {type, Region.whole(shape), [{party, Region.whole(shape)}]}
+
+  @doc "Joins parts that tile `region`. `make` gives the buffer of each in turn."
+  @spec join(Type.t(), Region.t(), [{key, Region.t()}], (key -> NIF.buffer())) :: NIF.buffer()
+        when key: term()
+  def join(type, region, parts, make) do
+    buffer = blank(type, region)
+
+    for {key, part} <- parts do
+      pieces = key |> make.() |> bytes() |> pieces() |> Enum.map(&cut/1)
+      spans = Spans.new(region, part, Type.width(type))
+      Enum.reduce(pieces, 0, &write(buffer, spans, &2, &1))
+      Collector.make_room(0)
+    end
+
+    buffer
+  end
+
+  defp blank(type, region) do
+    size = Type.bytes(type, Region.shape(region))
+    Collector.make_room(size)
+    Runtime.unwrap!(NIF.blank(size))
   end
 
   @spec bytes(NIF.buffer()) :: binary()
   def bytes(buffer), do: Runtime.unwrap!(NIF.to_binary(buffer))
-
-  @spec buffer(binary(), Type.t()) :: NIF.buffer()
-  def buffer(bytes, type), do: Buffer.from_binary(bytes, {:u, 8 * Type.width(type)})
-
-  @spec cut(binary(), Region.t(), Region.t()) :: binary()
-  def cut(bytes, held, part),
-    do: elem(Region.cut({bytes, Region.shape(held)}, held, part, tools()), 0)
-
-  @spec join([{Region.t(), binary()}, ...]) :: binary()
-  def join(parts) do
-    blocks = for {region, bytes} <- parts, do: {region, {bytes, Region.shape(region)}}
-    elem(Region.join(blocks, tools()), 0)
-  end
-
-  defp tools, do: {&slice/3, &concatenate/2}
-
-  defp slice({bytes, shape}, dim, {a, b}) do
-    box = for(size <- Tuple.to_list(shape), do: {0, size}) |> List.replace_at(dim, {a, b - a})
-    {Boxes.cut(bytes, shape, box), put_elem(shape, dim, b - a)}
-  end
-
-  defp concatenate([{_bytes, first} | _] = blocks, dim) do
-    index = &(0 |> List.duplicate(tuple_size(first)) |> List.replace_at(dim, &1))
-    length = blocks |> Enum.map(&elem(elem(&1, 1), dim)) |> Enum.sum()
-
-    tiles =
-      Enum.with_index(blocks, fn {bytes, shape}, number -> {index.(number), shape, bytes} end)
-
-    {Boxes.join(tiles), put_elem(first, dim, length)}
-  end
 end

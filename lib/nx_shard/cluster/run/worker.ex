@@ -2,17 +2,22 @@ defmodule NxShard.Cluster.Run.Worker do
   @moduledoc false
   # The process that does one partition's part of a job. It ends with its sender, and the runtime then
   # cancels its run.
+  #
+  # What it gives to another party goes through an outbox, a process that waits for the connection
+  # and for the reader, so that the worker's program can go on.
 
+  alias NxShard.Cluster.Compile.Batch
   alias NxShard.Cluster.Run.{Coordinator, Leases, Wire}
+  alias NxShard.Runtime.NIF
 
-  defstruct [:tag, :partition, :peers, :monitors]
+  # The MiB that may be unread. A peer reads only when its program needs the data.
+  @to_peer 32
+  @to_caller 4
 
-  @type t :: %__MODULE__{
-          tag: reference(),
-          partition: non_neg_integer(),
-          peers: tuple(),
-          monitors: %{reference() => node()}
-        }
+  defstruct [:tag, :partition]
+
+  @type t :: %__MODULE__{tag: reference(), partition: non_neg_integer()}
+  @type party :: non_neg_integer() | :caller
 
   @typedoc "The function gets the worker before its arguments. The caller gets `{:done, result}`."
   @type task :: {module(), atom(), [term()]}
@@ -30,22 +35,17 @@ defmodule NxShard.Cluster.Run.Worker do
     work(job)
   end
 
-  defp work(%{sender: sender, tag: tag, partition: partition, task: {module, function, args}}) do
+  defp work(
+         %{sender: sender, tag: tag, partition: partition, task: {module, function, args}} = job
+       ) do
     watcher = end_with(sender)
     send(tag, {tag, partition, self()})
 
     if Process.whereis(Leases) == nil,
       do: {:ok, _started} = Application.ensure_all_started(:nx_shard)
 
-    peers = receive do: ({^tag, :caller, peers} -> peers)
-
-    monitors =
-      for peer <- Tuple.to_list(peers),
-          node(peer) != node(),
-          into: %{},
-          do: {Process.monitor(peer), node(peer)}
-
-    worker = %__MODULE__{tag: tag, partition: partition, peers: peers, monitors: monitors}
+    worker = %__MODULE__{tag: tag, partition: partition}
+    if not job.eager?, do: peers(worker)
     result = apply(module, function, [worker | args])
 
     # The sender ends as soon as it has said to keep the results. Only this process sees the two in
@@ -78,25 +78,72 @@ defmodule NxShard.Cluster.Run.Worker do
   @spec tell(t(), term()) :: term()
   def tell(worker, message), do: send(worker.tag, {worker.tag, worker.partition, message})
 
-  @spec give(t(), non_neg_integer() | :caller, [binary()]) :: :ok
-  def give(worker, :caller, binaries),
-    do: Wire.send(worker.tag, worker.tag, worker.partition, binaries)
+  # They are known once all have started, which an eager worker need not wait for.
+  defp peers(worker) do
+    with nil <- Process.get({__MODULE__, :peers}) do
+      peers = await(worker, :peers)
+      for peer <- Tuple.to_list(peers), node(peer) != node(), do: Process.monitor(peer)
+      Process.put({__MODULE__, :peers}, peers)
+      peers
+    end
+  end
 
-  def give(worker, partition, binaries),
-    do: Wire.send(elem(worker.peers, partition), worker.tag, worker.partition, binaries)
+  @doc "Returns at once, unless more gifts to that party are unsent than a program has under way."
+  @spec give(t(), party(), [Wire.part()]) :: :ok
+  def give(worker, to, parts) do
+    {outbox, unsent} = Process.get({__MODULE__, to}) || {outbox(worker, to), 0}
+    full? = unsent == Batch.most_under_way()
+    if full?, do: :sent = await(worker, {:outbox, to})
+    send(outbox, {:parts, parts})
+    Process.put({__MODULE__, to}, {outbox, if(full?, do: unsent, else: unsent + 1)})
+    :ok
+  end
 
-  @spec take(t(), non_neg_integer() | :caller, [pos_integer()]) :: [binary()]
-  def take(worker, from, sizes), do: Wire.read(sizes, fn -> await(worker, from) end)
+  defp outbox(%{tag: tag} = worker, to) do
+    wire =
+      if to == :caller,
+        do: Wire.open(tag, tag, worker.partition, @to_caller),
+        else: Wire.open(elem(peers(worker), to), tag, worker.partition, @to_peer)
 
-  @doc "The next message from a partition or the caller. The caller sees any other failure of a peer itself."
-  @spec await(t(), non_neg_integer() | :caller) :: term()
-  def await(%{tag: tag, monitors: monitors}, from) do
+    owner = self()
+
+    spawn_link(fn ->
+      Process.monitor(owner)
+      post(wire, fn -> send(owner, {tag, {:outbox, to}, :sent}) end)
+    end)
+  end
+
+  defp post(wire, report) do
     receive do
-      {^tag, ^from, message} ->
+      {:parts, parts} ->
+        wire = Wire.send(wire, parts)
+        report.()
+        # The parts would keep their buffers from being used again.
+        :erlang.garbage_collect()
+        post(wire, report)
+
+      {:DOWN, _monitor, :process, _owner, _reason} ->
+        :ok
+    end
+  end
+
+  @spec take(t(), [Wire.whole(party())]) :: [NIF.buffer()]
+  def take(worker, wholes) do
+    Wire.read(wholes, fn from ->
+      if from != :caller, do: peers(worker)
+      await(worker, {:data, from})
+    end)
+  end
+
+  @doc "The next message from a source. The caller sees any other failure of a peer itself."
+  @spec await(t(), term()) :: term()
+  def await(%{tag: tag}, source) do
+    receive do
+      {^tag, ^source, message} ->
         message
 
-      {:DOWN, monitor, :process, _pid, :noconnection} when is_map_key(monitors, monitor) ->
-        Coordinator.fail!(monitors[monitor], :noconnection)
+      {:DOWN, _monitor, :process, peer, :noconnection} ->
+        Coordinator.fail!(node(peer), :noconnection)
     end
   end
 end
