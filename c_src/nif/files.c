@@ -19,6 +19,13 @@ typedef struct {
   uint64_t from, to, bytes, count, from_stride, to_stride;
 } runs;
 
+/* A list holds runs, the number of loops that repeat them, those from the outermost, and so on. */
+typedef struct {
+  uint64_t count, from_stride, to_stride;
+} loop;
+
+enum { MOST_LOOPS = 64 };
+
 typedef struct {
   ErlNifBinary path, runs;
   ErlNifUInt64 start;
@@ -111,6 +118,30 @@ static bool fits(const runs *c, size_t bytes) {
          !__builtin_add_overflow(end, c->bytes, &end) && end <= bytes;
 }
 
+static int read_nest(reader *r, runs c, const loop *loops, uint64_t depth, nxs_buffer *buffer) {
+  if (depth == 0) {
+    if (!fits(&c, buffer->bytes)) return EINVAL;
+    bool near =
+        c.count > 1 && c.from_stride <= CHUNK_BYTES && c.from_stride - c.bytes < LONGEST_GAP;
+    return near ? read_together(r, &c, buffer->data) : read_apart(r, &c, buffer->data);
+  }
+  int fault = 0;
+  for (uint64_t i = 0; !fault && i < loops->count; i++) {
+    fault = read_nest(r, c, loops + 1, depth - 1, buffer);
+    c.from += loops->from_stride;
+    c.to += loops->to_stride;
+  }
+  return fault;
+}
+
+static bool take(ErlNifBinary *list, void *to, size_t bytes) {
+  if (list->size < bytes) return false;
+  memcpy(to, list->data, bytes);
+  list->data += bytes;
+  list->size -= bytes;
+  return true;
+}
+
 static bool get_source(ErlNifEnv *env, ERL_NIF_TERM term, source *s) {
   const ERL_NIF_TERM *field;
   int arity;
@@ -127,14 +158,13 @@ static int read_source(const source *s, nxs_buffer *buffer, reader *r) {
   if (r->file < 0) return errno;
 
   int fault = 0;
-  for (size_t i = 0; !fault && i < s->runs.size / sizeof(runs); i++) {
+  for (ErlNifBinary list = s->runs; !fault && list.size;) {
     runs c;
-    memcpy(&c, s->runs.data + i * sizeof c, sizeof c);
-    bool near =
-        c.count > 1 && c.from_stride <= CHUNK_BYTES && c.from_stride - c.bytes < LONGEST_GAP;
-    fault = !fits(&c, buffer->bytes) ? EINVAL
-            : near                   ? read_together(r, &c, buffer->data)
-                                     : read_apart(r, &c, buffer->data);
+    uint64_t depth;
+    loop loops[MOST_LOOPS];
+    bool whole = take(&list, &c, sizeof c) && take(&list, &depth, sizeof depth) &&
+                 depth <= MOST_LOOPS && take(&list, loops, depth * sizeof *loops);
+    fault = whole ? read_nest(r, c, loops, depth, buffer) : EINVAL;
   }
   close(r->file);
   return fault;

@@ -10,6 +10,8 @@ defmodule NxShard.Checkpoint.Index do
   alias NxShard.Sharding.Region
 
   @version 1
+  # A mesh has no more devices. An index with more boxes could make the list of reads outgrow the data.
+  @most_boxes 256
   @types Map.new(Type.table(), fn {type, _facts} -> {Type.name(type), type} end)
 
   @spec path(Path.t()) :: Path.t()
@@ -138,7 +140,8 @@ defmodule NxShard.Checkpoint.Index do
   defp tile?(regions, dims) do
     sets = Enum.zip_with(regions, &Enum.uniq/1)
 
-    regions == Enum.uniq(regions) and
+    Enum.product(Enum.map(sets, &length(Enum.concat(&1)))) <= @most_boxes and
+      regions == Enum.uniq(regions) and
       length(regions) == Enum.product(Enum.map(sets, &length/1)) and
       Enum.all?(Enum.zip(sets, dims), fn {sets, size} ->
         ranges = Enum.concat(sets)

@@ -43,11 +43,11 @@ defmodule NxShard.Checkpoint.Runs do
 
   defp encode(from, to, [{bytes, 1, 1} = run]), do: encode(from, to, [run, {1, bytes, bytes}])
 
-  defp encode(from, to, [{bytes, 1, 1}, {count, from_stride, to_stride}]),
-    do: for(n <- [from, to, bytes, count, from_stride, to_stride], into: "", do: <<n::native-64>>)
+  defp encode(from, to, [{bytes, 1, 1}, {count, from_stride, to_stride} | outer]) do
+    loops = outer |> Enum.reverse() |> Enum.flat_map(&Tuple.to_list/1)
 
-  defp encode(from, to, loops) do
-    {{count, from_stride, to_stride}, inner} = List.pop_at(loops, -1)
-    for i <- 0..(count - 1), do: encode(from + i * from_stride, to + i * to_stride, inner)
+    for number <- [from, to, bytes, count, from_stride, to_stride, length(outer) | loops],
+        into: "",
+        do: <<number::native-64>>
   end
 end

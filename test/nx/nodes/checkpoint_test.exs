@@ -51,6 +51,14 @@ defmodule NxShard.Nodes.CheckpointTest do
     end
   end
 
+  test "several inner dimensions may be split at once", %{nodes: nodes, tmp_dir: folder} do
+    mesh = Mesh.new([x: 2, y: 2, z: 2], nodes: nodes ++ nodes ++ nodes ++ nodes)
+    plain = iota({3, 4, 5, 6}, :s16)
+    Checkpoint.save(NxShard.shard(plain, mesh, %{1 => :x, 2 => :y, 3 => :z}), folder)
+    assert length(data_files(folder)) == 8
+    assert bits(Checkpoint.load(folder, like: plain)) == bits(plain)
+  end
+
   test "a node writes and reads its own share, and sends none", %{nodes: nodes, tmp_dir: folder} do
     mesh = Mesh.new([x: 2], nodes: nodes)
     plain = %{split: iota({512, 512}), first: iota({256, 256}), second: iota({256, 256})}
