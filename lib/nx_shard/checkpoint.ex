@@ -12,7 +12,7 @@ defmodule NxShard.Checkpoint do
   alias Nx.Defn.{Composite, Mesh}
   alias NxShard.{Backend, Sharding}
   alias NxShard.Checkpoint.{Catalog, Files, Reader, Stored, Writer}
-  alias NxShard.Defn.{Adapter, Shards, Specs}
+  alias NxShard.Defn.{Adapter, Deferred, Shards, Specs}
 
   @doc """
   Saves the tensors of a container in `folder`, which is made if need be.
@@ -51,29 +51,45 @@ defmodule NxShard.Checkpoint do
 
     * `:spec` - how to split the result over `:mesh`, as for `NxShard.shard/3`. A tensor without
       a spec is split as it was when saved, along those axes that the mesh has
+
+    * `:lazy` - if true, each tensor is an `Nx.LazyContainer`, which is read whenever
+      `Nx.to_tensor/1` is called on it. Defaults to false
   """
   @spec load(Path.t(), keyword()) :: Nx.Container.t() | Nx.Tensor.t()
   def load(path, opts \\ []) do
-    opts = Keyword.validate!(opts, [:like, :mesh, :spec])
+    opts = Keyword.validate!(opts, [:like, :mesh, :spec, lazy: false])
     {path, mesh} = {absolute!(path), opts[:mesh] && Mesh.normalize!(opts[:mesh])}
 
     if opts[:spec] && !mesh,
       do: raise(ArgumentError, "the :spec option of NxShard.Checkpoint.load/2 needs a :mesh")
 
+    if not is_boolean(opts[:lazy]),
+      do: raise(ArgumentError, "expected :lazy to be a boolean, got: #{inspect(opts[:lazy])}")
+
     catalog = Catalog.read!(path)
     {like, stored} = match!(opts[:like], catalog, path)
     specs = Specs.for_container(opts[:spec], like, mesh, ":spec of NxShard.Checkpoint.load/2")
     targets = Enum.zip_with([leaves(like), stored, specs], &target(&1, mesh))
-    loaded = Enum.zip(Reader.load(Enum.zip(stored, targets)), targets)
+    requests = Enum.zip(stored, targets)
+    templates = Enum.map(leaves(like), &%{Adapter.undonated(&1) | data: %Nx.TemplateBackend{}})
 
-    {container, []} =
-      Composite.traverse(like, loaded, fn tensor, [{data, target} | rest] ->
-        sharding = with {pspec, mesh} <- target, do: Sharding.from_pspec(pspec, mesh)
-        data = %Backend{buffer: data, sharding: sharding, placed?: target != nil}
-        {%{Adapter.undonated(tensor) | data: data}, rest}
-      end)
+    tensors =
+      if opts[:lazy],
+        do: Enum.zip_with(templates, requests, &deferred/2),
+        else: read(templates, requests)
 
+    {container, []} = Composite.traverse(like, tensors, fn _leaf, [one | rest] -> {one, rest} end)
     container
+  end
+
+  defp deferred(template, request),
+    do: %Deferred{template: template, make: fn -> hd(read([template], [request])) end}
+
+  defp read(templates, requests) do
+    Enum.zip_with([templates, requests, Reader.load(requests)], fn [template, {_, target}, data] ->
+      sharding = with {pspec, mesh} <- target, do: Sharding.from_pspec(pspec, mesh)
+      %{template | data: %Backend{buffer: data, sharding: sharding, placed?: target != nil}}
+    end)
   end
 
   defp absolute!(path) when is_binary(path) and path != "", do: Path.expand(path)

@@ -237,11 +237,20 @@ defmodule NxShard.CheckpointTest do
       piece = &put_in(&1, ["pieces", Access.at(0), &2], &3)
       huge = 2 ** 40
 
+      stripes = fn %{"pieces" => [one]} = entry ->
+        pieces =
+          for n <- 0..1,
+              do: %{one | "file" => "#{n}", "ranges" => [for(at <- n..257//2, do: [at, at + 1])]}
+
+        %{entry | "shape" => [258], "pieces" => pieces}
+      end
+
       for {change, named, problem} <- [
             {&piece.(&1, "file", "../x"), index, "not a file in its own folder"},
             {&piece.(&1, "file", data), index, "not a file in its own folder"},
             {&piece.(&1, "ranges", [[[0, 1]], [[0, 3]]]), index, "invalid entry"},
             {&piece.(&1, "ranges", [[[1, 3]], [[0, 3]]]), index, "invalid entry"},
+            {stripes, index, "invalid entry"},
             {&piece.(&1, "checksum", 1), index, "invalid entry"},
             {&%{&1 | "pieces" => &1["pieces"] ++ &1["pieces"]}, index, "invalid entry"},
             {&%{&1 | "type" => "no_such_type"}, index, "invalid entry"},
@@ -254,6 +263,19 @@ defmodule NxShard.CheckpointTest do
         forge_index(folder, &Map.update!(&1, "w", change))
         refused(folder, named, problem)
       end
+    end
+
+    test "lazily reads a tensor when it is asked for", %{tmp_dir: folder, data: data} do
+      %{"w" => lazy} =
+        Checkpoint.load(folder, lazy: true, mesh: Mesh.new(x: 2), spec: %{"w" => %{1 => :x}})
+
+      assert bits(Nx.to_tensor(lazy)) == bits(Nx.iota({2, 3}))
+      assert NxShard.sharding(Nx.to_tensor(lazy)).dims == [[], [:x]]
+
+      File.write!(data, binary_slice(File.read!(data), 0..-2//1))
+      assert_raise CheckpointError, "#{data} is cut short", fn -> Nx.to_tensor(lazy) end
+      File.rm!(data)
+      assert_raise CheckpointError, ~r/no such file/, fn -> Nx.to_tensor(lazy) end
     end
 
     test "says how :like or an option is wrong", %{tmp_dir: folder} do
