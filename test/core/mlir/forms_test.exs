@@ -49,7 +49,7 @@ defmodule NxShard.MLIR.FormsTest do
   defp summary(plan, name) when name in @expanded,
     do: Map.take(plan, [:mesh, :inputs, :outputs, :collectives])
 
-  defp summary(plan, _name), do: %{plan | program: steps(plan.program), kernels: nil}
+  defp summary(plan, _name), do: %{plan | program: steps(plan.program), kernels: nil, steps: nil}
 
   defp steps(listing) do
     Enum.sort(
