@@ -44,9 +44,11 @@ defmodule NxShard.Nodes.ExchangesTest do
       end
 
       # A call that waits is followed by the sum of what it got, and one that only sends is not.
-      [_before | between] =
+      [before | between] =
         String.split(NxShard.explain(&descend/2, args, opts).kernels, ~r/^call/m)
 
+      # Six products go forward, and the last layer's gradient is the next.
+      assert length(Regex.scan(~r/^dot/m, before)) == 7
       assert length(between) == 12 * (count - 1)
       for steps <- Enum.take(between, 3), do: assert(steps =~ ~r/^dot/m and not (steps =~ "add"))
     end
@@ -75,8 +77,9 @@ defmodule NxShard.Nodes.ExchangesTest do
     Nodes.eventually(fn -> Process.info(sender, :status) == {:status, :waiting} end)
     {:messages, messages} = Process.info(self(), :messages)
 
+    # It asks for a receipt with the message that fills a MiB, which takes 17.
     assert IO.iodata_length(for {^tag, _from, {pieces, _asker}} <- messages, do: pieces) ==
-             2 * 2 ** 20
+             2 * 17 * 63 * 1024
 
     next = fn from -> receive do: ({^tag, {:data, ^from}, message} -> message) end
     [buffer] = Wire.read([Wire.from(:sender, {:u, 8}, {byte_size(data)})], next)

@@ -9,7 +9,7 @@ defmodule NxShard.Cluster.Compile.Batch do
 
   import NxShard.IR.OpTable
 
-  alias NxShard.Cluster.Compile.{Distribution, Transfers}
+  alias NxShard.Cluster.Compile.{Distribution, Early, Transfers}
   alias NxShard.Cluster.Topology
   alias NxShard.IR.Op
 
@@ -29,21 +29,13 @@ defmodule NxShard.Cluster.Compile.Batch do
     partitions = length(Topology.partitions(distribution.topology))
 
     weighed =
-      for op <- combine_early(region.ops) do
+      for op <- Early.run(region.ops) do
         bytes = op |> Transfers.bytes(distribution) |> Enum.map(&elem(&1, 2)) |> Enum.sum()
         {within(op, distribution), bytes / partitions}
       end
 
     state = %{done: [], batch: [], bytes: 0, under_way: [], held: [], unready: MapSet.new()}
     %{region | ops: schedule(weighed, state, distribution)}
-  end
-
-  # A partial value is combined as soon as it exists, however late its user comes.
-  defp combine_early(ops) do
-    made = for op <- ops, op.name != :combine, value <- op.results, into: MapSet.new(), do: value
-    {early, others} = Enum.split_with(ops, &(&1.name == :combine and hd(&1.args) in made))
-    users = Enum.group_by(early, &hd(&1.args))
-    Enum.flat_map(others, fn op -> [op | Enum.flat_map(op.results, &Map.get(users, &1, []))] end)
   end
 
   defp within(%Op{regions: []} = op, _distribution), do: op
@@ -76,7 +68,7 @@ defmodule NxShard.Cluster.Compile.Batch do
         schedule(rest, unready(%{state | held: [entry | state.held]}, op), distribution)
 
       bytes > 0 ->
-        state = %{release(state, op) | batch: [op | state.batch], bytes: state.bytes + bytes}
+        state = %{release(state, op.args) | batch: [op | state.batch], bytes: state.bytes + bytes}
         schedule(rest, unready(state, op), distribution)
 
       state.held == [] ->
@@ -89,10 +81,11 @@ defmodule NxShard.Cluster.Compile.Batch do
 
   defp unready(state, op), do: %{state | unready: Enum.into(op.results, state.unready)}
 
-  # Only what an exchange needs runs out of turn. Anything else would just hold its memory longer.
-  defp release(state, exchange) do
+  # Runs the held ops that the values need. Only those around an exchange go out of turn, as
+  # anything else would just hold its memory longer.
+  defp release(state, values) do
     {needed, held, _values} =
-      Enum.reduce(state.held, {[], [], MapSet.new(exchange.args)}, fn
+      Enum.reduce(state.held, {[], [], MapSet.new(values)}, fn
         {op, _bytes} = entry, {needed, held, values} ->
           if Enum.any?(op.results, &(&1 in values)),
             do: {[op | needed], held, Enum.into(op.args, values)},
@@ -141,13 +134,19 @@ defmodule NxShard.Cluster.Compile.Batch do
 
   # What waited for the oldest goes on before the next is waited for, so that gathered weights, say,
   # are used and dropped one after another.
-  defp resume(ops, state, distribution) do
+  defp resume(ops, %{done: [arrival | _]} = state, distribution) do
     waiting = state.batch ++ Enum.flat_map(state.under_way, & &1.ops)
     unready = MapSet.new(Enum.flat_map(waiting, & &1.results))
-    {ready, held} = state.held |> Enum.reverse() |> Enum.split_while(&ready?(&1, unready))
-    done = ready |> Enum.map(&elem(&1, 0)) |> Enum.reverse(state.done)
-    schedule(held ++ ops, %{state | done: done, held: [], unready: unready}, distribution)
+    {_blocked, users} = List.foldr(state.held, {unready, MapSet.new(arrival.results)}, &follow/2)
+    state = release(state, users)
+    schedule(Enum.reverse(state.held, ops), %{state | held: [], unready: unready}, distribution)
   end
 
-  defp ready?({op, bytes}, unready), do: bytes == 0 and not Enum.any?(op.args, &(&1 in unready))
+  defp follow({op, bytes}, {blocked, users}) do
+    cond do
+      bytes > 0 or Enum.any?(op.args, &(&1 in blocked)) -> {Enum.into(op.results, blocked), users}
+      Enum.any?(op.args, &(&1 in users)) -> {blocked, Enum.into(op.results, users)}
+      true -> {blocked, users}
+    end
+  end
 end

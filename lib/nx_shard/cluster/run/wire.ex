@@ -13,7 +13,8 @@ defmodule NxShard.Cluster.Run.Wire do
   alias NxShard.Runtime.{Collector, NIF}
   alias NxShard.Sharding.Region
 
-  @message_bytes 256 * 1024
+  # Distribution cuts a message of over 64 KiB into fragments, and copies those to join them.
+  @message_bytes 63 * 1024
   @receipt_bytes 1024 * 1024
 
   defstruct [:to, :tag, :from, :credit, unasked: 0]
