@@ -80,6 +80,21 @@ defmodule NxShard.Soak.NetworkTest do
     assert_clean(hosts)
   end
 
+  test "placing and reading take no second copy", %{hosts: hosts, nodes: nodes} do
+    for dim <- [0, 1] do
+      {bytes, placing, reading} = job(hosts, :growth, [nodes, dim])
+      [caller | holders] = placing
+      assert caller < 0.2 * bytes
+      for holder <- holders, do: assert(holder < 1.3 * bytes / 3)
+
+      [caller | holders] = reading
+      assert caller < 1.2 * bytes
+      for holder <- holders, do: assert(holder < 0.3 * bytes / 3)
+    end
+
+    assert_clean(hosts)
+  end
+
   test "a run outlasts a short partition", %{hosts: hosts, nodes: nodes} = context do
     links(hosts, [{2, 3}], loss: 1)
     run = Task.async(fn -> job(hosts, :train, [nodes, 3]) end)

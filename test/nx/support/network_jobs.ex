@@ -45,6 +45,30 @@ defmodule NxShard.NetworkJobs do
   def read_kept(opts \\ []), do: outcome(fn -> read(:persistent_term.get(__MODULE__), opts) end)
   def drop_kept, do: Nx.backend_deallocate(:persistent_term.get(__MODULE__))
 
+  @doc "A tensor's bytes, and how far this process and each node's grow while it is placed, and then read."
+  def growth(nodes, dim) do
+    pids = for node <- [node() | nodes], do: :erpc.call(node, System, :pid, [])
+    x = waves({9000, 9000})
+    mesh = Mesh.new([x: length(nodes)], nodes: nodes)
+    {placed, placing} = growing(pids, fn -> NxShard.shard(x, mesh, %{dim => :x}) end)
+    {data, reading} = growing(pids, fn -> Nx.to_binary(placed) end)
+    true = data == Nx.to_binary(x)
+    {byte_size(data), placing, reading}
+  end
+
+  defp growing(pids, fun) do
+    high_water = fn pid ->
+      [_line, kib] = Regex.run(~r/VmHWM:\s*(\d+)/, File.read!("/proc/#{pid}/status"))
+      1024 * String.to_integer(kib)
+    end
+
+    # This lowers the marks to the present sizes.
+    for pid <- pids, do: File.write!("/proc/#{pid}/clear_refs", "5")
+    before = Enum.map(pids, high_water)
+    result = fun.()
+    {result, Enum.zip_with(pids, before, &(high_water.(&1) - &2))}
+  end
+
   @doc "What this node still has of any job."
   def leftovers do
     Enum.each(Process.list(), &:erlang.garbage_collect/1)
