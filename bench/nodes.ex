@@ -1,31 +1,117 @@
 defmodule Bench.Nodes do
-  @moduledoc "Meshes over nodes on loopback, a device on each: traffic, step time and memory."
+  @moduledoc "Meshes over nodes of one machine, a device on each: traffic, step time, delay and memory."
 
   import Bench.Format
 
   alias Bench.{Memory, Runner, Workloads}
   alias Nx.Defn.Mesh
 
-  @compile {:no_warn_undefined, Loopback}
+  @compile {:no_warn_undefined, [Hosts, Loopback]}
 
   @counts [2, 4]
   @batch [{256, 784}, {256, 10}]
   @params [{784, 1024}, {1024}, {1024, 1024}, {1024}, {1024, 10}, {10}]
   @layer [{{4096, 16_384}, %{1 => :x}}, {{16_384, 4096}, %{0 => :x}}]
   @steps 20
+  @delay_ms 2
+  # A VM that spins while idle would take the core from its own device.
+  @one_core ~w(+S 1 +sbwt none +sbwtdcpu none +sbwtdio none)
 
   @doc "Returns the lines of the report."
   @spec measure(Runner.config()) :: [String.t()]
   def measure(config) do
     Code.require_file("../examples/nodes/loopback.ex", __DIR__)
+    Code.require_file("../scripts/hosts/hosts.ex", __DIR__)
+    on_loopback(config) ++ delayed(Hosts.obstacle(), config)
+  end
 
+  defp on_loopback(config) do
     Enum.flat_map(@counts, fn count ->
-      {nodes, peers} = Enum.unzip(Loopback.start(count))
+      {nodes, peers} = Enum.unzip(Loopback.start(count, args: @one_core))
+      Enum.zip_with(nodes, cpus(), &pin/2)
       lines = [memory(nodes) | training(nodes, config)]
       Enum.each(peers, &:peer.stop/1)
       lines
     end)
   end
+
+  # The CPUs that this VM may use, over and over.
+  defp cpus do
+    with {:ok, status} <- File.read("/proc/self/status"),
+         [_line, list] <- Regex.run(~r/Cpus_allowed_list:\s*(\S+)/, status) do
+      for range <- String.split(list, ","),
+          ends = range |> String.split("-") |> Enum.map(&String.to_integer/1),
+          cpu <- hd(ends)..List.last(ends),
+          do: cpu
+    else
+      _unknown -> [nil]
+    end
+    |> Stream.cycle()
+  end
+
+  defp pin(node, cpu) do
+    if cpu && System.find_executable("taskset"),
+      do:
+        {_said, 0} = System.cmd("taskset", ["-apc", "#{cpu}", :erpc.call(node, System, :pid, [])])
+  end
+
+  # Host 3 calls. What the delay adds to the exchanges alone is the wait that a step could hide.
+  defp delayed(nil, config) do
+    # TCP remembers a connection's shortest delay, so each case has hosts of its own.
+    networks =
+      for {name, slow} <- [none: [], nodes: [{1, 2}], all: [{1, 2}, {1, 3}, {2, 3}]] do
+        hosts = Hosts.start(3, args: @one_core, cpus: Enum.take(cpus(), 2))
+        for {a, b} <- slow, do: Hosts.link(hosts, a, b, delay: @delay_ms)
+        {name, hosts}
+      end
+
+    timers =
+      for {name, hosts} <- networks, work <- [:train, :exchange] do
+        {{name, work},
+         fn -> Hosts.call(hosts, 3, __MODULE__, :time_on, [Enum.take(hosts.nodes, 2), work]) end}
+      end
+
+    ms = Runner.alternate(timers, config.rounds)
+    for {_name, hosts} <- networks, do: Hosts.stop(hosts)
+
+    for {name, where} <- [nodes: "between 2 nodes", all: "between them and to the caller"] do
+      [step, alone] =
+        for work <- [:train, :exchange],
+            do: Runner.median(Enum.zip_with(ms[{name, work}], ms[{:none, work}], &-/2))
+
+      "- #{@delay_ms} ms of delay #{where} takes a step from #{timing(ms[{:none, :train}])} to " <>
+        "#{timing(ms[{name, :train}])} ms. It adds #{Float.round(step, 1)} ms, and " <>
+        "#{Float.round(alone, 1)} ms to the exchanges alone; target at most half, #{verdict(step <= alone / 2)}"
+    end
+  end
+
+  defp delayed(obstacle, _config), do: ["- Delay is not measured: #{obstacle}"]
+
+  @doc "What the calling host runs."
+  @spec time_on([node()], :train | :exchange) :: float()
+  def time_on(nodes, work) do
+    mesh = Mesh.new([x: length(nodes)], nodes: nodes)
+    time(if work == :train, do: stepper(mesh), else: exchanger(mesh))
+  end
+
+  # Sums as much as the gradients, a layer at a time, each after the one before.
+  defp exchanger(mesh) do
+    parts =
+      for layer <- Enum.chunk_every(@params, 2),
+          do: filled({2, div(bytes(layer), 4)}, mesh, %{0 => :x})
+
+    sum = fn parts ->
+      parts
+      |> Tuple.to_list()
+      |> Enum.scan(Nx.tensor([0.0]), &Nx.sum(Nx.max(&1, &2[0]), axes: [0]))
+      |> List.to_tuple()
+    end
+
+    sum = NxShard.jit(sum, output_shardings: :replicated)
+    tap(fn -> sum.(List.to_tuple(parts)) && :ok end, & &1.())
+  end
+
+  defp verdict(met?), do: if(met?, do: "met", else: "MISSED")
 
   defp training(nodes, config) do
     count = length(nodes)
@@ -41,10 +127,13 @@ defmodule Bench.Nodes do
         config.rounds
       )
 
+    slowdown = Runner.median(ms.spread) / Runner.median(ms.here)
+
     [
       "- train on #{count} nodes sends #{scaled(most, "B")} a step from the busiest, " <>
-        "#{ratio(most / ideal)} of 2(n-1)/n gradients; target within 10%, #{if most <= 1.1 * ideal, do: "met", else: "MISSED"}",
-      "- A step of train on #{count} nodes: #{timing(ms.spread)} ms, and with as many devices on one: #{timing(ms.here)} ms"
+        "#{ratio(most / ideal)} of 2(n-1)/n gradients; target within 10%, #{verdict(most <= 1.1 * ideal)}",
+      "- A step of train on #{count} nodes: #{timing(ms.spread)} ms, and with as many devices on one: #{timing(ms.here)} ms, " <>
+        "so #{ratio(slowdown)}#{if count == 2, do: "; target at most 1.5x, " <> verdict(slowdown <= 1.5)}"
     ]
   end
 

@@ -6,7 +6,8 @@ defmodule Loopback do
   @doc """
   Returns each node's name and the `:peer` process that controls it.
 
-  They have this node's code paths, unless `:paths` gives others. This VM must have been started without a name.
+  They have this node's code paths, unless `:paths` gives others, and any further `:args` of `erl`.
+  This VM must have been started without a name.
   """
   @spec start(pos_integer(), keyword()) :: [{node(), pid()}]
   def start(count, opts \\ []) do
@@ -24,7 +25,7 @@ defmodule Loopback do
     try do
       File.write!(Path.join(folder, "#{Loopback.Ports}.beam"), ports)
       paths = Keyword.get_lazy(opts, :paths, &code_paths/0)
-      for _ <- 1..count, do: start_peer([folder | paths])
+      for _ <- 1..count, do: start_peer([folder | paths], Keyword.get(opts, :args, []))
     after
       File.rm_rf!(folder)
     end
@@ -50,10 +51,11 @@ defmodule Loopback do
     end
   end
 
-  defp start_peer(paths) do
+  defp start_peer(paths, further) do
     # With connect_all, `global` takes a node that stops for a split network, and cuts off others.
     args =
-      ~w(-setcookie #{Node.get_cookie()} -start_epmd false -epmd_module #{Loopback.Ports}
+      further ++
+        ~w(-setcookie #{Node.get_cookie()} -start_epmd false -epmd_module #{Loopback.Ports}
          -kernel inet_dist_use_interface {127,0,0,1} -kernel connect_all false -pa) ++ paths
 
     {:ok, peer, node} =
