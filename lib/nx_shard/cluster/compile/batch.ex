@@ -10,15 +10,12 @@ defmodule NxShard.Cluster.Compile.Batch do
   import NxShard.IR.OpTable
 
   alias NxShard.Cluster.Compile.{Distribution, Early, Transfers}
+  alias NxShard.Cluster.Run.Worker
   alias NxShard.Cluster.Topology
   alias NxShard.IR.Op
 
   @full_bytes 1024 * 1024
   @under_way_bytes 32 * 1024 * 1024
-
-  @doc "The most batches that are ever under way."
-  @spec most_under_way() :: pos_integer()
-  def most_under_way, do: 4
 
   @doc "Also marks each loop and branch that `communicates?`, where partitions must keep in step."
   @spec run(Distribution.t()) :: Distribution.t()
@@ -99,7 +96,7 @@ defmodule NxShard.Cluster.Compile.Batch do
   defp settle(ops, %{under_way: under_way} = state, distribution) do
     room? =
       under_way == [] or
-        (length(under_way) < most_under_way() and
+        (length(under_way) < Worker.most_unsent() and
            Enum.sum(Enum.map(under_way, & &1.bytes)) + state.bytes <= @under_way_bytes)
 
     if state.batch != [] and room?,

@@ -6,7 +6,6 @@ defmodule NxShard.Cluster.Run.Worker do
   # What it gives to another party goes through an outbox, a process that waits for the connection
   # and for the reader, so that the worker's program can go on.
 
-  alias NxShard.Cluster.Compile.Batch
   alias NxShard.Cluster.Run.{Coordinator, Leases, Wire}
   alias NxShard.Runtime.NIF
 
@@ -88,11 +87,15 @@ defmodule NxShard.Cluster.Run.Worker do
     end
   end
 
-  @doc "Returns at once, unless more gifts to that party are unsent than a program has under way."
+  @doc "A program that has more exchanges than this under way could wait for ever to send the last."
+  @spec most_unsent() :: pos_integer()
+  def most_unsent, do: 4
+
+  @doc "Returns at once, unless `most_unsent/0` earlier calls for that party are still being sent."
   @spec give(t(), party(), [Wire.part()]) :: :ok
   def give(worker, to, parts) do
     {outbox, unsent} = Process.get({__MODULE__, to}) || {outbox(worker, to), 0}
-    full? = unsent == Batch.most_under_way()
+    full? = unsent == most_unsent()
     if full?, do: :sent = await(worker, {:outbox, to})
     send(outbox, {:parts, parts})
     Process.put({__MODULE__, to}, {outbox, if(full?, do: unsent, else: unsent + 1)})
