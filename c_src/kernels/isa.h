@@ -122,6 +122,9 @@ typedef struct {
   nxs_move_fn *add[NXS_COMPUTE_TYPES];
   /* By the log of the width, and then as `add`. */
   nxs_pick_fn *gather[5], *put[5], *put_adding[NXS_COMPUTE_TYPES];
+  /* Adds `stride` times each index to its offset, unless one is outside 0 to `last`. Says which. */
+  bool (*add_indices)(int64_t *offsets, const int32_t *indices, int64_t step, int64_t count,
+                      int32_t stride, int32_t last);
   /* Copies bytes past the cache. */
   void (*copy_non_temporal)(char *to, const char *from, int64_t bytes);
   /* Must come between non-temporal stores and whatever tells another thread of them. */

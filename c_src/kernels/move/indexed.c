@@ -137,7 +137,13 @@ NXS_INLINE bool add_index(const lookup *l, int i, const char *starts, nxs_type t
   int64_t origin = call->fixed_start[i], stride = l->table->stride[l->indexed[i]], r = 0;
   u64 held = (u64)call->extent[l->indexed[i]];
   bool clamps = l->gathers;
-  if (all_here && held > (u64)last)
+  bool whole = all_here && held > (u64)last;
+  if (whole && type == NXS_S32 && count >= FEWEST_ROWS && stride == (s32)stride &&
+      last == (s32)last &&
+      call->isa->moves->add_indices(offsets, (const s32 *)starts, step, count, (s32)stride,
+                                    (s32)last))
+    return true;
+  if (whole)
     for (s64 start; r < count && (u64)(start = index_at(starts, type, r * step)) < held; r++)
       offsets[r] += start * stride;
 
@@ -155,9 +161,8 @@ NXS_INLINE bool add_index(const lookup *l, int i, const char *starts, nxs_type t
 
 /* Lists where each row's window starts in the table. Returns whether this device has them all. */
 static bool locate(const lookup *l, const int64_t *index, int64_t count, int64_t *offsets) {
-  int64_t first = nxs_offset_at(l->call, l->table, index), row_step = l->table->stride[l->row_loop];
-  for (int64_t r = 0; r < count; r++)
-    offsets[r] = first + r * row_step;
+  int64_t offset = nxs_offset_at(l->call, l->table, index), step = l->table->stride[l->row_loop];
+  NXS_UNROLL_BY_4 for (int64_t r = 0; r < count; r++, offset += step) offsets[r] = offset;
 
   bool all_here = true;
   for (int i = 0; i < l->indexed_count; i++) {
@@ -212,7 +217,8 @@ NXS_INLINE void move_runs_by(const lookup *l, char *line, const int64_t *offsets
   int64_t size = nxs_width(type), step = l->windows->stride[l->row_loop] * size, bytes = l->run;
   char *table = l->table->base;
   bool gathers = l->gathers;
-  int64_t fetched = l->fetched, fetching = fetched ? count : 0;
+  /* Moves this short are few instructions, so the CPU itself reaches far enough ahead. */
+  int64_t fetched = l->fetched, fetching = fetched && (width == 0 || width >= 16) ? count : 0;
   for (int64_t r = 0; r < AHEAD && r < fetching; r++)
     fetch(table + offsets[r] * size, fetched);
   for (int64_t r = 0; r < count; r++) {

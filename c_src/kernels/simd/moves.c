@@ -1,4 +1,5 @@
 /* Strided copies. The common strides get loops of their own, which the compiler vectorises. */
+#include "base/inline.h"
 #include "kernels/elements.h"
 #include "kernels/isa.h"
 #include "kernels/simd/squares.h"
@@ -162,6 +163,25 @@ PUT_ADDING(u64)
 PUT_ADDING(c64)
 PUT_ADDING(c128)
 
+NXS_INLINE bool add_indices_by(int64_t *restrict offsets, const s32 *restrict indices, int64_t step,
+                               int64_t count, s32 stride, s32 last) {
+  u32 largest = 0;
+  for (int64_t i = 0; i < count; i++)
+    largest = (u32)indices[i * step] > largest ? (u32)indices[i * step] : largest;
+  if (largest > (u32)last) return false;
+  for (int64_t i = 0; i < count; i++)
+    offsets[i] += (int64_t)indices[i * step] * stride;
+  return true;
+}
+
+/* Pairs of coordinates are the common case after single indices. */
+static bool add_indices(int64_t *offsets, const s32 *indices, int64_t step, int64_t count,
+                        s32 stride, s32 last) {
+  return step == 1   ? add_indices_by(offsets, indices, 1, count, stride, last)
+         : step == 2 ? add_indices_by(offsets, indices, 2, count, stride, last)
+                     : add_indices_by(offsets, indices, step, count, stride, last);
+}
+
 /* Lines that it would only fill in part get plain stores. */
 static void copy_non_temporal(char *to, const char *from, int64_t bytes) {
   int64_t done = nxs_min(bytes, (int64_t)(-(uintptr_t)to % NXS_ALIGNMENT));
@@ -203,6 +223,7 @@ const nxs_move_kernels NXS_FOR_ISA(nxs_moves) = {
     .copy = {NXS_TYPES(COPY_OF)},
     .to_lanes = {NXS_TYPES(TO_LANES)},
     .from_lanes = {NXS_TYPES(FROM_LANES)},
+    .add_indices = add_indices,
     .copy_non_temporal = copy_non_temporal,
     .store_fence = store_fence,
     .add = BY_COMPUTE_TYPE(add),
