@@ -176,9 +176,9 @@ static void complex_parts_are_those_of_the_c_library(void) {
     vectors(f, NXS_C128)(wide[2], wide[0], wide[1], NULL, LENGTH, NXS_C128);
     nxs_scalar_function(f, NXS_C128)(wide[3], wide[0], wide[1], NULL, LENGTH, NXS_C128);
     for (int i = 0; i < 2 * LENGTH; i++) {
-      /* Libraries divide by different formulas, so a part that cancels is only as good as the
-       * other. */
-      double other = f == NXS_DIVIDE && isfinite(wide[3][i ^ 1]) ? fabs(wide[3][i ^ 1]) : 0;
+      /* In these a part can cancel, and is then only as good as the other. */
+      bool cancels = f == NXS_DIVIDE || f == NXS_SIGMOID || f == NXS_EXPM1 || f == NXS_LOG1P;
+      double other = cancels && isfinite(wide[3][i ^ 1]) ? fabs(wide[3][i ^ 1]) : 0;
       if (CHECK(same_part(narrow[2][i], narrow[3][i], FLT_EPSILON, FLT_MIN)) &&
           CHECK(same_part(wide[2][i], wide[3][i],
                           (f == NXS_TAN || f == NXS_TANH ? 8 : 4) * DBL_EPSILON, DBL_MIN + other)))

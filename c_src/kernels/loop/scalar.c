@@ -79,6 +79,12 @@ static c128 complex_atan2(c128 y, c128 x) {
   return -I * clog((x + I * y) / csqrt(x * x + y * y));
 }
 
+/* cpow goes through a logarithm, which costs digits far from 1. */
+static c128 complex_cbrt(c128 z) {
+  if (!isnormal(cabs(z))) return cpow(z, 1.0 / 3);
+  return cbrt(cabs(z)) * cexp(complex_of(0, carg(z) / 3));
+}
+
 static c128 complex_expm1(c128 z) {
   f64 half_sine = sin(cimag(z) / 2);
   return complex_of(expm1(creal(z)) * cos(cimag(z)) - 2 * half_sine * half_sine,
@@ -120,7 +126,7 @@ COMPLEX_UNARY(tanh, ctanh(x))
 COMPLEX_UNARY(sigmoid, 1 / (1 + cexp(-x)))
 COMPLEX_UNARY(sqrt, csqrt(x))
 COMPLEX_UNARY(rsqrt, 1 / csqrt(x))
-COMPLEX_UNARY(cbrt, cpow(x, 1.0 / 3))
+COMPLEX_UNARY(cbrt, complex_cbrt(x))
 COMPLEX_UNARY(sign, x == 0 ? x : x / cabs(x))
 /* This leaves a real number in a complex lane; a conversion follows. */
 COMPLEX_UNARY(abs, cabs(x))

@@ -181,7 +181,18 @@ NXS_INLINE pair marked_pair(pair z, vs64 mask) {
   X(TANH, complex_tanh(x, full), is_far(x))                                                        \
   X(SIN, exchanged(complex_sinh(exchanged(x), full)), is_far(exchanged(x)))                        \
   X(COS, complex_cosh((pair){-x.im, x.re}, full), is_far(exchanged(x)))                            \
-  X(TAN, exchanged(complex_tanh(exchanged(x), full)), is_far(exchanged(x)))
+  X(TAN, exchanged(complex_tanh(exchanged(x), full)), is_far(exchanged(x)))                        \
+  X(RSQRT, complex_inverse_root(x), is_extreme(x, full) | (x.im == 0))                             \
+  X(CBRT, complex_cube_root(x, full), is_extreme(x, full) | (x.im == 0))                           \
+  X(SIGMOID, complex_sigmoid(x, full), is_far(x) | is_extreme(x, full) | (x.im == 0))              \
+  X(EXPM1, complex_exp_less_one(x, full), is_far(x))                                               \
+  X(LOG1P, complex_log_of_one_plus(x, full), is_branch_point(x, full))                             \
+  X(ASIN, complex_arcsine(x, full), is_branch_point(x, full))                                      \
+  X(ACOS, complex_arccosine(x, full), is_branch_point(x, full))                                    \
+  X(ACOSH, complex_area_cosine(x, full), is_branch_point(x, full))                                 \
+  X(ATANH, complex_area_tangent(x, full), is_branch_point(x, full))                                \
+  X(ASINH, exchanged(complex_arcsine(exchanged(x), full)), is_branch_point(exchanged(x), full))    \
+  X(ATAN, exchanged(complex_area_tangent(exchanged(x), full)), is_branch_point(exchanged(x), full))
 
 #define ON_REALS(NAME, expression, outside)                                                        \
   FUNCTION(NAME, f32, vf64, false, expression, (outside) | near_a_tie(NXS_##NAME, result))         \

@@ -46,7 +46,7 @@ NXS_INLINE vs64 is_far(pair z) {
   return ~((magnitude(z.re) < NXS_LARGEST_EXPONENT / 2.0) & (magnitude(z.im) < NXS_LARGEST_ANGLE));
 }
 
-/* sin and tan are sinh and tanh with the parts exchanged. */
+/* Exchanging the parts takes sin, tan and their inverses to the hyperbolic ones, and back. */
 NXS_INLINE pair exchanged(pair z) {
   return (pair){z.im, z.re};
 }
@@ -90,6 +90,66 @@ NXS_INLINE pair complex_root(pair z) {
   vf64 high = sqrt_f64(0.5 * (modulus(z) + magnitude(z.re))), low = magnitude(z.im) / (high + high);
   return (pair){select_f64(z.re < 0, low, high),
                 flipped_by(select_f64(z.re > 0, low, high), (vu64)z.im)};
+}
+
+NXS_INLINE pair complex_inverse_root(pair z) {
+  pair root = complex_root(z);
+  vf64 size = modulus(z);
+  return (pair){root.re / size, -root.im / size};
+}
+
+NXS_INLINE pair complex_cube_root(pair z, bool full) {
+  vf64 size = cube_root(modulus(z), full);
+  direction d = direction_of(angle_of(z.im, z.re, full) / 3, full);
+  return (pair){size * d.cosine, size * d.sine};
+}
+
+NXS_INLINE pair complex_sigmoid(pair z, bool full) {
+  pair e = complex_exp((pair){-z.re, -z.im}, full);
+  return complex_quotient((pair){splat_f64(1), {0}}, (pair){1 + e.re, e.im});
+}
+
+NXS_INLINE pair complex_exp_less_one(pair z, bool full) {
+  direction d = direction_of(z.im, full);
+  vf64 half_sine = direction_of(0.5 * z.im, full).sine;
+  return (pair){exp_less_one(z.re, full) * d.cosine - 2 * half_sine * half_sine,
+                exp_less(z.re, 0, full) * d.sine};
+}
+
+/* Adding 1 to a small z would drop its digits. */
+NXS_INLINE pair complex_log_of_one_plus(pair z, bool full) {
+  pair far = complex_log((pair){1 + z.re, z.im}, full);
+  vf64 near = 0.5 * log_of_one_plus(z.re * (2 + z.re) + z.im * z.im, full);
+  return (pair){select_f64(modulus(z) > 0.5, far.re, near), far.im};
+}
+
+/* The formulas of the inverse functions are from W. Kahan, "Branch cuts for complex elementary
+ * functions". Nothing in them cancels, and a zero's sign picks the side of a cut. */
+NXS_INLINE vs64 is_branch_point(pair z, bool full) {
+  return is_extreme(z, full) | ((magnitude(z.re) == 1) & (z.im == 0));
+}
+
+NXS_INLINE pair complex_arcsine(pair z, bool full) {
+  pair a = complex_root((pair){1 - z.re, -z.im}), b = complex_root((pair){1 + z.re, z.im});
+  return (pair){angle_of(z.re, a.re * b.re - a.im * b.im, full),
+                area_sine(a.re * b.im - a.im * b.re, full)};
+}
+
+NXS_INLINE pair complex_arccosine(pair z, bool full) {
+  pair a = complex_root((pair){1 - z.re, -z.im}), b = complex_root((pair){1 + z.re, z.im});
+  return (pair){2 * angle_of(a.re, b.re, full), area_sine(b.re * a.im - b.im * a.re, full)};
+}
+
+NXS_INLINE pair complex_area_cosine(pair z, bool full) {
+  pair angle = complex_arccosine(z, full);
+  return (pair){magnitude(angle.im), flipped_by(angle.re, (vu64)z.im)};
+}
+
+NXS_INLINE pair complex_area_tangent(pair z, bool full) {
+  vf64 a = magnitude(z.re), rest = 1 - a, square = z.im * z.im;
+  return (pair){
+      flipped_by(0.25 * log_of_one_plus(4 * a / (rest * rest + square), full), (vu64)z.re),
+      0.5 * angle_of(2 * z.im, rest * (1 + a) - square, full)};
 }
 
 #endif
