@@ -25,6 +25,16 @@ defmodule NxShard.LookupsTest do
     end
   end
 
+  test "a single index may have any integer type" do
+    lookups = fn x, at ->
+      cell = Nx.new_axis(at, 1)
+      {Nx.take(x, at), Nx.indexed_put(x, cell, x[0..0]), Nx.indexed_add(x, cell, x[1..1])}
+    end
+
+    for type <- [:u8, :s8, :u16, :s16, :u32, :s32, :u64, :s64],
+        do: assert_agrees(lookups, [random({10}), Nx.tensor([3], type: type)])
+  end
+
   describe "with rows split over four devices" do
     @rows %{0 => :x}
 

@@ -119,6 +119,9 @@ static nxs_place move(unroller *u, nxs_type type, nxs_place to, nxs_place from) 
 
 static nxs_place convert(unroller *u, nxs_type from, nxs_type to, nxs_place result, nxs_place a) {
   if (from == to) return a;
+  if (nxs_is_narrow(from))
+    return convert(u, nxs_lane_type(from), to, result,
+                   emit(u, (nxs_scalar_op){nxs_load_narrow, from, {result, a}}));
   return emit(u, (nxs_scalar_op){u->schedule->isa->converts->convert[from][to], to, {result, a}});
 }
 
