@@ -273,7 +273,8 @@ void nxs_device_enqueue_run(nxs_run *run) {
     if (i > 0 && !run->arena) fiber->awaited = &run->allocated;
     chosen[i] = &devices[fiber->device];
   }
-  for (int i = 0; i < count; i++)
+  /* Backwards, so that a fiber is queued before the one that wakes it can run. */
+  for (int i = count - 1; i >= 0; i--)
     enqueue(chosen[i], &run->fibers[i]);
   for (int i = 0; i < count && i < WOKEN_BY_EACH; i++)
     wake(chosen[i]);
