@@ -63,6 +63,18 @@ defmodule NxShard.LoopsTest do
           assert_agrees_sharded(&keeps_old/2, [Nx.iota({80}, type: :f32), Nx.u8(flag)], count: 2)
   end
 
+  defn shares_a_branch(x, flags) do
+    {doubled, _left} = while({x, left = flags[2] + 2}, left > 0, do: {x * 2, left - 1})
+    inner = if flags[2], do: doubled, else: x * 3
+    {if(flags[0], do: doubled + inner, else: x * 5), if(flags[1], do: inner * 2, else: x * 7)}
+  end
+
+  test "a branch that two others need gives its value in either" do
+    for a <- 0..1, b <- 0..1, c <- 0..1 do
+      assert_agrees(&shares_a_branch/2, [Nx.iota({80}, type: :f32), Nx.tensor([a, b, c])])
+    end
+  end
+
   test "the rounds of Nx.Random fuse" do
     fun = &elem(Nx.Random.uniform(&1, shape: {300}), 0)
     key = Nx.Random.key(3)

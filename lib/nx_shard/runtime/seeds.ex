@@ -18,7 +18,12 @@ defmodule NxShard.Runtime.Seeds do
         # These have no memory that a result could take over.
         free = for op <- ops, op.name in [:constant, :iota, :view], do: hd(op.results)
         borrowed = MapSet.new((graph.body.params -- graph.donated) ++ free)
-        List.foldr(branches, %{}, &add(&1, &2, graph, borrowed))
+        # What is outside one copy of a lazy `if` may be computed inside another.
+        copies = Enum.frequencies_by(branches, & &1.results)
+
+        branches
+        |> Enum.filter(&(copies[&1.results] == 1))
+        |> List.foldr(%{}, &add(&1, &2, graph, borrowed))
     end
   end
 
