@@ -142,6 +142,21 @@ defmodule NxShard.CheckpointTest do
                Enum.sort(File.ls!(folder))
     end
 
+    test "takes turns with another, even through a link", %{tmp_dir: folder} do
+      [real, link] = paths = [Path.join(folder, "real"), Path.join(folder, "link")]
+      File.mkdir!(real)
+      File.ln_s!(real, link)
+      saved = %{w: Nx.iota({1000}, backend: NxShard.Backend)}
+
+      for _round <- 1..3 do
+        paths
+        |> Enum.map(&Task.async(Checkpoint, :save, [saved, &1]))
+        |> Task.await_many(:infinity)
+
+        assert Nx.to_binary(Checkpoint.load(real, like: saved).w) == Nx.to_binary(saved.w)
+      end
+    end
+
     test "leaves a whole checkpoint whenever it is killed", %{tmp_dir: folder} do
       state = &Map.new(1..6, fn name -> {name, Nx.tensor([&1, name])} end)
       Checkpoint.save(state.(0), folder)

@@ -24,8 +24,10 @@ defmodule NxShard.Checkpoint.Writer do
     Enum.each(tensors, &Data.check!(elem(&1, 1)))
     Files.ok!(File.mkdir_p(folder), folder, :written)
 
-    # Two saves at once would sweep each other's files.
-    :global.trans({{__MODULE__, folder}, self()}, fn -> replace(tensors, folder) end, [node()])
+    # Two saves at once would sweep each other's files, by whichever paths they reach the folder.
+    %{major_device: device, inode: inode} = Files.ok!(File.stat(folder), folder, :written)
+    lock = {{__MODULE__, device, inode}, self()}
+    :global.trans(lock, fn -> replace(tensors, folder) end, [node()])
 
     # Using the tensors here keeps their shards from being collected meanwhile.
     Enum.each(tensors, &Data.held?(elem(&1, 1)))
