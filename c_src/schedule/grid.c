@@ -33,7 +33,7 @@ static double share_of(const nxs_step *step, const int64_t *length) {
   double share = 1;
   for (int i = 0; i < step->rank - step->partial; i++) {
     int64_t extent = step->loop[i].extent;
-    bool along_row = step->access->stride[i] == 1 && extent >= 2 * NXS_LINE && length[i] < NXS_LINE;
+    bool along_row = step->access->stride[i] == 1 && extent / 2 >= NXS_LINE && length[i] < NXS_LINE;
     if (step->loop[i].role != NXS_FIXED)
       share *= (double)(along_row ? NXS_LINE : length[i]) / (double)extent;
   }
@@ -98,7 +98,7 @@ nxs_grid nxs_best_grid(const nxs_mesh *mesh, const nxs_step *step, int rank, int
 }
 
 bool nxs_is_badly_split(const nxs_mesh *mesh, const nxs_step *step) {
-  int64_t box[NXS_MAX_LOOPS];
+  int64_t box[NXS_MAX_LOOPS] = {0};
   find_box(mesh, step, box);
   double parts = 1;
   for (int i = 0; i < step->rank - step->partial; i++)
