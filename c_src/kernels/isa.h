@@ -123,7 +123,7 @@ typedef struct {
   /* By the log of the width, and then as `add`. */
   nxs_pick_fn *gather[5], *put[5], *put_adding[NXS_COMPUTE_TYPES];
   /* Adds `stride` times each index to its offset, unless one is outside 0 to `last`. Says which. */
-  bool (*add_indices)(int64_t *offsets, const int32_t *indices, int64_t step, int64_t count,
+  bool (*add_indices)(int64_t *offsets, const void *indices, int64_t step, int64_t count,
                       int32_t stride, int32_t last);
   /* Copies bytes past the cache. */
   void (*copy_non_temporal)(char *to, const char *from, int64_t bytes);

@@ -274,7 +274,7 @@ void nxs_device_enqueue_run(nxs_run *run) {
     chosen[i] = &devices[fiber->device];
   }
   /* Backwards, so that a fiber is queued before the one that wakes it can run. */
-  for (int i = count - 1; i >= 0; i--)
+  for (int i = count; i-- > 0;)
     enqueue(chosen[i], &run->fibers[i]);
   for (int i = 0; i < count && i < WOKEN_BY_EACH; i++)
     wake(chosen[i]);

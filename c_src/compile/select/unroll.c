@@ -140,7 +140,7 @@ static void run_body(unroller *u, nxs_place result) {
 }
 
 static bool next(unroller *u, unsigned loops) {
-  for (int i = u->step->rank - 1; i >= 0; i--) {
+  for (int i = u->step->rank; i-- > 0;) {
     if (!(loops >> i & 1)) continue;
     if (++u->index[i] < u->step->loop[i].extent) return true;
     u->index[i] = 0;

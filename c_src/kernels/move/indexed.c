@@ -140,8 +140,7 @@ NXS_INLINE bool add_index(const lookup *l, int i, const char *starts, nxs_type t
   bool whole = all_here && held > (u64)last;
   if (whole && type == NXS_S32 && count >= FEWEST_ROWS && stride == (s32)stride &&
       last == (s32)last &&
-      call->isa->moves->add_indices(offsets, (const s32 *)starts, step, count, (s32)stride,
-                                    (s32)last))
+      call->isa->moves->add_indices(offsets, starts, step, count, (s32)stride, (s32)last))
     return true;
   if (whole)
     for (s64 start; r < count && (u64)(start = index_at(starts, type, r * step)) < held; r++)

@@ -175,7 +175,7 @@ NXS_INLINE bool add_indices_by(int64_t *restrict offsets, const s32 *restrict in
 }
 
 /* Pairs of coordinates are the common case after single indices. */
-static bool add_indices(int64_t *offsets, const s32 *indices, int64_t step, int64_t count,
+static bool add_indices(int64_t *offsets, const void *indices, int64_t step, int64_t count,
                         s32 stride, s32 last) {
   return step == 1   ? add_indices_by(offsets, indices, 1, count, stride, last)
          : step == 2 ? add_indices_by(offsets, indices, 2, count, stride, last)
