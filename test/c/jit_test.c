@@ -402,36 +402,6 @@ static void large_results_go_past_the_cache_whatever_their_rows(void) {
   free(x);
 }
 
-/* Counts the steps of Collatz's sequence, over and over, in more rounds than run at once. */
-static void a_scalar_loop_branches_and_breaks(void) {
-  static const char *const text =
-      "mesh 1\n%0 = input : s32[]\n%1 = constant 64 : s32[]\n%2 = constant 68 : s32[]\n"
-      "%3 = constant 76 : s32[]\n%4 = variable %0 : s32[]\n%5 = variable %1 : s32[]\n"
-      "%6 = variable %0 : s32[]\n"
-      "loop\n%7 = map less %2 %4 : u8[]\nbreak_unless %7\n"
-      "%8 = map bitwise_and %6 %2 : s32[]\n%9 = map equal %8 %1 : u8[]\n"
-      "if %9\n%10 = map right_shift %6 %2 : s32[]\nassign %6 %10\n"
-      "else\n%11 = map multiply %6 %3 : s32[]\n%12 = map add %11 %2 : s32[]\n"
-      "assign %6 %12\nend\n"
-      "%13 = map add %5 %2 : s32[]\nassign %5 %13\n%14 = map equal %6 %2 : u8[]\n"
-      "if %14\n%15 = map subtract %4 %2 : s32[]\nassign %4 %15\nassign %6 %15\nend\n"
-      "end\nreturn %5";
-  s32 start = 300, expected = 0, steps;
-  for (s32 n = start; n > 1; n--)
-    for (s32 x = n; x != 1; x = x % 2 ? 3 * x + 1 : x / 2)
-      expected++;
-  for (jit_mode = EVERY_LOOP; jit_mode <= NO_LOOP; jit_mode++) {
-    nxs_executable *executable = compile(text);
-    int coded = 0;
-    for (int i = 0; i < executable->schedule.steps.count; i++)
-      coded |= executable->schedule.steps.at[i]->scalar_code != NULL;
-    CHECK(coded == (jit_mode == EVERY_LOOP));
-    nxs_executable_free(executable);
-    evaluate(text, INPUTS(&start), &steps);
-    CHECK(steps == expected);
-  }
-}
-
 int main(void) {
   for (isa = 0; nxs_isa_at(isa); isa++) {
     if (!nxs_isa_at(isa)->jit_threshold) {
@@ -451,7 +421,6 @@ int main(void) {
     RUN(long_chains_agree);
     RUN(nothing_past_an_operand_is_read);
     RUN(large_results_go_past_the_cache_whatever_their_rows);
-    RUN(a_scalar_loop_branches_and_breaks);
   }
   nxs_devices_stop();
   return finish();

@@ -181,9 +181,12 @@ static void a_loop_branches_and_breaks(void) {
   for (s32 n = start; n > 1; n--)
     for (s32 x = n; x != 1; x = x % 2 ? 3 * x + 1 : x / 2)
       expected++;
-  CHECK((count_steps(text).coded > 0) == has_jit());
-  evaluate(text, INPUTS(&start), &steps);
-  CHECK(steps == expected);
+  for (jit_mode = EVERY_LOOP; jit_mode <= NO_LOOP; jit_mode++) {
+    CHECK((count_steps(text).coded > 0) == (jit_mode == EVERY_LOOP && has_jit()));
+    evaluate(text, INPUTS(&start), &steps);
+    CHECK(steps == expected);
+  }
+  jit_mode = LONG_LOOPS;
 }
 
 /* More floats than there are registers, each mixed with the next, with a call among them. */
