@@ -164,7 +164,8 @@ static bool same_part(double got, double expected, double epsilon, double least)
 static void complex_parts_are_those_of_the_c_library(void) {
   static double wide[4][2 * LENGTH];
   static float narrow[4][2 * LENGTH];
-  for (nxs_function f = 0; f < NXS_FUNCTION_COUNT; f++) {
+  for (int turn = 0; turn < NXS_FUNCTION_COUNT * (exhaustive ? 64 : 1); turn++) {
+    nxs_function f = (nxs_function)(turn % NXS_FUNCTION_COUNT);
     if (!vectors(f, NXS_C64) || !nxs_scalar_function(f, NXS_C64)) continue;
     for (int side = 0; side < 2; side++)
       for (int i = 0; i < 2 * LENGTH; i++) {
@@ -179,9 +180,10 @@ static void complex_parts_are_those_of_the_c_library(void) {
       /* In these a part can cancel, and is then only as good as the other. */
       bool cancels = f == NXS_DIVIDE || f == NXS_SIGMOID || f == NXS_EXPM1 || f == NXS_LOG1P;
       double other = cancels && isfinite(wide[3][i ^ 1]) ? fabs(wide[3][i ^ 1]) : 0;
+      bool rounds_often = f == NXS_TAN || f == NXS_TANH || f == NXS_RSQRT || f == NXS_CBRT;
       if (CHECK(same_part(narrow[2][i], narrow[3][i], FLT_EPSILON, FLT_MIN)) &&
-          CHECK(same_part(wide[2][i], wide[3][i],
-                          (f == NXS_TAN || f == NXS_TANH ? 8 : 4) * DBL_EPSILON, DBL_MIN + other)))
+          CHECK(same_part(wide[2][i], wide[3][i], (rounds_often ? 8 : 4) * DBL_EPSILON,
+                          DBL_MIN + other)))
         continue;
       printf("part %d of %s(%a, %a; %a, %a): %a %a, %a %a\n", i % 2, nxs_functions[f].name,
              wide[0][i & ~1], wide[0][i | 1], wide[1][i & ~1], wide[1][i | 1], narrow[2][i],

@@ -167,7 +167,7 @@ NXS_INLINE pair marked_pair(pair z, vs64 mask) {
   X(REMAINDER, float_remainder(x, y),                                                              \
     is_beyond(y, 0x1p900) | (magnitude(x) > 0x1p50 * magnitude(y)))
 
-/* abs leaves a real number in a complex lane. */
+/* abs leaves a real number in a complex lane. Near its poles, sigmoid magnifies exp's error. */
 #define COMPLEX_FUNCTIONS(X)                                                                       \
   X(MULTIPLY, complex_product(x, y), result.re != result.re)                                       \
   X(DIVIDE, complex_quotient(x, y), is_extreme(x, full) | is_extreme(y, full) | is_zero(y))        \
@@ -184,7 +184,8 @@ NXS_INLINE pair marked_pair(pair z, vs64 mask) {
   X(TAN, exchanged(complex_tanh(exchanged(x), full)), is_far(exchanged(x)))                        \
   X(RSQRT, complex_inverse_root(x), is_extreme(x, full) | (x.im == 0))                             \
   X(CBRT, complex_cube_root(x, full), is_extreme(x, full) | (x.im == 0))                           \
-  X(SIGMOID, complex_sigmoid(x, full), is_far(x) | is_extreme(x, full) | (x.im == 0))              \
+  X(SIGMOID, complex_sigmoid(x, full),                                                             \
+    is_far(x) | is_extreme(x, full) | (x.im == 0) | (modulus(result) > 1.25))                      \
   X(EXPM1, complex_exp_less_one(x, full), is_far(x))                                               \
   X(LOG1P, complex_log_of_one_plus(x, full), is_branch_point(x, full))                             \
   X(ASIN, complex_arcsine(x, full), is_branch_point(x, full))                                      \
