@@ -165,6 +165,12 @@ endif
 RUNNABLE = $(foreach isa,$(ISAS),$(if $(filter-out $(THIS_CPU),$(needs.$(isa))),,$(isa)))
 CHOSEN = $(if $(ONLY),$(filter $(ONLY:%=\%/%_test.c),$(TEST_SOURCES)),$(TEST_SOURCES))
 
+# Kernels that this CPU cannot run only have to link, once the plain build has checked them.
+ifneq ($(filter asan tsan musl,$(VARIANT)),)
+$(call objects,$(filter $(PER_ISA),$(SOURCES)),$(filter-out $(RUNNABLE),$(ISAS))): \
+  FILE_FLAGS += -Og -DNXS_ROLLED -fno-sanitize=all -w
+endif
+
 # Older sanitizer runtimes crash at start under the address randomisation of newer kernels.
 RUN = $(if $(filter-out plain musl,$(VARIANT)),$(shell setarch -R true 2>/dev/null && echo setarch -R))
 export ASAN_OPTIONS ?= allocator_may_return_null=1
