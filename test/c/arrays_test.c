@@ -20,6 +20,16 @@ static long double inverse_erf(double y, long double x) {
   return fabs(y) < 1 ? (y == 0 ? y : x) : fabs(y) == 1 ? y * INFINITY : NAN;
 }
 
+/* musl's acoshl and powl go wrong for negative arguments. */
+static long double area_cosine(long double x) {
+  return x < 1 ? NAN : acoshl(x);
+}
+
+static long double power(long double x, long double y) {
+  if (!(x < 0) || !isfinite(y) || y != floorl(y)) return powl(x, y);
+  return (fmodl(y, 2) == 0 ? 1 : -1) * powl(-x, y);
+}
+
 typedef struct {
   nxs_function function;
   long double (*unary)(long double), (*binary)(long double, long double);
@@ -32,11 +42,11 @@ static const real_function real_functions[] = {
     {NXS_TAN, tanl, NULL, 3, 2e6},        {NXS_ASIN, asinl, NULL, 3, 1},
     {NXS_ACOS, acosl, NULL, 1.5, 1},      {NXS_ATAN, atanl, NULL, 3, 10},
     {NXS_SINH, sinhl, NULL, 3, 720},      {NXS_COSH, coshl, NULL, 2, 720},
-    {NXS_ASINH, asinhl, NULL, 3, 100},    {NXS_ACOSH, acoshl, NULL, 3, 100},
+    {NXS_ASINH, asinhl, NULL, 3, 100},    {NXS_ACOSH, area_cosine, NULL, 3, 100},
     {NXS_ATANH, atanhl, NULL, 3, 1},      {NXS_EXPM1, expm1l, NULL, 2, 720},
     {NXS_LOG1P, log1pl, NULL, 2, 100},    {NXS_CBRT, cbrtl, NULL, 1, 100},
     {NXS_ERFC, erfcl, NULL, 5, 30},       {NXS_ERF_INV, NULL, NULL, 3, 1},
-    {NXS_ATAN2, NULL, atan2l, 3, 10},     {NXS_POW, NULL, powl, 1.5, 2000},
+    {NXS_ATAN2, NULL, atan2l, 3, 10},     {NXS_POW, NULL, power, 1.5, 2000},
     {NXS_REMAINDER, NULL, fmodl, 0, 1e15}};
 
 static double uniform(double range) {
@@ -161,12 +171,23 @@ static bool same_part(double got, double expected, double epsilon, double least)
   return fabs(got - expected) <= epsilon * (fabs(expected) + least);
 }
 
+/* Other libraries, such as musl, take these from formulas that lose digits. */
+static bool library_is_an_oracle(nxs_function f NXS_UNUSED) {
+#ifdef __GLIBC__
+  return true;
+#else
+  return f != NXS_LOG && f != NXS_LOG1P && f != NXS_ASIN && f != NXS_ACOS && f != NXS_ATAN &&
+         f != NXS_ASINH && f != NXS_ACOSH && f != NXS_ATANH;
+#endif
+}
+
 static void complex_parts_are_those_of_the_c_library(void) {
   static double wide[4][2 * LENGTH];
   static float narrow[4][2 * LENGTH];
   for (int turn = 0; turn < NXS_FUNCTION_COUNT * (exhaustive ? 64 : 1); turn++) {
     nxs_function f = (nxs_function)(turn % NXS_FUNCTION_COUNT);
-    if (!vectors(f, NXS_C64) || !nxs_scalar_function(f, NXS_C64)) continue;
+    if (!vectors(f, NXS_C64) || !nxs_scalar_function(f, NXS_C64) || !library_is_an_oracle(f))
+      continue;
     for (int side = 0; side < 2; side++)
       for (int i = 0; i < 2 * LENGTH; i++) {
         wide[side][i] = one_in(4) ? special() : ldexp(uniform(4), below(12) - 8);
