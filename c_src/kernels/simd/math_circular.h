@@ -54,8 +54,9 @@ NXS_INLINE direction direction_of(vf64 x, bool full) {
          second = scale_add(n, -half_pi_parts[1], first);
     vf64 low = scale_add(n, -half_pi_parts[1], first - second) +
                scale_add(n, -half_pi_parts[3], scale_add(n, -half_pi_parts[2], second - r));
-    sine = r + mul_add_f64(r * z, NXS_SERIES(z, odd), low);
-    cosine = 1 + scale_add(z, -0.5, mul_add_f64(z * z, NXS_SERIES(z, even), -r * low));
+    vf64 half = -0.5 * z, head = 1 + half, dropped = sum_error(splat_f64(1), half, head);
+    sine = r + mul_add_f64(r * z, NXS_SERIES(z, odd), head * low);
+    cosine = head + mul_add_f64(z * z, NXS_SERIES(z, even), dropped - r * low);
   } else {
     sine = mul_add_f64(r * z, NXS_SERIES(z, short_odd), r);
     cosine = mul_add_f64(z * z, NXS_SERIES(z, short_even), scale_add(z, -0.5, splat_f64(1)));
