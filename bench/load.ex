@@ -13,7 +13,7 @@ defmodule Bench.Load do
   def measure do
     [layers, small, huge] = [layers(), product(300), product(4000)]
     Enum.each([layers, layers, small, huge], & &1.())
-    crowd(layers) ++ [beside(small, huge), timers(huge), sparse(small)]
+    crowd(layers) ++ [beside(small, huge), timers(huge)]
   end
 
   defp waves(shape), do: NxShard.jit_apply(fn -> Nx.sin(Nx.iota(shape, type: :f32)) end, [])
@@ -89,21 +89,5 @@ defmodule Bench.Load do
 
     "- The worst gap of a 1 ms timer during large products is #{number(Enum.max(busy))} ms, " <>
       "and the median #{number(Runner.median(busy))} ms. With no products the worst is #{number(Enum.max(idle))} ms"
-  end
-
-  defp sparse(short) do
-    busy = fn -> Enum.sum(for device <- NxShard.devices(), do: device.busy_us) end
-    {before, busy_before} = {device_cpu_us(), busy.()}
-    for _ <- 1..200, do: Process.sleep(3) && short.()
-    spare = (device_cpu_us() - before - (busy.() - busy_before)) / 200
-    "- After a pause, a call costs the devices #{round(spare)} µs of CPU time besides its work"
-  end
-
-  defp device_cpu_us do
-    Enum.sum(
-      for task <- Path.wildcard("/proc/self/task/*"),
-          File.read("#{task}/comm") == {:ok, "nx_shard\n"},
-          do: elem(Integer.parse(File.read!("#{task}/schedstat")), 0) / 1000
-    )
   end
 end
