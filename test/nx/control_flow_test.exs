@@ -129,15 +129,16 @@ defmodule NxShard.ControlFlowTest do
 
   test "an endless run gives way to others, and ends with its caller" do
     test = self()
-    mesh = Mesh.new([x: 2], device_ids: [50, 51])
+    # Random meshes take the first 64 devices, and their runs would be counted too.
+    mesh = Mesh.new([x: 2], device_ids: [200, 201])
     opts = [mesh: mesh, hooks: %{report: fn _ -> send(test, :started) end}]
-    before = NxShard.Runs.ended([50, 51])
+    before = NxShard.Runs.ended([200, 201])
     caller = spawn(fn -> NxShard.jit_apply(&report_then_spin/1, [1], opts) end)
     assert_receive :started, 5000
 
     assert_agrees(&halve_until_small/1, [random({4})], mesh: mesh)
     Process.exit(caller, :kill)
-    NxShard.Runs.eventually(fn -> NxShard.Runs.ended([50, 51]) == before + 4 end)
+    NxShard.Runs.eventually(fn -> NxShard.Runs.ended([200, 201]) == before + 4 end)
   end
 
   defn add_sums(x) do
