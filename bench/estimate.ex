@@ -1,7 +1,8 @@
 defmodule Bench.Estimate do
   @moduledoc """
   A plan's time on any number of cores, from its schedule and from costs that are measured on this
-  machine. From one barrier to the next, the busiest device counts, unless memory is slower.
+  machine. From one barrier or wait for peers to the next, the busiest device counts, unless memory
+  is slower.
   """
 
   alias NxShard.Runtime.Schedule
@@ -30,7 +31,12 @@ defmodule Bench.Estimate do
     in_cache? = plan.peak_bytes < max(@least_cache, cores * @cache_per_core)
     byte = if in_cache?, do: costs.byte / cores, else: max(costs.byte / cores, 1 / @bytes_per_ns)
     phases = for phase <- Schedule.phases(plan.steps), do: phase(phase, costs, byte)
-    (Enum.sum(phases) + (plan.barriers + 1) * barrier(cores, costs)) / 1.0e6
+
+    meetings =
+      for %{awaits: awaits} <- plan.steps,
+          do: barrier(if(awaits == :all, do: cores, else: awaits + 1), costs)
+
+    (Enum.sum(phases) + Enum.sum(meetings) + barrier(cores, costs)) / 1.0e6
   end
 
   defp phase(steps, costs, byte) do
@@ -46,7 +52,7 @@ defmodule Bench.Estimate do
     )
   end
 
-  # The arrivals take one cache line in turn.
+  # The arrivals take one cache line in turn. A wait for peers counts as a barrier of that many.
   defp barrier(1, _costs), do: 0
   defp barrier(cores, costs), do: costs.barrier * max(:math.log2(cores), cores / 8)
 end

@@ -103,7 +103,7 @@ defmodule Bench.Scaling do
       other:
         each.(&Nx.sum(Nx.multiply(&1, Nx.sigmoid(Nx.add(&1, 1)))), [{512, 1024}], 1, & &1.work),
       byte: each.(&Nx.add/2, [{4096, 4096}, {4096, 4096}], 1, & &1.bytes),
-      barrier: each.(&meetings/1, [{2}], 2, &if(&1.barrier?, do: @rounds, else: 0))
+      barrier: each.(&meetings/1, [{2}], 2, &if(&1.awaits == :all, do: @rounds, else: 0))
     }
   end
 

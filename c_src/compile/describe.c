@@ -36,7 +36,7 @@ static void describe_step(const nxs_schedule *schedule, const nxs_step *step, FI
 void nxs_describe(const nxs_executable *executable, FILE *to) {
   for (int i = 0; i < executable->schedule.steps.count; i++) {
     const nxs_step *step = executable->schedule.steps.at[i];
-    if (step->barrier) (void)fputs("barrier\n", to);
+    if (step->barrier) (void)fputs(step->peers ? "wait for peers\n" : "barrier\n", to);
     if (step->group.length) (void)fprintf(to, "tiled group of %d\n", step->group.length);
     describe_step(&executable->schedule, step, to);
     (void)fputs("\n", to);

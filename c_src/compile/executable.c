@@ -30,7 +30,7 @@ static nxs_status schedule_program(nxs_bytes text, size_t constant_bytes, nxs_sc
   NXS_TRY(nxs_choose_input_forms(schedule, heap));
   nxs_weigh_steps(schedule);
   nxs_tile(schedule);
-  nxs_divide_among_replicas(schedule);
+  NXS_TRY(nxs_divide_among_replicas(schedule, heap));
   nxs_choose_serial_loops(schedule);
   nxs_choose_tasks(schedule);
   NXS_TRY(nxs_choose_memory_spaces(schedule, heap));
@@ -70,6 +70,7 @@ static nxs_status keep_schedule(nxs_schedule *schedule, nxs_heap *heap) {
     nxs_step *step = schedule->steps.at[i];
     KEEP(heap, step->access, step->access_count);
     KEEP(heap, step->instruction, step->instruction_count);
+    if (step->peers) KEEP(heap, step->peers, schedule->mesh.devices);
     NXS_TRY(move_array(heap, &step->parameters, step->kind->parameter_bytes, 1));
   }
   return NXS_OK;

@@ -51,7 +51,7 @@ double nxs_bytes_of(const nxs_schedule *schedule, const nxs_step *step);
 /* An estimate of one position's work, which counts the body of a loop once. */
 double nxs_work_of(const nxs_executable *executable, int position);
 
-/* Prints a line for each step, barrier and tiled group. */
+/* Prints a line for each step, barrier, wait and tiled group. */
 void nxs_describe(const nxs_executable *executable, FILE *to);
 
 #endif

@@ -9,19 +9,33 @@ static void extend(const nxs_storage *storage, int64_t offset, int64_t times, nx
   box[0].end += offset * times;
 }
 
+/* A box around all the iterations that the device may run. Returns false if there are none. */
+static bool find_iterations(const nxs_mesh *mesh, const nxs_step *step, int position,
+                            nxs_range *box) {
+  if (!step->tasks) return nxs_step_box(mesh, step, position, box);
+  bool found = false;
+  nxs_range owners = nxs_neighbours(mesh, position), cell[NXS_MAX_LOOPS];
+  for (int64_t owner = owners.start; owner < owners.end; owner++) {
+    if (!nxs_step_box(mesh, step, (int)owner, cell)) continue;
+    for (int i = 0; i < step->rank; i++)
+      box[i] = found ? nxs_hull(box[i], cell[i]) : cell[i];
+    found = true;
+  }
+  return found;
+}
+
 bool nxs_footprint(const nxs_schedule *schedule, const nxs_step *step, const nxs_access *access,
                    int position, nxs_range *footprint) {
   const nxs_storage *storage = nxs_accessed(schedule, access);
   for (int d = 0; d < storage->rank; d++)
     footprint[d] = (nxs_range){0, 0};
   nxs_range box[NXS_MAX_LOOPS];
-  if (!step->tasks && !nxs_step_box(&schedule->mesh, step, position, box)) return true;
+  if (!find_iterations(&schedule->mesh, step, position, box)) return true;
 
-  /* Any device may take any task. */
-  if (step->kind == &nxs_call_step || step->tasks) {
+  if (step->kind == &nxs_call_step) {
     for (int d = 0; d < storage->rank; d++)
       footprint[d].end = storage->shape[d];
-    return !step->tasks;
+    return true;
   }
 
   /* When a reduction is empty, its result is still written. */
@@ -52,19 +66,13 @@ bool nxs_footprint(const nxs_schedule *schedule, const nxs_step *step, const nxs
     footprint[d].end = carry ? size : footprint[d].end + 1;
     volume *= (double)(footprint[d].end - footprint[d].start);
   }
-  return !step->kind->skips_elements && touched == volume;
-}
-
-static bool boxes_meet(const nxs_range *a, const nxs_range *b, int rank) {
-  for (int d = 0; d < rank; d++)
-    if (nxs_max(a[d].start, b[d].start) >= nxs_min(a[d].end, b[d].end)) return false;
-  return true;
+  return !step->tasks && !step->kind->skips_elements && touched == volume;
 }
 
 bool nxs_devices_meet(const nxs_range *a, const nxs_range *b, int devices, int rank) {
   for (int64_t i = 0; i < devices; i++)
     for (int64_t j = 0; j < devices; j++)
-      if (i != j && boxes_meet(a + i * rank, b + j * rank, rank)) return true;
+      if (i != j && nxs_boxes_meet(a + i * rank, b + j * rank, rank)) return true;
   return false;
 }
 

@@ -45,10 +45,13 @@ void nxs_tile(nxs_schedule *schedule);
 bool nxs_divides_evenly(const nxs_mesh *mesh, const nxs_step *step, int rank);
 
 /* Decides whether replicas repeat each step, or which grid they divide it by. */
-void nxs_divide_among_replicas(nxs_schedule *schedule);
+nxs_status nxs_divide_among_replicas(nxs_schedule *schedule, nxs_heap *heap);
 
 /* Leaves each loop of small, unsplit steps to the first device, which then needs no barriers. */
 void nxs_choose_serial_loops(nxs_schedule *schedule);
+
+/* Whether the step or tiled group is large enough to be shared out. */
+bool nxs_is_worth_tasks(nxs_step *const *steps);
 
 /* Picks the steps that devices share out as they go. */
 void nxs_choose_tasks(nxs_schedule *schedule);
@@ -63,7 +66,7 @@ nxs_status nxs_write_in_place(nxs_schedule *schedule, nxs_heap *heap);
 /* Picks what each tiled group fetches ahead, and which results are written past the cache. */
 void nxs_choose_cache_hints(nxs_schedule *schedule);
 
-/* Puts a barrier wherever a device would touch what another has just written, or the reverse. */
+/* Has a device wait wherever it would touch what another has just written, or the reverse. */
 nxs_status nxs_place_barriers(nxs_schedule *schedule, nxs_heap *heap, nxs_error *error);
 
 /* Gives every intermediate an offset in an arena. */
@@ -103,6 +106,16 @@ bool nxs_footprint(const nxs_schedule *schedule, const nxs_step *step, const nxs
 /* Whether iteration `i` of the first `rank` loops stays in the `i`th equal slab of the storage. */
 bool nxs_stays_in_row(const nxs_schedule *schedule, const nxs_step *step, const nxs_access *access,
                       int rank);
+
+static inline nxs_range nxs_hull(nxs_range a, nxs_range b) {
+  return (nxs_range){nxs_min(a.start, b.start), nxs_max(a.end, b.end)};
+}
+
+static inline bool nxs_boxes_meet(const nxs_range *a, const nxs_range *b, int rank) {
+  for (int d = 0; d < rank; d++)
+    if (nxs_max(a[d].start, b[d].start) >= nxs_min(a[d].end, b[d].end)) return false;
+  return true;
+}
 
 /* Whether the box of one device in `a` meets that of another in `b`. Each holds a box per device.
  */

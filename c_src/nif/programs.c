@@ -112,6 +112,16 @@ NXS_NIF(nxs_nif_describe) {
   return answer;
 }
 
+/* `all`, or the most peers that any device waits for. */
+static ERL_NIF_TERM waiting_term(ErlNifEnv *env, const nxs_schedule *schedule,
+                                 const nxs_step *step) {
+  if (step->barrier && !step->peers) return enif_make_atom(env, "all");
+  int64_t most = 0;
+  for (int position = 0; step->peers && position < schedule->mesh.devices; position++)
+    most = nxs_max(most, nxs_device_count(&step->peers[position]));
+  return enif_make_int64(env, most);
+}
+
 NXS_NIF(nxs_nif_steps) {
   const nxs_compiled *p = nxs_get_program(env, argv[0]);
   if (!p) return enif_make_badarg(env);
@@ -125,7 +135,7 @@ NXS_NIF(nxs_nif_steps) {
     ERL_NIF_TERM entry = enif_make_tuple6(
         env, enif_make_int(env, step->line),
         nxs_c_string_term(env, step->name ? step->name : step->kind->name),
-        enif_make_atom(env, step->barrier ? "true" : "false"), enif_make_double(env, step->work),
+        waiting_term(env, schedule, step), enif_make_double(env, step->work),
         enif_make_double(env, nxs_bytes_of(schedule, step)),
         nxs_string_term(env, (char *)shares, (size_t)schedule->mesh.devices * sizeof *shares));
     list = enif_make_list_cell(env, entry, list);

@@ -24,10 +24,7 @@ static uint64_t expected_ns(const nxs_run *run) {
 }
 
 static bool share_a_device(const nxs_run *a, const nxs_run *b) {
-  uint64_t common = 0;
-  for (int i = 0; i < NXS_DEVICE_WORDS; i++)
-    common |= a->devices[i] & b->devices[i];
-  return common;
+  return nxs_share_a_device(&a->devices, &b->devices);
 }
 
 static bool are_alike(uint64_t a_ns, uint64_t b_ns) {
@@ -53,7 +50,7 @@ static bool must_wait(const nxs_admission *admission, const reservations *earlie
 
   for (int i = 0; i < earlier->count; i++)
     if (share_a_device(run, earlier->run[i]) && are_alike(own_ns, expected_ns(earlier->run[i])) &&
-        memcmp(run->devices, earlier->run[i]->devices, sizeof run->devices) != 0)
+        memcmp(&run->devices, &earlier->run[i]->devices, sizeof run->devices) != 0)
       return true;
   return false;
 }
@@ -72,7 +69,7 @@ bool nxs_admit(nxs_admission *admission, nxs_run *run, uint64_t now_ns) {
   for (int i = 0; i < run->executable->schedule.mesh.devices; i++) {
     int device = run->fibers[i].device;
     admission->load[device]++;
-    run->devices[device / 64] |= UINT64_C(1) << device % 64;
+    nxs_add_device(&run->devices, device);
   }
   reservations earlier = {.count = 0};
   for (nxs_run *r = admission->first_waiting; r && earlier.count < RESERVATIONS; r = r->next)

@@ -60,10 +60,11 @@ static void wake(device *d) {
 }
 
 /* A fiber that is spun on needs no waking, so as a rule a barrier opens with one store. */
-static void wake_queued(const nxs_run *run) {
+static void wake_released(const nxs_fiber *fiber) {
+  const nxs_run *run = fiber->run;
   if (!atomic_load(&run->queued)) return;
   for (int i = 0; i < fiber_count(run); i++)
-    wake(&devices[run->fibers[i].device]);
+    if (nxs_fiber_releases(fiber, i)) wake(&devices[run->fibers[i].device]);
 }
 
 /* Each wake-up takes some microseconds, so those of a new run spread as a tree. */
@@ -73,8 +74,8 @@ static void wake_next(const nxs_fiber *fiber) {
     wake(&devices[fiber->run->fibers[i].device]);
 }
 
-static void cancel_if_stopping(const device *d, nxs_run *run) {
-  if (atomic_load(&d->stopping) && nxs_run_fail(run, NXS_CANCELLED)) wake_queued(run);
+static void cancel_if_stopping(const device *d, const nxs_fiber *fiber) {
+  if (atomic_load(&d->stopping) && nxs_run_fail(fiber->run, NXS_CANCELLED)) wake_released(fiber);
 }
 
 static void enqueue(device *d, nxs_fiber *fiber) {
@@ -163,16 +164,15 @@ static bool keeps_turn(const device *d, const nxs_fiber *fiber, double most_work
 
 /* Advances the fiber until it ends, has to wait, comes to too large a step, or has had its turn. */
 static nxs_progress take_turn(device *d, nxs_fiber *fiber, double most_work, uint64_t start) {
-  nxs_run *run = fiber->run;
   uint64_t begun = most_work == INFINITY ? start : nxs_now_ns();
   if (!fiber->busy_ns) wake_next(fiber);
-  if (fiber->position == 0 && nxs_run_begin(run)) wake_queued(run);
+  if (fiber->position == 0 && nxs_run_begin(fiber->run)) wake_released(fiber);
   nxs_progress progress;
   unsigned steps = 0;
   do {
-    cancel_if_stopping(d, run);
+    cancel_if_stopping(d, fiber);
     progress = nxs_fiber_advance(fiber);
-    if (progress == NXS_OPENED) wake_queued(run);
+    if (progress == NXS_OPENED) wake_released(fiber);
     if (++steps % STEPS_BETWEEN_OFFERS == 0) offer_core(d);
   } while (progress != NXS_BLOCKED && progress != NXS_ENDED &&
            keeps_turn(d, fiber, most_work, start));
@@ -221,7 +221,7 @@ static bool check_in_step(void *context) {
   const nxs_fiber *fiber = context;
   device *d = &devices[fiber->device];
   if (atomic_load(&d->has_queue)) give_way(d, nxs_fiber_work(fiber) / SMALLER);
-  cancel_if_stopping(d, fiber->run);
+  cancel_if_stopping(d, fiber);
   offer_core(d);
   return atomic_load(&fiber->run->failure) == NXS_OK;
 }

@@ -174,13 +174,13 @@ static int claim_task(const nxs_fiber *fiber, nxs_fiber *owner, int tasks) {
   return -1;
 }
 
-/* A device starts with its own tasks, whose data are likeliest to be in its cache. It then helps
- * only its next neighbours, since all asking all would take longer than a task. */
+/* A device starts with its own tasks, whose data are likeliest to be in its cache. */
 static void run_tasks(nxs_fiber *fiber, nxs_step *const *steps) {
   const nxs_mesh *mesh = &schedule_of(fiber)->mesh;
-  enum { MOST_HELPED = 8 };
-  for (int i = 0; i < mesh->devices && i <= MOST_HELPED; i++) {
-    nxs_fiber *owner = &fiber->run->fibers[(fiber->position + i) % mesh->devices];
+  nxs_range owners = nxs_neighbours(mesh, fiber->position);
+  for (int64_t i = 0, count = owners.end - owners.start; i < count; i++) {
+    nxs_fiber *owner =
+        &fiber->run->fibers[owners.start + (fiber->position - owners.start + i) % count];
     for (int task;
          !fiber->preemption.stopped && (task = claim_task(fiber, owner, steps[0]->tasks)) >= 0;) {
       nxs_range box[NXS_MAX_LOOPS];
@@ -305,9 +305,43 @@ double nxs_fiber_work(const nxs_fiber *fiber) {
   return work / schedule->mesh.devices;
 }
 
+/* Whether these positions have come as far as the fiber. Their earlier writes are then visible. */
+static bool have_arrived(const nxs_fiber *fiber, const nxs_device_set *positions) {
+  uint64_t own = atomic_load(&fiber->arrivals);
+  for (int i = 0; i < NXS_DEVICE_WORDS; i++)
+    for (uint64_t left = positions->word[i]; left; left &= left - 1)
+      if (atomic_load(&fiber->run->fibers[64 * i + __builtin_ctzll(left)].arrivals) < own)
+        return false;
+  return true;
+}
+
+static bool is_held(const nxs_fiber *fiber) {
+  return fiber->awaited ? !nxs_barrier_passed(fiber->awaited, fiber->ticket)
+                        : fiber->peers && !have_arrived(fiber, fiber->peers);
+}
+
 bool nxs_fiber_ready(const nxs_fiber *fiber) {
-  return !fiber->awaited || nxs_barrier_passed(fiber->awaited, fiber->ticket) ||
-         atomic_load(&fiber->run->failure) != NXS_OK;
+  return !is_held(fiber) || atomic_load(&fiber->run->failure) != NXS_OK;
+}
+
+/* Of the peers that a fiber waits for, the last to arrive sees that all have. */
+bool nxs_fiber_releases(const nxs_fiber *fiber, int position) {
+  if (!fiber->peers || atomic_load(&fiber->run->failure) != NXS_OK) return true;
+  const nxs_device_set *peers = &schedule_of(fiber)->steps.at[fiber->step]->peers[position];
+  return nxs_has_device(peers, fiber->position) && have_arrived(fiber, peers);
+}
+
+static nxs_progress arrive(nxs_fiber *fiber, const nxs_step *step) {
+  if (step->peers) {
+    fiber->peers = &step->peers[fiber->position];
+    atomic_fetch_add(&fiber->arrivals, 1);
+    return NXS_OPENED;
+  }
+  fiber->awaited = &fiber->run->barrier;
+  if (!nxs_barrier_arrive(fiber->awaited, schedule_of(fiber)->mesh.devices, &fiber->ticket))
+    return NXS_BLOCKED;
+  nxs_barrier_open(fiber->awaited);
+  return NXS_OPENED;
 }
 
 nxs_progress nxs_fiber_advance(nxs_fiber *fiber) {
@@ -315,16 +349,10 @@ nxs_progress nxs_fiber_advance(nxs_fiber *fiber) {
   nxs_run *run = fiber->run;
   if (fiber->step == schedule->steps.count || atomic_load(&run->failure) != NXS_OK)
     return NXS_ENDED;
-  if (fiber->awaited && !nxs_barrier_passed(fiber->awaited, fiber->ticket)) return NXS_BLOCKED;
+  if (is_held(fiber)) return NXS_BLOCKED;
 
   nxs_step *const *steps = schedule->steps.at + fiber->step;
-  if (steps[0]->barrier && !fiber->awaited) {
-    fiber->awaited = &run->barrier;
-    if (!nxs_barrier_arrive(fiber->awaited, schedule->mesh.devices, &fiber->ticket))
-      return NXS_BLOCKED;
-    nxs_barrier_open(fiber->awaited);
-    return NXS_OPENED;
-  }
+  if (steps[0]->barrier && !fiber->awaited && !fiber->peers) return arrive(fiber, steps[0]);
   if (steps[0]->kind == &nxs_call_step && fiber->position == 0 &&
       fiber->awaited != &run->answered) {
     nxs_status status = nxs_ask_host(fiber, steps[0], base_of);
@@ -334,6 +362,7 @@ nxs_progress nxs_fiber_advance(nxs_fiber *fiber) {
   }
 
   fiber->awaited = NULL;
+  fiber->peers = NULL;
   /* The thread may be the VM's, or in the middle of a step that this one has preempted. */
   uint32_t mode = nxs_swap_flushing(run->flushes ? NXS_FLUSHING : 0);
   fiber->step = run_step(fiber, steps);

@@ -20,6 +20,8 @@ typedef struct nxs_fiber {
    */
   nxs_barrier *awaited;
   unsigned ticket;
+  /* Those of that step, once it has come to it. */
+  const nxs_device_set *peers;
   /* The tasks that a position has in the steps before this one. */
   uint64_t tasks_before;
   /* A bit for each double buffer whose halves have changed places. */
@@ -32,9 +34,9 @@ typedef struct nxs_fiber {
   struct nxs_fiber *next;
   /* How many of this position's tasks have been claimed, by any fiber. */
   alignas(NXS_ALIGNMENT) atomic_uint_fast64_t next_task;
+  /* How many steps with peers it has come to. All fibers come to the same ones, in one order. */
+  alignas(NXS_ALIGNMENT) atomic_uint_fast64_t arrivals;
 } nxs_fiber;
-
-enum { NXS_DEVICE_WORDS = NXS_MAX_DEVICES / 64 };
 
 typedef struct nxs_run {
   void *allocation;
@@ -62,9 +64,10 @@ typedef struct nxs_run {
   /* The fibers that have not ended, and those in a device's queue. */
   alignas(NXS_ALIGNMENT) atomic_int unfinished;
   atomic_int queued;
-  /* For admission: its list, a bit for each device, and when it started. */
+  /* For admission: its list, its devices, and when it started. */
   struct nxs_run *next;
-  uint64_t devices[NXS_DEVICE_WORDS], started_ns;
+  nxs_device_set devices;
+  uint64_t started_ns;
   nxs_fiber fibers[];
 } nxs_run;
 
@@ -106,7 +109,7 @@ void nxs_run_free(nxs_run *run);
 
 typedef enum {
   NXS_ADVANCED,
-  /* It opened a barrier or made the run fail, so the other fibers can go on too. */
+  /* It opened a barrier, came to a step with peers or made the run fail, so others may go on. */
   NXS_OPENED,
   NXS_BLOCKED,
   NXS_ENDED,
@@ -115,6 +118,9 @@ typedef enum {
 /* Runs the fiber's next step or tiled group, unless it has to wait. Never blocks, except for room
  * in BLAS. */
 nxs_progress nxs_fiber_advance(nxs_fiber *fiber);
+
+/* After NXS_OPENED, whether that may have ended the wait of the fiber at this position. */
+bool nxs_fiber_releases(const nxs_fiber *fiber, int position);
 
 /* Makes every fiber end at its next step or preemption check. Returns false if the run had already
  * failed. */

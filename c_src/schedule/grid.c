@@ -45,12 +45,22 @@ static void find_box(const nxs_mesh *mesh, const nxs_step *step, int64_t *length
     length[i] = nxs_ceil_div(step->loop[i].extent, nxs_split_parts(mesh, step->loop[i].split));
 }
 
+static double time_of(const nxs_step *step, const int64_t *cell) {
+  return step->work * share_of(step, cell) +
+         (step->kind->reuses_operands ? NXS_MOVING_WORK * nxs_elements_in(step, cell, 1) : 0);
+}
+
+void nxs_time_grid(const nxs_mesh *mesh, const nxs_step *step, nxs_grid *grid) {
+  int64_t cell[NXS_MAX_LOOPS] = {0};
+  find_box(mesh, step, cell);
+  for (int i = 0; i < step->rank; i++)
+    cell[i] = nxs_longest_piece(cell[i], grid->cuts[i], grid->grain[i]);
+  grid->time = time_of(step, cell);
+}
+
 static void judge(search *s) {
-  const nxs_step *step = s->step;
-  s->tried.time = step->work * share_of(step, s->cell);
-  if (step->kind->reuses_operands)
-    s->tried.time += NXS_MOVING_WORK * nxs_elements_in(step, s->cell, 1);
-  double margin = step->kind->reuses_operands ? 1 : CLEARLY;
+  s->tried.time = time_of(s->step, s->cell);
+  double margin = s->step->kind->reuses_operands ? 1 : CLEARLY;
   if (!s->best.threads || s->tried.time < margin * s->best.time) s->best = s->tried;
 }
 
@@ -80,12 +90,18 @@ static void try_cuts(search *s, int at, int threads) {
   s->tried.threads = before;
 }
 
+nxs_grid nxs_whole_grid(void) {
+  nxs_grid grid = {.threads = 1};
+  for (int i = 0; i < NXS_MAX_LOOPS; i++)
+    grid.cuts[i] = grid.grain[i] = 1;
+  return grid;
+}
+
 nxs_grid nxs_best_grid(const nxs_mesh *mesh, const nxs_step *step, int rank, int threads) {
-  search s = {.step = step, .tried.threads = 1};
+  search s = {.step = step, .tried = nxs_whole_grid()};
   find_box(mesh, step, s.box);
   memcpy(s.cell, s.box, sizeof s.cell);
   for (int i = 0; i < step->rank; i++) {
-    s.tried.cuts[i] = s.tried.grain[i] = 1;
     int longer = 0;
     for (int j = 0; j < rank; j++)
       longer += step->loop[j].role == NXS_PARALLEL &&

@@ -14,9 +14,15 @@ typedef struct {
   double time;
 } nxs_grid;
 
+/* One cell. */
+nxs_grid nxs_whole_grid(void);
+
 /* The quickest grid of a device's box, on at most `threads`, that cuts only the first `rank` loops.
  * The step must have its work. */
 nxs_grid nxs_best_grid(const nxs_mesh *mesh, const nxs_step *step, int rank, int threads);
+
+/* Sets the time of a grid that has its cuts and grains. */
+void nxs_time_grid(const nxs_mesh *mesh, const nxs_step *step, nxs_grid *grid);
 
 /* The elements that a step's operands have in a box with these lengths. */
 double nxs_elements_in(const nxs_step *step, const int64_t *length, int first_access);

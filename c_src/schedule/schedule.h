@@ -6,6 +6,7 @@
 #include "base/heap.h"
 #include "base/mesh.h"
 #include "kernels/loop/loop.h"
+#include "schedule/device_set.h"
 
 typedef enum {
   /* In the part of the arena that all devices see. Intermediates start here. */
@@ -167,7 +168,7 @@ typedef struct {
   bool repeated;
 
   /* If not 0, each device's cell of the step or tiled group is cut into this many tasks along the
-   * loop `task_loop`, and any device takes the next. So a slow core does not hold the others up. */
+   * loop `task_loop`, and any of its neighbours takes the next. So a slow core holds none up. */
   int tasks, task_loop;
 
   nxs_tiled_group group;
@@ -175,8 +176,10 @@ typedef struct {
   bool non_temporal;
   /* Whether its kernel takes subnormal numbers for zero. */
   bool flushes;
-  /* Whether the devices wait for each other before it. */
+  /* Whether devices wait for others to come to it. With `peers`, each position waits only for
+   * those in its own entry, and otherwise for all. */
   bool barrier;
+  nxs_device_set *peers;
   /* Whether some devices may not come to it, or not as often. No barrier can stand there. */
   bool divergent;
   /* The step that comes next when a control step jumps. */
@@ -250,6 +253,14 @@ static inline int64_t nxs_longest_piece(int64_t length, int cuts, int grain) {
 
 /* The cells of its grid. */
 int nxs_cell_count(const nxs_step *step);
+
+/* The positions that share their tasks with this one, itself included. They are few, so that a
+ * later step need not wait for every device. */
+static inline nxs_range nxs_neighbours(const nxs_mesh *mesh, int position) {
+  enum { NEIGHBOURS = 4 };
+  int first = position - position % NEIGHBOURS;
+  return (nxs_range){first, nxs_min(first + NEIGHBOURS, mesh->devices)};
+}
 
 /* Narrows a box to one of its tasks. Returns false if that is empty. */
 bool nxs_task_box(const nxs_step *step, int task, nxs_range *box);

@@ -14,10 +14,11 @@ defmodule NxShard.Plan do
       On a mesh of nodes an entry also has `crossing_bytes`: the most that a node sends to others for it.
     * `work` has each device's estimated share of the work, in mesh order. It follows what each
       thread will really compute, which on one node need not be its shard.
-    * `barriers` counts the places where all devices wait for each other. On a mesh of nodes, it and
-      `busiest` are those of the first node.
-    * `busiest` adds up the work of the busiest device from each barrier to the next, and divides
-      that by a fair share. It is 1.0 if no device ever waits.
+    * `barriers` counts the places where all devices wait for each other, and `peer_waits` those
+      where each waits only for the few whose data it shares. On a mesh of nodes, they and `busiest`
+      are those of the first node.
+    * `busiest` adds up the work of the busiest device from each of those places to the next, and
+      divides that by a fair share. It is 1.0 if no device ever waits.
     * `peak_bytes` is the memory of a run on all devices together: inputs, results and intermediates.
     * `summary` has all the rows of the summary, largest first. A row stands for `count` kernels,
       collectives or inputs whose names differ only in numbers, and has the sum of their amounts.
@@ -40,6 +41,7 @@ defmodule NxShard.Plan do
     :collectives,
     :work,
     :barriers,
+    :peer_waits,
     :busiest,
     :peak_bytes,
     :summary,
@@ -76,6 +78,7 @@ defmodule NxShard.Plan do
           collectives: [collective()],
           work: [float()],
           barriers: non_neg_integer(),
+          peer_waits: non_neg_integer(),
           busiest: float(),
           peak_bytes: non_neg_integer(),
           summary: %{costs: [row()], collectives: [row()], undone: [row()], inputs: [row()]},
@@ -128,7 +131,7 @@ defmodule NxShard.Plan do
   defp totals(plan) do
     """
     work by device: #{shares(plan.work)}
-    barriers: #{plan.barriers}, and the busiest device has #{Table.decimals(plan.busiest, 2)} times a fair share
+    barriers: #{plan.barriers}#{if plan.peer_waits > 0, do: ", waits for peers: #{plan.peer_waits}"}, and the busiest device has #{Table.decimals(plan.busiest, 2)} times a fair share
     peak memory: #{Table.bytes(plan.peak_bytes)}
     """
   end
@@ -161,7 +164,8 @@ defmodule NxShard.Plan do
       outputs: Enum.map(graph.body.results, sharding),
       collectives: Enum.map(entries, &Map.take(&1, [:kind, :axes | amounts])),
       work: Enum.map(analysis.work, &(&1 / total)),
-      barriers: Enum.count(analysis.steps, & &1.barrier?),
+      barriers: Enum.count(analysis.steps, &(&1.awaits == :all)),
+      peer_waits: Enum.count(analysis.steps, &(&1.awaits not in [0, :all])),
       busiest: Schedule.busiest(analysis.steps),
       peak_bytes: analysis.peak_bytes,
       summary: %{

@@ -22,7 +22,8 @@ static void large_programs_match_the_reference(void) {
 
 static void large_programs_reach_every_kind_of_schedule(void) {
   static const char *const features[] = {"tiled group of", "tile",   "barrier", "private", "shared",
-                                         "counter",        "gather", "scatter", "dot",     "else"};
+                                         "counter",        "gather", "scatter", "dot",     "else",
+                                         "wait for peers"};
   for (int f = 0; f < COUNT(features); f++) {
     uint64_t seed = 0;
     while (seed < 75 && !strstr(describe(random_program(seed, true)), features[f]))

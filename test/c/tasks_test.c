@@ -1,5 +1,5 @@
 /* Large steps, whose tasks go to whichever device is free. When the devices take turns, the first
- * one takes them all. */
+ * of each few neighbours takes them all. */
 #include "reference.h"
 
 static int shared_out_steps(const char *text) {
@@ -71,7 +71,7 @@ static void many_devices_divide_a_step_by_a_grid(void) {
 static void many_parts_are_added_once(void) {
   CHECK(runs_as("mesh 16\n%0 = input : s32[64/0 1000]\n%1 = reduce add 0 %0 : s32[1000] partial/0\n"
                 "%2 = all_reduce add %1 : s32[1000]\nreturn %2",
-                "barrier\nreduce 16x1000/"));
+                "wait for peers\nreduce 16x1000/"));
   CHECK(runs_as("mesh 16\n%0 = input : s32[64 1000/0]\n%1 = reduce max 1 %0 : s32[64] partial/0\n"
                 "%2 = all_reduce max %1 : s32[64]\nreturn %2",
                 "reduce 64/16x1000:"));

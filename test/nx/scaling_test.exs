@@ -8,14 +8,16 @@ defmodule NxShard.ScalingTest do
 
   @compile {:no_warn_undefined, [Axon, Axon.ModelState, Bumblebee]}
 
-  # Those that do better on two, where each device can keep whole examples to itself.
-  @barriers %{
-    "kmeans" => 5,
+  # Barriers and waits for peers together, where that is more than on two. There each device can keep
+  # whole examples or rows to itself.
+  @all_waits %{
+    "kmeans" => 4,
     "block" => 8,
-    "train" => 11,
+    "train" => 8,
     "minilm" => 14,
-    "resnet" => 80,
-    "llama" => 31
+    "resnet" => 61,
+    "llama" => 25,
+    "token" => 11
   }
 
   defp plan(fun, args, devices) do
@@ -23,13 +25,18 @@ defmodule NxShard.ScalingTest do
     NxShard.explain(fun, args)
   end
 
+  defp output(outputs), do: outputs[:logits] || outputs.hidden_state
+
   defp assert_scales(name, fun, args) do
     two = plan(fun, args, 2)
 
     for devices <- [16, 64, 128], many = plan(fun, args, devices) do
       assert many.busiest <= 1.5, "on #{devices}"
       assert many.peak_bytes <= 4 * two.peak_bytes, "on #{devices}"
-      assert many.barriers <= Map.get(@barriers, name, two.barriers), "on #{devices}"
+      assert many.barriers <= two.barriers, "on #{devices}"
+
+      assert many.barriers + many.peer_waits <= Map.get(@all_waits, name, two.barriers),
+             "on #{devices}"
     end
   end
 
@@ -53,11 +60,18 @@ defmodule NxShard.ScalingTest do
            num_blocks: 2,
            num_attention_heads: 9,
            num_key_value_heads: 3
-         ], {1, 128}}
+         ], {1, 128}},
+        {"token", Bumblebee.Text.Gpt2,
+         [architecture: :for_causal_language_modeling, num_blocks: 2], {1, 1}}
       ] do
     @tag :bumblebee
     test "so is Bumblebee's #{name}" do
-      spec = Bumblebee.configure(unquote(module), [architecture: :base] ++ unquote(options))
+      spec =
+        Bumblebee.configure(
+          unquote(module),
+          Keyword.put_new(unquote(options), :architecture, :base)
+        )
+
       {init, predict} = Axon.build(Bumblebee.build_model(spec))
 
       inputs =
@@ -67,7 +81,7 @@ defmodule NxShard.ScalingTest do
         end
 
       params = Nx.to_template(Nx.Defn.debug_expr_apply(init, [inputs, Axon.ModelState.empty()]))
-      assert_scales(unquote(name), &predict.(&1, &2).hidden_state, [params, inputs])
+      assert_scales(unquote(name), &output(predict.(&1, &2)), [params, inputs])
     end
   end
 

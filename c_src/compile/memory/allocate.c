@@ -55,8 +55,7 @@ static void give_back(arena *a, nxs_range freed) {
   while (i < a->hole_count && a->holes[i].end < freed.start)
     i++;
   while (i < a->hole_count && a->holes[i].start <= freed.end) {
-    freed =
-        (nxs_range){nxs_min(freed.start, a->holes[i].start), nxs_max(freed.end, a->holes[i].end)};
+    freed = nxs_hull(freed, a->holes[i]);
     remove_hole(a, i);
   }
   memmove(&a->holes[i + 1], &a->holes[i], (size_t)(a->hole_count++ - i) * sizeof *a->holes);
@@ -170,7 +169,7 @@ nxs_status nxs_plan_memory(nxs_schedule *schedule, nxs_heap *heap, nxs_error *er
   if (!next_barrier) return NXS_NO_MEMORY;
   for (int i = count - 1, next = count; i >= 0; i--) {
     next_barrier[i] = next;
-    if (schedule->steps.at[i]->barrier) next = i;
+    if (schedule->steps.at[i]->barrier && !schedule->steps.at[i]->peers) next = i;
   }
 
   NXS_TRY(plan_arena(schedule, true, next_barrier, heap, &schedule->shared_bytes));

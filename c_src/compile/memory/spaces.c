@@ -47,8 +47,7 @@ static void find_hulls(const chooser *c, const use *uses, int rank) {
       if (is_empty(box)) continue;
       if (is_empty(hull)) memcpy(hull, box, (size_t)rank * sizeof *hull);
       for (int d = 0; d < rank; d++)
-        hull[d] =
-            (nxs_range){nxs_min(hull[d].start, box[d].start), nxs_max(hull[d].end, box[d].end)};
+        hull[d] = nxs_hull(hull[d], box[d]);
     }
   }
 }

@@ -28,22 +28,30 @@ static bool goes_in_order(const nxs_step *step) {
   return false;
 }
 
+static double work_of(nxs_step *const *steps) {
+  double work = steps[0]->work;
+  for (int member = 1; member < steps[0]->group.length; member++)
+    work += steps[member]->work;
+  return work;
+}
+
+bool nxs_is_worth_tasks(nxs_step *const *steps) {
+  return work_of(steps) >= 2 * FEWEST_TASKS * TASK_WORK;
+}
+
 void nxs_choose_tasks(nxs_schedule *schedule) {
   const nxs_mesh *mesh = &schedule->mesh;
   for (int i = 0, length; i < schedule->steps.count && mesh->devices > 1; i += length) {
     nxs_step **steps = &schedule->steps.at[i], *step = steps[0];
     length = (int)nxs_max(1, step->group.length);
-    double work = 0;
     bool ordered = false;
-    for (int member = 0; member < length; member++) {
-      work += steps[member]->work;
+    for (int member = 0; member < length; member++)
       ordered |= goes_in_order(steps[member]);
-    }
     if (step->divergent || step->repeated || ordered || !step->kind->most_tasks ||
-        work < 2 * FEWEST_TASKS * TASK_WORK)
+        !nxs_is_worth_tasks(steps))
       continue;
 
-    int64_t worth = (int64_t)fmin(work / mesh->devices / TASK_WORK, NXS_MOST_TASKS);
+    int64_t worth = (int64_t)fmin(work_of(steps) / mesh->devices / TASK_WORK, NXS_MOST_TASKS);
     for (int loop = 0; loop < step->rank - step->partial; loop++) {
       int pieces = nxs_split_parts(mesh, step->loop[loop].split) * step->loop[loop].cuts;
       int tasks = (int)nxs_max(1, nxs_min(worth, tasks_along(mesh, step, loop, pieces)));

@@ -23,7 +23,7 @@ defmodule NxShard.Plan.Kernels do
   def steps(description) do
     description
     |> String.split("\n", trim: true)
-    |> Enum.reject(&String.starts_with?(&1, ["barrier", "tiled group"]))
+    |> Enum.reject(&String.starts_with?(&1, ["barrier", "wait for peers", "tiled group"]))
   end
 
   @doc "Whether a step moves or computes data, and does not only steer."

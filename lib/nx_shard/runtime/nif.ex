@@ -143,7 +143,9 @@ defmodule NxShard.Runtime.NIF do
   def describe(_program), do: :erlang.nif_error(:not_loaded)
 
   @doc "`NxShard.Runtime.Schedule` reads these."
-  @spec steps(program()) :: [{pos_integer(), String.t(), boolean(), float(), float(), binary()}]
+  @spec steps(program()) :: [
+          {pos_integer(), String.t(), :all | non_neg_integer(), float(), float(), binary()}
+        ]
   def steps(_program), do: :erlang.nif_error(:not_loaded)
 
   @doc "The memory of one run's inputs, results and intermediates. Quantized inputs take less."

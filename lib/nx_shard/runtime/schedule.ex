@@ -5,14 +5,18 @@ defmodule NxShard.Runtime.Schedule do
 
   alias NxShard.Runtime.NIF
 
+  # What a loop counts for reading or writing a byte.
+  @byte_work 0.5
+
   @typedoc """
   `work` is that of all devices, where adding two f32s counts 1. `shares` has each device's, and
   `moved` the elements that each packs or reads again. `bytes` are read or written outside of tiles.
+  Before the step, a device `awaits` all the others at a barrier, or at most so many peers.
   """
   @type step :: %{
           line: pos_integer(),
           kind: String.t(),
-          barrier?: boolean(),
+          awaits: :all | non_neg_integer(),
           work: float(),
           bytes: float(),
           shares: [float()],
@@ -21,7 +25,7 @@ defmodule NxShard.Runtime.Schedule do
 
   @spec steps(NIF.program()) :: [step()]
   def steps(program) do
-    for {line, kind, barrier?, work, bytes, devices} <- NIF.steps(program) do
+    for {line, kind, awaits, work, bytes, devices} <- NIF.steps(program) do
       {shares, moved} =
         Enum.unzip(
           for <<share::float-native, moved::float-native <- devices>>, do: {share, moved}
@@ -30,7 +34,7 @@ defmodule NxShard.Runtime.Schedule do
       %{
         line: line,
         kind: kind,
-        barrier?: barrier?,
+        awaits: awaits,
         work: work,
         bytes: bytes,
         shares: shares,
@@ -39,12 +43,12 @@ defmodule NxShard.Runtime.Schedule do
     end
   end
 
-  @doc "The steps from each barrier to the next."
+  @doc "The steps from each barrier or wait for peers to the next."
   @spec phases([step()]) :: [[step()]]
   def phases(steps) do
     steps
     |> List.foldr([[]], fn step, [phase | later] ->
-      if step.barrier?, do: [[], [step | phase] | later], else: [[step | phase] | later]
+      if step.awaits == 0, do: [[step | phase] | later], else: [[], [step | phase] | later]
     end)
     |> Enum.reject(&(&1 == []))
   end
@@ -52,6 +56,8 @@ defmodule NxShard.Runtime.Schedule do
   @doc "The work of the busiest device of each phase, in all, over a fair share."
   @spec busiest([step()]) :: float()
   def busiest(steps) do
+    steps = Enum.map(steps, &with_reading/1)
+
     longest =
       for phase <- phases(steps),
           do: phase |> Enum.map(& &1.shares) |> Enum.zip_with(&Enum.sum/1) |> Enum.max()
@@ -59,4 +65,13 @@ defmodule NxShard.Runtime.Schedule do
     fair = Enum.sum(for step <- steps, do: step.work / length(step.shares))
     if fair > 0, do: Enum.sum(longest) / fair, else: 1.0
   end
+
+  # A product's work is only its arithmetic, but one with a vector takes the time to read its matrix.
+  defp with_reading(%{kind: "dot", work: work, bytes: bytes} = step)
+       when work > 0 and work < bytes * @byte_work do
+    shares = Enum.map(step.shares, &(&1 / work * bytes * @byte_work))
+    %{step | work: bytes * @byte_work, shares: shares}
+  end
+
+  defp with_reading(step), do: step
 end
