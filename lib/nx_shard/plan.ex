@@ -20,6 +20,7 @@ defmodule NxShard.Plan do
     * `busiest` adds up the work of the busiest device from each of those places to the next, and
       divides that by a fair share. It is 1.0 if no device ever waits.
     * `peak_bytes` is the memory of a run on all devices together: inputs, results and intermediates.
+    * `stage_bytes` is that memory for each stage of a [pipeline](large_models.md#pipelines), and otherwise nil.
     * `summary` has all the rows of the summary, largest first. A row stands for `count` kernels,
       collectives or inputs whose names differ only in numbers, and has the sum of their amounts.
       The strings in a row are text for people, and their form may change.
@@ -44,6 +45,7 @@ defmodule NxShard.Plan do
     :peer_waits,
     :busiest,
     :peak_bytes,
+    :stage_bytes,
     :summary,
     :program,
     :kernels,
@@ -81,6 +83,7 @@ defmodule NxShard.Plan do
           peer_waits: non_neg_integer(),
           busiest: float(),
           peak_bytes: non_neg_integer(),
+          stage_bytes: [non_neg_integer()] | nil,
           summary: %{costs: [row()], collectives: [row()], undone: [row()], inputs: [row()]},
           program: String.t(),
           kernels: String.t(),
@@ -132,9 +135,12 @@ defmodule NxShard.Plan do
     """
     work by device: #{shares(plan.work)}
     barriers: #{plan.barriers}#{if plan.peer_waits > 0, do: ", waits for peers: #{plan.peer_waits}"}, and the busiest device has #{Table.decimals(plan.busiest, 2)} times a fair share
-    peak memory: #{Table.bytes(plan.peak_bytes)}
+    peak memory: #{Table.bytes(plan.peak_bytes)}#{by_stage(plan.stage_bytes)}
     """
   end
+
+  defp by_stage(nil), do: ""
+  defp by_stage(bytes), do: ", by stage: #{Enum.map_join(bytes, ", ", &Table.bytes/1)}"
 
   # Runs of equal shares keep the line short on a large mesh.
   defp shares(work) when length(work) <= 8, do: Enum.map_join(work, " ", &Table.percent/1)
@@ -168,8 +174,9 @@ defmodule NxShard.Plan do
       peer_waits: Enum.count(analysis.steps, &(&1.awaits not in [0, :all])),
       busiest: Schedule.busiest(analysis.steps),
       peak_bytes: analysis.peak_bytes,
+      stage_bytes: analysis.stage_bytes,
       summary: %{
-        costs: costs(analysis.named),
+        costs: costs(analysis.costs),
         collectives: entries |> Enum.map(&Map.delete(&1, :reason)) |> Fold.rows(amounts),
         undone: entries |> Enum.filter(& &1.reason) |> Fold.rows(amounts),
         inputs: inputs(graph, mesh, names)

@@ -76,7 +76,14 @@ defmodule NxShard.Backend.Eager do
   @doc "Compiles a function of `tensors` that calls Nx."
   @spec jit(([Nx.Tensor.t()] -> result), [Nx.Tensor.t()]) :: result when result: term()
   def jit(fun, tensors) do
-    opts = [mesh: nil, input_shardings: nil, output_shardings: nil, on_conflict: :force]
+    opts = [
+      mesh: nil,
+      input_shardings: nil,
+      output_shardings: nil,
+      pipeline: nil,
+      on_conflict: :force
+    ]
+
     args = tensors |> Enum.map(&Adapter.undonated/1) |> List.to_tuple()
     NxShard.jit_apply(&fun.(Tuple.to_list(&1)), [args], opts)
   end

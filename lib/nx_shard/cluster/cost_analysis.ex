@@ -1,15 +1,19 @@
 defmodule NxShard.Cluster.CostAnalysis do
   @moduledoc false
-  # What a plan says of a graph on a mesh of nodes. It compiles every partition's program here.
+  # What a plan says of a graph on a mesh of nodes, or of a pipeline. It compiles every partition's program here.
 
   alias Nx.Defn.Mesh
-  alias NxShard.Cluster.Compile.{Batch, Distribution, NodePartition, Transfers}
+  alias NxShard.Cluster.Compile.{Batch, Distribution, NodePartition, Stages, Transfers}
   alias NxShard.Cluster.Topology
   alias NxShard.IR.{Graph, Op}
   alias NxShard.Runtime.Executable
 
-  @typedoc "`crossing` has, by a collective's result, the most bytes that a node sends to others for it."
+  @typedoc """
+  What one stage costs. `first` has the program of its first partition. `crossing` has, by a
+  collective's result, the most bytes that a node sends to others for it.
+  """
   @type t :: %{
+          stage: Stages.stage(),
           first: {Executable.t(), Graph.t()},
           kernels: String.t(),
           work: [float()],
@@ -17,17 +21,20 @@ defmodule NxShard.Cluster.CostAnalysis do
           crossing: %{Op.value() => non_neg_integer()}
         }
 
-  @spec new(Graph.t(), Mesh.t()) :: t()
-  def new(graph, mesh) do
-    distribution = Distribution.run(graph, Topology.new(mesh))
+  @spec stages(Graph.t(), Mesh.t()) :: [t()]
+  def stages(graph, mesh), do: Enum.map(Stages.cut(graph), &stage(&1, Topology.new(mesh)))
+
+  defp stage(stage, topology) do
+    distribution = Distribution.run(stage.graph, topology)
     batched = Batch.run(distribution)
 
-    [first | others] = Topology.partitions(distribution.topology) |> Enum.to_list()
+    [first | others] = Topology.partitions(topology)
     {%{executable: executable}, local} = NodePartition.with_graph(batched, first)
     executables = [executable | Enum.map(others, &NodePartition.compile(batched, &1).executable)]
     descriptions = Enum.map(executables, &Executable.describe/1)
 
     %{
+      stage: stage,
       first: {executable, local},
       kernels: elem(hd(descriptions), 0),
       work: Enum.flat_map(descriptions, &elem(&1, 2)),

@@ -43,6 +43,14 @@ defmodule NxShard.Cluster.Topology do
     |> Enum.zip(Enum.chunk_every(mesh.device_ids, Tuple.product(topology.local)))
   end
 
+  @doc "The mesh of each stage, where `mesh` has one stage's devices and nodes after another's."
+  @spec stages(t(), Mesh.t()) :: [Mesh.t()]
+  def stages(%{mesh: shape}, mesh) do
+    devices = Enum.chunk_every(mesh.device_ids, Tuple.product(shape))
+    nodes = Enum.chunk_every(mesh.nodes, div(length(mesh.nodes), length(devices)))
+    Enum.zip_with(devices, nodes, &%Mesh{shape: shape, device_ids: &1, nodes: &2})
+  end
+
   @spec same_node?(t(), partition(), partition()) :: boolean()
   def same_node?(%{partitions_per_node: count}, a, b), do: div(a, count) == div(b, count)
 

@@ -9,18 +9,20 @@ defmodule NxShard.Defn.Call do
   alias NxShard.IR.{Graph, Updates}
   alias NxShard.Passes.Compiler
   alias NxShard.Runtime.Heap
-  alias NxShard.Sharding.PartitionSpec
+  alias NxShard.Sharding.{PartitionSpec, Spec}
 
   @doc "Compiles what the placement needs, unless that has been done. Its `info` is the origin."
   @spec prepare(Trace.t(), Placement.t()) :: Runner.t()
   def prepare(trace, %{mesh: mesh} = placement) do
-    key =
-      {trace.id, mesh && mesh.axis_names, placement.inputs, placement.outputs, placement.keeps?}
-
-    Runner.fetch(key, mesh, fn ->
+    Runner.fetch(key(trace, placement), mesh, fn ->
       Heap.with_room(2 * byte_size(trace.source), fn -> compile(trace, placement) end)
     end)
   end
+
+  @doc "What a compilation depends on, besides the mesh's shape."
+  @spec key(Trace.t(), Placement.t()) :: term()
+  def key(trace, %{mesh: mesh} = placement),
+    do: {trace.id, mesh && mesh.axis_names, placement.inputs, placement.outputs, placement.keeps?}
 
   defp compile(trace, placement) do
     %{graph: graph} = source = Trace.source(trace)
@@ -93,25 +95,36 @@ defmodule NxShard.Defn.Call do
   @spec explain(Trace.t(), Placement.t()) :: Plan.t()
   def explain(trace, placement) do
     %{graph: graph} = source = Trace.source(trace)
-    used = Map.new(Enum.zip(trace.used, placement.inputs))
-
-    inputs =
-      Enum.with_index(graph.body.params, fn param, position ->
-        Map.get(used, position, PartitionSpec.replicated(Graph.shape(graph, param)))
-      end)
-
-    {graph, mesh} = partition(graph, inputs, placement)
+    {graph, mesh} = partition(graph, all_inputs(trace, placement, graph), placement)
     Plan.new(graph, mesh, Trace.names(trace, source))
   end
 
-  defp partition(graph, inputs, placement) do
+  @doc "The annotation of each input of the trace's graph. An unused one is whole."
+  @spec all_inputs(Trace.t(), Placement.t(), Graph.t()) :: [Spec.annotation() | nil]
+  def all_inputs(trace, placement, graph) do
+    used = Map.new(Enum.zip(trace.used, placement.inputs))
+
+    Enum.with_index(graph.body.params, fn param, position ->
+      Map.get(used, position, PartitionSpec.replicated(Graph.shape(graph, param)))
+    end)
+  end
+
+  @spec partition(Graph.t(), [Spec.annotation() | nil], Placement.t(), keyword()) ::
+          {Graph.t(), Nx.Defn.Mesh.t()}
+  def partition(graph, inputs, placement, opts \\ []) do
     mesh = placement.mesh || Compiler.default_mesh(graph)
     outputs = placement.outputs || Enum.map(graph.body.results, fn _ -> nil end)
 
     outputs =
       if placement.keeps?, do: keep_placed(outputs, List.to_tuple(inputs), graph), else: outputs
 
-    {Compiler.partition(graph, mesh, inputs, outputs, constraints: placement.mesh != nil), mesh}
+    {Compiler.partition(
+       graph,
+       mesh,
+       inputs,
+       outputs,
+       [constraints: placement.mesh != nil] ++ opts
+     ), mesh}
   end
 
   defp keep_placed(outputs, inputs, graph),

@@ -3,7 +3,7 @@ defmodule NxShard.Defn.Compiler do
   # What `NxShard`'s compiler callbacks do.
 
   alias Nx.Defn.Mesh
-  alias NxShard.Defn.{Call, Placement, Trace}
+  alias NxShard.Defn.{Call, Pipeline, Placement, Trace}
 
   @options [
     :mesh,
@@ -11,6 +11,7 @@ defmodule NxShard.Defn.Compiler do
     :output_shardings,
     :check_indices,
     :flush_subnormals,
+    :pipeline,
     :timeout,
     :memory_limit
   ]
@@ -26,8 +27,8 @@ defmodule NxShard.Defn.Compiler do
   def compile(key, vars, fun, opts) do
     trace = Trace.fetch(key, vars, fun, trace_options!(opts))
 
-    # Specs without a mesh can only be read once the arguments bring one.
-    if opts[:mesh] || !(opts[:input_shardings] || opts[:output_shardings]) do
+    # Specs without a mesh can only be read once the arguments bring one, and only they know their stages.
+    if !opts[:pipeline] && (opts[:mesh] || !(opts[:input_shardings] || opts[:output_shardings])) do
       Call.prepare(trace, Placement.new(trace, vars, trace.used, opts))
     end
 
@@ -67,6 +68,13 @@ defmodule NxShard.Defn.Compiler do
   end
 
   defp call(trace, vars, args_list, opts) do
+    if opts[:pipeline],
+      do:
+        for(thunks <- args_list, do: Pipeline.call(trace, vars, Enum.map(thunks, & &1.()), opts)),
+      else: plain_call(trace, vars, args_list, opts)
+  end
+
+  defp plain_call(trace, vars, args_list, opts) do
     for thunks <- args_list do
       inputs = thunks |> Trace.take_used(trace) |> Enum.map(& &1.())
       placement = Placement.new(trace, vars, inputs, opts)

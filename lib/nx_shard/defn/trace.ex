@@ -129,13 +129,20 @@ defmodule NxShard.Defn.Trace do
 
   @doc "What plans call the inputs, used or not, and the results."
   @spec names(t(), source()) :: Names.t()
-  def names(trace, %{templates: templates}) do
+  def names(trace, source) do
+    {inputs, results} = paths(trace, source)
+    Names.new(inputs, results)
+  end
+
+  @doc "The paths of the inputs, used or not, and of the results."
+  @spec paths(t(), source()) :: {[Names.path()], [[term()]]}
+  def paths(trace, %{templates: templates}) do
     inputs =
       for {argument, number} <- Enum.with_index(templates, 1),
           {tensor, keys} <- Enum.zip(Composite.flatten_list([argument]), Specs.paths(argument)),
           do: {tensor.data, {number, keys}}
 
-    inputs |> List.keysort(0) |> Enum.map(&elem(&1, 1)) |> Names.new(Specs.paths(trace.output))
+    {inputs |> List.keysort(0) |> Enum.map(&elem(&1, 1)), Specs.paths(trace.output)}
   end
 
   @doc "Picks from a list with an entry for each input those of the used ones."

@@ -47,7 +47,9 @@ defmodule NxShard.Dispatch.Runner do
   @spec new(Graph.t(), Mesh.t(), term(), [Data.t() | non_neg_integer()]) :: t()
   def new(graph, mesh, info, constants \\ []) do
     executable =
-      if mesh.nodes, do: Program.new(graph, mesh), else: Executable.new(graph, mesh.shape)
+      if mesh.nodes || graph.pipeline,
+        do: Program.new(graph, mesh),
+        else: Executable.new(graph, mesh.shape)
 
     %__MODULE__{
       executable: executable,

@@ -25,17 +25,22 @@ end
 defmodule NxShard.IR.Graph do
   @moduledoc false
   # A program in SSA form, at global shapes. Partitioning fills in `shardings`. The caller
-  # gives up the inputs in `donated`.
+  # gives up the inputs in `donated`. Only the partitioned graph of a pipeline has a `pipeline`.
 
   alias NxShard.IR.{Op, Type}
   alias NxShard.Sharding.PartitionSpec
 
-  defstruct [:body, types: %{}, shardings: %{}, donated: []]
+  defstruct [:body, :pipeline, types: %{}, shardings: %{}, donated: []]
 
   @type pspecs :: %{Op.value() => PartitionSpec.t()}
   @type partial :: nil | {:sum | :product | :max | :min | :and | :or | :xor, PartitionSpec.axes()}
+
+  @typedoc "`inputs` has the stage that each is on, or nil."
+  @type pipeline :: %{axis: term(), stages: pos_integer(), inputs: [non_neg_integer() | nil]}
+
   @type t :: %__MODULE__{
           body: Op.region(),
+          pipeline: pipeline() | nil,
           types: %{Op.value() => {Type.t(), tuple()}},
           shardings: %{Op.value() => {PartitionSpec.t(), partial()}},
           donated: [Op.value()]

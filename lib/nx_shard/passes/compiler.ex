@@ -20,6 +20,7 @@ defmodule NxShard.Passes.Compiler do
     Slices
   }
 
+  alias NxShard.Passes.Pipeline.{Crossings, Microbatches, Order}
   alias NxShard.Passes.Sharding.{Auto, Expand, Generated, Partition, Propagate}
   alias NxShard.Sharding.{Annotation, NodeBox, Spec}
 
@@ -27,7 +28,8 @@ defmodule NxShard.Passes.Compiler do
   `inputs` and `outputs` have an entry for each of the graph's, which is nil if it is free.
 
   With `constraints: false` the specs that users wrote inside the graph are ignored. With
-  `auto: false` the mesh axes that nothing mentions stay unused.
+  `auto: false` the mesh axes that nothing mentions stay unused. A `:pipeline` is a `t:Graph.pipeline/0`
+  with the number of `microbatches` and the stages of the `outputs`. The mesh is then that of one stage.
   """
   @spec partition(Graph.t(), Mesh.t(), [annotation], [annotation], keyword()) :: Graph.t()
         when annotation: Spec.annotation() | Annotation.t() | nil
@@ -47,7 +49,18 @@ defmodule NxShard.Passes.Compiler do
       |> Siblings.run()
       |> InPlace.run()
 
-    graph |> constrain_outputs(outputs) |> plan(context, if(opts[:auto] == false, do: []))
+    graph = constrain_outputs(graph, outputs)
+
+    if opts[:pipeline],
+      do: pipeline(graph, context, opts[:pipeline]),
+      else: plan(graph, context, if(opts[:auto] == false, do: []))
+  end
+
+  defp pipeline(graph, context, %{inputs: inputs} = pipeline) do
+    graph = graph |> lift(context.mesh) |> Crossings.run(inputs, pipeline.outputs)
+    data = for {param, nil} <- Enum.zip(graph.body.params, inputs), do: param
+    graph = graph |> Microbatches.run(data, pipeline.microbatches) |> plan(context, nil)
+    Order.run(%{graph | pipeline: Map.take(pipeline, [:axis, :stages, :inputs])})
   end
 
   @doc "The mesh for a graph that was given none."

@@ -8,10 +8,15 @@ defmodule NxShard.Plan.Analysis do
   alias NxShard.Plan.{Kernels, Names}
   alias NxShard.Runtime.Executable
 
-  @typedoc "On a mesh of nodes, `kernels`, `named` and `steps` are those of the first partition."
+  @typedoc """
+  Where there are several partitions, `kernels`, `named` and `steps` are those of the first. `costs` has
+  the kernels of each stage's first.
+  """
   @type t :: %{
           kernels: String.t(),
           named: [Kernels.kernel()],
+          costs: [Kernels.kernel()],
+          stage_bytes: [non_neg_integer()] | nil,
           steps: [NxShard.Runtime.Schedule.step()],
           work: [float()],
           peak_bytes: non_neg_integer(),
@@ -19,7 +24,7 @@ defmodule NxShard.Plan.Analysis do
         }
 
   @spec run(Graph.t(), Mesh.t(), Names.t()) :: t()
-  def run(graph, %{nodes: nil} = mesh, names) do
+  def run(%{pipeline: nil} = graph, %{nodes: nil} = mesh, names) do
     executable = Executable.new(graph, mesh.shape)
     {kernels, arena_bytes, work} = Executable.describe(executable)
 
@@ -28,9 +33,13 @@ defmodule NxShard.Plan.Analysis do
           {type, shape} = graph.types[value],
           do: Type.bytes(type, shape)
 
+    named = Kernels.list(executable, graph, mesh, names)
+
     %{
       kernels: kernels,
-      named: Kernels.list(executable, graph, mesh, names),
+      named: named,
+      costs: named,
+      stage_bytes: nil,
       steps: Executable.steps(executable),
       work: work,
       peak_bytes: arena_bytes + Enum.sum(held),
@@ -38,12 +47,30 @@ defmodule NxShard.Plan.Analysis do
     }
   end
 
-  # The first partition holds a part of every tensor. Its program returns a token first.
   def run(graph, mesh, names) do
-    {{executable, local}, analysis} = Map.pop!(CostAnalysis.new(graph, mesh), :first)
-    local_mesh = %{mesh | shape: Topology.new(mesh).local}
-    names = %{names | results: [nil | names.results]}
-    named = Kernels.list(executable, local, local_mesh, names)
-    Map.merge(analysis, %{named: named, steps: Executable.steps(executable)})
+    [%{first: {executable, _local}} = first | _] = stages = CostAnalysis.stages(graph, mesh)
+    named = Enum.map(stages, &named(&1, %{mesh | shape: Topology.new(mesh).local}, names))
+    bytes = Enum.map(stages, & &1.peak_bytes)
+
+    %{
+      kernels: first.kernels,
+      named: hd(named),
+      costs: Enum.concat(named),
+      stage_bytes: graph.pipeline && bytes,
+      steps: Executable.steps(executable),
+      work: Enum.flat_map(stages, & &1.work),
+      peak_bytes: Enum.sum(bytes),
+      crossing: mesh.nodes && Enum.reduce(stages, %{}, &Map.merge(&2, &1.crossing))
+    }
+  end
+
+  # The first partition holds a part of every tensor. Its program returns a token first.
+  defp named(%{first: {executable, local}, stage: stage}, mesh, names) do
+    {inputs, results} =
+      {List.to_tuple(names.inputs), Map.new(Enum.with_index(names.results, &{&2, &1}))}
+
+    inputs = Enum.map(stage.params, &elem(inputs, &1))
+    results = [nil | Enum.map(stage.results, &results[&1])]
+    Kernels.list(executable, local, mesh, %{names | inputs: inputs, results: results})
   end
 end

@@ -4,6 +4,7 @@ defmodule NxShard.Plan.Collectives do
 
   alias Nx.Defn.Mesh
   alias NxShard.IR.{Graph, Op, Printer, Type}
+  alias NxShard.Passes.Pipeline.Homes
   alias NxShard.Plan.{Kernels, Undone}
   alias NxShard.Sharding
   alias NxShard.Sharding.PartitionSpec
@@ -26,12 +27,13 @@ defmodule NxShard.Plan.Collectives do
         ]
   def list(graph, mesh, places, crossing) do
     {reasons, looped} = {Undone.reasons(graph, mesh), Kernels.in_loops(graph)}
+    homes = Homes.find(graph)
 
-    for %Op{attrs: %{over: [_ | _] = axes}, args: [operand], results: [result]} = op <-
-          Graph.ops(graph) do
+    for %Op{args: [operand], results: [result]} = op <- Graph.ops(graph),
+        [_ | _] = axes <- [axes(op, graph, mesh, homes)] do
       entry = %{
-        kind: if(op.name == :halo, do: :collective_permute, else: op.name),
-        axes: Sharding.name_axes(axes, mesh),
+        kind: if(op.name in [:halo, :add_dependency], do: :collective_permute, else: op.name),
+        axes: axes,
         bytes: bytes(op, graph, mesh),
         name: Map.get(places, operand, ""),
         type: Printer.type(graph, Mesh.axes(mesh), operand),
@@ -39,9 +41,15 @@ defmodule NxShard.Plan.Collectives do
         reason: reasons[result]
       }
 
-      {result,
-       if(crossing, do: Map.put(entry, :crossing_bytes, crossing[result] || 0), else: entry)}
+      sent = crossing && op.name != :add_dependency && (crossing[result] || 0)
+      {result, if(sent, do: Map.put(entry, :crossing_bytes, sent), else: entry)}
     end
+  end
+
+  defp axes(op, graph, mesh, homes) do
+    if Homes.crossing(op, homes),
+      do: [graph.pipeline.axis],
+      else: Sharding.name_axes(Map.get(op.attrs, :over, []), mesh)
   end
 
   defp bytes(%Op{results: [result]} = op, graph, mesh) do

@@ -44,7 +44,7 @@ defmodule NxShard.Cluster.Compile.Batch do
   end
 
   defp communicates?(%Op{attrs: %{communicates?: marked}}), do: marked
-  defp communicates?(op), do: op.name in [:exchange, :start] or is(op, :host)
+  defp communicates?(op), do: op.name in [:exchange, :start, :send, :receive] or is(op, :host)
 
   # `held` has the ops from the first that had to wait, last first. `unready` has what those that
   # had to wait will give, and what the batches will.
@@ -58,7 +58,7 @@ defmodule NxShard.Cluster.Compile.Batch do
 
   defp schedule([{op, bytes} = entry | rest] = ops, state, distribution) do
     cond do
-      (state.batch != [] or state.under_way != []) and (op.regions != [] or is(op, :host)) ->
+      (state.batch != [] or state.under_way != []) and (op.regions != [] or communicates?(op)) ->
         settle(ops, state, distribution)
 
       Enum.any?(op.args, &(&1 in state.unready)) ->

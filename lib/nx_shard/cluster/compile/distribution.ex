@@ -6,10 +6,8 @@ defmodule NxShard.Cluster.Compile.Distribution do
 
   import NxShard.IR.OpTable
 
-  alias NxShard.Cluster.Compile.LocalOps
   alias NxShard.Cluster.Topology
-  alias NxShard.IR.{Graph, Op}
-  alias NxShard.Passes.Effects.Lazy
+  alias NxShard.IR.{Graph, LocalOps, Op}
   alias NxShard.Sharding.Region
 
   # `wanted` has the regions of the values that hold other than their partition spec says.
@@ -24,7 +22,7 @@ defmodule NxShard.Cluster.Compile.Distribution do
   @spec run(Graph.t(), Topology.t()) :: t()
   def run(graph, topology) do
     {body, distribution} =
-      region(Lazy.run(graph).body, %__MODULE__{graph: graph, topology: topology})
+      region(graph.body, %__MODULE__{graph: graph, topology: topology})
 
     %{distribution | graph: %{distribution.graph | body: body}, halos: %{}, constants: %{}}
   end

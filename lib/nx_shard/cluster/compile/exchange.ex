@@ -9,10 +9,11 @@ defmodule NxShard.Cluster.Compile.Exchange do
   alias NxShard.Cluster.Compile.{Distribution, Transfers}
   alias NxShard.Cluster.Topology
   alias NxShard.IR.Build.Elementwise
-  alias NxShard.IR.{Expr, Functions, Op, Type}
+  alias NxShard.IR.{Expr, Functions, LocalOps, Op, Type}
   alias NxShard.Sharding.Region
 
-  @type party :: Topology.partition() | :caller
+  @typedoc "Partitions count from the first of their own stage, so those of earlier stages are negative."
+  @type party :: integer() | :caller
 
   @typedoc "Where each operand goes, and where each result comes from. `announce` goes to the caller first."
   @type route :: %{
@@ -23,11 +24,6 @@ defmodule NxShard.Cluster.Compile.Exchange do
 
   @typedoc "A partition's data of each value, or nil where it holds nothing."
   @type nodes :: %{Op.value() => Expr.t() | nil}
-
-  @spec tools() :: Region.tools(Expr.t())
-  def tools,
-    do:
-      {fn x, dim, {a, b} -> Expr.slice_axes(x, %{dim => {a, b - a, 1}}) end, &Expr.concatenate/2}
 
   @typedoc "For each op of a batch that is under way, its round or else its result."
   @type batch :: [map() | Expr.t() | nil]
@@ -72,7 +68,10 @@ defmodule NxShard.Cluster.Compile.Exchange do
 
         restore =
           &(Region.shape(wanted) &&
-              &1 |> join() |> Expr.reshape(data.shape) |> Region.cut(held, wanted, tools()))
+              &1
+              |> join()
+              |> Expr.reshape(data.shape)
+              |> Region.cut(held, wanted, LocalOps.tools()))
 
         round.(sums, data && Expr.reshape(data, {size}), [[{0, size}]], fn parts ->
           chunk = parts != [] && elem(hd(parts), 0)
@@ -113,7 +112,7 @@ defmodule NxShard.Cluster.Compile.Exchange do
   end
 
   defp round?(state), do: is_map(state) and is_map_key(state, :transfers)
-  defp own(round, part), do: Region.cut(round.data, round.held, part, tools())
+  defp own(round, part), do: Region.cut(round.data, round.held, part, LocalOps.tools())
 
   defp finish(%{transfers: transfers} = round, received, partition) do
     {parts, received} =
@@ -128,7 +127,7 @@ defmodule NxShard.Cluster.Compile.Exchange do
   defp finish(done, received, _partition), do: {done, received}
 
   defp join([]), do: nil
-  defp join(parts), do: Region.join(parts, tools())
+  defp join(parts), do: Region.join(parts, LocalOps.tools())
 
   # The parts are in the order of their partitions, so every partition gets the same bits.
   defp combine([], _kind), do: nil
@@ -155,6 +154,17 @@ defmodule NxShard.Cluster.Compile.Exchange do
     {agreed, token}
   end
 
+  @doc "Sends a value to, or receives it from, the partition in the same place of another stage."
+  @spec cross(Op.t(), nodes(), Expr.t(), Distribution.t(), Topology.partition()) ::
+          {[Expr.t() | nil], Expr.t()}
+  def cross(%Op{attrs: %{pair: {from, to}}} = op, nodes, token, distribution, partition) do
+    apart = (to - from) * length(Topology.partitions(distribution.topology))
+    sends = for value <- op.args, node = nodes[value], do: {partition + apart, node}
+    {receives, shapes} = receives(op.results, partition - apart, distribution, partition)
+    {received, token} = call(sends, receives, nil, token)
+    {refill(received, shapes), token}
+  end
+
   @doc "Sends the caller this partition's part of a call's operands, and takes its part of the results."
   @spec to_host(Op.t(), nodes(), Expr.t(), Distribution.t(), Topology.partition()) ::
           {[Expr.t() | nil], Expr.t()}
@@ -165,15 +175,19 @@ defmodule NxShard.Cluster.Compile.Exchange do
           do: {:caller, nodes[value]}
 
     results = if op.name == :call, do: op.results, else: []
-    shapes = Enum.map(results, &Region.shape(Distribution.held(distribution, &1, partition)))
-
-    receives =
-      for {value, shape} <- Enum.zip(results, shapes),
-          shape,
-          do: {:caller, elem(distribution.graph.types[value], 0), shape}
-
+    {receives, shapes} = receives(results, :caller, distribution, partition)
     {received, token} = call(sends, receives, if(partition == 0, do: op.attrs.callee), token)
     {if(op.name == :call, do: refill(received, shapes), else: [token]), token}
+  end
+
+  defp receives(values, from, distribution, partition) do
+    shapes = Enum.map(values, &Region.shape(Distribution.held(distribution, &1, partition)))
+
+    {for(
+       {value, shape} <- Enum.zip(values, shapes),
+       shape,
+       do: {from, elem(distribution.graph.types[value], 0), shape}
+     ), shapes}
   end
 
   @doc "Puts nils back where `model` has them."

@@ -7,9 +7,9 @@ defmodule NxShard.Cluster.Compile.NodePartition do
   import NxShard.IR.OpTable
 
   alias Nx.Defn.Mesh
-  alias NxShard.Cluster.Compile.{Distribution, Exchange, LocalOps}
+  alias NxShard.Cluster.Compile.{Distribution, Exchange}
   alias NxShard.Cluster.Topology
-  alias NxShard.IR.{Expr, Graph, Linearize, Op}
+  alias NxShard.IR.{Expr, Graph, Linearize, LocalOps, Op}
   alias NxShard.Passes.Compiler
   alias NxShard.Passes.Optimize.Simplify
   alias NxShard.Runtime.Executable
@@ -30,7 +30,7 @@ defmodule NxShard.Cluster.Compile.NodePartition do
   @doc "Also returns the graph that the executable was compiled from."
   @spec with_graph(Distribution.t(), Topology.partition()) :: {t(), Graph.t()}
   def with_graph(%{graph: %{body: body} = graph, topology: topology} = distribution, partition) do
-    # `thunks` has, by a lazy op's results, a flag that says whether it is due, and those results.
+    # `thunks` has, by a lazy op's key, a flag that says whether it is due, and its results.
     scope = %{
       distribution: distribution,
       partition: partition,
@@ -116,6 +116,9 @@ defmodule NxShard.Cluster.Compile.NodePartition do
   defp op(%Op{name: name} = op, scope) when name in [:fetch, :combine],
     do: exchange(&Exchange.run/5, [op], scope)
 
+  defp op(%Op{name: name} = op, scope) when name in [:send, :receive],
+    do: exchange(&Exchange.cross/5, op, scope)
+
   defp op(op, scope) when is(op, :host), do: exchange(&Exchange.to_host/5, op, scope)
 
   # The partition's own token already keeps every call alive.
@@ -149,15 +152,15 @@ defmodule NxShard.Cluster.Compile.NodePartition do
     branch(predicate, scope, &region(yes, [], &1), &region(no, [], &1))
   end
 
-  defp op(%Op{name: :thunk, attrs: %{values: values}}, scope) do
+  defp op(%Op{name: :thunk, attrs: %{key: key, values: values}}, scope) do
     zeros = for value <- values, do: make(value, scope, &Expr.full(0, &1, &2))
-    {[], put_in(scope.thunks[values], [flag(1) | zeros])}
+    {[], put_in(scope.thunks[key], [flag(1) | zeros])}
   end
 
-  defp op(%Op{name: :force, results: values, regions: [once]}, scope) do
-    [due | earlier] = scope.thunks[values]
+  defp op(%Op{name: :force, attrs: %{key: key}, regions: [once]}, scope) do
+    [due | earlier] = scope.thunks[key]
     {results, scope} = branch(due, scope, &region(once, [], &1), &{earlier, &1})
-    {results, put_in(scope.thunks[values], [flag(0) | results])}
+    {results, put_in(scope.thunks[key], [flag(0) | results])}
   end
 
   defp op(op, scope) do
@@ -182,7 +185,7 @@ defmodule NxShard.Cluster.Compile.NodePartition do
           do: [side.token | Enum.flat_map(forced, &side.thunks[&1])] ++ results
 
     [token | rest] = predicate |> Expr.branch(since, present(yes), present(no)) |> refill(yes)
-    {thunks, results} = Enum.map_reduce(forced, rest, &Enum.split(&2, length(&1) + 1))
+    {thunks, results} = Enum.map_reduce(forced, rest, &Enum.split(&2, length(scope.thunks[&1])))
     {results, %{scope | token: token, thunks: Enum.into(Enum.zip(forced, thunks), scope.thunks)}}
   end
 

@@ -27,7 +27,7 @@ defmodule NxShard.Cluster.Run.DevicePut do
     if match?(%Remote{holders: ^holders}, data) do
       Remote.share(data)
     else
-      inputs = [%{data: data, type: type, shape: shape, holders: holders, donated?: false}]
+      inputs = [%{data: data, type: type, shape: shape, holders: holders, take?: false}]
       task = &{__MODULE__, :keep, [&1, Inputs.sources(inputs, &2)]}
       fill(Remote.new(type, shape, pspec, mesh), task, inputs, opts)
     end
@@ -91,11 +91,11 @@ defmodule NxShard.Cluster.Run.DevicePut do
     partitions = 0..(length(tasks) - 1)
 
     Coordinator.run(tasks, opts, fn coordinator ->
-      Enum.each(partitions, &Inputs.send(inputs, coordinator, &1))
+      Enum.each(partitions, &Coordinator.give(coordinator, &1, Inputs.parts(inputs, &1)))
       for partition <- partitions, do: {:done, :ok} = Coordinator.await(coordinator, partition)
     end)
 
-    Inputs.release(inputs)
+    Inputs.release(for input <- inputs, do: {input.data, false})
     remote
   end
 end

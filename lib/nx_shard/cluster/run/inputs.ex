@@ -3,59 +3,67 @@ defmodule NxShard.Cluster.Run.Inputs do
   # How each partition of a job comes by its region of an input: it has it already, or pulls it from
   # the nodes that do, or the caller sends it.
 
-  alias NxShard.Cluster.Run.{Coordinator, Leases, Remote, Store, Wire, Worker}
+  alias NxShard.Cluster.Run.{Leases, Remote, Store, Wire, Worker}
   alias NxShard.IR.Type
   alias NxShard.Runtime.{Buffer, NIF}
   alias NxShard.Sharding.Region
 
-  @typedoc "`holders` says what the partitions need."
+  @typedoc "`holders` says what the partitions need. With `take?` they get the data itself, and may overwrite it."
   @type input :: %{
           data: NIF.buffer() | Remote.t(),
           type: Type.t(),
           shape: tuple(),
           holders: [{node(), Region.t()}],
-          donated?: boolean()
+          take?: boolean()
         }
 
   @type source ::
-          {:stored, Store.id(), take? :: boolean()}
+          {:stored, Store.id(), partition :: non_neg_integer(), take? :: boolean()}
+          | {:here, NIF.buffer(), take? :: boolean()}
           | {:pulled, Remote.t(), Region.t()}
           | {:sent, Type.t(), tuple()}
+
+  @doc "The data that is donated, and that nothing else refers to."
+  @spec takeable([NIF.buffer() | Remote.t()], [boolean()]) :: MapSet.t(NIF.buffer() | Remote.t())
+  def takeable(data, donations) do
+    key = &if(is_reference(&1), do: &1, else: &1.id)
+    uses = Enum.frequencies_by(data, key)
+
+    for {one, true} <- Enum.zip(data, donations),
+        uses[key.(one)] == 1 and (is_reference(one) or Leases.only?(Remote.check!(one).id)),
+        into: MapSet.new(),
+        do: one
+  end
 
   @doc "Leaves out the inputs that the partition holds nothing of."
   @spec sources([input()], non_neg_integer()) :: [source()]
   def sources(inputs, partition) do
-    uses = Enum.frequencies(for %{data: %Remote{id: id}} <- inputs, do: id)
-
-    for input <- inputs,
-        region = region(input, partition),
-        Region.shape(region),
-        do: source(input, region, uses)
+    for input <- inputs, Region.shape(region(input, partition)), do: source(input, partition)
   end
 
   defp region(input, partition), do: elem(Enum.at(input.holders, partition), 1)
 
-  defp source(%{data: %Remote{} = remote} = input, region, uses) do
-    Remote.check!(remote)
-
-    if remote.holders == input.holders,
-      do:
-        {:stored, remote.id, input.donated? and uses[remote.id] == 1 and Leases.only?(remote.id)},
-      else: {:pulled, %{remote | lease: nil}, region}
+  defp source(%{data: %Remote{} = remote} = input, partition) do
+    if Remote.check!(remote).holders == input.holders,
+      do: {:stored, remote.id, partition, input.take?},
+      else: {:pulled, %{remote | lease: nil}, region(input, partition)}
   end
 
-  defp source(input, region, _uses), do: {:sent, input.type, Region.shape(region)}
+  defp source(input, partition) do
+    here = {node(), Region.whole(input.shape)}
 
-  @doc "The caller's half of `obtain/2`."
-  @spec send([input()], Coordinator.t(), non_neg_integer()) :: term()
-  def send(inputs, coordinator, partition) do
-    parts =
-      for %{data: buffer} = input when is_reference(buffer) <- inputs,
-          region = region(input, partition),
-          Region.shape(region),
-          do: Wire.part(buffer, input.type, Region.whole(input.shape), region)
+    if Enum.at(input.holders, partition) == here,
+      do: {:here, input.data, input.take? and input.holders == [here]},
+      else: {:sent, input.type, Region.shape(region(input, partition))}
+  end
 
-    Coordinator.give(coordinator, partition, parts)
+  @doc "What the caller must give the partition for `obtain/2`."
+  @spec parts([input()], non_neg_integer()) :: [Wire.part()]
+  def parts(inputs, partition) do
+    for %{data: buffer} = input when is_reference(buffer) <- inputs,
+        region = region(input, partition),
+        Region.shape(region) && match?({:sent, _type, _shape}, source(input, partition)),
+        do: Wire.part(buffer, input.type, Region.whole(input.shape), region)
   end
 
   @spec obtain([source()], Worker.t()) :: [NIF.buffer()]
@@ -66,24 +74,25 @@ defmodule NxShard.Cluster.Run.Inputs do
         for({:sent, type, shape} <- sources, do: Wire.from(:caller, type, shape))
       )
 
-    {buffers, []} = Enum.map_reduce(sources, sent, &buffer(&1, &2, worker.partition))
+    {buffers, []} = Enum.map_reduce(sources, sent, &buffer/2)
     buffers
   end
 
-  defp buffer({:stored, id, true}, sent, partition), do: {Store.fetch!(id, partition), sent}
+  defp buffer({:stored, id, partition, take?}, sent),
+    do: buffer({:here, Store.fetch!(id, partition), take?}, sent)
 
-  defp buffer({:stored, id, false}, sent, partition),
-    do: {Buffer.share(Store.fetch!(id, partition)), sent}
+  defp buffer({:here, buffer, take?}, sent),
+    do: {if(take?, do: buffer, else: Buffer.share(buffer)), sent}
 
-  defp buffer({:pulled, remote, region}, sent, _partition),
+  defp buffer({:pulled, remote, region}, sent),
     do: {Remote.pull(remote, region, timeout: :infinity), sent}
 
-  defp buffer({:sent, _type, _shape}, [buffer | sent], _partition), do: {buffer, sent}
+  defp buffer({:sent, _type, _shape}, [buffer | sent]), do: {buffer, sent}
 
   @doc "Call once the job is over. It ends the donated inputs, and until then keeps all from being collected."
-  @spec release([input()]) :: :ok
+  @spec release([{NIF.buffer() | Remote.t(), donated? :: boolean()}]) :: :ok
   def release(inputs) do
-    for %{donated?: true, data: data} <- inputs,
+    for {data, true} <- inputs,
         do: if(is_reference(data), do: NIF.deallocate(data), else: Remote.deallocate(data))
 
     :ok

@@ -29,7 +29,9 @@ defmodule NxShard.Passes.Effects.Lazy do
 
   defp visit(%Op{results: [first | _]} = op, state) when is_map_key(state.deferred, first) do
     thunks =
-      if state.deferred[first], do: [%Op{name: :thunk, attrs: %{values: op.results}}], else: []
+      if state.deferred[first],
+        do: [%Op{name: :thunk, attrs: %{key: first, values: op.results}}],
+        else: []
 
     %{state | waiting: Enum.into(op.results, state.waiting, &{&1, op}), ops: thunks ++ state.ops}
   end
@@ -57,6 +59,8 @@ defmodule NxShard.Passes.Effects.Lazy do
 
   defp needs(op, _state), do: op.args
 
-  defp once(%Op{results: results} = op),
-    do: %Op{name: :force, results: results, regions: [%{params: [], ops: [op], results: results}]}
+  defp once(%Op{results: results} = op) do
+    region = %{params: [], ops: [op], results: results}
+    %Op{name: :force, results: results, attrs: %{key: hd(results)}, regions: [region]}
+  end
 end

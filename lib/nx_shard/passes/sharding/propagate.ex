@@ -117,6 +117,11 @@ defmodule NxShard.Passes.Sharding.Propagate do
     settle(state, revisit(:gb_sets.empty(), state, changed))
   end
 
+  @doc "Gives a value a partition spec, and spreads the effect."
+  @spec spread(t(), Op.value(), PartitionSpec.t()) :: t()
+  def spread(state, value, pspec),
+    do: settle(put_in(state.pspecs[value], pspec), revisit(:gb_sets.empty(), state, [value]))
+
   @doc "How the edge's values would have its factors split."
   @spec preferences(t(), edge()) :: [{Rule.factor(), PartitionSpec.axes()}]
   def preferences(state, %{rule: rule, tensors: tensors} = edge) do

@@ -1,12 +1,16 @@
-defmodule NxShard.Cluster.Compile.LocalOps do
+defmodule NxShard.IR.LocalOps do
   @moduledoc false
-  # An op on one node partition's data. One whose indices move is worked out a box at a time.
+  # An op on a part of its tensors, such as a node holds. One whose indices move is worked out a box at a time.
 
   import NxShard.IR.OpTable
 
-  alias NxShard.Cluster.Compile.Exchange
   alias NxShard.IR.{Expr, Graph, Op, OpDef}
   alias NxShard.Sharding.Region
+
+  @spec tools() :: Region.tools(Expr.t())
+  def tools,
+    do:
+      {fn x, dim, {a, b} -> Expr.slice_axes(x, %{dim => {a, b - a, 1}}) end, &Expr.concatenate/2}
 
   @doc "The region of each operand that `region` of the result needs."
   @spec reads(Op.t(), Region.t(), OpDef.local()) :: [Region.t()]
@@ -36,7 +40,7 @@ defmodule NxShard.Cluster.Compile.LocalOps do
 
     parts =
       Enum.zip_with(operands, definition(op).reads(op, box, local), fn {data, held}, part ->
-        {Region.shape(part) && Region.cut(data, held, part, Exchange.tools()), part}
+        {Region.shape(part) && Region.cut(data, held, part, tools()), part}
       end)
 
     hd(definition(op).localize(op, parts, [box], graph))
