@@ -162,6 +162,29 @@ static void concatenations(void) {
                   false);
 }
 
+/* All channels or the last few, which end where the input does, by copies and in a loop. */
+static void channels_separate_and_join(void) {
+  static const int pixels[] = {5, 9, 33, 34, 127};
+  char text[1024];
+  for (int channels = 2; channels <= 4; channels++)
+    for (int taken = 1; taken <= channels; taken++)
+      for (int p = 0; p < COUNT(pixels); p++) {
+        int n = pixels[p];
+        (void)snprintf(text, sizeof text,
+                       "mesh 1\n"
+                       "%%0 = input : T[%d %d]\n"
+                       "%%1 = view 0 %d 1 1 0 1 %%0 : T[%d %d]\n"
+                       "%%2 = input : T[%d %d]\n"
+                       "%%3 = view 0 0 1 1 0 1 %%2 : T[%d %d]\n"
+                       "%%4 = input : u8[%d %d]\n"
+                       "%%5 = map select %%4 %%1 %%2 : T[%d %d]\n"
+                       "return %%1 %%3 %%5",
+                       n, channels, channels - taken, taken, n, taken, n, n, taken, taken, n, taken,
+                       n);
+        check_each_type(text, false);
+      }
+}
+
 static void reshapes(void) {
   check_each_type("mesh 4\n"
                   "%0 = input : T[12 8/0]\n"
@@ -183,6 +206,7 @@ int main(void) {
   RUN(scatters_of_split_rows);
   RUN_ON_EACH_ISA(pads);
   RUN_ON_EACH_ISA(concatenations);
+  RUN_ON_EACH_ISA(channels_separate_and_join);
   RUN_ON_EACH_ISA(reshapes);
   nxs_devices_stop();
   return finish();

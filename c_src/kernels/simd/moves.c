@@ -2,6 +2,7 @@
 #include "base/inline.h"
 #include "kernels/elements.h"
 #include "kernels/isa.h"
+#include "kernels/simd/channels.h"
 #include "kernels/simd/squares.h"
 
 typedef struct {
@@ -61,6 +62,7 @@ enum { FEW_COLUMNS = 8, ROWS_IN_CACHE = 512 };
   }                                                                                                \
   static void name(const nxs_matrix_view *to, const nxs_matrix_view *from, int64_t rows,           \
                    int64_t columns) {                                                              \
+    if (sizeof(To) == sizeof(From) && copy_channels(to, from, rows, columns, sizeof(To))) return;  \
     if (columns < FEW_COLUMNS && rows > FEW_COLUMNS) {                                             \
       name##_by_columns(to, from, rows, columns, (To *)to->data, (const From *)from->data);        \
     } else {                                                                                       \
