@@ -21,6 +21,8 @@
 
 /* A matmul that is written out term by term has few terms, and long rows in a large result. */
 enum { MOST_TERMS = 49, SHORTEST_ROW = 8, FEWEST_ELEMENTS = 4096, LONGEST_STEP = 2 };
+/* Windows are slow to pack, which up to so many uses do not repay. */
+enum { FEW_USES = 4 };
 
 typedef struct {
   int64_t extent;
@@ -179,19 +181,22 @@ static int64_t stride_in(const nxs_view *views, int i, const factor *f) {
 /* Microkernels gain by using each element of both operands many times. Where one is only used once,
  * as in a depthwise convolution, a fused loop does better. Returns the terms of each sum, or else
  * 0. */
-static int64_t terms_to_write_out(const nxs_value *out, const factors *list,
+static int64_t terms_to_write_out(const nxs_lowering *l, const factors *list,
                                   const nxs_view *views) {
+  const nxs_value *out = l->op->result;
   if (out->partial || out->type > NXS_F64 || out->elements < FEWEST_ELEMENTS) return 0;
   const factor *row = NULL;
-  bool reused[3] = {false};
-  int64_t terms = 1;
+  int64_t terms = 1, uses[3] = {1, 1, 1};
   for (const factor *f = list->at; f < list->at + list->count; f++) {
     if (f->extent == 1) continue;
     if (f->dimension[0] < 0) terms *= f->extent;
     if (f->dimension[0] > (row ? row->dimension[0] : -1)) row = f;
     for (int i = 1; i < 3; i++)
-      reused[i] |= f->dimension[i] < 0;
+      if (f->dimension[i] < 0) uses[i] *= f->extent;
   }
+  bool reused[3] = {false};
+  for (int i = 1; i < 3; i++)
+    reused[i] = uses[i] > (distinct_share(l, i - 1) < 1 ? FEW_USES : 1);
   if (!row || row->extent < SHORTEST_ROW || terms > MOST_TERMS || (reused[1] && reused[2]))
     return 0;
   for (int i = 1; i < 3; i++)
@@ -312,7 +317,7 @@ static void lower_dot(nxs_lowering *l) {
   nxs_view views[3] = {{0}};
   views[1] = nxs_in_memory(l, l->op->operands.at[0]);
   views[2] = nxs_in_memory(l, l->op->operands.at[1]);
-  int64_t terms = terms_to_write_out(&out, &list, views);
+  int64_t terms = terms_to_write_out(l, &list, views);
   if (terms) {
     nxs_set_result(l, write_out(l, &list, views, terms));
     return;

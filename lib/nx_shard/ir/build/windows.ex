@@ -205,7 +205,9 @@ defmodule NxShard.IR.Build.Windows do
       {:in, features, {feature, 1}}
     ]
 
-    %{source: x, dims: dims ++ windows, starts: Map.new(runs, &{&1.dim, &1.start})}
+    # In the input's order, so that channels which come last are not taken for a narrow layout.
+    dims = Enum.sort_by(dims ++ windows, fn {_name, _size, {dim, _step}} -> dim end)
+    %{source: x, dims: dims, starts: Map.new(runs, &{&1.dim, &1.start})}
   end
 
   defp filters(kernel, runs, %{kernel: [out, feature | _spatial]} = conv) do
