@@ -177,13 +177,14 @@ static int identity_of(nxs_body *b, nxs_function function, nxs_family family) {
     uint32_t lowest = family == NXS_SIGNED ? 0x80000000 : 0;
     return nxs_bits(b, function == NXS_MAX ? lowest : ~lowest);
   }
+  if (function == NXS_MULTIPLY && family == NXS_FLOAT) return nxs_float(b, 1);
   return nxs_bits(b, function == NXS_BITWISE_AND ? UINT64_MAX : function == NXS_MULTIPLY);
 }
 
 static void choose_reduction(nxs_body *b, nxs_function function, nxs_family family) {
   b->combine = plain[function][family];
   b->identity = identity_of(b, function, family);
-  b->seeks_nan = family == NXS_FLOAT && function != NXS_ADD;
+  b->seeks_nan = family == NXS_FLOAT && (function == NXS_MAX || function == NXS_MIN);
   b->unsupported |=
       b->wide && family != NXS_FLOAT && function >= NXS_MULTIPLY && function <= NXS_MIN;
 }

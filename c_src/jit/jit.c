@@ -23,12 +23,26 @@ typedef struct {
   int entry[2];
 } written;
 
-/* Products of floats go in order, since one lane's zero and another's infinity would make a NaN. */
+static bool reduces_rows(const nxs_step *step) {
+  return step->loop[nxs_column_loop(step)].role == NXS_REDUCED;
+}
+
+/* Products of floats go in order and in f64, since a part of one may overflow or vanish. That makes
+ * no difference to two factors. */
 static nxs_code_reduction reduction_of(const nxs_schedule *schedule, const nxs_step *step) {
-  if (step->loop[nxs_column_loop(step)].role != NXS_REDUCED) return NXS_NO_REDUCTION;
-  if (nxs_is_integer(nxs_accessed(schedule, step->access)->type)) return NXS_INTEGER_REDUCTION;
-  if (step->function == NXS_MULTIPLY) return NXS_NO_REDUCTION;
+  double terms = 1;
+  for (int loop = 0; loop < step->rank; loop++)
+    if (step->loop[loop].role == NXS_REDUCED) terms *= (double)step->loop[loop].extent;
+  if (terms == 1) return NXS_NO_REDUCTION;
+  if (nxs_is_integer(nxs_accessed(schedule, step->access)->type)) return NXS_EXACT_REDUCTION;
+  if (step->function == NXS_MULTIPLY)
+    return terms == 2 && !reduces_rows(step) ? NXS_EXACT_REDUCTION : NXS_NO_REDUCTION;
   return step->function == NXS_ADD ? NXS_FLOAT_SUM : NXS_FLOAT_EXTREME;
+}
+
+/* Without its reduction, a loop's code leaves the terms in a staging area. */
+static bool can_leave_terms(const nxs_step *step) {
+  return step->kernel.ops && !reduces_rows(step);
 }
 
 /* Takes the steps in order. `*loop_end` is the step after the outermost loop so far. */
@@ -38,8 +52,7 @@ static bool is_worth_code(const nxs_schedule *schedule, int i, int *loop_end) {
   return step->kind->is_fused && !step->scalar_op && step->rank > step->partial &&
          nxs_step_volume(step, 0) * (i < *loop_end ? ROUNDS : 1) >=
              (double)schedule->isa->jit_threshold &&
-         (reduction_of(schedule, step) ||
-          (step->kernel.ops && step->loop[nxs_column_loop(step)].role != NXS_REDUCED));
+         (reduction_of(schedule, step) || can_leave_terms(step));
 }
 
 /* A model's layers repeat, and code that they share stays in the cache. Drops what was written from
@@ -72,8 +85,11 @@ static nxs_status write_loop(nxs_jit_state *g, nxs_heap *heap, int fetches, stre
   bool *repeats = NXS_NEW(heap, bool, step->access_count), non_temporal = false;
   w->code = g->code = NXS_NEW(heap, nxs_code, 1);
   if (!repeats || !g->code) return NXS_NO_MEMORY;
-  *g->code = (nxs_code){{NULL},  reduction_of(g->schedule, step),   fetches,
-                        repeats, lanes_of(step, g->a.vector_bytes), 0};
+  *g->code = (nxs_code){.reduction = reduction_of(g->schedule, step),
+                        .fetches = fetches,
+                        .repeats = repeats,
+                        .lanes = lanes_of(step, g->a.vector_bytes)};
+  g->code->goes_down = g->code->reduction && !reduces_rows(step);
   g->a.lanes = g->code->lanes;
   for (int i = 0; i < step->access_count; i++) {
     const nxs_access *access = &step->access[i];
@@ -85,7 +101,14 @@ static nxs_status write_loop(nxs_jit_state *g, nxs_heap *heap, int fetches, stre
   }
 
   nxs_expand(step, g->code, &g->body);
+  if (g->code->goes_down && (g->body.unsupported || !nxs_can_go_down(step))) {
+    if (!can_leave_terms(step)) return NXS_OK;
+    g->code->reduction = NXS_NO_REDUCTION;
+    g->code->goes_down = false;
+    nxs_expand(step, g->code, &g->body);
+  }
   if (g->body.unsupported) return NXS_OK;
+  if (g->code->goes_down) g->code->fetches = 0;
   g->code->packed_width = nxs_expand_packed(g->schedule, g->constants, step, g->code, &g->packed);
   int constants = nxs_write_constants(g);
   for (int variant = 0; variant <= non_temporal; variant++)

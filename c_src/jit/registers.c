@@ -158,27 +158,44 @@ static void binary(const allocator *r, nxs_vector_opcode opcode, int to, int x, 
   nxs_emit_compute(r->a, opcode, r->body->op[r->body->identity].wide, to, (int[3]){x, y}, 0);
 }
 
+/* Returns the register of a vector's terms, which is `spare` if some lanes must change nothing. */
+static int terms_of(allocator *r, int op, int vector, int spare) {
+  int reg[3] = {0};
+  gather(r, op, vector, reg);
+  retire(r, op, vector, 1);
+  if (!r->round.masked) return reg[0];
+  int mask = r->body->op[op].wide ? NXS_WIDE_MASK_REGISTER : NXS_MASK_REGISTER;
+  nxs_emit_constant(r->a, spare, r->body, r->body->identity);
+  nxs_emit_compute(r->a, NXS_V_SELECT, false, spare, (int[]){mask, reg[0], spare}, 0);
+  return spare;
+}
+
+/* An extreme gives its second operand if either is NaN, so only the first one's needs keeping. */
+static void reduce_down(allocator *r, int op) {
+  int part = free_register(r, op), is_nan = free_register(r, op);
+  unsigned held = r->pinned;
+  for (int vector = 0; vector < r->round.vectors; vector++, r->pinned = held) {
+    int terms = terms_of(r, op, vector, part), total = NXS_ACCUMULATOR_REGISTER - vector;
+    binary(r, r->body->combine, r->body->seeks_nan ? part : total, total, terms);
+    if (!r->body->seeks_nan) continue;
+    binary(r, NXS_V_UNORDERED, is_nan, total, total);
+    nxs_emit_compute(r->a, NXS_V_SELECT, false, total, (int[]){is_nan, total, part}, 0);
+  }
+}
+
 /* The vectors are combined first, so that the accumulator's chain of operations is short. */
 static void reduce(allocator *r, int op) {
   int part = free_register(r, op), spare = free_register(r, op), so_far = part;
   unsigned held = r->pinned;
   for (int vector = 0; vector < r->round.vectors; vector++) {
-    int reg[3] = {0};
-    gather(r, op, vector, reg);
-    retire(r, op, vector, 1);
-    if (r->round.masked) {
-      int mask = r->body->op[op].wide ? NXS_WIDE_MASK_REGISTER : NXS_MASK_REGISTER;
-      nxs_emit_constant(r->a, part, r->body, r->body->identity);
-      nxs_emit_compute(r->a, NXS_V_SELECT, false, part, (int[]){mask, reg[0], part}, 0);
-      reg[0] = part;
-    }
+    int terms = terms_of(r, op, vector, part);
     /* A maximum passes on a NaN in its second operand, so one comparison covers two vectors. */
     if (r->body->seeks_nan && (vector % 2 || vector == r->round.vectors - 1)) {
-      binary(r, NXS_V_UNORDERED, spare, vector ? so_far : reg[0], reg[0]);
+      binary(r, NXS_V_UNORDERED, spare, vector ? so_far : terms, terms);
       binary(r, NXS_V_OR, NXS_NAN_REGISTER, NXS_NAN_REGISTER, spare);
     }
-    if (vector) binary(r, r->body->combine, part, so_far, reg[0]);
-    so_far = vector ? part : reg[0];
+    if (vector) binary(r, r->body->combine, part, so_far, terms);
+    so_far = vector ? part : terms;
     r->pinned = held | 1U << so_far;
   }
   binary(r, r->body->combine, NXS_ACCUMULATOR_REGISTER, NXS_ACCUMULATOR_REGISTER, so_far);
@@ -194,6 +211,8 @@ bool nxs_write_round(nxs_assembly *a, const nxs_body *body, nxs_round round) {
   if (round.masked && nxs_has_wide_lanes(a)) r.usable &= ~(1U << NXS_WIDE_MASK_REGISTER);
   for (int op = 0; op < body->count; op++)
     if (body->op[op].opcode == NXS_V_REDUCE) r.usable &= ~(1U << NXS_ACCUMULATOR_REGISTER);
+  for (int vector = 0; vector < round.vectors && round.goes_down; vector++)
+    r.usable &= ~(1U << (NXS_ACCUMULATOR_REGISTER - vector));
   for (int reg = 0; reg < MOST_REGISTERS; reg++)
     r.holder[reg] = NULL;
   r.slots = 0;
@@ -208,7 +227,7 @@ bool nxs_write_round(nxs_assembly *a, const nxs_body *body, nxs_round round) {
       r.pinned = 0;
       if (nxs_computes(opcode)) compute(&r, op, vector);
       if (opcode == NXS_V_STORE) write_out(&r, op, vector);
-      if (opcode == NXS_V_REDUCE) reduce(&r, op);
+      if (opcode == NXS_V_REDUCE) (round.goes_down ? reduce_down : reduce)(&r, op);
     }
   }
   return !r.overflowed;

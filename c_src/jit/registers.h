@@ -11,6 +11,8 @@ typedef struct {
   bool masked;
   /* NULL, or the step's accesses, some of which write past the cache. */
   const nxs_access *non_temporal;
+  /* Whether its reduction keeps the vectors apart. */
+  bool goes_down;
 } nxs_round;
 
 /* Returns false if the body needs more room than the registers and the frame have. */

@@ -23,7 +23,8 @@ typedef struct {
 } nxs_assembly;
 
 /* The lanes of a row's last vector, also as wide ones, the lanes of a reduction that have met a
- * NaN, and its accumulator. */
+ * NaN, and its accumulator. Down columns, each vector has an accumulator, counted back from that.
+ */
 enum { NXS_WIDE_MASK_REGISTER = 12, NXS_MASK_REGISTER, NXS_NAN_REGISTER, NXS_ACCUMULATOR_REGISTER };
 
 static inline bool nxs_has_wide_lanes(const nxs_assembly *a) {

@@ -49,6 +49,22 @@ void nxs_call_widen(nxs_call *call, int rank) {
   call->rank = rank;
 }
 
+#define EXCHANGE(Type, array, i)                                                                   \
+  do {                                                                                             \
+    Type first = (array)[i];                                                                       \
+    (array)[i] = (array)[(i) + 1];                                                                 \
+    (array)[(i) + 1] = first;                                                                      \
+  } while (0)
+
+void nxs_call_sink(nxs_call *call, int loop, int to) {
+  for (; loop < to; loop++) {
+    EXCHANGE(int64_t, call->extent, loop);
+    EXCHANGE(nxs_role, call->role, loop);
+    for (int i = 0; i < call->operand_count; i++)
+      EXCHANGE(int64_t, call->operand[i].stride, loop);
+  }
+}
+
 int nxs_iterator_take_longest(nxs_index_iterator *iterator, const int64_t *extent) {
   int at = 0;
   for (int i = 1; i < iterator->count; i++)

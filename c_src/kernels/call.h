@@ -56,6 +56,9 @@ void nxs_call_simplify(nxs_call *call);
 /* Puts loops that run once in front, until there are at least `rank`. */
 void nxs_call_widen(nxs_call *call, int rank);
 
+/* Moves a loop to a later place. Those that it passes come one earlier. */
+void nxs_call_sink(nxs_call *call, int loop, int to);
+
 /* Counts through some of a call's loops, the last added fastest. `index` is by loop. */
 typedef struct {
   int count;

@@ -1,56 +1,8 @@
-/* JIT code against the interpreter ops, bit for bit. Inputs have exactly their size, and results
- * start as rubbish. */
+/* JIT code against the interpreter ops, bit for bit. */
 #include <sys/mman.h>
 #include <unistd.h>
 
-#include "samples.h"
-
-enum { MOST = 1 << 16, OPERANDS = 3 };
-
-static _Alignas(8) char in[OPERANDS][8 * MOST];
-
-static int loops_with_code(const nxs_executable *executable) {
-  int count = 0;
-  for (int i = 0; i < executable->schedule.steps.count; i++)
-    count += executable->schedule.steps.at[i]->kernel.code != NULL;
-  return count;
-}
-
-static bool same_results(const nxs_run *a, const nxs_run *b) {
-  const nxs_schedule *schedule = &a->executable->schedule;
-  for (int r = 0; r < schedule->results.count; r++) {
-    nxs_type type = schedule->storages.at[schedule->buffers.at[schedule->results.at[r]]].type;
-    const nxs_buffer *ours = nxs_run_result(a, r), *theirs = nxs_run_result(b, r);
-    for (size_t at = 0; at < ours->bytes; at += (size_t)nxs_width(type))
-      if (!same_element(ours->data + at, theirs->data + at, type)) return false;
-  }
-  return true;
-}
-
-/* Returns how many loops got code, or -1 if the runtime has no such program. */
-static int check_against_interpreter(const char *text, const void *const *inputs) {
-  nxs_executable *with, *without;
-  jit_mode = EVERY_LOOP;
-  if (try_compile(text, &with, &(nxs_error){""}) != NXS_OK) return -1;
-  jit_mode = NO_LOOP;
-  without = compile(text);
-  CHECK(loops_with_code(without) == 0);
-
-  nxs_run *ours = prepare(with, inputs, 0), *theirs = prepare(without, inputs, 0);
-  run_in_turns(ours, false);
-  run_in_turns(theirs, false);
-  if (!CHECK(same_results(ours, theirs))) printf("%s\n", text);
-  int count = loops_with_code(with);
-  nxs_run_free(ours);
-  nxs_run_free(theirs);
-  nxs_executable_free(with);
-  nxs_executable_free(without);
-  return count;
-}
-
-static int coded_loops(const char *text) {
-  return check_against_interpreter(text, INPUTS(in[0], in[1], in[2]));
-}
+#include "both_ways.h"
 
 static void every_function_and_conversion_agrees(void) {
   int with_code = 0;
@@ -128,65 +80,6 @@ static void short_loops_get_code_if_they_repeat_and_equal_ones_share_it(void) {
         code[found++] = executable->schedule.steps.at[i]->kernel.code->run[0];
   CHECK(code[0] == code[1]);
   nxs_executable_free(executable);
-}
-
-/* Few digits, so that the order of a sum does not matter. */
-static void fill_small(char *data, nxs_type type, int count) {
-  for (int i = 0; i < count; i++)
-    if (type == NXS_F32) {
-      ((f32 *)data)[i] = (f32)(below(200) - 100) + 0.5F;
-    } else if (type == NXS_F64) {
-      ((f64 *)data)[i] = below(200) - 99.5;
-    } else {
-      memcpy(data + (int64_t)i * nxs_width(type), &(u64){random_bits() | 1},
-             (size_t)nxs_width(type));
-    }
-}
-
-static const char *reduction(const char *combiner, nxs_type type, int rows, int columns,
-                             const char *axes, const char *shape) {
-  const char *t = nxs_types[type].name;
-  return program("mesh 1\n%%0 = input : %s[%d %d]\n%%1 = view 0 1 0 1 1 1 %%0 : %s[%d %d]\n"
-                 "%%2 = map negate %%1 : %s[%d %d]\n%%3 = reduce %s %s %%2 : %s[%s]\n"
-                 "%%4 = reduce %s %s %%1 : %s[%s]\nreturn %%3 %%4",
-                 t, rows, columns + 1, t, rows, columns, t, rows, columns, combiner, axes, t, shape,
-                 combiner, axes, t, shape);
-}
-
-static void rows_of_every_length_reduce_alike(void) {
-  static const nxs_type types[] = {NXS_F32, NXS_S32, NXS_U32, NXS_F64, NXS_S64};
-  for (int length = 2; length < 5000; length += length < 170 ? THINNING : 1237)
-    for (int t = 0; t < COUNT(types); t++)
-      for (int c = 0; c < (nxs_is_integer(types[t]) ? NXS_COMBINERS : NXS_MIN + 1); c++) {
-        fill_small(in[0], types[t], 5 * (length + 1));
-        bool lacks = types[t] == NXS_S64 ? c >= NXS_MULTIPLY && c <= NXS_MIN
-                                         : c == NXS_MULTIPLY && !nxs_is_integer(types[t]);
-        int expected = lacks ? 0 : 2;
-        const char *name = nxs_functions[c].name;
-        CHECK(coded_loops(reduction(name, types[t], 5, length, "1", "5")) == expected);
-        CHECK(coded_loops(reduction(name, types[t], 5, length, "0 1", "")) == expected);
-      }
-}
-
-static void a_nan_anywhere_in_a_row_survives_an_extreme(void) {
-  enum { LENGTH = 163 };
-  for (nxs_type type = NXS_F32; type <= NXS_F64; type++)
-    for (int at = 1; at <= LENGTH; at++) {
-      fill_small(in[0], type, 2 * (LENGTH + 1));
-      memset(in[0] + (int64_t)at * nxs_width(type), 0xFF, (size_t)nxs_width(type));
-      CHECK(coded_loops(reduction("max", type, 2, LENGTH, "1", "2")) == 2);
-      CHECK(coded_loops(reduction("min", type, 2, LENGTH, "1", "2")) == 2);
-    }
-}
-
-static void a_sum_that_overflows_on_its_way_comes_back(void) {
-  f32 x[64], sum;
-  for (int i = 0; i < 64; i++)
-    x[i] = i % 2 ? 0x1p127F : -0x1p127F;
-  jit_mode = EVERY_LOOP;
-  evaluate("mesh 1\n%0 = input : f32[64]\n%1 = reduce add 0 %0 : f32[]\nreturn %1", INPUTS(x),
-           &sum);
-  CHECK(sum == 0);
 }
 
 /* Operands that are dense, repeated along either loop, transposed or counted. */
@@ -413,9 +306,6 @@ int main(void) {
     RUN(conversions_agree_on_all_sizes_of_number);
     RUN(halves_convert_alike);
     RUN(short_loops_get_code_if_they_repeat_and_equal_ones_share_it);
-    RUN(rows_of_every_length_reduce_alike);
-    RUN(a_nan_anywhere_in_a_row_survives_an_extreme);
-    RUN(a_sum_that_overflows_on_its_way_comes_back);
     RUN(lanes_of_mixed_widths_agree);
     RUN(packed_lanes_agree);
     RUN(long_chains_agree);

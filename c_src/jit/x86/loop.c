@@ -1,5 +1,6 @@
 /* The loops around a body: over rows, and along each in unrolled rounds, then in single vectors,
- * then in one that is masked. */
+ * then in one that overlaps the last or is masked. A reduction down columns has its loop over the
+ * rows inside each round instead. */
 #include "jit/x86/loop.h"
 
 #include "jit/registers.h"
@@ -34,24 +35,113 @@ static void fetch_ahead(nxs_jit_state *g) {
   }
 }
 
+static bool moves(const nxs_step *step, int operand) {
+  bool any = step->access[operand].writes;
+  for (int loop = 0; loop < step->rank; loop++)
+    any |= step->access[operand].stride[loop] != 0;
+  return any;
+}
+
+bool nxs_can_go_down(const nxs_step *step) {
+  int count = 0;
+  for (int i = 0; i < step->access_count; i++)
+    count += moves(step, i);
+  return count <= POINTERS;
+}
+
+static void move_on(nxs_assembly *a, nxs_memory_at cursor, nxs_register row) {
+  nxs_memory_at step = nxs_field_at(cursor, 1, offsetof(nxs_cursor, step));
+  nxs_x86_integer(a, row == RDX ? MOV_FROM : ADD_FROM, row, step);
+  if (row == RDX) nxs_x86_integer(a, ADD_TO, RDX, cursor);
+}
+
+static void next_row(nxs_jit_state *g) {
+  for (int i = 0; i < g->code->fetches; i++)
+    move_on(&g->a, ahead_cursor(i), RDX);
+  for (int i = g->code->goes_down; i < g->step->access_count; i++)
+    if (moves(g->step, i)) move_on(&g->a, nxs_operand_cursor(i), g->a.row[i]);
+}
+
+/* A number less itself is 0 only if it is finite. */
+static void store_columns(nxs_jit_state *g, nxs_round round) {
+  nxs_assembly *a = &g->a;
+  bool checks = g->code->reduction == NXS_FLOAT_SUM;
+  if (checks) nxs_x86_move(a, VLOAD, 0, NXS_IN_FRAME(not_finite), a->vector_bytes);
+  for (int vector = 0; vector < round.vectors; vector++) {
+    int total = NXS_ACCUMULATOR_REGISTER - vector;
+    nxs_emit_store(a, total, (nxs_vector_at){0, vector, round.masked, false});
+    if (!checks) continue;
+    nxs_emit_compute(a, NXS_V_FSUB, a->width[0] == 8, 1, (int[3]){total, total}, 0);
+    nxs_x86_vectors(a, VORPS, 0, 0, 1);
+  }
+  if (checks) nxs_x86_move(a, VSTORE, 0, NXS_IN_FRAME(not_finite), a->vector_bytes);
+}
+
+static bool write_round(nxs_jit_state *g, nxs_round round) {
+  if (round.vectors > 1) fetch_ahead(g);
+  return nxs_write_round(&g->a, g->a.packed_width ? &g->packed : &g->body, round);
+}
+
+/* RBP counts the rows. */
+static bool write_round_down(nxs_jit_state *g, nxs_round round) {
+  nxs_assembly *a = &g->a;
+  round.goes_down = true;
+  for (int vector = 0; vector < round.vectors; vector++)
+    nxs_emit_constant(a, NXS_ACCUMULATOR_REGISTER - vector, &g->body, g->body.identity);
+  nxs_x86_integer(a, MOV_FROM, RBP, NXS_IN_FRAME(rows));
+  int top = a->bytes.count;
+  bool fits = write_round(g, round);
+  next_row(g);
+  nxs_x86_add(a, RBP, -1);
+  nxs_x86_jump(a, IF_NOT_ZERO, top);
+  store_columns(g, round);
+  for (int i = 1; i < g->step->access_count; i++)
+    if (moves(g->step, i)) nxs_x86_integer(a, MOV_FROM, g->a.row[i], nxs_operand_cursor(i));
+  return fits;
+}
+
+/* Whether an element may be computed twice: nothing adds up a row, or overwrites what it reads. */
+static bool may_overlap(const nxs_jit_state *g) {
+  const nxs_access *end = g->step->access + g->step->access_count;
+  for (const nxs_access *written = g->step->access; written < end; written++)
+    for (const nxs_access *read = g->step->access; read < end && written->writes; read++)
+      if (!read->writes && read->storage == written->storage) return false;
+  return !g->code->reduction || g->code->goes_down;
+}
+
+/* If some columns are left and a vector has been done, goes back to `top` for one that ends with
+ * the row. A mask is much slower on some CPUs. */
+static void overlap_last(nxs_assembly *a, int top) {
+  nxs_x86_integer(a, CMP_WITH, RAX, NXS_IN_FRAME(columns));
+  int done = nxs_x86_jump(a, IF_NOT_BELOW, 0);
+  nxs_x86_integer(a, MOV_FROM, RDX, NXS_IN_FRAME(columns));
+  nxs_x86_add(a, RDX, -a->lanes);
+  int too_short = nxs_x86_jump(a, IF_NOT_BELOW, 0); /* no carry */
+  NXS_X86_BYTES(a, 0x48, 0x89, 0xD0);               /* mov rax, rdx */
+  nxs_x86_jump(a, IF_BELOW, top);
+  nxs_x86_land(a, done);
+  nxs_x86_land(a, too_short);
+}
+
 static bool write_rounds(nxs_jit_state *g, nxs_round round, nxs_memory_at end) {
   nxs_assembly *a = &g->a;
   nxs_x86_integer(a, CMP_WITH, RAX, end);
   int skip = nxs_x86_jump(a, IF_NOT_BELOW, 0), top = a->bytes.count;
-  if (round.vectors > 1) fetch_ahead(g);
-  bool fits = nxs_write_round(a, a->packed_width ? &g->packed : &g->body, round);
+  bool fits = (g->code->goes_down ? write_round_down : write_round)(g, round);
   if (!round.masked) {
     nxs_x86_add(a, RAX, round.vectors * a->lanes);
     nxs_x86_integer(a, CMP_WITH, RAX, end);
     nxs_x86_jump(a, IF_BELOW, top);
   }
   nxs_x86_land(a, skip);
+  if (round.vectors == 1 && !round.masked && !round.non_temporal && may_overlap(g))
+    overlap_last(a, top);
   return fits;
 }
 
 static bool write_unrolled_rounds(nxs_jit_state *g, const nxs_access *non_temporal) {
   nxs_assembly *a = &g->a;
-  nxs_round unrolled = {NXS_CODE_UNROLL, false, non_temporal};
+  nxs_round unrolled = {NXS_CODE_UNROLL, .non_temporal = non_temporal};
   if (!g->code->packed_width) return write_rounds(g, unrolled, NXS_IN_FRAME(unrolled));
 
   int vector_bytes = a->vector_bytes;
@@ -59,7 +149,7 @@ static bool write_unrolled_rounds(nxs_jit_state *g, const nxs_access *non_tempor
   a->packed_width = g->code->packed_width;
   a->lanes = NXS_PACKED_BYTES / a->packed_width;
   bool fits = write_rounds(g, unrolled, NXS_IN_FRAME(unrolled)) &&
-              write_rounds(g, (nxs_round){1, false, non_temporal}, NXS_IN_FRAME(packed));
+              write_rounds(g, (nxs_round){1, .non_temporal = non_temporal}, NXS_IN_FRAME(packed));
   a->vector_bytes = vector_bytes;
   a->packed_width = 0;
   a->lanes = g->code->lanes;
@@ -92,29 +182,12 @@ static void store_accumulator(nxs_jit_state *g) {
                a->width[0]);
 }
 
-static void move_on(nxs_assembly *a, nxs_memory_at cursor, nxs_register row) {
-  nxs_memory_at step = nxs_field_at(cursor, 1, offsetof(nxs_cursor, step));
-  nxs_x86_integer(a, row == RDX ? MOV_FROM : ADD_FROM, row, step);
-  if (row == RDX) nxs_x86_integer(a, ADD_TO, RDX, cursor);
-}
-
-static void next_row(nxs_jit_state *g) {
-  for (int i = 0; i < g->code->fetches; i++)
-    move_on(&g->a, ahead_cursor(i), RDX);
-  for (int i = 0; i < g->step->access_count; i++) {
-    bool moves = g->step->access[i].writes;
-    for (int loop = 0; loop < g->step->rank; loop++)
-      moves |= g->step->access[i].stride[loop] != 0;
-    if (moves) move_on(&g->a, nxs_operand_cursor(i), g->a.row[i]);
-  }
-}
-
-/* Dense operands go first. Returns how many registers are taken. */
+/* Dense operands go first, and those that never move last. Returns how many registers are taken. */
 static int load_pointers(nxs_jit_state *g) {
   int taken = 0;
-  for (int repeats = 0; repeats < 2; repeats++)
+  for (int turn = 0; turn < 3; turn++)
     for (int i = 0; i < g->step->access_count; i++) {
-      if (g->code->repeats[i] != repeats) continue;
+      if ((moves(g->step, i) ? g->code->repeats[i] : 2) != turn) continue;
       g->a.row[i] = taken < POINTERS ? pointers[taken++] : RDX;
       if (g->a.row[i] == RDX) continue;
       if (taken > FIRST_SAVED) nxs_x86_push(&g->a, g->a.row[i]);
@@ -144,15 +217,21 @@ int nxs_write_loop(nxs_jit_state *g, int constants, bool non_temporal) {
 
   int taken = load_pointers(g), row = a->bytes.count;
   const nxs_access *accesses = non_temporal ? g->step->access : NULL;
-  if (g->code->reduction) start_accumulator(g);
+  bool goes_down = g->code->goes_down, reduces_rows = g->code->reduction && !goes_down;
+  if (goes_down) nxs_x86_push(a, RBP);
+  if (reduces_rows) start_accumulator(g);
   NXS_X86_BYTES(a, 0x31, 0xC0); /* xor eax, eax */
   bool fits = write_unrolled_rounds(g, accesses) &&
-              write_rounds(g, (nxs_round){1, false, accesses}, NXS_IN_FRAME(whole)) &&
-              write_rounds(g, (nxs_round){1, true, NULL}, NXS_IN_FRAME(columns));
-  if (g->code->reduction) store_accumulator(g);
-  next_row(g);
-  nxs_x86_decrement(a, NXS_IN_FRAME(rows));
-  nxs_x86_jump(a, IF_NOT_ZERO, row);
+              write_rounds(g, (nxs_round){1, .non_temporal = accesses}, NXS_IN_FRAME(whole)) &&
+              write_rounds(g, (nxs_round){1, .masked = true}, NXS_IN_FRAME(columns));
+  if (reduces_rows) store_accumulator(g);
+  if (goes_down) {
+    nxs_x86_pop(a, RBP);
+  } else {
+    next_row(g);
+    nxs_x86_decrement(a, NXS_IN_FRAME(rows));
+    nxs_x86_jump(a, IF_NOT_ZERO, row);
+  }
   while (taken > FIRST_SAVED)
     nxs_x86_pop(a, pointers[--taken]);
   NXS_X86_BYTES(a, 0xC5, 0xF8, 0x77, 0xC3); /* vzeroupper, ret */

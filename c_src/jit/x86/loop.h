@@ -19,6 +19,9 @@ static inline int nxs_column_loop(const nxs_step *step) {
   return step->rank - 1 - step->partial;
 }
 
+/* Whether there are registers for all the operands that move, which going down columns needs. */
+bool nxs_can_go_down(const nxs_step *step);
+
 /* Writes the bodies' constants, and returns where they start. */
 int nxs_write_constants(nxs_jit_state *g);
 

@@ -1,19 +1,95 @@
 #include "kernels/loop/code.h"
 
 #include <math.h>
+#include <string.h>
 
 #include "kernels/elements.h"
 
 /* The interpreter ops do better on shorter rows, since they join them. */
 enum { SHORTEST_ROW = 8 };
 
+static int longest_reduced(const nxs_call *call) {
+  int longest = -1;
+  for (int loop = 0; loop < call->rank; loop++)
+    if (call->role[loop] == NXS_REDUCED &&
+        (longest < 0 || call->extent[loop] >= call->extent[longest]))
+      longest = loop;
+  return longest;
+}
+
 bool nxs_code_suits(const nxs_code *code, const nxs_call *call) {
   int column_loop = call->rank - 1;
   if (call->extent[column_loop] < SHORTEST_ROW ||
-      (code->reduction != NXS_NO_REDUCTION) != (call->role[column_loop] == NXS_REDUCED))
+      (code->reduction && !code->goes_down) != (call->role[column_loop] == NXS_REDUCED) ||
+      (code->goes_down && longest_reduced(call) < 0))
     return false;
   for (int i = 0; i < call->operand_count; i++)
     if (code->repeats[i] && call->operand[i].stride[column_loop] != 0) return false;
+  return true;
+}
+
+void nxs_code_arrange(const nxs_code *code, nxs_call *call) {
+  if (code->goes_down) nxs_call_sink(call, longest_reduced(call), call->rank - 2);
+}
+
+/* It passes over the rows for every few vectors, so they must stay in the first cache, or be few
+ * enough for the CPU to follow. A float sum has no more terms in a lane than along a row. */
+int64_t nxs_code_depth(const nxs_call *call) {
+  enum { CACHED_BYTES = 16384, STREAMS = 8, MOST = 128 };
+  int64_t rows = call->extent[call->rank - 2], apart = 1;
+  for (const nxs_operand *o = call->operand; o < call->operand + call->operand_count; o++)
+    if (o->base) apart = nxs_max(apart, nxs_abs(o->stride[call->rank - 2]) * nxs_width(o->type));
+  int64_t depth = nxs_max(STREAMS, nxs_min(MOST, CACHED_BYTES / apart));
+  return rows <= nxs_min(MOST, 2 * depth) ? nxs_max(1, rows) : depth;
+}
+
+bool nxs_code_finishes(const nxs_call *call) {
+  int row_loop = call->rank - 2;
+  for (int loop = 0; loop < row_loop; loop++)
+    if (call->role[loop] == NXS_REDUCED) return false;
+  return call->operand->stride[row_loop + 1] == 1 && call->extent[row_loop] == nxs_code_depth(call);
+}
+
+bool nxs_code_takes_planes(const nxs_code *code, const nxs_call *call) {
+  int row_loop = call->rank - 2;
+  int64_t rows = call->extent[row_loop], columns = call->extent[row_loop + 1];
+  bool by_rows = code->reduction && !code->goes_down;
+  if (rows * columns > NXS_CODE_CHUNK || (by_rows && columns > NXS_SUMMED_ROW) ||
+      (code->goes_down && !nxs_code_finishes(call)))
+    return false;
+  for (int loop = 0; loop <= row_loop; loop++)
+    if (call->extent[loop] == 0 || (by_rows && call->role[loop] == NXS_REDUCED)) return false;
+  for (int i = 0; i < call->operand_count; i++) {
+    const nxs_operand *operand = &call->operand[i];
+    int dense_loop = i == 0 && by_rows ? row_loop : row_loop + 1;
+    if (!operand->base || !(code->repeats[i] || operand->stride[dense_loop] == 1)) return false;
+  }
+  return true;
+}
+
+bool nxs_run_planes(const nxs_code *code, const nxs_call *call) {
+  int row_loop = call->rank - 2;
+  int64_t rows = call->extent[row_loop], index[NXS_MAX_LOOPS];
+  nxs_index_iterator planes;
+  planes.count = 0;
+  for (int loop = 0; loop < row_loop; loop++) {
+    nxs_iterator_add(&planes, loop, 1);
+    index[loop] = 0;
+  }
+  nxs_frame frame;
+  nxs_code_set_columns(&frame, code, call->extent[row_loop + 1]);
+  do {
+    for (int i = 0; i < call->operand_count; i++) {
+      const nxs_operand *operand = &call->operand[i];
+      int64_t offset = operand->offset, width = nxs_width(operand->type);
+      for (int loop = 0; loop < row_loop; loop++)
+        offset += index[loop] * operand->stride[loop];
+      frame.operand[i] =
+          (nxs_cursor){operand->base + offset * width, operand->stride[row_loop] * width};
+    }
+    if (!nxs_run_code(code, &frame, call, rows)) return false;
+  } while (nxs_may_continue(call->preemption, rows * frame.columns) &&
+           nxs_iterator_next(&planes, call->extent, index));
   return true;
 }
 
@@ -26,6 +102,7 @@ void nxs_code_set_columns(nxs_frame *frame, const nxs_code *code, int64_t column
   int32_t left = (int32_t)(columns - frame->whole);
   for (int32_t lane = 0; lane < NXS_WIDEST_VECTOR / 4; lane++)
     frame->mask[lane] = -(lane < left);
+  memset(frame->not_finite, 0, sizeof frame->not_finite);
 }
 
 /* A stretch that has run out leaves the code fetching its own frame. */
@@ -60,6 +137,11 @@ bool nxs_run_code(const nxs_code *code, nxs_frame *frame, const nxs_call *call, 
   code->run[code->run[1] && can_bypass_cache(frame, call)](frame);
 
   bool sound = true;
+  if (code->goes_down) {
+    for (int i = 0; i < code->lanes * nxs_width(call->operand->type) / 8; i++)
+      sound &= frame->not_finite[i] == 0;
+    return sound;
+  }
   for (int64_t r = 0; r < rows && code->reduction >= NXS_FLOAT_SUM; r++) {
     f64 x = call->operand->type == NXS_F32 ? ((const f32 *)results)[r] : ((const f64 *)results)[r];
     sound &= code->reduction == NXS_FLOAT_SUM ? isfinite(x) != 0 : !isnan(x);

@@ -15,6 +15,9 @@ enum {
   NXS_CODE_SPILLS = 64,
   /* Of a vector with packed lanes, in any instruction set. */
   NXS_PACKED_BYTES = 32,
+  /* The most elements that it is given at a time, and in one row if it adds them up. */
+  NXS_CODE_CHUNK = 16384,
+  NXS_SUMMED_ROW = 4096,
 };
 
 /* Where a row starts, and the bytes to the next. */
@@ -23,7 +26,7 @@ typedef struct {
   int64_t step;
 } nxs_cursor;
 
-/* The code's only argument. It counts `rows` down, and moves the cursors along. */
+/* The code's only argument. It may count `rows` down, and move the cursors along. */
 typedef struct {
   int64_t rows;
   /* The columns of a row that make unrolled rounds, packed vectors and whole vectors, and all of
@@ -31,16 +34,18 @@ typedef struct {
   int64_t unrolled, packed, whole, columns;
   /* The lanes of the last vector that exist. */
   int32_t mask[NXS_WIDEST_VECTOR / 4];
+  /* A sum down columns sets bits in the lanes whose results are not finite. */
+  uint64_t not_finite[NXS_WIDEST_VECTOR / 8];
   nxs_cursor ahead[NXS_MAX_PREFETCHES], operand[NXS_MAX_OPERANDS];
   alignas(NXS_WIDEST_VECTOR) char spilled[NXS_CODE_SPILLS][NXS_WIDEST_VECTOR];
 } nxs_frame;
 
 typedef void nxs_code_fn(nxs_frame *frame);
 
-/* Code that reduces leaves an element for each row in operand 0. */
+/* Code that reduces leaves an element for each row in operand 0, or one for each column. */
 typedef enum {
   NXS_NO_REDUCTION,
-  NXS_INTEGER_REDUCTION,
+  NXS_EXACT_REDUCTION,
   NXS_FLOAT_SUM,
   NXS_FLOAT_EXTREME
 } nxs_code_reduction;
@@ -49,6 +54,8 @@ typedef struct {
   /* The second, if there is one, writes past the cache. Its rows must be whole cache lines. */
   nxs_code_fn *run[2];
   nxs_code_reduction reduction;
+  /* Whether it reduces down the columns. */
+  bool goes_down;
   /* The stretches of a prefetch that it fetches. */
   int fetches;
   /* By operand, whether a row of it is one element, which every lane gets. */
@@ -61,6 +68,21 @@ typedef struct {
 
 /* Whether the call's last loop is as the code expects. */
 bool nxs_code_suits(const nxs_code *code, const nxs_call *call);
+
+/* Makes the longest reduced loop the last but one, for code that goes down columns. */
+void nxs_code_arrange(const nxs_code *code, nxs_call *call);
+
+/* The rows that such code takes at a time. */
+int64_t nxs_code_depth(const nxs_call *call);
+
+/* Whether one pass of such code gives whole results, which it can write in their place. */
+bool nxs_code_finishes(const nxs_call *call);
+
+/* Whether the code can take each plane of the call whole, with nothing to stage or to add up. */
+bool nxs_code_takes_planes(const nxs_code *code, const nxs_call *call);
+
+/* Runs such a call, and returns as nxs_run_code does. */
+bool nxs_run_planes(const nxs_code *code, const nxs_call *call);
 
 void nxs_code_set_columns(nxs_frame *frame, const nxs_code *code, int64_t columns);
 

@@ -11,17 +11,18 @@
 #define NOTHING_STAGED INT64_MIN
 
 enum {
+  /* Of interpreter ops. JIT code has no slots in the cache, and takes twice as much. */
   CHUNK = 1024,
   /* A reduction that reads its operand in place takes more at a time. */
-  DIRECT_CHUNK = 4096,
+  DIRECT_CHUNK = NXS_SUMMED_ROW,
   DIRECT_ROWS = 128,
   /* Rows up to this long are worked on several at a time. */
   SHORT_ROW = CHUNK / 4,
   /* A transposed operand is read in squares, so that whole cache lines are used. */
   TRANSPOSED_COLUMNS = 64,
-  /* Up to this many are read one by one, and find each other's lines in the cache. */
+  /* Up to this many are the channels of pixels or points, and are all taken at once. */
   FEW_ROWS = 4,
-  CODE_CHUNK = 16384,
+  WIDEST_LANES = NXS_WIDEST_VECTOR / 4,
 };
 
 typedef enum { IN_PLACE, REPEATED, STAGED, COUNTED, REDUCED } route;
@@ -43,6 +44,7 @@ typedef struct {
   const nxs_code *code;
   int row_loop, column_loop;
   int64_t lanes;
+  /* NULL if the result is written without them. */
   char *accumulators;
   int64_t index[NXS_MAX_LOOPS];
   /* The shape of the current chunk, which decides the routes. */
@@ -56,7 +58,7 @@ typedef struct {
 } traversal;
 
 int64_t nxs_loop_chunk(double volume, bool has_ops) {
-  int64_t most = has_ops ? CHUNK : DIRECT_CHUNK;
+  int64_t most = has_ops ? 2 * CHUNK : DIRECT_CHUNK;
   return volume < (double)most ? nxs_round_up((int64_t)volume, NXS_ALIGNMENT) : most;
 }
 
@@ -84,7 +86,7 @@ static void lay_out_scratch(traversal *w) {
     w->operand[call->operand_count + slot] = (nxs_interpreter_operand){.data = next};
     next += call->isa->interpreter->block_bytes;
   }
-  w->accumulators = next;
+  w->accumulators = w->kernel->reduction ? next : NULL;
 }
 
 static nxs_matrix_view plane_at(const traversal *w, const nxs_operand *operand, char *data) {
@@ -102,7 +104,7 @@ static bool takes_any_rows(const traversal *w) {
 static route route_of(const traversal *w, int i, int64_t rows, int64_t columns) {
   const nxs_operand *operand = &w->call->operand[i];
   int64_t down = operand->stride[w->row_loop], across = operand->stride[w->column_loop];
-  if (i == 0 && w->kernel->reduction) return REDUCED;
+  if (i == 0 && w->accumulators) return REDUCED;
   if (!operand->base) return COUNTED;
   if (w->code) return w->code->repeats[i] || across == 1 ? IN_PLACE : STAGED;
   /* Interpreter ops touch whole blocks, which would overrun an operand with narrower lanes. */
@@ -182,7 +184,7 @@ static inline void advance(traversal *w, int i) {
 static bool is_constant(const traversal *w, const channel *ch) {
   for (int loop = 0; loop < w->call->rank; loop++)
     if (ch->operand->stride[loop] != 0) return false;
-  return ch->route == REPEATED;
+  return ch->route == REPEATED || (ch->route == IN_PLACE && !ch->operand->writes);
 }
 
 static void choose_routes(traversal *w, int64_t rows, int64_t columns) {
@@ -271,11 +273,13 @@ static void reduce_chunk(const traversal *w) {
                                                   one_line ? w->rows * w->columns : w->columns);
 }
 
+/* Takes in what the code has reduced. */
 static void reduce_accumulators(const traversal *w) {
-  bool one_line = w->call->role[w->row_loop] == NXS_REDUCED;
+  bool one_line = w->call->role[w->row_loop] == w->call->role[w->column_loop];
   const nxs_reduction_kernel *reduction = w->kernel->reduction;
-  (one_line ? reduction->rows : reduction->columns)(
-      w->accumulators, &(nxs_matrix_view){w->channel[0].staging, 0, 1}, 1, w->rows);
+  (one_line ? reduction->rows : reduction->columns)(w->accumulators,
+                                                    &(nxs_matrix_view){w->channel[0].staging, 0, 1},
+                                                    1, w->code->goes_down ? w->columns : w->rows);
 }
 
 static bool run_chunk(traversal *w, int64_t rows, int64_t columns) {
@@ -285,30 +289,55 @@ static bool run_chunk(traversal *w, int64_t rows, int64_t columns) {
   if (w->code && !run_code(w)) return false;
   if (!w->code && w->kernel->ops) interpret(w);
   store_staged(w);
-  if (w->kernel->reduction) (w->code && w->code->reduction ? reduce_accumulators : reduce_chunk)(w);
+  if (w->accumulators) (w->code && w->code->reduction ? reduce_accumulators : reduce_chunk)(w);
   return true;
 }
 
+/* Interpreter ops stage whole lanes, and JIT code elements as they are stored. */
+static int64_t room_for(const traversal *w, const nxs_operand *operand) {
+  const nxs_loop_kernel *kernel = w->kernel;
+  if (!w->code) return kernel->ops ? nxs_min(CHUNK, kernel->chunk) : kernel->chunk;
+  return kernel->reduction ? kernel->chunk
+                           : kernel->chunk * kernel->lane_bytes / nxs_width(operand->type);
+}
+
 static void choose_chunk(const traversal *w, int64_t *rows, int64_t *columns) {
-  int64_t length = nxs_max(1, w->call->extent[w->column_loop]);
-  bool stages_any = false, stages_rows = false;
-  *columns = nxs_min(length, w->kernel->chunk);
+  int64_t length = nxs_max(1, w->call->extent[w->column_loop]), room = NXS_PREEMPTION_INTERVAL;
+  bool stages_rows = false, transposes = false, goes_down = w->code && w->code->goes_down;
   for (int i = 0; i < w->call->operand_count; i++) {
-    const int64_t *stride = w->call->operand[i].stride;
+    const nxs_operand *operand = &w->call->operand[i];
     route route = route_of(w, i, 1, length);
-    bool is_reduced = route == REDUCED && w->code && w->code->reduction;
-    stages_any |= route != IN_PLACE && route != REPEATED && !is_reduced;
-    stages_rows |= stages_each_row(w, &w->call->operand[i], route);
-    if (route == STAGED && nxs_abs(stride[w->column_loop]) > 1 && nxs_abs(stride[w->row_loop]) == 1)
-      *columns =
-          nxs_min(*columns, w->call->extent[w->row_loop] > FEW_ROWS ? TRANSPOSED_COLUMNS : CHUNK);
+    if (route == REDUCED && w->code && w->code->reduction && !goes_down) {
+      room = nxs_min(room, DIRECT_CHUNK);
+    } else if (route != IN_PLACE && route != REPEATED) {
+      room = nxs_min(room, room_for(w, operand));
+    }
+    stages_rows |= stages_each_row(w, operand, route);
+    transposes |= route == STAGED && nxs_abs(operand->stride[w->column_loop]) > 1 &&
+                  nxs_abs(operand->stride[w->row_loop]) == 1;
   }
-  if (!stages_any)
-    *columns = nxs_min(length, w->kernel->reduction ? DIRECT_CHUNK : NXS_PREEMPTION_INTERVAL);
-  *rows = *columns <= SHORT_ROW || w->code ? w->kernel->chunk / *columns : 1;
-  if (w->code && !stages_rows) *rows = nxs_min(CODE_CHUNK / *columns, w->kernel->chunk);
-  /* Otherwise the rest of a long row would be read a pass later. */
-  if (w->code && !stages_rows && *columns < length) *rows = 1;
+
+  *columns = nxs_min(length, room);
+  if (goes_down) {
+    *rows = nxs_code_depth(w->call);
+    int64_t most = stages_rows ? nxs_max(1, room / *rows) : room;
+    if (length > most) *columns = most > WIDEST_LANES ? most & -WIDEST_LANES : most;
+    return;
+  }
+  if (transposes) {
+    int64_t height = nxs_max(1, w->call->extent[w->row_loop]);
+    int64_t side = height > FEW_ROWS ? TRANSPOSED_COLUMNS : room / height & -TRANSPOSED_COLUMNS;
+    *columns = nxs_min(*columns, nxs_max(side, TRANSPOSED_COLUMNS));
+  }
+  if (w->code && !stages_rows) {
+    /* Otherwise the rest of a long row would be read a pass later. */
+    *rows =
+        *columns < length ? 1 : nxs_max(1, nxs_min(NXS_CODE_CHUNK / *columns, w->kernel->chunk));
+  } else if (w->code) {
+    *rows = room / *columns;
+  } else {
+    *rows = *columns <= SHORT_ROW ? room_for(w, w->call->operand) / *columns : 1;
+  }
   if (!w->code && takes_any_rows(w) && route_of(w, 1, 1, length) == IN_PLACE)
     *rows = nxs_max(*rows, nxs_min(DIRECT_ROWS, w->kernel->chunk));
 }
@@ -333,6 +362,7 @@ static bool traverse(const nxs_call *call, const nxs_loop_kernel *kernel, const 
   w.rows = w.columns = w.moving_count = 0;
   memset(w.index, 0, sizeof w.index);
   lay_out_scratch(&w);
+  if (code && code->goes_down && nxs_code_finishes(call)) w.accumulators = NULL;
 
   int64_t rows, columns;
   choose_chunk(&w, &rows, &columns);
@@ -348,7 +378,7 @@ static bool traverse(const nxs_call *call, const nxs_loop_kernel *kernel, const 
   do {
     int64_t accumulator_rows = accumulator_extent(&w, w.row_loop, rows);
     int64_t accumulator_columns = accumulator_extent(&w, w.column_loop, columns);
-    if (kernel->reduction)
+    if (w.accumulators)
       kernel->reduction->start(w.accumulators, accumulator_rows * accumulator_columns);
     for (bool more = !empty; more; more = nxs_iterator_next(&reduced, call->extent, w.index)) {
       if (!run_chunk(&w, block_extent(&w, w.row_loop, rows),
@@ -356,41 +386,12 @@ static bool traverse(const nxs_call *call, const nxs_loop_kernel *kernel, const 
         return false;
       if (!nxs_may_continue(call->preemption, w.rows * w.columns)) return true;
     }
-    if (!kernel->reduction) continue;
+    if (!w.accumulators) continue;
     nxs_matrix_view to = plane_at(&w, call->operand, nxs_address_at(call, call->operand, w.index));
     kernel->reduction->finish(&to, w.accumulators, accumulator_rows, accumulator_columns);
     if (!nxs_may_continue(call->preemption, accumulator_rows * accumulator_columns)) return true;
   } while (nxs_iterator_next(&kept, call->extent, w.index));
   return true;
-}
-
-/* Whether the call is one chunk, with nothing to stage or to add up. A tiled group's tiles mostly
- * are, and a traversal would cost them a tenth of their time. */
-static bool needs_no_traversal(const nxs_call *call, const nxs_loop_kernel *kernel) {
-  const nxs_code *code = kernel->code;
-  int64_t rows = call->extent[0], columns = call->extent[1];
-  if (call->rank > 2 || rows == 0 || rows * columns > CODE_CHUNK) return false;
-  if (kernel->reduction &&
-      !(code->reduction && call->role[0] == NXS_PARALLEL && columns <= DIRECT_CHUNK))
-    return false;
-  for (int i = 0; i < call->operand_count; i++) {
-    const nxs_operand *operand = &call->operand[i];
-    bool is_reduced = i == 0 && kernel->reduction;
-    if (!operand->base || !(code->repeats[i] || operand->stride[!is_reduced] == 1)) return false;
-  }
-  return true;
-}
-
-static bool run_code_at_once(const nxs_call *call, const nxs_code *code) {
-  nxs_frame frame;
-  nxs_code_set_columns(&frame, code, call->extent[1]);
-  for (int i = 0; i < call->operand_count; i++) {
-    const nxs_operand *operand = &call->operand[i];
-    frame.operand[i] = (nxs_cursor){nxs_address(operand, operand->offset),
-                                    nxs_width(operand->type) * operand->stride[0]};
-  }
-  nxs_may_continue(call->preemption, call->extent[0] * call->extent[1]);
-  return nxs_run_code(code, &frame, call, call->extent[0]);
 }
 
 /* Only a reduction's code gives up, and a reduction overwrites no operand, so it can start again.
@@ -399,8 +400,13 @@ void nxs_run_loop(nxs_call *call, const nxs_loop_kernel *kernel) {
   nxs_call_simplify(call);
   nxs_call_widen(call, 2);
   const nxs_code *code = kernel->code;
-  bool done = code && nxs_code_suits(code, call) &&
-              (needs_no_traversal(call, kernel) ? run_code_at_once(call, code)
-                                                : traverse(call, kernel, code));
+  bool done = code && nxs_code_suits(code, call);
+  if (done) {
+    nxs_code_arrange(code, call);
+    /* A tiled group's tiles are mostly planes, and a traversal would cost them a tenth more. */
+    bool reduces_apart = kernel->reduction && !code->reduction;
+    done = !reduces_apart && nxs_code_takes_planes(code, call) ? nxs_run_planes(code, call)
+                                                               : traverse(call, kernel, code);
+  }
   if (!done) traverse(call, kernel, NULL);
 }

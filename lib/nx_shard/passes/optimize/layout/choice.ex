@@ -9,6 +9,8 @@ defmodule NxShard.Passes.Optimize.Layout.Choice do
 
   @fewest_elements 4096
   @long 16
+  # A row of this length runs well in vectors, unless it is reduced.
+  @vector 8
 
   # What an element gains or costs, in strided reads.
   @reduced 4
@@ -55,7 +57,7 @@ defmodule NxShard.Passes.Optimize.Layout.Choice do
     {short, others} =
       shape |> Tuple.to_list() |> Enum.reverse() |> Enum.split_while(&(&1 < @long))
 
-    most = if Enum.find(short, &(&1 > 1)) <= 3, do: 48, else: 12
+    most = if Enum.find(short, &(&1 > 1)) < @vector, do: 48, else: 12
 
     if others != [] and Enum.product(short) in 2..most and
          Tuple.product(shape) >= @fewest_elements,
@@ -98,7 +100,9 @@ defmodule NxShard.Passes.Optimize.Layout.Choice do
 
     cond do
       is_map_key(narrow, value) ->
-        if contiguous?(op, state), do: state, else: score(state, value, @repeated * weight)
+        if contiguous?(op, state) or fills_vector?(state, value),
+          do: state,
+          else: score(state, value, @repeated * weight)
 
       state.free[x] == true and runs_along?(op, narrow[x]) ->
         score(state, x, @sliced * weight * size(state, value) / size(state, x))
@@ -133,9 +137,12 @@ defmodule NxShard.Passes.Optimize.Layout.Choice do
 
   defp gain(state, %Op{name: :reduce, args: [x], attrs: %{axes: axes}}, weight)
        when is_map_key(state.narrow, x) do
-    if state |> trailing(x) |> Enum.uniq_by(&(&1 in axes)) |> length() > 1,
-      do: score(state, x, @reduced * weight),
-      else: state
+    reduced = state |> trailing(x) |> Enum.map(&(&1 in axes))
+
+    if true in reduced and false in reduced and
+         (List.last(reduced) or not fills_vector?(state, x)),
+       do: score(state, x, @reduced * weight),
+       else: state
   end
 
   defp gain(state, %Op{name: :dot} = op, weight),
@@ -170,6 +177,9 @@ defmodule NxShard.Passes.Optimize.Layout.Choice do
     Enum.all?(moves, &match?({{_dim, 0}, _size}, &1)) or
       match?([{^long, _size} | ^short], last |> Enum.take(length(moves)) |> Enum.reverse())
   end
+
+  defp fills_vector?(state, value),
+    do: elem(Graph.shape(state.graph, value), List.last(trailing(state, value))) >= @vector
 
   defp trailing(state, value) do
     shape = Graph.shape(state.graph, value)
