@@ -76,7 +76,7 @@ defmodule NxShard.MixProject do
       "Getting started": ["README.md" | pages(~w(getting_started.livemd moving_from_exla.md))],
       Models: pages(~w(bumblebee.md quantization.md axon.md checkpoints.md)),
       Sharding: pages(~w(sharding.md when_to_shard.md plans.md specs.md shard_map.md shards.md)),
-      "Nodes and JAX": pages(~w(nodes.md jax.md)),
+      "Nodes and JAX": pages(~w(nodes.md large_models.md jax.md)),
       Production: pages(~w(deployment.md guarantees.md telemetry.md)),
       Reference:
         pages(~w(settings.md backend_documentation/nx.md backend_documentation/nx_lin_alg.md

@@ -27,7 +27,7 @@ defmodule NxShard do
   ## Options
 
   The functions that compile take `:mesh`, `:input_shardings`, `:output_shardings`, `:check_indices`,
-  `:flush_subnormals`, `:timeout` and `:memory_limit`. [Options and settings](settings.md#options-of-a-call) describes each.
+  `:flush_subnormals`, `:pipeline`, `:timeout` and `:memory_limit`. [Options and settings](settings.md#options-of-a-call) describes each.
   """
 
   @behaviour Nx.Defn.Compiler
@@ -228,6 +228,40 @@ defmodule NxShard do
       end)
 
     placed
+  end
+
+  @doc """
+  Returns `args`, placed on the `:mesh` as a plan for calling `fun` with them wants.
+
+  It splits the weights of a model in pairs of matrices that take one reduction, and keeps heads of
+  attention whole. `fun` is only traced. [Large models](large_models.md) says how each axis is used.
+
+      iex> mlp = fn x, up, down -> x |> Nx.dot(up) |> Nx.max(0) |> Nx.dot(down) end
+      iex> args = for shape <- [{1, 4}, {4, 8}, {8, 4}], do: Nx.iota(shape, type: :f32)
+      iex> placed = NxShard.place(mlp, args, mesh: Nx.Defn.Mesh.new(model: 2))
+      iex> Enum.map(placed, &NxShard.sharding(&1).dims)
+      [[[], []], [[], [:model]], [[:model], []]]
+
+  It takes the [options of a call](settings.md#options-of-a-call), and one of its own.
+
+    * `:input_shardings` fixes some splits, and the others follow. How `args` are placed now does not count.
+    * `:memory_limit` has weights and optimizer state split further, until a call fits on each node.
+      If it cannot, an `NxShard.MemoryLimitError` is raised before anything moves.
+    * `:pipeline` puts the layers on the stages, in the order of their use and in about equal bytes.
+    * `donate: true` frees each tensor as soon as it has moved, so that no node holds its share twice.
+  """
+  @doc group: "Sharding"
+  @spec place(function(), [term()], keyword()) :: [term()]
+  def place(fun, args, opts) do
+    placed = jit_apply(fun, args, [nx_shard_mode: :place] ++ opts)
+
+    # Nx shows a compiler neither lists nor functions.
+    {args, []} =
+      Enum.map_reduce(args, placed, fn arg, placed ->
+        if is_list(arg) or is_function(arg), do: {arg, placed}, else: {hd(placed), tl(placed)}
+      end)
+
+    args
   end
 
   @doc """

@@ -11,7 +11,7 @@ defmodule Layers do
   @elixir ~w(npy/ sharding/
              ir/type ir/functions ir/view ir/expr ir/graph ir/scope ir/linearize ir/rebuild
              ir/regions ir/effects ir/build ir/per_device ir/rule ir/op_def ir/ops ir/op_table ir
-             runtime/cgroup runtime/nif runtime/cores passes/optimize passes/manual passes/sharding passes/pipeline passes/compiler passes/effects
+             runtime/errors runtime/cgroup runtime/nif runtime/cores passes/optimize passes/manual passes/sharding passes/pipeline passes/compiler passes/place passes/effects
              runtime/open_blas runtime
              cluster/topology cluster/run cluster/compile cluster plan/ dispatch checkpoint/
              mlir/source mlir/text/scanner mlir/types mlir/text/dense mlir/op mlir/import

@@ -49,6 +49,10 @@ defmodule NxShard.DocsTest do
       Guide.run("docs/nodes.md", given: [nodes: NxShard.Nodes.start(2)])
     end
 
+    test "the guide to large models" do
+      Guide.run("docs/large_models.md", given: [nodes: NxShard.Nodes.start(2)])
+    end
+
     @tag :axon
     @tag :tmp_dir
     test "the guide to checkpoints", %{tmp_dir: folder} do

@@ -22,7 +22,7 @@ typedef struct {
   /* The members of a loop form a list, in program order, that ends in its root. */
   int head, next, size;
   /* Nothing sinks past an assignment, an update in place or a control step. Each starts an epoch.
-   */
+   * So does a call, or the parts of every sum between nodes would be kept until its last user. */
   int epoch;
 } node;
 
@@ -83,7 +83,8 @@ static void group_steps(fuser *f) {
     f->usage[s].first_reader = -1;
   for (int i = 0, epoch = 0; i < count; i++) {
     const nxs_step *step = f->steps[i];
-    epoch += step->kind == &nxs_copy_step || step->kind->is_control || step->kind->skips_elements;
+    epoch += step->kind == &nxs_copy_step || step->kind == &nxs_call_step ||
+             step->kind->is_control || step->kind->skips_elements;
     f->node[i] = (node){.head = -1, .epoch = epoch};
     for (int a = 0; a < step->access_count; a++)
       if (step->access[a].writes) {

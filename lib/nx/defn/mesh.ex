@@ -12,9 +12,12 @@ defmodule Nx.Defn.Mesh do
   A device id names one thread of the runtime, which starts on first use. `device_ids` lists them
   in row-major order. Wherever a mesh is expected, a literal with only `name` and `shape` works
   too, and so does `%Nx.Mesh{}`. Their axes are addressed by index.
+
+  `blocks` is nil, except on a mesh that `NxShard.place/3` made to keep heads of attention whole.
   """
 
-  defstruct [:name, :shape, :axis_names, :device_ids, :nodes]
+  @derive {Inspect, optional: [:blocks]}
+  defstruct [:name, :shape, :axis_names, :device_ids, :nodes, :blocks]
 
   @type axis_name :: atom() | String.t()
   @type axis :: axis_name() | non_neg_integer()
@@ -24,8 +27,12 @@ defmodule Nx.Defn.Mesh do
           shape: tuple(),
           axis_names: [axis_name()] | nil,
           device_ids: [non_neg_integer()] | nil,
-          nodes: [node()] | nil
+          nodes: [node()] | nil,
+          blocks: blocks() | nil
         }
+
+  @typedoc "A dimension of `size` that is split into `parts` is only cut at multiples of `block`."
+  @type blocks :: %{{size :: pos_integer(), parts :: pos_integer()} => block :: pos_integer()}
 
   @typedoc "A mesh of this module, or an `%Nx.Mesh{}`."
   @type like :: t() | %{__struct__: atom(), name: String.t(), shape: tuple()}

@@ -17,7 +17,7 @@ defmodule NxShard.Cluster.CostAnalysis do
           first: {Executable.t(), Graph.t()},
           kernels: String.t(),
           work: [float()],
-          peak_bytes: non_neg_integer(),
+          run_bytes: [non_neg_integer()],
           crossing: %{Op.value() => non_neg_integer()}
         }
 
@@ -38,7 +38,7 @@ defmodule NxShard.Cluster.CostAnalysis do
       first: {executable, local},
       kernels: elem(hd(descriptions), 0),
       work: Enum.flat_map(descriptions, &elem(&1, 2)),
-      peak_bytes: executables |> Enum.map(& &1.run_bytes) |> Enum.sum(),
+      run_bytes: Enum.map(executables, & &1.run_bytes),
       crossing: crossing(distribution)
     }
   end

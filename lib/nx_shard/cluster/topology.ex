@@ -6,7 +6,7 @@ defmodule NxShard.Cluster.Topology do
   alias Nx.Defn.Mesh
   alias NxShard.Sharding.{NodeBox, PartitionSpec, Region, Tiles}
 
-  defstruct [:mesh, :local, :places, :partitions_per_node]
+  defstruct [:mesh, :blocks, :local, :places, :partitions_per_node]
 
   @typedoc "Partitions count from 0, in mesh order."
   @type partition :: non_neg_integer()
@@ -14,6 +14,7 @@ defmodule NxShard.Cluster.Topology do
   @typedoc "`local` is the shape of a partition's mesh, and `places` has each one's place in their grid."
   @type t :: %__MODULE__{
           mesh: PartitionSpec.mesh_shape(),
+          blocks: Mesh.blocks() | nil,
           local: PartitionSpec.mesh_shape(),
           places: tuple(),
           partitions_per_node: pos_integer()
@@ -26,6 +27,7 @@ defmodule NxShard.Cluster.Topology do
 
     %__MODULE__{
       mesh: shape,
+      blocks: mesh.blocks,
       local: List.to_tuple(local),
       places: List.to_tuple(places),
       partitions_per_node: div(NodeBox.devices_per_node(mesh), Enum.product(local))
@@ -45,10 +47,10 @@ defmodule NxShard.Cluster.Topology do
 
   @doc "The mesh of each stage, where `mesh` has one stage's devices and nodes after another's."
   @spec stages(t(), Mesh.t()) :: [Mesh.t()]
-  def stages(%{mesh: shape}, mesh) do
+  def stages(%{mesh: shape, blocks: blocks}, mesh) do
     devices = Enum.chunk_every(mesh.device_ids, Tuple.product(shape))
     nodes = Enum.chunk_every(mesh.nodes, div(length(mesh.nodes), length(devices)))
-    Enum.zip_with(devices, nodes, &%Mesh{shape: shape, device_ids: &1, nodes: &2})
+    Enum.zip_with(devices, nodes, &%Mesh{shape: shape, device_ids: &1, nodes: &2, blocks: blocks})
   end
 
   @spec same_node?(t(), partition(), partition()) :: boolean()
@@ -74,7 +76,9 @@ defmodule NxShard.Cluster.Topology do
     Enum.zip_with(Tuple.to_list(shape), pspec, fn size, axes ->
       Region.set(
         for number <- pieces(topology, axes, partition) do
-          {start, length} = Tiles.span(size, axes, topology.mesh, number)
+          {start, length} =
+            Tiles.span(size, axes, %{shape: topology.mesh, blocks: topology.blocks}, number)
+
           {start, start + length}
         end
       )

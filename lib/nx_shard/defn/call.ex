@@ -22,7 +22,9 @@ defmodule NxShard.Defn.Call do
   @doc "What a compilation depends on, besides the mesh's shape."
   @spec key(Trace.t(), Placement.t()) :: term()
   def key(trace, %{mesh: mesh} = placement),
-    do: {trace.id, mesh && mesh.axis_names, placement.inputs, placement.outputs, placement.keeps?}
+    do:
+      {trace.id, mesh && {mesh.axis_names, mesh.blocks}, placement.inputs, placement.outputs,
+       placement.keeps?}
 
   defp compile(trace, placement) do
     %{graph: graph} = source = Trace.source(trace)

@@ -3,7 +3,7 @@ defmodule NxShard.Defn.Compiler do
   # What `NxShard`'s compiler callbacks do.
 
   alias Nx.Defn.Mesh
-  alias NxShard.Defn.{Call, Pipeline, Placement, Trace}
+  alias NxShard.Defn.{Call, Pipeline, Place, Placement, Trace}
 
   @options [
     :mesh,
@@ -68,10 +68,16 @@ defmodule NxShard.Defn.Compiler do
   end
 
   defp call(trace, vars, args_list, opts) do
-    if opts[:pipeline],
-      do:
-        for(thunks <- args_list, do: Pipeline.call(trace, vars, Enum.map(thunks, & &1.()), opts)),
-      else: plain_call(trace, vars, args_list, opts)
+    cond do
+      opts[:nx_shard_mode] == :place ->
+        Enum.map(args_list, &Place.call(trace, vars, &1, opts))
+
+      opts[:pipeline] ->
+        for thunks <- args_list, do: Pipeline.call(trace, vars, Enum.map(thunks, & &1.()), opts)
+
+      true ->
+        plain_call(trace, vars, args_list, opts)
+    end
   end
 
   defp plain_call(trace, vars, args_list, opts) do

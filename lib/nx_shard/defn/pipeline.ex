@@ -10,6 +10,14 @@ defmodule NxShard.Defn.Pipeline do
   alias NxShard.IR.{Graph, Updates}
   alias NxShard.Passes.Pipeline.Homes
 
+  @typedoc "`stages` has the one that each input of the trace is on, or nil."
+  @type call :: %{
+          trace: Trace.t(),
+          placement: Placement.t(),
+          meshes: StageMeshes.t(),
+          stages: [non_neg_integer() | nil]
+        }
+
   @doc "`inputs` are all of the trace's, since a gradient belongs with a weight that it may not read."
   @spec call(Trace.t(), [term()], [Nx.Tensor.t()], keyword()) :: term()
   def call(trace, vars, inputs, opts) do
@@ -24,6 +32,13 @@ defmodule NxShard.Defn.Pipeline do
 
     used = Trace.take_used(inputs, trace)
     placement = Placement.new(trace, vars, used, Keyword.put(opts, :mesh, hd(meshes.stages)))
+
+    meshes =
+      update_in(
+        meshes.stages,
+        &Enum.map(&1, fn mesh -> %{mesh | blocks: placement.mesh.blocks} end)
+      )
+
     call = %{trace: trace, placement: placement, meshes: meshes, stages: stages}
     host = &Host.serve(&1, &2, opts[:hooks] || %{})
 
@@ -48,8 +63,10 @@ defmodule NxShard.Defn.Pipeline do
     end)
   end
 
-  # `take` picks the inputs that the program has. Also gives the stage that each result belongs on.
-  defp partition(%{trace: trace, placement: placement} = call, %{graph: graph} = source, take) do
+  @doc "`take` picks the inputs that the program has. Also gives the stage that each result belongs on."
+  @spec partition(call(), Trace.source(), (list() -> list())) ::
+          {Graph.t(), [non_neg_integer() | nil]}
+  def partition(%{trace: trace, placement: placement} = call, %{graph: graph} = source, take) do
     homes = homes(call, source)
     %{axis: axis, stages: meshes, microbatches: count} = call.meshes
 

@@ -33,6 +33,10 @@ defmodule NxShard.Defn.Placement do
     mesh =
       if opts[:mesh], do: Mesh.normalize!(opts[:mesh]), else: common_mesh(arrived) || trace.mesh
 
+    mesh =
+      with %Mesh{blocks: nil} <- mesh,
+           do: %{mesh | blocks: Enum.find_value(arrived, &(&1 && &1.mesh.blocks))}
+
     {declared, outputs} =
       declared(trace, vars, mesh, opts[:input_shardings], opts[:output_shardings])
 
@@ -86,7 +90,7 @@ defmodule NxShard.Defn.Placement do
   defp common_mesh(arrived) do
     meshes = for %Sharding{mesh: mesh} <- arrived, do: mesh
 
-    case Enum.uniq_by(meshes, &%{&1 | name: nil}) do
+    case Enum.uniq_by(meshes, &%{&1 | name: nil, blocks: nil}) do
       [first, second | _] ->
         raise ArgumentError,
               "the arguments are placed on different meshes, #{inspect(first)} and " <>

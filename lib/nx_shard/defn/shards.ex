@@ -82,7 +82,7 @@ defmodule NxShard.Defn.Shards do
 
     cuts =
       Map.new(Enum.uniq(tiles), fn tile ->
-        box = Tiles.box(shape(tensor), pspec, mesh.shape, tile)
+        box = Tiles.box(shape(tensor), pspec, mesh, tile)
         {tile, {box, Tiles.shape(box) && Boxes.cut(data, shape(tensor), box)}}
       end)
 
@@ -142,7 +142,7 @@ defmodule NxShard.Defn.Shards do
   defp check_offsets!(entries, shape, pspec, mesh) do
     for {%{offsets: given}, id, tile} <-
           Enum.zip([entries, mesh.device_ids, Tiles.held(pspec, mesh.shape)]),
-        expected = Tiles.offsets(Tiles.box(shape, pspec, mesh.shape, tile)),
+        expected = Tiles.offsets(Tiles.box(shape, pspec, mesh, tile)),
         given != expected do
       fail!(
         @label,
@@ -173,7 +173,7 @@ defmodule NxShard.Defn.Shards do
     shape = List.to_tuple(for dim <- 0..(length(pspec) - 1)//1, do: total(held, dim))
 
     for {piece, id, tile} <- held do
-      expected = Tiles.shape(Tiles.box(shape, pspec, mesh.shape, tile))
+      expected = Tiles.shape(Tiles.box(shape, pspec, mesh, tile))
 
       if (piece && shape(piece)) != expected do
         fail!(

@@ -11,18 +11,20 @@ defmodule NxShard.IR.Updates do
 
   @doc "For each result, the position of the input that it updates, or nil."
   @spec find(Graph.t()) :: [non_neg_integer() | nil]
-  def find(%Graph{body: body, types: types} = graph) do
+  def find(graph) do
+    candidates = Enum.with_index(mixed(graph), &{&2, &1})
+    pairs = pair(candidates, %{})
+    for {result, _inputs} <- candidates, do: pairs[result]
+  end
+
+  @doc "For each result, the positions of the inputs of its type that reach it element for element."
+  @spec mixed(Graph.t()) :: [[non_neg_integer()]]
+  def mixed(%Graph{body: body, types: types} = graph) do
     own = body.params |> Enum.with_index(&{&1, [{&2, types[&1]}]}) |> Map.new()
     sources = follow(body, own, graph)
 
-    candidates =
-      Enum.with_index(body.results, fn value, result ->
-        inputs = Map.get(sources, value, [])
-        {result, for({input, type} <- inputs, type == types[value], do: input)}
-      end)
-
-    pairs = pair(candidates, %{})
-    for {result, _inputs} <- candidates, do: pairs[result]
+    for value <- body.results,
+        do: for({input, type} <- Map.get(sources, value, []), type == types[value], do: input)
   end
 
   # The inputs that reach each value with every element in its place.

@@ -21,7 +21,7 @@ defmodule NxShard.Passes.Compiler do
   }
 
   alias NxShard.Passes.Pipeline.{Crossings, Microbatches, Order}
-  alias NxShard.Passes.Sharding.{Auto, Expand, Generated, Partition, Propagate}
+  alias NxShard.Passes.Sharding.{Auto, Blocks, Expand, Generated, Partition, Propagate, Regather}
   alias NxShard.Sharding.{Annotation, NodeBox, Spec}
 
   @doc """
@@ -36,24 +36,26 @@ defmodule NxShard.Passes.Compiler do
   def partition(graph, mesh, inputs, outputs, opts \\ []) do
     context = %{mesh: mesh, inputs: inputs, constraints?: Keyword.get(opts, :constraints, true)}
 
-    graph =
-      graph
-      |> Loops.run()
-      |> Attention.run()
-      |> Accumulate.run()
-      |> Broadcasts.run()
-      |> Slices.run()
-      |> RealTransforms.run()
-      |> Layout.run()
-      |> Hoist.run()
-      |> Siblings.run()
-      |> InPlace.run()
-
-    graph = constrain_outputs(graph, outputs)
+    graph = graph |> optimize() |> constrain_outputs(outputs)
 
     if opts[:pipeline],
       do: pipeline(graph, context, opts[:pipeline]),
       else: plan(graph, context, if(opts[:auto] == false, do: []))
+  end
+
+  @spec optimize(Graph.t()) :: Graph.t()
+  def optimize(graph) do
+    graph
+    |> Loops.run()
+    |> Attention.run()
+    |> Accumulate.run()
+    |> Broadcasts.run()
+    |> Slices.run()
+    |> RealTransforms.run()
+    |> Layout.run()
+    |> Hoist.run()
+    |> Siblings.run()
+    |> InPlace.run()
   end
 
   defp pipeline(graph, context, %{inputs: inputs} = pipeline) do
@@ -74,7 +76,7 @@ defmodule NxShard.Passes.Compiler do
   # An expansion may bring in manual regions, or further ops to expand. The shardings that it fixes
   # are not the user's, so the same axes stay free.
   defp plan(graph, %{mesh: mesh} = context, free) do
-    graph = lift(graph, mesh)
+    graph = graph |> lift(mesh) |> Blocks.mark(mesh.blocks)
     propagated = propagate(graph, context)
     free = free || free_axes(propagated, context.inputs)
 
@@ -82,12 +84,17 @@ defmodule NxShard.Passes.Compiler do
     pspecs = Auto.run(propagated, graph, free, crossing)
 
     case Expand.run(graph, pspecs, mesh) || Generated.run(graph, pspecs, crossing) do
-      nil -> Partition.run(graph, pspecs, mesh.shape, free -- crossing)
-      expanded -> expanded |> Simplify.run() |> plan(context, free)
+      nil ->
+        graph |> Partition.run(pspecs, mesh.shape, free -- crossing) |> Regather.run(crossing)
+
+      expanded ->
+        expanded |> Simplify.run() |> plan(context, free)
     end
   end
 
-  defp lift(graph, mesh) do
+  @doc "Turns manual regions into ordinary ops."
+  @spec lift(Graph.t(), Mesh.t()) :: Graph.t()
+  def lift(graph, mesh) do
     case Manual.mesh(graph) do
       nil ->
         graph
@@ -104,7 +111,9 @@ defmodule NxShard.Passes.Compiler do
     end
   end
 
-  defp propagate(graph, %{inputs: inputs} = context) do
+  @spec propagate(Graph.t(), %{mesh: Mesh.t(), inputs: list(), constraints?: boolean()}) ::
+          Propagate.t()
+  def propagate(graph, %{inputs: inputs} = context) do
     params =
       for {value, annotation} <- Enum.zip(graph.body.params, inputs),
           annotation,

@@ -10,6 +10,15 @@ defmodule NxShard.Sharding.Tiles do
   @typedoc "The start and the length of a piece of a dimension. The length may be 0."
   @type span :: {non_neg_integer(), non_neg_integer()}
 
+  @typedoc "A mesh's shape, alone or with its blocks."
+  @type mesh ::
+          PartitionSpec.mesh_shape()
+          | %{
+              :shape => PartitionSpec.mesh_shape(),
+              :blocks => map() | nil,
+              optional(atom()) => term()
+            }
+
   @doc "Every index of a grid with these sizes, in row-major order."
   @spec grid([non_neg_integer()]) :: [index()]
   def grid([]), do: [[]]
@@ -39,8 +48,13 @@ defmodule NxShard.Sharding.Tiles do
   @spec counts(PartitionSpec.t(), PartitionSpec.mesh_shape()) :: [pos_integer()]
   def counts(pspec, mesh), do: Enum.map(pspec, &PartitionSpec.parts(&1, mesh))
 
-  @spec span(pos_integer(), PartitionSpec.axes(), PartitionSpec.mesh_shape(), non_neg_integer()) ::
-          span()
+  @spec span(pos_integer(), PartitionSpec.axes(), mesh(), non_neg_integer()) :: span()
+  def span(size, axes, %{shape: mesh, blocks: blocks}, number) do
+    block = Map.get(blocks || %{}, {size, PartitionSpec.parts(axes, mesh)}, 1)
+    {start, length} = span(div(size, block), axes, mesh, number)
+    {start * block, length * block}
+  end
+
   def span(size, axes, mesh, number) do
     piece = PartitionSpec.piece(size, axes, mesh)
     start = min(size, piece * number)
@@ -48,7 +62,7 @@ defmodule NxShard.Sharding.Tiles do
   end
 
   @doc "A tile's span in each dimension."
-  @spec box(tuple(), PartitionSpec.t(), PartitionSpec.mesh_shape(), index()) :: [span()]
+  @spec box(tuple(), PartitionSpec.t(), mesh(), index()) :: [span()]
   def box(shape, pspec, mesh, tile) do
     Enum.zip_with([Tuple.to_list(shape), pspec, tile], fn [size, axes, number] ->
       span(size, axes, mesh, number)

@@ -35,7 +35,7 @@ defmodule NxShard.Visualization.Diagram do
       across: across,
       counts: counts,
       holders: Tiles.group(mesh.device_ids, pspec, mesh.shape),
-      box: &Tiles.box(shape, pspec, mesh.shape, &1)
+      box: &Tiles.box(shape, pspec, mesh, &1)
     }
 
     corners = Tiles.grid(Enum.with_index(counts, &if(&2 in [down, across], do: 1, else: &1)))

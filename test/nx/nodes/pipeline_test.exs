@@ -3,6 +3,8 @@ defmodule NxShard.Nodes.PipelineTest do
 
   alias NxShard.{Models, Nodes, RandomProgram}
 
+  @compile {:no_warn_undefined, [Axon, Axon.Loop, Axon.ModelState, Polaris.Optimizers]}
+
   @width 16
 
   setup_all do: %{nodes: Nodes.start(4)}
@@ -126,6 +128,33 @@ defmodule NxShard.Nodes.PipelineTest do
     assert_close(trained, train.(plain, []))
     assert shardings(elem(trained, 0)) == shardings(layers)
     assert shardings(elem(trained, 1)) == shardings(layers)
+  end
+
+  @tag :axon
+  @tag :capture_log
+  test "so does Axon's, with dropout and Adam" do
+    model =
+      Enum.reduce(
+        1..4,
+        Axon.input("x"),
+        &(&2 |> Axon.dense(@width, activation: :tanh, name: "d#{&1}") |> Axon.dropout(seed: 1))
+      )
+
+    loop =
+      Axon.Loop.trainer(model, :mean_squared_error, Polaris.Optimizers.adam(), log: 0, seed: 1)
+
+    {x, _y} = batch = {random({8, @width}), random({8, @width})}
+    {init, predict} = Axon.build(model, mode: :train, seed: 1)
+    params = NxShard.jit_apply(init, [x, Axon.ModelState.empty()])
+
+    opts = options(Mesh.new(stage: 2), 4)
+    [staged, _x] = NxShard.place(predict, [params, x], opts)
+    train = &Axon.Loop.run(loop, [batch, batch, batch], &1, [compiler: NxShard] ++ &2)
+    trained = train.(staged, opts)
+    assert_close(trained, train.(params, []), 1.0e-4)
+
+    assert for(n <- 1..4, do: NxShard.sharding(trained.data["d#{n}"]["kernel"]).mesh.device_ids) ==
+             [[0], [0], [1], [1]]
   end
 
   defn awkward(layers, x) do

@@ -79,6 +79,14 @@ defmodule NxShard.Cluster.Compile.Distribution do
   defp op(%Op{name: :constant, results: [result], attrs: %{data: data}} = op, distribution),
     do: {[op], put_in(distribution.constants[result], data)}
 
+  # Where the pieces of a reshape's operand and result do not end at the same elements, some move.
+  defp op(%Op{args: [value], results: [result], attrs: %{uneven: _}} = op, distribution) do
+    [wanted] = reads(op, [held(distribution, value)], distribution)
+    source = Map.get(distribution.halos, value, {value, result})
+    {part, {fetches, distribution}} = fetch_part(value, source, wanted, {[], distribution})
+    {fetches ++ [%{op | args: [part]}], distribution}
+  end
+
   defp op(op, distribution) do
     {args, {fetches, distribution}} = resolve(op.args, distribution, &reads(op, &1, distribution))
     {regions, distribution} = Enum.map_reduce(op.regions, distribution, &region/2)
@@ -101,9 +109,11 @@ defmodule NxShard.Cluster.Compile.Distribution do
     end
   end
 
-  defp fetch_halo({value, regions}, {fetches, %{halos: halos} = distribution})
-       when is_map_key(halos, value) do
-    {source, cause} = halos[value]
+  defp fetch_halo({value, regions}, {_fetches, %{halos: halos}} = acc) do
+    if halos[value], do: fetch_part(value, halos[value], regions, acc), else: {value, acc}
+  end
+
+  defp fetch_part(value, {source, cause}, regions, {fetches, distribution}) do
     {part, graph} = Graph.fresh(distribution.graph, value)
     graph = put_in(graph.shardings[part], graph.shardings[value])
     wanted = Map.put(distribution.wanted, part, regions)
@@ -111,8 +121,6 @@ defmodule NxShard.Cluster.Compile.Distribution do
     {part,
      {[fetch(source, part, cause) | fetches], %{distribution | graph: graph, wanted: wanted}}}
   end
-
-  defp fetch_halo({value, _regions}, acc), do: {value, acc}
 
   defp reads(op, held, %{graph: graph, constants: constants} = distribution) do
     [held(distribution, hd(op.results)) | held]

@@ -44,7 +44,7 @@ defmodule NxShard.Cluster.Run.DevicePut do
       Enum.zip_with(
         mesh.device_ids,
         Tiles.held(pspec, mesh.shape),
-        &{&1, Tiles.box(shape, pspec, mesh.shape, &2)}
+        &{&1, Tiles.box(shape, pspec, mesh, &2)}
       )
 
     if mesh.nodes do

@@ -3,7 +3,7 @@ defmodule NxShard.Passes.Sharding.BatchDimension do
   # Finds a graph's batch: the first dimension of an input that most matmuls have among their loops,
   # and that meets no other dimension of an input. A weight's dimensions meet those of other weights.
 
-  alias NxShard.IR.{Graph, Op, Rules}
+  alias NxShard.IR.{Graph, Op}
   alias NxShard.Passes.Sharding.Propagate
 
   @typedoc "`dims` has the dimension of each value that is the batch."
@@ -15,10 +15,7 @@ defmodule NxShard.Passes.Sharding.BatchDimension do
     blank = %{Propagate.run(graph, %{}, {1}) | weak: [0]}
     allowed = MapSet.new(candidates)
 
-    matmuls =
-      for op <- Graph.ops(graph),
-          op.name in [:dot, :attention],
-          do: {op.args, Rules.for_op(op, graph).volume}
+    matmuls = for op <- Graph.ops(graph), op.name in [:dot, :attention], do: op.args
 
     {found, _tried} =
       Enum.flat_map_reduce(candidates, MapSet.new(), fn input, tried ->
@@ -30,23 +27,17 @@ defmodule NxShard.Passes.Sharding.BatchDimension do
           reached =
             for param <- graph.body.params, dim = dimension(pspecs[param]), do: {param, dim}
 
-          work =
-            Enum.sum(
-              for {args, work} <- matmuls, Enum.any?(args, &dimension(pspecs[&1])), do: work
-            )
-
+          count = Enum.count(matmuls, fn args -> Enum.any?(args, &dimension(pspecs[&1])) end)
           fits? = Enum.all?(reached, fn {param, dim} -> dim == 0 and param in allowed end)
 
-          {if(fits?, do: [{work, size, pspecs}], else: []),
+          {if(fits?, do: [{count, size, pspecs}], else: []),
            Enum.into(for({param, 0} <- reached, do: param), tried)}
         else
           _other -> {[], tried}
         end
       end)
 
-    total = Enum.sum(for {_args, work} <- matmuls, do: work)
-
-    with {work, size, pspecs} when 2 * work >= total <-
+    with {count, size, pspecs} when matmuls == [] or 2 * count > length(matmuls) <-
            Enum.max_by(found, &elem(&1, 0), fn -> nil end) do
       %{
         size: size,
