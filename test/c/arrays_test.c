@@ -201,6 +201,13 @@ static void complex_parts_are_those_of_the_c_library(void) {
       /* In these a part can cancel, and is then only as good as the other. */
       bool cancels = f == NXS_DIVIDE || f == NXS_SIGMOID || f == NXS_EXPM1 || f == NXS_LOG1P;
       double other = cancels && isfinite(wide[3][i ^ 1]) ? fabs(wide[3][i ^ 1]) : 0;
+      /* These magnify the error of a logarithm, in the library too. */
+      double complex x = wide[0][i & ~1] + I * wide[0][i | 1],
+                     y = wide[1][i & ~1] + I * wide[1][i | 1];
+      double size = hypot(wide[3][i], wide[3][i ^ 1]);
+      if (f == NXS_POW && isfinite(size * cabs(y * clog(x))))
+        other = size * (1 + cabs(y * clog(x)));
+      if (f == NXS_ATAN2) other = 1;
       bool rounds_often = f == NXS_TAN || f == NXS_TANH || f == NXS_RSQRT || f == NXS_CBRT;
       if (CHECK(same_part(narrow[2][i], narrow[3][i], FLT_EPSILON, FLT_MIN)) &&
           CHECK(same_part(wide[2][i], wide[3][i], (rounds_often ? 8 : 4) * DBL_EPSILON,
@@ -231,6 +238,22 @@ static void integers_divide_exactly(void) {
     }
 }
 
+static void integer_powers_wrap_and_truncate(void) {
+  static uint64_t x[LENGTH], y[LENGTH], got[LENGTH], expected[LENGTH];
+  for (nxs_type type = NXS_S32; type <= NXS_U64; type++) {
+    size_t width = (size_t)nxs_width(type);
+    for (size_t i = 0; i < LENGTH; i++) {
+      memcpy((char *)x + i * width, &(int64_t){one_in(4) ? (int64_t)random_bits() : below(9) - 4},
+             width);
+      memcpy((char *)y + i * width, &(int64_t){one_in(32) ? (int64_t)random_bits() : below(40) - 5},
+             width);
+    }
+    vectors(NXS_POW, type)(got, x, y, NULL, LENGTH, type);
+    nxs_scalar_function(NXS_POW, type)(expected, x, y, NULL, LENGTH, type);
+    CHECK(memcmp(got, expected, LENGTH * width) == 0);
+  }
+}
+
 int main(int argc, char **argv) {
   exhaustive = argc == 2 && strcmp(argv[1], "--exhaustive") == 0;
   RUN_ON_EACH_ISA(f64_is_within_bounds_in_any_lane);
@@ -238,5 +261,6 @@ int main(int argc, char **argv) {
   RUN_ON_EACH_ISA(whole_powers_and_roots_are_exact);
   RUN_ON_EACH_ISA(complex_parts_are_those_of_the_c_library);
   RUN_ON_EACH_ISA(integers_divide_exactly);
+  RUN_ON_EACH_ISA(integer_powers_wrap_and_truncate);
   return finish();
 }

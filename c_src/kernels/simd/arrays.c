@@ -115,7 +115,7 @@ NXS_INLINE vf64 marked_vf64(vf64 x, vs64 mask) {
 }
 
 NXS_INLINE pair marked_pair(pair z, vs64 mask) {
-  return (pair){marked_vf64(z.re, mask), z.im};
+  return or_nan(z, mask);
 }
 
 /* The loop calls nothing, so that its constants stay in registers. `outside` may use `result`. */
@@ -186,6 +186,8 @@ NXS_INLINE pair marked_pair(pair z, vs64 mask) {
   X(CBRT, complex_cube_root(x, full), is_extreme(x, full) | (x.im == 0))                           \
   X(SIGMOID, complex_sigmoid(x, full),                                                             \
     is_far(x) | is_extreme(x, full) | (x.im == 0) | (modulus(result) > 1.25))                      \
+  X(POW, complex_raised(x, y), result.re != result.re)                                             \
+  X(ATAN2, complex_angle(x, y), result.re != result.re)                                            \
   X(EXPM1, complex_exp_less_one(x, full), is_far(x))                                               \
   X(LOG1P, complex_log_of_one_plus(x, full), is_branch_point(x, full))                             \
   X(ASIN, complex_arcsine(x, full), is_branch_point(x, full))                                      \
@@ -249,12 +251,38 @@ NXS_INLINE f64 from_unsigned(u32 x) {
 DIVISIONS(s32, (f64)x / (f64)y, -1)
 DIVISIONS(u32, (s32)(from_unsigned(x) / from_unsigned(y)), 1)
 
+/* By squaring, for as many bits as a vector's exponents have. A negative power is 0, unless the
+ * base is 1 or -1. */
+#define INTEGER_POWER(T, U)                                                                        \
+  static NXS_ARRAY_FN(POW_##T) {                                                                   \
+    size_t lanes = sizeof(v##T) / sizeof(T), i = 0;                                                \
+    for (; i + lanes <= count; i += lanes) {                                                       \
+      v##U base = load_##U((const T *)a + i), left = load_##U((const T *)b + i);                   \
+      v##U negative = (v##U)((v##T)left < splat_##T(0)),                                           \
+           unit = (v##U)((base == 1) | (base + 1 == 0));                                           \
+      v##U power = ~(negative & ~unit) & 1;                                                        \
+      for (left &= ~negative | 1; any_lane((vu64)left); left >>= 1, base *= base)                  \
+        power *= ((base - 1) & -(left & 1)) + 1;                                                   \
+      store_##U((T *)out + i, power);                                                              \
+    }                                                                                              \
+    leave_vector_code();                                                                           \
+    nxs_scalar_function(NXS_POW, type)((T *)out + i, (const T *)a + i, (const T *)b + i, c,        \
+                                       count - i, type);                                           \
+  }
+
+INTEGER_POWER(s32, u32)
+INTEGER_POWER(u32, u32)
+INTEGER_POWER(s64, u64)
+INTEGER_POWER(u64, u64)
+
 #define LIST_REALS(NAME, ...)                                                                      \
   [NXS_##NAME][NXS_F32] = NAME##_f32, [NXS_##NAME][NXS_F64] = NAME##_f64,
 #define LIST_PAIRS(NAME, ...)                                                                      \
   [NXS_##NAME][NXS_C64] = NAME##_c64, [NXS_##NAME][NXS_C128] = NAME##_c128,
 #define LIST_WORDS(NAME) [NXS_##NAME][NXS_S32] = NAME##_s32, [NXS_##NAME][NXS_U32] = NAME##_u32,
+#define LIST_LONGS(NAME) [NXS_##NAME][NXS_S64] = NAME##_s64, [NXS_##NAME][NXS_U64] = NAME##_u64,
 
 const nxs_array_kernels NXS_FOR_ISA(nxs_arrays) = {
     {REAL_FUNCTIONS(LIST_REALS) COMPLEX_FUNCTIONS(LIST_PAIRS) LIST_PAIRS(CONJUGATE, )
-         LIST_PAIRS(IMAG, ) LIST_WORDS(QUOTIENT) LIST_WORDS(REMAINDER)}};
+         LIST_PAIRS(IMAG, ) LIST_WORDS(QUOTIENT) LIST_WORDS(REMAINDER) LIST_WORDS(POW)
+             LIST_LONGS(POW)}};

@@ -116,6 +116,52 @@ NXS_INLINE pair complex_exp_less_one(pair z, bool full) {
                 exp_less(z.re, 0, full) * d.sine};
 }
 
+NXS_INLINE pair select_pair(vs64 mask, pair yes, pair no) {
+  return (pair){select_f64(mask, yes.re, no.re), select_f64(mask, yes.im, no.im)};
+}
+
+/* Where a part is lost in the other's error, or is not a number that these methods can trust. */
+NXS_INLINE vs64 is_lopsided(pair z) {
+  vf64 re = magnitude(z.re), im = magnitude(z.im);
+  return ~((re > 0x1p-16 * im) & (im > 0x1p-16 * re)) | is_extreme(z, true);
+}
+
+NXS_INLINE pair or_nan(pair z, vs64 doubted) {
+  return (pair){(vf64)((vs64)z.re | doubted), z.im};
+}
+
+/* Whole powers multiply, as those of kernels/loop/scalar.c do. Gives NaN where it is in doubt. */
+NXS_INLINE pair complex_raised(pair x, pair y) {
+  vf64 rounded = magnitude(y.re) + NXS_ROUNDER;
+  vs64 whole = (y.im == 0) & (rounded - NXS_ROUNDER == magnitude(y.re)) & (magnitude(y.re) <= 1024);
+  pair one = {splat_f64(1), {0}}, result = one, base = x;
+  for (vu64 left = (vu64)rounded & (vu64)whole & 2047; any_lane(left); left >>= 1) {
+    result = select_pair((left & 1) != 0, complex_product(result, base), result);
+    base = complex_product(base, base);
+  }
+  vs64 doubted = is_extreme(result, true), inverts = whole & (y.re < 0);
+  if (any_lane((vu64)inverts)) {
+    doubted |= inverts & is_lopsided(result);
+    result = select_pair(inverts, complex_quotient(one, result), result);
+  }
+  result = or_nan(result, doubted);
+  if (!any_lane((vu64)~whole)) return result;
+
+  pair exponent = complex_product(y, complex_log(x, true)), other = complex_exp(exponent, true);
+  doubted = is_extreme(x, true) | is_zero(x) | ~(modulus(exponent) < 256) | is_lopsided(other);
+  return select_pair(whole, result, or_nan(other, doubted));
+}
+
+/* -i log((x + i y) / sqrt(x^2 + y^2)). Gives NaN near the cuts of either, and where a part cancels.
+ */
+NXS_INLINE pair complex_angle(pair y, pair x) {
+  pair a = complex_product(x, x), b = complex_product(y, y), sum = {a.re + b.re, a.im + b.im};
+  pair ratio = complex_quotient((pair){x.re - y.im, x.im + y.re}, complex_root(sum));
+  pair log = complex_log(ratio, true);
+  return or_nan((pair){log.im, -log.re},
+                is_lopsided(sum) | is_lopsided(ratio) | ~(magnitude(log.re) > 0x1p-16));
+}
+
 /* Adding 1 to a small z would drop its digits. */
 NXS_INLINE pair complex_log_of_one_plus(pair z, bool full) {
   pair far = complex_log((pair){1 + z.re, z.im}, full);
