@@ -1,4 +1,4 @@
-/* Each op is computed in RAX or the first vector register, and moved to its result's. */
+/* Most ops are computed in RAX or the first vector register, and moved to their result's. */
 #include "jit/x86/scalar_ops.h"
 
 #include <string.h>
@@ -260,6 +260,21 @@ static int as_function(nxs_scalar_writer *w, const nxs_scalar_op *op, int bytes)
   return -1;
 }
 
+/* Arithmetic on floats is one instruction, which can name its result's register. */
+static bool write_arithmetic(nxs_scalar_writer *w, const nxs_scalar_op *op) {
+  static const nxs_function functions[] = {NXS_ADD, NXS_SUBTRACT, NXS_MULTIPLY, NXS_DIVIDE};
+  for (int i = 0, bytes = nxs_width(op->type); i < 4 && is_float(op->type); i++) {
+    if (op->run != w->schedule->isa->interpreter->single[functions[i]][op->type]) continue;
+    int a = nxs_fetch_scalar(w, op->operand[1], bytes, true);
+    int b = nxs_fetch_scalar(w, op->operand[2], bytes, true);
+    int result = nxs_start_scalar(w, op->operand[0], bytes, true);
+    floats(w, on_one(float_instructions[functions[i]][0], bytes), result, a, b, -1);
+    nxs_finish_scalar(w, result);
+    return true;
+  }
+  return false;
+}
+
 static void call(nxs_scalar_writer *w, const nxs_scalar_op *op) {
   /* RDX is last, since an address may pass through it. */
   static const struct {
@@ -288,6 +303,7 @@ void nxs_write_scalar_op(nxs_scalar_writer *w, const nxs_scalar_op *op) {
     store_indexed(w, op);
     return;
   }
+  if (write_arithmetic(w, op)) return;
   int bytes = nxs_width(op->type), result = as_move(w, op, &bytes);
   if (result < 0) result = as_conversion(w, op, &bytes);
   if (result < 0) result = as_function(w, op, bytes);

@@ -156,13 +156,21 @@ int nxs_fetch_scalar(nxs_scalar_writer *w, nxs_place place, int bytes, bool vect
   return reg;
 }
 
-void nxs_set_scalar(nxs_scalar_writer *w, nxs_place place, int bytes, int from) {
+int nxs_start_scalar(nxs_scalar_writer *w, nxs_place place, int bytes, bool vector) {
   for (int reg = 0; reg < NXS_SCALAR_REGISTERS; reg++)
     w->cached[reg].valid &= !is_for(&w->cached[reg], place);
-  int reg = take_register(w, place, bytes, from >= XMM && bytes >= 4);
-  if (reg != from) nxs_x86_load(w->a, bytes, reg, nxs_x86_register(from));
+  return take_register(w, place, bytes, vector);
+}
+
+void nxs_finish_scalar(nxs_scalar_writer *w, int reg) {
   w->cached[reg].unstored = true;
-  if (place.storage != NXS_TEMPORARY) store_if_due(w, reg);
+  if (w->cached[reg].place.storage != NXS_TEMPORARY) store_if_due(w, reg);
+}
+
+void nxs_set_scalar(nxs_scalar_writer *w, nxs_place place, int bytes, int from) {
+  int reg = nxs_start_scalar(w, place, bytes, from >= XMM && bytes >= 4);
+  if (reg != from) nxs_x86_load(w->a, bytes, reg, nxs_x86_register(from));
+  nxs_finish_scalar(w, reg);
 }
 
 void nxs_forget_storage(nxs_scalar_writer *w, int storage) {

@@ -60,6 +60,11 @@ bool nxs_in_vector(const nxs_scalar_writer *w, nxs_place place);
 /* Returns a register with the scalar. May overwrite RDX, and keeps the flags. */
 int nxs_fetch_scalar(nxs_scalar_writer *w, nxs_place place, int bytes, bool vector);
 
+/* Returns the register that the scalar's new value goes to. The next instruction must put it there,
+ * and may read the registers that were fetched last. nxs_finish_scalar follows that. */
+int nxs_start_scalar(nxs_scalar_writer *w, nxs_place place, int bytes, bool vector);
+void nxs_finish_scalar(nxs_scalar_writer *w, int reg);
+
 /* Makes the register `from` the scalar's new value. */
 void nxs_set_scalar(nxs_scalar_writer *w, nxs_place place, int bytes, int from);
 
