@@ -213,7 +213,7 @@ static bool long_sums(const nxs_contraction *p, int64_t scratch_bytes) {
 
 bool nxs_small_matmuls(nxs_contraction *p, int64_t scratch_bytes) {
   if (many_members(p, scratch_bytes) || long_sums(p, scratch_bytes)) return true;
-  bool flips = p->size[NXS_M] < p->size[NXS_N];
+  bool flips = p->size[NXS_M] < p->size[NXS_N] && p->size[NXS_N] >= MANY_ROWS;
   if (flips) nxs_contraction_flip(p);
   if (many_rows(p, scratch_bytes)) return true;
   if (flips) nxs_contraction_flip(p);
