@@ -21,8 +21,8 @@
 
 /* A matmul that is written out term by term has few terms, and long rows in a large result. */
 enum { MOST_TERMS = 49, SHORTEST_ROW = 8, FEWEST_ELEMENTS = 4096, LONGEST_STEP = 2 };
-/* Windows are slow to pack, which up to so many uses do not repay. */
-enum { FEW_USES = 4 };
+/* Windows are slow to pack, which a few uses do not repay. One with a single use may be large. */
+enum { FEW_USES = 4, MOST_REDUCED = 1 << 14 };
 
 typedef struct {
   int64_t extent;
@@ -186,10 +186,11 @@ static int64_t terms_to_write_out(const nxs_lowering *l, const factors *list,
   const nxs_value *out = l->op->result;
   if (out->partial || out->type > NXS_F64 || out->elements < FEWEST_ELEMENTS) return 0;
   const factor *row = NULL;
-  int64_t terms = 1, uses[3] = {1, 1, 1};
+  int64_t terms = 1, sums = 0, uses[3] = {1, 1, 1};
   for (const factor *f = list->at; f < list->at + list->count; f++) {
     if (f->extent == 1) continue;
     if (f->dimension[0] < 0) terms *= f->extent;
+    sums += f->dimension[0] < 0;
     if (f->dimension[0] > (row ? row->dimension[0] : -1)) row = f;
     for (int i = 1; i < 3; i++)
       if (f->dimension[i] < 0) uses[i] *= f->extent;
@@ -197,8 +198,12 @@ static int64_t terms_to_write_out(const nxs_lowering *l, const factors *list,
   bool reused[3] = {false};
   for (int i = 1; i < 3; i++)
     reused[i] = uses[i] > (distinct_share(l, i - 1) < 1 ? FEW_USES : 1);
-  if (!row || row->extent < SHORTEST_ROW || terms > MOST_TERMS || (reused[1] && reused[2]))
-    return 0;
+  if (!row || row->extent < SHORTEST_ROW || (reused[1] && reused[2])) return 0;
+  /* A long sum in one loop is a matrix-vector product, and needs no packing. */
+  bool reduces =
+      sums > 1 && l->schedule->isa->jit_threshold &&
+      ((uses[1] == 1 && distinct_share(l, 0) < 1) || (uses[2] == 1 && distinct_share(l, 1) < 1));
+  if (terms > (reduces ? MOST_REDUCED : MOST_TERMS)) return 0;
   for (int i = 1; i < 3; i++)
     if (!reused[i] && nxs_abs(stride_in(views, i, row)) > LONGEST_STEP) return 0;
   return terms;
@@ -221,6 +226,7 @@ static nxs_view term_view(const factors *list, const nxs_view *views, int i, int
 static nxs_view combine(nxs_lowering *l, nxs_function function, nxs_view a, nxs_view b) {
   nxs_view views[] = {nxs_new_storage(l, l->op->result, NXS_SHARED), a, b};
   nxs_elementwise_step(l, &nxs_map_step, function, l->op->result, 3, views);
+  if (l->step) l->step->flushes = true;
   return views[0];
 }
 
@@ -233,6 +239,37 @@ static nxs_view write_out(nxs_lowering *l, const factors *list, const nxs_view *
     sum = k ? combine(l, NXS_ADD, sum, term) : term;
   }
   return sum;
+}
+
+/* A window of many terms is a reduction of products, with the result's rows innermost. The two
+ * fuse, so the products are never stored. */
+static nxs_view sum_products(nxs_lowering *l, const factors *list, const nxs_view *views) {
+  const nxs_value *out = l->op->result;
+  const factor *order[2 * NXS_MAX_RANK];
+  int row = out->rank - 1, count = 0;
+  while (out->shape[row] == 1)
+    row--;
+  for (int turn = 0; turn < 3; turn++)
+    for (const factor *f = list->at; f < list->at + list->count; f++)
+      if ((f->dimension[0] < 0 ? 1 : f->dimension[0] == row ? 2 : 0) == turn) order[count++] = f;
+
+  int64_t strides[2 * NXS_MAX_RANK], elements = 1;
+  for (int i = count - 1; i >= 0; elements *= order[i--]->extent)
+    strides[i] = elements;
+  nxs_value all = {.type = out->type, .rank = 1, .shape = &elements, .elements = elements};
+  nxs_view products = nxs_new_storage(l, &all, NXS_SHARED), result = nxs_new_result(l);
+  nxs_begin_step(l, &nxs_map_step, NXS_MULTIPLY, 3, (nxs_view[]){products, views[1], views[2]});
+  for (int i = 0; i < count; i++)
+    nxs_add_loop(
+        l, order[i]->extent, order[i]->split, NXS_PARALLEL,
+        (int64_t[]){strides[i], stride_in(views, 1, order[i]), stride_in(views, 2, order[i])});
+  nxs_begin_step(l, &nxs_reduce_step, NXS_ADD, 2, (nxs_view[]){result, products});
+  for (int i = 0; i < count; i++)
+    nxs_add_loop(l, order[i]->extent, order[i]->split,
+                 order[i]->dimension[0] < 0 ? NXS_REDUCED : NXS_PARALLEL,
+                 (int64_t[]){stride_in(&result, 0, order[i]), strides[i]});
+  if (l->step) l->step->flushes = true;
+  return result;
 }
 
 static bool is_conversion(const nxs_value *value) {
@@ -319,7 +356,8 @@ static void lower_dot(nxs_lowering *l) {
   views[2] = nxs_in_memory(l, l->op->operands.at[1]);
   int64_t terms = terms_to_write_out(l, &list, views);
   if (terms) {
-    nxs_set_result(l, write_out(l, &list, views, terms));
+    nxs_set_result(l, terms > MOST_TERMS ? sum_products(l, &list, views)
+                                         : write_out(l, &list, views, terms));
     return;
   }
 

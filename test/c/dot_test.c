@@ -188,6 +188,24 @@ static void devices_multiply_their_tiles_at_once(void) {
   CHECK(strstr(describe(replicated), "dot 50x131/3x90") && matches_reference(replicated));
 }
 
+/* With one filter or two, and with the channels last. */
+static void large_windows_of_few_filters_match(void) {
+  static const char *const programs[] = {
+      "mesh 2\n%0 = input : f32[80 71]\n%1 = input : f32[8 9]\n"
+      "%2 = view 0 0 0 1 0 1 1 1 1 1 %0 : f32[73/0 8 63 9]\n"
+      "%3 = dot 0 2 1 3 2 3 %2 %1 : f32[73/0 63]\nreturn %3",
+      "mesh 1\n%0 = input : f64[50 60]\n%1 = input : f64[2 3 3]\n"
+      "%2 = view 0 0 0 1 0 1 1 1 1 1 %0 : f64[48 3 58 3]\n"
+      "%3 = dot 1 3 2 4 0 3 4 %2 %1 : f64[2 48 58]\nreturn %3",
+      "mesh 3\n%0 = input : f32[25 24 19]\n%1 = input : f32[8 8 19]\n"
+      "%2 = view 0 0 0 0 1 0 1 1 1 1 1 2 1 %0 : f32[18 8 17 8 19]\n"
+      "%3 = dot 0 3 1 4 2 3 4 2 %2 %1 : f32[18 17 19]\nreturn %3"};
+  for (int i = 0; i < COUNT(programs); i++) {
+    CHECK(matches_reference(programs[i]));
+    CHECK(!tested_isa()->jit_threshold || !strstr(describe(programs[i]), "dot"));
+  }
+}
+
 int main(void) {
   RUN_ON_EACH_ISA(every_type_and_layout);
   RUN_ON_EACH_ISA(packed_operands_span_several_blocks);
@@ -200,6 +218,7 @@ int main(void) {
   RUN(devices_cut_the_weights_and_not_the_batch);
   RUN(attention_is_one_group);
   RUN(devices_multiply_their_tiles_at_once);
+  RUN_ON_EACH_ISA(large_windows_of_few_filters_match);
   nxs_devices_stop();
   return finish();
 }

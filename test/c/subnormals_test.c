@@ -72,6 +72,18 @@ static void a_matmul_flushes_but_not_what_preempts_it(void) {
   nxs_executable_free(executable);
 }
 
+static void a_depthwise_convolution_flushes(void) {
+  const char *text = "mesh 1\n%0 = input : f32[64 512]\n%1 = input : f32[3 512]\n"
+                     "%2 = view 0 0 0 1 0 1 1 1 %0 : f32[62 3 512]\n"
+                     "%3 = dot 0 2 1 2 1 %2 %1 : f32[62 512]\n"
+                     "%4 = map abs %3 : f32[62 512]\nreturn %4";
+  fill_with(x, tiny);
+  fill_with(y, 1);
+  CHECK(!strstr(describe(text), "dot"));
+  evaluate(text, INPUTS(x, y), y);
+  CHECK(y[0] == (NXS_FLUSHING != 0 ? 0 : 3 * tiny));
+}
+
 static const char *softmax(const char *shift) {
   return program(
       "mesh 1\n%%0 = input : f32[64 512]\n%%1 = reduce %s 1 %%0 : f32[64]\n"
@@ -105,6 +117,7 @@ static void a_softmax_flushes_only_what_is_subnormal(void) {
 int main(void) {
   RUN_ON_EACH_ISA(a_run_has_its_own_mode_and_leaves_the_threads);
   RUN_ON_EACH_ISA(a_matmul_flushes_but_not_what_preempts_it);
+  RUN_ON_EACH_ISA(a_depthwise_convolution_flushes);
   RUN_ON_EACH_ISA(a_softmax_flushes_only_what_is_subnormal);
   nxs_devices_stop();
   return finish();

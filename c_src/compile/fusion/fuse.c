@@ -133,6 +133,7 @@ static void add_member(const fuser *f, nxs_step *loop, int root, const nxs_step 
   for (int i = 0; i < instruction.argument_count; i++)
     instruction.argument[i] = read_instruction(f, loop, root, &member->access[1 + i]);
 
+  loop->flushes |= member->flushes;
   usage *u = &f->usage[member->access->storage];
   bool computes = member->kind == &nxs_map_step && member->function != NXS_COPY;
   u->instruction = computes ? add_instruction(loop, instruction) : instruction.argument[0];
