@@ -33,6 +33,25 @@ defmodule NxShard.ConstantOperandsTest do
     end
   end
 
+  test "every narrow integer divides by a constant as by a variable" do
+    for {_family, bits} = type <- [u: 8, s: 8, u: 16, s: 16], wide <- [type, :s32, :u32, :s64] do
+      x = Nx.iota({2 ** bits}, backend: NxShard.Backend) |> Nx.as_type(type)
+      divisors = [3, 7, 100, 127]
+
+      wrong = fn x, variables ->
+        x = Nx.as_type(x, wide)
+
+        for {divisor, i} <- Enum.with_index(divisors), reduce: 0 do
+          count ->
+            constant = Nx.quotient(x, Nx.tensor(divisor, type: wide))
+            constant |> Nx.not_equal(Nx.quotient(x, variables[i])) |> Nx.sum() |> Nx.add(count)
+        end
+      end
+
+      assert Nx.to_number(NxShard.jit_apply(wrong, [x, Nx.tensor(divisors, type: wide)])) == 0
+    end
+  end
+
   test "a constant power is what a variable one is" do
     special = Nx.tensor([0.0, -0.0, 1, -1, -2.5, 1.0e30, 1.0e-30, :infinity, :neg_infinity, :nan])
     floats = Nx.concatenate([special, Nx.linspace(0.1, 3, n: 300)])

@@ -31,14 +31,46 @@ defmodule NxShard.IR.Build.Division do
 
   def by_constant(_function, _x, _divisor), do: nil
 
-  defp quotient(%{type: {:u, bits}} = x, divisor), do: unsigned(x, 2 ** bits - 1, divisor)
+  defp quotient(%{type: {:u, _bits}} = x, divisor), do: unsigned(x, largest(x), divisor)
+
+  defp quotient(
+         %{op: :map, attrs: %{function: :convert}, args: [%{type: {:u, narrow}}]} = x,
+         divisor
+       )
+       when narrow <= 16 and divisor > 0 do
+    size = Expr.convert(x, {:u, elem(x.type, 1)})
+    Expr.convert(unsigned(size, largest(x), divisor), x.type)
+  end
 
   defp quotient(%{type: {:s, bits}} = x, divisor) do
     size = Expr.convert(Expr.map(:abs, [x]), {:u, bits})
-    size = Expr.convert(unsigned(size, 2 ** (bits - 1), abs(divisor)), x.type)
+    size = Expr.convert(unsigned(size, largest(x), abs(divisor)), x.type)
     sign = map(:right_shift, x, bits - 1)
     flipped = map(:bitwise_xor, size, sign)
     if divisor > 0, do: map(:subtract, flipped, sign), else: map(:subtract, sign, flipped)
+  end
+
+  # In magnitude. A widened number has no more than its source.
+  defp largest(%{
+         op: :map,
+         attrs: %{function: :convert},
+         args: [%{type: {from, narrow}} = x],
+         type: {to, bits}
+       })
+       when narrow < bits and (from == :u or (from == :s and to == :s)),
+       do: largest(x)
+
+  defp largest(%{type: {:u, bits}}), do: 2 ** bits - 1
+  defp largest(%{type: {:s, bits}}), do: 2 ** (bits - 1)
+
+  # A factor and a shift whose product needs no high half.
+  defp short_factor(largest, divisor, bits) do
+    Enum.find_value(1..(bits - 1), fn shift ->
+      factor = div(2 ** shift, divisor) + 1
+
+      if factor * largest < 2 ** bits and (factor * divisor - 2 ** shift) * largest < 2 ** shift,
+        do: {factor, shift}
+    end)
   end
 
   defp unsigned(%{type: {:u, bits}} = x, largest, divisor) do
@@ -49,6 +81,9 @@ defmodule NxShard.IR.Build.Division do
     cond do
       divisor == 2 ** shift ->
         map(:right_shift, x, shift)
+
+      short = short_factor(largest, divisor, bits) ->
+        map(:right_shift, map(:multiply, x, elem(short, 0)), elem(short, 1))
 
       (factor * divisor - scale) * largest < scale ->
         map(:right_shift, map(:multiply_high, x, factor), shift)
