@@ -35,6 +35,27 @@ defmodule NxShard.LookupsTest do
         do: assert_agrees(lookups, [random({10}), Nx.tensor([3], type: type)])
   end
 
+  test "stacked columns become one index, and clamp or skip as given ones do" do
+    lookups = fn x, cells, updates ->
+      {Nx.gather(x, cells, axes: [1, 2]), Nx.indexed_add(x, cells, updates, axes: [1, 2]),
+       Nx.indexed_put(x, cells, updates, axes: [1, 2])}
+    end
+
+    stacked = &lookups.(&1, Nx.stack([&2[0], &2[1]], axis: 1), &3)
+    numbers = &Nx.iota(&1, backend: NxShard.Backend)
+    {x, updates} = {numbers.({2, 9, 11}), numbers.({4100, 2})}
+
+    for type <- [:u8, :s16, :s64] do
+      columns = numbers.({2, 4100}) |> Nx.pow(2) |> Nx.quotient(7) |> Nx.remainder(15)
+      columns = columns |> Nx.subtract(2) |> Nx.as_type(type)
+      args = [x, columns, updates]
+      assert kernels(stacked, args) =~ ~r/gather \S*x99:/
+      given = NxShard.jit_apply(lookups, [x, Nx.transpose(columns), updates])
+      bytes = &Enum.map(Tuple.to_list(&1), fn result -> Nx.to_binary(result) end)
+      assert bytes.(NxShard.jit_apply(stacked, args, mesh: Mesh.new(x: 2))) == bytes.(given)
+    end
+  end
+
   describe "with rows split over four devices" do
     @rows %{0 => :x}
 

@@ -218,6 +218,11 @@ NXS_INLINE void move_runs_by(const lookup *l, char *line, const int64_t *offsets
   bool gathers = l->gathers;
   /* Moves this short are few instructions, so the CPU itself reaches far enough ahead. */
   int64_t fetched = l->fetched, fetching = fetched && (width == 0 || width >= 16) ? count : 0;
+  if (gathers && width && width < 16) {
+    NXS_UNROLL_BY_4 for (int64_t r = 0; r < count; r++)
+        copy_run(line + r * step, table + offsets[r] * size, bytes, width);
+    return;
+  }
   for (int64_t r = 0; r < AHEAD && r < fetching; r++)
     fetch(table + offsets[r] * size, fetched);
   for (int64_t r = 0; r < count; r++) {

@@ -3,7 +3,7 @@ defmodule NxShard.IR.Build.Lookups do
   # Reads and updates of single positions along some axes of a table, for each row of indices. They
   # become gathers and scatters that know their batch dimensions, or else views.
 
-  alias NxShard.IR.Build.{Indexing, Positions, Sequences}
+  alias NxShard.IR.Build.{Elementwise, Indexing, Positions, Sequences}
   alias NxShard.IR.{Expr, Type}
 
   # Devices may each sum their updates into a table of their own, if there are this many updates to
@@ -11,6 +11,9 @@ defmodule NxShard.IR.Build.Lookups do
   @updates_per_element 2
   # Unless the table starts as zeros, it must be added to their sum afterwards.
   @fewest_updates 4096
+  # Columns of indices are merged if there are this many rows, and enough to repay a copy of the table.
+  @fewest_merged 4096
+  @places_per_row 4
 
   @doc """
   The result has the rows' dimensions, and then those of `x` that are not indexed. Of a table that
@@ -22,9 +25,52 @@ defmodule NxShard.IR.Build.Lookups do
       do: x |> gather(indices, axes) |> Expr.convert(type)
 
   def gather(x, indices, axes) do
+    {x, indices, axes} = merged(x, indices, axes, :clamp)
     columns = Positions.columns(indices)
     taken = as_view(x, columns, axes) || as_gather(x, indices, columns, axes)
     Expr.reshape(taken, List.to_tuple(rows(indices) ++ sizes(x, Expr.axes(x) -- axes)))
+  end
+
+  # Computed columns that index neighbouring axes become one, rather than be interleaved in memory.
+  defp merged(x, %{op: :concatenate} = indices, [first, _ | _] = axes, outside) do
+    {sizes, columns} = {sizes(x, axes), Positions.columns(indices)}
+    {places, rows} = {Enum.product(sizes), size(hd(columns))}
+
+    if axes == Enum.to_list(first..(first + length(axes) - 1)) and rows >= @fewest_merged and
+         places <= min(@places_per_row * rows, 2 ** 31 - 1) and
+         not Enum.any?(columns, &Positions.affine/1) do
+      {front, rest} = x.shape |> Tuple.to_list() |> Enum.split(first)
+      shape = front ++ [places | Enum.drop(rest, length(axes))]
+      place = place(Enum.map(columns, &position/1), sizes, outside)
+
+      {Expr.reshape(x, List.to_tuple(shape)),
+       Expr.reshape(place, List.to_tuple(rows(indices) ++ [1])), [first]}
+    else
+      {x, indices, axes}
+    end
+  end
+
+  defp merged(x, indices, axes, _outside), do: {x, indices, axes}
+
+  defp place(columns, sizes, outside) do
+    type = if hd(columns).type == {:s, 64}, do: {:s, 64}, else: {:s, 32}
+    compute = &Elementwise.compute(&1, [&2, &3], type)
+
+    [first | rest] =
+      clamped = Enum.zip_with(columns, sizes, &Elementwise.clamp(&1, 0, &2 - 1, type))
+
+    place =
+      Enum.zip_reduce(rest, tl(sizes), first, &compute.(:add, compute.(:multiply, &3, &2), &1))
+
+    if outside == :skip,
+      do:
+        Enum.zip_reduce(
+          columns,
+          clamped,
+          place,
+          &Elementwise.select(compute.(:equal, &1, &2), &3, -1, type)
+        ),
+      else: place
   end
 
   # Whole rows are left to a gather, which is as fast, and can read them from quantized weights.
@@ -75,6 +121,8 @@ defmodule NxShard.IR.Build.Lookups do
         do: unpadded(indices, updates),
         else: {indices, updates}
 
+    shape = x.shape
+    {x, indices, axes} = merged(x, indices, axes, :skip)
     plan = plan(x, indices, Positions.columns(indices), axes, [])
 
     windows =
@@ -89,6 +137,7 @@ defmodule NxShard.IR.Build.Lookups do
     |> Expr.transpose(plan.table_order)
     |> put(plan.starts, windows, Map.put(plan.attrs, :function, function))
     |> Expr.untranspose(plan.table_order)
+    |> Expr.reshape(shape)
     |> Expr.convert(x.type)
   end
 
