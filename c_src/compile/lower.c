@@ -17,12 +17,14 @@ nxs_status nxs_lower(const nxs_program *program, nxs_schedule *schedule, nxs_hea
   nxs_lowering l = {.schedule = schedule, .heap = heap, .error = error};
   l.views = NXS_NEW(heap, nxs_view, program->values.count);
   l.used_apart = NXS_NEW(heap, bool, program->values.count);
-  if (!l.views || !l.used_apart) return NXS_NO_MEMORY;
+  l.mapped = NXS_NEW(heap, bool, program->values.count);
+  if (!l.views || !l.used_apart || !l.mapped) return NXS_NO_MEMORY;
   survey(&l, program);
 
   for (int i = 0; i < program->ops.count && l.status == NXS_OK; i++) {
     l.op = program->ops.at[i];
     l.op->kind->lower(&l);
+    if (!l.op->kind->has_result) l.last_effect = l.op->line;
   }
   return l.status;
 }

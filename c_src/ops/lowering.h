@@ -21,9 +21,12 @@ typedef struct nxs_lowering {
   nxs_error *error;
   nxs_status status;
   const nxs_op *op;
-  /* By value: its view, and whether anything but a reduction over devices uses it. */
+  /* By value: its view, whether anything but a reduction over devices uses it, and whether a map
+   * has read it. */
   nxs_view *views;
-  bool *used_apart;
+  bool *used_apart, *mapped;
+  /* The line of the last op that may have assigned to a variable, or have started a loop. */
+  int last_effect;
   /* Whether devices may go their own ways somewhere, and so cannot share their work. */
   bool may_diverge;
   /* The step being made, or NULL after a failure. */

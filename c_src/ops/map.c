@@ -1,6 +1,9 @@
 /* Elementwise functions. */
 #include "ops/ops.h"
 
+/* Fewer elements stay in the cache in any type. */
+enum { FEWEST_WIDENED = 4096 };
+
 static bool map_types_fit(const nxs_op *op) {
   const nxs_value *const *in = op->operands.at;
   nxs_type first = in[0]->type, last = in[op->operands.count - 1]->type, out = op->result->type;
@@ -37,10 +40,29 @@ static bool is_linear(const nxs_op *op) {
           (op->function == NXS_DIVIDE && op->operands.at[0]->partial));
 }
 
+/* Each map widens a narrow operand for itself, or fusion would store the wide form for the later
+ * ones. */
+static nxs_view own_operand(nxs_lowering *l, int i) {
+  const nxs_value *value = l->op->operands.at[i];
+  const nxs_op *source = value->definition;
+  if (!l->mapped[value->id] || source->opcode != NXS_OP_MAP || source->function != NXS_CONVERT)
+    return nxs_operand_view(l, i);
+  const nxs_value *narrow = source->operands.at[0];
+  nxs_view views[2] = {[1] = l->views[narrow->id]};
+  if (nxs_width(narrow->type) > 2 || nxs_width(value->type) < 4 ||
+      value->elements < FEWEST_WIDENED || source->line < l->last_effect)
+    return nxs_operand_view(l, i);
+  views[0] = nxs_new_storage(l, value, NXS_SHARED);
+  nxs_elementwise_step(l, &nxs_map_step, NXS_CONVERT, value, 2, views);
+  return views[0];
+}
+
 static void lower_map(nxs_lowering *l) {
   nxs_view views[4] = {nxs_new_result(l)};
   for (int i = 0; i < l->op->operands.count; i++)
-    views[1 + i] = nxs_operand_view(l, i);
+    views[1 + i] = own_operand(l, i);
+  for (int i = 0; i < l->op->operands.count; i++)
+    l->mapped[l->op->operands.at[i]->id] = true;
   nxs_elementwise_step(l, &nxs_map_step, l->op->function, l->op->result, 1 + l->op->operands.count,
                        views);
 }

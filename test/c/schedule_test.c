@@ -39,6 +39,23 @@ static void an_elementwise_chain_is_one_step(void) {
                      "map 301/2x203/2 add negate multiply: input input -> output output\n"));
 }
 
+/* The second program assigns to the narrow value between its two uses. */
+static void a_narrow_operand_is_widened_by_each_loop(void) {
+  for (int assigns = 0; assigns < 2; assigns++) {
+    program("mesh 1\n%%0 = input : s8[70 70]\n%%1 = variable %%0 : s8[70 70]\n");
+    append("%%2 = map convert %%1 : s32[70 70]\n%%3 = map negate %%2 : s32[70 70]\n"
+           "%%4 = view 0 0 1 1 0 1 %%3 : s32[70 70]\n%%5 = view 0 0 1 1 0 1 %%0 : s8[70 70]\n");
+    append("%s%%6 = map add %%2 %%4 : s32[70 70]\nreturn %%6", assigns ? "assign %1 %5\n" : "");
+    CHECK(occurrences(source, "convert") == 2 - assigns && matches_reference(source));
+  }
+}
+
+static void channels_are_joined_a_tile_at_a_time(void) {
+  const char *text = "mesh 2\n%0 = input : s32[41/0 3 401]\n%1 = map negate %0 : s32[41/0 3 401]\n"
+                     "%2 = view 0 0 0 0 1 2 1 1 1 %1 : s32[41/0 401 3]\nreturn %2";
+  CHECK(occurrences(text, "tile") == 3 && matches_reference(text));
+}
+
 static void a_map_fuses_into_a_reduction(void) {
   CHECK(schedules_as("mesh 3\n"
                      "%0 = input : f32[100/0 50]\n"
@@ -279,6 +296,8 @@ static void only_short_programs_are_brief(void) {
 
 int main(void) {
   RUN(an_elementwise_chain_is_one_step);
+  RUN(a_narrow_operand_is_widened_by_each_loop);
+  RUN(channels_are_joined_a_tile_at_a_time);
   RUN(a_map_fuses_into_a_reduction);
   RUN(a_chain_too_long_for_one_loop_is_cut);
   RUN(softmax_is_one_group_of_tiles);

@@ -48,10 +48,16 @@ static bool fills_table(const nxs_schedule *schedule, nxs_step *const *steps, in
          steps[1]->access->storage == fill->access->storage;
 }
 
+static bool joins_channels(const nxs_step *copy) {
+  enum { MOST_CHANNELS = 4 };
+  return copy->rank > 2 && copy->loop[copy->rank - 1].extent <= MOST_CHANNELS;
+}
+
 /* Other copies do better in blocks of their own. */
 static bool can_join(const nxs_schedule *schedule, nxs_step *const *steps, int available) {
-  return steps[0]->kind == &nxs_copy_step ? fills_table(schedule, steps, available)
-                                          : steps[0]->kind->tiling.best_volume > 0;
+  return steps[0]->kind == &nxs_copy_step
+             ? joins_channels(steps[0]) || fills_table(schedule, steps, available)
+             : steps[0]->kind->tiling.best_volume > 0;
 }
 
 /* Returns how many outer loops the tiled group has in common once `next` has joined, or 0. Sets

@@ -6,6 +6,13 @@
 #include "kernels/isa.h"
 #include "kernels/simd/vector.h"
 
+/* A loop stages a chunk and then computes, while memory would otherwise lie idle. */
+NXS_INLINE void fetch_next_chunk(const void *address, int64_t bytes) {
+  enum { CHUNK_BYTES = 4096 };
+  for (int64_t at = 0; at < bytes; at += NXS_ALIGNMENT)
+    nxs_fetch((const char *)address + CHUNK_BYTES + at);
+}
+
 #if NXS_VECTOR_BYTES > 16
 
 enum { PIECE = 16, MOST_CHANNELS = 4 };
@@ -33,6 +40,7 @@ NXS_INLINE void separate_by(char *to, int64_t apart, const char *from, int64_t p
   for (int64_t next = 0, bytes = count * width; next < bytes; next += sizeof(pieces)) {
     int64_t at = nxs_min(next, bytes - (int64_t)sizeof(pieces));
     const __m128i *pixels = (const __m128i *)(from + at * channels);
+    fetch_next_chunk(pixels, (int64_t)sizeof(pieces) * channels);
     pieces mixed[MOST_CHANNELS];
     NXS_UNROLL
     for (int i = 0; i < channels; i++)

@@ -107,6 +107,7 @@ BY_ROWS(add_c128, c128, c128, ADD, FEW_STRIDES)
     for (int64_t column = 0; column < columns; column += LANES) {                                  \
       int64_t c = nxs_min(column, columns - LANES);                                                \
       char *target = to->data + c * WIDTH, *source = from->data + c * from->column * WIDTH;        \
+      if (from->column == rows) fetch_next_chunk(source, rows *NXS_VECTOR_BYTES);                  \
       for (int64_t row = 0; row < rows; row += SIDE) {                                             \
         int64_t r = nxs_min(row, rows - SIDE);                                                     \
         transpose_squares_##bits(target + r * to_row, to_row, source + r * WIDTH, lines);          \
