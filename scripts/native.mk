@@ -102,14 +102,22 @@ compiler:
 define compile
 echo "  CC    $(@:$(BUILD)/%=%)"
 mkdir -p $(@D)
-$(COMPILE) $(STRICT) $(FILE_FLAGS) -MMD -MP -c $< -o $@
+$(COMPILE) $(STRICT) $(FILE_FLAGS) $(EFFORT) -MMD -MP -c $< -o $@
 endef
 
 # clang-tidy's verdict on a file stands for as long as its object does.
 define tidy
 echo "  TIDY  $(@:$(OUT)/%.tidy=%)"
-clang-tidy --quiet $< -- $(LANGUAGE) $(SEMANTICS) $(FILE_FLAGS) >$@ 2>&1 || { cat $@; exit 1; }
+clang-tidy --quiet $< -- $(LANGUAGE) $(SEMANTICS) $(FILE_FLAGS) $(ANALYSIS) >$@ 2>&1 || \
+  { cat $@; exit 1; }
 endef
+
+# The analyzer follows a function's paths until a budget is spent. A simd file gets a third of the
+# usual one for each instruction set. So does a test, whose every path the sanitizers see.
+$(OUT)/c_src/kernels/simd/%.tidy $(OUT)/test/%.tidy: \
+  ANALYSIS += -Xclang -analyzer-config -Xclang max-nodes=75000
+# This macro keeps Clang's immintrin.h to the extensions that are enabled.
+$(OUT)/%.avx2.tidy $(OUT)/%.avx512.tidy: ANALYSIS += -D__SCE__
 
 COMPILE_INPUTS = $(OUT)/compile.stamp scripts/native.mk
 
@@ -125,10 +133,13 @@ endef
 $(eval $(call rules,,))
 $(foreach isa,$(ISAS),$(eval $(call rules,.$(isa),-O3 -DNXS_ISA=$(isa) $(isa.$(isa)))))
 
-# Unrolled, these take minutes to compile with a sanitizer's checks in them.
+# Optimising the tests' own code takes longer than it saves. So does optimising a sanitizer's checks,
+# but for those of the matmuls.
+$(OUT)/test/%.o: EFFORT = -O1
 ifneq ($(filter asan tsan,$(VARIANT)),)
-$(call objects,$(patsubst %,c_src/kernels/simd/%.c,readers dot_products),$(ISAS)): \
-  FILE_FLAGS += -O1 -DNXS_ROLLED
+$(OUT)/c_src/%.o: EFFORT = -O1 -DNXS_ROLLED
+$(OUT)/test/%.o: EFFORT = -Og
+$(call objects,c_src/kernels/simd/microkernels.c,$(ISAS)): EFFORT =
 endif
 
 $(NIF_OBJECTS) $(NIF_OBJECTS:.o=.tidy): FILE_FLAGS = -isystem "$(ERTS_INCLUDE_DIR)"
@@ -163,12 +174,16 @@ ifneq ($(VARIANT),nif)
   THIS_CPU := $(shell $(CC) -march=native -dM -E -x c /dev/null 2>/dev/null)
 endif
 RUNNABLE = $(foreach isa,$(ISAS),$(if $(filter-out $(THIS_CPU),$(needs.$(isa))),,$(isa)))
-CHOSEN = $(if $(ONLY),$(filter $(ONLY:%=\%/%_test.c),$(TEST_SOURCES)),$(TEST_SOURCES))
+named = $(filter $(1:%=\%/%_test.c),$(TEST_SOURCES))
+# These compute on one thread, so TSan has nothing to find in them.
+skipped.tsan = arrays fft jit lanes math sort
+CHOSEN = $(if $(ONLY),$(call named,$(ONLY)), \
+           $(filter-out $(call named,$(skipped.$(VARIANT))),$(TEST_SOURCES)))
 
 # Kernels that this CPU cannot run only have to link, once the plain build has checked them.
 ifneq ($(filter asan tsan musl,$(VARIANT)),)
 $(call objects,$(filter $(PER_ISA),$(SOURCES)),$(filter-out $(RUNNABLE),$(ISAS))): \
-  FILE_FLAGS += -Og -DNXS_ROLLED -fno-sanitize=all -w
+  EFFORT = -Og -DNXS_ROLLED -fno-sanitize=all -w
 endif
 
 # Older sanitizer runtimes crash at start under the address randomisation of newer kernels.

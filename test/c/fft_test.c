@@ -28,16 +28,19 @@ static double worst[2];
 static void check_kind(matrix out, matrix in, int kind, int64_t n, int64_t step,
                        const long double _Complex *roots) {
   bool wide = nxs_real_type(out.type) == NXS_F64;
+  c128 *signal = (void *)garbage((size_t)n * sizeof *signal);
   fft(out, in, kind, n, 0);
   for (int64_t row = 0; row < in.rows; row++) {
     double squares = 0, errors = 0, checked = 0, scale = kind ? (double)n : 1;
-    for (int64_t j = 0; j < n; j++)
-      squares += pow(cabs(signal_at(in, row, kind, n, j)), 2);
+    for (int64_t j = 0; j < n; j++) {
+      signal[j] = signal_at(in, row, kind, n, j);
+      squares += creal(signal[j] * conj(signal[j]));
+    }
     for (int64_t k = 0; k < out.columns; k += step) {
       checked++;
       long double _Complex sum = 0;
       for (int64_t j = 0, power = 0; j < n; j++, power += power + k < n ? k : k - n)
-        sum += signal_at(in, row, kind, n, j) * roots[kind && power ? n - power : power];
+        sum += signal[j] * roots[kind && power ? n - power : power];
       if (!nxs_is_complex(out.type)) sum = creall(sum);
       errors += pow((double)cabsl(at(out, row, k) * (long double)scale - sum), 2);
     }
@@ -45,6 +48,7 @@ static void check_kind(matrix out, matrix in, int kind, int64_t n, int64_t step,
     worst[wide] = fmax(worst[wide], error);
     if (!CHECK(error <= 4)) printf("%g at length %d of kind %d\n", error, (int)n, kind);
   }
+  free(signal);
 }
 
 /* Complex and real signals, with all of their spectrum and with half, and real results. */

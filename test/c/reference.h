@@ -183,17 +183,42 @@ static inline void reduce_into(const evaluation *e) {
   } while (next_index(index, e->in[0]->shape, e->in[0]->rank));
 }
 
+/* A label of a dot, with its strides in the two operands and in the result. */
+typedef struct {
+  int64_t extent, a, b, c;
+} dot_loop;
+
+static inline void add_products(const dot_loop *loop, const dot_loop *last, const uint64_t *a,
+                                const uint64_t *b, uint64_t *c) {
+  const dot_loop l = *loop;
+  for (int64_t i = 0; i < nxs_max(1, l.extent); i++)
+    if (loop == last) {
+      c[i * l.c] += a[i * l.a] * b[i * l.b];
+    } else {
+      add_products(loop + 1, last, a + i * l.a, b + i * l.b, c + i * l.c);
+    }
+}
+
+static inline int64_t stride_of(const nxs_value *value, int dimension) {
+  int64_t stride = 1;
+  for (int d = dimension + 1; d < value->rank; d++)
+    stride *= value->shape[d];
+  return stride;
+}
+
 static inline void dot_into(const evaluation *e) {
-  int a_rank = e->in[0]->rank, labels = e->out->rank + a_rank;
-  coordinates extent = {0}, index = {0}, at = {0};
-  for (int i = 0; i < e->op->attributes.count; i++)
-    extent[e->attribute[i]] = i < a_rank ? e->in[0]->shape[i] : e->in[1]->shape[i - a_rank];
-  do {
-    for (int i = 0; i < e->op->attributes.count; i++)
-      at[i] = index[e->attribute[i]];
-    *(uint64_t *)&e->result[flat(e->out, index)] +=
-        (uint64_t)operand_at(e, 0, at) * (uint64_t)operand_at(e, 1, at + a_rank);
-  } while (next_index(index, extent, labels));
+  dot_loop loops[2 * NXS_MAX_RANK] = {{0}}, *last = loops;
+  for (int i = 0, a_rank = e->in[0]->rank; i < e->op->attributes.count; i++) {
+    int side = i >= a_rank, d = i - side * a_rank;
+    dot_loop *loop = &loops[e->attribute[i]];
+    loop->extent = e->in[side]->shape[d];
+    *(side ? &loop->b : &loop->a) = stride_of(e->in[side], d);
+    if (loop > last) last = loop;
+  }
+  for (int d = 0; d < e->out->rank; d++)
+    loops[d].c = stride_of(e->out, d);
+  add_products(loops, last, (uint64_t *)e->values[e->in[0]->id],
+               (uint64_t *)e->values[e->in[1]->id], (uint64_t *)e->result);
 }
 
 static inline void scatter_into(const evaluation *e) {
