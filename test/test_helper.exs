@@ -35,4 +35,7 @@ end)
 # Tests read what new VMs print, and without a UTF-8 locale those would start with a warning.
 System.put_env("ELIXIR_ERL_OPTIONS", "+fnu " <> System.get_env("ELIXIR_ERL_OPTIONS", ""))
 
+# Optimising the tests' own code takes a dozen seconds, and gains nothing.
+System.put_env("ERL_COMPILER_OPTIONS", "[no_ssa_opt, no_bool_opt, no_bsm_opt, no_postopt]")
+
 ExUnit.start(exclude: [:soak | missing ++ lacking])

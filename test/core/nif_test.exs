@@ -139,10 +139,7 @@ defmodule NxShard.Runtime.NIFTest do
 
   @tag :tmp_dir
   test "the limits of a cgroup and its ancestors are read, in both versions", %{tmp_dir: root} do
-    write = fn path, text ->
-      File.mkdir_p!(Path.dirname(Path.join(root, path)))
-      File.write!(Path.join(root, path), text)
-    end
+    write = &NxShard.MockFiles.write(root, &1, &2)
 
     assert Cgroup.memory_limits(root) == []
     write.("proc/self/cgroup", "0::/pods/app\n")

@@ -89,6 +89,13 @@ defmodule NxShard.LifecycleTest do
     assert :ok = Application.start(:nx_shard)
     assert Nx.to_number(NxShard.jit_apply(&count_to(Nx.as_type(Nx.sum(&1), :s64)), [x])) == 15
   end
+end
+
+defmodule NxShard.VMLifecycleTest do
+  # Each has a VM of its own.
+  use ExUnit.Case, async: true
+
+  import NxShard.Runs
 
   test "halting in mid-run keeps the exit status and prints nothing" do
     runs = [

@@ -44,10 +44,10 @@ defmodule NxShard.LinAlgEdgesTest do
             triangular_solve: &LinAlg.triangular_solve(&1, &1[0])
           ] do
         message =
-          "NxShard cannot run this program: #{name} of a 100000 x 100000 matrix needs an array of 10000000000 elements, " <>
+          "NxShard cannot run this program: #{name} of a 46341 x 46341 matrix needs an array of 2147488281 elements, " <>
             "and LAPACK's limit is 2147483647 (2^31 - 1)"
 
-        assert_raise ArgumentError, message, fn -> compiled(fun, {100_000, 100_000}) end
+        assert_raise ArgumentError, message, fn -> compiled(fun, {46_341, 46_341}) end
       end
     end
 

@@ -27,10 +27,7 @@ defmodule NxShard.NeighboursTest do
 
   @tag :tmp_dir
   test "the default counts allowed physical cores, and whole ones of a quota", %{tmp_dir: root} do
-    write = fn path, text ->
-      File.mkdir_p!(Path.dirname(Path.join(root, path)))
-      File.write!(Path.join(root, path), text)
-    end
+    write = &NxShard.MockFiles.write(root, &1, &2)
 
     assert Cores.usable(root) == 256
 

@@ -5,15 +5,64 @@ defmodule NxShard.Mutations do
   import Bitwise
   import ExUnit.Assertions
 
-  alias NxShard.{Exports, JaxCase, MLIR}
+  alias NxShard.{Array, Exports, JaxCase, MLIR, MLIRText, OpMutations}
+  alias NxShard.IR.Type
+  alias NxShard.MLIR.Types
 
   @numbers ~w(0 1 2 3 4 8 -1 33 4294967296 99999999999999999999)
 
   @clean ~S/\A(line \d+, column \d+: |byte \d+: |this (is|export|JAX export) |the program (has|takes)/ <>
            ~S/|argument \d+ of|NxShard has no element|a tensor (has|cannot))|needs OpenBLAS/
 
-  @doc "Checks `count` damaged programs in that form. The caller seeds `:rand`."
-  @spec check(:text | :binary, pos_integer()) :: true
+  # The ops that no fixture has.
+  @rare """
+  %1 = stablehlo.tuple %v, %s : (V, S) -> tuple<V, S>
+  %2 = stablehlo.get_tuple_element %1[1] : (tuple<V, S>) -> S
+  %3 = stablehlo.create_token : !stablehlo.token
+  %4 = stablehlo.after_all %3, %3 : !stablehlo.token
+  %5 = stablehlo.broadcast %v, sizes = [4] : (V) -> M
+  %6 = stablehlo.dot %m, %v : (M, V) -> V
+  %7 = stablehlo.get_dimension_size %m, dim = 1 : (M) -> tensor<i32>
+  %8 = stablehlo.cholesky %m, lower = true : M
+  %9 = "stablehlo.triangular_solve"(%m, %m) {left_side = true, transpose_a = #stablehlo<transpose ADJOINT>} : (M, M) -> M
+  %10 = "stablehlo.if"(%p) ({ %c = stablehlo.iota dim = 0 : V  stablehlo.return %c : V },
+    { %c = stablehlo.constant dense<1.0> : V  stablehlo.return %c : V }) : (tensor<i1>) -> V
+  %11 = "stablehlo.map"(%v, %v) ({ ^bb0(%a: S, %b: S): stablehlo.return %b : S }) : (V, V) -> V
+  %12 = "stablehlo.collective_broadcast"(%v) {replica_groups = dense<[[6, 1]]> : tensor<1x2xi64>} : (V) -> V
+  %13 = "stablehlo.case"(%7) ({ %c = stablehlo.iota dim = 0 : V  stablehlo.return %c : V }) : (tensor<i32>) -> V
+  %14 = stablehlo.replica_id : tensor<ui32>
+  %15:2 = stablehlo.optimization_barrier %v, %s : V, S
+  %r = sdy.propagation_barrier %v allowed_direction=NONE : V
+  """
+
+  @doc "Checks `count` programs with that kind of damage. The caller seeds `:rand`."
+  @spec check(:text | :binary | :structure, pos_integer()) :: true
+  def check(:structure, count) do
+    types = %{"S" => "tensor<f32>", "V" => "tensor<4xf32>", "M" => "tensor<4x4xf32>"}
+    rare = Regex.replace(~r/\b[SVM]\b/, MLIRText.program(@rare, "V"), &types[&1])
+    fixtures = Enum.map(JaxCase.folders("corpus") ++ JaxCase.folders("jax"), &JaxCase.text/1)
+
+    # Each kind of op gets an equal share, and those with attributes or regions have the most to check.
+    kinds =
+      [rare | fixtures]
+      |> Enum.flat_map(&OpMutations.samples/1)
+      |> Enum.group_by(fn {op, _context} -> {op.name, op.attrs["call_target_name"]} end)
+      |> Enum.sort()
+      |> Enum.flat_map(fn {_kind, [{op, _context} | _] = samples} ->
+        List.duplicate(samples, 1 + 2 * min(map_size(op.attrs), 2) + 4 * length(op.regions))
+      end)
+
+    outcomes =
+      for samples <- Enum.take(Stream.cycle(kinds), count) do
+        {op, context} = Enum.random(samples)
+        op = Enum.reduce(1..:rand.uniform(2), op, fn _round, op -> OpMutations.mutate(op) end)
+        outcome(OpMutations.program({op, context}), &zeros/1)
+      end
+
+    assert %{result: results, error: errors} = Enum.frequencies(outcomes)
+    assert results > count / 8 and errors > count / 8
+  end
+
   def check(form, count) do
     samples = samples(form)
 
@@ -29,6 +78,15 @@ defmodule NxShard.Mutations do
 
     assert %{result: results, error: errors} = Enum.frequencies(outcomes)
     assert results > count / 20 and errors > count / 20
+  end
+
+  defp zeros(program) do
+    for {type, shape} <- program.inputs,
+        do: %Array{
+          type: type,
+          shape: shape,
+          data: <<0::size(8 * Type.bytes(Types.storage(type), shape))>>
+        }
   end
 
   defp samples(:text) do
@@ -59,7 +117,7 @@ defmodule NxShard.Mutations do
     results = MLIR.run(program, inputs, shardings: mode, timeout: 200, memory_limit: 2 ** 26)
     if large?, do: MLIR.explain(program, shapes: Enum.map(inputs, & &1.shape))
     types = Enum.map(results, &{&1.type, &1.shape})
-    assert MLIR.Types.fits?({:tuple, types}, {:tuple, program.outputs})
+    assert Types.fits?({:tuple, types}, {:tuple, program.outputs})
     :result
   rescue
     _error in [NxShard.TimeoutError, NxShard.MemoryLimitError] ->
