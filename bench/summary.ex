@@ -34,7 +34,7 @@ defmodule Bench.Summary do
         1.8
       ),
       worst("The worst of them, overheads aside", kernels, 0.9),
-      worst("The worse of #{Enum.join(@overheads, " and ")}", overheads, 0.4),
+      worst("The worse of #{Enum.join(@overheads, " and ")}", overheads, 0.7),
       mean("Mesh workloads, against XLA", meshes, mesh_count, &Runner.speedup/1, 3),
       crowding(ran),
       mean("Compiling, against XLA", plain ++ meshes, plain_count + mesh_count, compile, 30),

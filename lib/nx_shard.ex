@@ -36,7 +36,7 @@ defmodule NxShard do
 
   alias Nx.Defn.{Composite, Mesh}
   alias NxShard.{Backend, Plan, Runtime, Sharding, Visualization}
-  alias NxShard.Defn.{Compiler, Imported, Markers, ShardJit, Shards, Specs}
+  alias NxShard.Defn.{Adapter, Compiler, Imported, Markers, ShardJit, Shards, Shortcut, Specs}
   alias NxShard.MLIR.Program
   alias NxShard.Sharding.PartitionSpec
 
@@ -81,7 +81,8 @@ defmodule NxShard do
   """
   @doc group: "Compiling"
   @spec jit(function(), keyword()) :: function()
-  def jit(fun, opts \\ []), do: Nx.Defn.jit(fun, with_compiler(opts))
+  def jit(fun, opts \\ []) when is_function(fun) and is_list(opts),
+    do: Adapter.wrap(fun, &jit_apply(fun, &1, opts))
 
   @doc """
   Compiles `fun` as `jit/2` does, and calls it with `args`.
@@ -93,6 +94,10 @@ defmodule NxShard do
   @spec jit_apply(function() | Program.t(), [term()], keyword()) :: term()
   def jit_apply(fun, args, opts \\ [])
   def jit_apply(%Program{} = program, args, opts), do: Imported.call(program, args, opts)
+
+  def jit_apply(fun, args, []) when is_function(fun) and is_list(args),
+    do: Shortcut.call(fun, args, __MODULE__)
+
   def jit_apply(fun, args, opts), do: Nx.Defn.jit_apply(fun, args, with_compiler(opts))
 
   @doc """

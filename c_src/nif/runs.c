@@ -191,6 +191,8 @@ typedef struct {
   int count;
   /* Whether one must be converted first, for which this thread has no time. */
   bool postponed;
+  /* What `at` points to, if that is enough. */
+  nxs_buffer *few[8];
 } buffer_list;
 
 /* Fills `buffers` with new references, in the forms that a schedule takes as its inputs, or else
@@ -201,7 +203,8 @@ static nxs_status retain_all(ErlNifEnv *env, ERL_NIF_TERM list, const nxs_schedu
   *buffers = (buffer_list){0};
   if (!enif_get_list_length(env, list, &length))
     return NXS_FAIL(error, "expected a list of buffers");
-  buffers->at = calloc((size_t)length + 1, sizeof(void *));
+  bool are_few = length <= sizeof buffers->few / sizeof(void *);
+  buffers->at = are_few ? buffers->few : calloc(length, sizeof(void *));
   if (!buffers->at) return NXS_NO_MEMORY;
   bool may_convert = nxs_may_take_long();
   for (ERL_NIF_TERM head; !buffers->postponed && enif_get_list_cell(env, list, &head, &list);) {
@@ -229,7 +232,7 @@ static void count_run(ErlNifEnv *env, ERL_NIF_TERM list, const nxs_schedule *sch
 static void release_all(buffer_list *buffers) {
   while (buffers->count--)
     nxs_buffer_release(buffers->at[buffers->count]);
-  free(buffers->at);
+  if (buffers->at != buffers->few) free(buffers->at);
 }
 
 static ERL_NIF_TERM run_here(ErlNifEnv *env, nxs_run *run) {
@@ -277,6 +280,7 @@ NXS_NIF(nxs_nif_run) {
   nxs_check_growth(env);
 
   buffer_list inputs;
+  nxs_run_room room;
   nxs_run *run = NULL;
   nxs_error error;
   ERL_NIF_TERM started = nxs_atoms.started;
@@ -288,7 +292,7 @@ NXS_NIF(nxs_nif_run) {
   if (status == NXS_OK) {
     replace_donated(env, p, argv[1], NULL);
     status = nxs_run_create_empty(p->executable, inputs.at, inputs.count, devices, device_count,
-                                  &run, &error);
+                                  p->executable->brief ? &room : NULL, &run, &error);
     if (status == NXS_OK) status = equip(run, timed, flushes);
     if (status == NXS_OK && !p->executable->brief)
       status = submit(env, p, run, argv[1], argv[3], &started);

@@ -8,6 +8,8 @@
 
 /* While runs wait, time alone may bring their turn. */
 enum { REVIEW_NS = 5000000 };
+/* A run with less work is taken to last this long, since reading the clock would be much of it. */
+enum { WORTH_TIMING_NS = 250 };
 
 /* Held while threads start or stop, which may take long. */
 static pthread_mutex_t lifecycle = PTHREAD_MUTEX_INITIALIZER;
@@ -103,7 +105,8 @@ nxs_status nxs_devices_submit(nxs_run *run, void (*on_finish)(void *, nxs_status
 }
 
 uint64_t nxs_devices_run_here(nxs_run *run) {
-  uint64_t start = nxs_now_ns();
+  uint64_t guess = atomic_load(run->executable->usual_ns);
+  uint64_t start = guess < WORTH_TIMING_NS ? 0 : nxs_now_ns();
   int count = fiber_count(run);
   /* Each pass takes every fiber to the next barrier, or to the end. */
   for (int ended = 0; ended < count;) {
@@ -117,7 +120,7 @@ uint64_t nxs_devices_run_here(nxs_run *run) {
     }
   }
 
-  uint64_t elapsed = nxs_now_ns() - start;
+  uint64_t elapsed = start ? nxs_now_ns() - start : WORTH_TIMING_NS;
   for (int i = 0; i < count; i++)
     nxs_device_credit(run->fibers[i].device, elapsed / (uint64_t)count);
   return elapsed;

@@ -31,12 +31,12 @@ static nxs_status check_devices(const nxs_mesh *mesh, const int *devices, int co
                                 nxs_error *error) {
   if (count != mesh->devices)
     return NXS_FAIL(error, "expected %d device ids, got %d", mesh->devices, count);
-  bool taken[NXS_MAX_DEVICES] = {false};
+  nxs_device_set taken = {{0}};
   for (int i = 0; i < count; i++) {
-    if (devices[i] < 0 || devices[i] >= NXS_MAX_DEVICES || taken[devices[i]])
+    if (devices[i] < 0 || devices[i] >= NXS_MAX_DEVICES || nxs_has_device(&taken, devices[i]))
       return NXS_FAIL(error, "device id %d is repeated or not below %d", devices[i],
                       NXS_MAX_DEVICES);
-    taken[devices[i]] = true;
+    nxs_add_device(&taken, devices[i]);
   }
   return NXS_OK;
 }
@@ -82,7 +82,9 @@ nxs_status nxs_run_allocate(nxs_run *run) {
       run->buffers[i] = nxs_buffer_create((size_t)nxs_storage_bytes(buffer_storage(schedule, i)));
     if (!run->buffers[i]) return NXS_NO_MEMORY;
   }
-  run->arena = nxs_pool_take((size_t)nxs_arena_bytes(run->executable));
+  size_t bytes = (size_t)nxs_arena_bytes(run->executable);
+  bool fits = run->room && bytes <= sizeof run->room->arena;
+  run->arena = fits ? run->room->arena : nxs_pool_take(bytes);
   return run->arena ? NXS_OK : NXS_NO_MEMORY;
 }
 
@@ -93,27 +95,36 @@ bool nxs_run_begin(nxs_run *run) {
   return true;
 }
 
+static size_t own_bytes(const nxs_schedule *schedule) {
+  return sizeof(nxs_run) + (size_t)schedule->mesh.devices * sizeof(nxs_fiber) +
+         (size_t)(schedule->buffers.count + schedule->call_width) * sizeof(void *);
+}
+
 nxs_status nxs_run_create_empty(const nxs_executable *executable, nxs_buffer *const *inputs,
                                 int input_count, const int *devices, int device_count,
-                                nxs_run **out, nxs_error *error) {
+                                nxs_run_room *room, nxs_run **out, nxs_error *error) {
   const nxs_schedule *schedule = &executable->schedule;
   *out = NULL;
   NXS_TRY(check_inputs(schedule, inputs, input_count, error));
   NXS_TRY(check_devices(&schedule->mesh, devices, device_count, error));
 
-  size_t bytes = sizeof(nxs_run) + (size_t)device_count * sizeof(nxs_fiber) +
-                 (size_t)(schedule->buffers.count + schedule->call_width) * sizeof(void *);
+  size_t bytes = own_bytes(schedule);
+  bool fits = room && bytes <= sizeof room->run;
   /* This is several times as quick as an aligned allocation. */
-  char *memory = malloc(bytes + NXS_ALIGNMENT);
+  char *memory = fits ? room->run : malloc(bytes + NXS_ALIGNMENT);
   if (!memory) return NXS_NO_MEMORY;
   nxs_run *run = memset(memory + -(uintptr_t)memory % NXS_ALIGNMENT, 0, bytes);
-  run->allocation = memory;
+  run->allocation = fits ? NULL : memory;
+  run->room = room;
   run->executable = executable;
   run->buffers = (nxs_buffer **)(run->fibers + device_count);
   run->exchanged = run->buffers + schedule->buffers.count;
   atomic_init(&run->unfinished, device_count);
-  for (int i = 0; i < device_count; i++)
-    run->fibers[i] = (nxs_fiber){.run = run, .position = i, .device = devices[i]};
+  for (int i = 0; i < device_count; i++) {
+    run->fibers[i].run = run;
+    run->fibers[i].position = i;
+    run->fibers[i].device = devices[i];
+  }
 
   for (int i = 0; i < schedule->buffers.count; i++)
     run->buffers[i] = i < input_count ? nxs_buffer_retain(inputs[i])
@@ -125,7 +136,8 @@ nxs_status nxs_run_create_empty(const nxs_executable *executable, nxs_buffer *co
 nxs_status nxs_run_create(const nxs_executable *executable, nxs_buffer *const *inputs,
                           int input_count, const int *devices, int device_count, nxs_run **out,
                           nxs_error *error) {
-  NXS_TRY(nxs_run_create_empty(executable, inputs, input_count, devices, device_count, out, error));
+  NXS_TRY(nxs_run_create_empty(executable, inputs, input_count, devices, device_count, NULL, out,
+                               error));
   if (nxs_run_allocate(*out) == NXS_OK) return NXS_OK;
   nxs_run_free(*out);
   *out = NULL;
@@ -140,7 +152,8 @@ void nxs_run_free(nxs_run *run) {
   if (!run) return;
   for (int i = 0; i < run->executable->schedule.buffers.count; i++)
     nxs_buffer_release(run->buffers[i]);
-  nxs_pool_give(run->arena, (size_t)nxs_arena_bytes(run->executable));
+  if (!run->room || run->arena != run->room->arena)
+    nxs_pool_give(run->arena, (size_t)nxs_arena_bytes(run->executable));
   for (int i = 0; i < run->executable->schedule.call_width; i++)
     nxs_buffer_release(run->exchanged[i]);
   free(run->times);

@@ -38,8 +38,15 @@ typedef struct nxs_fiber {
   alignas(NXS_ALIGNMENT) atomic_uint_fast64_t arrivals;
 } nxs_fiber;
 
+/* Memory that a caller may lend a run for all its life. Allocating takes as long as a tiny one. */
+typedef struct {
+  alignas(NXS_ALIGNMENT) char run[2048];
+  alignas(NXS_ALIGNMENT) char arena[8192];
+} nxs_run_room;
+
 typedef struct nxs_run {
   void *allocation;
+  nxs_run_room *room;
   const nxs_executable *executable;
   nxs_buffer **buffers;
   /* NULL until the run has its memory. */
@@ -78,10 +85,11 @@ nxs_status nxs_run_create(const nxs_executable *executable, nxs_buffer *const *i
                           int input_count, const int *devices, int device_count, nxs_run **out,
                           nxs_error *error);
 
-/* The same in two parts: a run that may have to wait gets its results and arena later. */
+/* The same in two parts: a run that may have to wait gets its results and arena later.
+ * `room` may be NULL. */
 nxs_status nxs_run_create_empty(const nxs_executable *executable, nxs_buffer *const *inputs,
                                 int input_count, const int *devices, int device_count,
-                                nxs_run **out, nxs_error *error);
+                                nxs_run_room *room, nxs_run **out, nxs_error *error);
 nxs_status nxs_run_allocate(nxs_run *run);
 
 /* For the first fiber. Gives the run its memory if it has none, or fails it. Returns whether other

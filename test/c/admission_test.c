@@ -30,8 +30,8 @@ static void note_start(nxs_run *run) {
 static void arrives(const nxs_executable *executable, int first_device, uint64_t now_ns) {
   int devices[] = {first_device, first_device + 1};
   nxs_run **run = &runs[run_count++];
-  if (nxs_run_create_empty(executable, NULL, 0, devices, executable->schedule.mesh.devices, run,
-                           &(nxs_error){""}) != NXS_OK)
+  if (nxs_run_create_empty(executable, NULL, 0, devices, executable->schedule.mesh.devices, NULL,
+                           run, &(nxs_error){""}) != NXS_OK)
     give_up("no run", "");
   if (nxs_admit(&admission, *run, now_ns)) note_start(*run);
 }

@@ -20,6 +20,20 @@ defmodule NxShard.CacheTest do
     assert held.() === [20.0, 20, 19, 18, 17, 16]
   end
 
+  test "a process recalls a few values that it made of light entries" do
+    ref = make_ref()
+
+    held = fn value ->
+      Enum.at(for(_ <- 1..2, do: Cache.fetch({ref, value}, fn -> value end)), 1)
+    end
+
+    {light, heavy} = {held.(:light), held.(:binary.copy(<<0>>, 100_000))}
+
+    for key <- 1..9, do: assert(Cache.derive(key, -key, [light]) == -key)
+    assert Cache.derive(:both, :value, [light, heavy]) == :value
+    assert Enum.map([1, 2, 2.0, 9, :both], &Cache.recall/1) == [nil, -2, nil, -9, nil]
+  end
+
   test "a waiter takes over from a builder that raises or is killed" do
     test = self()
 

@@ -3,9 +3,9 @@ defmodule NxShard.Backend.Eager do
   # Runs one operation as a program of its own, so eager calls share the compiler's kernels,
   # sharding rules and cache.
 
-  alias NxShard.Defn.{Adapter, Call, Placement, Trace}
+  alias NxShard.Defn.{Adapter, Call, Placement, Prepared, Trace}
   alias NxShard.IR.Type
-  alias NxShard.Runtime.Cache
+  alias NxShard.Runtime.{Cache, Cores}
 
   # Copying a tensor of this size once more takes less time than compiling its part of a program.
   @small_bytes 64 * 1024
@@ -14,20 +14,46 @@ defmodule NxShard.Backend.Eager do
   @doc "Calls the backend callback `op`. Tensors may be among `args`, or in lists there."
   @spec run(atom(), Nx.Tensor.t(), [term()]) :: Nx.Tensor.t()
   def run(op, out, args) do
-    out = Adapter.template(out)
-
     check? =
       op in [:gather, :indexed_add, :indexed_put] and
         Nx.Defn.default_options()[:check_indices] == true
 
-    {pattern, tensors} = Enum.map_reduce(args, [], &extract/2)
+    {signature, tensors} = {signature([out | args]), tensors(args, [])}
 
-    trace =
-      Cache.fetch({:eager, op, out, pattern, check?}, fn -> trace(op, out, pattern, check?) end)
+    %{data: data} =
+      if placed?(tensors) do
+        trace =
+          Cache.fetch({:eager, op, signature, check?}, fn -> trace(op, out, args, check?) end)
 
-    inputs = tensors |> Enum.reverse() |> Trace.take_used(trace)
-    Call.run(trace, Placement.new(trace, [], inputs, []), inputs, %{})
+        inputs = Trace.take_used(tensors, trace)
+        Call.run(trace, Placement.new(trace, [], inputs, []), inputs, %{})
+      else
+        {:eager, op, signature, check?, Cores.setting()}
+        |> Cache.fetch(fn -> prepare(trace(op, out, args, check?)) end)
+        |> Prepared.run(tensors)
+      end
+
+    %{Adapter.undonated(out) | data: data}
   end
+
+  # Names have no part in the program.
+  defp signature([arg | args]), do: [signature(arg) | signature(args)]
+
+  defp signature(%Nx.Tensor{type: type, shape: shape, vectorized_axes: axes}),
+    do: {Nx.Tensor, type, shape, axes}
+
+  defp signature(static), do: static
+
+  defp tensors([arg | args], later), do: tensors(arg, tensors(args, later))
+  defp tensors(%Nx.Tensor{} = tensor, later), do: [tensor | later]
+  defp tensors(_static, later), do: later
+
+  defp placed?([%{data: %{placed?: true}} | _tensors]), do: true
+  defp placed?([_tensor | tensors]), do: placed?(tensors)
+  defp placed?([]), do: false
+
+  defp prepare(trace),
+    do: Prepared.new(trace, Call.prepare(trace, Placement.new(trace, [], trace.used, [])))
 
   @doc "Joins many small tensors a group at a time, so that one short program serves them all."
   @spec join(:concatenate | :stack, Nx.Tensor.t(), [Nx.Tensor.t()], non_neg_integer()) ::
@@ -48,14 +74,9 @@ defmodule NxShard.Backend.Eager do
     end
   end
 
-  # Only a compiled function takes a donation, so the templates lose that mark.
-  defp extract(%Nx.Tensor{} = tensor, tensors), do: {Adapter.template(tensor), [tensor | tensors]}
-  defp extract(list, tensors) when is_list(list), do: Enum.map_reduce(list, tensors, &extract/2)
-  defp extract(static, tensors), do: {static, tensors}
-
-  defp trace(op, out, pattern, check?) do
-    {args, {vars, _count}} = Enum.map_reduce(pattern, {[], 0}, &parameterize/2)
-    build = fn _vars -> apply(Nx.Defn.Expr, op, [out | args]) end
+  defp trace(op, out, args, check?) do
+    {args, {vars, _count}} = Enum.map_reduce(args, {[], 0}, &parameterize/2)
+    build = fn _vars -> apply(Nx.Defn.Expr, op, [Adapter.template(out) | args]) end
 
     Trace.new({NxShard.Backend, op, length(args) + 1}, Enum.reverse(vars), build, %{
       hooks: [],
@@ -63,8 +84,9 @@ defmodule NxShard.Backend.Eager do
     })
   end
 
-  defp parameterize(%Nx.Tensor{} = template, {vars, count}) do
-    var = Nx.Defn.Expr.parameter(template, :root, count)
+  # Only a compiled function takes a donation, so the templates lose that mark.
+  defp parameterize(%Nx.Tensor{} = tensor, {vars, count}) do
+    var = Nx.Defn.Expr.parameter(Adapter.template(tensor), :root, count)
     {var, {[var | vars], count + 1}}
   end
 

@@ -43,6 +43,14 @@ defmodule NxShard.Defn.Adapter do
   @spec template(tensor()) :: %Nx.Tensor{}
   def template(tensor), do: %{undonated(tensor) | data: nil}
 
+  @doc "The compiler that Nx is tracing a function for in this process, or nil."
+  @spec compiler() :: module() | nil
+  defdelegate compiler, to: Nx.Defn.Compiler, as: :current
+
+  @doc "A function with the arity of `fun`, which gives `callback` its arguments as a list."
+  @spec wrap(function(), ([term()] -> term())) :: function()
+  def wrap(fun, callback), do: Nx.Defn.Compiler.fun(elem(Function.info(fun, :arity), 1), callback)
+
   @doc "The construct that Nx is tracing in this stack frame, if any."
   @spec tracing(Exception.stacktrace_entry()) :: :while | :cond | :grad | nil
   def tracing({Nx.Defn.Expr, name, _arity, _location})

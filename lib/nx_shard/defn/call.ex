@@ -5,7 +5,7 @@ defmodule NxShard.Defn.Call do
   alias Nx.Defn.Composite
   alias NxShard.{Backend, Plan, Profile, Sharding}
   alias NxShard.Defn.{Changes, Host, Placement, Trace}
-  alias NxShard.Dispatch.{Data, Runner}
+  alias NxShard.Dispatch.{Data, Runner, Span}
   alias NxShard.IR.{Graph, Updates}
   alias NxShard.Passes.Compiler
   alias NxShard.Runtime.Heap
@@ -51,17 +51,8 @@ defmodule NxShard.Defn.Call do
   def run(trace, placement, inputs, hooks, opts \\ []) do
     runner = prepare(trace, placement)
     inputs = Enum.map(inputs, &Backend.data/1)
-    buffers = report_run(trace.function, runner, inputs, &Host.serve(&1, &2, hooks), opts)
+    buffers = Span.run(trace.function, runner, inputs, &Host.serve(&1, &2, hooks), opts)
     results(trace.output, buffers, runner, placement.binding?, runner.info)
-  end
-
-  @spec report_run(mfa(), Runner.t(), [Data.t()], Runner.host(), keyword()) :: [Data.t()]
-  def report_run(function, runner, inputs, host, opts) do
-    metadata = %{function: function, mesh: runner.mesh}
-
-    :telemetry.span([:nx_shard, :run], metadata, fn ->
-      {Runner.run(runner, inputs, host, opts), metadata}
-    end)
   end
 
   @doc "Fills a container of templates with a run's results."

@@ -92,6 +92,7 @@ defmodule NxShard.Defn.Compiler do
         nil -> Call.run(trace, placement, inputs, opts[:hooks] || %{}, opts)
         :profile -> Call.profile(trace, placement, inputs, opts[:hooks] || %{}, opts)
         :explain -> Call.explain(trace, placement)
+        :trace -> trace
       end
     end
   end

@@ -4,7 +4,7 @@ defmodule NxShard.Defn.Imported do
 
   alias NxShard.{Backend, Profile}
   alias NxShard.Defn.Call
-  alias NxShard.Dispatch.{Data, Runner}
+  alias NxShard.Dispatch.{Data, Runner, Span}
   alias NxShard.MLIR.{Compiler, Program, Types}
 
   @function {NxShard.MLIR, :run, 3}
@@ -64,7 +64,7 @@ defmodule NxShard.Defn.Imported do
     # A symbolic size may have come to 0.
     check_filled!(outputs)
     placed? = opts[:mesh] != nil or (program.mesh != nil and opts[:shardings] != :strip)
-    buffers = Call.report_run(@function, runner, inputs, nil, opts)
+    buffers = Span.run(@function, runner, inputs, nil, opts)
     templates = for {type, shape} <- outputs, do: Nx.template(shape, Types.storage(type))
     templates |> List.to_tuple() |> Call.results(buffers, runner, placed?, nil) |> Tuple.to_list()
   end

@@ -6,7 +6,7 @@ defmodule NxShard.Defn.Pipeline do
   alias Nx.Defn.Composite
   alias NxShard.{Backend, Plan, Profile, Sharding}
   alias NxShard.Defn.{Call, Changes, Counterparts, Host, Placement, StageMeshes, Trace}
-  alias NxShard.Dispatch.{Data, Runner}
+  alias NxShard.Dispatch.{Data, Runner, Span}
   alias NxShard.IR.{Graph, Updates}
   alias NxShard.Passes.Pipeline.Homes
 
@@ -102,7 +102,7 @@ defmodule NxShard.Defn.Pipeline do
 
   # Only a result that belongs on a stage counts as placed, so that others can meet in later calls.
   defp run(%{trace: trace, meshes: meshes}, runner, data, host, opts) do
-    results = Call.report_run(trace.function, runner, data, host, opts)
+    results = Span.run(trace.function, runner, data, host, opts)
 
     {container, []} =
       Composite.traverse(

@@ -48,12 +48,14 @@ defmodule NxShard.Defn.Trace do
   defp templates(vars),
     do: Enum.map(vars, &Composite.traverse(&1, fn var -> %{var | data: var.data.args} end))
 
-  # Unlike a closure, `&Module.function/1` stays equal to itself when the module is recompiled.
-  defp code_version(fun) do
-    with {:type, :external} <- Function.info(fun, :type),
-         {:module, module} <- Code.ensure_loaded(elem(Function.info(fun, :module), 1)) do
-      module.module_info(:md5)
-    end
+  @doc "Unlike a closure, `&Module.function/1` stays equal to itself when the module is recompiled."
+  @spec code_version(function()) :: binary() | nil
+  def code_version(fun) do
+    if Function.info(fun, :type) == {:type, :external},
+      do: elem(Function.info(fun, :module), 1).module_info(:md5)
+  rescue
+    # Calling the function gives the better error.
+    UndefinedFunctionError -> nil
   end
 
   # Nx wraps a function that is given lists or functions, and the wrappers all have one name.

@@ -62,10 +62,10 @@ defmodule NxShard.Dispatch.Runner do
   end
 
   @spec run(t(), [Data.t()], host(), keyword()) :: [Data.t()]
-  def run(%{mesh: mesh} = runner, inputs, host, opts) do
+  def run(%{mesh: mesh, executable: executable} = runner, inputs, host, opts) do
     {inputs, host} = bind(runner, inputs, host)
 
-    case runner.executable do
+    case executable do
       %Executable{} = here -> Executable.run(here, inputs, devices(runner), host, opts)
       program -> elem(Program.run(program, inputs, mesh, host, opts), 0)
     end
@@ -74,10 +74,16 @@ defmodule NxShard.Dispatch.Runner do
   defp devices(%{mesh: %{device_ids: [0]}, any_of: count}) when count != nil, do: count
   defp devices(%{mesh: mesh}), do: mesh.device_ids
 
-  defp bind(%{callees: callees} = runner, inputs, host) do
-    inputs = if runner.mesh.nodes, do: inputs, else: Enum.map(inputs, &Data.here/1)
-    {inputs ++ Enum.map(runner.constants, &Data.share/1), &host.(callees[&1], &2)}
+  defp bind(%{callees: callees, constants: constants, mesh: %{nodes: nodes}}, inputs, host) do
+    inputs = if nodes || buffers?(inputs), do: inputs, else: Enum.map(inputs, &Data.here/1)
+    {with_constants(inputs, constants), &host.(callees[&1], &2)}
   end
+
+  defp buffers?([input | inputs]), do: is_reference(input) and buffers?(inputs)
+  defp buffers?([]), do: true
+
+  defp with_constants(inputs, []), do: inputs
+  defp with_constants(inputs, constants), do: inputs ++ Enum.map(constants, &Data.share/1)
 
   @doc "Runs it once, and drops its result. The inputs stay, even those marked for donation."
   @spec profile(t(), [Data.t()], host(), keyword()) :: Profile.t()

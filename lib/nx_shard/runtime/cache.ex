@@ -4,7 +4,8 @@ defmodule NxShard.Runtime.Cache do
   # caller builds the value itself, under a lock, while others that want the same key wait.
   #
   # Each process also keeps the last few light entries that it fetched, since hashing a key and
-  # copying a value out of ETS take as long as a tiny run.
+  # copying a value out of ETS take as long as a tiny run. So it does with a few values that it has
+  # made of those.
   #
   # Keys can be huge, so they never travel in messages: locks go by a hash of the key. Keys whose
   # hashes collide merely take turns.
@@ -20,6 +21,7 @@ defmodule NxShard.Runtime.Cache do
   @always_kept 8
   # A call fetches up to three.
   @recent 6
+  @derived 8
 
   @spec start_link(term()) :: GenServer.on_start()
   def start_link(_args), do: GenServer.start_link(__MODULE__, [], name: __MODULE__)
@@ -44,6 +46,32 @@ defmodule NxShard.Runtime.Cache do
          do: Process.put(__MODULE__, [{key, entry} | Enum.take(recent, @recent - 1)])
 
     entry
+  end
+
+  @doc """
+  Returns `value`, which was made of these `sources` from the cache. If this process holds on to
+  them all, it does to `value` too.
+  """
+  @spec derive(term(), value, [term()]) :: value when value: term()
+  def derive(key, value, sources) do
+    recent = Process.get(__MODULE__, [])
+    uses = for source <- sources, {_key, {^source, last_use, _bytes}} <- recent, do: last_use
+
+    if length(uses) == length(sources) do
+      older = Enum.take(Process.get(__MODULE__.Derived, []), @derived - 1)
+      Process.put(__MODULE__.Derived, [{key, {value, uses}} | older])
+    end
+
+    value
+  end
+
+  @doc "What `derive/3` has kept under `key`, or nil. It counts as a use of the sources."
+  @spec recall(term()) :: term()
+  def recall(key) do
+    with {value, uses} <- find(Process.get(__MODULE__.Derived, []), key) do
+      touch_all(uses, System.unique_integer([:monotonic]))
+      value
+    end
   end
 
   @doc "Stores `value` under `key`, and returns what was there, or nil."
@@ -76,7 +104,14 @@ defmodule NxShard.Runtime.Cache do
     raise "NxShard is not started. Call Application.ensure_all_started(:nx_shard) first"
   end
 
-  defp touch(last_use), do: :atomics.put(last_use, 1, System.unique_integer([:monotonic]))
+  defp touch(last_use), do: touch_all([last_use], System.unique_integer([:monotonic]))
+
+  defp touch_all([], _now), do: :ok
+
+  defp touch_all([last_use | others], now) do
+    :atomics.put(last_use, 1, now)
+    touch_all(others, now)
+  end
 
   defp build_once(key, build) do
     limits = limits!()

@@ -9,9 +9,9 @@ defmodule NxShard.Runtime.Cores do
   @doc "The `:devices` setting, or its default."
   @spec devices() :: pos_integer()
   def devices do
-    case Application.get_env(:nx_shard, :devices) do
+    case setting() do
       nil ->
-        min(:persistent_term.get(__MODULE__, @most_devices), System.schedulers_online())
+        :persistent_term.get(__MODULE__, nil) || default()
 
       count when count in 1..@most_devices ->
         count
@@ -22,10 +22,16 @@ defmodule NxShard.Runtime.Cores do
     end
   end
 
+  @doc "The setting as it was given. While that stays the same, so does `devices/0`."
+  @spec setting() :: term()
+  def setting, do: Application.get_env(:nx_shard, :devices)
+
+  defp default, do: min(usable("/"), System.schedulers_online())
+
   @doc "Reads the machine, and tells the runtime where its threads go."
   @spec load() :: :ok
   def load do
-    :persistent_term.put(__MODULE__, usable("/"))
+    :persistent_term.put(__MODULE__, default())
     NIF.pin_devices(if pinned?(), do: Enum.take(cpus("/"), devices()), else: [])
   end
 

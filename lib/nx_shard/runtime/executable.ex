@@ -15,6 +15,9 @@ defmodule NxShard.Runtime.Executable do
           run_bytes: non_neg_integer()
         }
 
+  # The VM's own collections keep up with the results of such runs.
+  @negligible_bytes 4096
+
   @type host :: (callee :: integer(), [NIF.buffer()] -> [NIF.buffer()])
 
   @spec new(Graph.t(), PartitionSpec.mesh_shape()) :: t()
@@ -64,10 +67,10 @@ defmodule NxShard.Runtime.Executable do
   Of `opts`, only `:flush_subnormals`, `:timeout` and `:memory_limit` are read. The settings give the limits' defaults.
   """
   @spec run(t(), [NIF.buffer()], NIF.devices(), host() | nil, keyword()) :: [NIF.buffer()]
-  def run(executable, inputs, device_ids, host \\ nil, opts \\ []) do
+  def run(%{program: program} = executable, inputs, device_ids, host \\ nil, opts \\ []) do
     admit!(executable, inputs, opts)
     tag = make_ref()
-    finish(NIF.run(executable.program, inputs, device_ids, tag, modes!(opts)), tag, host, opts)
+    finish(NIF.run(program, inputs, device_ids, tag, modes!(opts)), tag, host, opts)
   end
 
   @doc "Like `run/5`, but returns each position's nanoseconds in each step."
@@ -93,6 +96,8 @@ defmodule NxShard.Runtime.Executable do
     end
   end
 
+  defp modes!([]), do: []
+
   defp modes!(opts) do
     case Keyword.get(opts, :flush_subnormals, false) do
       false ->
@@ -106,16 +111,16 @@ defmodule NxShard.Runtime.Executable do
     end
   end
 
-  defp admit!(executable, inputs, opts) do
-    if List.keymember?(opts, :timeout, 0), do: Limits.fetch!(:timeout, opts)
+  defp admit!(%{run_bytes: run_bytes} = executable, inputs, opts) do
+    if opts != [] and List.keymember?(opts, :timeout, 0), do: Limits.fetch!(:timeout, opts)
     limit = Limits.fetch!(:memory_limit, opts)
 
-    if limit != :infinity and executable.run_bytes > limit do
+    if limit != :infinity and run_bytes > limit do
       needed = Runtime.unwrap!(NIF.run_bytes(executable.program, inputs))
       if needed > limit, do: raise(NxShard.MemoryLimitError, needed: needed, limit: limit)
     end
 
-    Collector.make_room(executable.result_bytes)
+    if run_bytes > @negligible_bytes, do: Collector.make_room(executable.result_bytes)
   end
 
   defp finish({:started, run}, tag, host, opts) do
@@ -137,6 +142,7 @@ defmodule NxShard.Runtime.Executable do
       :erlang.raise(kind, reason, __STACKTRACE__)
   end
 
+  defp finish({:ok, results}, _tag, _host, _opts), do: results
   defp finish(answer, _tag, _host, _opts), do: Runtime.unwrap!(answer)
 
   defp await(run, tag, host, deadline) do

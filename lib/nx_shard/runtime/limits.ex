@@ -11,7 +11,7 @@ defmodule NxShard.Runtime.Limits do
 
   @spec fetch!(name(), keyword()) :: non_neg_integer() | :infinity
   def fetch!(name, opts \\ []) do
-    case with(nil <- opts[name], do: Application.get_env(:nx_shard, name)) do
+    case with(nil <- option(opts, name), do: Application.get_env(:nx_shard, name)) do
       nil ->
         default(name)
 
@@ -29,6 +29,9 @@ defmodule NxShard.Runtime.Limits do
               "expected #{inspect(name)} to be #{unit(name)} or :infinity, got: #{inspect(other)}"
     end
   end
+
+  defp option([], _name), do: nil
+  defp option(opts, name), do: opts[name]
 
   defp unit(:timeout), do: "a number of milliseconds below 2^32"
   defp unit(_size), do: "a number of bytes"
