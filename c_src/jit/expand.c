@@ -121,17 +121,16 @@ static int long_function(nxs_body *b, nxs_function function, nxs_family family, 
              : nxs_binary(b, NXS_V_XOR, nxs_binary(b, NXS_V_LSHR, flipped, y), sign);
 }
 
-/* Sums neighbouring fields of 1, 2, 4 and more bits. */
+/* Sums neighbouring fields of 1, 2 and 4 bits, and then the bytes. */
 static int count_ones(nxs_body *b, int x) {
   x = nxs_binary(b, NXS_V_SUB, x,
                  nxs_with(b, NXS_V_AND, nxs_shifted(b, NXS_V_LSHR_BY, x, 1), UINT64_MAX / 3));
   int pairs = nxs_with(b, NXS_V_AND, nxs_shifted(b, NXS_V_LSHR_BY, x, 2), UINT64_MAX / 5);
   x = nxs_binary(b, NXS_V_ADD, pairs, nxs_with(b, NXS_V_AND, x, UINT64_MAX / 5));
-  for (int shift = 4; shift < (b->wide ? 64 : 32); shift *= 2) {
-    x = nxs_binary(b, NXS_V_ADD, x, nxs_shifted(b, NXS_V_LSHR_BY, x, shift));
-    if (shift == 4) x = nxs_with(b, NXS_V_AND, x, UINT64_MAX / 17);
-  }
-  return nxs_with(b, NXS_V_AND, x, 127);
+  x = nxs_binary(b, NXS_V_ADD, x, nxs_shifted(b, NXS_V_LSHR_BY, x, 4));
+  x = nxs_with(b, NXS_V_AND, x, UINT64_MAX / 17);
+  if (b->wide) return nxs_with(b, NXS_V_BYTE_DISTANCES, x, 0);
+  return nxs_shifted(b, NXS_V_LSHR_BY, nxs_with(b, NXS_V_MUL, x, UINT64_MAX / 255), 24);
 }
 
 static int integer_function(nxs_body *b, nxs_function function, nxs_family family, int x, int y) {

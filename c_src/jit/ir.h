@@ -68,6 +68,8 @@ typedef enum {
   NXS_V_LSHR,
   NXS_V_SHL,
   NXS_V_LONG_MUL,
+  /* Sums the distances between the bytes of two wide lanes. */
+  NXS_V_BYTE_DISTANCES,
   /* Shifts by `number`. */
   NXS_V_SHL_BY,
   NXS_V_LSHR_BY,

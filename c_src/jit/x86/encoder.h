@@ -54,6 +54,7 @@ typedef enum {
   VPADDQ = NXS_VEX_W(1, 1, 0xD4),
   VPSUBQ = NXS_VEX_W(1, 1, 0xFB),
   VPMULUDQ = NXS_VEX_W(1, 1, 0xF4),
+  VPSADBW = NXS_VEX(1, 1, 0xF6),
   VPCMPEQQ = NXS_VEX_W(1, 2, 0x29),
   VPCMPGTQ = NXS_VEX_W(1, 2, 0x37),
   VPSRLVQ = NXS_VEX_W(1, 2, 0x45),
