@@ -22,12 +22,15 @@ enum {
   SHORT_BYTES = 2048,
 };
 
-/* A row of single elements with one index each, into a table that the device holds whole. */
+/* A row of single elements or short runs with one index each, into a table that the device holds
+ * whole. */
 typedef struct {
   char *line, *table;
   const char *indices;
   /* In elements, from row to row. `stride` is the table's for each count of an index. */
   int64_t line_step, table_step, index_step, stride, last;
+  /* Of a run. Its steps and stride then count bytes too. */
+  int64_t bytes;
 } elements;
 
 typedef void elements_fn(const elements *e, nxs_type index_type, int64_t count);
@@ -47,7 +50,7 @@ typedef struct {
   int64_t fetched;
   /* NULL unless windows are single elements. */
   nxs_pick_fn *pick;
-  /* NULL unless it can also do without a list of offsets. */
+  /* NULL unless it can do without a list of offsets. */
   elements_fn *pick_directly;
   /* The bytes of a window if it is short and dense on both sides, or 0. */
   int64_t run;
@@ -75,6 +78,14 @@ NXS_INLINE s64 index_at(const char *indices, nxs_type type, int64_t at) {
     }                                                                                              \
   } while (0)
 
+/* In moves of `width` bytes, of which the last may overlap the one before. Under 32, in two. */
+NXS_INLINE void copy_run(char *to, const char *from, int64_t bytes, int64_t width) {
+  memcpy(to, from, (size_t)width);
+  for (int64_t at = width; width >= 32 && at < bytes - width; at += width)
+    memcpy(to + at, from + at, (size_t)width);
+  memcpy(to + bytes - width, from + bytes - width, (size_t)width);
+}
+
 /* A vector with dense indices gets a loop of its own, which multiplies nothing. */
 #define DIRECTLY(name, T, clamps, statement)                                                       \
   NXS_INLINE void name##_by(elements e, nxs_type index_type, int64_t count) {                      \
@@ -91,7 +102,7 @@ NXS_INLINE s64 index_at(const char *indices, nxs_type type, int64_t at) {
   }                                                                                                \
   static void name(const elements *e, nxs_type index_type, int64_t count) {                        \
     if (e->index_step == 1 && e->table_step == 0 && e->stride == 1) {                              \
-      elements plain = {e->line, e->table, e->indices, e->line_step, 0, 1, 1, e->last};            \
+      elements plain = {e->line, e->table, e->indices, e->line_step, 0, 1, 1, e->last, e->bytes};  \
       FOR_INDEX_TYPE(index_type, name##_by(plain, known, count));                                  \
     } else {                                                                                       \
       FOR_INDEX_TYPE(index_type, name##_by(*e, known, count));                                     \
@@ -109,6 +120,9 @@ ADDS_DIRECTLY(f32)
 ADDS_DIRECTLY(f64)
 ADDS_DIRECTLY(u32)
 ADDS_DIRECTLY(u64)
+DIRECTLY(gather_by_2, char, true, copy_run(mine, theirs, e.bytes, 2))
+DIRECTLY(gather_by_4, char, true, copy_run(mine, theirs, e.bytes, 4))
+DIRECTLY(gather_by_8, char, true, copy_run(mine, theirs, e.bytes, 8))
 
 /* What leaves any number as it is when added. For floats that is -0, but the parts of a
  * narrow one are added as bit patterns. */
@@ -192,14 +206,6 @@ static void decode_window(const lookup *l, char *to, int64_t offset) {
   nxs_may_continue(l->call->preemption, count);
 }
 
-/* In moves of `width` bytes, of which the last may overlap the one before. Under 32, in two. */
-NXS_INLINE void copy_run(char *to, const char *from, int64_t bytes, int64_t width) {
-  memcpy(to, from, (size_t)width);
-  for (int64_t at = width; width >= 32 && at < bytes - width; at += width)
-    memcpy(to + at, from + at, (size_t)width);
-  memcpy(to + bytes - width, from + bytes - width, (size_t)width);
-}
-
 NXS_INLINE void add_run(f32 *to, const f32 *from, int64_t count) {
   typedef float four __attribute__((vector_size(16), aligned(1), may_alias));
   int64_t at = 0;
@@ -218,11 +224,6 @@ NXS_INLINE void move_runs_by(const lookup *l, char *line, const int64_t *offsets
   bool gathers = l->gathers;
   /* Moves this short are few instructions, so the CPU itself reaches far enough ahead. */
   int64_t fetched = l->fetched, fetching = fetched && (width == 0 || width >= 16) ? count : 0;
-  if (gathers && width && width < 16) {
-    NXS_UNROLL_BY_4 for (int64_t r = 0; r < count; r++)
-        copy_run(line + r * step, table + offsets[r] * size, bytes, width);
-    return;
-  }
   for (int64_t r = 0; r < AHEAD && r < fetching; r++)
     fetch(table + offsets[r] * size, fetched);
   for (int64_t r = 0; r < count; r++) {
@@ -258,10 +259,16 @@ static void move_runs(const lookup *l, char *line, const int64_t *offsets, int64
 static void pick_directly(const lookup *l, const int64_t *index, int64_t count) {
   const nxs_call *call = l->call;
   const nxs_operand *indices = &call->operand[2];
-  elements e = {nxs_address_at(call, l->windows, index), nxs_address_at(call, l->table, index),
-                nxs_address_at(call, indices, index),    l->windows->stride[l->row_loop],
-                l->table->stride[l->row_loop],           indices->stride[l->row_loop],
-                l->table->stride[l->indexed[0]],         call->fixed_length[0] - 1};
+  int64_t unit = l->run ? nxs_width(l->table->type) : 1;
+  elements e = {nxs_address_at(call, l->windows, index),
+                nxs_address_at(call, l->table, index),
+                nxs_address_at(call, indices, index),
+                l->windows->stride[l->row_loop] * unit,
+                l->table->stride[l->row_loop] * unit,
+                indices->stride[l->row_loop],
+                l->table->stride[l->indexed[0]] * unit,
+                call->fixed_length[0] - 1,
+                l->run};
   l->pick_directly(&e, indices->type, count);
 }
 
@@ -367,7 +374,10 @@ static void run(lookup l, nxs_move_fn *move) {
       bytes <= SHORT_BYTES && !l.window.non_temporal && !l.table->form)
     l.run = bytes;
   if (l.window_loops || !rows.count || l.table->form) l.pick = NULL;
-  bool direct = l.pick && l.pick_directly && l.indexed_count == 1 &&
+  if (!l.pick) l.pick_directly = NULL;
+  if (l.gathers && rows.count && l.run >= 2 && l.run <= 16)
+    l.pick_directly = l.run >= 8 ? gather_by_8 : l.run >= 4 ? gather_by_4 : gather_by_2;
+  bool direct = l.pick_directly && l.indexed_count == 1 &&
                 call->extent[l.indexed[0]] == call->fixed_length[0];
 
   int64_t index[NXS_MAX_LOOPS] = {0}, count;
