@@ -51,10 +51,15 @@ static nxs_matmul_plan plan_for(const nxs_schedule *schedule, const nxs_step *st
   bool ordered = step->access->stride[n] == 1 && !stays_plain &&
                  width >= schedule->isa->gemm->by[type].columns &&
                  (schedule->isa->gemm->match_blas || nxs_is_integer(type) || !nxs_blas()->found);
-  return (nxs_matmul_plan){operand, transposed, ordered, false};
+  return (nxs_matmul_plan){operand, transposed, .ordered = ordered};
 }
 
 nxs_matmul_plan nxs_plan_matmul(const nxs_schedule *schedule, const nxs_step *step) {
   nxs_matmul_plan plan = plan_for(schedule, step, NXS_B);
-  return plan.weights ? plan : plan_for(schedule, step, NXS_A);
+  if (!plan.weights) plan = plan_for(schedule, step, NXS_A);
+  nxs_type type = nxs_accessed(schedule, step->access)->type;
+  plan.may_use_blas =
+      !nxs_is_integer(type) &&
+      nxs_step_volume(step, 0) > (type <= NXS_F64 ? NXS_BRIEF_MATMUL : NXS_SMALL_MATMUL);
+  return plan;
 }

@@ -31,7 +31,7 @@ static int64_t scratch_bytes(const nxs_schedule *schedule, const nxs_step *step)
 }
 
 static bool may_block(const nxs_step *step) {
-  return nxs_step_volume(step, 0) > NXS_SMALL_MATMUL;
+  return ((const nxs_matmul_plan *)step->parameters)->may_use_blas;
 }
 
 /* The elements of the operand that does not move with the loop. */

@@ -284,12 +284,14 @@ static void a_variable_can_be_assigned_a_view_of_itself(void) {
 static void only_short_programs_are_brief(void) {
   const char *texts[] = {
       "mesh 2\n%0 = input : f32[8/0]\n%1 = map exp %0 : f32[8/0]\nreturn %1",
+      "mesh 1\n%0 = input : f32[64 64]\n%1 = dot 0 2 2 1 %0 %0 : f32[64 64]\nreturn %1",
       "mesh 2\n%0 = input : f32[1000000/0]\n%1 = map exp %0 : f32[1000000/0]\nreturn %1",
-      "mesh 1\n%0 = input : f32[16 16]\n%1 = dot 0 2 2 1 %0 %0 : f32[16 16]\nreturn %1",
+      "mesh 1\n%0 = input : c64[16 16]\n%1 = dot 0 2 2 1 %0 %0 : c64[16 16]\nreturn %1",
+      "mesh 1\n%0 = input : f32[65 65]\n%1 = dot 0 2 2 1 %0 %0 : f32[65 65]\nreturn %1",
       "mesh 1\nloop\nend\nreturn"};
   for (int i = 0; i < COUNT(texts); i++) {
     nxs_executable *executable = compile(texts[i]);
-    CHECK(executable->brief == (i == 0));
+    CHECK(executable->brief == (i < 2));
     nxs_executable_free(executable);
   }
 }

@@ -25,6 +25,8 @@ typedef struct {
   bool ordered;
   /* Whether both operands are exact as bf16, or as s16 if they are integers. */
   bool halves;
+  /* Whether it may call BLAS, which only a device's thread can. */
+  bool may_use_blas;
 } nxs_matmul_plan;
 
 typedef struct {

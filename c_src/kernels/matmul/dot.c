@@ -214,7 +214,7 @@ void nxs_run_dot(nxs_call *call, const nxs_matmul_plan *plan) {
   if (!needs_gemm && nxs_small_matmuls(&d.p, nxs_dot_scratch(all, 0, d.p.type))) return;
 
   bool large = volume > NXS_SMALL_MATMUL;
-  d.uses_blas = !needs_gemm && large && !nxs_is_integer(d.p.type) && nxs_blas()->found;
+  d.uses_blas = !needs_gemm && large && plan->may_use_blas && nxs_blas()->found;
   bool uses_gemm = needs_gemm || (large && d.p.type <= NXS_U64);
   nxs_gemm_method method = uses_gemm ? nxs_gemm_choose(&d.p) : NXS_BLOCKED_GEMM;
   /* The plain kernel sums a lone inner product in double precision. */

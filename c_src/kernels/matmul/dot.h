@@ -7,6 +7,9 @@
 /* Matmuls of up to this many multiplications never reach BLAS. */
 enum { NXS_SMALL_MATMUL = 1024 };
 
+/* Nor do real ones of up to this many, which take less time than waking a device. */
+enum { NXS_BRIEF_MATMUL = 1 << 18 };
+
 /* Returns the scratch for a step of `volume` multiplications in `rank` loops. It is bounded. */
 int64_t nxs_dot_scratch(double volume, int rank, nxs_type type);
 
