@@ -1,5 +1,5 @@
 defmodule Bench.Nodes do
-  @moduledoc "Meshes over nodes of one machine, a device on each: traffic, step time, delay and memory."
+  @moduledoc "Meshes over nodes of one machine, a device on each: traffic, step time, delay, memory and pipelines."
 
   import Bench.Format
 
@@ -12,6 +12,8 @@ defmodule Bench.Nodes do
   @batch [{256, 784}, {256, 10}]
   @params [{784, 1024}, {1024}, {1024, 1024}, {1024}, {1024, 10}, {10}]
   @layer [{{4096, 16_384}, %{1 => :x}}, {{16_384, 4096}, %{0 => :x}}]
+  @deep {8, 1024, 1024}
+  @microbatches 8
   @steps 20
   @delay_ms 2
   # A VM that spins while idle would take the core from its own device.
@@ -29,7 +31,7 @@ defmodule Bench.Nodes do
     Enum.flat_map(@counts, fn count ->
       {nodes, peers} = Enum.unzip(Loopback.start(count, args: @one_core))
       Enum.zip_with(nodes, cpus(), &pin/2)
-      lines = [memory(nodes) | training(nodes, config)]
+      lines = [memory(nodes) | training(nodes, config)] ++ pipeline(nodes, config)
       Enum.each(peers, &:peer.stop/1)
       lines
     end)
@@ -137,6 +139,52 @@ defmodule Bench.Nodes do
     ]
   end
 
+  # More stages than cores could only take turns.
+  defp pipeline([_, _] = nodes, config) do
+    {depth, width, rows} = @deep
+    one = Mesh.new(x: 1)
+
+    args = [
+      Map.new(1..depth, &{&1, filled({width, width}, one, nil)}),
+      Nx.backend_copy(filled({rows, width}, one, nil), NxShard.Backend)
+    ]
+
+    plans =
+      for count <- [1, @microbatches],
+          do:
+            {count,
+             [
+               mesh: Mesh.new([stage: 2], nodes: nodes),
+               pipeline: [axis: :stage, microbatches: count]
+             ]}
+
+    timers =
+      for {key, opts} <- [{:one, [mesh: one]} | plans] do
+        args = NxShard.place(&deep_gradient/2, args, opts)
+        step = tap(fn -> NxShard.jit_apply(&deep_gradient/2, args, opts) && :ok end, & &1.())
+        {key, fn -> time(step, 3) end}
+      end
+
+    ms = Runner.alternate(timers, config.rounds)
+
+    for {count, _opts} <- plans do
+      "- The gradient of #{depth} layers on 2 stages in #{count} microbatches: #{timing(ms[count])} ms, " <>
+        "#{ratio(Runner.median(ms.one) / Runner.median(ms[count]))} as fast as on one device"
+    end
+  end
+
+  defp pipeline(_nodes, _config), do: []
+
+  defp deep_gradient(layers, x) do
+    Nx.Defn.grad(layers, fn layers ->
+      layers
+      |> Enum.sort()
+      |> Enum.reduce(x, &Nx.tanh(Nx.dot(&2, elem(&1, 1))))
+      |> Nx.pow(2)
+      |> Nx.mean()
+    end)
+  end
+
   # The first step compiles.
   defp stepper(mesh) do
     args =
@@ -147,7 +195,8 @@ defmodule Bench.Nodes do
     tap(fn -> apply(train, args) && :ok end, & &1.())
   end
 
-  defp time(step), do: Runner.median(for _step <- 1..@steps, do: elem(:timer.tc(step), 0) / 1000)
+  defp time(step, count \\ @steps),
+    do: Runner.median(for _step <- 1..count, do: elem(:timer.tc(step), 0) / 1000)
 
   # Everything that the node has written to its connections, whatever for.
   defp sent(node) do

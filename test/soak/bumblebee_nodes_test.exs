@@ -152,10 +152,17 @@ defmodule NxShard.Soak.BumblebeeNodesTest do
       {model, nodes} = {Bumblebee.build_model(spec), Nodes.start(3)}
       params = load_by_rows(model, spec, Path.join(folder, "model.safetensors"), nodes)
 
-      generate =
-        Generation.build_generate(model, spec, Bumblebee.configure(config, max_new_tokens: 24))
+      config = Bumblebee.configure(config, max_new_tokens: 24)
 
-      %{params: params, generate: generate, answers: answers, nodes: nodes}
+      %{
+        info: %{model: model, spec: spec},
+        params: params,
+        config: config,
+        generate: Generation.build_generate(model, spec, config),
+        repository: repository,
+        answers: answers,
+        nodes: nodes
+      }
     end
 
     defp inputs(%{"ids" => ids}),
@@ -188,6 +195,29 @@ defmodule NxShard.Soak.BumblebeeNodesTest do
       # The prompt and the loop each have 30 blocks and an embedding.
       sums = Enum.filter(plan.collectives, &(&1.bytes >= 576 * 4))
       assert Enum.frequencies_by(sums, & &1.kind) == %{all_reduce: 2 * (2 * 30 + 1)}
+    end
+
+    test "answers a batch through a serving, in microbatches", %{answers: answers} = context do
+      opts = [
+        mesh: Mesh.new([stage: 3], nodes: context.nodes),
+        pipeline: [axis: :stage, microbatches: 2]
+      ]
+
+      [params, _inputs] =
+        NxShard.place(context.generate, [context.params, inputs(hd(answers))], opts)
+
+      {:ok, tokenizer} = Tokenizer.load(context.repository)
+      compile = [batch_size: 2, sequence_length: 64]
+
+      serving =
+        Bumblebee.Text.generation(
+          Map.put(context.info, :params, params),
+          tokenizer,
+          context.config, compile: compile, defn_options: opts)
+
+      for {%{results: [%{text: text}]}, answer} <-
+            Enum.zip(Nx.Serving.run(serving, Enum.map(answers, & &1["prompt"])), answers),
+          do: assert(text == answer["text"])
     end
 
     test "generates as a pipeline, and no node ever holds half", context do

@@ -198,6 +198,93 @@ defmodule NxShard.Nodes.PipelineTest do
     end
   end
 
+  defn shared(layers, x, first, second) do
+    y = spy(predict(layers, x), :seen)
+    grown = while(y, Nx.sum(y * y) < 1.0e4, do: y * 2)
+    {if(first, do: predict(%{only: layers[0]}, grown), else: x), if(second, do: grown, else: -x)}
+  end
+
+  test "what branches share runs once, and only if one needs it" do
+    mesh = Mesh.new(stage: 2)
+    args = [staged(layers(2), mesh), random({4, @width})]
+
+    for first <- 0..1, second <- 0..1 do
+      opts = [hooks: %{seen: fn _y -> send(self(), :seen) end}] ++ options(mesh, 2)
+      got = NxShard.jit_apply(&shared/4, args ++ [first, second], opts)
+
+      assert_close(
+        got,
+        NxShard.jit_apply(&shared/4, args ++ [first, second],
+          mesh: Mesh.new(x: 1),
+          hooks: %{seen: & &1}
+        ),
+        1.0e-4
+      )
+
+      if first + second > 0, do: assert_received(:seen)
+      refute_received :seen
+    end
+  end
+
+  test "stages that send each other more than may lie unread do not block" do
+    mesh = Mesh.new(stage: 2)
+
+    [a, b] =
+      for stage <- 0..1,
+          do: NxShard.shard(Nx.f32([stage + 1]), Mesh.submesh(mesh, stage: stage), nil)
+
+    # Each product of a row of ones is a matmul, which must be where its weight is.
+    spread = fn x, weight -> Nx.dot(Nx.new_axis(x, 1), weight) end
+
+    fun = fn a, b, x ->
+      for(
+        n <- 1..6,
+        {first, second} <- [{a, b}, {b, a}],
+        do: x |> Nx.add(n) |> spread.(first) |> spread.(second)
+      )
+      |> List.to_tuple()
+    end
+
+    x = Nx.broadcast(Nx.tensor(0.0, backend: NxShard.Backend), {3_000_000})
+    results = NxShard.jit_apply(fun, [a, b, x], [timeout: 60_000] ++ options(mesh, 1))
+
+    assert for(y <- Tuple.to_list(results), do: Nx.to_number(y[-1])) ==
+             Enum.flat_map(1..6, &[2.0 * &1, 2.0 * &1])
+  end
+
+  defn endless(layers, x),
+    do: while({x, layers}, Nx.all(x == x), do: {spy(Nx.tanh(predict(layers, x)), :seen), layers})
+
+  test "a timeout or a lost stage ends the others, and leaves nothing behind", %{nodes: [a | _]} do
+    Process.flag(:trap_exit, true)
+    [doomed] = Nodes.start(1)
+    mesh = Mesh.new([stage: 2], nodes: [a, doomed])
+    args = [staged(layers(2), mesh), random({4, @width})]
+
+    run =
+      &NxShard.jit_apply(
+        fn layers, x -> elem(endless(layers, x), 0) end,
+        args,
+        &1 ++ options(mesh, 2)
+      )
+
+    assert_raise NxShard.TimeoutError, fn -> run.(timeout: 300, hooks: %{seen: & &1}) end
+    halt = fn _y -> :erpc.cast(doomed, :erlang, :halt, []) end
+
+    assert %{node: ^doomed} =
+             assert_raise(NxShard.NodeError, fn -> run.(hooks: %{seen: halt}) end)
+
+    for layer <- Map.values(hd(args)), do: Nx.backend_deallocate(layer)
+    Nodes.eventually(fn -> Nodes.stored(a) == 0 end)
+  end
+
+  test "vectorized tensors are placed and cut by their outer axis" do
+    opts = options(Mesh.new(stage: 2), 2)
+    args = NxShard.place(&predict/2, [layers(2), Nx.vectorize(random({4, @width}), :row)], opts)
+    assert assert_agrees(&predict/2, args, opts).vectorized_axes == [row: 4]
+    assert crossings(&predict/2, args, opts) == [2 * @width * 4, 2 * @width * 4]
+  end
+
   test "random programs agree with their plain calls, wherever their inputs are" do
     for seed <- 1..String.to_integer(System.get_env("DIFFERENTIAL_COUNT", "60")) do
       seed(seed)

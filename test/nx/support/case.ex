@@ -114,8 +114,17 @@ defmodule NxShard.Case do
     sizes = for _ <- 1..Enum.random(1..3), do: Enum.random([1, 2, 2, 3, 4, 6])
 
     if Enum.product(sizes) <= 12 and rem(Enum.product(sizes), length(nodes)) == 0,
-      do: Mesh.new(Enum.zip([:x, :y, :z], sizes), nodes: nodes),
+      do: %{Mesh.new(Enum.zip([:x, :y, :z], sizes), nodes: nodes) | blocks: random_blocks()},
       else: random_mesh_on(nodes)
+  end
+
+  defp random_blocks do
+    if Enum.random(1..3) == 1 do
+      for size <- [4, 6, 8, 12, 16, 24],
+          parts <- 2..4,
+          into: %{},
+          do: {{size, parts}, Enum.random(for block <- 1..size, rem(size, block) == 0, do: block)}
+    end
   end
 
   @doc "Like `assert_agrees/3`, on `count` random meshes, with random shardings of inputs and outputs."
