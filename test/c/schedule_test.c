@@ -56,6 +56,15 @@ static void channels_are_joined_a_tile_at_a_time(void) {
   CHECK(occurrences(text, "tile") == 3 && matches_reference(text));
 }
 
+static void a_small_loop_does_not_part_a_lookup_from_its_user(void) {
+  const char *text = "mesh 1\n%0 = input : f32[50 600]\n%1 = input : s64[60 1]\n"
+                     "%2 = gather 0 %0 %1 : f32[60 1 600]\n%3 = input : f32[600]\n"
+                     "%4 = map negate %3 : f32[600]\n"
+                     "%5 = view 0 -1 0 -1 0 0 1 %4 : f32[60 1 600]\n"
+                     "%6 = map add %2 %5 : f32[60 1 600]\nreturn %6";
+  CHECK(occurrences(text, "tiled group of 2") == 1 && matches_reference(text));
+}
+
 static void a_map_fuses_into_a_reduction(void) {
   CHECK(schedules_as("mesh 3\n"
                      "%0 = input : f32[100/0 50]\n"
@@ -300,6 +309,7 @@ int main(void) {
   RUN(an_elementwise_chain_is_one_step);
   RUN(a_narrow_operand_is_widened_by_each_loop);
   RUN(channels_are_joined_a_tile_at_a_time);
+  RUN(a_small_loop_does_not_part_a_lookup_from_its_user);
   RUN(a_map_fuses_into_a_reduction);
   RUN(a_chain_too_long_for_one_loop_is_cut);
   RUN(softmax_is_one_group_of_tiles);

@@ -169,7 +169,29 @@ static bool fill_early(const nxs_schedule *schedule, nxs_step **steps, int lengt
   return true;
 }
 
+static bool writes_what_is_touched(const nxs_step *writer, const nxs_step *other) {
+  for (int a = 0; a < writer->access_count; a++)
+    if (writer->access[a].writes && touches(other, writer->access[a].storage)) return true;
+  return false;
+}
+
+/* The small loops that make further indices or weights would part a lookup from its user. */
+static void sink_gathers(nxs_schedule *schedule) {
+  enum { SMALLER = 16 };
+  for (int i = 0; i + 1 < schedule->steps.count; i++) {
+    nxs_step **at = schedule->steps.at + i, *gather = at[0], *next = at[1];
+    if (!gathers(gather) || next->kind != &nxs_map_step ||
+        nxs_step_volume(gather, 0) <
+            fmax(2 * NXS_TILE_VOLUME, SMALLER * nxs_step_volume(next, 0)) ||
+        writes_what_is_touched(gather, next) || writes_what_is_touched(next, gather))
+      continue;
+    at[0] = next;
+    at[1] = gather;
+  }
+}
+
 void nxs_tile(nxs_schedule *schedule) {
+  sink_gathers(schedule);
   for (int i = 0, length; i < schedule->steps.count; i += length) {
     nxs_step **steps = schedule->steps.at + i;
     nxs_tiled_group group = find_group(schedule, steps, schedule->steps.count - i);

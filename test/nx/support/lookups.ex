@@ -39,6 +39,7 @@ defmodule NxShard.Lookups do
          [x, indices({4, 5}, 4)]},
         {"a batch between windows", &Nx.gather(&1, at.([column.(0), &2]), axes: [1, 2]),
          [x, indices({4, 5}, 6)]},
+        {"pixels along rows", &Nx.take(&1, &2, axis: 1), [random({4, 9, 3}), indices({40}, 9)]},
         {"a widened table", &Nx.take(Nx.as_type(&1, :f32), &2),
          [random({9, 4}, :bf16), indices({7}, 9)]},
         {"a vectorized take", &Nx.take(Nx.vectorize(&1, :a), Nx.vectorize(&2, :a)),
