@@ -83,12 +83,13 @@ test-elixir: setup
 	$(MIX) test $(if $(WERROR),--warnings-as-errors) $(ARGS)
 
 SOAK = $(or $(ONLY),$(patsubst test/soak/%_test.exs,%,$(wildcard test/soak/*_test.exs)))
-SOAK_FILES = $(patsubst %,test/soak/%_test.exs,$(filter-out bumblebee,$(SOAK)))
+SOAK_FILES = $(patsubst %,test/soak/%_test.exs,$(filter-out bumblebee%,$(SOAK)))
+MODEL_SOAK_FILES = $(patsubst %,test/soak/%_test.exs,$(filter bumblebee%,$(SOAK)))
 
 soak: needs-nx
 	$(if $(SOAK_FILES),$(MIX) test --include soak $(SOAK_FILES) $(ARGS))
-	$(if $(filter bumblebee,$(SOAK)),$(MAKE) --no-print-directory test-elixir NX=0.12 \
-	  ARGS='--include soak test/soak/bumblebee_test.exs $(ARGS)')
+	$(if $(MODEL_SOAK_FILES),$(MAKE) --no-print-directory test-elixir NX=0.12 \
+	  ARGS='--include soak $(MODEL_SOAK_FILES) $(ARGS)')
 
 fuzz: blas
 	sh scripts/toolchain.sh need clang

@@ -10,7 +10,7 @@ defmodule NxShard.Sharding do
       to be combined. That only happens inside a program, never in a stored tensor.
 
   A dimension of size `n` that is split `k` ways in all has pieces of `ceil(n / k)`, so the last
-  ones may be short or empty.
+  ones may be short or empty. Where the mesh has `blocks` for that dimension, `n` counts those.
   """
 
   alias Nx.Defn.Mesh
