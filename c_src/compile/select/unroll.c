@@ -296,9 +296,11 @@ nxs_status nxs_unroll_small_steps(nxs_schedule *schedule, nxs_heap *heap) {
   for (int i = 0, loop_end = 0, total = 0; status == NXS_OK && i < schedule->steps.count; i++) {
     nxs_step *step = schedule->steps.at[i];
     if (step->kind == &nxs_loop_step) loop_end = (int)nxs_max(loop_end, step->target);
-    status =
-        unroll_step(u, step, i < loop_end && total < MOST_IN_ALL ? in_loop : 0, &scratch, heap);
-    if (i < loop_end) total += step->scalar_op_count;
+    /* A few calls take less time than setting up a map's loop, and give the same bits. */
+    int once = step->kind == &nxs_map_step && !step->flushes ? MOST_CALLS : 0;
+    int most_ops = i < loop_end ? in_loop : once;
+    status = unroll_step(u, step, total < MOST_IN_ALL ? most_ops : 0, &scratch, heap);
+    if (i < loop_end || nxs_step_volume(step, 0) > 1) total += step->scalar_op_count;
     step->follows_lightly = nxs_is_light(step) && !step->barrier;
   }
   nxs_heap_free(&scratch);

@@ -18,39 +18,45 @@ defmodule NxShard.Backend.Eager do
       op in [:gather, :indexed_add, :indexed_put] and
         Nx.Defn.default_options()[:check_indices] == true
 
-    {signature, tensors} = {signature([out | args]), tensors(args, [])}
+    %{type: type, shape: shape, vectorized_axes: axes} = out
+    {key, tensors, placed?} = scan(args, [op, type, shape, axes, check?], [], false)
+    tensors = Enum.reverse(tensors)
 
-    %{data: data} =
-      if placed?(tensors) do
-        trace =
-          Cache.fetch({:eager, op, signature, check?}, fn -> trace(op, out, args, check?) end)
+    if placed? do
+      trace = Cache.fetch({:eager, key}, fn -> trace(op, out, args, check?) end)
+      inputs = Trace.take_used(tensors, trace)
+      %{data: data} = Call.run(trace, Placement.new(trace, [], inputs, []), inputs, %{})
+      Adapter.with_data(out, data)
+    else
+      prepared =
+        Cache.fetch({:eager, key, Cores.setting()}, fn ->
+          prepare(trace(op, out, args, check?))
+        end)
 
-        inputs = Trace.take_used(tensors, trace)
-        Call.run(trace, Placement.new(trace, [], inputs, []), inputs, %{})
-      else
-        {:eager, op, signature, check?, Cores.setting()}
-        |> Cache.fetch(fn -> prepare(trace(op, out, args, check?)) end)
-        |> Prepared.run(tensors)
-      end
-
-    %{Adapter.undonated(out) | data: data}
+      Adapter.with_data(out, Prepared.run_one(prepared, tensors))
+    end
   end
 
-  # Names have no part in the program.
-  defp signature([arg | args]), do: [signature(arg) | signature(args)]
+  # Finds what the program depends on, which leaves out names, and the tensors with the last first.
+  defp scan([], key, tensors, placed?), do: {key, tensors, placed?}
 
-  defp signature(%Nx.Tensor{type: type, shape: shape, vectorized_axes: axes}),
-    do: {Nx.Tensor, type, shape, axes}
+  defp scan(
+         [
+           %Nx.Tensor{data: data, type: type, shape: shape, vectorized_axes: axes} = tensor | args
+         ],
+         key,
+         tensors,
+         placed?
+       ) do
+    placed? = placed? or match?(%{placed?: true}, data)
+    scan(args, [{:tensor, type, shape, axes} | key], [tensor | tensors], placed?)
+  end
 
-  defp signature(static), do: static
+  defp scan([list | args], key, tensors, placed?) when is_list(list),
+    do: scan(list ++ args, [{:list, length(list)} | key], tensors, placed?)
 
-  defp tensors([arg | args], later), do: tensors(arg, tensors(args, later))
-  defp tensors(%Nx.Tensor{} = tensor, later), do: [tensor | later]
-  defp tensors(_static, later), do: later
-
-  defp placed?([%{data: %{placed?: true}} | _tensors]), do: true
-  defp placed?([_tensor | tensors]), do: placed?(tensors)
-  defp placed?([]), do: false
+  defp scan([static | args], key, tensors, placed?),
+    do: scan(args, [[static] | key], tensors, placed?)
 
   defp prepare(trace),
     do: Prepared.new(trace, Call.prepare(trace, Placement.new(trace, [], trace.used, [])))

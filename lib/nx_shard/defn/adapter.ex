@@ -41,7 +41,12 @@ defmodule NxShard.Defn.Adapter do
 
   @doc "The tensor without its data, and so without a mark for donation."
   @spec template(tensor()) :: %Nx.Tensor{}
-  def template(tensor), do: %{undonated(tensor) | data: nil}
+  def template(tensor), do: with_data(tensor, nil)
+
+  @doc "The tensor with other data, and so without a mark for donation."
+  @spec with_data(tensor(), Backend.t() | nil) :: %Nx.Tensor{}
+  def with_data(%{donatable?: true} = tensor, data), do: %{tensor | data: data, donatable?: false}
+  def with_data(tensor, data), do: %{tensor | data: data}
 
   @doc "The compiler that Nx is tracing a function for in this process, or nil."
   @spec compiler() :: module() | nil

@@ -27,8 +27,15 @@ defmodule NxShard.Defn.Prepared do
 
   @doc "`inputs` are all of them, used or not, on any backend."
   @spec run(t(), [Nx.Tensor.t()]) :: term()
-  def run(%{function: function, runner: runner, used: used, output: output}, inputs),
-    do: fill(output, Span.run(function, runner, data(inputs, used, 0), &serve/2, []))
+  def run(%{output: output} = prepared, inputs), do: fill(output, buffers(prepared, inputs))
+
+  @doc "For a result that is one tensor. Returns its data."
+  @spec run_one(t(), [Nx.Tensor.t()]) :: Backend.t()
+  def run_one(%{output: %{data: data}} = prepared, inputs),
+    do: %{data | buffer: hd(buffers(prepared, inputs))}
+
+  defp buffers(%{function: function, runner: runner, used: used}, inputs),
+    do: Span.run(function, runner, data(inputs, used, 0), &serve/2, [])
 
   defp data(_inputs, [], _at), do: []
 

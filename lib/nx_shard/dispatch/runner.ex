@@ -62,20 +62,20 @@ defmodule NxShard.Dispatch.Runner do
   end
 
   @spec run(t(), [Data.t()], host(), keyword()) :: [Data.t()]
-  def run(%{mesh: mesh, executable: executable} = runner, inputs, host, opts) do
+  def run(%{mesh: mesh, executable: executable, any_of: any_of} = runner, inputs, host, opts) do
     {inputs, host} = bind(runner, inputs, host)
 
     case executable do
-      %Executable{} = here -> Executable.run(here, inputs, devices(runner), host, opts)
+      %Executable{} = here -> Executable.run(here, inputs, devices(mesh, any_of), host, opts)
       program -> elem(Program.run(program, inputs, mesh, host, opts), 0)
     end
   end
 
-  defp devices(%{mesh: %{device_ids: [0]}, any_of: count}) when count != nil, do: count
-  defp devices(%{mesh: mesh}), do: mesh.device_ids
+  defp devices(%{device_ids: [0]}, any_of) when any_of != nil, do: any_of
+  defp devices(mesh, _any_of), do: mesh.device_ids
 
-  defp bind(%{callees: callees, constants: constants, mesh: %{nodes: nodes}}, inputs, host) do
-    inputs = if nodes || buffers?(inputs), do: inputs, else: Enum.map(inputs, &Data.here/1)
+  defp bind(%{callees: callees, constants: constants, mesh: mesh}, inputs, host) do
+    inputs = if buffers?(inputs) || mesh.nodes, do: inputs, else: Enum.map(inputs, &Data.here/1)
     {with_constants(inputs, constants), &host.(callees[&1], &2)}
   end
 

@@ -9,7 +9,7 @@ defmodule NxShard.Dispatch.Span do
   def run(function, %{mesh: mesh} = runner, inputs, host, opts) do
     start = :erlang.monotonic_time()
     metadata = %{function: function, mesh: mesh, telemetry_span_context: make_ref()}
-    times = %{monotonic_time: start, system_time: start + :erlang.time_offset()}
+    times = %{monotonic_time: start, system_time: :erlang.system_time()}
     :telemetry.execute([:nx_shard, :run, :start], times, metadata)
 
     try do
