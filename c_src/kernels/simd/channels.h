@@ -27,10 +27,12 @@ NXS_INLINE pieces shuffled(pieces x, pieces places) {
   return (pieces)_mm256_shuffle_epi8((__m256i)x, (__m256i)places);
 }
 
+#define UNSEEN_BY_TSAN __attribute__((no_sanitize("thread")))
+
 /* Takes `planes` channels from the first `count` pixels, which must fill two pieces. It reads those
  * pixels whole, and drops the other channels, which another thread may be writing. */
-NXS_INLINE void separate_by(char *to, int64_t apart, const char *from, int64_t planes,
-                            int64_t count, int width, int channels) {
+UNSEEN_BY_TSAN NXS_INLINE void separate_by(char *to, int64_t apart, const char *from,
+                                           int64_t planes, int64_t count, int width, int channels) {
   pieces places[MOST_CHANNELS][MOST_CHANNELS], within = PLACES & (u8)(width - 1);
   for (int c = 0; c < planes; c++)
     for (int i = 0; i < channels; i++) {
@@ -84,8 +86,8 @@ NXS_INLINE void join_by(char *to, const char *from, int64_t apart, int64_t count
 }
 
 /* Each row of the views is a channel. Returns whether they lie so that it could copy them. */
-__attribute__((no_sanitize("thread"))) static bool
-copy_planes(nxs_matrix_view to, nxs_matrix_view from, int64_t rows, int64_t columns, int width) {
+static bool copy_planes(nxs_matrix_view to, nxs_matrix_view from, int64_t rows, int64_t columns,
+                        int width) {
   bool joins = from.column == 1;
   nxs_matrix_view mixed = joins ? to : from, plain = joins ? from : to;
   int64_t channels = mixed.column, apart = plain.row * width;
