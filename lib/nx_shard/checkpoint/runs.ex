@@ -7,7 +7,7 @@ defmodule NxShard.Checkpoint.Runs do
   @doc "From the data of `held` to that of `wanted`. It is empty if they do not meet."
   @spec between(Region.t(), Region.t(), pos_integer()) :: binary()
   def between(held, wanted, width) do
-    [Region.intersect(held, wanted), strided(held, width), strided(wanted, width)]
+    [Region.intersect(held, wanted), Region.strided(held, width), Region.strided(wanted, width)]
     |> Enum.zip_with(fn [common, {from_set, from}, {to_set, to}] ->
       for {a, b} <- common do
         {Region.position(from_set, a) * from, Region.position(to_set, a) * to, {b - a, from, to}}
@@ -20,15 +20,6 @@ defmodule NxShard.Checkpoint.Runs do
     end)
     |> Enum.map(fn {from, to, loops} -> encode(from, to, merge([{width, 1, 1} | loops])) end)
     |> IO.iodata_to_binary()
-  end
-
-  defp strided(region, width) do
-    {sets, _bytes} =
-      List.foldr(region, {[], width}, fn set, {sets, stride} ->
-        {[{set, stride} | sets], stride * Region.count(set)}
-      end)
-
-    sets
   end
 
   # Loops are a count and two strides, innermost first.

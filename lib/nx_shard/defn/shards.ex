@@ -4,12 +4,12 @@ defmodule NxShard.Defn.Shards do
 
   alias Nx.Defn.Mesh
   alias NxShard.{Backend, Sharding}
-  alias NxShard.Cluster.Run.DevicePut
+  alias NxShard.Cluster.Run.{DevicePut, Spans, Wire}
   alias NxShard.Defn.{Adapter, Specs}
   alias NxShard.Dispatch.Data
   alias NxShard.IR.Type
-  alias NxShard.Runtime.{Buffer, Limits}
-  alias NxShard.Sharding.{Boxes, PartitionSpec, Spec, Tiles}
+  alias NxShard.Runtime.{Buffer, Bytes, Limits}
+  alias NxShard.Sharding.{PartitionSpec, Region, Spec, Tiles}
 
   @typedoc "A tensor for each position of a mesh, or nil where it holds nothing."
   @type pieces :: [Backend.tensor() | Nx.Tensor.t() | nil]
@@ -78,12 +78,12 @@ defmodule NxShard.Defn.Shards do
 
   @spec split(Backend.tensor(), PartitionSpec.t(), Mesh.t()) :: [NxShard.shard()]
   def split(tensor, pspec, mesh) do
-    {data, tiles} = {data(tensor), Tiles.held(pspec, mesh.shape)}
+    {bytes, tiles} = {Wire.bytes(Backend.buffer(tensor)), Tiles.held(pspec, mesh.shape)}
 
     cuts =
       Map.new(Enum.uniq(tiles), fn tile ->
         box = Tiles.box(shape(tensor), pspec, mesh, tile)
-        {tile, {box, Tiles.shape(box) && Boxes.cut(data, shape(tensor), box)}}
+        {tile, {box, Tiles.shape(box) && cut(tensor, bytes, Region.of_box(box))}}
       end)
 
     Enum.zip_with(mesh.device_ids, tiles, fn id, tile ->
@@ -93,10 +93,16 @@ defmodule NxShard.Defn.Shards do
     end)
   end
 
+  defp cut(%{type: type} = tensor, bytes, part) do
+    spans = Spans.new(Region.whole(shape(tensor)), part, Type.width(type))
+    bytes |> Spans.cut(spans, 0, spans.size) |> Bytes.pack(type)
+  end
+
   # It does not count as placed, so that the shards of different devices can meet in one call.
   defp on_device(like, shape, data, id) do
     mesh = Mesh.new([cores: 1], device_ids: [id])
-    build(like, shape, data, Sharding.from_pspec(PartitionSpec.replicated(shape), mesh))
+    sharding = Sharding.from_pspec(PartitionSpec.replicated(shape), mesh)
+    build(like, shape, Buffer.from_binary(data, like.type), sharding)
   end
 
   @doc "What `NxShard.from_shards/3` does."
@@ -219,17 +225,24 @@ defmodule NxShard.Defn.Shards do
   @doc "Places the whole tensor on the mesh. Each tile comes from its first holder that is not nil."
   @spec join(pieces(), tuple(), PartitionSpec.t(), Mesh.t()) :: Backend.tensor()
   def join(pieces, shape, pspec, mesh) do
-    tiles =
+    like = Enum.find(pieces, & &1)
+
+    parts =
       for {tile, replicas} <- Tiles.group(pieces, pspec, mesh.shape),
           piece = Enum.find(replicas, & &1),
-          do: {tile, shape(piece), data(piece)}
+          do: {piece, Region.of_box(Tiles.box(shape, pspec, mesh, tile))}
 
-    pieces |> Enum.find(& &1) |> build(shape, Boxes.join(tiles), nil) |> place(pspec, mesh)
+    buffer =
+      case parts do
+        [_whole] -> Buffer.from_binary(data(like), like.type)
+        _several -> Wire.join(like.type, Region.whole(shape), parts, &Backend.buffer/1)
+      end
+
+    like |> build(shape, buffer, nil) |> place(pspec, mesh)
   end
 
-  defp build(like, shape, data, sharding) do
+  defp build(like, shape, buffer, sharding) do
     {outer, inner} = Enum.split(Tuple.to_list(shape), length(like.vectorized_axes))
-    buffer = Buffer.from_binary(data, like.type)
 
     %{
       Adapter.undonated(like)

@@ -2,7 +2,7 @@ defmodule NxShard.Sharding.Region do
   @moduledoc false
   # Part of a tensor: a set of indices in each dimension. Its elements are kept dense and in order,
   # so a region's data is a smaller tensor. Cutting and joining work on anything that can be sliced
-  # and concatenated, which is nodes in a program and binaries between programs.
+  # and concatenated.
 
   @typedoc "From the first index to before the second."
   @type range :: {integer(), integer()}
@@ -68,6 +68,11 @@ defmodule NxShard.Sharding.Region do
   @doc "Where an index of the set lies in the data."
   @spec position(set(), integer()) :: non_neg_integer()
   def position(set, index), do: count(set(for {a, b} <- set, do: {a, min(b, index)}))
+
+  @doc "Each set with its dimension's stride in the data, where an element has `width` bytes."
+  @spec strided(t(), pos_integer()) :: [{set(), non_neg_integer()}]
+  def strided([], _width), do: []
+  def strided([set | inner], width), do: [{set, width * size(inner)} | strided(inner, width)]
 
   @doc "The indices below `size` that lie in `set` once they are `step` apart, from `low` on."
   @spec unpad(set(), integer(), pos_integer(), pos_integer()) :: set()

@@ -24,24 +24,35 @@ defmodule NxShard.Cluster.Run.Spans do
   @doc "`part` is not empty, and an element has `width` bytes."
   @spec new(Region.t(), Region.t(), pos_integer()) :: t()
   def new(held, part, width) do
-    {dims, size, _held_size} =
-      List.foldr(Enum.zip(held, part), {[], width, width}, fn {have, want},
-                                                              {dims, inner, outer} ->
-        ranges =
-          for {a, b} <- want,
-              first = Region.position(want, a),
-              do: {first, first + b - a, Region.position(have, a)}
+    dims =
+      List.foldr(Enum.zip(Region.strided(held, width), Region.strided(part, width)), [], fn
+        {{whole, _outer}, {whole, _inner}}, [] ->
+          []
 
-        dims = if dims == [] and have == want, do: [], else: [{ranges, inner, outer} | dims]
-        {dims, inner * Region.count(want), outer * Region.count(have)}
+        {{have, outer}, {want, inner}}, dims ->
+          [{Enum.map(want, &range(&1, want, have)), inner, outer} | dims]
       end)
 
-    %__MODULE__{size: size, dims: dims}
+    %__MODULE__{size: width * Region.size(part), dims: dims}
+  end
+
+  defp range({a, b}, want, have) do
+    first = Region.position(want, a)
+    {first, first + b - a, Region.position(have, a)}
   end
 
   @doc "The spans of the region's data that make up the part's bytes from `from` to before `to`."
   @spec between(t(), non_neg_integer(), pos_integer()) :: [span()]
   def between(%{dims: dims}, from, to), do: spans(dims, 0, from, to)
+
+  @doc "Those bytes of the region's `data`. One span is not copied."
+  @spec cut(binary(), t(), non_neg_integer(), pos_integer()) :: binary()
+  def cut(data, spans, from, to) do
+    case between(spans, from, to) do
+      [{at, length}] -> binary_part(data, at, length)
+      many -> IO.iodata_to_binary(for {at, length} <- many, do: binary_part(data, at, length))
+    end
+  end
 
   defp spans([], base, from, to), do: [{base + from, to - from}]
 

@@ -85,12 +85,7 @@ defmodule NxShard.Cluster.Run.Wire do
       else: %{wire | unasked: wire.unasked + bytes}
   end
 
-  defp cut({data, spans, from, to}) do
-    case Spans.between(spans, from, to) do
-      [{at, length}] -> binary_part(data, at, length)
-      many -> IO.iodata_to_binary(for {at, length} <- many, do: binary_part(data, at, length))
-    end
-  end
+  defp cut({data, spans, from, to}), do: Spans.cut(data, spans, from, to)
 
   @doc "Reads what one `send/2` of each sender sent. `next` waits for a sender's next message."
   @spec read([whole(from)], (from -> message())) :: [NIF.buffer()] when from: term()
