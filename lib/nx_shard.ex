@@ -36,7 +36,8 @@ defmodule NxShard do
 
   alias Nx.Defn.{Composite, Mesh}
   alias NxShard.{Backend, Plan, Runtime, Sharding, Visualization}
-  alias NxShard.Defn.{Adapter, Compiler, Imported, Markers, ShardJit, Shards, Shortcut, Specs}
+  alias NxShard.Defn.{Adapter, Compiler, Imported, Leaves, Markers}
+  alias NxShard.Defn.{ShardJit, Shards, Shortcut, Specs}
   alias NxShard.MLIR.Program
   alias NxShard.Sharding.PartitionSpec
 
@@ -226,13 +227,7 @@ defmodule NxShard do
     mesh = Mesh.normalize!(mesh)
     container = Composite.traverse(tensor_or_container, &Nx.to_tensor/1)
     annotations = Specs.for_container(spec, container, mesh, "spec given to NxShard.shard/3")
-
-    {placed, []} =
-      Composite.traverse(container, annotations, fn tensor, [annotation | rest] ->
-        {Shards.place(tensor, Shards.close(annotation, tensor), mesh, opts), rest}
-      end)
-
-    placed
+    Leaves.zip(container, annotations, &Shards.place(&1, Shards.close(&2, &1), mesh, opts))
   end
 
   @doc """

@@ -12,7 +12,7 @@ defmodule NxShard.Checkpoint do
   alias Nx.Defn.{Composite, Mesh}
   alias NxShard.{Backend, Sharding}
   alias NxShard.Checkpoint.{Catalog, Files, Reader, Stored, Writer}
-  alias NxShard.Defn.{Adapter, Deferred, Shards, Specs}
+  alias NxShard.Defn.{Adapter, Deferred, Leaves, Shards, Specs}
 
   @doc """
   Saves the tensors of a container in `folder`, which is made if need be.
@@ -78,8 +78,7 @@ defmodule NxShard.Checkpoint do
         do: Enum.zip_with(templates, requests, &deferred/2),
         else: read(templates, requests)
 
-    {container, []} = Composite.traverse(like, tensors, fn _leaf, [one | rest] -> {one, rest} end)
-    container
+    Leaves.zip(like, tensors, fn _leaf, tensor -> tensor end)
   end
 
   defp deferred(template, request),

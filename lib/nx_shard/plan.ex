@@ -29,7 +29,7 @@ defmodule NxShard.Plan do
   """
 
   alias Nx.Defn.Mesh
-  alias NxShard.IR.{Graph, Printer, Type}
+  alias NxShard.IR.{Graph, Printer}
   alias NxShard.Plan.{Analysis, Attribution, Collectives, Fold, Names, Summary, Table}
   alias NxShard.Runtime.Schedule
   alias NxShard.Sharding
@@ -197,9 +197,8 @@ defmodule NxShard.Plan do
   defp inputs(graph, mesh, names) do
     graph.body.params
     |> Enum.zip_with(names.inputs, fn value, name ->
-      {type, shape} = graph.types[value]
       text = Printer.type(graph, Mesh.axes(mesh), value)
-      %{name: name.text, type: text, bytes: Type.bytes(type, shape)}
+      %{name: name.text, type: text, bytes: Graph.bytes(graph, value)}
     end)
     |> Fold.rows([:bytes])
   end

@@ -2,9 +2,8 @@ defmodule NxShard.Defn.Call do
   @moduledoc false
   # Calls with Nx's tensors and telemetry. A trace is compiled once for each placement.
 
-  alias Nx.Defn.Composite
   alias NxShard.{Backend, Plan, Profile, Sharding}
-  alias NxShard.Defn.{Changes, Host, Placement, Trace}
+  alias NxShard.Defn.{Changes, Host, Leaves, Placement, Trace}
   alias NxShard.Dispatch.{Data, Runner, Span}
   alias NxShard.IR.{Graph, Updates}
   alias NxShard.Passes.Compiler
@@ -58,15 +57,11 @@ defmodule NxShard.Defn.Call do
   @doc "Fills a container of templates with a run's results."
   @spec results(term(), [Data.t()], Runner.t(), boolean(), Placement.origin() | nil) :: term()
   def results(templates, buffers, %{mesh: mesh} = runner, placed?, origin) do
-    {result, {[], []}} =
-      Composite.traverse(templates, {buffers, runner.pspecs}, fn
-        template, {[buffer | buffers], [pspec | pspecs]} ->
-          sharding = Sharding.from_pspec(pspec, mesh)
-          data = %Backend{buffer: buffer, sharding: sharding, origin: origin, placed?: placed?}
-          {%{template | data: data}, {buffers, pspecs}}
-      end)
-
-    result
+    Leaves.zip(templates, Enum.zip(buffers, runner.pspecs), fn template, {buffer, pspec} ->
+      sharding = Sharding.from_pspec(pspec, mesh)
+      data = %Backend{buffer: buffer, sharding: sharding, origin: origin, placed?: placed?}
+      %{template | data: data}
+    end)
   end
 
   @doc "Runs the program once, and drops its result."

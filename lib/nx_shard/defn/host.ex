@@ -4,7 +4,7 @@ defmodule NxShard.Defn.Host do
 
   alias Nx.Defn.Composite
   alias NxShard.Backend
-  alias NxShard.Defn.Adapter
+  alias NxShard.Defn.{Adapter, Leaves}
   alias NxShard.IR.Build.{Elementwise, Reductions}
   alias NxShard.IR.{Expr, Type}
   alias NxShard.Runtime.{Collector, NIF}
@@ -52,13 +52,10 @@ defmodule NxShard.Defn.Host do
   defp hook({:named, name, default}, hooks), do: hooks[name] || default || (& &1)
 
   defp fill(template, buffers) do
-    {container, []} =
-      Composite.traverse(template, buffers, fn tensor, [buffer | rest] ->
-        Collector.make_room(Type.width(tensor.type) * Nx.flat_size(tensor))
-        {%{tensor | data: %Backend{buffer: buffer}}, rest}
-      end)
-
-    container
+    Leaves.zip(template, buffers, fn tensor, buffer ->
+      Collector.make_room(Type.width(tensor.type) * Nx.flat_size(tensor))
+      %{tensor | data: %Backend{buffer: buffer}}
+    end)
   end
 
   @doc "Passes on the rows of `indices`, unless one lies outside `shape` along `axes`."

@@ -4,7 +4,7 @@ defmodule NxShard.Defn.Markers do
   # looks inside one, and it may have another shape than its operand.
 
   alias Nx.Defn.{Composite, Mesh}
-  alias NxShard.Defn.{Adapter, ManualBody, Specs}
+  alias NxShard.Defn.{Adapter, Leaves, ManualBody, Specs}
   alias NxShard.IR.Expr
   alias NxShard.Sharding.{PartitionSpec, Spec}
 
@@ -45,7 +45,7 @@ defmodule NxShard.Defn.Markers do
     if Nx.Defn.Compiler.current() == NxShard do
       container = Composite.traverse(container, &Nx.Defn.Expr.tensor/1)
       specs = Specs.per_tensor(spec, container, "spec given to NxShard.constrain/3")
-      zip_leaves(container, specs, &if(&2, do: bind(&1, &2, priority), else: &1))
+      Leaves.zip(container, specs, &if(&2, do: bind(&1, &2, priority), else: &1))
     else
       container
     end
@@ -161,7 +161,7 @@ defmodule NxShard.Defn.Markers do
     container = Composite.traverse(container, &Nx.Defn.Expr.tensor/1)
     annotations = Specs.for_container(spec, container, mesh, label)
 
-    zip_leaves(container, annotations, fn tensor, annotation ->
+    Leaves.zip(container, annotations, fn tensor, annotation ->
       if tensor.vectorized_axes != [] or :open in List.wrap(annotation) do
         raise ArgumentError,
               "invalid #{label}: a manual region takes neither vectorized tensors, nor :auto or :open"
@@ -169,11 +169,6 @@ defmodule NxShard.Defn.Markers do
 
       fun.(tensor, Spec.close(annotation || PartitionSpec.replicated(tensor.shape)))
     end)
-  end
-
-  defp zip_leaves(container, entries, fun) do
-    {result, []} = Composite.traverse(container, entries, &{fun.(&1, hd(&2)), tl(&2)})
-    result
   end
 
   # An argument's gradient is summed over the devices that hold the same shard.

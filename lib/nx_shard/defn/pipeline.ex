@@ -3,9 +3,8 @@ defmodule NxShard.Defn.Pipeline do
   # A call with the `:pipeline` option. It is planned for one stage's mesh, and always runs as a
   # program of several partitions, also on one node.
 
-  alias Nx.Defn.Composite
   alias NxShard.{Backend, Plan, Profile, Sharding}
-  alias NxShard.Defn.{Call, Changes, Counterparts, Host, Placement, StageMeshes, Trace}
+  alias NxShard.Defn.{Call, Changes, Counterparts, Host, Leaves, Placement, StageMeshes, Trace}
   alias NxShard.Dispatch.{Data, Runner, Span}
   alias NxShard.IR.{Graph, Updates}
   alias NxShard.Passes.Pipeline.Homes
@@ -103,31 +102,19 @@ defmodule NxShard.Defn.Pipeline do
   # Only a result that belongs on a stage counts as placed, so that others can meet in later calls.
   defp run(%{trace: trace, meshes: meshes}, runner, data, host, opts) do
     results = Span.run(trace.function, runner, data, host, opts)
+    entries = Enum.zip([results, runner.executable.results, runner.info])
 
-    {container, []} =
-      Composite.traverse(
-        trace.output,
-        Enum.zip([results, runner.executable.results, runner.info]),
-        fn
-          template, [{remote, {{_type, _shape, pspec}, stage}, home} | rest] ->
-            mesh = Enum.at(meshes.stages, stage)
+    Leaves.zip(trace.output, entries, fn template, {remote, {{_, _, pspec}, stage}, home} ->
+      mesh = Enum.at(meshes.stages, stage)
+      sharding = Sharding.from_pspec(pspec, mesh)
 
-            buffer =
-              if mesh.nodes,
-                do: remote,
-                else: tap(Data.here(remote), fn _ -> Data.deallocate(remote) end)
+      buffer =
+        if mesh.nodes,
+          do: remote,
+          else: tap(Data.here(remote), fn _ -> Data.deallocate(remote) end)
 
-            data = %Backend{
-              buffer: buffer,
-              sharding: Sharding.from_pspec(pspec, mesh),
-              placed?: home != nil
-            }
-
-            {%{template | data: data}, rest}
-        end
-      )
-
-    container
+      %{template | data: %Backend{buffer: buffer, sharding: sharding, placed?: home != nil}}
+    end)
   end
 
   defp profile(%{trace: trace} = call, data, host, opts) do

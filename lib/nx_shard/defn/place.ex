@@ -2,9 +2,9 @@ defmodule NxShard.Defn.Place do
   @moduledoc false
   # What `NxShard.place/3` does: plans where a function's inputs go, and has them moved.
 
-  alias Nx.Defn.{Composite, Mesh}
+  alias Nx.Defn.Mesh
   alias NxShard.Cluster.CostAnalysis
-  alias NxShard.Defn.{Call, Moves, Pipeline, Placement, StageMeshes, Trace}
+  alias NxShard.Defn.{Call, Leaves, Moves, Pipeline, Placement, StageMeshes, Trace}
   alias NxShard.Passes.Place.{Axes, Fit, Layers, Roles}
   alias NxShard.Runtime.Limits
 
@@ -54,8 +54,7 @@ defmodule NxShard.Defn.Place do
       for {pspec, at} <- Enum.with_index(pspecs),
           do: if(at in used, do: target(pspec, mesh, meshes, stages && Enum.at(stages, at)))
 
-    tensors = List.to_tuple(Moves.run(thunks, targets, Tuple.to_list(Roles.bytes(graph)), opts))
-    for var <- vars, do: Composite.traverse(var, &elem(tensors, hd(&1.data.args)))
+    Leaves.arguments(vars, Moves.run(thunks, targets, Tuple.to_list(Roles.bytes(graph)), opts))
   end
 
   defp stages(trace, %{graph: graph} = source, roles, meshes) do

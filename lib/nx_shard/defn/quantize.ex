@@ -4,7 +4,7 @@ defmodule NxShard.Defn.Quantize do
 
   alias Nx.Defn.Composite
   alias NxShard.{Backend, Runtime}
-  alias NxShard.Defn.Specs
+  alias NxShard.Defn.{Leaves, Specs}
   alias NxShard.Runtime.{Collector, NIF}
 
   @types %{{:f, 32} => :f32, {:f, 16} => :f16, {:bf, 16} => :bf16}
@@ -25,12 +25,9 @@ defmodule NxShard.Defn.Quantize do
 
     rounded = chosen |> Enum.filter(& &1) |> round_all(bits)
 
-    {quantized, []} =
-      Composite.traverse(container, chosen, fn tensor, [chosen | rest] ->
-        {if(chosen, do: with_buffer(tensor, rounded[identity(tensor)]), else: tensor), rest}
-      end)
-
-    quantized
+    Leaves.zip(container, chosen, fn tensor, chosen ->
+      if chosen, do: with_buffer(tensor, rounded[identity(tensor)]), else: tensor
+    end)
   end
 
   defp options!(opts) do

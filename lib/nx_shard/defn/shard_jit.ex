@@ -4,7 +4,7 @@ defmodule NxShard.Defn.ShardJit do
   # result.
 
   alias Nx.Defn.{Composite, Mesh}
-  alias NxShard.Defn.{Compiler, Shards, Specs}
+  alias NxShard.Defn.{Compiler, Leaves, Shards, Specs}
   alias NxShard.Sharding
   alias NxShard.Sharding.{PartitionSpec, Tiles}
 
@@ -34,7 +34,7 @@ defmodule NxShard.Defn.ShardJit do
 
     results =
       Map.new(Enum.uniq(groups), fn group ->
-        args = fill(vars, Enum.map(inputs, &join(&1, Enum.zip(axes, group), mesh)))
+        args = Leaves.arguments(vars, Enum.map(inputs, &join(&1, Enum.zip(axes, group), mesh)))
         if unequal != [], do: check_apart!(unequal, NxShard.explain(fun, args, opts), mesh)
         {group, deal(NxShard.jit_apply(fun, args, opts), inputs, mesh, opts[:output_shardings])}
       end)
@@ -88,11 +88,6 @@ defmodule NxShard.Defn.ShardJit do
     |> Enum.map(&elem(&1, 1))
   end
 
-  defp fill(vars, tensors) do
-    tensors = List.to_tuple(tensors)
-    for var <- vars, do: Composite.traverse(var, &elem(tensors, hd(&1.data.args)))
-  end
-
   defp unequal_replicas(input, mesh) do
     for {axis, first, second} <- Shards.unequal_replicas(input.pieces, input.pspec, mesh),
         do: %{axis: axis, devices: "#{first} and #{second}", label: input.label}
@@ -131,14 +126,8 @@ defmodule NxShard.Defn.ShardJit do
         List.to_tuple(Shards.split(tensor, result_pspec(tensor, annotation, given), mesh))
       end)
 
-    for position <- 0..(Mesh.size(mesh) - 1) do
-      {dealt, []} =
-        Composite.traverse(result, shards, fn _tensor, [shards | rest] ->
-          {elem(shards, position).tensor, rest}
-        end)
-
-      dealt
-    end
+    for position <- 0..(Mesh.size(mesh) - 1),
+        do: Leaves.zip(result, shards, fn _tensor, shards -> elem(shards, position).tensor end)
   end
 
   # A result has no offsets, so it is split unevenly only where the caller expects that: as a spec

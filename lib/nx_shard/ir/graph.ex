@@ -49,6 +49,13 @@ defmodule NxShard.IR.Graph do
   @spec shape(t(), Op.value()) :: tuple()
   def shape(graph, value), do: elem(Map.fetch!(graph.types, value), 1)
 
+  @doc "The number of elements."
+  @spec size(t(), Op.value()) :: non_neg_integer()
+  def size(graph, value), do: Tuple.product(shape(graph, value))
+
+  @spec bytes(t(), Op.value()) :: non_neg_integer()
+  def bytes(graph, value), do: Type.width(elem(graph.types[value], 0)) * size(graph, value)
+
   @spec pspec(t(), Op.value()) :: PartitionSpec.t()
   def pspec(graph, value), do: elem(Map.fetch!(graph.shardings, value), 0)
 
@@ -89,6 +96,10 @@ defmodule NxShard.IR.Graph do
 
   defp prepend_ops([op | ops], later),
     do: [op | List.foldr(op.regions, prepend_ops(ops, later), &prepend_ops/2)]
+
+  @doc "The op that makes each result of these ops."
+  @spec makers([Op.t()]) :: %{Op.value() => Op.t()}
+  def makers(ops), do: for(op <- ops, value <- op.results, into: %{}, do: {value, op})
 
   @doc "What the frontend attached to each call to the host, by the number that a run reports."
   @spec callees(t()) :: %{integer() => term()}

@@ -4,7 +4,7 @@ defmodule NxShard.Plan.Analysis do
 
   alias Nx.Defn.Mesh
   alias NxShard.Cluster.{CostAnalysis, Topology}
-  alias NxShard.IR.{Graph, Op, Type}
+  alias NxShard.IR.{Graph, Op}
   alias NxShard.Plan.{Kernels, Names}
   alias NxShard.Runtime.Executable
 
@@ -30,8 +30,7 @@ defmodule NxShard.Plan.Analysis do
 
     held =
       for value <- Enum.uniq(graph.body.params ++ graph.body.results),
-          {type, shape} = graph.types[value],
-          do: Type.bytes(type, shape)
+          do: Graph.bytes(graph, value)
 
     named = Kernels.list(executable, graph, mesh, names)
 

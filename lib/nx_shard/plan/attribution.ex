@@ -99,7 +99,7 @@ defmodule NxShard.Plan.Attribution do
   end
 
   defp backward(region, targets, graph) do
-    size = &Tuple.product(Graph.shape(graph, &1))
+    size = &Graph.size(graph, &1)
 
     List.foldr(region.ops, targets, fn
       %Op{name: name, regions: [], results: [result]} = op, targets

@@ -34,7 +34,7 @@ defmodule NxShard.Plan.Kernels do
   @spec list(Executable.t(), Graph.t(), Mesh.t(), Names.t()) :: [kernel()]
   def list(executable, graph, mesh, names) do
     subjects = List.to_tuple(Encoder.subjects(graph, mesh.shape))
-    makers = for op <- Graph.ops(graph), value <- op.results, into: %{}, do: {value, op}
+    makers = Graph.makers(Graph.ops(graph))
     {places, looped} = {Attribution.run(graph, names), in_loops(graph)}
     {description, _arena_bytes, _work} = Executable.describe(executable)
 

@@ -33,7 +33,7 @@ defmodule NxShard.Runtime.Seeds do
           origins = Enum.reduce(region.ops, %{}, &trace(&1, &2, seeds)),
           {result, value} <- Enum.zip(results, region.results),
           seed = Map.get(origins, value, value),
-          seed not in borrowed and Tuple.product(Graph.shape(graph, seed)) > 1,
+          seed not in borrowed and Graph.size(graph, seed) > 1,
           graph.types[seed] == graph.types[result] and
             graph.shardings[seed] == graph.shardings[result],
           do: {result, seed}

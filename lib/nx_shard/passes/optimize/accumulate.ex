@@ -70,7 +70,7 @@ defmodule NxShard.Passes.Optimize.Accumulate do
 
         {pieces, dense} = Enum.split_with(terms, &elem(&1, 1))
         {pieces, sizes} = Enum.unzip(pieces)
-        shares = Enum.map(sizes, &(&1 / size(graph, value)))
+        shares = Enum.map(sizes, &(&1 / Graph.size(graph, value)))
         %{value: value, pieces: pieces, dense: Enum.map(dense, &elem(&1, 0)), shares: shares}
       end
 
@@ -99,10 +99,10 @@ defmodule NxShard.Passes.Optimize.Accumulate do
   defp tiny?(shares), do: shares != [] and Enum.max(shares) <= 1 / @fewest_large
 
   defp piece_size(%Op{name: :pad, args: [piece, fill]}, made_by, graph),
-    do: zero?(made_by[fill], made_by) && size(graph, piece)
+    do: zero?(made_by[fill], made_by) && Graph.size(graph, piece)
 
   defp piece_size(%Op{name: :scatter, args: [target, _indices, piece]}, made_by, graph),
-    do: zero?(made_by[target], made_by) && size(graph, piece)
+    do: zero?(made_by[target], made_by) && Graph.size(graph, piece)
 
   defp piece_size(%Op{name: name, args: [x]}, made_by, graph) when name in [:reshape, :view],
     do: piece_size(made_by[x], made_by, graph)
@@ -115,8 +115,6 @@ defmodule NxShard.Passes.Optimize.Accumulate do
     do: data == <<0::size(bit_size(data))>>
 
   defp zero?(_op, _made_by), do: false
-
-  defp size(graph, value), do: Tuple.product(Graph.shape(graph, value))
 
   defp build(%Op{results: [value]}, nodes, graph, sums) when is_map_key(sums, value) do
     {type, shape} = graph.types[value]

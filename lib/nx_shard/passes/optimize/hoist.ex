@@ -7,7 +7,7 @@ defmodule NxShard.Passes.Optimize.Hoist do
   # than what it is made from, such as a mask of iotas or widened weights. In the loop it fuses with
   # its user. An op that moves and needs it takes a copy along.
 
-  alias NxShard.IR.{Functions, Graph, Op, Type}
+  alias NxShard.IR.{Functions, Graph, Op}
   alias NxShard.Passes.Optimize.Simplify
 
   # These are stored wherever they stand.
@@ -41,7 +41,7 @@ defmodule NxShard.Passes.Optimize.Hoist do
     operands = Enum.map(op.args, &Map.fetch!(state.values, &1))
     level = Enum.reduce(operands, place.floor, &max(&1.level, &2))
     source = Enum.reduce(operands, 0, &max(&1.bytes, &2))
-    bytes = bytes(state.graph, hd(op.results))
+    bytes = Graph.bytes(state.graph, hd(op.results))
 
     {op, depth, state} =
       if level < place.depth and pays?(op, bytes, source) do
@@ -65,7 +65,7 @@ defmodule NxShard.Passes.Optimize.Hoist do
 
   # A value stands at its `depth`, and could stand at its `level`. `bytes` are those that it is read from.
   defp fixed(%{graph: graph} = state, values, depth) do
-    describe = &{&1, %{op: nil, level: depth, depth: depth, bytes: bytes(graph, &1)}}
+    describe = &{&1, %{op: nil, level: depth, depth: depth, bytes: Graph.bytes(graph, &1)}}
     %{state | values: Enum.into(values, state.values, describe)}
   end
 
@@ -78,11 +78,6 @@ defmodule NxShard.Passes.Optimize.Hoist do
     do: bytes <= max(source, if(costly?(op), do: @large, else: @small))
 
   defp costly?(op), do: op.name == :map and Functions.costly?(op.attrs.function)
-
-  defp bytes(graph, value) do
-    {type, shape} = graph.types[value]
-    Type.bytes(type, shape)
-  end
 
   defp with_operands_at(op, level, state) do
     {args, state} = Enum.map_reduce(op.args, state, &at(&1, level, &2))

@@ -30,13 +30,13 @@ defmodule NxShard.Passes.Optimize.InPlace do
   defp arrays(ops, targets, graph) do
     sources =
       for %Op{name: name, args: [x], results: [value]} when name in [:view, :reshape] <- ops,
-          size(graph, value) == size(graph, x),
+          Graph.size(graph, value) == Graph.size(graph, x),
           reduce: %{},
           do: (sources -> Map.put(sources, value, Map.get(sources, x, x)))
 
     updated =
       for target <- targets,
-          size(graph, target) >= @fewest_elements,
+          Graph.size(graph, target) >= @fewest_elements,
           array = Map.get(sources, target, target),
           into: %{},
           do: {array, array}
@@ -47,11 +47,9 @@ defmodule NxShard.Passes.Optimize.InPlace do
 
   defp small_read?(%Op{name: name, args: [x | _], results: [value]}, arrays, graph)
        when name in [:view, :gather] and is_map_key(arrays, x),
-       do: size(graph, value) <= @largest_share * size(graph, x)
+       do: Graph.size(graph, value) <= @largest_share * Graph.size(graph, x)
 
   defp small_read?(_op, _arrays, _graph), do: false
-
-  defp size(graph, value), do: Tuple.product(Graph.shape(graph, value))
 
   defp copy_view(op, {_ops, graph} = edit, arrays) do
     if op.name == :view and small_read?(op, arrays, graph) do
@@ -66,7 +64,7 @@ defmodule NxShard.Passes.Optimize.InPlace do
     ops =
       for op <- region.ops, do: %{op | regions: Enum.map(op.regions, &reorder(&1, arrays, graph))}
 
-    pending = for op <- ops, value <- op.results, into: %{}, do: {value, op}
+    pending = Graph.makers(ops)
 
     reads =
       for op <- ops,

@@ -18,7 +18,7 @@ defmodule NxShard.Passes.Optimize.Loops do
     ops = Graph.ops(graph)
 
     with [_ | _] = loops <- Enum.filter(ops, &(&1.name == :while)),
-         made_by = for(op <- ops, value <- op.results, into: %{}, do: {value, op}),
+         made_by = Graph.makers(ops),
          short = List.foldr(loops, %{}, &add_if_short(&1, &2, graph, made_by)),
          replays = Replay.find(loops, graph, made_by),
          true <- short != %{} or replays != %{} do
@@ -32,7 +32,7 @@ defmodule NxShard.Passes.Optimize.Loops do
   defp add_if_short(%Op{regions: [_test, body]} = loop, short, graph, made_by) do
     with rounds when rounds in 1..@most_rounds <- TripCount.rounds(loop, graph, made_by),
          true <-
-           Enum.any?(loop.args, &(Tuple.product(Graph.shape(graph, &1)) >= @fewest_elements)),
+           Enum.any?(loop.args, &(Graph.size(graph, &1) >= @fewest_elements)),
          true <- Enum.all?(body.ops, &(&1.name in @fusing or is_map_key(short, hd(&1.results)))),
          ops when ops <= @most_ops <-
            rounds * Enum.sum(for op <- body.ops, do: short[hd(op.results)][:ops] || 1) do

@@ -27,7 +27,7 @@ defmodule NxShard.Passes.Optimize.Siblings do
     made = Enum.into(op.results, made, &{&1, {at, op}})
 
     if small_product?(op, graph) do
-      shared = Enum.min_by(op.args, &size(graph, &1))
+      shared = Enum.min_by(op.args, &Graph.size(graph, &1))
       first = Map.get(firsts, shared, at)
 
       case move(op, first, made) do
@@ -55,6 +55,6 @@ defmodule NxShard.Passes.Optimize.Siblings do
 
   defp reads_through?(op), do: op.name in [:view, :reshape] or op.attrs[:function] == :convert
 
-  defp small_product?(op, graph), do: op.name == :dot and size(graph, hd(op.results)) <= @small
-  defp size(graph, value), do: Tuple.product(Graph.shape(graph, value))
+  defp small_product?(op, graph),
+    do: op.name == :dot and Graph.size(graph, hd(op.results)) <= @small
 end

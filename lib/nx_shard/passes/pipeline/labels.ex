@@ -7,7 +7,7 @@ defmodule NxShard.Passes.Pipeline.Labels do
 
   import NxShard.IR.OpTable
 
-  alias NxShard.IR.{Graph, Op, Type}
+  alias NxShard.IR.{Graph, Op}
   alias NxShard.Passes.Pipeline.MinCut
 
   @type stage :: non_neg_integer()
@@ -78,7 +78,7 @@ defmodule NxShard.Passes.Pipeline.Labels do
   end
 
   defp costs(graph, ops, weights, homed) do
-    bytes = fn value -> with {type, shape} <- graph.types[value], do: Type.bytes(type, shape) end
+    bytes = &Graph.bytes(graph, &1)
     total = graph.types |> Map.keys() |> Enum.map(bytes) |> Enum.sum()
     kinds = Enum.reduce(ops, Map.from_keys(weights, :weight), &forward(&1, &2, graph))
 
@@ -118,7 +118,7 @@ defmodule NxShard.Passes.Pipeline.Labels do
 
   # What reaches a stage's result with its size unchanged counts as a gradient.
   defp backward(%Op{results: [result]} = op, gradients, graph) when is(op, :pass_through) do
-    size = &Tuple.product(Graph.shape(graph, &1))
+    size = &Graph.size(graph, &1)
     alike = for value <- op.args, result in gradients, size.(value) == size.(result), do: value
     Enum.into(alike, gradients)
   end

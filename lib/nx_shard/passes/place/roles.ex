@@ -3,7 +3,7 @@ defmodule NxShard.Passes.Place.Roles do
   # Tells a graph's data from its weights. Weights are the arrays of floats that it reads, unless they
   # have the batch. Optimizer state counts as weights, in a group with those that it updates.
 
-  alias NxShard.IR.{Graph, Type, Updates, Uses}
+  alias NxShard.IR.{Graph, Updates, Uses}
   alias NxShard.Passes.Sharding.BatchDimension
 
   defstruct [:batch_size, :batched, :groups, :trains?]
@@ -55,11 +55,5 @@ defmodule NxShard.Passes.Place.Roles do
 
   @doc "The bytes of each input, as a tuple."
   @spec bytes(Graph.t()) :: tuple()
-  def bytes(graph),
-    do:
-      List.to_tuple(
-        for param <- graph.body.params,
-            {type, shape} = graph.types[param],
-            do: Type.bytes(type, shape)
-      )
+  def bytes(graph), do: List.to_tuple(Enum.map(graph.body.params, &Graph.bytes(graph, &1)))
 end

@@ -6,7 +6,7 @@ defmodule NxShard.Passes.Place.TensorParallel do
 
   import NxShard.IR.OpTable
 
-  alias NxShard.IR.{Graph, Op, Rule, Type}
+  alias NxShard.IR.{Graph, Op, Rule}
   alias NxShard.Passes.Sharding.{Propagate, Split}
   alias NxShard.Sharding.PartitionSpec
 
@@ -17,7 +17,7 @@ defmodule NxShard.Passes.Place.TensorParallel do
   def run(state, graph, weights, axes) do
     ops = Graph.ops(graph)
     derived = Enum.reduce(ops, MapSet.new(weights), &derive(&1, &2, graph))
-    bytes = fn value -> with {type, shape} <- graph.types[value], do: Type.bytes(type, shape) end
+    bytes = &Graph.bytes(graph, &1)
     least = @large * Enum.sum(Enum.map(weights, bytes))
     matmuls = Enum.filter(ops, &(&1.name in [:dot, :attention]))
 

@@ -70,7 +70,7 @@ defmodule NxShard.Passes.Sharding.Auto do
   defp large?(op, rule, values, graph) do
     work(rule) >= @large or
       (op.name == :dot and
-         Enum.any?(values, &(Tuple.product(Graph.shape(graph, &1)) >= 3 * @large)))
+         Enum.any?(values, &(Graph.size(graph, &1) >= 3 * @large)))
   end
 
   # A free op only costs anything if it has to be written out.

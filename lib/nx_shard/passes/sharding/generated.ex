@@ -16,7 +16,7 @@ defmodule NxShard.Passes.Sharding.Generated do
   def run(graph, pspecs, axes) do
     split =
       for %Op{name: :reshape, results: [value]} <- Graph.ops(graph),
-          Tuple.product(Graph.shape(graph, value)) >= @fewest_elements,
+          Graph.size(graph, value) >= @fewest_elements,
           Enum.any?(Enum.concat(pspecs[value]), &(&1 in axes)),
           into: MapSet.new(),
           do: value

@@ -68,7 +68,7 @@ defmodule NxShard.Passes.Sharding.Partials do
   defp needs_halo?(pspec, reaches), do: Enum.any?(reaches, &(Enum.at(pspec, elem(&1, 0)) != []))
 
   defp carries(%Op{args: [operand | _], results: [result]} = op, carried, constants, graph) do
-    size = &Tuple.product(Graph.shape(graph, &1))
+    size = &Graph.size(graph, &1)
 
     grows? =
       Enum.any?(Enum.zip(op.args, carried), fn {value, partial} ->

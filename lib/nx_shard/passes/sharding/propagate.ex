@@ -165,7 +165,7 @@ defmodule NxShard.Passes.Sharding.Propagate do
     tensors =
       values
       |> Enum.zip(rule.results ++ rule.operands)
-      |> Enum.sort_by(fn {value, _tensor} -> -Tuple.product(Graph.shape(graph, value)) end)
+      |> Enum.sort_by(fn {value, _tensor} -> -Graph.size(graph, value) end)
 
     %{name: op.name, rule: rule, tensors: tensors, args: op.args, results: op.results, fixed: []}
   end

@@ -61,7 +61,7 @@ defmodule NxShard.Passes.Sharding.Replicate do
         _other -> if is(op, :free), do: [], else: op.args ++ op.results
       end
 
-    Enum.all?(touched, &(Tuple.product(Graph.shape(graph, &1)) <= @small)) and
+    Enum.all?(touched, &(Graph.size(graph, &1) <= @small)) and
       (op.name != :dot or Rules.for_op(op, graph).volume <= 16 * @small)
   end
 

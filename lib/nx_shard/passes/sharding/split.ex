@@ -58,7 +58,7 @@ defmodule NxShard.Passes.Sharding.Split do
     by_size =
       operands
       |> Enum.zip(op.args)
-      |> Enum.sort_by(fn {_preferences, value} -> -Tuple.product(Graph.shape(graph, value)) end)
+      |> Enum.sort_by(fn {_preferences, value} -> -Graph.size(graph, value) end)
       |> Enum.flat_map(&elem(&1, 0))
 
     Enum.reject(agreed ++ Enum.concat(results) ++ by_size, &(elem(&1, 0) in rule.whole)) ++

@@ -235,5 +235,5 @@ defmodule NxShard.Passes.Optimize.Layout.Choice do
         value | group
       ])
 
-  defp size(state, value), do: Tuple.product(Graph.shape(state.graph, value))
+  defp size(state, value), do: Graph.size(state.graph, value)
 end

@@ -106,7 +106,7 @@ defmodule NxShard.Passes.Optimize.Loops.Replay do
 
   defp needed(%Op{regions: [_test, body]} = loop, roles, %{uses: uses} = context) do
     role_of = Map.new(Enum.zip(body.params, roles))
-    inside = for op <- body.ops, value <- op.results, into: %{}, do: {value, op}
+    inside = Graph.makers(body.ops)
     reach = &reach(&1, %{}, inside, role_of, context.captures)
 
     wanted =
