@@ -203,7 +203,8 @@ defmodule NxShard.Nodes.PlaceTest do
     limit = [memory_limit: 2 * model]
     placed = NxShard.place(&train/2, args, limit ++ opts)
     assert split.(placed) >= 44
-    assert Map.keys(kinds(&train/2, placed)) -- [:all_reduce] == [:all_gather, :reduce_scatter]
+    others = Map.keys(kinds(&train/2, placed)) -- [:all_reduce]
+    assert Enum.sort(others) == [:all_gather, :reduce_scatter]
 
     {got, expected} =
       {NxShard.jit_apply(&train/2, placed, limit), NxShard.jit_apply(&train/2, args)}
