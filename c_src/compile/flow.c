@@ -14,9 +14,10 @@ void nxs_find_uses(nxs_schedule *schedule) {
   }
 }
 
-void nxs_find_positions(const nxs_schedule *schedule, nxs_position *position) {
+const nxs_position *nxs_find_positions(const nxs_schedule *schedule, nxs_heap *heap) {
+  nxs_position *position = NXS_NEW(heap, nxs_position, schedule->steps.count);
   nxs_position open[NXS_MAX_NESTING + 1] = {{0, -1}};
-  for (int i = 0, depth = 0; i < schedule->steps.count; i++) {
+  for (int i = 0, depth = 0; position && i < schedule->steps.count; i++) {
     const nxs_step_kind *kind = schedule->steps.at[i]->kind;
     if (kind == &nxs_loop_step || kind == &nxs_if_step) {
       open[depth + 1] = (nxs_position){i + 1, kind == &nxs_loop_step ? i : open[depth].loop};
@@ -26,6 +27,7 @@ void nxs_find_positions(const nxs_schedule *schedule, nxs_position *position) {
     if (kind == &nxs_end_step) depth--;
     position[i] = open[depth];
   }
+  return position;
 }
 
 /* A test that has loops reads another element on each device. */

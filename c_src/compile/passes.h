@@ -94,8 +94,8 @@ typedef struct {
   int loop;
 } nxs_position;
 
-/* Fills in an entry for each step. An `end` counts as outside what it ends. */
-void nxs_find_positions(const nxs_schedule *schedule, nxs_position *position);
+/* An entry for each step, or NULL without memory. An `end` counts as outside what it ends. */
+const nxs_position *nxs_find_positions(const nxs_schedule *schedule, nxs_heap *heap);
 
 /* Writes a range for each dimension of the accessed storage, which together hold all that the
  * device touches. The first is empty if it touches nothing. Returns whether it touches all of them.

@@ -61,8 +61,7 @@ ERL_NIF_TERM nxs_buffer_term(ErlNifEnv *env, nxs_buffer *buffer) {
   return handle_term(env, buffer, NULL);
 }
 
-/* Consumes a reference to `buffer`. */
-static ERL_NIF_TERM ok_buffer_term(ErlNifEnv *env, nxs_buffer *buffer) {
+ERL_NIF_TERM nxs_ok_buffer_term(ErlNifEnv *env, nxs_buffer *buffer) {
   ERL_NIF_TERM term = nxs_buffer_term(env, buffer);
   nxs_buffer_release(buffer);
   return nxs_ok_term(env, term);
@@ -122,7 +121,7 @@ NXS_NIF(nxs_nif_from_binary) {
   nxs_buffer *buffer = copies ? nxs_buffer_create(binary.size) : borrow_binary(argv[0]);
   if (!buffer) return nxs_error_term(env, NXS_NO_MEMORY, NULL);
   if (copies) memcpy(buffer->data, binary.data, binary.size);
-  if ((uintptr_t)buffer->data % alignment == 0) return ok_buffer_term(env, buffer);
+  if ((uintptr_t)buffer->data % alignment == 0) return nxs_ok_buffer_term(env, buffer);
   nxs_buffer_release(buffer);
   return enif_make_tuple2(env, nxs_atoms.error, enif_make_atom(env, "misaligned"));
 }
@@ -246,7 +245,7 @@ NXS_NIF(nxs_nif_quantize) {
   nxs_buffer_release(plain);
   if (!fits) return enif_make_badarg(env);
   return status == NXS_OK
-             ? ok_buffer_term(env, quantized)
+             ? nxs_ok_buffer_term(env, quantized)
              : nxs_error_term(env, status, &(nxs_error){"it has a NaN or an infinity"});
 }
 
@@ -274,7 +273,7 @@ NXS_NIF(nxs_nif_from_address) {
   if (!buffer) return nxs_error_term(env, NXS_NO_MEMORY, NULL);
   // NOLINTNEXTLINE(performance-no-int-to-ptr): an address is what the caller gives
   if (copy_foreign(buffer->data, (const char *)(uintptr_t)address, bytes))
-    return ok_buffer_term(env, buffer);
+    return nxs_ok_buffer_term(env, buffer);
   nxs_buffer_release(buffer);
   return nxs_error_term(env, NXS_INVALID, &(nxs_error){"the pointer's memory cannot be read"});
 }

@@ -2,13 +2,16 @@
 #ifndef NXS_NIF_BUFFERS_H
 #define NXS_NIF_BUFFERS_H
 
-#include "nif/terms.h"
+#include "nif/table.h"
 #include "runtime/memory/tensor.h"
 
 bool nxs_load_buffers(ErlNifEnv *env);
 
 /* Makes a handle that has a reference of its own. */
 ERL_NIF_TERM nxs_buffer_term(ErlNifEnv *env, nxs_buffer *buffer);
+
+/* `{:ok, handle}`. Consumes a reference to `buffer`. */
+ERL_NIF_TERM nxs_ok_buffer_term(ErlNifEnv *env, nxs_buffer *buffer);
 
 /* Borrows it for as long as the term lives. NULL if that is not a handle or has been deallocated.
  */
@@ -30,15 +33,5 @@ bool nxs_get_quantized_form(ErlNifEnv *env, const ERL_NIF_TERM *argv, nxs_form *
 static inline int64_t nxs_panels_bytes(const nxs_form *form) {
   return nxs_ceil_div(form->width, form->panel) * nxs_panel_bytes(form);
 }
-
-NXS_NIF(nxs_nif_from_binary);
-NXS_NIF(nxs_nif_address);
-NXS_NIF(nxs_nif_from_address);
-NXS_NIF(nxs_nif_to_binary);
-NXS_NIF(nxs_nif_quantize);
-NXS_NIF(nxs_nif_blocks);
-NXS_NIF(nxs_nif_pin);
-NXS_NIF(nxs_nif_share);
-NXS_NIF(nxs_nif_deallocate);
 
 #endif

@@ -1,11 +1,10 @@
 /* Rearranges the bytes of a binary into a new one. */
-#include "nif/bytes.h"
-
 #include <string.h>
 
-enum { MOST_DIMENSIONS = 64 };
+#include "base/inline.h"
+#include "nif/table.h"
 
-#define INLINE static inline __attribute__((always_inline))
+enum { MOST_DIMENSIONS = 64 };
 
 /* Evaluates `call` with `width` as a constant, so that elements move in registers. */
 #define BY_WIDTH(bytes, call)                                                                      \
@@ -23,7 +22,7 @@ enum { MOST_DIMENSIONS = 64 };
     break;                                                                                         \
   }
 
-INLINE void swap(char *to, const char *from, size_t bytes, size_t width) {
+NXS_INLINE void swap(char *to, const char *from, size_t bytes, size_t width) {
   for (size_t at = 0; at < bytes; at += width) {
     uint64_t word = 0;
     memcpy(&word, from + at, width < 8 ? width : 8);
@@ -35,8 +34,8 @@ INLINE void swap(char *to, const char *from, size_t bytes, size_t width) {
 /* The source is contiguous along the first dimension and the target along the last, so it goes by
  * tiles of those two. `rows` and `columns` are their sizes, and `between` the product of the rest.
  */
-INLINE void transpose(char *to, const char *from, size_t rows, size_t between, size_t columns,
-                      size_t width) {
+NXS_INLINE void transpose(char *to, const char *from, size_t rows, size_t between, size_t columns,
+                          size_t width) {
   enum { TILE = 16 };
   for (size_t left = 0; left < columns; left += TILE)
     for (size_t row = 0; row < rows; row++)
@@ -60,8 +59,8 @@ static void reverse_axes(char *to, const char *from, const size_t *shape, unsign
 }
 
 /* In Nx's packing the first element has a byte's highest bits. `last` follows the bytes `from`. */
-INLINE void unpack(uint8_t *to, const ErlNifBinary *from, unsigned last, size_t count,
-                   unsigned bits, bool is_signed) {
+NXS_INLINE void unpack(uint8_t *to, const ErlNifBinary *from, unsigned last, size_t count,
+                       unsigned bits, bool is_signed) {
   unsigned each = 8 / bits, sign = is_signed ? 1U << (bits - 1) : 0;
   for (size_t i = 0; i < count; i++) {
     unsigned byte = i / each < from->size ? from->data[i / each] : last;
@@ -70,7 +69,7 @@ INLINE void unpack(uint8_t *to, const ErlNifBinary *from, unsigned last, size_t 
   }
 }
 
-INLINE void pack(uint8_t *to, const ErlNifBinary *from, unsigned bits) {
+NXS_INLINE void pack(uint8_t *to, const ErlNifBinary *from, unsigned bits) {
   for (size_t i = 0; i < from->size; to++) {
     unsigned byte = 0;
     for (unsigned used = 0; used < 8; used += bits, i++)

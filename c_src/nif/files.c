@@ -1,5 +1,4 @@
-#include "nif/files.h"
-
+/* Reads parts of a checkpoint's files into buffers, and sums their bytes. */
 #include <erl_driver.h>
 #include <errno.h>
 #include <fcntl.h>

@@ -1,5 +1,4 @@
-#include "nif/filling.h"
-
+/* Makes a buffer from pieces that arrive one by one. */
 #include <string.h>
 
 #include "nif/buffers.h"
@@ -10,10 +9,7 @@ NXS_NIF(nxs_nif_blank) {
   if (!enif_get_uint64(env, argv[0], &bytes)) return enif_make_badarg(env);
   nxs_check_growth(env);
   nxs_buffer *buffer = nxs_buffer_create(bytes);
-  if (!buffer) return nxs_error_term(env, NXS_NO_MEMORY, NULL);
-  ERL_NIF_TERM term = nxs_buffer_term(env, buffer);
-  nxs_buffer_release(buffer);
-  return nxs_ok_term(env, term);
+  return buffer ? nxs_ok_buffer_term(env, buffer) : nxs_error_term(env, NXS_NO_MEMORY, NULL);
 }
 
 /* Returns false unless the spans lie within `to` and take all of `from`. */

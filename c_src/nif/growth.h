@@ -2,12 +2,10 @@
 #ifndef NXS_NIF_GROWTH_H
 #define NXS_NIF_GROWTH_H
 
-#include "nif/terms.h"
+#include "nif/table.h"
 
 /* Tells the watching process if the live bytes have grown by its margin. Call before adding some.
  */
 void nxs_check_growth(ErlNifEnv *env);
-
-NXS_NIF(nxs_nif_watch);
 
 #endif

@@ -3,7 +3,7 @@
 #define NXS_NIF_PROGRAMS_H
 
 #include "compile/executable.h"
-#include "nif/terms.h"
+#include "nif/table.h"
 
 bool nxs_load_programs(ErlNifEnv *env);
 
@@ -18,10 +18,5 @@ typedef struct {
 
 /* Returns NULL if `term` is not a program. */
 nxs_compiled *nxs_get_program(ErlNifEnv *env, ERL_NIF_TERM term);
-
-NXS_NIF(nxs_nif_compile);
-NXS_NIF(nxs_nif_describe);
-NXS_NIF(nxs_nif_steps);
-NXS_NIF(nxs_nif_run_bytes);
 
 #endif

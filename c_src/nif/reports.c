@@ -1,5 +1,4 @@
-#include "nif/reports.h"
-
+/* The NIFs that only report. */
 #include <unistd.h>
 
 #include "kernels/blas/blas.h"

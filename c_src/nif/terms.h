@@ -1,4 +1,4 @@
-/* What every NIF needs. NxShard.Runtime.NIF documents the functions from the Elixir side. */
+/* What every NIF needs. */
 #ifndef NXS_NIF_TERMS_H
 #define NXS_NIF_TERMS_H
 

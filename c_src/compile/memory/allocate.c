@@ -89,9 +89,8 @@ typedef struct {
  */
 static nxs_status choose_reusable_results(const nxs_schedule *schedule, nxs_heap *heap,
                                           result_buffer *reusable) {
-  nxs_position *position = NXS_NEW(heap, nxs_position, schedule->steps.count);
+  const nxs_position *position = nxs_find_positions(schedule, heap);
   if (!position) return NXS_NO_MEMORY;
-  nxs_find_positions(schedule, position);
   for (int i = schedule->input_count; i < schedule->buffers.count; i++) {
     const nxs_storage *result = &schedule->storages.at[schedule->buffers.at[i]];
     if (result->donated || result->first < 0 || position[result->first].loop >= 0) continue;

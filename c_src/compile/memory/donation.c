@@ -62,12 +62,11 @@ nxs_status nxs_alias_donated_inputs(nxs_schedule *schedule, nxs_heap *heap) {
   candidate *candidates = NXS_NEW(heap, candidate, count + 1);
   bool *returned = NXS_NEW(heap, bool, schedule->buffers.count);
   int *after_loops = NXS_NEW(heap, int, steps + 1);
-  nxs_position *position = NXS_NEW(heap, nxs_position, steps);
+  const nxs_position *position = nxs_find_positions(schedule, heap);
   if (!candidates || !returned || !after_loops || !position) return NXS_NO_MEMORY;
   nxs_coalescer c;
   NXS_TRY(nxs_begin_coalescing(&c, schedule, heap));
   nxs_find_uses(schedule);
-  nxs_find_positions(schedule, position);
 
   for (int i = 0; i < count; i++)
     candidates[i].output = &storages[schedule->buffers.at[schedule->input_count + i]];

@@ -6,7 +6,7 @@
 
 typedef struct {
   nxs_coalescer c;
-  nxs_position *position;
+  const nxs_position *position;
 } elider;
 
 typedef struct use {
@@ -102,10 +102,9 @@ static nxs_status compute_into_targets(const elider *e, nxs_heap *heap) {
 }
 
 nxs_status nxs_elide_copies(nxs_schedule *schedule, nxs_heap *heap) {
-  elider e = {.position = NXS_NEW(heap, nxs_position, schedule->steps.count)};
+  elider e = {.position = nxs_find_positions(schedule, heap)};
   if (!e.position) return NXS_NO_MEMORY;
   nxs_find_uses(schedule);
-  nxs_find_positions(schedule, e.position);
   NXS_TRY(nxs_begin_coalescing(&e.c, schedule, heap));
   NXS_TRY(take_over_sources(&e, heap));
   NXS_TRY(compute_into_targets(&e, heap));

@@ -30,10 +30,9 @@ static nxs_form packed_form(const nxs_schedule *schedule, const nxs_storage *inp
 
 nxs_status nxs_choose_input_forms(nxs_schedule *schedule, nxs_heap *heap) {
   nxs_reading *readings = NXS_NEW(heap, nxs_reading, schedule->input_count);
-  nxs_position *position = NXS_NEW(heap, nxs_position, schedule->steps.count);
+  const nxs_position *position = nxs_find_positions(schedule, heap);
   schedule->input_forms = NXS_NEW(heap, nxs_input_forms, schedule->input_count);
   if (!readings || !position || !schedule->input_forms) return NXS_NO_MEMORY;
-  nxs_find_positions(schedule, position);
 
   for (int i = 0; i < schedule->input_count; i++)
     if (!schedule->storages.at[schedule->buffers.at[i]].donated)

@@ -204,9 +204,8 @@ nxs_status nxs_pad_loop_state(nxs_schedule *schedule, nxs_heap *heap) {
 
   padding e = {.schedule = schedule};
   for (int done = 0; done < NXS_MAX_DOUBLE_BUFFERS; done++) {
-    nxs_position *position = NXS_NEW(heap, nxs_position, schedule->steps.count);
+    const nxs_position *position = nxs_find_positions(schedule, heap);
     if (!position) return NXS_NO_MEMORY;
-    nxs_find_positions(schedule, position);
     nxs_find_uses(schedule);
     e.position = position;
     while (e.copy < schedule->steps.count && !find_padding(&e))

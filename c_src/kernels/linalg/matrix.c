@@ -4,6 +4,7 @@
 #include <math.h>
 #include <string.h>
 
+#include "base/mesh.h"
 #include "kernels/team.h"
 
 bool nxs_lapack_accepts(nxs_core core) {
@@ -16,13 +17,9 @@ double nxs_lapack_work(nxs_type type, double multiply_adds) {
 }
 
 /* The columns of a row that are in a part. */
-typedef struct {
-  int64_t start, end;
-} span;
-
-static span span_of(nxs_core core, int64_t row, nxs_part part) {
-  return (span){part == NXS_UPPER ? nxs_min(row, core.columns) : 0,
-                part == NXS_LOWER ? nxs_min(row + 1, core.columns) : core.columns};
+static nxs_range span_of(nxs_core core, int64_t row, nxs_part part) {
+  return (nxs_range){part == NXS_UPPER ? nxs_min(row, core.columns) : 0,
+                     part == NXS_LOWER ? nxs_min(row + 1, core.columns) : core.columns};
 }
 
 /* Adding 1 to an exponent carries into the sign bit only if the exponent is all ones. The inner
@@ -45,7 +42,7 @@ bool nxs_is_finite(nxs_core core, const char *data, nxs_part part) {
   int64_t width = nxs_width(core.type);
   bool single = nxs_real_type(core.type) == NXS_F32;
   for (int64_t row = 0; row < core.rows; row++, data += core.columns * width) {
-    span s = span_of(core, row, part);
+    nxs_range s = span_of(core, row, part);
     if (!(single ? finite_u32 : finite_u64)(data + s.start * width, (s.end - s.start) * width))
       return false;
   }
@@ -55,7 +52,7 @@ bool nxs_is_finite(nxs_core core, const char *data, nxs_part part) {
 void nxs_keep_part(nxs_core core, char *data, nxs_part part) {
   int64_t width = nxs_width(core.type);
   for (int64_t row = 0; row < core.rows; row++, data += core.columns * width) {
-    span s = span_of(core, row, part);
+    nxs_range s = span_of(core, row, part);
     memset(data, 0, (size_t)(s.start * width));
     memset(data + s.end * width, 0, (size_t)((core.columns - s.end) * width));
   }

@@ -5,6 +5,7 @@
 #include <math.h>
 
 #include "kernels/elements.h"
+#include "kernels/floats.h"
 
 #define UNARY(name, T, expression) NXS_MAP_ARRAY(name##_##T, T, T, expression)
 #define BINARY(name, T, expression)                                                                \
@@ -55,14 +56,6 @@ static f64 exact_inverse_erf(f64 y) {
   return copysign(x, y);
 }
 
-static c128 complex_of(f64 real, f64 imaginary) {
-  union {
-    f64 part[2];
-    c128 whole;
-  } number = {{real, imaginary}};
-  return number.whole;
-}
-
 /* Whole powers multiply, so that they are exact where they can be. */
 static c128 complex_power(c128 base, c128 exponent) {
   f64 whole = creal(exponent);
@@ -82,19 +75,19 @@ static c128 complex_atan2(c128 y, c128 x) {
 /* cpow goes through a logarithm, which costs digits far from 1. */
 static c128 complex_cbrt(c128 z) {
   if (!isnormal(cabs(z))) return cpow(z, 1.0 / 3);
-  return cbrt(cabs(z)) * cexp(complex_of(0, carg(z) / 3));
+  return cbrt(cabs(z)) * cexp(nxs_complex(0, carg(z) / 3));
 }
 
 static c128 complex_expm1(c128 z) {
   f64 half_sine = sin(cimag(z) / 2);
-  return complex_of(expm1(creal(z)) * cos(cimag(z)) - 2 * half_sine * half_sine,
-                    exp(creal(z)) * sin(cimag(z)));
+  return nxs_complex(expm1(creal(z)) * cos(cimag(z)) - 2 * half_sine * half_sine,
+                     exp(creal(z)) * sin(cimag(z)));
 }
 
 static c128 complex_log1p(c128 z) {
   f64 x = creal(z), y = cimag(z);
   if (cabs(z) > 0.5) return clog(1 + z);
-  return complex_of(log1p(x * (2 + x) + y * y) / 2, atan2(y, 1 + x));
+  return nxs_complex(log1p(x * (2 + x) + y * y) / 2, atan2(y, 1 + x));
 }
 
 LIBM(sin)
