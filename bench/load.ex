@@ -13,7 +13,7 @@ defmodule Bench.Load do
   def measure do
     [layers, small, huge] = [layers(), product(300), product(4000)]
     Enum.each([layers, layers, small, huge], & &1.())
-    crowd(layers) ++ [beside(small, huge), timers(huge)]
+    crowd(layers) ++ [beside(small, huge) | timers(huge)]
   end
 
   defp waves(shape), do: NxShard.jit_apply(fn -> Nx.sin(Nx.iota(shape, type: :f32)) end, [])
@@ -85,9 +85,16 @@ defmodule Bench.Load do
 
   defp timers(long) do
     gaps = fn -> for _ <- 1..@ticks, do: ms(fn -> Process.sleep(1) end) end
-    {idle, busy} = {gaps.(), during(long, gaps)}
 
-    "- The worst gap of a 1 ms timer during large products is #{number(Enum.max(busy))} ms, " <>
-      "and the median #{number(Runner.median(busy))} ms. With no products the worst is #{number(Enum.max(idle))} ms"
+    for {condition, gaps} <- [
+          {"with no products", gaps.()},
+          {"during large products", during(long, gaps)}
+        ] do
+      sorted = Enum.sort(gaps, :desc)
+
+      "- The gap of a 1 ms timer #{condition}: the worst of #{@ticks} is #{number(hd(sorted))} ms, " <>
+        "the 99th percentile #{number(Enum.at(sorted, div(@ticks, 100)))} ms, " <>
+        "and the median #{number(Runner.median(gaps))} ms"
+    end
   end
 end

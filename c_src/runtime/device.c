@@ -6,6 +6,7 @@
 
 #include "base/clock.h"
 #include "kernels/blas/blas.h"
+#include "runtime/offers.h"
 #include "runtime/pinning.h"
 #include "runtime/thread.h"
 
@@ -14,12 +15,6 @@ enum {
   TURN_NS = 2000000,
   /* Waking a thread takes up to a hundred microseconds, so a wait of a few times that is spun. */
   SPIN_NS = 300000,
-  /* If a yield takes this long, another thread wanted the core. */
-  CROWDED_NS = 100000,
-  /* How often a busy device offers its core to other threads. */
-  OFFER_NS = 500000,
-  /* A yield that takes longer went to another thread. */
-  TAKEN_NS = 1500,
   STEPS_BETWEEN_OFFERS = 32,
   WOKEN_BY_EACH = 4,
   /* A step gives way to steps this many times smaller, which bounds how deep they nest. */
@@ -39,7 +34,8 @@ typedef struct {
   const nxs_device_listener *listener;
   /* Its thread's own: when the step under way may next give way at all, and when to a long step. */
   alignas(NXS_ALIGNMENT) uint64_t undisturbed_until;
-  uint64_t repaid_at, next_offer_at;
+  uint64_t repaid_at;
+  nxs_offers offers;
   bool calls_follow_closely;
   atomic_uint_fast64_t runs, busy_ns;
 } device;
@@ -129,27 +125,13 @@ static bool has_other_work(device *d) {
   return fiber != NULL;
 }
 
-/* An idle scheduler of the VM yields some dozens of times before it looks at its timers, and each
- * would lose it the core for a whole time slice. So a device that finds its core briefly wanted
- * keeps offering it. A thread with real work in hand gets no more than its share. */
-static void offer_core(device *d) {
-  uint64_t start = nxs_now_ns(), last = start, taken;
-  if (start < d->next_offer_at) return;
-  do {
-    sched_yield();
-    taken = nxs_now_ns() - last;
-    last += taken;
-  } while (taken > TAKEN_NS && last - start < CROWDED_NS);
-  d->next_offer_at = last + OFFER_NS + (taken > CROWDED_NS ? taken : 0);
-}
-
 /* Waits briefly for `fiber`, if there is one, and returns whether it is ready. Other work ends the
  * wait. Yielding lets a peer that shares this core get to the barrier. */
 static bool spin(device *d, const nxs_fiber *fiber) {
   for (uint64_t start = nxs_now_ns(), last = start; !fiber || !nxs_fiber_ready(fiber);
        sched_yield()) {
     uint64_t now = nxs_now_ns();
-    if (has_other_work(d) || now - start > SPIN_NS || now - last > CROWDED_NS) return false;
+    if (has_other_work(d) || now - start > SPIN_NS || now - last > NXS_CROWDED_NS) return false;
     last = now;
   }
   return true;
@@ -173,7 +155,7 @@ static nxs_progress take_turn(device *d, nxs_fiber *fiber, double most_work, uin
     cancel_if_stopping(d, fiber);
     progress = nxs_fiber_advance(fiber);
     if (progress == NXS_OPENED) wake_released(fiber);
-    if (++steps % STEPS_BETWEEN_OFFERS == 0) offer_core(d);
+    if (++steps % STEPS_BETWEEN_OFFERS == 0) nxs_offer_core(&d->offers);
   } while (progress != NXS_BLOCKED && progress != NXS_ENDED &&
            keeps_turn(d, fiber, most_work, start));
 
@@ -213,7 +195,7 @@ static void give_way(device *d, double most_work) {
     put_down(d, fiber, progress);
   }
   uint64_t end = nxs_now_ns(), given = end - start;
-  d->undisturbed_until = end + (given < TURN_NS ? given : TURN_NS) + CROWDED_NS;
+  d->undisturbed_until = end + (given < TURN_NS ? given : TURN_NS) + NXS_CROWDED_NS;
   if (d->repaid_at < end + given) d->repaid_at = end + given;
 }
 
@@ -222,7 +204,7 @@ static bool check_in_step(void *context) {
   device *d = &devices[fiber->device];
   if (atomic_load(&d->has_queue)) give_way(d, nxs_fiber_work(fiber) / SMALLER);
   cancel_if_stopping(d, fiber);
-  offer_core(d);
+  nxs_offer_core(&d->offers);
   return atomic_load(&fiber->run->failure) == NXS_OK;
 }
 
@@ -235,11 +217,12 @@ static void *serve(void *argument) {
   for (nxs_fiber *fiber; (fiber = next_fiber(d));) {
     uint64_t start = nxs_now_ns();
     if (!fiber->busy_ns) d->calls_follow_closely = start - idle_since < SPIN_NS;
+    d->offers.busy_since = start - fiber->busy_ns;
     nxs_progress progress;
     do {
       start = nxs_now_ns();
       d->undisturbed_until = d->repaid_at = start + TURN_NS;
-      if (d->next_offer_at < start) d->next_offer_at = start + OFFER_NS / 2;
+      nxs_put_off_offer(&d->offers, start);
       progress = take_turn(d, fiber, INFINITY, start);
     } while (progress == NXS_BLOCKED && spin(d, fiber));
 
