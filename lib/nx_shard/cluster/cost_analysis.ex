@@ -17,12 +17,23 @@ defmodule NxShard.Cluster.CostAnalysis do
           first: {Executable.t(), Graph.t()},
           kernels: String.t(),
           work: [float()],
-          run_bytes: [non_neg_integer()],
+          peak_bytes: non_neg_integer(),
           crossing: %{Op.value() => non_neg_integer()}
         }
 
   @spec stages(Graph.t(), Mesh.t()) :: [t()]
   def stages(graph, mesh), do: Enum.map(Stages.cut(graph), &stage(&1, Topology.new(mesh)))
+
+  @doc "The memory of a run on the fullest partition. The first of each stage has the largest shards."
+  @spec most_bytes(Graph.t(), Mesh.t()) :: non_neg_integer()
+  def most_bytes(graph, mesh) do
+    Enum.max(
+      for stage <- Stages.cut(graph) do
+        batched = stage.graph |> Distribution.run(Topology.new(mesh)) |> Batch.run()
+        NodePartition.compile(batched, 0).executable.run_bytes
+      end
+    )
+  end
 
   defp stage(stage, topology) do
     distribution = Distribution.run(stage.graph, topology)
@@ -38,7 +49,7 @@ defmodule NxShard.Cluster.CostAnalysis do
       first: {executable, local},
       kernels: elem(hd(descriptions), 0),
       work: Enum.flat_map(descriptions, &elem(&1, 2)),
-      run_bytes: Enum.map(executables, & &1.run_bytes),
+      peak_bytes: executables |> Enum.map(& &1.run_bytes) |> Enum.sum(),
       crossing: crossing(distribution)
     }
   end

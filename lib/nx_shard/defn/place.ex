@@ -76,7 +76,7 @@ defmodule NxShard.Defn.Place do
         do: Pipeline.partition(call, source, take),
         else: Call.partition(update_in(graph.body.params, take), placement.inputs, placement)
 
-    graph |> CostAnalysis.stages(placement.mesh) |> Enum.flat_map(& &1.run_bytes) |> Enum.max()
+    CostAnalysis.most_bytes(graph, placement.mesh)
   end
 
   defp target(pspec, mesh, nil, nil), do: {pspec, mesh}

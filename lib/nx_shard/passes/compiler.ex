@@ -21,7 +21,18 @@ defmodule NxShard.Passes.Compiler do
   }
 
   alias NxShard.Passes.Pipeline.{Crossings, Microbatches, Order}
-  alias NxShard.Passes.Sharding.{Auto, Blocks, Expand, Generated, Partition, Propagate, Regather}
+
+  alias NxShard.Passes.Sharding.{
+    Auto,
+    BatchDimension,
+    Blocks,
+    Expand,
+    Generated,
+    Partition,
+    Propagate,
+    Regather
+  }
+
   alias NxShard.Sharding.{Annotation, NodeBox, Spec}
 
   @doc """
@@ -114,10 +125,16 @@ defmodule NxShard.Passes.Compiler do
   @spec propagate(Graph.t(), %{mesh: Mesh.t(), inputs: list(), constraints?: boolean()}) ::
           Propagate.t()
   def propagate(graph, %{inputs: inputs} = context) do
-    params =
+    given =
       for {value, annotation} <- Enum.zip(graph.body.params, inputs),
           annotation,
-          do: {value, Annotation.new(annotation, 0)}
+          do: {value, annotation}
+
+    late = gathered(graph, given, NodeBox.crossing_axes(context.mesh))
+
+    params =
+      for {value, spec} <- given,
+          do: {value, Annotation.new(spec, if(value in late, do: 1, else: 0))}
 
     constraints =
       for %Op{name: :constrain, results: [value], attrs: attrs} <- Graph.ops(graph),
@@ -125,6 +142,29 @@ defmodule NxShard.Passes.Compiler do
           do: {value, Annotation.new(annotation, attrs.priority)}
 
     Propagate.run(graph, Map.new(params ++ constraints), context.mesh.shape)
+  end
+
+  # Weights that are split among the same nodes as the batch are to be gathered, so the batch spreads first.
+  defp gathered(graph, given, crossing) do
+    axes =
+      for {value, spec} <- given,
+          is_list(spec),
+          axis <- Enum.concat(Spec.close(spec)),
+          axis in crossing,
+          do: {value, axis}
+
+    with [_, _ | _] <- axes, %{dims: dims} <- BatchDimension.find(graph, graph.body.params) do
+      taken =
+        for {value, [[_ | _] = rows | _]} <- given,
+            dims[value],
+            axis <- rows,
+            uniq: true,
+            do: axis
+
+      for {value, axis} <- axes, !dims[value], axis in taken, into: MapSet.new(), do: value
+    else
+      _no_batch -> []
+    end
   end
 
   # Where the user has fixed every input, the runtime still divides large replicated work.

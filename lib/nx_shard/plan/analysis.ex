@@ -49,7 +49,7 @@ defmodule NxShard.Plan.Analysis do
   def run(graph, mesh, names) do
     [%{first: {executable, _local}} = first | _] = stages = CostAnalysis.stages(graph, mesh)
     named = Enum.map(stages, &named(&1, %{mesh | shape: Topology.new(mesh).local}, names))
-    bytes = Enum.map(stages, &Enum.sum(&1.run_bytes))
+    bytes = Enum.map(stages, & &1.peak_bytes)
 
     %{
       kernels: first.kernels,

@@ -225,6 +225,21 @@ defmodule NxShard.Nodes.PlaceTest do
     end
   end
 
+  test "weights that are split as the batch is are gathered, and no activation moves", %{
+    nodes: [a, b | _]
+  } do
+    params = Transformer.params(2, 4, 2)
+    columns = fn path, _template -> %{if("embedding" in path, do: 0, else: 1) => :data} end
+    opts = [mesh: Mesh.new([data: 2], nodes: [a, b]), input_shardings: [columns, %{0 => :data}]]
+    args = [{params, params}, Transformer.tokens({6, 3})]
+    plan = NxShard.explain(&Transformer.step/2, args, opts)
+
+    # Looking the batch up in each node's part of the embedding moves less than gathering that would.
+    moved = for %{type: "f32[6" <> _} = row <- plan.summary.collectives, do: row.kind
+    assert Enum.sort(moved) == [:all_gather, :reduce_scatter]
+    assert_same(&Transformer.step/2, args, args, opts)
+  end
+
   test "a pipeline's stages get whole blocks, in order, with their moments", %{nodes: nodes} do
     mesh = Mesh.new([stage: 3], nodes: nodes)
     opts = [mesh: mesh, pipeline: [axis: :stage, microbatches: 2]]

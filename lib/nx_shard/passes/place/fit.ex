@@ -8,6 +8,9 @@ defmodule NxShard.Passes.Place.Fit do
   alias NxShard.Passes.Place.Roles
   alias NxShard.Sharding.{NodeBox, PartitionSpec}
 
+  # Each try is a compilation, so the weights are split an eighth of their bytes at a time.
+  @steps 8
+
   @typep pspecs :: [PartitionSpec.t()]
 
   @doc "`needs` gives the bytes of a run on the fullest node. Only the `groups` of inputs may change."
@@ -16,10 +19,22 @@ defmodule NxShard.Passes.Place.Fit do
           pspecs()
   def run(pspecs, graph, groups, mesh, limit, needs) do
     bytes = Roles.bytes(graph)
-    groups = Enum.sort_by(groups, &(-elem(bytes, hd(&1))))
 
-    with_split = fn count ->
-      chosen = groups |> Enum.take(count) |> Enum.concat() |> MapSet.new()
+    sized =
+      groups
+      |> Enum.map(&{Enum.sum(for at <- &1, do: elem(bytes, at)), &1})
+      |> List.keysort(0, :desc)
+
+    {starts, total} =
+      Enum.map_reduce(sized, 0, fn {size, group}, sum -> {{sum, group}, sum + size} end)
+
+    with_split = fn steps ->
+      chosen =
+        for {start, group} <- starts,
+            start * @steps < steps * total,
+            at <- group,
+            into: MapSet.new(),
+            do: at
 
       for {{param, pspec}, at} <- Enum.with_index(Enum.zip(graph.body.params, pspecs)),
           do: if(at in chosen, do: split(pspec, Graph.shape(graph, param), mesh), else: pspec)
@@ -29,15 +44,15 @@ defmodule NxShard.Passes.Place.Fit do
       needs.(pspecs) <= limit ->
         pspecs
 
-      (least = needs.(with_split.(length(groups)))) > limit ->
+      (least = needs.(with_split.(@steps))) > limit ->
         raise NxShard.MemoryLimitError, needed: least, limit: limit
 
       true ->
-        with_split.(fewest(0, length(groups), &(needs.(with_split.(&1)) <= limit)))
+        with_split.(fewest(0, @steps, &(needs.(with_split.(&1)) <= limit)))
     end
   end
 
-  defp fewest(too_few, enough, _fits?) when enough - too_few <= 1, do: enough
+  defp fewest(too_few, enough, _fits?) when enough - too_few == 1, do: enough
 
   defp fewest(too_few, enough, fits?) do
     middle = div(too_few + enough, 2)
