@@ -43,7 +43,11 @@ defmodule Bench.Estimate do
     by_step =
       for step <- steps do
         rate = if step.kind in ~w(dot attention), do: costs.product, else: costs.other
-        Enum.zip_with(step.shares, step.moved, &(&1 * rate + &2 * costs.packing))
+
+        # What is read in place is taken to be f32, and to come from memory.
+        Enum.zip_with([step.shares, step.packed, step.read], fn [share, packed, read] ->
+          share * rate + packed * costs.packing + read * 4 * costs.byte
+        end)
       end
 
     max(

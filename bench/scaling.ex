@@ -95,7 +95,7 @@ defmodule Bench.Scaling do
 
     product = each.(&Nx.dot/2, [{768, 768}, {768, 768}], 1, & &1.work)
     thin = &Nx.dot(&1, Nx.negate(&2))
-    with_packing = each.(thin, [{16, 512}, {512, 512}], 1, &Enum.sum(&1.moved))
+    with_packing = each.(thin, [{16, 512}, {512, 512}], 1, &Enum.sum(&1.packed))
 
     %{
       product: product,

@@ -156,6 +156,18 @@ int64_t nxs_arena_bytes(const nxs_executable *executable) {
          schedule->mesh.devices * (schedule->private_bytes + schedule->scratch_bytes);
 }
 
+/* A microkernel takes the operand with the result's rows as it is, if its sums are dense. */
+static bool is_read_in_place(const nxs_step *step, const nxs_access *operand) {
+  int sums = 0;
+  for (int l = 0; l < step->rank; l++) {
+    bool summed = step->loop[l].role == NXS_REDUCED;
+    if (summed ? operand->stride[l] != 1 : step->access->stride[l] == 1 && operand->stride[l])
+      return false;
+    sums += summed;
+  }
+  return sums == 1;
+}
+
 nxs_share nxs_share_of(const nxs_schedule *schedule, const nxs_step *step, int position) {
   nxs_range box[NXS_MAX_LOOPS];
   int64_t length[NXS_MAX_LOOPS];
@@ -166,7 +178,11 @@ nxs_share nxs_share_of(const nxs_schedule *schedule, const nxs_step *step, int p
     if (step->loop[l].role != NXS_FIXED && l < step->rank - step->partial)
       work *= (double)length[l] / (double)step->loop[l].extent;
   }
-  return (nxs_share){work, step->kind->reuses_operands ? nxs_elements_in(step, length, 1) : 0};
+  nxs_share share = {.work = work};
+  for (int a = 1; a < step->access_count && step->kind->reuses_operands; a++)
+    *(is_read_in_place(step, &step->access[a]) ? &share.read : &share.packed) +=
+        nxs_elements_of(step, length, &step->access[a]);
+  return share;
 }
 
 double nxs_bytes_of(const nxs_schedule *schedule, const nxs_step *step) {

@@ -38,9 +38,10 @@ size_t nxs_executable_bytes(const nxs_executable *executable);
 /* The bytes that a run needs for its intermediates, on all devices together. */
 int64_t nxs_arena_bytes(const nxs_executable *executable);
 
-/* Estimates of a position's work in a step, and of the elements that it packs or reads again. */
+/* Estimates of a position's work in a step, of the elements that it packs, and of those that it
+ * reads where they lie although other devices read them too. */
 typedef struct {
-  double work, moved;
+  double work, packed, read;
 } nxs_share;
 
 nxs_share nxs_share_of(const nxs_schedule *schedule, const nxs_step *step, int position);

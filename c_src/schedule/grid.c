@@ -17,15 +17,11 @@ typedef struct {
   nxs_grid tried, best;
 } search;
 
-double nxs_elements_in(const nxs_step *step, const int64_t *length, int first_access) {
-  double total = 0;
-  for (int a = first_access; a < step->access_count; a++) {
-    double elements = 1;
-    for (int i = 0; i < step->rank; i++)
-      if (step->access[a].stride[i]) elements *= (double)length[i];
-    total += elements;
-  }
-  return total;
+double nxs_elements_of(const nxs_step *step, const int64_t *length, const nxs_access *operand) {
+  double elements = 1;
+  for (int i = 0; i < step->rank; i++)
+    if (operand->stride[i]) elements *= (double)length[i];
+  return elements;
 }
 
 /* A piece of a row takes as long as whole vectors do. */
@@ -46,8 +42,10 @@ static void find_box(const nxs_mesh *mesh, const nxs_step *step, int64_t *length
 }
 
 static double time_of(const nxs_step *step, const int64_t *cell) {
-  return step->work * share_of(step, cell) +
-         (step->kind->reuses_operands ? NXS_MOVING_WORK * nxs_elements_in(step, cell, 1) : 0);
+  double moved = 0;
+  for (int a = 1; a < step->access_count && step->kind->reuses_operands; a++)
+    moved += nxs_elements_of(step, cell, &step->access[a]);
+  return step->work * share_of(step, cell) + NXS_MOVING_WORK * moved;
 }
 
 void nxs_time_grid(const nxs_mesh *mesh, const nxs_step *step, nxs_grid *grid) {

@@ -24,8 +24,8 @@ nxs_grid nxs_best_grid(const nxs_mesh *mesh, const nxs_step *step, int rank, int
 /* Sets the time of a grid that has its cuts and grains. */
 void nxs_time_grid(const nxs_mesh *mesh, const nxs_step *step, nxs_grid *grid);
 
-/* The elements that a step's operands have in a box with these lengths. */
-double nxs_elements_in(const nxs_step *step, const int64_t *length, int first_access);
+/* The elements that an operand has in a box with these lengths. */
+double nxs_elements_of(const nxs_step *step, const int64_t *length, const nxs_access *operand);
 
 /* Whether a step's splits leave some devices much more than their share. */
 bool nxs_is_badly_split(const nxs_mesh *mesh, const nxs_step *step);

@@ -9,8 +9,8 @@ defmodule NxShard.Runtime.Schedule do
   @byte_work 0.5
 
   @typedoc """
-  `work` is that of all devices, where adding two f32s counts 1. `shares` has each device's, and
-  `moved` the elements that each packs or reads again. `bytes` are read or written outside of tiles.
+  `work` is that of all devices, where adding two f32s counts 1. `shares` has each device's. Of a product's
+  operands, each has `packed` so many elements, and `read` so many where they lie. `bytes` are read or written outside of tiles.
   Before the step, a device `awaits` all the others at a barrier, or at most so many peers.
   """
   @type step :: %{
@@ -20,16 +20,17 @@ defmodule NxShard.Runtime.Schedule do
           work: float(),
           bytes: float(),
           shares: [float()],
-          moved: [float()]
+          packed: [float()],
+          read: [float()]
         }
 
   @spec steps(NIF.program()) :: [step()]
   def steps(program) do
     for {line, kind, awaits, work, bytes, devices} <- NIF.steps(program) do
-      {shares, moved} =
-        Enum.unzip(
-          for <<share::float-native, moved::float-native <- devices>>, do: {share, moved}
-        )
+      [shares, packed, read] =
+        for(<<amount::float-native <- devices>>, do: amount)
+        |> Enum.chunk_every(3)
+        |> Enum.zip_with(& &1)
 
       %{
         line: line,
@@ -38,7 +39,8 @@ defmodule NxShard.Runtime.Schedule do
         work: work,
         bytes: bytes,
         shares: shares,
-        moved: moved
+        packed: packed,
+        read: read
       }
     end
   end
