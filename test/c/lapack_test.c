@@ -364,6 +364,7 @@ static void a_team_shares_the_large_ones(void) {
     free_matrices();
   }
   check_eigh(NXS_F64, 101, 101);
+  check_eigh(NXS_F32, 381, 381);
   check_qr(NXS_F32, 150, 70);
   check_svd(NXS_F32, 270, 280);
   free_matrices();

@@ -25,8 +25,6 @@ typedef void syrk_fn(flag uplo, flag trans, in n, in k, const void *alpha, const
                      const void *beta, void *c, in ldc, size_t, size_t);
 typedef void bdsdc_fn(flag uplo, flag job, in n, void *d, void *e, void *u, in ldu, void *vt,
                       in ldvt, void *q, int *iq, void *work, int *iwork, int *info, size_t, size_t);
-typedef void sytrd_fn(flag uplo, in n, void *a, in lda, void *d, void *e, void *tau, void *work,
-                      in lwork, int *info, size_t);
 typedef void stedc_fn(flag job, in n, void *d, void *e, void *z, in ldz, void *work, in lwork,
                       int *iwork, in liwork, int *info, size_t);
 typedef void syevd_fn(flag job, flag uplo, in n, void *a, in lda, void *w, void *work, in lwork,
@@ -88,8 +86,8 @@ int64_t nxs_bdsdc_workspace(int64_t n) {
   return 3 * n * n + 4 * n + 8 * n;
 }
 
-int64_t nxs_tridiagonal_workspace(int64_t n) {
-  return n * n + 4 * n + 1 + eigh_integers(n) + n;
+int64_t nxs_stedc_workspace(int64_t n) {
+  return n * n + 4 * n + 1 + eigh_integers(n);
 }
 
 int64_t nxs_pivoted_qr_workspace(int64_t rows, int64_t columns) {
@@ -215,16 +213,13 @@ bool nxs_bdsdc(void *diagonal, void *above, nxs_block u, nxs_block vt, void *wor
   return info == 0;
 }
 
-bool nxs_tridiagonal_eigh(nxs_block a, void *tau, void *values, void *vectors, void *work) {
-  nxs_type type = a.type;
-  nxs_workspace room = {work, (int)nxs_tridiagonal_workspace(a.rows)};
-  int info, integer_count = (int)eigh_integers(a.rows),
+bool nxs_stedc(void *diagonal, void *beside, nxs_block vectors, void *work) {
+  nxs_type type = vectors.type;
+  nxs_workspace room = {work, (int)nxs_stedc_workspace(vectors.rows)};
+  int info, integer_count = (int)eigh_integers(vectors.rows),
             *integers = take(&room, type, integer_count);
-  void *below = take(&room, type, a.rows);
-  CALL(NXS_SYTRD, sytrd, "L", &a.rows, a.data, &a.pitch, values, below, tau, work, &room.count,
-       &info, 1);
-  CALL(NXS_STEDC, stedc, "I", &a.rows, values, below, vectors, &a.rows, work, &room.count, integers,
-       &integer_count, &info, 1);
+  CALL(NXS_STEDC, stedc, "I", &vectors.rows, diagonal, beside, vectors.data, &vectors.pitch, work,
+       &room.count, integers, &integer_count, &info, 1);
   return info == 0;
 }
 

@@ -35,7 +35,7 @@ typedef struct {
 } nxs_workspace;
 
 int64_t nxs_bdsdc_workspace(int64_t n);
-int64_t nxs_tridiagonal_workspace(int64_t n);
+int64_t nxs_stedc_workspace(int64_t n);
 int64_t nxs_pivoted_qr_workspace(int64_t rows, int64_t columns);
 int64_t nxs_eig_workspace(int64_t n);
 int64_t nxs_eigh_workspace(nxs_type type, int64_t n);
@@ -87,9 +87,9 @@ void nxs_larft(nxs_block v, const void *tau, nxs_block t);
  */
 bool nxs_bdsdc(void *diagonal, void *above, nxs_block u, nxs_block vt, void *work);
 
-/* Reduces the lower triangle of a real symmetric A to a tridiagonal matrix, and finds the ascending
- * eigenvalues and the eigenvectors of that. A is left with reflectors, which start a row down. */
-bool nxs_tridiagonal_eigh(nxs_block a, void *tau, void *values, void *vectors, void *work);
+/* The eigenvectors of a real symmetric tridiagonal matrix. Its ascending eigenvalues replace
+ * `diagonal`. */
+bool nxs_stedc(void *diagonal, void *beside, nxs_block vectors, void *work);
 
 /* The first is faster. The second converges on the few degenerate matrices where that does not. */
 typedef enum { NXS_DIVIDE_AND_CONQUER, NXS_QR_ITERATION } nxs_method;

@@ -42,7 +42,6 @@ static const char *const symbols[NXS_OPENBLAS_FUNCTIONS][NXS_COMPUTE_TYPES] = {
     [NXS_LASWP] = {REAL(laswp), COMPLEX(laswp)},
     [NXS_SYRK] = {REAL(syrk), COMPLEX(herk)},
     [NXS_BDSDC] = {REAL(bdsdc)},
-    [NXS_SYTRD] = {REAL(sytrd)},
     [NXS_STEDC] = {REAL(stedc)},
     [NXS_SYEVD] = {REAL(syevd), COMPLEX(heevd)},
     [NXS_SYEV] = {REAL(syev), COMPLEX(heev)},

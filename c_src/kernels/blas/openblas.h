@@ -21,7 +21,6 @@ typedef enum {
   NXS_LASWP,
   NXS_SYRK,
   NXS_BDSDC,
-  NXS_SYTRD,
   NXS_STEDC,
   NXS_SYEVD,
   NXS_SYEV,

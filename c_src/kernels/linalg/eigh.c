@@ -3,7 +3,7 @@
 #include <complex.h>
 #include <string.h>
 
-#include "kernels/bidiagonal.h"
+#include "kernels/linalg/condense.h"
 #include "kernels/linalg/panels.h"
 
 enum { VALUES, VECTORS, A };
@@ -19,18 +19,25 @@ static bool accepts(const nxs_problem *p) {
          nxs_core_is(p->core[VECTORS], a.type, a.rows, a.rows);
 }
 
-/* LAPACK's own stages, but for the last, which a team can share. */
+/* A team shares the reduction to a tridiagonal matrix and the way back. LAPACK solves that matrix.
+ */
 static bool goes_by_stages(nxs_core a) {
   return !nxs_is_complex(a.type) && a.rows >= 48;
 }
 
+static nxs_bidiagonal lay_out(nxs_core a, nxs_pieces *pieces, char **work) {
+  int64_t n = a.rows, width = nxs_width(a.type);
+  nxs_bidiagonal job = nxs_lay_out_job(a.type, n, n, pieces);
+  job.right_scales = nxs_piece(pieces, nxs_reflector_room(n - 1, n) * width);
+  *work = nxs_piece(pieces, nxs_stedc_workspace(n) * width);
+  return job;
+}
+
 static int64_t scratch_bytes(const nxs_problem *p) {
   nxs_core a = p->core[A];
-  int64_t n = a.rows, stages = nxs_room(a.type, n * n) +
-                               nxs_room(a.type, nxs_tridiagonal_workspace(n)) +
-                               nxs_room(a.type, nxs_reflector_room(n - 1, n));
-  return nxs_room(a.type, n) +
-         nxs_max(nxs_room(a.type, workspace(p)), goes_by_stages(a) ? stages : 0);
+  nxs_pieces stages = {0};
+  if (goes_by_stages(a)) lay_out(a, &stages, &(char *){NULL});
+  return nxs_room(a.type, a.rows) + nxs_max(nxs_room(a.type, workspace(p)), stages.used);
 }
 
 static double work(const nxs_problem *p) {
@@ -55,21 +62,18 @@ static bool decompose_by_stages(const nxs_problem *p, char *const *cores, char *
                                 char *spare) {
   nxs_core a = p->core[A];
   int64_t n = a.rows;
-  const nxs_bidiagonal_kernels *kernels = p->isa->bidiagonal;
+  char *work;
+  nxs_bidiagonal job = lay_out(a, &(nxs_pieces){spare, 0}, &work);
   nxs_transpose(p, a, cores[VECTORS], cores[A]);
   nxs_keep_part(a, cores[VECTORS], NXS_UPPER);
-  double scale =
-      (a.type == NXS_F32 ? kernels->of_f32 : kernels->of_f64)
-          .load(&(nxs_bidiagonal){.a = spare, .rows = n, .columns = n, .pitch = n}, cores[VECTORS]);
+  double scale = nxs_tridiagonalise(p, a.type, &job, cores[VECTORS]);
 
-  nxs_block reduced = nxs_dense_block(a.type, spare, n, n), vectors = reduced;
-  char *work = spare + nxs_room(a.type, n * n);
-  nxs_reflectors q = {nxs_part_of(reduced, (nxs_range){1, n}, (nxs_range){0, n - 1}),
-                      work + nxs_room(a.type, nxs_tridiagonal_workspace(n))};
-  vectors.data = cores[VECTORS];
-  if (scale == 0 || !nxs_tridiagonal_eigh(reduced, q.room, ascending, vectors.data, work))
-    return false;
+  nxs_block vectors = nxs_dense_block(a.type, cores[VECTORS], n, n);
+  if (scale == 0 || !nxs_stedc(job.diagonal, job.above, vectors, work)) return false;
+  memcpy(ascending, job.diagonal, (size_t)(n * nxs_width(a.type)));
   nxs_scale(a.type, ascending, n, 1, scale);
+
+  nxs_reflectors q = {nxs_dense_block(a.type, job.right, n - 1, n - 1), job.right_scales};
   nxs_join_reflectors(p, q);
   nxs_apply_reflectors(p, q, nxs_part_of(vectors, (nxs_range){1, n}, (nxs_range){0, n}), false);
   return nxs_is_finite(a, cores[VECTORS], NXS_WHOLE);

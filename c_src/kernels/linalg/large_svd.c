@@ -2,17 +2,13 @@
 
 #include <string.h>
 
-#include "kernels/bidiagonal.h"
+#include "kernels/linalg/condense.h"
 #include "kernels/linalg/panels.h"
-#include "kernels/pieces.h"
-#include "kernels/team.h"
 
-enum { SHORTEST_SIDE = 48, MOST_PIECES = 32, FEWEST_IN_PIECE = 32768 };
+enum { SHORTEST_SIDE = 48 };
 
 typedef struct {
   nxs_bidiagonal job;
-  const nxs_bidiagonal_precision *kernels;
-  int64_t step, piece, zeroed_bytes;
   /* A tall matrix is first reduced to its R. */
   bool tall;
   char *factors, *factor_room, *work;
@@ -22,23 +18,7 @@ static plan lay_out(nxs_svd svd, nxs_pieces *pieces) {
   int64_t m = svd.a.rows, n = svd.a.columns, width = nxs_width(svd.a.type);
   plan f = {.tall = m >= 2 * n};
   nxs_bidiagonal *job = &f.job;
-  job->rows = f.tall ? n : m;
-  job->columns = n;
-  /* An odd number of lines keeps neighbouring columns out of each other's cache sets. */
-  job->pitch = (nxs_ceil_div(job->rows * width, NXS_ALIGNMENT) | 1) * NXS_ALIGNMENT / width;
-
-  int64_t columns = n + 2 * (int64_t)NXS_BIDIAGONAL_COLUMNS;
-  char **by_column[] = {&job->diagonal, &job->above, &job->y, &job->v};
-  char **by_row[] = {&job->u, &job->x, &job->next_u};
-  job->a = nxs_piece(pieces, columns * job->pitch * width);
-  for (int i = 0; i < 4; i++)
-    *by_column[i] = nxs_piece(pieces, columns * width);
-  for (int i = 0; i < 3; i++)
-    *by_row[i] = nxs_piece(pieces, job->pitch * width);
-  f.zeroed_bytes = pieces->used;
-
-  job->sums = nxs_piece(pieces, MOST_PIECES * job->pitch * width);
-  job->right = nxs_piece(pieces, n * n * width);
+  *job = nxs_lay_out_job(svd.a.type, f.tall ? n : m, n, pieces);
   job->left_scales = nxs_piece(pieces, nxs_reflector_room(n, svd.u.columns) * width);
   job->right_scales = nxs_piece(pieces, nxs_reflector_room(n - 1, n) * width);
   f.work = nxs_piece(pieces, nxs_bdsdc_workspace(n) * width);
@@ -52,27 +32,6 @@ int64_t nxs_large_svd_scratch(nxs_svd svd) {
   nxs_pieces pieces = {0};
   lay_out(svd, &pieces);
   return pieces.used;
-}
-
-static void pass_piece(void *context, int64_t task) {
-  const plan *f = context;
-  int64_t start = f->step + 1 + task * f->piece;
-  f->kernels->pass(&f->job, f->step, (nxs_range){start, nxs_min(f->job.columns, start + f->piece)},
-                   task);
-}
-
-static void bidiagonalise(nxs_team *team, plan *f) {
-  for (f->step = 0; f->step < f->job.columns; f->step++) {
-    f->kernels->begin(&f->job, f->step);
-    int64_t later = f->job.columns - f->step - 1;
-    if (later == 0) return;
-    int64_t worth = later * (f->job.rows - f->step) / FEWEST_IN_PIECE;
-    int64_t pieces = nxs_max(1, nxs_min(worth, team ? nxs_min(team->size, MOST_PIECES) : 1));
-    f->piece = nxs_round_up(nxs_ceil_div(later, pieces), NXS_BIDIAGONAL_COLUMNS);
-    pieces = nxs_ceil_div(later, f->piece);
-    nxs_team_run(team, pieces, pass_piece, f);
-    f->kernels->end(&f->job, f->step, pieces);
-  }
 }
 
 static void reflect_right(const nxs_problem *p, const plan *f, nxs_block vt) {
@@ -90,8 +49,6 @@ bool nxs_large_svd(const nxs_problem *p, nxs_svd svd, char *scratch) {
   plan f = lay_out(svd, &(nxs_pieces){scratch, 0});
   nxs_type type = svd.a.type;
   int m = svd.a.rows, n = svd.a.columns;
-  f.kernels = type == NXS_F32 ? &p->isa->bidiagonal->of_f32 : &p->isa->bidiagonal->of_f64;
-  memset(scratch, 0, (size_t)f.zeroed_bytes);
 
   nxs_reflectors first = {0};
   if (f.tall) {
@@ -100,9 +57,8 @@ bool nxs_large_svd(const nxs_problem *p, nxs_svd svd, char *scratch) {
                           (nxs_matrix_view){f.work, 1, n}, f.factor_room);
     nxs_keep_part((nxs_core){type, n, n}, f.work, NXS_LOWER);
   }
-  double scale = f.kernels->load(&f.job, f.tall ? f.work : svd.a.data);
+  double scale = nxs_bidiagonalise(p, type, &f.job, f.tall ? f.work : svd.a.data);
   if (scale == 0) return false;
-  bidiagonalise(p->team, &f);
 
   nxs_set_identity(svd.u, 0);
   if (!nxs_bdsdc(f.job.diagonal, f.job.above, svd.u, svd.vt, f.work)) return false;

@@ -19,6 +19,9 @@ typedef struct {
 #define NEGLIGIBLE 0x1p-480
 #include "kernels/simd/bidiagonal.h"
 
+#define STEPS(form, type)                                                                          \
+  { begin_##form##type, pass_##form##type, end_##form##type }
+
 const nxs_bidiagonal_kernels NXS_FOR_ISA(nxs_bidiagonal) = {
-    {load_matrix_f32, begin_f32, pass_f32, end_f32},
-    {load_matrix_f64, begin_f64, pass_f64, end_f64}};
+    {load_matrix_f32, STEPS(, f32), STEPS(symmetric_, f32)},
+    {load_matrix_f64, STEPS(, f64), STEPS(symmetric_, f64)}};

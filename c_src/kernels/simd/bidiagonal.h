@@ -104,6 +104,13 @@ static void NAMED(pass)(const nxs_bidiagonal *job, int64_t k, nxs_range columns,
   }
 }
 
+static void NAMED(add_pieces)(const nxs_bidiagonal *job, int64_t k, int64_t pieces) {
+  T *sums = (T *)job->sums;
+  for (int64_t piece = 1; piece < pieces; piece++)
+    for (int64_t i = k + 1; i < job->rows; i++)
+      sums[i] += sums[piece * job->pitch + i];
+}
+
 /* The reflector's vector is the row less beta in its first place, over the divisor, so the product
  * with it follows from that with the row. */
 static void NAMED(end)(const nxs_bidiagonal *job, int64_t k, int64_t pieces) {
@@ -115,9 +122,7 @@ static void NAMED(end)(const nxs_bidiagonal *job, int64_t k, int64_t pieces) {
   ((T *)job->right_scales)[k] = (T)h.scale;
   memcpy((T *)job->right + k * job->columns, v, (size_t)count * sizeof(T));
 
-  for (int64_t piece = 1; piece < pieces; piece++)
-    for (int64_t i = k + 1; i < job->rows; i++)
-      sums[i] += sums[piece * job->pitch + i];
+  NAMED(add_pieces)(job, k, pieces);
   const T *column = (T *)job->a + (k + 1) * job->pitch, beta = (T)h.beta;
   const T factor = (T)(h.scale / h.divisor);
   const T shared = (T)(h.scale * NAMED(inner)((T *)job->y + k + 1, v, count));
@@ -128,6 +133,87 @@ static void NAMED(end)(const nxs_bidiagonal *job, int64_t k, int64_t pieces) {
   }
 }
 
+/* Of a symmetric matrix, only the lower triangle is kept, and whole blocks on its diagonal. */
+#define BLOCK nxs_max(LANES, NXS_BIDIAGONAL_COLUMNS)
+
+static void NAMED(begin_symmetric)(const nxs_bidiagonal *job, int64_t k) {
+  T *a = (T *)job->a, *column = a + k * job->pitch, *v = (T *)job->next_u;
+  for (int64_t j = 0; k == 0 && j < job->rows; j++)
+    for (int64_t i = j / BLOCK * BLOCK; i < j; i++)
+      a[j * job->pitch + i] = a[i * job->pitch + j];
+
+  const T *u = (T *)job->u, *x = (T *)job->x;
+  for (int64_t i = k; i < job->rows; i++)
+    v[i] = column[i] - u[i] * x[k] - x[i] * u[k];
+  ((T *)job->diagonal)[k] = v[k];
+  v[k] = 0;
+  int64_t count = job->rows - k - 1;
+  if (count == 0) return;
+
+  reflector h = NAMED(reflect)(v + k + 1, count);
+  ((T *)job->above)[k] = (T)h.beta;
+  ((T *)job->right_scales)[k] = (T)h.scale;
+  memcpy((T *)job->right + k * job->columns, v + k + 1, (size_t)count * sizeof(T));
+}
+
+/* Leaves the matrix times the reflector. An element below a block stands for its mirror image too.
+ */
+static void NAMED(pass_symmetric)(const nxs_bidiagonal *job, int64_t k, nxs_range columns,
+                                  int64_t piece) {
+  enum { COLUMNS = NXS_BIDIAGONAL_COLUMNS };
+  const int64_t end = job->rows, pitch = job->pitch, first = k / BLOCK * BLOCK;
+  const T *u = (T *)job->u, *x = (T *)job->x, *v = (T *)job->next_u;
+  T *sums = (T *)job->sums + piece * pitch;
+  memset(sums + first, 0, (size_t)(pitch - first) * sizeof(T));
+  for (int64_t j = columns.start; j < columns.end; j += COLUMNS) {
+    T *a = (T *)job->a + j * pitch;
+    int64_t block = j / BLOCK * BLOCK;
+    V minus_x[COLUMNS], minus_u[COLUMNS], along[COLUMNS], weight[COLUMNS];
+    NXS_UNROLL
+    for (int c = 0; c < COLUMNS; c++) {
+      minus_x[c] = NAMED(splat)(-x[j + c]);
+      minus_u[c] = NAMED(splat)(-u[j + c]);
+      weight[c] = NAMED(splat)(v[j + c]);
+      along[c] = (V){0};
+    }
+    for (int64_t i = block; i < end; i += LANES) {
+      V us = NAMED(load)(u + i), xs = NAMED(load)(x + i), vs = NAMED(load)(v + i);
+      NXS_UNROLL
+      for (int c = 0; c < COLUMNS; c++) {
+        V fresh = NAMED(mul_add)(us, minus_x[c], NAMED(load)(a + c * pitch + i));
+        fresh = NAMED(mul_add)(xs, minus_u[c], fresh);
+        NAMED(store)(a + c * pitch + i, fresh);
+        along[c] = NAMED(mul_add)(fresh, vs, along[c]);
+      }
+    }
+    for (int64_t i = block + BLOCK; i < end; i += LANES) {
+      V sum = NAMED(load)(sums + i);
+      NXS_UNROLL
+      for (int c = 0; c < COLUMNS; c++) {
+        __builtin_prefetch(a + (COLUMNS + c) * pitch + i);
+        sum = NAMED(mul_add)(NAMED(load)(a + c * pitch + i), weight[c], sum);
+      }
+      NAMED(store)(sums + i, sum);
+    }
+    NXS_UNROLL
+    for (int c = 0; c < COLUMNS; c++)
+      sums[j + c] += NAMED(sum_of_lanes)(along[c]);
+  }
+}
+
+static void NAMED(end_symmetric)(const nxs_bidiagonal *job, int64_t k, int64_t pieces) {
+  T *u = (T *)job->u, *x = (T *)job->x;
+  const T *sums = (T *)job->sums, *v = (T *)job->next_u, scale = ((T *)job->right_scales)[k];
+  NAMED(add_pieces)(job, k, pieces);
+  const T shared = (T)(scale * NAMED(inner)(sums + k + 1, v + k + 1, job->rows - k - 1) / 2);
+  u[k] = x[k] = 0;
+  for (int64_t i = k + 1; i < job->rows; i++) {
+    x[i] = scale * (sums[i] - shared * v[i]);
+    u[i] = v[i];
+  }
+}
+
+#undef BLOCK
 #undef LANES
 #undef V
 #undef NEGLIGIBLE
