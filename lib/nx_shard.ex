@@ -252,7 +252,7 @@ defmodule NxShard do
   """
   @doc group: "Sharding"
   @spec place(function(), [term()], keyword()) :: [term()]
-  def place(fun, args, opts) do
+  def place(fun, args, opts) when is_function(fun) and is_list(args) do
     placed = jit_apply(fun, args, [nx_shard_mode: :place] ++ opts)
 
     # Nx shows a compiler neither lists nor functions.

@@ -16,6 +16,6 @@ typedef struct {
 int64_t nxs_large_svd_scratch(nxs_svd svd);
 
 /* Leaves A alone. Fails if its elements are out of range, or LAPACK does not converge. */
-bool nxs_large_svd(const nxs_problem *problem, nxs_svd svd, char *scratch);
+__attribute__((nonnull)) bool nxs_large_svd(const nxs_problem *problem, nxs_svd svd, char *scratch);
 
 #endif
