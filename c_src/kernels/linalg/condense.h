@@ -6,7 +6,7 @@
 #include "kernels/pieces.h"
 #include "kernels/problem.h"
 
-/* Takes all of a job's arrays but `left_scales` and `right_scales` from the start of a scratch. */
+/* Takes all of a job's arrays but `left_scales` and `right_scales` from a scratch. */
 nxs_bidiagonal nxs_lay_out_job(nxs_type type, int64_t rows, int64_t columns, nxs_pieces *pieces);
 
 /* Each reduces a dense matrix, divided by the power of two that it returns. It returns 0 if the

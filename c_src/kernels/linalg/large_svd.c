@@ -17,12 +17,12 @@ typedef struct {
 static plan lay_out(nxs_svd svd, nxs_pieces *pieces) {
   int64_t m = svd.a.rows, n = svd.a.columns, width = nxs_width(svd.a.type);
   plan f = {.tall = m >= 2 * n};
+  f.factors = nxs_piece(pieces, f.tall ? m * n * width : 0);
   nxs_bidiagonal *job = &f.job;
   *job = nxs_lay_out_job(svd.a.type, f.tall ? n : m, n, pieces);
   job->left_scales = nxs_piece(pieces, nxs_reflector_room(n, svd.u.columns) * width);
   job->right_scales = nxs_piece(pieces, nxs_reflector_room(n - 1, n) * width);
   f.work = nxs_piece(pieces, nxs_bdsdc_workspace(n) * width);
-  f.factors = nxs_piece(pieces, f.tall ? m * n * width : 0);
   f.factor_room = nxs_piece(pieces, f.tall ? nxs_reflector_room(n, svd.u.columns) * width : 0);
   return f;
 }

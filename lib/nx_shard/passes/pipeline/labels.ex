@@ -36,16 +36,16 @@ defmodule NxShard.Passes.Pipeline.Labels do
 
     pins = Map.new(weights ++ hosts ++ for({_value, stage} <- homed, do: {{:home, stage}, stage}))
     values = Enum.group_by(vertices, &elem(&1, 1), &elem(&1, 0))
-    staged = reach(Map.keys(pins), MapSet.new(), values, users)
+    staged = reach(Map.keys(pins), %{}, values, users)
     cost = costs(graph, ops, Enum.map(weights, &elem(&1, 0)), Enum.map(homed, &elem(&1, 0)))
 
     nets =
-      for vertex <- staged,
+      for {vertex, true} <- staged,
           value <- Map.get(values, vertex, []),
           do: {[vertex | Map.get(users, value, [])], cost.(value)}
 
-    labels = peel(Enum.sort(Enum.uniq(Map.values(pins))), Enum.to_list(staged), nets, pins)
-    for {value, vertex} <- vertices, vertex in staged, into: %{}, do: {value, labels[vertex]}
+    labels = peel(Enum.sort(Enum.uniq(Map.values(pins))), Map.keys(staged), nets, pins)
+    for {value, vertex} <- vertices, staged[vertex], into: %{}, do: {value, labels[vertex]}
   end
 
   @doc "The values that an op makes in one place, and their operands. A slot's result comes first."
@@ -69,11 +69,11 @@ defmodule NxShard.Passes.Pipeline.Labels do
   defp reach([], seen, _values, _users), do: seen
 
   defp reach([vertex | rest], seen, values, users) do
-    if vertex in seen do
+    if seen[vertex] do
       reach(rest, seen, values, users)
     else
       next = Enum.flat_map(Map.get(values, vertex, []), &Map.get(users, &1, []))
-      reach(next ++ rest, MapSet.put(seen, vertex), values, users)
+      reach(next ++ rest, Map.put(seen, vertex, true), values, users)
     end
   end
 
