@@ -129,8 +129,22 @@ static int integer_to_float(nxs_body *b, int x, nxs_type from, nxs_type to) {
   return nxs_unary(b, NXS_V_TO_F32, long_to_f64(b, shortened(b, x, from), from));
 }
 
+/* An f32 beyond s32 is a multiple of 256, so only an infinity needs care. */
+static int f32_to_byte(nxs_body *b, int x, nxs_type to) {
+  nxs_work_on(b, NXS_F32);
+  uint32_t largest = UINT32_MAX >> (32 - nxs_types[to].bits + is_signed(to));
+  int whole = nxs_unary(b, NXS_V_FLOAT_TO_SIGNED, x);
+  for (int negative = 0; negative <= is_signed(to); negative++) {
+    int is_end = nxs_binary(b, NXS_V_EQ, x, nxs_float(b, negative ? -INFINITY : INFINITY));
+    whole = nxs_binary(b, NXS_V_OR, whole,
+                       nxs_with(b, NXS_V_AND, is_end, largest + (uint32_t)negative));
+  }
+  return nxs_wrap(b, whole, to);
+}
+
 /* Shifts the digits into place, which truncates and wraps, and leaves nothing of a NaN. */
 static int float_to_integer(nxs_body *b, int x, nxs_type from, nxs_type to) {
+  if (from == NXS_F32 && nxs_width(to) == 1) return f32_to_byte(b, x, to);
   if (from == NXS_F32 && nxs_width(to) == 8)
     return float_to_integer(b, nxs_unary(b, NXS_V_TO_F64, x), NXS_F64, to);
   nxs_work_on(b, from);

@@ -2,8 +2,10 @@
 #include "jit/expand.h"
 
 #include <math.h>
+#include <string.h>
 
 #include "jit/conversions.h"
+#include "kernels/loop/scalar.h"
 
 enum { MAX_INSTRUCTIONS = NXS_MAX_OPERANDS + NXS_MAX_FUSED_OPS };
 
@@ -150,8 +152,8 @@ static int integer_function(nxs_body *b, nxs_function function, nxs_family famil
   }
 }
 
-static nxs_lanes apply(nxs_body *b, const nxs_instruction *instruction, nxs_type from,
-                       const nxs_lanes *in) {
+static nxs_lanes apply(nxs_body *b, const nxs_isa *isa, const nxs_instruction *instruction,
+                       nxs_type from, const nxs_lanes *in) {
   nxs_function function = instruction->function;
   nxs_family family = nxs_types[from].family;
   int x = in[0].lanes, y = in[1].lanes;
@@ -167,7 +169,44 @@ static nxs_lanes apply(nxs_body *b, const nxs_instruction *instruction, nxs_type
                                   : integer_function(b, function, family, x, y);
   if (value == NXS_NO_VALUE && plain[function][family])
     value = nxs_binary(b, plain[function][family], x, y);
+  if (value == NXS_NO_VALUE && instruction->type == from && !nxs_is_narrow(from))
+    value = nxs_called(b, (nxs_callee){nxs_array_function(isa, function, from, false), from}, x, y);
   return nxs_plain(value);
+}
+
+bool nxs_is_known(const nxs_schedule *schedule, const char *constants, const nxs_access *access,
+                  void *bits) {
+  const nxs_storage *storage = nxs_accessed(schedule, access);
+  bool known =
+      storage->space == NXS_CONSTANT && storage->elements == 1 && nxs_width(storage->type) == 4;
+  if (known) memcpy(bits, constants + storage->place, 4);
+  return known;
+}
+
+/* Pixels and samples are mostly divided by a constant first, and that can spare the divider.
+ * Returns the divisor if every quotient of such an integer is sure to be a normal f32 or +0, or
+ * else 0. */
+static float plain_divisor(const nxs_schedule *schedule, const char *constants,
+                           const nxs_step *step, const nxs_instruction *instruction) {
+  if (instruction->kind != NXS_APPLY || instruction->function != NXS_DIVIDE ||
+      instruction->type != NXS_F32)
+    return 0;
+  const nxs_instruction *x = &step->instruction[instruction->argument[0]],
+                        *y = &step->instruction[instruction->argument[1]];
+  if (x->kind != NXS_APPLY || x->function != NXS_CONVERT || y->kind != NXS_READ) return 0;
+  nxs_type source = step->instruction[x->argument[0]].type;
+  float divisor = 0;
+  bool suits = nxs_is_integer(source) && nxs_is_narrow(source) &&
+               nxs_is_known(schedule, constants, &step->access[y->access], &divisor);
+  return suits && divisor > 0x1p-60F && divisor < 0x1p60F ? divisor : 0;
+}
+
+/* Markstein's method: the exact remainder corrects the product with the rounded reciprocal. */
+static int divided_by(nxs_body *b, int x, float divisor) {
+  nxs_work_on(b, NXS_F32);
+  int reciprocal = nxs_float(b, 1 / divisor), guess = nxs_binary(b, NXS_V_FMUL, x, reciprocal);
+  int remainder = nxs_ternary(b, NXS_V_FNMA, guess, nxs_float(b, divisor), x);
+  return nxs_ternary(b, NXS_V_FMA, remainder, reciprocal, guess);
 }
 
 static int identity_of(nxs_body *b, nxs_function function, nxs_family family) {
@@ -206,9 +245,10 @@ static nxs_lanes move(nxs_body *b, const nxs_step *step, const nxs_code *code,
   return nxs_plain(nxs_body_add(b, op));
 }
 
-void nxs_expand(const nxs_step *step, const nxs_code *code, nxs_body *b) {
+void nxs_expand(const nxs_schedule *schedule, const char *constants, const nxs_step *step,
+                const nxs_code *code, nxs_body *b) {
   nxs_lanes value[MAX_INSTRUCTIONS];
-  b->count = 0;
+  b->count = b->call_count = 0;
   b->unsupported = b->seeks_nan = false;
   for (int t = 0; t < step->instruction_count && !b->unsupported; t++) {
     const nxs_instruction *instruction = &step->instruction[t];
@@ -221,9 +261,15 @@ void nxs_expand(const nxs_step *step, const nxs_code *code, nxs_body *b) {
     for (int i = 0; i < 3; i++)
       in[i] = i < instruction->argument_count ? value[instruction->argument[i]]
                                               : nxs_plain(NXS_NO_VALUE);
-    value[t] = instruction->kind == NXS_APPLY
-                   ? apply(b, instruction, step->instruction[instruction->argument[0]].type, in)
-                   : move(b, step, code, instruction, in[0]);
+    float divisor = plain_divisor(schedule, constants, step, instruction);
+    if (divisor > 0) {
+      value[t] = nxs_plain(divided_by(b, in[0].lanes, divisor));
+    } else if (instruction->kind == NXS_APPLY) {
+      nxs_type from = step->instruction[instruction->argument[0]].type;
+      value[t] = apply(b, schedule->isa, instruction, from, in);
+    } else {
+      value[t] = move(b, step, code, instruction, in[0]);
+    }
     b->unsupported |= value[t].lanes == NXS_NO_VALUE;
   }
 }

@@ -43,6 +43,14 @@ int nxs_shifted(nxs_body *b, nxs_vector_opcode shift, int x, int count) {
   return value;
 }
 
+int nxs_called(nxs_body *b, nxs_callee callee, int x, int y) {
+  if (!callee.run || b->call_count == NXS_MAX_CALLS) return NXS_NO_VALUE;
+  int value = nxs_binary(b, NXS_V_CALL, x, y);
+  b->op[value].number = b->call_count;
+  b->callee[b->call_count++] = callee;
+  return value;
+}
+
 int nxs_held(nxs_body *b, int x) {
   return nxs_computes(b->op[x].opcode) ? x : nxs_unary(b, NXS_V_MOVE, x);
 }

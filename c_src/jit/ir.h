@@ -10,7 +10,9 @@
 #include <stdbool.h>
 #include <stdint.h>
 
-enum { NXS_MAX_BODY = 512, NXS_NO_VALUE = -1 };
+#include "kernels/isa.h"
+
+enum { NXS_MAX_BODY = 512, NXS_MAX_CALLS = 32, NXS_NO_VALUE = -1 };
 
 typedef enum {
   NXS_V_NONE,
@@ -68,6 +70,8 @@ typedef enum {
   NXS_V_LSHR,
   NXS_V_SHL,
   NXS_V_LONG_MUL,
+  /* The upper half of an unsigned product, only in packed lanes of two bytes. */
+  NXS_V_UPPER_MUL,
   /* Sums the distances between the bytes of two wide lanes. */
   NXS_V_BYTE_DISTANCES,
   /* Shifts by `number`. */
@@ -84,14 +88,19 @@ typedef enum {
   NXS_V_TO_U8,
   NXS_V_TO_U16,
   NXS_V_TO_F16,
-  /* To 32-bit lanes. */
+  /* To 32-bit lanes. Bytes also go to and from packed lanes of two. */
   NXS_V_TO_F32,
   NXS_V_FROM_64,
+  /* Truncates an f32. A NaN or a number out of range gives the lowest s32. */
+  NXS_V_FLOAT_TO_SIGNED,
   NXS_V_FROM_U8,
   NXS_V_FROM_S8,
   NXS_V_FROM_U16,
   NXS_V_FROM_S16,
   NXS_V_FROM_F16,
+
+  /* Gives the vectors of a round to the body's callee `number`, all at once. */
+  NXS_V_CALL,
   NXS_V_COUNT,
 } nxs_vector_opcode;
 
@@ -109,9 +118,16 @@ typedef struct {
   bool wide;
 } nxs_vector_op;
 
+/* A precompiled function of one or two arrays, whose result has their type. */
 typedef struct {
-  int count;
+  nxs_array_fn *run;
+  nxs_type type;
+} nxs_callee;
+
+typedef struct {
+  int count, call_count;
   nxs_vector_op op[NXS_MAX_BODY];
+  nxs_callee callee[NXS_MAX_CALLS];
   /* Set when it needs what there is no operation for. Values then mean nothing, but stay in range.
    */
   bool unsupported;
@@ -131,6 +147,7 @@ int nxs_bits(nxs_body *b, uint64_t bits);
 int nxs_float(nxs_body *b, double number);
 int nxs_shifted(nxs_body *b, nxs_vector_opcode shift, int x, int count);
 int nxs_ternary(nxs_body *b, nxs_vector_opcode opcode, int x, int y, int z);
+int nxs_called(nxs_body *b, nxs_callee callee, int x, int y);
 
 static inline int nxs_binary(nxs_body *b, nxs_vector_opcode opcode, int x, int y) {
   return nxs_ternary(b, opcode, x, y, NXS_NO_VALUE);

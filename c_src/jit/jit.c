@@ -100,14 +100,15 @@ static nxs_status write_loop(nxs_jit_state *g, nxs_heap *heap, int fetches, stre
     non_temporal |= access->non_temporal;
   }
 
-  nxs_expand(step, g->code, &g->body);
+  nxs_expand(g->schedule, g->constants, step, g->code, &g->body);
   if (g->code->goes_down && (g->body.unsupported || !nxs_can_go_down(step))) {
     if (!can_leave_terms(step)) return NXS_OK;
     g->code->reduction = NXS_NO_REDUCTION;
     g->code->goes_down = false;
-    nxs_expand(step, g->code, &g->body);
+    nxs_expand(g->schedule, g->constants, step, g->code, &g->body);
   }
   if (g->body.unsupported) return NXS_OK;
+  g->code->calls = g->body.call_count > 0;
   if (g->code->goes_down) g->code->fetches = 0;
   g->code->packed_width = nxs_expand_packed(g->schedule, g->constants, step, g->code, &g->packed);
   int constants = nxs_write_constants(g);

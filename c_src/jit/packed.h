@@ -1,5 +1,5 @@
-/* A second body for a map whose operands are all integers of one or of two bytes. Its lanes are as
- * narrow as they are, so a vector holds two or four times as many. */
+/* A second body for a map whose arrays are all integers of one or two bytes. Its lanes are that
+ * narrow too, so a vector holds two or four times as many. */
 #ifndef NXS_PACKED_H
 #define NXS_PACKED_H
 

@@ -145,6 +145,33 @@ static void compute(allocator *r, int op, int vector) {
   nxs_emit_compute(r->a, o->opcode, o->wide, to, reg, (int)o->number);
 }
 
+/* Stores or loads the registers that the allocator does not hand out. */
+static void move_reserved(const allocator *r, void (*move)(nxs_assembly *, int, int)) {
+  for (int i = 0; i < NXS_CODE_UNROLL; i++)
+    if (~r->usable >> (NXS_ACCUMULATOR_REGISTER - i) & 1)
+      move(r->a, NXS_ACCUMULATOR_REGISTER - i, NXS_CODE_SPILLS + i);
+}
+
+static void call(allocator *r, int op, int vectors) {
+  const nxs_callee *callee = &r->body->callee[r->body->op[op].number];
+  for (int vector = 0; vector < vectors; vector++, r->pinned = 0) {
+    int reg[3] = {0}, count = gather(r, op, vector, reg);
+    for (int i = 0; i < count; i++)
+      nxs_emit_argument(r->a, callee, i, vector, reg[i]);
+    retire(r, op, vector, count);
+  }
+  for (int reg = 0; reg < MOST_REGISTERS; reg++)
+    if (r->holder[reg]) evict(r, reg);
+  move_reserved(r, nxs_emit_spill);
+  nxs_emit_call(r->a, callee, vectors);
+  move_reserved(r, nxs_emit_reload);
+  nxs_emit_round_start(r->a, r->round.masked);
+  for (int vector = 0; vector < vectors; vector++) {
+    put(r, &r->value[op][vector], free_register(r, op));
+    nxs_emit_result(r->a, callee, vector, r->value[op][vector].in_register);
+  }
+}
+
 static void write_out(allocator *r, int op, int vector) {
   int reg[3] = {0};
   gather(r, op, vector, reg);
@@ -225,7 +252,8 @@ bool nxs_write_round(nxs_assembly *a, const nxs_body *body, nxs_round round) {
     int vectors = body->op[op].uniform || opcode == NXS_V_REDUCE ? 1 : round.vectors;
     for (int vector = 0; vector < vectors && is_needed(&r, op); vector++) {
       r.pinned = 0;
-      if (nxs_computes(opcode)) compute(&r, op, vector);
+      if (opcode == NXS_V_CALL && vector == 0) call(&r, op, vectors);
+      if (opcode != NXS_V_CALL && nxs_computes(opcode)) compute(&r, op, vector);
       if (opcode == NXS_V_STORE) write_out(&r, op, vector);
       if (opcode == NXS_V_REDUCE) (round.goes_down ? reduce_down : reduce)(&r, op);
     }

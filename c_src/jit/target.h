@@ -56,4 +56,11 @@ void nxs_emit_store(nxs_assembly *a, int from, nxs_vector_at at);
 void nxs_emit_spill(nxs_assembly *a, int from, int slot);
 void nxs_emit_reload(nxs_assembly *a, int to, int slot);
 
+/* A call takes each argument's vectors from the frame, and leaves its result's there. It destroys
+ * the vector registers, and must be followed by nxs_emit_round_start. */
+void nxs_emit_argument(nxs_assembly *a, const nxs_callee *callee, int argument, int vector,
+                       int from);
+void nxs_emit_call(nxs_assembly *a, const nxs_callee *callee, int vectors);
+void nxs_emit_result(nxs_assembly *a, const nxs_callee *callee, int vector, int to);
+
 #endif

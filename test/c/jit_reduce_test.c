@@ -55,7 +55,8 @@ static void a_map_in_place_computes_each_element_once(void) {
     append("%%2 = map add %%1 %%1 : f32[%d]\n%%3 = view 0 -1 0 0 1 %%2 : f32[3 %d]\n", length,
            length);
     append("%%4 = map add %%0 %%3 : f32[3 %d]\nreturn %%4", length);
-    CHECK(coded_loops(source) == 3);
+    /* The first map is unrolled while it is tiny. */
+    CHECK(coded_loops(source) == 2 + (length > 16));
   }
 }
 

@@ -18,8 +18,8 @@ static void every_function_and_conversion_agrees(void) {
 }
 
 static void elementary_functions_agree_on_all_sizes_of_argument(void) {
-  static const nxs_function functions[] = {NXS_EXP,   NXS_TANH,  NXS_ERF, NXS_SIGMOID,
-                                           NXS_RSQRT, NXS_FLOOR, NXS_CEIL};
+  static const nxs_function functions[] = {NXS_EXP,   NXS_TANH,  NXS_ERF,  NXS_SIGMOID,
+                                           NXS_RSQRT, NXS_FLOOR, NXS_CEIL, NXS_LOG};
   for (int round = 0; round < 20 / THINNING; round++) {
     for (u32 i = 0; i < MOST; i++)
       ((u32 *)in[0])[i] = i << 16 | (u32)below(1 << 16);
@@ -126,6 +126,29 @@ static void lanes_of_mixed_widths_agree(void) {
   }
 }
 
+/* Compares both ways for `source`, which is one loop. Returns the bytes of its packed lanes, or -1
+ * if it has no code. */
+static int check_with_constants(const void *constants, size_t bytes) {
+  nxs_isa isas[2] = {*nxs_isa_at(isa), *nxs_isa_at(isa)};
+  nxs_executable *executable[2];
+  nxs_run *run[2];
+  for (int i = 0; i < 2; i++) {
+    isas[i].jit_threshold = i;
+    if (nxs_compile((nxs_bytes){source, strlen(source)}, (nxs_bytes){constants, bytes}, &isas[i],
+                    &executable[i], &(nxs_error){""}) != NXS_OK)
+      give_up("it does not compile", source);
+    run_in_turns(run[i] = prepare(executable[i], INPUTS(in[0], in[1], in[2]), 0), false);
+  }
+  if (!CHECK(same_results(run[0], run[1]))) printf("%s\n", source);
+  const nxs_code *code = executable[1]->schedule.steps.at[0]->kernel.code;
+  int width = code ? code->packed_width : -1;
+  for (int i = 0; i < 2; i++) {
+    nxs_run_free(run[i]);
+    nxs_executable_free(executable[i]);
+  }
+  return width;
+}
+
 /* A value in `wide` may be cut to a narrow type and widened again, as Nx's narrow ops do. */
 static void packed_lanes_agree(void) {
   static const char *const functions[] = {"add",        "subtract",    "multiply", "bitwise_and",
@@ -133,10 +156,10 @@ static void packed_lanes_agree(void) {
                                           "left_shift", "right_shift", "abs",      "negate"};
   static const int32_t numbers[] = {0,     1,     3,     15,    16, 127,  128,  255,    256,
                                     32767, 32768, 65535, 65536, -1, -128, -129, -32768, -32769};
-  static const nxs_type narrow[2][2] = {{NXS_S8, NXS_U8}, {NXS_S16, NXS_U16}};
+  static const nxs_type narrow[] = {NXS_S16, NXS_U16, NXS_S8, NXS_U8, NXS_U16, NXS_S16};
   int tried = 6000 / THINNING, packed = 0;
   for (int seed = 0; seed < tried && !checks_failed; seed++) {
-    const nxs_type *types = narrow[seed % 2];
+    const nxs_type *types = narrow + seed % 5;
     const char *t = nxs_types[types[below(2)]].name, *wide = one_in(2) ? "s32" : "u32";
     int n = 8 + below(400), usable[32] = {3, 4, 5}, count = 3, next = 6;
     program("mesh 1\n%%0 = input : %s[%d]\n%%1 = input : %s[%d]\n%%2 = input : %s[]\n", t, n,
@@ -164,28 +187,62 @@ static void packed_lanes_agree(void) {
     }
     append("%%%d = map convert %%%d : %s[%d]\nreturn %%%d", next, next - 1, t, n, next);
     for (int i = 0; i < OPERANDS; i++)
-      fill(in[i], i < 2 ? *types : NXS_S32, n);
+      fill(in[i], i < 2 ? *types : NXS_S32, 2 * n);
 
-    nxs_isa isas[2] = {*nxs_isa_at(isa), *nxs_isa_at(isa)};
-    nxs_executable *executable[2];
-    nxs_run *run[2];
-    for (int i = 0; i < 2; i++) {
-      isas[i].jit_threshold = i;
-      if (nxs_compile((nxs_bytes){source, strlen(source)},
-                      (nxs_bytes){(const char *)numbers, sizeof numbers}, &isas[i], &executable[i],
-                      &(nxs_error){""}) != NXS_OK)
-        give_up("it does not compile", source);
-      run_in_turns(run[i] = prepare(executable[i], INPUTS(in[0], in[1], in[2]), 0), false);
-    }
-    if (!CHECK(same_results(run[0], run[1]))) printf("%s\n", source);
-    const nxs_code *code = executable[1]->schedule.steps.at[0]->kernel.code;
-    packed += code && code->packed_width;
-    for (int i = 0; i < 2; i++) {
-      nxs_run_free(run[i]);
-      nxs_executable_free(executable[i]);
-    }
+    packed += check_with_constants(numbers, sizeof numbers) > 0;
   }
-  CHECK(packed > tried / 8);
+  CHECK(packed > tried / 3);
+}
+
+/* A quotient by a constant is such a product. */
+static void shifted_products_stay_packed(void) {
+  for (u32 i = 0; i < MOST; i++)
+    ((u16 *)in[0])[i] = (u16)i;
+  for (u32 i = 0; i < 64; i++) {
+    program("mesh 1\n%%0 = input : u16[65536]\n%%1 = constant 0 : u32[]\n%%2 = constant 4 : u32[]\n"
+            "%%3 = map convert %%0 : u32[65536]\n%%4 = map multiply %%3 %%1 : u32[65536]\n"
+            "%%5 = map right_shift %%4 %%2 : u32[65536]\n%%6 = map convert %%5 : %s[65536]\n"
+            "return %%6",
+            i % 2 ? "u16" : "s8");
+    CHECK(check_with_constants((u32[]){65535 - (u32)below(40000), i / 2}, 2 * sizeof(u32)) == 2);
+  }
+}
+
+static void narrow_integers_divide_alike_by_constants(void) {
+  static const f32 special[] = {255, 127.5F, 32767, 0x1.fffffep0F, -3, 0, 1e-38F, 3e38F, INFINITY};
+  for (u32 i = 0; i < MOST; i++)
+    ((u16 *)in[0])[i] = (u16)i;
+  for (int i = 0; i < COUNT(special) + 100 / THINNING; i++) {
+    f32 divisor = i < COUNT(special) ? special[i] : ldexpf((f32)below(1 << 24), below(160) - 104);
+    program("mesh 1\n%%0 = input : %s[65536]\n%%1 = constant 0 : f32[]\n"
+            "%%2 = map convert %%0 : f32[65536]\n%%3 = map divide %%2 %%1 : f32[65536]\nreturn %%3",
+            i % 2 ? "u16" : "s16");
+    CHECK(check_with_constants(&divisor, sizeof divisor) == 0);
+  }
+}
+
+/* Other values, the mask and the accumulators live through a call. */
+static void calls_agree_amid_other_work(void) {
+  static const char *const functions[] = {"log", "sin", "exp", "tanh", "log1p", "pow", "atan2"};
+  for (int seed = 0; seed < 300 / THINNING && !checks_failed; seed++) {
+    nxs_type type = one_in(2) ? NXS_F32 : NXS_F64;
+    const char *t = nxs_types[type].name;
+    int rows = 2 + below(9), columns = 256 + below(100), f = below(COUNT(functions)),
+        axis = below(2);
+    char shape[32];
+    (void)snprintf(shape, sizeof shape, "[%d %d]", rows, columns);
+    append_sources(t, rows, columns);
+    append("%%10 = map %s %%%d%s : %s%s\n", functions[f], 4 + below(6), f < 5 ? "" : " %9", t,
+           shape);
+    append("%%11 = map add %%10 %%9 : %s%s\n%%12 = map convert %%9 : f32%s\n", t, shape, shape);
+    append("%%13 = map cos %%12 : f32%s\n%%14 = map convert %%13 : %s%s\n", shape, t, shape);
+    append("%%15 = map multiply %%14 %%%d : %s%s\n", one_in(2) ? 9 : 11, t, shape);
+    append("%%16 = reduce max %d %%15 : %s[%d]\n", axis, t, axis ? rows : columns);
+    append("return %%11 %%%d", 15 + below(2));
+    for (int i = 0; i < OPERANDS; i++)
+      fill_small(in[i], type, rows * columns + 2);
+    if (!CHECK(coded_loops(source) > 0)) printf("%s\n", source);
+  }
 }
 
 /* Values are used again much later, so that many do not fit the registers. */
@@ -308,6 +365,9 @@ int main(void) {
     RUN(short_loops_get_code_if_they_repeat_and_equal_ones_share_it);
     RUN(lanes_of_mixed_widths_agree);
     RUN(packed_lanes_agree);
+    RUN(shifted_products_stay_packed);
+    RUN(narrow_integers_divide_alike_by_constants);
+    RUN(calls_agree_amid_other_work);
     RUN(long_chains_agree);
     RUN(nothing_past_an_operand_is_read);
     RUN(large_results_go_past_the_cache_whatever_their_rows);

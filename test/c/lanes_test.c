@@ -58,7 +58,8 @@ static void vectors_agree_with_the_c_library(void) {
   enum { LENGTH = 100003 };
   static f32 x[LENGTH], y[LENGTH], got[LENGTH], expected[LENGTH];
   for (nxs_function f = 0; f < NXS_FUNCTION_COUNT; f++) {
-    if (!nxs_isa_at(isa)->arrays->of[f][NXS_F32]) continue;
+    /* The logarithm has a bound of its own. */
+    if (!nxs_isa_at(isa)->arrays->of[f][NXS_F32] || f == NXS_LOG) continue;
     for (int i = 0; i < LENGTH; i++) {
       x[i] = random_argument(f);
       y[i] = random_argument(f);

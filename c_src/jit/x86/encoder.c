@@ -159,11 +159,12 @@ void nxs_x86_narrow(nxs_assembly *a, int to, int from, int width) {
     nxs_x86_vectors(a, width == 4 ? VPMOVQD : width == 2 ? VPMOVDW : VPMOVDB, from, 0, to);
     return;
   }
-  nxs_x86_vectors(a, width == 4 ? VPERMILPS : VPACKUSDW, to, width == 4 ? 0 : from, from);
+  int pack = a->packed_width ? VPACKUSWB : VPACKUSDW;
+  nxs_x86_vectors(a, width == 4 ? VPERMILPS : pack, to, width == 4 ? 0 : from, from);
   if (width == 4) NXS_X86_BYTES(a, EVEN_ONES);
   nxs_x86_vectors(a, VPERMQ, to, 0, to);
   NXS_X86_BYTES(a, EVEN_ONES);
-  if (width == 1) nxs_x86_vectors(a, VPACKUSWB, to, to, to);
+  if (width == 1 && !a->packed_width) nxs_x86_vectors(a, VPACKUSWB, to, to, to);
 }
 
 /* `touched` is the bytes of memory that it would move without a mask. */

@@ -29,6 +29,7 @@ typedef enum {
   VSQRTPS = NXS_VEX(0, 1, 0x51),
   VCMPPS = NXS_VEX(0, 1, 0xC2),
   VROUNDPS = NXS_VEX(1, 3, 0x08),
+  VCVTTPS2DQ = NXS_VEX(2, 1, 0x5B),
   VCVTDQ2PS = NXS_VEX(0, 1, 0x5B),
   /* These are the forms that overwrite a factor. NXS_OVER_TERM more overwrites the term. */
   VFMADD = NXS_VEX(1, 2, 0xA8),
@@ -77,6 +78,9 @@ typedef enum {
   VPSUBB = NXS_VEX(1, 1, 0xF8),
   VPSUBW = NXS_VEX(1, 1, 0xF9),
   VPMULLW = NXS_VEX(1, 1, 0xD5),
+  VPMULHUW = NXS_VEX(1, 1, 0xE4),
+  VPMOVSXBW = NXS_VEX(1, 2, 0x20),
+  VPMOVZXBW = NXS_VEX(1, 2, 0x30),
   VPABSB = NXS_VEX(1, 2, 0x1C),
   VPABSW = NXS_VEX(1, 2, 0x1D),
   VPMINSB = NXS_VEX(1, 2, 0x38),
@@ -103,7 +107,13 @@ typedef enum { NXS_SHIFT_RIGHT = 2, NXS_SHIFT_SIGNED = 4, NXS_SHIFT_LEFT = 6 } n
 enum { CMP_EQ = 0, CMP_LT = 0x11, CMP_LE = 0x12, CMP_UNORDERED = 3, CMP_NE = 4 };
 
 /* Each is an opcode for a 64-bit register and memory. */
-typedef enum { MOV_FROM = 0x8B, ADD_FROM = 0x03, ADD_TO = 0x01, CMP_WITH = 0x3B } nxs_integer_op;
+typedef enum {
+  MOV_FROM = 0x8B,
+  ADD_FROM = 0x03,
+  ADD_TO = 0x01,
+  CMP_WITH = 0x3B,
+  ADDRESS_OF = 0x8D
+} nxs_integer_op;
 
 typedef enum {
   RAX,
@@ -158,7 +168,7 @@ void nxs_x86_select(nxs_assembly *a, int to, int mask, int yes, int no);
 /* Each lane gets that of `from` which is `bytes` away, up or down. */
 void nxs_x86_exchange(nxs_assembly *a, int to, int from, int bytes);
 /* Leaves elements of `width` bytes at the start of a vector. Those of 4 are the low halves of wide
- * lanes, and the others come from 32-bit lanes that they fit. */
+ * lanes, and the others come from 32-bit or packed lanes that they fit. */
 void nxs_x86_narrow(nxs_assembly *a, int to, int from, int width);
 /* A VLOAD, VSTORE or VMOVNTPS of the first `bytes` of a register, 4 or more. */
 void nxs_x86_move(nxs_assembly *a, nxs_vex instruction, int reg, nxs_memory_at at, int bytes);

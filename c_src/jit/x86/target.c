@@ -1,6 +1,8 @@
 /* The vector operations as instructions of AVX2 and AVX-512. */
 #include "jit/target.h"
 
+#include <string.h>
+
 #include "jit/x86/frame.h"
 
 enum { NONE = -1, ROUND_TO_EVEN = 0, ROUND_DOWN = 9, ROUND_UP = 10 };
@@ -19,6 +21,7 @@ static const struct {
     [NXS_V_CEIL] = {UNARY, VROUNDPS, ROUND_UP, VROUNDPD},
     [NXS_V_ABS] = {UNARY, VPABSD, NONE, 0},
     [NXS_V_SIGNED_TO_FLOAT] = {UNARY, VCVTDQ2PS, NONE, VCVTDQ2PD},
+    [NXS_V_FLOAT_TO_SIGNED] = {UNARY, VCVTTPS2DQ, NONE, 0},
     [NXS_V_AND] = {BINARY, VANDPS, NONE, 0},
     [NXS_V_AND_NOT] = {BINARY, VANDNPS, NONE, 0},
     [NXS_V_OR] = {BINARY, VORPS, NONE, 0},
@@ -53,6 +56,7 @@ static const struct {
     [NXS_V_LSHR_BY] = {SHIFT, VPSHIFTD, NXS_SHIFT_RIGHT, VPSHIFTQ},
     [NXS_V_ASHR_BY] = {SHIFT, VPSHIFTD, NXS_SHIFT_SIGNED, 0},
     [NXS_V_LONG_MUL] = {BINARY, VPMULUDQ, NONE, 0},
+    [NXS_V_UPPER_MUL] = {BINARY, VPMULHUW, NONE, 0},
     [NXS_V_BYTE_DISTANCES] = {BINARY, VPSADBW, NONE, 0},
     [NXS_V_TO_F64] = {UNARY, VCVTPS2PD, NONE, 0},
     [NXS_V_TO_F32] = {UNARY, VCVTPD2PS, NONE, 0},
@@ -78,7 +82,8 @@ static const nxs_vex packed[NXS_V_COUNT][2] = {
     [NXS_V_UMIN] = {VPMINUB, VPMINUW}, [NXS_V_UMAX] = {VPMAXUB, VPMAXUW},
     [NXS_V_EQ] = {VPCMPEQB, VPCMPEQW}, [NXS_V_SGT] = {VPCMPGTB, VPCMPGTW},
     [NXS_V_SHL_BY] = {0, VPSHIFTW},    [NXS_V_LSHR_BY] = {0, VPSHIFTW},
-    [NXS_V_ASHR_BY] = {0, VPSHIFTW},
+    [NXS_V_ASHR_BY] = {0, VPSHIFTW},   [NXS_V_FROM_U8] = {0, VPMOVZXBW},
+    [NXS_V_FROM_S8] = {0, VPMOVSXBW},
 };
 
 static void multiply_add(nxs_assembly *a, nxs_vex instruction, int to, const int *reg) {
@@ -132,7 +137,8 @@ static nxs_register row_of(nxs_assembly *a, int64_t operand) {
 
 void nxs_emit_broadcast(nxs_assembly *a, int to, int64_t operand) {
   nxs_x86_broadcast(a, to, (nxs_memory_at){.base = row_of(a, operand)},
-                    a->packed_width ? a->packed_width : a->width[operand]);
+                    a->packed_width && a->packed_width < a->width[operand] ? a->packed_width
+                                                                           : a->width[operand]);
 }
 
 static void move_vector(nxs_assembly *a, nxs_vex instruction, int reg, nxs_vector_at at) {
@@ -160,4 +166,42 @@ void nxs_emit_spill(nxs_assembly *a, int from, int slot) {
 
 void nxs_emit_reload(nxs_assembly *a, int to, int slot) {
   nxs_x86_move(a, VLOAD, to, slot_at(slot), a->vector_bytes);
+}
+
+static void move_passed(nxs_assembly *a, nxs_vex instruction, int reg, const nxs_callee *callee,
+                        int array, int vector) {
+  int bytes = a->lanes * nxs_width(callee->type);
+  nxs_memory_at start = nxs_field_at(NXS_IN_FRAME(passed), array, NXS_ROUND_BYTES);
+  nxs_x86_move(a, instruction, reg, nxs_field_at(start, vector, (size_t)bytes), bytes);
+}
+
+void nxs_emit_argument(nxs_assembly *a, const nxs_callee *callee, int argument, int vector,
+                       int from) {
+  move_passed(a, VSTORE, from, callee, 1 + argument, vector);
+}
+
+void nxs_emit_result(nxs_assembly *a, const nxs_callee *callee, int vector, int to) {
+  move_passed(a, VLOAD, to, callee, 0, vector);
+}
+
+void nxs_emit_call(nxs_assembly *a, const nxs_callee *callee, int vectors) {
+  static const nxs_register saved[] = {RAX, RCX, RSI, RDI, R8, R9, R10, R11, RBP};
+  static const nxs_register arrays[] = {RDI, RSI, RDX};
+  enum { SAVED = sizeof saved / sizeof *saved };
+  uint64_t address;
+  memcpy(&address, &callee->run, sizeof address);
+  for (int i = 0; i < SAVED; i++)
+    nxs_x86_push(a, saved[i]);
+  NXS_X86_BYTES(a, 0x48, 0x89, 0xE5, 0x48, 0x83, 0xE4, 0xF0); /* mov rbp, rsp; and rsp, -16 */
+  /* The frame's own register goes last. */
+  for (int i = 2; i >= 0; i--)
+    nxs_x86_integer(a, ADDRESS_OF, arrays[i],
+                    nxs_field_at(NXS_IN_FRAME(passed), i, NXS_ROUND_BYTES));
+  nxs_x86_set(a, R8, (uint64_t)vectors * (uint64_t)a->lanes);
+  nxs_x86_set(a, R9, callee->type);
+  nxs_x86_set(a, RAX, address);
+  NXS_X86_BYTES(a, 0xC5, 0xF8, 0x77, 0xFF, 0xD0); /* vzeroupper; call rax */
+  NXS_X86_BYTES(a, 0x48, 0x89, 0xEC);             /* mov rsp, rbp */
+  for (int i = SAVED - 1; i >= 0; i--)
+    nxs_x86_pop(a, saved[i]);
 }

@@ -5,8 +5,9 @@
 
 #include "kernels/elements.h"
 
-/* The interpreter ops do better on shorter rows, since they join them. */
-enum { SHORTEST_ROW = 8 };
+/* The interpreter ops do better on shorter rows, since they join them. A call for each of a row's
+ * last vectors takes a longer one to repay. */
+enum { SHORTEST_ROW = 8, ROUNDS_WITH_CALLS = 4 };
 
 static int longest_reduced(const nxs_call *call) {
   int longest = -1;
@@ -19,7 +20,8 @@ static int longest_reduced(const nxs_call *call) {
 
 bool nxs_code_suits(const nxs_code *code, const nxs_call *call) {
   int column_loop = call->rank - 1;
-  if (call->extent[column_loop] < SHORTEST_ROW ||
+  int shortest = code->calls ? ROUNDS_WITH_CALLS * NXS_CODE_UNROLL * code->lanes : SHORTEST_ROW;
+  if (call->extent[column_loop] < shortest ||
       (code->reduction && !code->goes_down) != (call->role[column_loop] == NXS_REDUCED) ||
       (code->goes_down && longest_reduced(call) < 0))
     return false;

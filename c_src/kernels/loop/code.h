@@ -12,6 +12,8 @@ enum {
   NXS_WIDEST_VECTOR = 64,
   /* The vectors that it works on side by side, so that each hides the others' latency. */
   NXS_CODE_UNROLL = 4,
+  NXS_ROUND_BYTES = NXS_CODE_UNROLL * NXS_WIDEST_VECTOR,
+  /* Beyond these slots are those of the accumulators, during a call. */
   NXS_CODE_SPILLS = 64,
   /* Of a vector with packed lanes, in any instruction set. */
   NXS_PACKED_BYTES = 32,
@@ -37,7 +39,9 @@ typedef struct {
   /* A sum down columns sets bits in the lanes whose results are not finite. */
   uint64_t not_finite[NXS_WIDEST_VECTOR / 8];
   nxs_cursor ahead[NXS_MAX_PREFETCHES], operand[NXS_MAX_OPERANDS];
-  alignas(NXS_WIDEST_VECTOR) char spilled[NXS_CODE_SPILLS][NXS_WIDEST_VECTOR];
+  alignas(NXS_WIDEST_VECTOR) char spilled[NXS_CODE_SPILLS + NXS_CODE_UNROLL][NXS_WIDEST_VECTOR];
+  /* The result and the arguments of a call. */
+  char passed[3][NXS_ROUND_BYTES];
 } nxs_frame;
 
 typedef void nxs_code_fn(nxs_frame *frame);
@@ -56,6 +60,8 @@ typedef struct {
   nxs_code_reduction reduction;
   /* Whether it reduces down the columns. */
   bool goes_down;
+  /* Whether it calls precompiled functions. */
+  bool calls;
   /* The stretches of a prefetch that it fetches. */
   int fetches;
   /* By operand, whether a row of it is one element, which every lane gets. */

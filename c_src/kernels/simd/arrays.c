@@ -4,6 +4,7 @@
 #include "kernels/elements.h"
 #include "kernels/isa.h"
 #include "kernels/simd/math_complex.h"
+#include "kernels/simd/math_f32.h"
 
 enum { LANES = NXS_VECTOR_BYTES / sizeof(f64) };
 
@@ -207,6 +208,23 @@ NXS_INLINE pair marked_pair(pair z, vs64 mask) {
 REAL_FUNCTIONS(ON_REALS)
 COMPLEX_FUNCTIONS(ON_PAIRS)
 
+/* These are interpreter ops too, and leave nothing out. JIT code calls them. */
+#define ELEMENTARY(NAME, name, T)                                                                  \
+  static bool NAME##_##T##_vectors(void *out, const void *a, const void *b NXS_UNUSED,             \
+                                   size_t count) {                                                 \
+    for (size_t i = 0; i < count; i += sizeof(v##T) / sizeof(T))                                   \
+      store_##T((T *)out + i, name##_##T(load_##T((const T *)a + i)));                             \
+    return false;                                                                                  \
+  }                                                                                                \
+  static NXS_ARRAY_FN(NAME##_##T) {                                                                \
+    map_##T(NAME##_##T##_vectors, NXS_##NAME, out, a, b, count);                                   \
+  }
+#define ON_F64(NAME, name) ELEMENTARY(NAME, name, f64)
+
+ELEMENTARY(LOG, log, f32)
+ELEMENTARY(LOG, log, f64)
+NXS_F64_VECTOR_FUNCTIONS(ON_F64)
+
 /* Plain loops, for the compiler to vectorise. */
 #define REARRANGE(NAME, T, Part, real, imaginary)                                                  \
   static NXS_ARRAY_FN(NAME##_##T) {                                                                \
@@ -277,12 +295,13 @@ INTEGER_POWER(u64, u64)
 
 #define LIST_REALS(NAME, ...)                                                                      \
   [NXS_##NAME][NXS_F32] = NAME##_f32, [NXS_##NAME][NXS_F64] = NAME##_f64,
+#define LIST_F64(NAME, name) [NXS_##NAME][NXS_F64] = NAME##_f64,
 #define LIST_PAIRS(NAME, ...)                                                                      \
   [NXS_##NAME][NXS_C64] = NAME##_c64, [NXS_##NAME][NXS_C128] = NAME##_c128,
 #define LIST_WORDS(NAME) [NXS_##NAME][NXS_S32] = NAME##_s32, [NXS_##NAME][NXS_U32] = NAME##_u32,
 #define LIST_LONGS(NAME) [NXS_##NAME][NXS_S64] = NAME##_s64, [NXS_##NAME][NXS_U64] = NAME##_u64,
 
 const nxs_array_kernels NXS_FOR_ISA(nxs_arrays) = {
-    {REAL_FUNCTIONS(LIST_REALS) COMPLEX_FUNCTIONS(LIST_PAIRS) LIST_PAIRS(CONJUGATE, )
-         LIST_PAIRS(IMAG, ) LIST_WORDS(QUOTIENT) LIST_WORDS(REMAINDER) LIST_WORDS(POW)
-             LIST_LONGS(POW)}};
+    {REAL_FUNCTIONS(LIST_REALS) LIST_REALS(LOG, ) NXS_F64_VECTOR_FUNCTIONS(LIST_F64)
+         COMPLEX_FUNCTIONS(LIST_PAIRS) LIST_PAIRS(CONJUGATE, ) LIST_PAIRS(IMAG, )
+             LIST_WORDS(QUOTIENT) LIST_WORDS(REMAINDER) LIST_WORDS(POW) LIST_LONGS(POW)}};
