@@ -12,10 +12,9 @@ static void extend(const nxs_storage *storage, int64_t offset, int64_t times, nx
 /* A box around all the iterations that the device may run. Returns false if there are none. */
 static bool find_iterations(const nxs_mesh *mesh, const nxs_step *step, int position,
                             nxs_range *box) {
-  if (!step->tasks) return nxs_step_box(mesh, step, position, box);
-  bool found = false;
+  bool found = nxs_step_box(mesh, step, position, box);
   nxs_range owners = nxs_neighbours(mesh, position), cell[NXS_MAX_LOOPS];
-  for (int64_t owner = owners.start; owner < owners.end; owner++) {
+  for (int64_t owner = owners.start; step->tasks && owner < owners.end; owner++) {
     if (!nxs_step_box(mesh, step, (int)owner, cell)) continue;
     for (int i = 0; i < step->rank; i++)
       box[i] = found ? nxs_hull(box[i], cell[i]) : cell[i];

@@ -82,7 +82,7 @@ static void later_steps_add_their_peers_to_the_wait(void) {
 static void dead_memory_still_gets_its_barrier(void) {
   enum { LENGTH = 1 << 17, ROUNDS = 24 };
   nxs_executable *executable = compile(mirrored(8, LENGTH, ROUNDS));
-  CHECK(executable->schedule.shared_bytes <= ROUNDS / 2 * LENGTH * 4);
+  CHECK(executable->schedule.shared_bytes <= INT64_C(4) * LENGTH * ROUNDS / 2);
   nxs_executable_free(executable);
   int barriers = occurrences(source, "barrier\n");
   CHECK(barriers <= ROUNDS / 4 && waits(source, barriers, ROUNDS - barriers));

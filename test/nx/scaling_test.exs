@@ -8,16 +8,16 @@ defmodule NxShard.ScalingTest do
 
   @compile {:no_warn_undefined, [Axon, Axon.ModelState, Bumblebee]}
 
-  # Barriers and waits for peers together, where that is more than on two. There each device can keep
-  # whole examples or rows to itself.
-  @all_waits %{
-    "kmeans" => 4,
-    "block" => 8,
-    "train" => 8,
-    "minilm" => 14,
-    "resnet" => 61,
-    "llama" => 25,
-    "token" => 11
+  # How many more times than on two a device may wait at all, counting the waits for its peers. On
+  # two, each can keep whole examples or rows to itself.
+  @further_waits %{
+    "kmeans" => 1,
+    "block" => 2,
+    "train" => 1,
+    "minilm" => 10,
+    "resnet" => 12,
+    "llama" => 5,
+    "token" => 2
   }
 
   defp plan(fun, args, devices) do
@@ -35,7 +35,7 @@ defmodule NxShard.ScalingTest do
       assert many.peak_bytes <= 4 * two.peak_bytes, "on #{devices}"
       assert many.barriers <= two.barriers, "on #{devices}"
 
-      assert many.barriers + many.peer_waits <= Map.get(@all_waits, name, two.barriers),
+      assert many.barriers + many.peer_waits <= two.barriers + Map.get(@further_waits, name, 0),
              "on #{devices}"
     end
   end
@@ -94,6 +94,17 @@ defmodule NxShard.ScalingTest do
     {square, row} = {Nx.template({2048, 2048}, :f32), Nx.template({1, 100_000}, :f32)}
     assert speed_up.(&Nx.dot/2, [square, square]) > 0.7 * 64
     assert speed_up.(&Nx.fft/1, [row]) < 2 and plan(&Nx.fft/1, [row], 64).busiest > 32
+  end
+
+  test "products that arithmetic limits are estimated at 70% on 64 cores" do
+    costs = %{product: 0.087, other: 0.029, packing: 0.44, byte: 0.038, barrier: 640}
+
+    for {name, fun, shapes} <- Bench.Workloads.large(),
+        name in ~w(matmul conv block train megatron) do
+      args = Enum.map(shapes, &Nx.template(&1, :f32))
+      [one, many] = for devices <- [1, 64], do: Bench.Estimate.ms(plan(fun, args, devices), costs)
+      assert one / many >= 0.7 * 64, name
+    end
   end
 
   test "grids give the results of one device" do

@@ -3,9 +3,8 @@ defmodule NxShard.Defn.Prepared do
   # A call with no options on tensors that were not placed, with all that does not depend on their
   # elements worked out. Doing that again would take longer than a tiny run.
 
-  alias Nx.Defn.Composite
   alias NxShard.Backend
-  alias NxShard.Defn.{Call, Host, Trace}
+  alias NxShard.Defn.{Call, Host, Leaves, Trace}
   alias NxShard.Dispatch.{Runner, Span}
 
   defstruct [:function, :runner, :used, :output]
@@ -49,8 +48,5 @@ defmodule NxShard.Defn.Prepared do
   defp fill(%Nx.Tensor{data: data} = tensor, [buffer]),
     do: %{tensor | data: %{data | buffer: buffer}}
 
-  defp fill(container, buffers) do
-    {result, []} = Composite.traverse(container, buffers, &{fill(&1, [hd(&2)]), tl(&2)})
-    result
-  end
+  defp fill(container, buffers), do: Leaves.zip(container, buffers, &fill(&1, [&2]))
 end
