@@ -25,6 +25,18 @@ nxs_view nxs_new_storage(nxs_lowering *l, const nxs_value *value, nxs_memory_spa
   return view;
 }
 
+nxs_view nxs_viewed(const nxs_op *op, nxs_view source) {
+  const nxs_value *in = op->operands.at[0], *out = op->result;
+  nxs_view view = {source.storage, source.offset, {0}, source.part_stride};
+  for (int d = 0; d < in->rank; d++)
+    view.offset += op->attributes.at[d] * source.stride[d];
+  for (int r = 0; r < out->rank; r++) {
+    const int64_t *pair = &op->attributes.at[in->rank + 2 * r];
+    if (pair[0] >= 0 && out->shape[r] > 1) view.stride[r] = pair[1] * source.stride[pair[0]];
+  }
+  return view;
+}
+
 nxs_view nxs_new_result(nxs_lowering *l) {
   return nxs_set_result(l, nxs_new_storage(l, l->op->result, NXS_SHARED));
 }

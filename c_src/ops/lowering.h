@@ -42,6 +42,9 @@ static inline nxs_view nxs_set_result(const nxs_lowering *l, nxs_view view) {
   return l->views[l->op->result->id] = view;
 }
 
+/* What a `view` op makes of `source`, which has its operand's shape. */
+nxs_view nxs_viewed(const nxs_op *op, nxs_view source);
+
 /* Gives the op's result a storage of its own. */
 nxs_view nxs_new_result(nxs_lowering *l);
 

@@ -41,18 +41,22 @@ static bool is_linear(const nxs_op *op) {
 }
 
 /* Each map widens a narrow operand for itself, or fusion would store the wide form for the later
- * ones. */
+ * ones. So it does behind a view of dense integers, which may then stay in packed lanes. */
 static nxs_view own_operand(nxs_lowering *l, int i) {
   const nxs_value *value = l->op->operands.at[i];
-  const nxs_op *source = value->definition;
-  if (!l->mapped[value->id] || source->opcode != NXS_OP_MAP || source->function != NXS_CONVERT)
+  const nxs_op *source = value->definition, *view = source->opcode == NXS_OP_VIEW ? source : NULL;
+  if (view) source = view->operands.at[0]->definition;
+  if (source->opcode != NXS_OP_MAP || source->function != NXS_CONVERT)
     return nxs_operand_view(l, i);
   const nxs_value *narrow = source->operands.at[0];
-  nxs_view views[2] = {[1] = l->views[narrow->id]};
-  if (nxs_width(narrow->type) > 2 || nxs_width(value->type) < 4 ||
-      value->elements < FEWEST_WIDENED || source->line < l->last_effect)
+  bool gains = view ? nxs_is_integer(narrow->type) && nxs_is_integer(value->type) &&
+                          narrow->definition->opcode != NXS_OP_VIEW
+                    : l->mapped[value->id];
+  if (!gains || nxs_width(narrow->type) > 2 || nxs_width(value->type) < 4 ||
+      source->result->elements < FEWEST_WIDENED || source->line < l->last_effect)
     return nxs_operand_view(l, i);
-  views[0] = nxs_new_storage(l, value, NXS_SHARED);
+  nxs_view views[] = {nxs_new_storage(l, value, NXS_SHARED), l->views[narrow->id]};
+  if (view) views[1] = nxs_viewed(view, views[1]);
   nxs_elementwise_step(l, &nxs_map_step, NXS_CONVERT, value, 2, views);
   return views[0];
 }

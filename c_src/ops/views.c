@@ -42,16 +42,7 @@ static const char *check_view(const nxs_op *op) {
 }
 
 static void lower_view(nxs_lowering *l) {
-  const nxs_value *in = l->op->operands.at[0], *out = l->op->result;
-  const nxs_view *source = &l->views[in->id];
-  nxs_view view = {source->storage, source->offset, {0}, source->part_stride};
-  for (int d = 0; d < in->rank; d++)
-    view.offset += l->op->attributes.at[d] * source->stride[d];
-  for (int r = 0; r < out->rank; r++) {
-    const int64_t *pair = &l->op->attributes.at[in->rank + 2 * r];
-    if (pair[0] >= 0 && out->shape[r] > 1) view.stride[r] = pair[1] * source->stride[pair[0]];
-  }
-  nxs_set_result(l, view);
+  nxs_set_result(l, nxs_viewed(l->op, nxs_operand_view(l, 0)));
 }
 
 const nxs_op_kind nxs_view_op = {"view", check_view, lower_view, .has_result = true,

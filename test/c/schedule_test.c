@@ -50,6 +50,13 @@ static void a_narrow_operand_is_widened_by_each_loop(void) {
   }
 }
 
+static void integers_are_widened_behind_a_view(void) {
+  const char *text = "mesh 2\n%0 = input : s8[70 70]\n%1 = map convert %0 : s32[70 70]\n"
+                     "%2 = view 1 0 0 1 -1 0 1 1 %1 : s32[69 3 70]\n"
+                     "%3 = map negate %2 : s32[69 3 70]\nreturn %3";
+  CHECK(occurrences(text, "map") == 1 && matches_reference(text));
+}
+
 static void channels_are_joined_a_tile_at_a_time(void) {
   const char *text = "mesh 2\n%0 = input : s32[41/0 3 401]\n%1 = map negate %0 : s32[41/0 3 401]\n"
                      "%2 = view 0 0 0 0 1 2 1 1 1 %1 : s32[41/0 401 3]\nreturn %2";
@@ -254,6 +261,20 @@ static void a_scatter_in_a_loop_is_in_place(void) {
   CHECK(matches_reference(text));
 }
 
+/* The second map reads the older state out of order, so that cannot be overwritten as it goes. */
+static void a_loop_keeps_its_previous_state_without_copies(void) {
+  for (int turns = 0; turns < 2; turns++) {
+    char body[512];
+    (void)snprintf(body, sizeof body,
+                   "%%9 = view 0 0 %d 1 %d 1 %%3 : s32[60 60]\n"
+                   "%%10 = map subtract %%2 %%9 : s32[60 60]\n%%11 = map copy %%10 : s32[60 60]\n"
+                   "%%12 = map copy %%2 : s32[60 60]\nassign %%2 %%11\nassign %%3 %%12\n",
+                   turns, !turns);
+    const char *text = in_a_loop("s32[60 60]", body, 13);
+    CHECK(occurrences(text, "copy") == INITIAL_COPIES + turns && matches_reference(text));
+  }
+}
+
 static void an_update_of_loop_state_is_in_place(void) {
   const char *text = in_a_loop("s32[500/0 300]",
                                "%9 = map add %2 %3 : s32[500/0 300]\n"
@@ -308,6 +329,7 @@ static void only_short_programs_are_brief(void) {
 int main(void) {
   RUN(an_elementwise_chain_is_one_step);
   RUN(a_narrow_operand_is_widened_by_each_loop);
+  RUN(integers_are_widened_behind_a_view);
   RUN(channels_are_joined_a_tile_at_a_time);
   RUN(a_small_loop_does_not_part_a_lookup_from_its_user);
   RUN(a_map_fuses_into_a_reduction);
@@ -323,6 +345,7 @@ int main(void) {
   RUN(lookups_and_their_scatter_go_a_tile_at_a_time);
   RUN(a_scatter_in_a_loop_is_in_place);
   RUN(an_update_of_loop_state_is_in_place);
+  RUN(a_loop_keeps_its_previous_state_without_copies);
   RUN(swapped_loop_variables_stay_right);
   RUN(a_variable_can_be_assigned_a_view_of_itself);
   RUN(only_short_programs_are_brief);
