@@ -45,6 +45,8 @@ typedef struct {
   const nxs_isa *isa;
   /* As many bytes as the kernel asked for. Only in a tiny run are they not on a cache line. */
   char *scratch;
+  /* Whether the scratch is as the same step left it, after another of its tasks or rounds. */
+  bool again;
   /* May be NULL. */
   nxs_prefetch *ahead;
   nxs_preemption *preemption;

@@ -23,6 +23,13 @@ typedef struct {
   } pass[NXS_MAX_PASSES];
 } nxs_fourier_line;
 
+typedef struct {
+  /* If `reversed`, the elements that are read lie at and before the first. */
+  bool reversed, conjugates, adds;
+  /* Each part is divided by `divisor`, and becomes 0 if it is then no larger than `eps`. */
+  double divisor, eps;
+} nxs_fourier_copy;
+
 /* Transforms the columns of a matrix, one in each lane. `to` may be `from`. */
 typedef struct {
   const nxs_fourier_line *line;
@@ -35,14 +42,9 @@ typedef struct {
   char *scratch;
   /* May be NULL. It fetches as much of each stretch as it transforms. */
   nxs_prefetch *ahead;
+  /* May be NULL. What is done to each element on its way in and out. */
+  const nxs_fourier_copy *before, *after;
 } nxs_fourier_columns;
-
-typedef struct {
-  /* If `reversed`, the elements that are read lie at and before the first. */
-  bool reversed, conjugates, adds;
-  /* Each part is divided by `divisor`, and becomes 0 if it is then no larger than `eps`. */
-  double divisor, eps;
-} nxs_fourier_copy;
 
 typedef struct {
   int64_t lanes;

@@ -45,6 +45,8 @@ typedef struct {
   int64_t option[NXS_MAX_OPTIONS];
   /* Of the whole batch, on all devices. */
   int64_t members;
+  /* For a routine on columns, the elements from one of a vector's to the next. Otherwise 0. */
+  int64_t stride[NXS_MAX_CORES];
   /* Set for `prepare` and `solve` only. */
   nxs_preemption *preemption;
   const nxs_isa *isa;

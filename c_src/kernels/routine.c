@@ -130,13 +130,16 @@ void nxs_run_routine(nxs_call *call, const nxs_problem *planned, struct nxs_team
 
   nxs_members members = {.count = 1};
   if (batch.count) {
-    int loop = nxs_iterator_take_longest(&batch, call->extent);
+    int64_t merit[NXS_MAX_LOOPS];
+    for (int i = 0; i < call->rank; i++)
+      merit[i] = problem.stride[0] ? -call->operand->stride[i] : call->extent[i];
+    int loop = nxs_iterator_take_longest(&batch, merit);
     members.count = call->extent[loop];
     for (int i = 0; i < core_count(&problem); i++)
       members.step[i] = call->operand[i].stride[loop] * nxs_width(call->operand[i].type);
   }
 
-  if (problem.routine->prepare) problem.routine->prepare(&problem, call->scratch);
+  if (problem.routine->prepare && !call->again) problem.routine->prepare(&problem, call->scratch);
   int64_t index[NXS_MAX_LOOPS] = {0};
   do {
     for (int i = 0; i < core_count(&problem); i++)

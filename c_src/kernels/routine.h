@@ -34,6 +34,9 @@ typedef struct nxs_routine {
   void (*solve_many)(const nxs_problem *problem, const nxs_members *members, char *scratch);
   /* What a batch of small matrices tries first. */
   nxs_batched_method batched;
+  /* May be NULL. Another form of a routine from one vector to one, for members that lie side by
+   * side. It is asked about problems that this one accepts. */
+  const struct nxs_routine *on_columns;
 } nxs_routine;
 
 /* Returns NULL past the last routine. */

@@ -131,6 +131,42 @@ static nxs_view new_team(nxs_lowering *l) {
   return view;
 }
 
+/* Whether the input's vectors lie side by side, and the result may too, since nothing has seen it.
+ */
+static bool suits_columns(const nxs_lowering *l, const nxs_problem *problem) {
+  enum { FEWEST_COLUMNS = 4 };
+  const nxs_routine *routine = problem->routine->on_columns;
+  if (!routine || !routine->accepts(problem)) return false;
+  const nxs_value *result = l->op->operands.at[0], *input = l->op->operands.at[1];
+  const nxs_view *view = &l->views[input->id];
+  bool side_by_side = false;
+  for (int d = 0; d < input->rank - 1; d++)
+    side_by_side |= view->stride[d] == 1 && input->shape[d] >= FEWEST_COLUMNS;
+  return side_by_side && view->stride[input->rank - 1] > 1 &&
+         result->definition->line + 1 == l->op->line;
+}
+
+/* Gives `value` a new storage, with its dimensions in the order that they have in `model`. */
+static nxs_view lay_out_like(nxs_lowering *l, const nxs_value *value, const nxs_view *model) {
+  int64_t shape[NXS_MAX_RANK];
+  int place[NXS_MAX_RANK] = {0};
+  for (int d = 0; d < value->rank; d++) {
+    /* A repeated dimension goes first. */
+    uint64_t own = (uint64_t)nxs_abs(model->stride[d]) - 1;
+    for (int other = 0; other < value->rank; other++) {
+      uint64_t distance = (uint64_t)nxs_abs(model->stride[other]) - 1;
+      place[d] += distance > own || (distance == own && other < d);
+    }
+    shape[place[d]] = value->shape[d];
+  }
+  nxs_value ordered = *value;
+  ordered.shape = shape;
+  nxs_view dense = nxs_new_storage(l, &ordered, NXS_SHARED), view = dense;
+  for (int d = 0; d < value->rank; d++)
+    view.stride[d] = dense.stride[place[d]];
+  return l->views[value->id] = view;
+}
+
 /* Each core is one fixed loop that only its own operand moves with, and so is a team. */
 static void lower_routine(nxs_lowering *l) {
   const nxs_value *const *operands = l->op->operands.at;
@@ -139,8 +175,16 @@ static void lower_routine(nxs_lowering *l) {
   int count = l->op->operands.count, batch = operands[0]->rank - problem.routine->core_rank[0];
   bool shared = suits_team(l, &problem);
   nxs_view views[NXS_MAX_CORES + 1] = {{0}};
-  for (int i = 0; i < count; i++)
-    views[i] = nxs_dense_from(l, operands[i], batch);
+  if (suits_columns(l, &problem)) {
+    problem.routine = problem.routine->on_columns;
+    views[1] = l->views[operands[1]->id];
+    views[0] = lay_out_like(l, operands[0], &views[1]);
+    for (int i = 0; i < count; i++)
+      problem.stride[i] = views[i].stride[batch];
+  } else {
+    for (int i = 0; i < count; i++)
+      views[i] = nxs_dense_from(l, operands[i], batch);
+  }
   if (shared) views[count] = new_team(l);
 
   nxs_begin_step(l, shared ? &shared_routine_step : &routine_step, NXS_COPY, count + shared, views);
@@ -159,7 +203,7 @@ static void lower_routine(nxs_lowering *l) {
   }
   for (int i = 0; i < count + shared && l->step; i++) {
     int64_t strides[NXS_MAX_CORES + 1] = {0};
-    strides[i] = 1;
+    strides[i] = i < count && problem.stride[i] ? problem.stride[i] : 1;
     l->step->access[i].writes = i < problem.routine->result_count || i == count;
     nxs_add_loop(l, i < count ? problem.core[i].rows * problem.core[i].columns : TEAM_WORDS, 0,
                  NXS_FIXED, strides);

@@ -80,6 +80,8 @@ static void launch(nxs_fiber *fiber, int member, const nxs_range *box, int tiled
   call.preemption = &fiber->preemption;
   call.isa = schedule_of(fiber)->isa;
   call.scratch = private_arena(fiber) + schedule_of(fiber)->private_bytes;
+  call.again = fiber->launched == step;
+  fiber->launched = step;
   for (int i = 0, fixed = 0; i < step->rank; i++) {
     call.extent[i] = box[i].end - box[i].start;
     call.role[i] = step->loop[i].role;

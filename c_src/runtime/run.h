@@ -26,6 +26,8 @@ typedef struct nxs_fiber {
   uint64_t tasks_before;
   /* A bit for each double buffer whose halves have changed places. */
   uint64_t swapped;
+  /* The last step that had its scratch. */
+  const nxs_step *launched;
   /* What the last test read. */
   bool predicate;
   nxs_preemption preemption;

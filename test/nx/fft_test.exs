@@ -84,6 +84,17 @@ defmodule NxShard.FFTTest do
     end
   end
 
+  test "transforms columns where they lie" do
+    down = &{Nx.fft(&1, axis: -2), Nx.real(Nx.ifft(&1, axis: -2, length: 6))}
+
+    for {shape, type} <- [{{12, 37}, :f32}, {{2, 7, 19}, :f64}] do
+      assert_agrees_sharded(down, [complex(shape, type)], count: 2, tolerance: 1.0e-6)
+    end
+
+    kernels = NxShard.explain(&Nx.real(Nx.ifft2(Nx.fft2(&1))), [random({12, 20})]).kernels
+    refute kernels =~ ~r/copy|map/
+  end
+
   test "irfft cuts and pads the spectrum, and ignores what a real signal cannot have" do
     for length <- [4, 7, 10, 15, 40],
         do: assert_agrees(&Nx.irfft(&1, length: length), [complex({5, 6})])

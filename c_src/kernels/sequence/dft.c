@@ -102,7 +102,7 @@ static void plan_line(const nxs_dft *dft, nxs_fourier_line *line, int64_t length
 
 void nxs_dft_plan(nxs_dft *dft, nxs_pieces *pieces) {
   int64_t width = dft->width = nxs_width(dft->type), size = dft->size = nxs_dft_size(dft->length);
-  int64_t side = side_of(size), rows = size / side;
+  int64_t side = dft->of_columns ? 1 : side_of(size), rows = size / side;
   plan_line(dft, &dft->down, rows, pieces);
   plan_line(dft, &dft->across, side, pieces);
   dft->lanes = nxs_piece(pieces, (NXS_FOURIER_VECTORS + 1) * rows * NXS_ALIGNMENT);
@@ -116,7 +116,7 @@ int64_t nxs_dft_rows(const nxs_dft *dft) {
   return dft->across.length > 1 ? 1 : MOST_LANES / (dft->width / (int64_t)sizeof(c64));
 }
 
-static void transform_columns(const nxs_dft *dft, nxs_fourier_columns job) {
+void nxs_dft_columns(const nxs_dft *dft, nxs_fourier_columns job) {
   int64_t rows = job.line->length, most = NXS_FOURIER_VECTORS * dft->kernels->lanes;
   job.scratch = dft->lanes;
   job.ahead = dft->ahead;
@@ -134,15 +134,15 @@ static void transform(const nxs_dft *dft, nxs_matrix_view to, nxs_matrix_view fr
   int64_t down = dft->down.length, across = dft->across.length;
   nxs_matrix_view first_to = {to.data, 1, across > 1 ? down : to.row};
   if (across == 1) {
-    transform_columns(dft, (nxs_fourier_columns){
-                               &dft->down, first_to, {from.data, 1, from.row}, .columns = rows});
+    nxs_dft_columns(dft, (nxs_fourier_columns){
+                             &dft->down, first_to, {from.data, 1, from.row}, .columns = rows});
     return;
   }
-  transform_columns(
+  nxs_dft_columns(
       dft, (nxs_fourier_columns){
                &dft->down, first_to, {from.data, across, 1}, across, .twiddles = dft->twiddles});
   nxs_matrix_view result = {to.data, down, 1};
-  transform_columns(dft, (nxs_fourier_columns){&dft->across, result, result, .columns = down});
+  nxs_dft_columns(dft, (nxs_fourier_columns){&dft->across, result, result, .columns = down});
 }
 
 void nxs_dft_copy(const nxs_dft *dft, char *to, const char *from, int64_t count,

@@ -17,6 +17,8 @@ typedef struct {
   int64_t width;
   /* `size` is that of the convolution, if there is one, and otherwise `length`. */
   int64_t length, size;
+  /* Whether it is only for nxs_dft_columns, and so takes no length for long. */
+  bool of_columns;
   /* A long row is a matrix with `down.length` rows. A short one has an `across.length` of 1. */
   nxs_fourier_line down, across;
   char *twiddles, *chirp, *filter, *lanes, *root_tables;
@@ -24,7 +26,7 @@ typedef struct {
 
 int64_t nxs_dft_size(int64_t length);
 
-/* Takes `kernels`, `preemption`, `type` and `length`, and lays out the rest. */
+/* Takes `kernels`, `preemption`, `type`, `length` and `of_columns`, and lays out the rest. */
 void nxs_dft_plan(nxs_dft *dft, nxs_pieces *pieces);
 
 /* Fills the tables. `spare` has room for `size` elements. */
@@ -39,6 +41,9 @@ int64_t nxs_dft_rows(const nxs_dft *dft);
 /* Transforms at most that many. The rows of `to` have room for `size` elements. So do those of
  * `from` if there is a convolution, which destroys them. */
 void nxs_dft_run(const nxs_dft *dft, nxs_matrix_view to, nxs_matrix_view from, int64_t rows);
+
+/* The kernel of that name, for any number of columns. */
+void nxs_dft_columns(const nxs_dft *dft, nxs_fourier_columns job);
 
 /* The kernel of that name, with checks for preemption. */
 void nxs_dft_copy(const nxs_dft *dft, char *to, const char *from, int64_t count,

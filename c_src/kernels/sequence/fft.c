@@ -9,13 +9,8 @@
 #include <string.h>
 
 #include "kernels/floats.h"
-#include "kernels/routine.h"
 #include "kernels/sequence/dft.h"
-
-enum { OUTPUT, INPUT };
-enum { KIND, LENGTH, EPS_HIGH, EPS_LOW };
-/* The last reads half of a spectrum, whose other half is the conjugate of its mirror image. */
-enum { FORWARD, INVERSE, INVERSE_OF_HALF };
+#include "kernels/sequence/fft.h"
 
 /* Untangling a shorter one takes longer than it saves. */
 enum { SHORTEST_HALVED = 48 };
@@ -49,13 +44,12 @@ static void lay_out(plan *f, const nxs_problem *p, nxs_pieces *pieces) {
   f->halved = is_halved(p);
   f->given = nxs_min(input.columns, f->given_half ? f->length / 2 + 1 : f->length);
   f->kept = output.columns;
-  f->finish = (nxs_fourier_copy){.divisor = f->inverts ? (double)f->length : 1};
-  u64 bits = (u64)p->option[EPS_HIGH] << 32 | (u32)p->option[EPS_LOW];
-  memcpy(&f->finish.eps, &bits, sizeof bits);
+  f->finish = nxs_fft_finish(p);
 
   nxs_piece(pieces, sizeof *f);
   f->dft.type = f->real_input ? output.type : input.type;
   f->dft.length = f->length >> f->halved;
+  f->dft.of_columns = false;
   nxs_dft_plan(&f->dft, pieces);
   int64_t width = f->dft.width, rows = nxs_dft_rows(&f->dft);
   int64_t before = nxs_max(f->dft.size, f->real_output && !f->given_half ? f->length : 0);
@@ -222,4 +216,5 @@ const nxs_routine nxs_fft_routine = {
     .work = work,
     .prepare = prepare,
     .solve_many = solve_many,
+    .on_columns = &nxs_fft_columns_routine,
 };

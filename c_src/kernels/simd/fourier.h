@@ -166,6 +166,8 @@ NXS_INLINE void NAMED(move_block)(char *lanes, nxs_matrix_view m, int64_t rows, 
       if (v == whole) break;
       char *inside = lanes + (v * rows + row) * VECTOR;
       char *outside = m.data + row * m.row * ELEMENT + v * VECTOR;
+      /* The CPU cannot guess the next block, whose rows lie far apart. */
+      if (v * VECTOR % NXS_ALIGNMENT == 0) nxs_fetch(outside + NXS_FOURIER_VECTORS * VECTOR);
       NAMED(store)(outward ? outside : inside, NAMED(load)(outward ? inside : outside));
     }
   }
@@ -208,19 +210,6 @@ static void NAMED(multiply)(char *data, const char *factors, int64_t count) {
   })
 }
 
-/* Each vector's results go where the one before it was gathered. */
-static void NAMED(columns)(const nxs_fourier_columns *job) {
-  int64_t rows = job->line->length, bytes = rows * VECTOR;
-  NAMED(move_block)(job->scratch + bytes, job->from, rows, job->columns, false);
-  for (int64_t v = 0; v * LANES < job->columns; v++) {
-    char *to = job->scratch + v * bytes;
-    fetch_some(job->ahead, bytes);
-    NAMED(transform)(job->line, 0, to, to + bytes, 1, 0, 1);
-    if (job->twiddles) NAMED(multiply)(to, job->twiddles + v * bytes, rows * LANES);
-  }
-  NAMED(move_block)(job->scratch, job->to, rows, job->columns, true);
-}
-
 static void NAMED(copy)(char *to, const char *from, int64_t count, const nxs_fourier_copy *how) {
   const bool reversed = how->reversed, adds = how->adds, divides = how->divisor != 1;
   const V zeros = {0}, divisor = NAMED(splat)((T)how->divisor), eps = NAMED(splat)((T)how->eps);
@@ -233,6 +222,21 @@ static void NAMED(copy)(char *to, const char *from, int64_t count, const nxs_fou
     VBITS negligible = (VBITS)((V)((VBITS)a & ~(VBITS)-zeros) <= eps);
     NAMED(store_some)(to + at, (V)((VBITS)a & ~negligible), whole);
   })
+}
+
+/* Each vector's results go where the one before it was gathered. */
+static void NAMED(columns)(const nxs_fourier_columns *job) {
+  int64_t rows = job->line->length, bytes = rows * VECTOR;
+  NAMED(move_block)(job->scratch + bytes, job->from, rows, job->columns, false);
+  for (int64_t v = 0; v * LANES < job->columns; v++) {
+    char *to = job->scratch + v * bytes;
+    fetch_some(job->ahead, bytes);
+    if (job->before) NAMED(copy)(to + bytes, to + bytes, rows * LANES, job->before);
+    NAMED(transform)(job->line, 0, to, to + bytes, 1, 0, 1);
+    if (job->twiddles) NAMED(multiply)(to, job->twiddles + v * bytes, rows * LANES);
+    if (job->after) NAMED(copy)(to, to, rows * LANES, job->after);
+  }
+  NAMED(move_block)(job->scratch, job->to, rows, job->columns, true);
 }
 
 static void NAMED(untangle)(char *low, char *high, const char *turns, int64_t count, double scale) {

@@ -3,7 +3,7 @@ defmodule NxShard.Passes.Optimize.RealTransforms do
   # A Fourier transform computes only what is used: its real part, in half the time, or its first
   # results, which are all that the spectrum of a real signal has to tell.
 
-  alias NxShard.IR.{Box, Graph, Op}
+  alias NxShard.IR.{Box, Edit, Graph, Op, View}
 
   @spec run(Graph.t()) :: Graph.t()
   def run(graph) do
@@ -15,9 +15,24 @@ defmodule NxShard.Passes.Optimize.RealTransforms do
 
       transforms ->
         users = users(ops, graph)
-        Enum.reduce(transforms, graph, &(as_real(&1, users, &2) || shorten(&1, users, &2)))
+
+        transforms
+        |> Enum.reduce(graph, &(as_real(&1, users, &2) || shorten(&1, users, &2)))
+        |> Edit.flat_map(&Edit.put(&2, unless_idle(&1, elem(&2, 1))))
     end
   end
+
+  # What took the real part may have nothing left to do, and a view costs nothing.
+  defp unless_idle(
+         %Op{name: :map, attrs: %{function: :convert}, args: [x], results: [y]} = op,
+         graph
+       ) do
+    if graph.types[x] == graph.types[y],
+      do: %{op | name: :view, attrs: View.identity(Graph.shape(graph, y))},
+      else: op
+  end
+
+  defp unless_idle(op, _graph), do: op
 
   defp users(ops, graph) do
     regions = [graph.body | Enum.flat_map(ops, & &1.regions)]
