@@ -193,6 +193,21 @@ static void activations_are_rounded_to_the_nearest_and_keep_their_nans(void) {
   nxs_executable_free(executable);
 }
 
+static void activations_whose_sum_would_overflow_stay_finite(void) {
+  static const int mnk[] = {2, 64, 96};
+  nxs_executable *executable = layer(NXS_F32, mnk, false, WHOLE);
+  nxs_buffer *a = random_matrix(NXS_F32, 192), *b = random_matrix(NXS_F32, 6144);
+  for (int i = 0; i < 6144; i++) {
+    ((float *)a->data)[i % 192] = i % 192 < 96 ? 3e38F : -3.4e38F;
+    ((float *)b->data)[i] *= 1e-4F;
+  }
+  nxs_buffer *blocks = encoded(b, quantized(96, 64, false, 8)), *rounded = decoded(blocks);
+  nxs_buffer *c = result_of(executable, a, blocks);
+  CHECK(is_product(c, a, rounded, mnk, false, 0.5 / 63));
+  RELEASE(a, b, blocks, rounded, c);
+  nxs_executable_free(executable);
+}
+
 static void the_largest_codes_do_not_saturate(void) {
   static const int mnk[] = {2, 64, 96};
   nxs_executable *executable = layer(NXS_F32, mnk, false, WHOLE);
@@ -318,6 +333,7 @@ int main(void) {
   RUN_ON_EACH_ISA(packing_changes_no_bit_of_a_convolution);
   RUN_ON_EACH_EXTENSION(quantized_matmuls_use_the_rounded_weights);
   RUN_ON_EACH_EXTENSION(the_largest_codes_do_not_saturate);
+  RUN_ON_EACH_EXTENSION(activations_whose_sum_would_overflow_stay_finite);
   RUN_ON_EACH_EXTENSION(activations_are_rounded_to_the_nearest_and_keep_their_nans);
   RUN_ON_EACH_ISA(weights_are_rounded_closely_at_any_size);
   RUN_ON_EACH_ISA(gathers_read_rows_of_any_form);

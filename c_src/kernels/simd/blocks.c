@@ -164,10 +164,11 @@ NXS_INLINE void store_codes(void *to, const vs32 code[SIDE / LANES]) {
 }
 
 /* Takes a block for each lane. Magnitudes are compared as integers, by which a NaN is the largest.
- * Below the least, 127 over a magnitude would overflow. */
+ * They are halved, so that a pair's sum stays finite. Below the least, the inverse would overflow.
+ */
 NXS_INLINE void round_blocks(nxs_rounded *to, int64_t step, const f32 *from, int64_t blocks,
                              bool limits_pairs) {
-  const int32_t least = 0x04000000;
+  const int32_t least = 0x03800000;
   vs32 each[LANES];
   NXS_UNROLL
   for (int64_t block = 0; block < LANES; block++) {
@@ -175,7 +176,7 @@ NXS_INLINE void round_blocks(nxs_rounded *to, int64_t step, const f32 *from, int
     if (block >= blocks) continue;
     NXS_UNROLL
     for (int i = 0; i < SIDE; i += LANES) {
-      vf32 x = load_f32(from + block * SIDE + i);
+      vf32 x = load_f32(from + block * SIDE + i) * 0.5F;
       vf32 neighbour = (vf32)((vu64)x << 32 | (vu64)x >> 32);
       each[block] = larger_s32(each[block], (vs32)x & MAGNITUDE);
       if (limits_pairs) each[block] = larger_s32(each[block], (vs32)(x + neighbour) & MAGNITUDE);
@@ -183,8 +184,8 @@ NXS_INLINE void round_blocks(nxs_rounded *to, int64_t step, const f32 *from, int
   }
   vs32 largest = larger_s32(largest_of_each(each), splat_s32(least));
   float inverse[LANES], scale[LANES];
-  store_f32(inverse, 127 / (vf32)largest);
-  store_f32(scale, select_f32(largest < INFINITE, (vf32)largest * (1.0F / 127), splat_f32(NAN)));
+  store_f32(inverse, 63.5F / (vf32)largest);
+  store_f32(scale, select_f32(largest < INFINITE, (vf32)largest * (2.0F / 127), splat_f32(NAN)));
 
   NXS_UNROLL
   for (int64_t block = 0; block < LANES; block++) {
