@@ -158,6 +158,41 @@ defmodule NxShard.MLIR.OpsTest do
            ]
   end
 
+  test "a complex number keeps both of its parts" do
+    for {bits, infinity, nan} <- [
+          {32, 0x7F8 * 2 ** 20, 0x7FC * 2 ** 20},
+          {64, 0x7FF * 2 ** 52, 0x7FF8 * 2 ** 48}
+        ] do
+      words =
+        for sign <- [0, 2 ** (bits - 1)],
+            size <- [0, 1, 2 ** (bits - 2), infinity],
+            do: sign + size
+
+      pairs = for a <- [nan | words], b <- [nan | words], do: [a, b]
+
+      [u, f, c] =
+        for type <- ["ui#{bits}", "f#{bits}", "complex<f#{bits}>"], do: "tensor<81x#{type}>"
+
+      parts =
+        for {name, words} <- Enum.zip(~w(a b), Enum.zip_with(pairs, & &1)) do
+          """
+          %#{name}w = stablehlo.constant dense<[#{Enum.join(words, ", ")}]> : #{u}
+          %#{name} = stablehlo.bitcast_convert %#{name}w : (#{u}) -> #{f}
+          """
+        end
+
+      for {part, expected} <- Enum.zip(~w(real imag), Enum.zip_with(pairs, & &1)) do
+        body = """
+        #{parts}%c = stablehlo.complex %a, %b : #{c}
+        %p = stablehlo.#{part} %c : (#{c}) -> #{f}
+        %r = stablehlo.bitcast_convert %p : (#{f}) -> #{u}
+        """
+
+        assert run(body, u) == expected
+      end
+    end
+  end
+
   test "a convolution reverses its window" do
     body = """
     %x = stablehlo.reshape %v : (V) -> tensor<1x7x1xi32>

@@ -169,11 +169,26 @@ defmodule NxShard.MLIR.Import.Ops.Arithmetic do
 
   defp compare(direction, [a, _b] = args), do: compute(direction, args, a.type)
 
-  @spec complex(Expr.t(), Expr.t()) :: Expr.t()
-  def complex(real, imaginary) do
-    type = {:c, 2 * max(elem(real.type, 1), 32)}
-    i = Expr.constant(<<0.0::float-native-32, 1.0::float-native-32>>, {:c, 64}, {})
-    compute(:add, [real, compute(:multiply, [imaginary, i], type)], type)
+  # Both parts must stay as they are, which `a + b * i` does not do for an infinity or a zero's sign.
+  defp complex(%{type: {:f, 64}} = real, imaginary) do
+    type = {:c, 128}
+    times_i = &Expr.constant(<<1 <<< 63::native-64, &1::native-64>>, type, {})
+
+    # Adding -0.0 changes no number, so each term has that as its other part.
+    finite =
+      compute(:multiply, [compute(:abs, [imaginary], real.type), times_i.(0x3FF0 <<< 48)], type)
+
+    upward = select(Elementwise.infinite?(imaginary), times_i.(0x7FF0 <<< 48), finite, type)
+    upward = select(Elementwise.nan?(imaginary), times_i.(0x7FF8 <<< 48), upward, type)
+    negative? = compute(:less, [Bits.cast(imaginary, {:s, 64}), 0], {:s, 64})
+    term = select(negative?, compute(:conjugate, [upward], type), upward, type)
+    compute(:add, [compute(:conjugate, [real], type), term], type)
+  end
+
+  defp complex(real, imaginary) do
+    [low, high] = for part <- [real, imaginary], do: Bits.cast(part, {:u, 32})
+    word = compute(:bitwise_or, [low, compute(:left_shift, [high, 32], {:u, 64})], {:u, 64})
+    Bits.cast(word, {:c, 64})
   end
 
   @doc "Converts as XLA does. The runtime alone would wrap integers, and saturate f8E4M3FN."
