@@ -234,7 +234,8 @@ defmodule NxShard do
   Returns `args`, placed on the `:mesh` as a plan for calling `fun` with them wants.
 
   It splits the weights of a model in pairs of matrices that take one reduction, and keeps heads of
-  attention whole. `fun` is only traced. [Large models](large_models.md) says how each axis is used.
+  attention whole. `fun` is only traced, and a template stays as it is.
+  [Large models](large_models.md) says how each axis is used.
 
       iex> mlp = fn x, up, down -> x |> Nx.dot(up) |> Nx.max(0) |> Nx.dot(down) end
       iex> args = for shape <- [{1, 4}, {4, 8}, {8, 4}], do: Nx.iota(shape, type: :f32)
@@ -255,10 +256,12 @@ defmodule NxShard do
   def place(fun, args, opts) when is_function(fun) and is_list(args) do
     placed = jit_apply(fun, args, [nx_shard_mode: :place] ++ opts)
 
-    # Nx shows a compiler neither lists nor functions.
+    # Nx shows a compiler no list, function or tuple of functions.
     {args, []} =
-      Enum.map_reduce(args, placed, fn arg, placed ->
-        if is_list(arg) or is_function(arg), do: {arg, placed}, else: {hd(placed), tl(placed)}
+      Enum.map_reduce(args, placed, fn
+        arg, placed when is_list(arg) or is_function(arg) -> {arg, placed}
+        arg, placed when is_tuple(arg) and is_function(elem(arg, 0)) -> {arg, placed}
+        _arg, [first | placed] -> {first, placed}
       end)
 
     args

@@ -24,14 +24,16 @@ defmodule NxShard.Cluster.CostAnalysis do
   @spec stages(Graph.t(), Mesh.t()) :: [t()]
   def stages(graph, mesh), do: Enum.map(Stages.cut(graph), &stage(&1, Topology.new(mesh)))
 
-  @doc "The memory of a run on the fullest partition. The first of each stage has the largest shards."
+  @doc "The memory of a run on the fullest partition. That need not be the one with the largest shards."
   @spec most_bytes(Graph.t(), Mesh.t()) :: non_neg_integer()
   def most_bytes(graph, mesh) do
+    topology = Topology.new(mesh)
+
     Enum.max(
-      for stage <- Stages.cut(graph) do
-        batched = stage.graph |> Distribution.run(Topology.new(mesh)) |> Batch.run()
-        NodePartition.compile(batched, 0).executable.run_bytes
-      end
+      for stage <- Stages.cut(graph),
+          batched = stage.graph |> Distribution.run(topology) |> Batch.run(),
+          partition <- Topology.partitions(topology),
+          do: NodePartition.compile(batched, partition).executable.run_bytes
     )
   end
 

@@ -12,7 +12,7 @@ defmodule NxShard.Defn.Moves do
 
   @type target :: {PartitionSpec.t(), Mesh.t()} | nil
 
-  @doc "A tensor without a target stays as it is. `opts` may have `:donate` and `:timeout`."
+  @doc "A template, or a tensor without a target, stays as it is. `opts` may have `:donate` and `:timeout`."
   @spec run([(-> Nx.Tensor.t())], [target()], [non_neg_integer()], keyword()) :: [Nx.Tensor.t()]
   def run(thunks, targets, bytes, opts) do
     {donate?, opts} = Keyword.pop(opts, :donate, false)
@@ -46,6 +46,7 @@ defmodule NxShard.Defn.Moves do
   end
 
   defp move(tensor, nil, state), do: {tensor, state}
+  defp move(%{data: %Nx.TemplateBackend{}} = template, _target, state), do: {template, state}
 
   defp move(tensor, {pspec, mesh} = target, state) do
     id = identity(tensor)

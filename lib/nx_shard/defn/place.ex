@@ -12,7 +12,7 @@ defmodule NxShard.Defn.Place do
   @spec call(Trace.t(), [term()], [(-> Nx.Tensor.t())], keyword()) :: [term()]
   def call(trace, vars, thunks, opts) do
     opts[:mesh] || raise ArgumentError, "NxShard.place/3 needs the :mesh option"
-    meshes = opts[:pipeline] && StageMeshes.new!(opts)
+    meshes = if opts[:pipeline], do: StageMeshes.new!(opts)
     mesh = %{if(meshes, do: hd(meshes.stages), else: Mesh.normalize!(opts[:mesh])) | blocks: nil}
 
     %{graph: graph} = source = Trace.source(trace)

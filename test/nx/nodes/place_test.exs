@@ -291,4 +291,54 @@ defmodule NxShard.Nodes.PlaceTest do
     assert first.data.buffer.id == second.data.buffer.id
     assert_close(NxShard.jit_apply(fun, placed), expected)
   end
+
+  defn chain({a, b, c}, x), do: x |> Nx.dot(a) |> Nx.tanh() |> Nx.dot(b) |> Nx.tanh() |> Nx.dot(c)
+
+  defn descend({a, b, c} = weights, x) do
+    {da, db, dc} = grad(weights, &Nx.sum(Nx.tanh(chain(&1, x))))
+    {a - 0.1 * da, b - 0.1 * db, c - 0.1 * dc}
+  end
+
+  defp matrices(width), do: List.to_tuple(for _ <- 1..3, do: random({width, width}))
+
+  test "a pipeline runs within the least limit that placing accepts", %{nodes: [a, b | _]} do
+    opts = [
+      mesh: Mesh.new([stage: 2, x: 2], nodes: [a, b, a, b]),
+      pipeline: [axis: :stage, microbatches: 2]
+    ]
+
+    args = [matrices(256), random({6, 256})]
+
+    place =
+      &NxShard.place(fn weights, x -> descend(weights, x) end, args, [memory_limit: &1] ++ opts)
+
+    %{needed: least} = assert_raise NxShard.MemoryLimitError, fn -> place.(1) end
+    assert_same(&descend/2, place.(least), args, [memory_limit: least] ++ opts)
+  end
+
+  test "matrices of integers are weights if they are multiplied, and indices are not" do
+    fun = fn {a, b}, scale, ids, x ->
+      x |> Nx.dot(a) |> Nx.dot(Nx.multiply(b, scale)) |> Nx.take(ids, axis: 1)
+    end
+
+    matrix = &Nx.iota(&1, type: :s8)
+    args = [{matrix.({4, 8}), matrix.({8, 4})}, 0.5, Nx.tensor([[0, 3], [2, 1]]), Nx.iota({3, 4})]
+    opts = [mesh: Mesh.new(stage: 2), pipeline: [axis: :stage]]
+    [{a, b}, _scale, ids, _x] = placed = NxShard.place(fun, args, opts)
+    assert Enum.map([a, b], &NxShard.sharding(&1).mesh.device_ids) == [[0], [1]]
+    assert ids == Enum.at(args, 2)
+    assert_same(fun, placed, args, opts)
+
+    [{a, b} | _] = NxShard.place(fun, args, mesh: Mesh.new(x: 2), pipeline: false)
+    assert Enum.map([a, b], &NxShard.sharding(&1).dims) == [[[], [:x]], [[:x], []]]
+  end
+
+  test "a template or a tuple of functions stays as it is" do
+    [weights, x] = args = [matrices(4), random({3, 4})]
+    fun = fn {apply, _other}, weights, x -> apply.(weights, x) end
+    given = [{&chain/2, &descend/2}, Nx.backend_copy(weights, NxShard.Backend), Nx.to_template(x)]
+    [functions, placed, template] = NxShard.place(fun, given, mesh: Mesh.new(x: 2), donate: true)
+    assert [functions, template] == List.delete_at(given, 1)
+    assert_same(&chain/2, [placed, x], args)
+  end
 end

@@ -1,7 +1,10 @@
 defmodule NxShard.Passes.Place.Roles do
   @moduledoc false
-  # Tells a graph's data from its weights. Weights are the arrays of floats that it reads, unless they
-  # have the batch. Optimizer state counts as weights, in a group with those that it updates.
+  # Tells a graph's data from its weights. Weights are the arrays of floats that it reads and the matrices
+  # of integers that it multiplies, unless they have the batch. Optimizer state counts as weights, in a
+  # group with those that it updates.
+
+  import NxShard.IR.OpTable
 
   alias NxShard.IR.{Graph, Updates, Uses}
   alias NxShard.Passes.Sharding.BatchDimension
@@ -21,12 +24,13 @@ defmodule NxShard.Passes.Place.Roles do
     {ops, uses} = {Graph.ops(graph), Uses.count(graph)}
     %{size: size, dims: dims} = BatchDimension.find(graph, params) || %{size: 1, dims: %{}}
     inputs = Enum.with_index(params)
+    multiplied = List.foldr(ops, MapSet.new(), &multiplied(&1, &2, graph))
 
     weights =
       for {param, at} <- inputs,
           Uses.of(uses, param) > 0,
           !dims[param],
-          weight?(graph.types[param], size),
+          weight?(graph.types[param], size, param in multiplied),
           do: at
 
     %__MODULE__{
@@ -38,9 +42,21 @@ defmodule NxShard.Passes.Place.Roles do
     }
   end
 
-  defp weight?({{family, _bits}, shape}, batch_size) do
+  # A matmul's operands, and what becomes one without changing its size, as by dequantizing.
+  defp multiplied(%{name: :dot, args: args}, values, _graph), do: Enum.into(args, values)
+
+  defp multiplied(%{results: [result], regions: []} = op, values, graph)
+       when is(op, :pass_through) do
+    size = &Graph.size(graph, &1)
+    for value <- op.args, result in values, size.(value) == size.(result), into: values, do: value
+  end
+
+  defp multiplied(_op, values, _graph), do: values
+
+  defp weight?({{family, _bits}, shape}, batch_size, multiplied?) do
     batch_of_one? = batch_size == 1 and tuple_size(shape) > 1 and elem(shape, 0) == 1
-    family not in [:s, :u] and shape != {} and not batch_of_one?
+    fits? = if family in [:s, :u], do: multiplied? and tuple_size(shape) > 1, else: shape != {}
+    fits? and not batch_of_one?
   end
 
   defp groups(weights, mixed) do
