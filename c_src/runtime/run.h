@@ -10,6 +10,7 @@
 #include "runtime/memory/buffer.h"
 
 /* One mesh position's part of a run. One thread at a time may use it. */
+// NOLINTNEXTLINE(clang-analyzer-optin.performance.Padding): each counter has its own cache line
 typedef struct nxs_fiber {
   alignas(NXS_ALIGNMENT) struct nxs_run *run;
   int position;
