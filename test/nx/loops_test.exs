@@ -169,6 +169,19 @@ defmodule NxShard.LoopsTest do
       for [loop] <- loops, do: refute(loop =~ ~r/select|500\S*x64/)
     end
 
+    test "fills its tape in the loop that gives the value" do
+      fun = &Nx.Defn.value_and_grad(&1, fn x -> rotating_often(x, rounds: 20) end)
+      x = Nx.f64([0.3, -1.2])
+      assert length(Regex.scan(~r/^loop$/m, kernels(fun, [x]))) == 2
+      assert_agrees(fun, [x], tolerance: 1.0e-12)
+    end
+
+    test "keeps a loop that only looks like the one with the tape" do
+      loss = &rotating_often(&1, rounds: 20)
+      fun = &{loss.(&2), rotating_often(&1, rounds: 19), Nx.Defn.grad(&1, loss)}
+      assert_agrees(fun, [Nx.f64([0.3]), Nx.f64([0.7])], tolerance: 1.0e-12)
+    end
+
     # Replaying the longest would take 10^12 rounds.
     test "is linear where the count is only known at run time" do
       gradient = NxShard.jit(&Nx.Defn.grad(&1, fn x -> rotating(x, &2) end), timeout: 60_000)

@@ -4,7 +4,7 @@ defmodule NxShard.Passes.Optimize.Loops do
   # the states that it would compute again.
 
   alias NxShard.IR.{Graph, Op, Rebuild}
-  alias NxShard.Passes.Optimize.Loops.{Constants, Replay, Tape, TripCount}
+  alias NxShard.Passes.Optimize.Loops.{Constants, Replay, Tape, TripCount, Twins}
   alias NxShard.Passes.Optimize.Simplify
 
   @fusing [:constant, :iota, :map, :view, :reshape, :gather]
@@ -23,7 +23,8 @@ defmodule NxShard.Passes.Optimize.Loops do
          replays = Replay.find(loops, graph, made_by),
          true <- short != %{} or replays != %{} do
       context = %{graph: graph, short: short, replays: replays, folds?: false}
-      graph |> Rebuild.graph(&build(&1, &2, context)) |> Simplify.run()
+      graph = graph |> Rebuild.graph(&build(&1, &2, context)) |> Simplify.run()
+      if replays == %{}, do: graph, else: graph |> Twins.run() |> Simplify.run()
     else
       _nothing -> graph
     end
