@@ -17,7 +17,8 @@ defmodule NxShard.Passes.Compiler do
     RealTransforms,
     Siblings,
     Simplify,
-    Slices
+    Slices,
+    Tables
   }
 
   alias NxShard.Passes.Pipeline.{Crossings, Microbatches, Order}
@@ -62,6 +63,7 @@ defmodule NxShard.Passes.Compiler do
     |> Accumulate.run()
     |> Broadcasts.run()
     |> Slices.run()
+    |> Tables.run()
     |> RealTransforms.run()
     |> Layout.run()
     |> Hoist.run()
