@@ -134,14 +134,17 @@ static nxs_view new_team(nxs_lowering *l) {
 /* Whether the input's vectors lie side by side, and the result may too, since nothing has seen it.
  */
 static bool suits_columns(const nxs_lowering *l, const nxs_problem *problem) {
-  enum { FEWEST_COLUMNS = 4 };
   const nxs_routine *routine = problem->routine->on_columns;
   if (!routine || !routine->accepts(problem)) return false;
   const nxs_value *result = l->op->operands.at[0], *input = l->op->operands.at[1];
   const nxs_view *view = &l->views[input->id];
+  if (l->schedule->storages.at[view->storage].space == NXS_COUNTER) return false;
+  /* Devices must not share most of their cache lines. */
+  int64_t fewest = NXS_ALIGNMENT / nxs_width(result->type);
+  if (problem->members < fewest * l->schedule->mesh.devices) return false;
   bool side_by_side = false;
   for (int d = 0; d < input->rank - 1; d++)
-    side_by_side |= view->stride[d] == 1 && input->shape[d] >= FEWEST_COLUMNS;
+    side_by_side |= view->stride[d] == 1 && input->shape[d] >= fewest;
   return side_by_side && view->stride[input->rank - 1] > 1 &&
          result->definition->line + 1 == l->op->line;
 }

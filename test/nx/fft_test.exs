@@ -87,7 +87,7 @@ defmodule NxShard.FFTTest do
   test "transforms columns where they lie" do
     down = &{Nx.fft(&1, axis: -2), Nx.real(Nx.ifft(&1, axis: -2, length: 6))}
 
-    for {shape, type} <- [{{12, 37}, :f32}, {{2, 7, 19}, :f64}] do
+    for {shape, type} <- [{{6, 133}, :f32}, {{2, 7, 35}, :f64}] do
       assert_agrees_sharded(down, [complex(shape, type)], count: 2, tolerance: 1.0e-6)
     end
 

@@ -54,6 +54,25 @@ defmodule NxShard.NumericsTest do
     assert Nx.to_number(Nx.sum(Nx.broadcast(t(1, :bf16), {4096}))) == 4096
   end
 
+  test "a scan down columns has the bits of one along rows" do
+    seed(3)
+
+    for {op, type, shape} <- [
+          {:cumulative_sum, :f32, {9, 2100}},
+          {:cumulative_product, :f64, {3, 5, 40}},
+          {:cumulative_max, :s32, {2, 7, 70}}
+        ],
+        reverse <- [false, true] do
+      x = NxShard.jit_apply(& &1, [random(shape, type)])
+      scan = fn x, axis -> apply(Nx, op, [x, [axis: axis, reverse: reverse]]) end
+      turned = NxShard.jit_apply(&Nx.transpose/1, [x])
+      expected = NxShard.jit_apply(&Nx.transpose(scan.(&1, -1)), [turned])
+      got = NxShard.jit_apply(&scan.(&1, 0), [x], mesh: Mesh.new(x: 2))
+      assert Nx.to_binary(got) == Nx.to_binary(expected)
+      refute NxShard.explain(&scan.(&1, 0), [x]).kernels =~ "copy"
+    end
+  end
+
   test "integers never trap" do
     assert list(Nx.quotient(t([7, -2_147_483_648], :s32), t([0, -1], :s32))) == [
              -1,

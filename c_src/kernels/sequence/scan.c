@@ -3,8 +3,16 @@
 #include "kernels/elements.h"
 #include "kernels/routine.h"
 
-typedef void scan_fn(nxs_preemption *preemption, void *out, const void *in, int64_t count,
-                     int64_t step);
+/* The columns that go down together. */
+enum { BLOCK = 1024 };
+
+typedef struct {
+  void (*vector)(nxs_preemption *preemption, void *out, const void *in, int64_t count,
+                 int64_t step);
+  /* Takes a row into the columns' totals. */
+  void (*row)(void *totals, const nxs_matrix_view *out, const nxs_matrix_view *in, int64_t count,
+              bool is_first);
+} scan;
 
 #define SCAN(name, T, Total, expression)                                                           \
   static void name##_##T(nxs_preemption *preemption, void *out, const void *in, int64_t count,     \
@@ -14,6 +22,18 @@ typedef void scan_fn(nxs_preemption *preemption, void *out, const void *in, int6
       Total x = ((const T *)in)[i * step];                                                         \
       total = (expression);                                                                        \
       ((T *)out)[i * step] = (T)total;                                                             \
+    }                                                                                              \
+  }                                                                                                \
+  static void name##_row_##T(void *totals, const nxs_matrix_view *out, const nxs_matrix_view *in,  \
+                             int64_t count, bool is_first) {                                       \
+    T *to = (T *)out->data;                                                                        \
+    const T *from = (const T *)in->data;                                                           \
+    int64_t to_step = out->column, from_step = in->column;                                         \
+    for (int64_t i = 0; i < count && is_first; i++)                                                \
+      ((Total *)totals)[i] = to[i * to_step] = from[i * from_step];                                \
+    for (int64_t i = 0; i < count && !is_first; i++) {                                             \
+      Total total = ((Total *)totals)[i], x = from[i * from_step];                                 \
+      to[i * to_step] = (T)(((Total *)totals)[i] = (expression));                                  \
     }                                                                                              \
   }
 #define RING(T, Total) SCAN(add, T, Total, total + x) SCAN(multiply, T, Total, (total) * (x))
@@ -34,14 +54,17 @@ ORDER(s64)
 ORDER(u32)
 ORDER(u64)
 
+#define OF(name, T)                                                                                \
+  { name##_##T, name##_row_##T }
 #define SHARED(name)                                                                               \
-  [NXS_F32] = name##_f32, [NXS_F64] = name##_f64, [NXS_U32] = name##_u32, [NXS_U64] = name##_u64
+  [NXS_F32] = OF(name, f32), [NXS_F64] = OF(name, f64), [NXS_U32] = OF(name, u32),                 \
+  [NXS_U64] = OF(name, u64)
 #define RINGS(name)                                                                                \
-  SHARED(name), [NXS_S32] = name##_u32, [NXS_S64] = name##_u64, [NXS_C64] = name##_c64,            \
-                [NXS_C128] = name##_c128
-#define ORDERS(name) SHARED(name), [NXS_S32] = name##_s32, [NXS_S64] = name##_s64
+  SHARED(name), [NXS_S32] = OF(name, u32), [NXS_S64] = OF(name, u64), [NXS_C64] = OF(name, c64),   \
+                [NXS_C128] = OF(name, c128)
+#define ORDERS(name) SHARED(name), [NXS_S32] = OF(name, s32), [NXS_S64] = OF(name, s64)
 
-static scan_fn *const scans[NXS_COMBINERS][NXS_TYPE_COUNT] = {
+static const scan scans[NXS_COMBINERS][NXS_TYPE_COUNT] = {
     [NXS_ADD] = {RINGS(add)},
     [NXS_MULTIPLY] = {RINGS(multiply)},
     [NXS_MAX] = {ORDERS(max)},
@@ -50,7 +73,8 @@ static scan_fn *const scans[NXS_COMBINERS][NXS_TYPE_COUNT] = {
 
 static bool accepts(const nxs_problem *p) {
   return p->core[0].type == p->core[1].type && p->core[0].columns == p->core[1].columns &&
-         p->option[0] >= 0 && p->option[0] < NXS_COMBINERS && scans[p->option[0]][p->core[0].type];
+         p->option[0] >= 0 && p->option[0] < NXS_COMBINERS &&
+         scans[p->option[0]][p->core[0].type].vector;
 }
 
 static int64_t scratch_bytes(const nxs_problem *p NXS_UNUSED) {
@@ -64,9 +88,40 @@ static double work(const nxs_problem *p) {
 static void solve(const nxs_problem *p, char *const *cores, char *scratch NXS_UNUSED) {
   int64_t count = p->core[0].columns;
   int64_t start = p->option[1] ? (count - 1) * nxs_width(p->core[0].type) : 0;
-  scans[p->option[0]][p->core[0].type](p->preemption, cores[0] + start, cores[1] + start, count,
-                                       p->option[1] ? -1 : 1);
+  scans[p->option[0]][p->core[0].type].vector(p->preemption, cores[0] + start, cores[1] + start,
+                                              count, p->option[1] ? -1 : 1);
 }
+
+static int64_t scratch_of_columns(const nxs_problem *p NXS_UNUSED) {
+  return BLOCK * sizeof(c128);
+}
+
+static void solve_columns(const nxs_problem *p, const nxs_members *members, char *scratch) {
+  int64_t rows = p->core[0].columns, width = nxs_width(p->core[0].type);
+  const int64_t step[] = {members->step[0] / width, members->step[1] / width};
+  for (int64_t first = 0; first < members->count; first += BLOCK)
+    for (int64_t done = 0, count = nxs_min(BLOCK, members->count - first);
+         done < rows && nxs_may_continue(p->preemption, count); done++) {
+      int64_t row = p->option[1] ? rows - 1 - done : done;
+      nxs_matrix_view at[2];
+      for (int i = 0; i < 2; i++)
+        at[i] = (nxs_matrix_view){nxs_member(members, i, first) + row * p->stride[i] * width, 0,
+                                  step[i]};
+      scans[p->option[0]][p->core[0].type].row(scratch, &at[0], &at[1], count, done == 0);
+    }
+}
+
+static const nxs_routine on_columns = {
+    .name = "scan",
+    .result_count = 1,
+    .input_count = 1,
+    .option_count = 2,
+    .core_rank = {1, 1},
+    .accepts = accepts,
+    .scratch_bytes = scratch_of_columns,
+    .work = work,
+    .solve_many = solve_columns,
+};
 
 const nxs_routine nxs_scan_routine = {
     .name = "scan",
@@ -78,4 +133,5 @@ const nxs_routine nxs_scan_routine = {
     .scratch_bytes = scratch_bytes,
     .work = work,
     .solve = solve,
+    .on_columns = &on_columns,
 };
