@@ -63,7 +63,7 @@ defmodule NxShard.NumericsTest do
           {:cumulative_max, :s32, {2, 7, 70}}
         ],
         reverse <- [false, true] do
-      x = NxShard.jit_apply(& &1, [random(shape, type)])
+      x = NxShard.jit_apply(&Nx.as_type(Nx.multiply(&1, 100), type), [random(shape)])
       scan = fn x, axis -> apply(Nx, op, [x, [axis: axis, reverse: reverse]]) end
       turned = NxShard.jit_apply(&Nx.transpose/1, [x])
       expected = NxShard.jit_apply(&Nx.transpose(scan.(&1, -1)), [turned])
