@@ -184,7 +184,7 @@ static int64_t stride_in(const nxs_view *views, int i, const factor *f) {
 static int64_t terms_to_write_out(const nxs_lowering *l, const factors *list,
                                   const nxs_view *views) {
   const nxs_value *out = l->op->result;
-  if (out->partial || out->type > NXS_F64 || out->elements < FEWEST_ELEMENTS) return 0;
+  if (out->partial || out->type > NXS_U64 || out->elements < FEWEST_ELEMENTS) return 0;
   const factor *row = NULL;
   int64_t terms = 1, sums = 0, uses[3] = {1, 1, 1};
   for (const factor *f = list->at; f < list->at + list->count; f++) {

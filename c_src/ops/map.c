@@ -45,7 +45,9 @@ static bool is_linear(const nxs_op *op) {
 static nxs_view own_operand(nxs_lowering *l, int i) {
   const nxs_value *value = l->op->operands.at[i];
   const nxs_op *source = value->definition, *view = source->opcode == NXS_OP_VIEW ? source : NULL;
-  if (view) source = view->operands.at[0]->definition;
+  /* A shifted view reads a halo, which is gathered where it lies. */
+  while (view && (source == view || source->opcode == NXS_OP_ALL_GATHER))
+    source = source->operands.at[0]->definition;
   if (source->opcode != NXS_OP_MAP || source->function != NXS_CONVERT)
     return nxs_operand_view(l, i);
   const nxs_value *narrow = source->operands.at[0];
