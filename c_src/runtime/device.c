@@ -29,6 +29,7 @@ typedef struct {
   /* These change only under `lock`. */
   nxs_fiber *head, *tail;
   atomic_bool has_queue, stopping, asleep;
+  atomic_uint enqueued;
   bool started;
   pthread_t thread;
   const nxs_device_listener *listener;
@@ -81,6 +82,7 @@ static void enqueue(device *d, nxs_fiber *fiber) {
   *(d->tail ? &d->tail->next : &d->head) = fiber;
   d->tail = fiber;
   atomic_store(&d->has_queue, true);
+  atomic_fetch_add(&d->enqueued, 1);
   pthread_mutex_unlock(&d->lock);
 }
 
@@ -155,7 +157,7 @@ static nxs_progress take_turn(device *d, nxs_fiber *fiber, double most_work, uin
     cancel_if_stopping(d, fiber);
     progress = nxs_fiber_advance(fiber);
     if (progress == NXS_OPENED) wake_released(fiber);
-    if (++steps % STEPS_BETWEEN_OFFERS == 0) nxs_offer_core(&d->offers);
+    if (++steps % STEPS_BETWEEN_OFFERS == 0) nxs_offer_core(&d->offers, &d->enqueued);
   } while (progress != NXS_BLOCKED && progress != NXS_ENDED &&
            keeps_turn(d, fiber, most_work, start));
 
@@ -185,6 +187,8 @@ static void give_way(device *d, double most_work) {
   uint64_t start = nxs_now_ns();
   if (start < d->undisturbed_until) return;
   if (start < d->repaid_at && most_work > TURN_WORK) most_work = TURN_WORK;
+  uint64_t busy_since = d->offers.busy_since;
+  d->offers.busy_since = start;
   while (nxs_now_ns() - start < TURN_NS) {
     pthread_mutex_lock(&d->lock);
     nxs_fiber *fiber = remove_ready(d, most_work);
@@ -194,6 +198,7 @@ static void give_way(device *d, double most_work) {
     if (progress == NXS_BLOCKED) spin(d, fiber);
     put_down(d, fiber, progress);
   }
+  d->offers.busy_since = busy_since;
   uint64_t end = nxs_now_ns(), given = end - start;
   d->undisturbed_until = end + (given < TURN_NS ? given : TURN_NS) + NXS_CROWDED_NS;
   if (d->repaid_at < end + given) d->repaid_at = end + given;
@@ -204,7 +209,7 @@ static bool check_in_step(void *context) {
   device *d = &devices[fiber->device];
   if (atomic_load(&d->has_queue)) give_way(d, nxs_fiber_work(fiber) / SMALLER);
   cancel_if_stopping(d, fiber);
-  nxs_offer_core(&d->offers);
+  nxs_offer_core(&d->offers, &d->enqueued);
   return atomic_load(&fiber->run->failure) == NXS_OK;
 }
 

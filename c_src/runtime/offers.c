@@ -25,11 +25,12 @@ static bool was_taken(nxs_offers *offers, uint64_t yield_ns) {
   return yield_ns > 2 * offers->quickest_yield_ns + TAKEN_NS;
 }
 
-void nxs_offer_core(nxs_offers *offers) {
+void nxs_offer_core(nxs_offers *offers, const atomic_uint *arrivals) {
   uint64_t start = nxs_now_ns(), last = start, yield_ns;
   if (start < offers->next_at) return;
   uint64_t tenths = start - offers->busy_since < A_WHILE_NS ? EARLY_TENTHS : LATER_TENTHS;
   uint64_t most_ns = (start - offers->next_at + BETWEEN_NS) * tenths / 10;
+  unsigned known = atomic_load(arrivals);
   int tries = offers->was_wanted ? 1 + PASSED_OVER : 1;
   offers->was_wanted = false;
   do {
@@ -39,7 +40,8 @@ void nxs_offer_core(nxs_offers *offers) {
     bool taken = was_taken(offers, yield_ns);
     offers->was_wanted |= taken;
     tries = taken ? 1 + PASSED_OVER : tries - 1;
-  } while (tries && yield_ns < NXS_CROWDED_NS && last - start < most_ns);
+  } while (tries && yield_ns < NXS_CROWDED_NS && last - start < most_ns &&
+           atomic_load(arrivals) == known);
   offers->next_at = last + BETWEEN_NS + (yield_ns < NXS_CROWDED_NS ? 0 : yield_ns);
 }
 

@@ -4,6 +4,7 @@
 #ifndef NXS_OFFERS_H
 #define NXS_OFFERS_H
 
+#include <stdatomic.h>
 #include <stdbool.h>
 #include <stdint.h>
 
@@ -18,8 +19,9 @@ typedef struct {
   bool was_wanted;
 } nxs_offers;
 
-/* Does nothing until the next one is due. */
-void nxs_offer_core(nxs_offers *offers);
+/* Does nothing until the next one is due. It ends early if `arrivals` changes, since the thread
+ * that took the core may have brought work. */
+void nxs_offer_core(nxs_offers *offers, const atomic_uint *arrivals);
 
 /* For a thread that has just waited, and so owes no offer yet. */
 void nxs_put_off_offer(nxs_offers *offers, uint64_t now_ns);
