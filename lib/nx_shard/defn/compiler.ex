@@ -99,9 +99,11 @@ defmodule NxShard.Defn.Compiler do
 
   # Libraries pass options meant for other compilers, so only near misses are refused.
   defp check_spelling!(opts) do
+    options = if opts[:nx_shard_mode] == :place, do: [:donate | @options], else: @options
+
     for {key, _value} <- opts,
-        key not in [:hooks | @options],
-        known <- @options,
+        key not in [:hooks | options],
+        known <- options,
         String.jaro_distance(Atom.to_string(key), Atom.to_string(known)) > 0.88 do
       raise ArgumentError, "unknown option #{inspect(key)}, did you mean #{inspect(known)}?"
     end

@@ -169,6 +169,7 @@ defmodule NxShard.Nodes.PlaceTest do
              {[[:data], []], [[], [:model]]}
 
     assert_raise ArgumentError, ~r/needs the :mesh/, fn -> NxShard.place(fun, args, []) end
+    assert_raise ArgumentError, ~r/mean :donate/, fn -> NxShard.place(fun, args, donat: true) end
   end
 
   defn train({layers, moments}, x) do
