@@ -63,10 +63,42 @@ static nxs_view own_operand(nxs_lowering *l, int i) {
   return views[0];
 }
 
+/* Short rows run as one long row if every operand has them end to end. So a small operand that
+ * repeats within or across them, such as a weight for each pixel or channel, is written out. */
+static nxs_view with_joined_rows(nxs_lowering *l, nxs_view view) {
+  enum { SHORT_ROW = 8, LONG_ROW = 64, FEWEST_USES = 16 };
+  nxs_value part = *l->op->result;
+  int64_t shape[NXS_MAX_RANK], joined = 1, dense_stride = 0;
+  nxs_split split[NXS_MAX_RANK];
+  bool are_apart = false;
+  for (int d = part.rank - 1, inner = 0; d >= 0; d--) {
+    bool is_inner = inner < 2 && part.shape[d] > 1, stays = is_inner || view.stride[d];
+    shape[d] = stays ? part.shape[d] : 1;
+    split[d] = stays ? part.split[d] : 0;
+    part.elements /= part.shape[d] / shape[d];
+    if (!is_inner) continue;
+    if (inner++ == 0 && shape[d] >= SHORT_ROW) return view;
+    are_apart = inner == 2 && view.stride[d] != dense_stride;
+    dense_stride = view.stride[d] * shape[d];
+    joined *= shape[d];
+  }
+  if (!are_apart || joined < LONG_ROW || part.partial ||
+      part.elements * FEWEST_USES > l->op->result->elements)
+    return view;
+  part.shape = shape;
+  part.split = split;
+  part.type = l->schedule->storages.at[view.storage].type;
+  nxs_view dense = nxs_new_storage(l, &part, NXS_SHARED);
+  nxs_copy_into(l, dense, &part, view);
+  for (int d = 0; d < part.rank; d++)
+    if (shape[d] == 1) dense.stride[d] = 0;
+  return dense;
+}
+
 static void lower_map(nxs_lowering *l) {
   nxs_view views[4] = {nxs_new_result(l)};
   for (int i = 0; i < l->op->operands.count; i++)
-    views[1 + i] = own_operand(l, i);
+    views[1 + i] = with_joined_rows(l, own_operand(l, i));
   for (int i = 0; i < l->op->operands.count; i++)
     l->mapped[l->op->operands.at[i]->id] = true;
   nxs_elementwise_step(l, &nxs_map_step, l->op->function, l->op->result, 1 + l->op->operands.count,

@@ -85,6 +85,11 @@ static void short_sums_without_reuse_become_loops(void) {
       "mesh 1\n%0 = input : f64[16 17 21]\n%1 = input : f64[21 2 3]\n"
       "%2 = view 0 0 0 0 1 1 1 2 1 0 1 1 1 %0 : f64[15 15 21 2 3]\n"
       "%3 = dot 0 1 2 3 4 2 3 4 %2 %1 : f64[15 15 21]\nreturn %3",
+      "mesh 2\n%0 = input : s32[3 4101/0]\n%1 = input : s32[3]\n"
+      "%2 = dot 1 0 1 %0 %1 : s32[4101/0]\nreturn %2",
+      "mesh 1\n%0 = input : u64[70 80]\n%1 = input : u64[2 3]\n"
+      "%2 = view 0 0 0 1 1 1 0 1 1 1 %0 : u64[69 78 2 3]\n"
+      "%3 = dot 0 1 2 3 2 3 %2 %1 : u64[69 78]\nreturn %3",
       "mesh 2\n%0 = input : f32[5]\n"
       "%1 = input : f32[5 4101/0]\n"
       "%2 = dot 1 1 0 %0 %1 : f32[4101/0]\nreturn %2"};

@@ -57,6 +57,15 @@ static void integers_are_widened_behind_a_view(void) {
   CHECK(occurrences(text, "map") == 1 && matches_reference(text));
 }
 
+static void small_operands_are_written_out_to_join_short_rows(void) {
+  const char *text = "mesh 2\n%0 = input : s32[33/0 30 3]\n%1 = input : s32[30]\n"
+                     "%2 = view 0 -1 0 0 1 -1 0 %1 : s32[33/0 30 3]\n"
+                     "%3 = view 5 -1 0 -1 0 0 1 %1 : s32[33/0 30 3]\n"
+                     "%4 = map multiply %0 %2 : s32[33/0 30 3]\n"
+                     "%5 = map add %4 %3 : s32[33/0 30 3]\nreturn %5";
+  CHECK(occurrences(text, "copy") == 2 && occurrences(text, "map") == 1 && matches_reference(text));
+}
+
 static void channels_are_joined_a_tile_at_a_time(void) {
   const char *text = "mesh 2\n%0 = input : s32[41/0 3 401]\n%1 = map negate %0 : s32[41/0 3 401]\n"
                      "%2 = view 0 0 0 0 1 2 1 1 1 %1 : s32[41/0 401 3]\nreturn %2";
@@ -330,6 +339,7 @@ int main(void) {
   RUN(an_elementwise_chain_is_one_step);
   RUN(a_narrow_operand_is_widened_by_each_loop);
   RUN(integers_are_widened_behind_a_view);
+  RUN(small_operands_are_written_out_to_join_short_rows);
   RUN(channels_are_joined_a_tile_at_a_time);
   RUN(a_small_loop_does_not_part_a_lookup_from_its_user);
   RUN(a_map_fuses_into_a_reduction);

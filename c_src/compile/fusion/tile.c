@@ -180,13 +180,15 @@ static void sink_gathers(nxs_schedule *schedule) {
   enum { SMALLER = 16 };
   for (int i = 0; i + 1 < schedule->steps.count; i++) {
     nxs_step **at = schedule->steps.at + i, *gather = at[0], *next = at[1];
-    if (!gathers(gather) || next->kind != &nxs_map_step ||
+    if (!gathers(gather) || (next->kind != &nxs_map_step && next->kind != &nxs_copy_step) ||
         nxs_step_volume(gather, 0) <
             fmax(2 * NXS_TILE_VOLUME, SMALLER * nxs_step_volume(next, 0)) ||
         writes_what_is_touched(gather, next) || writes_what_is_touched(next, gather))
       continue;
     at[0] = next;
     at[1] = gather;
+    /* It may also pass the gather before. */
+    i = (int)nxs_max(-1, i - 2);
   }
 }
 
