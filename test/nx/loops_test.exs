@@ -109,6 +109,21 @@ defmodule NxShard.LoopsTest do
     end
   end
 
+  defn wave(u) do
+    while {u, before = u}, _i <- 1..20 do
+      {2 * u - before + Nx.pad(Nx.diff(u, order: 2), 0, [{1, 1, 0}]) / 4, u}
+    end
+  end
+
+  test "a second difference is one loop, and the previous state needs no copy" do
+    seed(4)
+    u = random({100}, :f64)
+    assert_agrees_sharded(&wave/1, [u], count: 2)
+    assert_agrees_sharded(&Nx.diff(&1, order: 5), [u], count: 2)
+    steps = in_loop(kernels(&wave/1, [u]))
+    assert length(Regex.scan(~r/^(map|copy) \d/m, steps)) == 2
+  end
+
   describe "the gradient of a loop" do
     @describetag :mended_gradients
 

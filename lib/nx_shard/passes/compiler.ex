@@ -18,6 +18,7 @@ defmodule NxShard.Passes.Compiler do
     Siblings,
     Simplify,
     Slices,
+    Stencils,
     Tables
   }
 
@@ -63,6 +64,7 @@ defmodule NxShard.Passes.Compiler do
     |> Accumulate.run()
     |> Broadcasts.run()
     |> Slices.run()
+    |> Stencils.run()
     |> Tables.run()
     |> RealTransforms.run()
     |> Layout.run()
