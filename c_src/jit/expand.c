@@ -39,8 +39,11 @@ static nxs_lanes compare(nxs_body *b, nxs_function function, nxs_family family, 
   if (function == NXS_GREATER) return compare(b, NXS_LESS, family, y, x);
   if (function == NXS_GREATER_EQUAL) return compare(b, NXS_LESS_EQUAL, family, y, x);
   if (family == NXS_FLOAT) {
-    static const nxs_vector_opcode opcode[] = {NXS_V_FEQ, NXS_V_FNE, NXS_V_FLT, NXS_V_FLE};
-    return nxs_truth(b, nxs_binary(b, opcode[function - NXS_EQUAL], x, y), false);
+    static const nxs_vector_opcode opcode[NXS_FUNCTION_COUNT] = {[NXS_EQUAL] = NXS_V_FEQ,
+                                                                 [NXS_NOT_EQUAL] = NXS_V_FNE,
+                                                                 [NXS_LESS] = NXS_V_FLT,
+                                                                 [NXS_LESS_EQUAL] = NXS_V_FLE};
+    return nxs_truth(b, nxs_binary(b, opcode[function], x, y), false);
   }
   if (function == NXS_EQUAL || function == NXS_NOT_EQUAL)
     return nxs_truth(b, nxs_binary(b, NXS_V_EQ, x, y), function == NXS_NOT_EQUAL);

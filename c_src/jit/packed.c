@@ -15,8 +15,8 @@ typedef struct {
 } bounds;
 
 typedef struct {
-  int lanes;
   bounds is;
+  int lanes;
   /* The next 16 bits of a product that is not negative, or NXS_NO_VALUE. */
   int upper;
 } value;
@@ -26,10 +26,10 @@ typedef struct {
   int width;
 } builder;
 
-static const value lacking = {NXS_NO_VALUE, {0, 0}, NXS_NO_VALUE};
+static const value lacking = {{0, 0}, NXS_NO_VALUE, NXS_NO_VALUE};
 
 static value result(int lanes, double low, double high) {
-  return (value){lanes, {low, high}, NXS_NO_VALUE};
+  return (value){{low, high}, lanes, NXS_NO_VALUE};
 }
 
 static bounds range_of(int bits, bool is_signed) {
@@ -128,7 +128,7 @@ static value bitwise(const builder *p, nxs_vector_opcode opcode, value x, value 
                   fmin(x.is.low < 0 ? hull.high : x.is.high, y.is.low < 0 ? hull.high : y.is.high));
   while (!fits((value){.is = hull}, range_of(bits, hull.low < 0)))
     bits++;
-  return (value){lanes, range_of(bits, hull.low < 0), NXS_NO_VALUE};
+  return (value){range_of(bits, hull.low < 0), lanes, NXS_NO_VALUE};
 }
 
 static value extreme(const builder *p, bool is_max, value x, value y) {
@@ -148,7 +148,7 @@ static value apply(const builder *p, nxs_function function, const value *in) {
   if (nxs_functions[function].signature == NXS_COMPARISON) return compare(p, function, x, y);
   switch (function) {
   case NXS_CONVERT:
-  case NXS_BITCAST: return (value){nxs_held(b, x.lanes), x.is, x.upper};
+  case NXS_BITCAST: return (value){x.is, nxs_held(b, x.lanes), x.upper};
   case NXS_ADD:
     return result(nxs_binary(b, NXS_V_ADD, x.lanes, y.lanes), x.is.low + y.is.low,
                   x.is.high + y.is.high);
@@ -189,7 +189,7 @@ static value read_operand(const builder *p, const nxs_schedule *schedule, const 
                       {NXS_NO_VALUE, NXS_NO_VALUE, NXS_NO_VALUE},
                       repeats,
                       false};
-  value x = {nxs_body_add(p->b, op), range_of_type(type), NXS_NO_VALUE};
+  value x = {range_of_type(type), nxs_body_add(p->b, op), NXS_NO_VALUE};
   if (nxs_width(type) < p->width)
     x.lanes = nxs_unary(p->b, is_signed(type) ? NXS_V_FROM_S8 : NXS_V_FROM_U8, x.lanes);
   uint32_t bits;
