@@ -79,6 +79,16 @@ static void rows_share_vectors(void) {
     check_length(i % 2 ? NXS_C128 : NXS_C64, 11, lengths[i / 2], lengths[i / 2], 1 + i / 2);
 }
 
+static void columns_keep_the_same_bound(void) {
+  const int64_t lengths[] = {2, 35, 144, 480, 1331, 2048};
+  routine_on_columns = true;
+  for (int i = 0; i < 12; i++) {
+    int64_t n = lengths[i / 2];
+    check_length(i % 2 ? NXS_C128 : NXS_C64, n < 200 ? 35 : 2, n + i % 3, n, 1 + n / 20);
+  }
+  routine_on_columns = false;
+}
+
 /* A quadratic transform of the primes would take minutes. */
 static void long_lengths(void) {
   const int64_t lengths[] = {1000, 2048, 3721, 4489, 19683, 30030, 65536, 65537, 200003};
@@ -132,6 +142,7 @@ int main(void) {
   for (routine_isa = 0; nxs_isa_at(routine_isa); routine_isa++) {
     RUN(every_short_length);
     RUN(rows_share_vectors);
+    RUN(columns_keep_the_same_bound);
     RUN(long_lengths);
     RUN(every_type_cut_and_padded);
     RUN(small_parts_become_zero);

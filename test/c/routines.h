@@ -27,6 +27,8 @@ static int routine_isa;
 static struct nxs_team *routine_team;
 /* The operands hold so many members, one below another. */
 static int64_t routine_members = 1;
+/* Whether to run the form for columns, where it takes the problem. It takes any strides. */
+static bool routine_on_columns;
 
 static inline char *garbage(size_t bytes) {
   char *data = bytes ? malloc(bytes) : NULL;
@@ -110,6 +112,10 @@ static inline bool run_routine(const char *name, const matrix operands[NXS_MAX_C
   }
   if (options) memcpy(p.option, options, sizeof p.option);
   if (!routine->accepts(&p)) return false;
+  if (routine_on_columns && routine->on_columns->accepts(&p)) {
+    p.routine = routine = routine->on_columns;
+    p.stride[0] = p.stride[1] = 1;
+  }
 
   u64 before = hash_of_inputs(&p, operands);
   /* ASan cannot see into OpenBLAS, so scratch also ends in a guard. */
