@@ -16,6 +16,8 @@ enum {
   /* Linux passes over a thread that has just yielded, until the others have caught up with it. If
    * that ended an offer, a scheduler would get through one yield in each. */
   PASSED_OVER = 2,
+  /* A thread with real work that comes again within this time is likely to stay. */
+  LATELY_NS = 20000000,
 };
 
 /* What a yield takes by itself differs tenfold between systems. */
@@ -23,6 +25,16 @@ static bool was_taken(nxs_offers *offers, uint64_t yield_ns) {
   if (!offers->quickest_yield_ns || yield_ns < offers->quickest_yield_ns)
     offers->quickest_yield_ns = yield_ns;
   return yield_ns > 2 * offers->quickest_yield_ns + TAKEN_NS;
+}
+
+/* Against a thread that keeps taking the core for long, a device keeps it nearly as long. Were that
+ * any longer, two devices on one core would outbid each other. */
+static uint64_t time_to_keep(nxs_offers *offers, uint64_t yield_ns, uint64_t now_ns) {
+  if (yield_ns < NXS_CROWDED_NS) return BETWEEN_NS;
+  bool again = now_ns - yield_ns - offers->crowded_at < LATELY_NS;
+  uint64_t kept_ns = yield_ns - yield_ns / 8;
+  offers->crowded_at = now_ns;
+  return again && kept_ns > BETWEEN_NS ? kept_ns : BETWEEN_NS;
 }
 
 void nxs_offer_core(nxs_offers *offers, const atomic_uint *arrivals) {
@@ -42,7 +54,7 @@ void nxs_offer_core(nxs_offers *offers, const atomic_uint *arrivals) {
     tries = taken ? 1 + PASSED_OVER : tries - 1;
   } while (tries && yield_ns < NXS_CROWDED_NS && last - start < most_ns &&
            atomic_load(arrivals) == known);
-  offers->next_at = last + BETWEEN_NS + (yield_ns < NXS_CROWDED_NS ? 0 : yield_ns);
+  offers->next_at = last + time_to_keep(offers, yield_ns, last);
 }
 
 void nxs_put_off_offer(nxs_offers *offers, uint64_t now_ns) {

@@ -15,7 +15,7 @@ enum { NXS_CROWDED_NS = 100000 };
 typedef struct {
   /* When the work at hand began, which its owner sets. */
   uint64_t busy_since;
-  uint64_t next_at, quickest_yield_ns;
+  uint64_t next_at, crowded_at, quickest_yield_ns;
   bool was_wanted;
 } nxs_offers;
 
