@@ -70,6 +70,7 @@ NXS_INLINE void join_by(char *to, const char *from, int64_t apart, int64_t count
   for (int64_t next = 0, bytes = count * width; next < bytes; next += sizeof(pieces)) {
     int64_t at = nxs_min(next, bytes - (int64_t)sizeof(pieces));
     __m128i *pixels = (__m128i *)(to + at * channels);
+    fetch_next_chunk(pixels, (int64_t)sizeof(pieces) * channels);
     pieces plane[MOST_CHANNELS];
     NXS_UNROLL
     for (int c = 0; c < channels; c++)
