@@ -28,8 +28,8 @@ typedef struct {
   pthread_cond_t changed;
   /* These change only under `lock`. */
   nxs_fiber *head, *tail;
-  atomic_bool has_queue, stopping, asleep;
   atomic_uint enqueued;
+  atomic_bool has_queue, stopping, asleep;
   bool started;
   pthread_t thread;
   const nxs_device_listener *listener;
