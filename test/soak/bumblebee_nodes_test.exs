@@ -213,7 +213,10 @@ defmodule NxShard.Soak.BumblebeeNodesTest do
         Bumblebee.Text.generation(
           Map.put(context.info, :params, params),
           tokenizer,
-          context.config, compile: compile, defn_options: opts)
+          context.config,
+          compile: compile,
+          defn_options: opts
+        )
 
       for {%{results: [%{text: text}]}, answer} <-
             Enum.zip(Nx.Serving.run(serving, Enum.map(answers, & &1["prompt"])), answers),
