@@ -177,7 +177,7 @@ static bool library_is_an_oracle(nxs_function f NXS_UNUSED) {
   return true;
 #else
   return f != NXS_LOG && f != NXS_LOG1P && f != NXS_ASIN && f != NXS_ACOS && f != NXS_ATAN &&
-         f != NXS_ASINH && f != NXS_ACOSH && f != NXS_ATANH;
+         f != NXS_ASINH && f != NXS_ACOSH && f != NXS_ATANH && f != NXS_POW;
 #endif
 }
 
