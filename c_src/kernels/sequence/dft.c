@@ -25,7 +25,8 @@ static c128 root(int64_t k, int64_t n) {
   return result;
 }
 
-/* Each root is the product of one from each of two short tables, in f64. */
+/* Each root is the product of one from each of two short tables, in f64. The fine roots are near 1,
+ * so that table holds their differences from it, which round less. */
 typedef struct {
   c128 *fine, *coarse;
   int shift;
@@ -41,8 +42,11 @@ static int shift_for(int64_t n) {
 static root_tables tables_for(const nxs_dft *dft, int64_t n) {
   root_tables t = {(c128 *)dft->root_tables, NULL, shift_for(n)};
   t.coarse = t.fine + (INT64_C(1) << t.shift);
-  for (int64_t k = 0; k < nxs_min(n, INT64_C(1) << t.shift); k++)
-    t.fine[k] = root(k, n);
+  for (int64_t k = 0; k < nxs_min(n, INT64_C(1) << t.shift); k++) {
+    c128 power = root(k, n);
+    double cosine = creal(power), sine = cimag(power);
+    t.fine[k] = nxs_complex(cosine > 0 ? -sine * sine / (1 + cosine) : cosine - 1, sine);
+  }
   for (int64_t k = 0; k << t.shift < n; k++)
     t.coarse[k] = root(k << t.shift, n);
   return t;
@@ -50,8 +54,8 @@ static root_tables tables_for(const nxs_dft *dft, int64_t n) {
 
 static inline c128 root_in(root_tables t, int64_t k) {
   c128 a = t.coarse[k >> t.shift], b = t.fine[k & ((INT64_C(1) << t.shift) - 1)];
-  return nxs_complex(creal(a) * creal(b) - cimag(a) * cimag(b),
-                     creal(a) * cimag(b) + cimag(a) * creal(b));
+  return a + nxs_complex(creal(a) * creal(b) - cimag(a) * cimag(b),
+                         creal(a) * cimag(b) + cimag(a) * creal(b));
 }
 
 void nxs_dft_turns(const nxs_dft *dft, char *to, int64_t count, double sign) {
