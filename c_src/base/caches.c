@@ -40,7 +40,7 @@ static int64_t known(atomic_int *bytes, int level, int least, int usual, int mos
 
 int64_t nxs_second_cache_bytes(void) {
   static atomic_int bytes;
-  return known(&bytes, 2, 256 * KIB, 512 * KIB, MIB);
+  return known(&bytes, 2, 256 * KIB, NXS_USUAL_CACHE_BYTES, MIB);
 }
 
 int64_t nxs_last_cache_bytes(void) {

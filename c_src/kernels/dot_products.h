@@ -48,6 +48,8 @@ typedef struct nxs_dot_kernels {
   bool limits_pairs;
   /* Microkernels whose lanes hold two elements of 16 bits. NULL where that gains nothing. */
   nxs_microkernel_fn *integer_pairs, *bf16_pairs;
+  /* The same for four bytes, by whether those of b are signed. Those of a are the other kind. */
+  nxs_microkernel_fn *signed_quads, *unsigned_quads;
   /* The same kernels without the last extension, or NULL. */
   const struct nxs_dot_kernels *plainer;
 } nxs_dot_kernels;

@@ -100,12 +100,19 @@ typedef struct {
   void (*small)(const nxs_matmul *matmul);
 } nxs_microkernels;
 
+/* How `count` elements of 32 bits share one lane. Each of two keeps its 16 bits from `shift` on,
+ * and each of four its low byte, to which those of a add `offset`. */
+typedef struct {
+  int count, shift, offset;
+} nxs_joining;
+
 typedef struct {
   nxs_microkernels by[NXS_U64 + 1];
-  /* Put two 32-bit elements into one lane: neighbours in a run, or those of two rows of a panel.
-   * Each keeps the 16 bits from `shift` on. `to` may be `from`. */
-  void (*pair_run)(char *to, const char *from, int64_t count, int shift);
-  void (*pair_rows)(char *panel, int64_t rows, int shift);
+  /* Joins neighbours in a run of a. `to` may be `from`. */
+  void (*join_run)(char *to, const char *from, int64_t count, nxs_joining how);
+  /* Joins the rows of a panel of b. Fours are followed by a row that the sums start from, which
+   * makes up for the offset. */
+  void (*join_rows)(char *panel, int64_t rows, nxs_joining how);
   /* Whether they were measured to be as fast as OpenBLAS on large matrices. */
   bool match_blas;
 } nxs_gemm_kernels;

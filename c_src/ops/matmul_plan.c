@@ -5,6 +5,9 @@
 #include "kernels/matmul/few_rows.h"
 #include "kernels/matmul/winograd.h"
 
+/* A device with fewer multiplications gains nothing from blocks larger than usual. */
+#define LARGE_SHARE 16e6
+
 /* The loop over the weights' columns, or -1 unless there is one, and no batch. */
 static int column_loop(const nxs_step *step, int weights) {
   int found = -1;
@@ -61,5 +64,9 @@ nxs_matmul_plan nxs_plan_matmul(const nxs_schedule *schedule, const nxs_step *st
   plan.may_use_blas =
       !nxs_is_integer(type) &&
       nxs_step_volume(step, 0) > (type <= NXS_F64 ? NXS_BRIEF_MATMUL : NXS_SMALL_MATMUL);
+  int64_t cache = nxs_second_cache_bytes();
+  if (nxs_step_volume(step, 0) < LARGE_SHARE * schedule->mesh.devices)
+    cache = nxs_min(cache, NXS_USUAL_CACHE_BYTES);
+  plan.block_bytes = (int)cache / 2;
   return plan;
 }

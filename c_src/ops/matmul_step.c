@@ -27,7 +27,8 @@ static void run(nxs_call *call, const nxs_step *step) {
 }
 
 static int64_t scratch_bytes(const nxs_schedule *schedule, const nxs_step *step) {
-  return nxs_dot_scratch(nxs_step_volume(step, 0), step->rank, type_of(schedule, step));
+  return nxs_dot_scratch(step->parameters, nxs_step_volume(step, 0), step->rank,
+                         type_of(schedule, step));
 }
 
 static bool may_block(const nxs_step *step) {

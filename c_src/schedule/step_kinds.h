@@ -75,9 +75,6 @@ extern const nxs_step_kind nxs_test_step, nxs_call_step;
 extern const nxs_step_kind nxs_loop_step, nxs_break_step, nxs_if_step, nxs_else_step, nxs_end_step,
     nxs_swap_step;
 
-/* Tiles are sized for a second cache of this size, and scaled to the real one. */
-#define NXS_USUAL_CACHE_BYTES 524288.0
-
 /* The iterations in a tile of elementwise steps. A few arrays of this length fit that cache. */
 #define NXS_TILE_VOLUME 16384.0
 

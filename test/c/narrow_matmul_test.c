@@ -127,12 +127,12 @@ static void a_variable_is_read_as_it_was_when_converted(void) {
       "%5 = dot 0 2 2 1 %0 %4 : f32[2 80]\nreturn %5 %3"));
 }
 
-/* Both operands are converted from `stored`. */
-static const char *both_converted(const char *stored, const char *wide, const int *mnk,
-                                  bool transposed) {
+/* The types are those that a and b are stored in, and the one that both are converted to. */
+static const char *both_converted(const char *const types[3], const int *mnk, bool transposed) {
   int m = mnk[0], n = mnk[1], k = mnk[2], rows = transposed ? n : k, columns = transposed ? k : n;
-  program("mesh 1\n%%0 = input : %s[%d %d]\n%%1 = input : %s[%d %d]\n", stored, m, k, stored, rows,
-          columns);
+  const char *wide = types[2];
+  program("mesh 1\n%%0 = input : %s[%d %d]\n%%1 = input : %s[%d %d]\n", types[0], m, k, types[1],
+          rows, columns);
   append("%%2 = map convert %%0 : %s[%d %d]\n%%3 = map convert %%1 : %s[%d %d]\n", wide, m, k, wide,
          rows, columns);
   append("%%4 = dot 0 2 %s %%2 %%3 : %s[%d %d]\nreturn %%4", transposed ? "1 2" : "2 1", wide, m,
@@ -140,16 +140,17 @@ static const char *both_converted(const char *stored, const char *wide, const in
   return source;
 }
 
-static const int paired_sizes[][3] = {{1, 203, 51}, {3, 70, 67}, {13, 97, 59}, {50, 37, 403}};
+static const int paired_sizes[][3] = {
+    {1, 203, 51}, {3, 70, 67}, {13, 97, 59}, {40, 130, 1}, {50, 37, 403}};
 
 static void integers_of_every_width_wrap_round(void) {
-  static const char *const types[][2] = {{"s8", "s32"},  {"u8", "s32"},  {"s8", "u32"},
-                                         {"s16", "s32"}, {"u16", "u32"}, {"u32", "s32"},
-                                         {"s32", "s64"}};
+  static const char *const types[][3] = {
+      {"s8", "s8", "s32"},   {"u8", "u8", "s32"},  {"s8", "s8", "u32"},   {"u8", "s8", "s32"},
+      {"s8", "u8", "s32"},   {"s8", "s16", "s32"}, {"s16", "s16", "s32"}, {"u16", "u16", "u32"},
+      {"u32", "u32", "s32"}, {"s32", "s32", "s64"}};
   for (int t = 0; t < COUNT(types); t += THINNING)
     for (int s = 0; s < 2 * COUNT(paired_sizes); s++)
-      CHECK(
-          matches_reference(both_converted(types[t][0], types[t][1], paired_sizes[s / 2], s % 2)));
+      CHECK(matches_reference(both_converted(types[t], paired_sizes[s / 2], s % 2)));
 }
 
 /* Small integers, which bf16 holds, have exact sums in any order. */
@@ -166,7 +167,7 @@ static void two_bf16_operands_are_multiplied_exactly(void) {
   }
   for (int s = 0; s < 2 * COUNT(paired_sizes); s++) {
     const int *mnk = paired_sizes[s / 2], n = mnk[1], depth = mnk[2];
-    evaluate(both_converted("bf16", "f32", mnk, s % 2), INPUTS(a, b), c);
+    evaluate(both_converted((const char *[]){"bf16", "bf16", "f32"}, mnk, s % 2), INPUTS(a, b), c);
     for (int i = 0; i < mnk[0] * n; i++) {
       int sum = 0;
       for (int k = 0; k < depth; k++)

@@ -31,12 +31,12 @@ defmodule NxShard.ScalingTest do
     two = plan(fun, args, 2)
 
     for devices <- [16, 64, 128], many = plan(fun, args, devices) do
-      assert many.busiest <= 1.5, "on #{devices}"
-      assert many.peak_bytes <= 4 * two.peak_bytes, "on #{devices}"
-      assert many.barriers <= two.barriers, "on #{devices}"
+      assert many.busiest <= 1.5, "the busiest of #{devices}"
+      assert many.peak_bytes <= 4 * two.peak_bytes, "the memory on #{devices}"
+      assert many.barriers <= two.barriers, "the barriers on #{devices}"
 
       assert many.barriers + many.peer_waits <= two.barriers + Map.get(@further_waits, name, 0),
-             "on #{devices}"
+             "all waits on #{devices}"
     end
   end
 

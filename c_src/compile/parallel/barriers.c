@@ -2,6 +2,7 @@
  * race with an access in it. There each device waits for its peers: those whose earlier accesses
  * meet its own in the next stretch. If that is most of them, all meet at a barrier instead, and
  * what came before it is forgotten. A control step has a barrier, so every path starts clean. */
+#include "base/caches.h"
 #include "compile/passes.h"
 
 enum {

@@ -10,11 +10,6 @@
 enum { NXS_C, NXS_A, NXS_B };
 typedef enum { NXS_M, NXS_N, NXS_K, NXS_GROUPS } nxs_group;
 
-/* Enough for any matmul on our own microkernels. */
-static inline int64_t nxs_gemm_scratch(void) {
-  return nxs_max(256 << 10, nxs_second_cache_bytes() / 2) + (128 << 10);
-}
-
 /* What the compiler has settled about a matmul. */
 typedef struct {
   /* The operand that may come in another form, or 0. It is one matrix, which is `transposed` if its
@@ -27,7 +22,14 @@ typedef struct {
   bool halves;
   /* Whether it may call BLAS, which only a device's thread can. */
   bool may_use_blas;
+  /* The most that a packed block of b may take. */
+  int block_bytes;
 } nxs_matmul_plan;
+
+/* Enough for the matmul on our own microkernels. */
+static inline int64_t nxs_gemm_scratch(const nxs_matmul_plan *plan) {
+  return nxs_max(NXS_USUAL_CACHE_BYTES / 2, plan->block_bytes) + (128 << 10);
+}
 
 typedef struct {
   nxs_call *call;

@@ -40,11 +40,11 @@ static int64_t packed_bytes(double volume, nxs_type type) {
   return nxs_round_up(elements * nxs_width(type), NXS_ALIGNMENT);
 }
 
-int64_t nxs_dot_scratch(double volume, int rank, nxs_type type) {
+int64_t nxs_dot_scratch(const nxs_matmul_plan *plan, double volume, int rank, nxs_type type) {
   bool uses_gemm = type <= NXS_U64 && volume > NXS_SMALL_MATMUL;
   if (uses_gemm && type == NXS_F32 && rank >= NXS_WINOGRAD_LOOPS)
-    return nxs_max(NXS_WINOGRAD_SCRATCH, nxs_gemm_scratch());
-  return nxs_max(3 * packed_bytes(volume, type), uses_gemm ? nxs_gemm_scratch() : 0);
+    return nxs_max(NXS_WINOGRAD_SCRATCH, nxs_gemm_scratch(plan));
+  return nxs_max(3 * packed_bytes(volume, type), uses_gemm ? nxs_gemm_scratch(plan) : 0);
 }
 
 static nxs_matrix_view plane_of(const dot *d, int operand, char *data) {
@@ -211,7 +211,7 @@ void nxs_run_dot(nxs_call *call, const nxs_matmul_plan *plan) {
   double all = volume;
   for (int i = 0; i < d.p.batch.count; i++)
     all *= (double)call->extent[d.p.batch.loop[i]];
-  if (!needs_gemm && nxs_small_matmuls(&d.p, nxs_dot_scratch(all, 0, d.p.type))) return;
+  if (!needs_gemm && nxs_small_matmuls(&d.p, nxs_dot_scratch(plan, all, 0, d.p.type))) return;
 
   bool large = volume > NXS_SMALL_MATMUL;
   d.uses_blas = !needs_gemm && large && plan->may_use_blas && nxs_blas()->found;

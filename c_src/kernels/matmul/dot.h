@@ -11,7 +11,7 @@ enum { NXS_SMALL_MATMUL = 1024 };
 enum { NXS_BRIEF_MATMUL = 1 << 18 };
 
 /* Returns the scratch for a step of `volume` multiplications in `rank` loops. It is bounded. */
-int64_t nxs_dot_scratch(double volume, int rank, nxs_type type);
+int64_t nxs_dot_scratch(const nxs_matmul_plan *plan, double volume, int rank, nxs_type type);
 
 /* Sums operand 1 times operand 2 over the reduced loops, into operand 0. In a step that is
  * larger than NXS_SMALL_MATMUL, the two may have narrow types that have an nxs_reader. */

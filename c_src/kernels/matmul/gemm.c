@@ -26,9 +26,7 @@ typedef struct {
   /* The bytes of an element as it is computed on. */
   int64_t width;
   nxs_microkernel_fn *microkernel;
-  /* Whether a lane holds two elements, and where their 16 bits are in 32. */
-  bool pairs;
-  int shift;
+  nxs_joining joining;
   /* The form of b or NULL, and where b starts in it. */
   const nxs_form *form;
   nxs_cell origin;
@@ -116,10 +114,11 @@ static void multiply_microkernel(const gemm *g, nxs_microkernel_args s, const in
 static void find_rows(const gemm *g, int64_t first, int64_t count, int64_t k, int64_t depth,
                       const char **rows) {
   const nxs_contraction *p = g->p;
-  char *packed = p->call->scratch + nxs_gemm_scratch() - (int64_t)ROWS * ROW_BYTES;
+  char *packed = p->call->scratch + nxs_gemm_scratch(p->plan) - (int64_t)ROWS * ROW_BYTES;
   bool in_place = nxs_is_dense(p, NXS_A, NXS_K) && type_of(p, NXS_A) == p->type;
   int64_t row[ROWS + NXS_MICROKERNEL_ROWS], listed = count;
-  if (in_place && !g->pairs) listed = nxs_min(count + NXS_MICROKERNEL_ROWS, p->size[NXS_M] - first);
+  if (in_place && g->joining.count == 1)
+    listed = nxs_min(count + NXS_MICROKERNEL_ROWS, p->size[NXS_M] - first);
   nxs_list_offsets(p, NXS_A, NXS_M, first, listed, row);
   if (!in_place) {
     nxs_columns along;
@@ -129,8 +128,8 @@ static void find_rows(const gemm *g, int64_t first, int64_t count, int64_t k, in
   }
   for (int64_t i = 0; i < listed; i++) {
     rows[i] = in_place ? g->data[NXS_A] + (row[i] + k) * g->width : packed + i * ROW_BYTES;
-    if (!g->pairs) continue;
-    p->call->isa->gemm->pair_run(packed + i * ROW_BYTES, rows[i], depth, g->shift);
+    if (g->joining.count == 1) continue;
+    p->call->isa->gemm->join_run(packed + i * ROW_BYTES, rows[i], depth, g->joining);
     rows[i] = packed + i * ROW_BYTES;
   }
   for (int64_t i = listed; i < count + NXS_MICROKERNEL_ROWS; i++)
@@ -209,7 +208,7 @@ static nxs_microkernel_args find_block(const gemm *g, nxs_cell at, int64_t depth
   const nxs_call *call = g->p->call;
   int64_t wide = g->kernels->columns;
   nxs_microkernel_args s = {.b_row = wide, .depth = depth, .accumulates = at.k > 0};
-  if (is_packed(g) && g->form->type == g->p->type && !g->pairs) {
+  if (is_packed(g) && g->form->type == g->p->type && g->joining.count == 1) {
     s.b = packed_at(g, at.k, at.n);
     s.b_panel = g->form->depth * wide;
     return s;
@@ -217,11 +216,11 @@ static nxs_microkernel_args find_block(const gemm *g, nxs_cell at, int64_t depth
 
   s.b = call->scratch;
   /* The spare line keeps the panels' rows out of each other's cache sets. */
-  s.b_panel = depth * wide + NXS_ALIGNMENT / g->width;
+  s.b_panel = nxs_round_up(depth, g->joining.count) * wide + NXS_ALIGNMENT / g->width;
   (g->form && !is_packed(g) ? dequantize_block : pack_block)(g, at, depth, s.b_panel);
-  for (int64_t j = 0; g->pairs && j < g->columns.count; j += wide)
-    call->isa->gemm->pair_rows(call->scratch + j / wide * s.b_panel * g->width, depth, g->shift);
-  if (g->pairs) s.depth = nxs_ceil_div(depth, 2);
+  for (int64_t j = 0; g->joining.count > 1 && j < g->columns.count; j += wide)
+    call->isa->gemm->join_rows(call->scratch + j / wide * s.b_panel * g->width, depth, g->joining);
+  s.depth = nxs_ceil_div(depth, g->joining.count);
   return s;
 }
 
@@ -238,9 +237,8 @@ static void plan_fetching(const gemm *g, nxs_cell next, int64_t depth, nxs_micro
 static void multiply_blocked(gemm *g, int64_t first) {
   const nxs_contraction *p = g->p;
   int64_t wide = g->kernels->columns, total = p->size[NXS_N], depth = nxs_piece_depth(p);
-  /* A packed block of b takes half of the second cache. */
-  int64_t bytes = is_packed(g) && p->size[NXS_M] <= SHORT_ROWS ? SHORT_BLOCK_BYTES
-                                                               : nxs_second_cache_bytes() / 2;
+  int64_t bytes =
+      is_packed(g) && p->size[NXS_M] <= SHORT_ROWS ? SHORT_BLOCK_BYTES : p->plan->block_bytes;
   int64_t most = nxs_min(NXS_MAX_PACKED, bytes / g->width / depth / wide * wide);
   int64_t columns = nxs_even_piece(total - first, most, wide);
 
@@ -259,29 +257,42 @@ static void multiply_blocked(gemm *g, int64_t first) {
   }
 }
 
-/* Sizes that might go to a gemv get no pairs, so that sums do not depend on the method. */
-static nxs_microkernel_fn *microkernel_of_pairs(const nxs_contraction *p, const nxs_form *form) {
+static bool is_byte(nxs_type type) {
+  return type == NXS_S8 || type == NXS_U8;
+}
+
+/* Sizes that might go to a gemv keep single elements, so that sums do not depend on the method. */
+static void choose_microkernel(gemm *g) {
+  const nxs_contraction *p = g->p;
   const nxs_dot_kernels *dots = p->call->isa->dots;
+  nxs_type a = type_of(p, NXS_A), b = type_of(p, NXS_B);
+  bool integer = nxs_is_integer(p->type);
+  nxs_microkernel_fn *of_pairs = integer ? dots->integer_pairs : dots->bf16_pairs;
+  g->microkernel = g->kernels->microkernel;
+  g->joining = (nxs_joining){.count = 1};
   if (!p->plan->halves || nxs_min(p->size[NXS_M], p->size[NXS_N]) <= NXS_GEMV_ROWS ||
-      (form && form->encoding == NXS_QUANTIZED))
-    return NULL;
-  return nxs_is_integer(p->type) ? dots->integer_pairs : dots->bf16_pairs;
+      (g->form && g->form->encoding == NXS_QUANTIZED))
+    return;
+  if (integer && is_byte(a) && is_byte(b) && dots->signed_quads) {
+    g->microkernel = b == NXS_S8 ? dots->signed_quads : dots->unsigned_quads;
+    g->joining = (nxs_joining){4, .offset = a != b ? 0 : b == NXS_S8 ? 128 : -128};
+  } else if (of_pairs) {
+    g->microkernel = of_pairs;
+    g->joining = (nxs_joining){2, .shift = integer ? 0 : 16};
+  }
 }
 
 static void multiply_from(const nxs_contraction *p, char *const data[3], int64_t first) {
   if (first == p->size[NXS_N]) return;
   const nxs_operand *b = &p->call->operand[NXS_B];
-  nxs_microkernel_fn *of_pairs = microkernel_of_pairs(p, b->form);
   gemm g;
   g.p = p;
   g.kernels = nxs_microkernels_of(p);
   g.data = data;
   g.width = nxs_width(p->type);
-  g.microkernel = of_pairs ? of_pairs : g.kernels->microkernel;
-  g.pairs = of_pairs != NULL;
-  g.shift = nxs_is_integer(p->type) ? 0 : 16;
   g.form = b->form;
   g.origin = b->form ? nxs_cell_at(b->form, b->offset) : (nxs_cell){0};
+  choose_microkernel(&g);
   multiply_blocked(&g, first);
 }
 

@@ -76,6 +76,20 @@ NXS_INLINE vu32 dot_pairs_vnni(vu32 a, vu32 b, vu32 sum) {
   return sum;
 }
 
+/* Only the first operand of the instruction is unsigned. */
+#define START s->depth
+#define NAMED(name) name##_signed_quads
+#define FACTOR u32
+#define MUL_ADD(a, b, sum) (vu32) dot_bytes_vnni((vs32)(sum), a, b)
+#include "kernels/simd/microkernel.h"
+#undef NAMED
+#define NAMED(name) name##_unsigned_quads
+#define FACTOR u32
+#define MUL_ADD(a, b, sum) (vu32) dot_bytes_vnni((vs32)(sum), b, a)
+#include "kernels/simd/microkernel.h"
+#undef NAMED
+#undef START
+
 #define NAMED(name) name##_vnni
 #define FACTOR u32
 #define MUL_ADD dot_pairs_vnni
@@ -123,14 +137,14 @@ NXS_INLINE vs32 dot_bytes_dotprod(vs32 sum, vu32 codes, vu32 activations) {
 
 /* By the number of extensions. */
 const nxs_dot_kernels NXS_FOR_ISA(nxs_dots)[] = {
-    {"plain", quantized_4_plain, quantized_8_plain, NXS_VECTOR_BYTES > 16, INTEGER_PAIRS, NULL,
-     NULL},
+    {"plain", quantized_4_plain, quantized_8_plain, NXS_VECTOR_BYTES > 16,
+     .integer_pairs = INTEGER_PAIRS},
 #if NXS_VECTOR_BYTES == 64
     {"vnni", quantized_4_vnni, quantized_8_vnni, false, microkernel_vnni, NULL,
-     NXS_FOR_ISA(nxs_dots)},
+     microkernel_signed_quads, microkernel_unsigned_quads, NXS_FOR_ISA(nxs_dots)},
     {"bf16", quantized_4_vnni, quantized_8_vnni, false, microkernel_vnni, BF16_PAIRS,
-     NXS_FOR_ISA(nxs_dots) + 1},
+     microkernel_signed_quads, microkernel_unsigned_quads, NXS_FOR_ISA(nxs_dots) + 1},
 #elif defined(NXS_NEON)
-    {"dotprod", quantized_4_dotprod, quantized_8_dotprod, false, NULL, NULL, NXS_FOR_ISA(nxs_dots)},
+    {"dotprod", quantized_4_dotprod, quantized_8_dotprod, .plainer = NXS_FOR_ISA(nxs_dots)},
 #endif
 };

@@ -1,5 +1,6 @@
 /* A microkernel. It is included with NAMED defined, with the lane types FACTOR and T of its
- * operands and its sums, which are equally wide, and with the MUL_ADD that joins them. */
+ * operands and its sums, which are equally wide, and with the MUL_ADD that joins them. If it
+ * defines START, the sums start from that row of each panel. */
 
 #define SUMS ((int64_t)(NXS_VECTOR_BYTES / sizeof(T)))
 #define WIDTH (MICROKERNEL_VECTORS * SUMS)
@@ -13,7 +14,11 @@ NXS_INLINE void NAMED(multiply_panel)(const nxs_microkernel_args *s, int rows, i
     a[i] = (const FACTOR *)s->a[i];
     NXS_UNROLL
     for (int j = 0; j < vectors; j++)
+#ifdef START
+      sum[i][j] = NXS_PASTE(load, T)(b + START * s->b_row + j * SUMS);
+#else
       sum[i][j] = (NXS_JOIN(v, T)){0};
+#endif
   }
 
   const int64_t b_row = s->b_row, depth = s->depth;
