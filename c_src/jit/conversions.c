@@ -13,18 +13,15 @@ static bool is_half(nxs_type type) {
   return type == NXS_F16 || type == NXS_BF16;
 }
 
-static int mask_from(nxs_body *b, int mask, bool is_wide) {
-  if (is_wide == b->wide) return mask;
-  return nxs_unary(b, is_wide ? NXS_V_FROM_64 : NXS_V_SIGNED_TO_64, mask);
-}
-
-int nxs_mask_of(nxs_body *b, nxs_lanes truth) {
-  return mask_from(b, truth.mask, truth.has_wide_mask);
+/* A truth value's mask, for the lanes that are being worked on. */
+static int mask_of(nxs_body *b, nxs_lanes truth) {
+  if (truth.has_wide_mask == b->wide) return truth.mask;
+  return nxs_unary(b, truth.has_wide_mask ? NXS_V_FROM_64 : NXS_V_SIGNED_TO_64, truth.mask);
 }
 
 /* The value `one` where it holds, and 0 elsewhere. */
 static int where(nxs_body *b, nxs_lanes truth, int one) {
-  return nxs_binary(b, truth.inverted ? NXS_V_AND_NOT : NXS_V_AND, nxs_mask_of(b, truth), one);
+  return nxs_binary(b, truth.inverted ? NXS_V_AND_NOT : NXS_V_AND, mask_of(b, truth), one);
 }
 
 nxs_lanes nxs_truth(nxs_body *b, int mask, bool inverted) {
@@ -32,6 +29,15 @@ nxs_lanes nxs_truth(nxs_body *b, int mask, bool inverted) {
   nxs_work_on(b, NXS_U8);
   truth.lanes = where(b, truth, nxs_bits(b, 1));
   return truth;
+}
+
+int nxs_select(nxs_body *b, nxs_lanes predicate, int yes, int no, nxs_type type) {
+  nxs_work_on(b, NXS_U8);
+  if (predicate.mask == NXS_NO_VALUE)
+    predicate = nxs_truth(b, nxs_with(b, NXS_V_EQ, predicate.lanes, 0), true);
+  nxs_work_on(b, type);
+  return nxs_ternary(b, NXS_V_SELECT, mask_of(b, predicate), predicate.inverted ? no : yes,
+                     predicate.inverted ? yes : no);
 }
 
 nxs_lanes nxs_unpack(nxs_body *b, int packed, nxs_type type) {

@@ -28,8 +28,7 @@ static inline void nxs_work_on(nxs_body *b, nxs_type type) {
 /* The mask has the lanes that are being worked on. */
 nxs_lanes nxs_truth(nxs_body *b, int mask, bool inverted);
 
-/* A truth value's mask, for the lanes that are being worked on. */
-int nxs_mask_of(nxs_body *b, nxs_lanes truth);
+int nxs_select(nxs_body *b, nxs_lanes predicate, int yes, int no, nxs_type type);
 
 /* From elements as they lie in memory, and back. */
 nxs_lanes nxs_unpack(nxs_body *b, int packed, nxs_type type);

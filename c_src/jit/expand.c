@@ -4,7 +4,7 @@
 #include <math.h>
 #include <string.h>
 
-#include "jit/conversions.h"
+#include "jit/complex.h"
 #include "kernels/loop/scalar.h"
 
 enum { MAX_INSTRUCTIONS = NXS_MAX_OPERANDS + NXS_MAX_FUSED_OPS };
@@ -49,14 +49,6 @@ static nxs_lanes compare(nxs_body *b, nxs_function function, nxs_family family, 
     return nxs_truth(b, nxs_binary(b, NXS_V_EQ, x, y), function == NXS_NOT_EQUAL);
   bool strict = function == NXS_LESS;
   return nxs_truth(b, exceeds(b, family, strict ? y : x, strict ? x : y), !strict);
-}
-
-static int select_between(nxs_body *b, nxs_lanes predicate, int yes, int no, nxs_type type) {
-  if (predicate.mask == NXS_NO_VALUE)
-    predicate = nxs_truth(b, nxs_with(b, NXS_V_EQ, predicate.lanes, 0), true);
-  nxs_work_on(b, type);
-  return nxs_ternary(b, NXS_V_SELECT, nxs_mask_of(b, predicate), predicate.inverted ? no : yes,
-                     predicate.inverted ? yes : no);
 }
 
 static int float_function(nxs_body *b, nxs_function function, int x, int y) {
@@ -106,8 +98,9 @@ static int multiply_high(nxs_body *b, int x, int y) {
   return nxs_binary(b, NXS_V_ADD, nxs_binary(b, NXS_V_ADD, high, upper(b, first)), second);
 }
 
-/* Those that have no operation in 64 bits. */
+/* Those that have no operation in 64 bits, but in the widest vectors. */
 static int long_function(nxs_body *b, nxs_function function, nxs_family family, int x, int y) {
+  if (b->vector_bytes == NXS_WIDEST_VECTOR) return NXS_NO_VALUE;
   if (function == NXS_MAX || function == NXS_MIN)
     return nxs_ternary(b, NXS_V_SELECT, exceeds(b, family, x, y), function == NXS_MAX ? x : y,
                        function == NXS_MAX ? y : x);
@@ -166,7 +159,7 @@ static nxs_lanes apply(nxs_body *b, const nxs_isa *isa, const nxs_instruction *i
   if (function == NXS_CONVERT) return nxs_convert(b, in[0], from, instruction->type);
   if (function == NXS_BITCAST) return nxs_plain(nxs_wrap(b, x, instruction->type));
   if (function == NXS_SELECT)
-    return nxs_plain(select_between(b, in[0], y, in[2].lanes, instruction->type));
+    return nxs_plain(nxs_select(b, in[0], y, in[2].lanes, instruction->type));
 
   int value = family == NXS_FLOAT ? float_function(b, function, x, y)
                                   : integer_function(b, function, family, x, y);
@@ -230,49 +223,97 @@ static void choose_reduction(nxs_body *b, nxs_function function, nxs_family fami
       b->wide && family != NXS_FLOAT && function >= NXS_MULTIPLY && function <= NXS_MIN;
 }
 
+/* A load, broadcast or store, without its argument. */
+static nxs_vector_op move_of(const nxs_code *code, const nxs_instruction *instruction) {
+  bool reads = instruction->kind == NXS_READ, repeats = reads && code->repeats[instruction->access];
+  return (nxs_vector_op){.opcode = repeats ? NXS_V_BROADCAST
+                                   : reads ? NXS_V_LOAD
+                                           : NXS_V_STORE,
+                         .number = instruction->access,
+                         .argument = {NXS_NO_VALUE, NXS_NO_VALUE, NXS_NO_VALUE},
+                         .uniform = repeats,
+                         .wide = nxs_width(instruction->type) >= 8};
+}
+
 static nxs_lanes move(nxs_body *b, const nxs_step *step, const nxs_code *code,
                       const nxs_instruction *instruction, nxs_lanes x) {
   nxs_work_on(b, instruction->type);
-  nxs_vector_op op = {.number = instruction->access,
-                      .argument = {NXS_NO_VALUE, NXS_NO_VALUE, NXS_NO_VALUE},
-                      .wide = b->wide};
-  if (instruction->kind == NXS_READ) {
-    op.uniform = code->repeats[instruction->access];
-    op.opcode = op.uniform ? NXS_V_BROADCAST : NXS_V_LOAD;
-    return nxs_unpack(b, nxs_body_add(b, op), instruction->type);
-  }
-  op.opcode = code->reduction && instruction->access == 0 ? NXS_V_REDUCE : NXS_V_STORE;
+  nxs_vector_op op = move_of(code, instruction);
+  if (instruction->kind == NXS_READ) return nxs_unpack(b, nxs_body_add(b, op), instruction->type);
   op.argument[0] = nxs_pack(b, x, instruction->type);
-  if (op.opcode == NXS_V_REDUCE)
+  if (code->reduction && instruction->access == 0) {
+    op.opcode = NXS_V_REDUCE;
     choose_reduction(b, step->function, nxs_types[instruction->type].family);
+  }
   return nxs_plain(nxs_body_add(b, op));
+}
+
+static bool is_complex(nxs_type type) {
+  return nxs_types[type].family == NXS_COMPLEX;
+}
+
+/* By instruction, its value in one of these. */
+typedef struct {
+  nxs_lanes real[MAX_INSTRUCTIONS];
+  nxs_pair pair[MAX_INSTRUCTIONS];
+} values;
+
+/* For an instruction that takes or gives complex numbers. */
+static void expand_complex(nxs_body *b, const nxs_isa *isa, const nxs_step *step,
+                           const nxs_code *code, int t, values *v) {
+  const nxs_instruction *instruction = &step->instruction[t];
+  const int *argument = instruction->argument;
+  nxs_type from = step->instruction[argument[0]].type, to = instruction->type;
+  nxs_pair *first = &v->pair[argument[0]];
+  if (instruction->kind == NXS_READ) {
+    v->pair[t] = nxs_read_pair(b, move_of(code, instruction), to);
+  } else if (instruction->kind == NXS_WRITE) {
+    nxs_write_pair(b, move_of(code, instruction), first);
+  } else if (instruction->function == NXS_BITCAST) {
+    b->unsupported = true;
+  } else if (instruction->function == NXS_SELECT) {
+    v->pair[t] =
+        nxs_select_pair(b, v->real[argument[0]], &v->pair[argument[1]], &v->pair[argument[2]]);
+  } else if (!is_complex(from)) {
+    v->pair[t] = nxs_pair_from_real(b, v->real[argument[0]], from, to);
+  } else if (!is_complex(to)) {
+    v->real[t] = nxs_real_from_pair(b, first, to);
+  } else {
+    nxs_pair *last = &v->pair[argument[instruction->argument_count - 1]];
+    v->pair[t] = nxs_apply_to_pairs(b, isa, instruction->function, first, last, to);
+  }
 }
 
 void nxs_expand(const nxs_schedule *schedule, const char *constants, const nxs_step *step,
                 const nxs_code *code, nxs_body *b) {
-  nxs_lanes value[MAX_INSTRUCTIONS];
+  values v;
+  b->vector_bytes = schedule->isa->code_vector_bytes;
   b->count = b->call_count = 0;
-  b->unsupported = b->seeks_nan = false;
+  b->unsupported = b->seeks_nan = b->doubts = false;
   for (int t = 0; t < step->instruction_count && !b->unsupported; t++) {
     const nxs_instruction *instruction = &step->instruction[t];
     nxs_type type = instruction->type;
-    b->unsupported =
-        nxs_types[type].family == NXS_COMPLEX || type == NXS_F8 || type == NXS_F8_E4M3FN;
+    nxs_type from =
+        instruction->argument_count ? step->instruction[instruction->argument[0]].type : type;
+    b->unsupported = type == NXS_F8 || type == NXS_F8_E4M3FN;
     if (b->unsupported) return;
+    if (is_complex(from) || is_complex(type)) {
+      expand_complex(b, schedule->isa, step, code, t, &v);
+      continue;
+    }
 
     nxs_lanes in[3];
     for (int i = 0; i < 3; i++)
-      in[i] = i < instruction->argument_count ? value[instruction->argument[i]]
+      in[i] = i < instruction->argument_count ? v.real[instruction->argument[i]]
                                               : nxs_plain(NXS_NO_VALUE);
     float divisor = plain_divisor(schedule, constants, step, instruction);
     if (divisor > 0) {
-      value[t] = nxs_plain(divided_by(b, in[0].lanes, divisor));
+      v.real[t] = nxs_plain(divided_by(b, in[0].lanes, divisor));
     } else if (instruction->kind == NXS_APPLY) {
-      nxs_type from = step->instruction[instruction->argument[0]].type;
-      value[t] = apply(b, schedule->isa, instruction, from, in);
+      v.real[t] = apply(b, schedule->isa, instruction, from, in);
     } else {
-      value[t] = move(b, step, code, instruction, in[0]);
+      v.real[t] = move(b, step, code, instruction, in[0]);
     }
-    b->unsupported |= value[t].lanes == NXS_NO_VALUE;
+    b->unsupported |= v.real[t].lanes == NXS_NO_VALUE;
   }
 }

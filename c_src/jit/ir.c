@@ -31,7 +31,7 @@ int nxs_float(nxs_body *b, double number) {
 }
 
 int nxs_ternary(nxs_body *b, nxs_vector_opcode opcode, int x, int y, int z) {
-  nxs_vector_op op = {opcode, 0, {x, y, z}, true, b->wide};
+  nxs_vector_op op = {opcode, 0, {x, y, z}, true, b->wide, 0};
   for (int i = 0; i < 3; i++)
     op.uniform &= op.argument[i] == NXS_NO_VALUE || b->op[op.argument[i]].uniform;
   return nxs_body_add(b, op);
@@ -49,6 +49,11 @@ int nxs_called(nxs_body *b, nxs_callee callee, int x, int y) {
   b->op[value].number = b->call_count;
   b->callee[b->call_count++] = callee;
   return value;
+}
+
+void nxs_doubt(nxs_body *b, int mask) {
+  nxs_unary(b, NXS_V_DOUBT, mask);
+  b->doubts = true;
 }
 
 int nxs_held(nxs_body *b, int x) {

@@ -23,6 +23,8 @@ typedef enum {
   /* They have no value. `number` is the operand. */
   NXS_V_STORE,
   NXS_V_REDUCE,
+  /* Takes a wide mask of the lanes whose results may be wrong. See nxs_code. */
+  NXS_V_DOUBT,
 
   /* On bits. AND_NOT is ~x & y, and SELECT takes a mask, then yes and no. */
   NXS_V_MOVE,
@@ -31,6 +33,12 @@ typedef enum {
   NXS_V_OR,
   NXS_V_XOR,
   NXS_V_SELECT,
+  /* A block is 16 bytes. Those of x with such an index, then those of y. */
+  NXS_V_EVEN_BLOCKS,
+  NXS_V_ODD_BLOCKS,
+  /* In each block, that wide lane of x, then that of y. */
+  NXS_V_EVEN_LANES,
+  NXS_V_ODD_LANES,
 
   /* On floats. FMIN and FMAX give y if either is NaN. */
   NXS_V_FADD,
@@ -56,8 +64,9 @@ typedef enum {
   NXS_V_EQ,
   NXS_V_SGT,
 
-  /* On integers, which wrap. A shift by the width or more shifts every bit out. Those from MUL to
-   * ASHR, and ASHR_BY, cannot be wide. LONG_MUL multiplies the low halves of wide lanes. */
+  /* On integers, which wrap. A shift by the width or more shifts every bit out. ASHR_BY cannot be
+   * wide, and those from MUL to ASHR only in vectors of 64 bytes. LONG_MUL multiplies the low
+   * halves of wide lanes. */
   NXS_V_ADD,
   NXS_V_SUB,
   NXS_V_MUL,
@@ -116,6 +125,8 @@ typedef struct {
   /* Whether every vector of a row has the same value. */
   bool uniform;
   bool wide;
+  /* For a move of c128s: which of their two vectors, or for a broadcast which part. */
+  int half;
 } nxs_vector_op;
 
 /* A precompiled function of one or two arrays, whose result has their type. */
@@ -125,7 +136,7 @@ typedef struct {
 } nxs_callee;
 
 typedef struct {
-  int count, call_count;
+  int vector_bytes, count, call_count;
   nxs_vector_op op[NXS_MAX_BODY];
   nxs_callee callee[NXS_MAX_CALLS];
   /* Set when it needs what there is no operation for. Values then mean nothing, but stay in range.
@@ -140,6 +151,7 @@ typedef struct {
   int identity;
   /* Whether `combine` may lose a NaN. */
   bool seeks_nan;
+  bool doubts;
 } nxs_body;
 
 int nxs_body_add(nxs_body *b, nxs_vector_op op);
@@ -148,6 +160,7 @@ int nxs_float(nxs_body *b, double number);
 int nxs_shifted(nxs_body *b, nxs_vector_opcode shift, int x, int count);
 int nxs_ternary(nxs_body *b, nxs_vector_opcode opcode, int x, int y, int z);
 int nxs_called(nxs_body *b, nxs_callee callee, int x, int y);
+void nxs_doubt(nxs_body *b, int mask);
 
 static inline int nxs_binary(nxs_body *b, nxs_vector_opcode opcode, int x, int y) {
   return nxs_ternary(b, opcode, x, y, NXS_NO_VALUE);

@@ -33,8 +33,9 @@ static nxs_code_reduction reduction_of(const nxs_schedule *schedule, const nxs_s
   double terms = 1;
   for (int loop = 0; loop < step->rank; loop++)
     if (step->loop[loop].role == NXS_REDUCED) terms *= (double)step->loop[loop].extent;
-  if (terms == 1) return NXS_NO_REDUCTION;
-  if (nxs_is_integer(nxs_accessed(schedule, step->access)->type)) return NXS_EXACT_REDUCTION;
+  nxs_type type = nxs_accessed(schedule, step->access)->type;
+  if (terms == 1 || nxs_types[type].family == NXS_COMPLEX) return NXS_NO_REDUCTION;
+  if (nxs_is_integer(type)) return NXS_EXACT_REDUCTION;
   if (step->function == NXS_MULTIPLY)
     return terms == 2 && !reduces_rows(step) ? NXS_EXACT_REDUCTION : NXS_NO_REDUCTION;
   return step->function == NXS_ADD ? NXS_FLOAT_SUM : NXS_FLOAT_EXTREME;
@@ -42,7 +43,7 @@ static nxs_code_reduction reduction_of(const nxs_schedule *schedule, const nxs_s
 
 /* Without its reduction, a loop's code leaves the terms in a staging area. */
 static bool can_leave_terms(const nxs_step *step) {
-  return step->kernel.ops && !reduces_rows(step);
+  return step->kernel.ops != NULL;
 }
 
 /* Takes the steps in order. `*loop_end` is the step after the outermost loop so far. */
@@ -75,7 +76,7 @@ static int share_code(nxs_assembly *a, int start, stretch *known) {
 
 static int lanes_of(const nxs_step *step, int vector_bytes) {
   for (int t = 0; t < step->instruction_count; t++)
-    if (nxs_width(step->instruction[t].type) == 8) return vector_bytes / 8;
+    if (nxs_width(step->instruction[t].type) >= 8) return vector_bytes / 8;
   return vector_bytes / 4;
 }
 
@@ -83,11 +84,13 @@ static nxs_status write_loop(nxs_jit_state *g, nxs_heap *heap, int fetches, stre
                              written *w) {
   const nxs_step *step = g->step = w->step;
   bool *repeats = NXS_NEW(heap, bool, step->access_count), non_temporal = false;
+  bool *overwrites = NXS_NEW(heap, bool, step->access_count);
   w->code = g->code = NXS_NEW(heap, nxs_code, 1);
-  if (!repeats || !g->code) return NXS_NO_MEMORY;
+  if (!repeats || !overwrites || !g->code) return NXS_NO_MEMORY;
   *g->code = (nxs_code){.reduction = reduction_of(g->schedule, step),
                         .fetches = fetches,
                         .repeats = repeats,
+                        .overwrites = overwrites,
                         .lanes = lanes_of(step, g->a.vector_bytes)};
   g->code->goes_down = g->code->reduction && !reduces_rows(step);
   g->a.lanes = g->code->lanes;
@@ -96,12 +99,15 @@ static nxs_status write_loop(nxs_jit_state *g, nxs_heap *heap, int fetches, stre
     const nxs_storage *storage = nxs_accessed(g->schedule, access);
     repeats[i] = !access->writes && access->stride[nxs_column_loop(step)] == 0 &&
                  storage->space != NXS_COUNTER;
+    for (const nxs_access *read = step->access; read < step->access + step->access_count; read++)
+      overwrites[i] |= access->writes && !read->writes && read->storage == access->storage;
     g->a.width[i] = nxs_width(storage->type);
     non_temporal |= access->non_temporal;
   }
 
   nxs_expand(g->schedule, g->constants, step, g->code, &g->body);
-  if (g->code->goes_down && (g->body.unsupported || !nxs_can_go_down(step))) {
+  if (g->code->reduction &&
+      (g->body.unsupported || (g->code->goes_down && !nxs_can_go_down(step)))) {
     if (!can_leave_terms(step)) return NXS_OK;
     g->code->reduction = NXS_NO_REDUCTION;
     g->code->goes_down = false;
@@ -109,6 +115,7 @@ static nxs_status write_loop(nxs_jit_state *g, nxs_heap *heap, int fetches, stre
   }
   if (g->body.unsupported) return NXS_OK;
   g->code->calls = g->body.call_count > 0;
+  g->code->doubts = g->body.doubts;
   if (g->code->goes_down) g->code->fetches = 0;
   g->code->packed_width = nxs_expand_packed(g->schedule, g->constants, step, g->code, &g->packed);
   int constants = nxs_write_constants(g);

@@ -184,11 +184,10 @@ static value read_operand(const builder *p, const nxs_schedule *schedule, const 
   const nxs_access *access = &step->access[operand];
   nxs_type type = nxs_accessed(schedule, access)->type;
   if (nxs_width(type) > p->width && !repeats) return lacking;
-  nxs_vector_op op = {repeats ? NXS_V_BROADCAST : NXS_V_LOAD,
-                      operand,
-                      {NXS_NO_VALUE, NXS_NO_VALUE, NXS_NO_VALUE},
-                      repeats,
-                      false};
+  nxs_vector_op op = {.opcode = repeats ? NXS_V_BROADCAST : NXS_V_LOAD,
+                      .number = operand,
+                      .argument = {NXS_NO_VALUE, NXS_NO_VALUE, NXS_NO_VALUE},
+                      .uniform = repeats};
   value x = {range_of_type(type), nxs_body_add(p->b, op), NXS_NO_VALUE};
   if (nxs_width(type) < p->width)
     x.lanes = nxs_unary(p->b, is_signed(type) ? NXS_V_FROM_S8 : NXS_V_FROM_U8, x.lanes);
@@ -203,7 +202,7 @@ static value write_operand(const builder *p, const nxs_instruction *instruction,
   if (width > p->width) return lacking;
   if (width < p->width) x.lanes = nxs_unary(p->b, NXS_V_TO_U8, wrap(p, x, NXS_U8).lanes);
   nxs_vector_op op = {
-      NXS_V_STORE, instruction->access, {x.lanes, NXS_NO_VALUE, NXS_NO_VALUE}, false, false};
+      NXS_V_STORE, instruction->access, {x.lanes, NXS_NO_VALUE, NXS_NO_VALUE}, false, false, 0};
   return result(nxs_body_add(p->b, op), 0, 0);
 }
 

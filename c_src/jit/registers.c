@@ -31,7 +31,8 @@ typedef struct {
 
 static bool is_needed(const allocator *r, int op) {
   nxs_vector_opcode opcode = r->body->op[op].opcode;
-  return opcode == NXS_V_STORE || opcode == NXS_V_REDUCE || r->first_use[op] != NEVER;
+  return opcode == NXS_V_STORE || opcode == NXS_V_REDUCE || opcode == NXS_V_DOUBT ||
+         r->first_use[op] != NEVER;
 }
 
 static void find_uses(allocator *r) {
@@ -90,9 +91,10 @@ static void load(allocator *r, const instance *x, int reg) {
   const nxs_vector_op *source = &r->body->op[x->op];
   switch (source->opcode) {
   case NXS_V_CONSTANT: nxs_emit_constant(r->a, reg, r->body, x->op); break;
-  case NXS_V_BROADCAST: nxs_emit_broadcast(r->a, reg, source->number); break;
+  case NXS_V_BROADCAST: nxs_emit_broadcast(r->a, reg, source->number, source->half); break;
   case NXS_V_LOAD:
-    nxs_emit_load(r->a, reg, (nxs_vector_at){source->number, x->vector, r->round.masked, false});
+    nxs_emit_load(r->a, reg,
+                  (nxs_vector_at){source->number, x->vector, r->round.masked, false, source->half});
     break;
   default: nxs_emit_reload(r->a, reg, x->in_slot); break;
   }
@@ -177,8 +179,26 @@ static void write_out(allocator *r, int op, int vector) {
   gather(r, op, vector, reg);
   int64_t operand = r->body->op[op].number;
   bool non_temporal = r->round.non_temporal && r->round.non_temporal[operand].non_temporal;
-  nxs_emit_store(r->a, reg[0], (nxs_vector_at){operand, vector, r->round.masked, non_temporal});
+  nxs_emit_store(
+      r->a, reg[0],
+      (nxs_vector_at){operand, vector, r->round.masked, non_temporal, r->body->op[op].half});
   retire(r, op, vector, 1);
+}
+
+static void gather_doubts(allocator *r, int op) {
+  int all = free_register(r, op), spare = free_register(r, op);
+  unsigned held = r->pinned;
+  nxs_emit_reload(r->a, all, NXS_DOUBTS_SLOT);
+  for (int vector = 0; vector < (r->body->op[op].uniform ? 1 : r->round.vectors);
+       vector++, r->pinned = held) {
+    int reg[3] = {0, NXS_WIDE_MASK_REGISTER};
+    gather(r, op, vector, reg);
+    retire(r, op, vector, 1);
+    if (r->round.masked) nxs_emit_compute(r->a, NXS_V_AND, false, spare, reg, 0);
+    nxs_emit_compute(r->a, NXS_V_OR, false, all, (int[3]){all, r->round.masked ? spare : reg[0]},
+                     0);
+  }
+  nxs_emit_spill(r->a, all, NXS_DOUBTS_SLOT);
 }
 
 static void binary(const allocator *r, nxs_vector_opcode opcode, int to, int x, int y) {
@@ -254,6 +274,7 @@ bool nxs_write_round(nxs_assembly *a, const nxs_body *body, nxs_round round) {
       r.pinned = 0;
       if (opcode == NXS_V_CALL && vector == 0) call(&r, op, vectors);
       if (opcode != NXS_V_CALL && nxs_computes(opcode)) compute(&r, op, vector);
+      if (opcode == NXS_V_DOUBT && vector == 0) gather_doubts(&r, op);
       if (opcode == NXS_V_STORE) write_out(&r, op, vector);
       if (opcode == NXS_V_REDUCE) (round.goes_down ? reduce_down : reduce)(&r, op);
     }

@@ -37,6 +37,8 @@ typedef struct {
   int vector;
   /* Whether only the lanes of the mask exist, and whether a store goes past the cache. */
   bool masked, non_temporal;
+  /* Which of the two that hold as many c128s. */
+  int half;
 } nxs_vector_at;
 
 /* A bit for each vector register. There are at least 16. */
@@ -50,7 +52,7 @@ void nxs_emit_compute(nxs_assembly *a, nxs_vector_opcode opcode, bool wide, int 
                       int number);
 
 void nxs_emit_constant(nxs_assembly *a, int to, const nxs_body *body, int value);
-void nxs_emit_broadcast(nxs_assembly *a, int to, int64_t operand);
+void nxs_emit_broadcast(nxs_assembly *a, int to, int64_t operand, int half);
 void nxs_emit_load(nxs_assembly *a, int to, nxs_vector_at at);
 void nxs_emit_store(nxs_assembly *a, int from, nxs_vector_at at);
 void nxs_emit_spill(nxs_assembly *a, int from, int slot);

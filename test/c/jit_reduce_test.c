@@ -19,7 +19,7 @@ static void rows_of_every_length_reduce_alike(void) {
         fill_small(in[0], types[t], 5 * (length + 1));
         bool lacks = types[t] == NXS_S64 ? c >= NXS_MULTIPLY && c <= NXS_MIN
                                          : c == NXS_MULTIPLY && !nxs_is_integer(types[t]);
-        int expected = lacks ? 0 : 2;
+        int expected = lacks ? 1 : 2;
         const char *name = nxs_functions[c].name;
         CHECK(coded_loops(reduction(name, types[t], 5, length, "1", "5")) == expected);
         CHECK(coded_loops(reduction(name, types[t], 5, length, "0 1", "")) == expected);

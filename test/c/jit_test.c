@@ -301,7 +301,7 @@ static void nothing_past_an_operand_is_read(void) {
   char *pages = mmap(NULL, 2 * page, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANON, -1, 0);
   if (pages == MAP_FAILED || mprotect(pages + page, page, PROT_NONE)) give_up("no pages", "");
   jit_mode = EVERY_LOOP;
-  static const nxs_type types[] = {NXS_F32, NXS_F64, NXS_U8, NXS_S16};
+  static const nxs_type types[] = {NXS_F32, NXS_F64, NXS_U8, NXS_S16, NXS_C128};
   for (int trial = 0; trial < 152 * 2 * COUNT(types); trial++) {
     nxs_type from = types[trial % COUNT(types)], to = trial / COUNT(types) % 2 ? NXS_U64 : NXS_U32;
     int length = 8 + trial / (2 * COUNT(types));
@@ -309,9 +309,9 @@ static void nothing_past_an_operand_is_read(void) {
     char *x = pages + page - bytes, shape[16];
     memset(x, 0, bytes);
     memcpy(pages + page - nxs_width(from),
-           from == NXS_F32   ? (void *)&(f32){7}
-           : from == NXS_F64 ? (void *)&(f64){7}
-                             : &(s32){7},
+           from == NXS_F32        ? (void *)&(f32){7}
+           : nxs_is_integer(from) ? (void *)&(s32){7}
+                                  : (f64[]){7, 0},
            (size_t)nxs_width(from));
     (void)snprintf(shape, sizeof shape, "%d", length);
     nxs_executable *executable = compile(mapping(NXS_CONVERT, from, to, shape));

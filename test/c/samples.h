@@ -22,6 +22,10 @@ static inline void fill(char *data, nxs_type type, int count) {
 
 /* Which NaN comes out of two is not defined. */
 static inline bool same_element(const char *a, const char *b, nxs_type type) {
+  if (nxs_types[type].family == NXS_COMPLEX) {
+    nxs_type part = type == NXS_C64 ? NXS_F32 : NXS_F64;
+    return same_element(a, b, part) && same_element(a + nxs_width(part), b + nxs_width(part), part);
+  }
   if (type == NXS_F32 && isnan(*(const f32 *)a)) return isnan(*(const f32 *)b);
   if (type == NXS_F64 && isnan(*(const f64 *)a)) return isnan(*(const f64 *)b);
   return memcmp(a, b, (size_t)nxs_width(type)) == 0;

@@ -152,6 +152,12 @@ void nxs_x86_exchange(nxs_assembly *a, int to, int from, int bytes) {
   NXS_X86_BYTES(a, bytes == 16 && !is_avx512(a) ? AVX2_HALVES : order);
 }
 
+void nxs_x86_blocks(nxs_assembly *a, int to, int first, int second, bool odd) {
+  static const uint8_t order[2][2] = {{0x20, 0x31}, {0x88, 0xDD}};
+  nxs_x86_vectors(a, is_avx512(a) ? VSHUFF32X4 : VPERM2F128, to, first, second);
+  NXS_X86_BYTES(a, order[is_avx512(a)][odd]);
+}
+
 /* AVX2 narrows each half of a vector apart. */
 void nxs_x86_narrow(nxs_assembly *a, int to, int from, int width) {
   enum { EVEN_ONES = 0x08 };

@@ -10,6 +10,8 @@
 #define NXS_VEX_W(prefix, map, opcode) (1 << 24 | NXS_VEX(prefix, map, opcode))
 /* The form on f64s of an instruction on f32s. */
 #define NXS_ON_F64(instruction) ((instruction) | NXS_VEX_W(1, 0, 0))
+/* AVX-512's form on 64-bit integers of an instruction on 32-bit ones. */
+#define NXS_ON_LONGS(instruction) ((instruction) | NXS_VEX_W(0, 0, 0))
 
 typedef enum {
   VLOAD = NXS_VEX(0, 1, 0x10),
@@ -52,6 +54,7 @@ typedef enum {
   VPSHIFTD = NXS_VEX(1, 1, 0x72),
   VPSHIFTQ = NXS_VEX_W(1, 1, 0x73),
   VROUNDPD = NXS_VEX_W(1, 3, 0x09),
+  VPABSQ = NXS_VEX_W(1, 2, 0x1F),
   VPADDQ = NXS_VEX_W(1, 1, 0xD4),
   VPSUBQ = NXS_VEX_W(1, 1, 0xFB),
   VPMULUDQ = NXS_VEX_W(1, 1, 0xF4),
@@ -60,6 +63,8 @@ typedef enum {
   VPCMPGTQ = NXS_VEX_W(1, 2, 0x37),
   VPSRLVQ = NXS_VEX_W(1, 2, 0x45),
   VPSLLVQ = NXS_VEX_W(1, 2, 0x47),
+  VUNPCKLPD = NXS_VEX_W(1, 1, 0x14),
+  VUNPCKHPD = NXS_VEX_W(1, 1, 0x15),
   VCVTDQ2PD = NXS_VEX(2, 1, 0xE6),
   VCVTPS2PD = NXS_VEX(0, 1, 0x5A),
   VCVTPD2PS = NXS_VEX_W(1, 1, 0x5A),
@@ -167,6 +172,8 @@ void nxs_x86_compute(nxs_assembly *a, nxs_vex instruction, int first, int second
 void nxs_x86_select(nxs_assembly *a, int to, int mask, int yes, int no);
 /* Each lane gets that of `from` which is `bytes` away, up or down. */
 void nxs_x86_exchange(nxs_assembly *a, int to, int from, int bytes);
+/* Takes the even or odd blocks of 16 bytes from `first`, then from `second`. */
+void nxs_x86_blocks(nxs_assembly *a, int to, int first, int second, bool odd);
 /* Leaves elements of `width` bytes at the start of a vector. Those of 4 are the low halves of wide
  * lanes, and the others come from 32-bit or packed lanes that they fit. */
 void nxs_x86_narrow(nxs_assembly *a, int to, int from, int width);

@@ -30,7 +30,7 @@ static void fetch_ahead(nxs_jit_state *g) {
   for (int i = 0; i < g->step->access_count; i++) {
     const nxs_access *access = &g->step->access[i];
     if (!access->writes && access->stride[nxs_column_loop(g->step)] == 1 && g->a.row[i] != RDX &&
-        nxs_storage_bytes(nxs_accessed(g->schedule, access)) >= LARGE_BYTES)
+        g->a.width[i] <= 8 && nxs_storage_bytes(nxs_accessed(g->schedule, access)) >= LARGE_BYTES)
       fetch_round(g, g->a.row[i], g->a.width[i], DISTANCE);
   }
 }
@@ -69,7 +69,7 @@ static void store_columns(nxs_jit_state *g, nxs_round round) {
   if (checks) nxs_x86_move(a, VLOAD, 0, NXS_IN_FRAME(not_finite), a->vector_bytes);
   for (int vector = 0; vector < round.vectors; vector++) {
     int total = NXS_ACCUMULATOR_REGISTER - vector;
-    nxs_emit_store(a, total, (nxs_vector_at){0, vector, round.masked, false});
+    nxs_emit_store(a, total, (nxs_vector_at){0, vector, round.masked, false, 0});
     if (!checks) continue;
     nxs_emit_compute(a, NXS_V_FSUB, a->width[0] == 8, 1, (int[3]){total, total}, 0);
     nxs_x86_vectors(a, VORPS, 0, 0, 1);
@@ -102,10 +102,8 @@ static bool write_round_down(nxs_jit_state *g, nxs_round round) {
 
 /* Whether an element may be computed twice: nothing adds up a row, or overwrites what it reads. */
 static bool may_overlap(const nxs_jit_state *g) {
-  const nxs_access *end = g->step->access + g->step->access_count;
-  for (const nxs_access *written = g->step->access; written < end; written++)
-    for (const nxs_access *read = g->step->access; read < end && written->writes; read++)
-      if (!read->writes && read->storage == written->storage) return false;
+  for (int i = 0; i < g->step->access_count; i++)
+    if (g->code->overwrites[i]) return false;
   return !g->code->reduction || g->code->goes_down;
 }
 

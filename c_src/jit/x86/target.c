@@ -8,9 +8,9 @@
 enum { NONE = -1, ROUND_TO_EVEN = 0, ROUND_DOWN = 9, ROUND_UP = 10 };
 
 static const struct {
-  enum { UNARY, BINARY, MULTIPLY_ADD, SHIFT, SELECT, BACKWARD, NARROW } form;
+  enum { UNARY, BINARY, MULTIPLY_ADD, SHIFT, SELECT, BACKWARD, NARROW, BLOCKS } form;
   nxs_vex instruction;
-  /* Or the nxs_shift, or the width to narrow to. */
+  /* Or the nxs_shift, the width to narrow to, or the first block. */
   int immediate;
   /* For wide lanes, if that is another. */
   nxs_vex wide;
@@ -19,7 +19,7 @@ static const struct {
     [NXS_V_SQRT] = {UNARY, VSQRTPS, NONE, NXS_ON_F64(VSQRTPS)},
     [NXS_V_FLOOR] = {UNARY, VROUNDPS, ROUND_DOWN, VROUNDPD},
     [NXS_V_CEIL] = {UNARY, VROUNDPS, ROUND_UP, VROUNDPD},
-    [NXS_V_ABS] = {UNARY, VPABSD, NONE, 0},
+    [NXS_V_ABS] = {UNARY, VPABSD, NONE, VPABSQ},
     [NXS_V_SIGNED_TO_FLOAT] = {UNARY, VCVTDQ2PS, NONE, VCVTDQ2PD},
     [NXS_V_FLOAT_TO_SIGNED] = {UNARY, VCVTTPS2DQ, NONE, 0},
     [NXS_V_AND] = {BINARY, VANDPS, NONE, 0},
@@ -34,14 +34,14 @@ static const struct {
     [NXS_V_FMAX] = {BINARY, VMAXPS, NONE, NXS_ON_F64(VMAXPS)},
     [NXS_V_ADD] = {BINARY, VPADDD, NONE, VPADDQ},
     [NXS_V_SUB] = {BINARY, VPSUBD, NONE, VPSUBQ},
-    [NXS_V_MUL] = {BINARY, VPMULLD, NONE, 0},
-    [NXS_V_SMIN] = {BINARY, VPMINSD, NONE, 0},
-    [NXS_V_SMAX] = {BINARY, VPMAXSD, NONE, 0},
-    [NXS_V_UMIN] = {BINARY, VPMINUD, NONE, 0},
-    [NXS_V_UMAX] = {BINARY, VPMAXUD, NONE, 0},
+    [NXS_V_MUL] = {BINARY, VPMULLD, NONE, NXS_ON_LONGS(VPMULLD)},
+    [NXS_V_SMIN] = {BINARY, VPMINSD, NONE, NXS_ON_LONGS(VPMINSD)},
+    [NXS_V_SMAX] = {BINARY, VPMAXSD, NONE, NXS_ON_LONGS(VPMAXSD)},
+    [NXS_V_UMIN] = {BINARY, VPMINUD, NONE, NXS_ON_LONGS(VPMINUD)},
+    [NXS_V_UMAX] = {BINARY, VPMAXUD, NONE, NXS_ON_LONGS(VPMAXUD)},
     [NXS_V_SHL] = {BINARY, VPSLLVD, NONE, VPSLLVQ},
     [NXS_V_LSHR] = {BINARY, VPSRLVD, NONE, VPSRLVQ},
-    [NXS_V_ASHR] = {BINARY, VPSRAVD, NONE, 0},
+    [NXS_V_ASHR] = {BINARY, VPSRAVD, NONE, NXS_ON_LONGS(VPSRAVD)},
     [NXS_V_EQ] = {BINARY, VPCMPEQD, NONE, VPCMPEQQ},
     [NXS_V_SGT] = {BINARY, VPCMPGTD, NONE, VPCMPGTQ},
     [NXS_V_FEQ] = {BINARY, VCMPPS, CMP_EQ, NXS_ON_F64(VCMPPS)},
@@ -71,6 +71,10 @@ static const struct {
     [NXS_V_FROM_64] = {NARROW, 0, 4, 0},
     [NXS_V_TO_U16] = {NARROW, 0, 2, 0},
     [NXS_V_TO_U8] = {NARROW, 0, 1, 0},
+    [NXS_V_EVEN_BLOCKS] = {BLOCKS, 0, 0, 0},
+    [NXS_V_ODD_BLOCKS] = {BLOCKS, 0, 1, 0},
+    [NXS_V_EVEN_LANES] = {BINARY, VUNPCKLPD, NONE, 0},
+    [NXS_V_ODD_LANES] = {BINARY, VUNPCKHPD, NONE, 0},
     [NXS_V_SELECT] = {SELECT, 0, NONE, 0},
 };
 
@@ -109,6 +113,7 @@ void nxs_emit_compute(nxs_assembly *a, nxs_vector_opcode opcode, bool wide, int 
   case SHIFT: nxs_x86_compute(a, instruction, immediate, to, from[0], number); break;
   case BACKWARD: nxs_x86_compute(a, instruction, from[0], 0, to, immediate); break;
   case NARROW: nxs_x86_narrow(a, to, from[0], immediate); break;
+  case BLOCKS: nxs_x86_blocks(a, to, from[0], from[1], immediate); break;
   case SELECT: nxs_x86_select(a, to, from[0], from[1], from[2]); break;
   }
 }
@@ -135,14 +140,32 @@ static nxs_register row_of(nxs_assembly *a, int64_t operand) {
   return a->row[operand];
 }
 
-void nxs_emit_broadcast(nxs_assembly *a, int to, int64_t operand) {
-  nxs_x86_broadcast(a, to, (nxs_memory_at){.base = row_of(a, operand)},
-                    a->packed_width && a->packed_width < a->width[operand] ? a->packed_width
-                                                                           : a->width[operand]);
+void nxs_emit_broadcast(nxs_assembly *a, int to, int64_t operand, int half) {
+  int width = (int)nxs_min(a->width[operand], a->packed_width ? a->packed_width : 8);
+  nxs_x86_broadcast(a, to, (nxs_memory_at){row_of(a, operand), half * width, 0}, width);
+}
+
+/* No address scales by 16, so RDX goes half of the way. */
+static void move_half(nxs_assembly *a, nxs_vex instruction, int reg, nxs_vector_at at) {
+  nxs_x86_integer(a, ADDRESS_OF, RDX, (nxs_memory_at){row_of(a, at.operand), 0, 8});
+  a->pointed = NONE;
+  nxs_memory_at address = {RDX, (2 * at.vector + at.half) * a->vector_bytes, 8};
+  if (!at.masked) {
+    nxs_x86_move(a, instruction, reg, address, a->vector_bytes);
+    return;
+  }
+  nxs_memory_at mask = nxs_field_at(NXS_IN_FRAME(parts_mask), at.half * a->lanes, sizeof(int32_t));
+  nxs_x86_load_mask(a, mask);
+  nxs_x86_move_masked(a, instruction, reg, mask, address);
+  nxs_x86_load_mask(a, NXS_IN_FRAME(mask));
 }
 
 static void move_vector(nxs_assembly *a, nxs_vex instruction, int reg, nxs_vector_at at) {
   int width = a->width[at.operand], bytes = a->lanes * width;
+  if (width > 8) {
+    move_half(a, instruction, reg, at);
+    return;
+  }
   nxs_memory_at address = {row_of(a, at.operand), at.vector * bytes, width};
   if (at.masked) nxs_x86_move_masked(a, instruction, reg, NXS_IN_FRAME(mask), address);
   if (!at.masked) nxs_x86_move(a, instruction, reg, address, bytes);

@@ -22,7 +22,7 @@ bool nxs_code_suits(const nxs_code *code, const nxs_call *call) {
   int column_loop = call->rank - 1;
   int shortest = code->calls ? ROUNDS_WITH_CALLS * NXS_CODE_UNROLL * code->lanes : SHORTEST_ROW;
   if (call->extent[column_loop] < shortest ||
-      (code->reduction && !code->goes_down) != (call->role[column_loop] == NXS_REDUCED) ||
+      (code->reduction && code->goes_down == (call->role[column_loop] == NXS_REDUCED)) ||
       (code->goes_down && longest_reduced(call) < 0))
     return false;
   for (int i = 0; i < call->operand_count; i++)
@@ -56,7 +56,7 @@ bool nxs_code_takes_planes(const nxs_code *code, const nxs_call *call) {
   int row_loop = call->rank - 2;
   int64_t rows = call->extent[row_loop], columns = call->extent[row_loop + 1];
   bool by_rows = code->reduction && !code->goes_down;
-  if (rows * columns > NXS_CODE_CHUNK || (by_rows && columns > NXS_SUMMED_ROW) ||
+  if (code->doubts || rows * columns > NXS_CODE_CHUNK || (by_rows && columns > NXS_SUMMED_ROW) ||
       (code->goes_down && !nxs_code_finishes(call)))
     return false;
   for (int loop = 0; loop <= row_loop; loop++)
@@ -104,6 +104,9 @@ void nxs_code_set_columns(nxs_frame *frame, const nxs_code *code, int64_t column
   int32_t left = (int32_t)(columns - frame->whole);
   for (int32_t lane = 0; lane < NXS_WIDEST_VECTOR / 4; lane++)
     frame->mask[lane] = -(lane < left);
+  for (int32_t part = 0; code->lanes <= NXS_WIDEST_VECTOR / 8 && part < NXS_WIDEST_VECTOR / 4;
+       part++)
+    frame->parts_mask[part] = -(part < 2 * left);
   memset(frame->not_finite, 0, sizeof frame->not_finite);
 }
 
@@ -136,7 +139,11 @@ bool nxs_run_code(const nxs_code *code, nxs_frame *frame, const nxs_call *call, 
   const char *results = frame->operand[0].data;
   frame->rows = rows;
   plan_prefetch(code, frame, call);
+  static const char no_doubts[NXS_WIDEST_VECTOR];
+  if (code->doubts) memset(frame->spilled[NXS_DOUBTS_SLOT], 0, sizeof no_doubts);
   code->run[code->run[1] && can_bypass_cache(frame, call)](frame);
+  if (code->doubts && memcmp(frame->spilled[NXS_DOUBTS_SLOT], no_doubts, sizeof no_doubts) != 0)
+    return false;
 
   bool sound = true;
   if (code->goes_down) {

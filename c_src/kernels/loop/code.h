@@ -13,8 +13,9 @@ enum {
   /* The vectors that it works on side by side, so that each hides the others' latency. */
   NXS_CODE_UNROLL = 4,
   NXS_ROUND_BYTES = NXS_CODE_UNROLL * NXS_WIDEST_VECTOR,
-  /* Beyond these slots are those of the accumulators, during a call. */
+  /* Beyond these slots are those of the accumulators, during a call, and one for doubts. */
   NXS_CODE_SPILLS = 64,
+  NXS_DOUBTS_SLOT = NXS_CODE_SPILLS + NXS_CODE_UNROLL,
   /* Of a vector with packed lanes, in any instruction set. */
   NXS_PACKED_BYTES = 32,
   /* The most elements that it is given at a time, and in one row if it adds them up. */
@@ -34,12 +35,12 @@ typedef struct {
   /* The columns of a row that make unrolled rounds, packed vectors and whole vectors, and all of
    * them. */
   int64_t unrolled, packed, whole, columns;
-  /* The lanes of the last vector that exist. */
-  int32_t mask[NXS_WIDEST_VECTOR / 4];
+  /* The lanes of the last vector that exist, and the same for the parts of c128s. */
+  int32_t parts_mask[NXS_WIDEST_VECTOR / 4], mask[NXS_WIDEST_VECTOR / 4];
   /* A sum down columns sets bits in the lanes whose results are not finite. */
   uint64_t not_finite[NXS_WIDEST_VECTOR / 8];
   nxs_cursor ahead[NXS_MAX_PREFETCHES], operand[NXS_MAX_OPERANDS];
-  alignas(NXS_WIDEST_VECTOR) char spilled[NXS_CODE_SPILLS + NXS_CODE_UNROLL][NXS_WIDEST_VECTOR];
+  alignas(NXS_WIDEST_VECTOR) char spilled[NXS_DOUBTS_SLOT + 1][NXS_WIDEST_VECTOR];
   /* The result and the arguments of a call. */
   char passed[3][NXS_ROUND_BYTES];
 } nxs_frame;
@@ -62,10 +63,13 @@ typedef struct {
   bool goes_down;
   /* Whether it calls precompiled functions. */
   bool calls;
+  /* Whether it may meet complex numbers whose results it leaves to the interpreter ops. */
+  bool doubts;
   /* The stretches of a prefetch that it fetches. */
   int fetches;
-  /* By operand, whether a row of it is one element, which every lane gets. */
-  bool *repeats;
+  /* By operand, whether a row of it is one element, which every lane gets, and whether it is
+   * written where another is read. */
+  bool *repeats, *overwrites;
   /* The elements that it takes a vector to hold. */
   int lanes;
   /* If not 0, it does most of a row in lanes of so many bytes. */
@@ -92,8 +96,9 @@ bool nxs_run_planes(const nxs_code *code, const nxs_call *call);
 
 void nxs_code_set_columns(nxs_frame *frame, const nxs_code *code, int64_t columns);
 
-/* The frame's operands must be set. Returns false if a float sum is not finite, which a wider
- * accumulator might have been, or an extreme is NaN, whose bits are lost. */
+/* The frame's operands must be set. Returns false if the code had doubts, if a float sum is not
+ * finite, which a wider accumulator might have been, or if an extreme is NaN, whose bits are lost.
+ */
 bool nxs_run_code(const nxs_code *code, nxs_frame *frame, const nxs_call *call, int64_t rows);
 
 #endif

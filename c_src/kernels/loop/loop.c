@@ -106,6 +106,8 @@ static route route_of(const traversal *w, int i, int64_t rows, int64_t columns) 
   int64_t down = operand->stride[w->row_loop], across = operand->stride[w->column_loop];
   if (i == 0 && w->accumulators) return REDUCED;
   if (!operand->base) return COUNTED;
+  /* A chunk that is in doubt must be able to start again. */
+  if (w->code && w->code->doubts && w->code->overwrites[i]) return STAGED;
   if (w->code) return w->code->repeats[i] || across == 1 ? IN_PLACE : STAGED;
   /* Interpreter ops touch whole blocks, which would overrun an operand with narrower lanes. */
   if (nxs_width(operand->type) == w->kernel->lane_bytes && across == 1 &&
@@ -301,6 +303,27 @@ static int64_t room_for(const traversal *w, const nxs_operand *operand) {
                            : kernel->chunk * kernel->lane_bytes / nxs_width(operand->type);
 }
 
+/* Leaves a map's chunk to the interpreter ops, which take less at a time. */
+static void interpret_instead(traversal *w) {
+  const nxs_code *code = w->code;
+  int64_t rows = w->rows, columns = w->columns;
+  int64_t *row = &w->index[w->row_loop], *column = &w->index[w->column_loop];
+  int64_t first_row = *row, first_column = *column;
+  w->code = NULL;
+  w->rows = 0;
+  int64_t room = room_for(w, w->call->operand), height = nxs_max(1, room / columns);
+  for (int64_t r = 0; r < rows; r += height)
+    for (int64_t c = 0; c < columns; c += room) {
+      *row = first_row + r;
+      *column = first_column + c;
+      run_chunk(w, nxs_min(height, rows - r), nxs_min(room, columns - c));
+    }
+  *row = first_row;
+  *column = first_column;
+  w->code = code;
+  choose_routes(w, rows, columns);
+}
+
 static void choose_chunk(const traversal *w, int64_t *rows, int64_t *columns) {
   int64_t length = nxs_max(1, w->call->extent[w->column_loop]), room = NXS_PREEMPTION_INTERVAL;
   bool stages_rows = false, transposes = false, goes_down = w->code && w->code->goes_down;
@@ -382,8 +405,10 @@ static bool traverse(const nxs_call *call, const nxs_loop_kernel *kernel, const 
       kernel->reduction->start(w.accumulators, accumulator_rows * accumulator_columns);
     for (bool more = !empty; more; more = nxs_iterator_next(&reduced, call->extent, w.index)) {
       if (!run_chunk(&w, block_extent(&w, w.row_loop, rows),
-                     block_extent(&w, w.column_loop, columns)))
-        return false;
+                     block_extent(&w, w.column_loop, columns))) {
+        if (kernel->reduction) return false;
+        interpret_instead(&w);
+      }
       if (!nxs_may_continue(call->preemption, w.rows * w.columns)) return true;
     }
     if (!w.accumulators) continue;

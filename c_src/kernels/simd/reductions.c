@@ -103,6 +103,31 @@ NXS_INLINE void fetch_later_piece(const void *piece) {
     return 0;                                                                                      \
   }
 
+/* A sum of complex numbers is one of twice as many reals, which take turns in the lanes. */
+#define PAIRS(name, T, Accumulator, OP, seeks_nan)                                                 \
+  NXS_INLINE int64_t add_##T##_head(c128 *accumulator, const T *row, int64_t columns) {            \
+    enum { LANES = sizeof(vf64) / sizeof(c128) };                                                  \
+    vf64 part[4] = {0};                                                                            \
+    int64_t c = 0;                                                                                 \
+    for (; c + 4 * (int64_t)LANES <= columns; c += 4 * (int64_t)LANES) {                           \
+      NXS_UNROLL                                                                                   \
+      for (int64_t i = 0; i < 4; i++)                                                              \
+        part[i] += LOAD(PART_OF_##T, f64, row + c + i * LANES);                                    \
+    }                                                                                              \
+    vf64 sum = (part[0] + part[1]) + (part[2] + part[3]);                                          \
+    for (int i = 0; i < 2 * LANES; i++)                                                            \
+      ((f64 *)accumulator)[i % 2] += sum[i];                                                       \
+    return c;                                                                                      \
+  }                                                                                                \
+  NXS_INLINE int64_t add_##T##_block(c128 *accumulators, const T *x, int64_t apart,                \
+                                     int64_t columns) {                                            \
+    return BLOCK_OF_##T((f64 *)accumulators, (const PART_OF_##T *)x, 2 * apart, 2 * columns) / 2;  \
+  }
+#define PART_OF_c64 f32
+#define PART_OF_c128 f64
+#define BLOCK_OF_c64 add_f32_block
+#define BLOCK_OF_c128 add_f64_block
+
 #define REDUCTION(name, T, Accumulator, OP, identity, HEAD, seeks_nan)                             \
   HEAD(name, T, Accumulator, OP, seeks_nan)                                                        \
   static void name##_##T##_start(void *accumulators, int64_t count) {                              \
@@ -181,8 +206,8 @@ RING_REDUCTIONS(f32, f64, VECTORS, NO_VECTORS)
 RING_REDUCTIONS(f64, f64, VECTORS, NO_VECTORS)
 RING_REDUCTIONS(u32, u32, VECTORS, VECTORS)
 RING_REDUCTIONS(u64, u64, VECTORS, VECTORS)
-RING_REDUCTIONS(c64, c128, NO_VECTORS, NO_VECTORS)
-RING_REDUCTIONS(c128, c128, NO_VECTORS, NO_VECTORS)
+RING_REDUCTIONS(c64, c128, PAIRS, NO_VECTORS)
+RING_REDUCTIONS(c128, c128, PAIRS, NO_VECTORS)
 ORDER_REDUCTIONS(f32, -INFINITY, INFINITY)
 ORDER_REDUCTIONS(f64, -INFINITY, INFINITY)
 ORDER_REDUCTIONS(s32, INT32_MIN, INT32_MAX)
