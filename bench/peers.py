@@ -52,6 +52,7 @@ SHAPES: dict[str, list[tuple[int, ...]]] = {
     "solve": [(500, 500), (500,)],
     "fft": [(1024, 1024)],
     "eager_add": [(8,), (8,)],
+    "tiny_nx_jit": [(8,), (8,)],
     "matmul_f16": [(1, 4096), (4096, 8192)],
     "matmul_s8": [(1, 4096), (4096, 8192)],
 }
@@ -198,6 +199,7 @@ def xla_workloads() -> Workloads:
         "solve": jnp.linalg.solve,
         "fft": jnp.fft.fft,
         "eager_add": jnp.add,
+        "tiny_nx_jit": jnp.add,
     } | {name: program.xla for name, program in PROGRAMS.items()}
 
 
@@ -258,6 +260,7 @@ def torch_workloads() -> Workloads:
         "solve": torch.linalg.solve,
         "fft": torch.fft.fft,
         "eager_add": torch.add,
+        "tiny_nx_jit": torch.add,
     } | {name: program.torch for name, program in PROGRAMS.items() if program.torch}
 
 

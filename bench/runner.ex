@@ -188,7 +188,7 @@ defmodule Bench.Runner do
     end
   end
 
-  # An eager operation compiles at its first call.
+  # It is called as it is, and compiles at its first call.
   defp compile({:eager, fun}, args, _options), do: {elem(:timer.tc(fun, args), 0) / 1000, fun}
 
   defp compile(fun, args, options),

@@ -85,6 +85,7 @@ defmodule Bench.Workloads do
       {"solve", &Nx.LinAlg.solve/2},
       {"fft", &Nx.fft/1},
       {"eager_add", {:eager, &Nx.add/2}},
+      {"tiny_nx_jit", {:eager, Nx.Defn.jit(&tiny_call/2, compiler: NxShard)}},
       {"matmul_f16", &matmul/2},
       {"matmul_s8", &matmul/2}
     ]

@@ -37,7 +37,7 @@ defmodule NxShard do
   alias Nx.Defn.{Composite, Mesh}
   alias NxShard.{Backend, Plan, Runtime, Sharding, Visualization}
   alias NxShard.Defn.{Adapter, Compiler, Imported, Leaves, Markers}
-  alias NxShard.Defn.{ShardJit, Shards, Shortcut, Specs}
+  alias NxShard.Defn.{Repeat, ShardJit, Shards, Specs}
   alias NxShard.MLIR.Program
   alias NxShard.Sharding.PartitionSpec
 
@@ -97,7 +97,7 @@ defmodule NxShard do
   def jit_apply(%Program{} = program, args, opts), do: Imported.call(program, args, opts)
 
   def jit_apply(fun, args, []) when is_function(fun) and is_list(args),
-    do: Shortcut.call(fun, args, __MODULE__)
+    do: Repeat.apply(fun, args, __MODULE__)
 
   def jit_apply(fun, args, opts), do: Nx.Defn.jit_apply(fun, args, with_compiler(opts))
 

@@ -8,6 +8,9 @@ defmodule NxShard.RepeatedCallsTest do
 
   defp often(fun), do: Enum.at(for(_ <- 1..4, do: fun.()), -1)
 
+  defp negations,
+    do: [NxShard.jit(&Nx.negate/1), Nx.Defn.jit(&Nx.negate/1, compiler: NxShard), &Nx.negate/1]
+
   test "results follow the values, types, shapes, names and vectorized axes" do
     jitted = NxShard.jit(fn a, _unused, b -> {Nx.subtract(a, b), %{same: b}} end)
 
@@ -31,10 +34,53 @@ defmodule NxShard.RepeatedCallsTest do
     end
   end
 
+  test "they also follow a closure's values, the options and the hooks" do
+    for _round <- 1..2, factor <- [2, 3], name <- [:a, :b], devices <- [2, 3] do
+      {test, mesh} = {self(), Nx.Defn.Mesh.new(x: devices)}
+      fun = &NxShard.NxFeatures.spy(Nx.multiply(&1, factor), :seen)
+      hooks = %{seen: &send(test, {name, Nx.to_number(&1)})}
+      jitted = Nx.Defn.jit(fun, compiler: NxShard, mesh: mesh, hooks: hooks)
+      result = often(fn -> jitted.(tensor(5)) end)
+
+      assert {Nx.to_number(result), NxShard.sharding(result).mesh} == {5 * factor, mesh}
+      for _call <- 1..4, do: assert_received({^name, product} when product == 5 * factor)
+    end
+
+    refute_received {_name, _product}
+  end
+
+  test "a lazy argument is made once if it is used, however it turns out to be placed" do
+    {x, test} = {tensor([1, 2]), self()}
+
+    lazy =
+      &%NxShard.Defn.Deferred{template: Nx.to_template(x), make: fn -> send(test, &1) && &2 end}
+
+    jitted = Nx.Defn.jit(fn a, _unused -> Nx.negate(a) end, compiler: NxShard)
+
+    for given <- [x, NxShard.shard(x, Nx.Defn.Mesh.new(x: 2), %{0 => :x}), x], _call <- 1..4 do
+      result = jitted.(lazy.(:used, given), lazy.(:unused, x))
+      assert NxShard.sharding(result).dims == NxShard.sharding(given).dims
+      assert_received :used
+      refute_received _other
+    end
+  end
+
+  test "every way of calling is repeated without a look at the shared cache" do
+    {x, fun} = {tensor([1, 2]), &Nx.negate/1}
+    compiled = NxShard.compile(fun, [x], timeout: 5000)
+
+    for call <- [NxShard.jit(fun), Nx.Defn.jit(fun, compiler: NxShard, cache: false), compiled] do
+      often(fn -> call.(x) end)
+      Process.delete(NxShard.Runtime.Cache)
+      assert Nx.to_list(call.(x)) == [-1, -2]
+      assert Process.get(NxShard.Runtime.Cache) == nil
+    end
+  end
+
   test "a placed tensor keeps its mesh" do
     {x, mesh} = {tensor([1, 2]), Nx.Defn.Mesh.new(x: 2)}
 
-    for negate <- [NxShard.jit(&Nx.negate/1), &Nx.negate/1] do
+    for negate <- negations() do
       often(fn -> negate.(x) end)
       assert NxShard.sharding(negate.(NxShard.shard(x, mesh, %{0 => :x}))).mesh == mesh
     end
@@ -43,7 +89,7 @@ defmodule NxShard.RepeatedCallsTest do
   test "the :devices setting is read at each call" do
     x = Nx.iota({64, 1024}, backend: NxShard.Backend)
 
-    for negate <- [NxShard.jit(&Nx.negate/1), &Nx.negate/1], devices <- [3, 2, 3] do
+    for negate <- negations(), devices <- [3, 2, 3] do
       put_setting(:devices, devices)
       assert NxShard.sharding(often(fn -> negate.(x) end)).mesh.shape == {devices}
     end

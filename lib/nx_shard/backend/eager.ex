@@ -22,20 +22,21 @@ defmodule NxShard.Backend.Eager do
     {key, tensors, placed?} = scan(args, [op, type, shape, axes, check?], [], false)
     tensors = Enum.reverse(tensors)
 
-    if placed? do
-      trace = Cache.fetch({:eager, key}, fn -> trace(op, out, args, check?) end)
-      inputs = Trace.take_used(tensors, trace)
-      %{data: data} = Call.run(trace, Placement.new(trace, [], inputs, []), inputs, %{})
-      Adapter.with_data(out, data)
-    else
-      prepared =
+    {used, prepared} =
+      if placed? do
+        trace = Cache.fetch({:eager, key}, fn -> trace(op, out, args, check?) end)
+        prepare(trace, Trace.take(tensors, trace.used))
+      else
         Cache.fetch({:eager, key, Cores.setting()}, fn ->
-          prepare(trace(op, out, args, check?))
+          with trace <- trace(op, out, args, check?), do: prepare(trace, trace.used)
         end)
+      end
 
-      Adapter.with_data(out, Prepared.run_one(prepared, tensors))
-    end
+    Adapter.with_data(out, Prepared.run(prepared, data(Trace.take(tensors, used))).data)
   end
+
+  defp data([]), do: []
+  defp data([tensor | tensors]), do: [NxShard.Backend.data(tensor) | data(tensors)]
 
   # Finds what the program depends on, which leaves out names, and the tensors with the last first.
   defp scan([], key, tensors, placed?), do: {key, tensors, placed?}
@@ -58,8 +59,8 @@ defmodule NxShard.Backend.Eager do
   defp scan([static | args], key, tensors, placed?),
     do: scan(args, [[static] | key], tensors, placed?)
 
-  defp prepare(trace),
-    do: Prepared.new(trace, Call.prepare(trace, Placement.new(trace, [], trace.used, [])))
+  defp prepare(trace, inputs),
+    do: {trace.used, Call.prepare(trace, Placement.new(trace, [], inputs, []), [])}
 
   @doc "Joins many small tensors a group at a time, so that one short program serves them all."
   @spec join(:concatenate | :stack, Nx.Tensor.t(), [Nx.Tensor.t()], non_neg_integer()) ::

@@ -3,7 +3,8 @@ defmodule NxShard.Defn.Compiler do
   # What `NxShard`'s compiler callbacks do.
 
   alias Nx.Defn.Mesh
-  alias NxShard.Defn.{Call, Pipeline, Place, Placement, Trace}
+  alias NxShard.Backend
+  alias NxShard.Defn.{Call, Pipeline, Place, Placement, Prepared, Repeat, Trace}
 
   @options [
     :mesh,
@@ -20,7 +21,8 @@ defmodule NxShard.Defn.Compiler do
 
   @spec jit(function(), [term()], ([term()] -> term()), [thunks()], keyword()) :: [term()]
   def jit(key, vars, fun, args_list, opts) do
-    call(Trace.fetch(key, vars, fun, trace_options!(opts)), vars, args_list, opts)
+    trace = fn -> Trace.fetch(key, vars, fun, trace_options!(opts)) end
+    call(Repeat.key(key, vars, opts), trace, vars, args_list, opts)
   end
 
   @spec compile(function(), [term()], ([term()] -> term()), keyword()) :: ([thunks()] -> [term()])
@@ -29,10 +31,10 @@ defmodule NxShard.Defn.Compiler do
 
     # Specs without a mesh can only be read once the arguments bring one, and only they know their stages.
     if !opts[:pipeline] && (opts[:mesh] || !(opts[:input_shardings] || opts[:output_shardings])) do
-      Call.prepare(trace, Placement.new(trace, vars, trace.used, opts))
+      Call.prepare(trace, Placement.new(trace, vars, trace.used, opts), opts)
     end
 
-    &call(trace, vars, &1, opts)
+    &call({trace.id, Repeat.key(key, [], opts)}, fn -> trace end, vars, &1, opts)
   end
 
   @doc "Gives each coordinate of the mesh's first axis a partition. The axis stays, with size 1."
@@ -67,33 +69,46 @@ defmodule NxShard.Defn.Compiler do
     %{hooks: Map.keys(opts[:hooks] || %{}), check_indices: check_indices}
   end
 
-  defp call(trace, vars, args_list, opts) do
+  defp call(_key, _trace, _vars, [], _opts), do: []
+
+  defp call(key, trace, vars, [thunks | others], opts) do
+    result =
+      case Repeat.run(key, thunks) do
+        {:ok, result} -> result
+        {:new, thunks} -> new_call(key, trace.(), vars, thunks, opts)
+      end
+
+    [result | call(key, trace, vars, others, opts)]
+  end
+
+  defp new_call(key, trace, vars, thunks, opts) do
     cond do
       opts[:nx_shard_mode] == :place ->
-        Enum.map(args_list, &Place.call(trace, vars, &1, opts))
+        Place.call(trace, vars, thunks, opts)
 
       opts[:pipeline] ->
-        for thunks <- args_list, do: Pipeline.call(trace, vars, Enum.map(thunks, & &1.()), opts)
+        inputs = Enum.map(thunks, & &1.())
+        placement = Pipeline.placement(trace, vars, inputs, opts)
+        perform(trace, placement, Trace.take(inputs, trace.used), opts, & &1)
 
       true ->
-        plain_call(trace, vars, args_list, opts)
+        inputs = Enum.map(Trace.take(thunks, trace.used), & &1.())
+        given = Placement.new(trace, vars, inputs, opts)
+
+        placement =
+          if opts[:input_shardings], do: given, else: Placement.resume(given, trace, inputs)
+
+        perform(trace, placement, inputs, opts, &Repeat.keep(&1, key, trace, placement, inputs))
     end
   end
 
-  defp plain_call(trace, vars, args_list, opts) do
-    for thunks <- args_list do
-      inputs = thunks |> Trace.take_used(trace) |> Enum.map(& &1.())
-      placement = Placement.new(trace, vars, inputs, opts)
+  defp perform(trace, placement, inputs, opts, keep) do
+    data = fn -> Enum.map(inputs, &Backend.data/1) end
 
-      placement =
-        if opts[:input_shardings], do: placement, else: Placement.resume(placement, trace, inputs)
-
-      case opts[:nx_shard_mode] do
-        nil -> Call.run(trace, placement, inputs, opts[:hooks] || %{}, opts)
-        :profile -> Call.profile(trace, placement, inputs, opts[:hooks] || %{}, opts)
-        :explain -> Call.explain(trace, placement)
-        :trace -> trace
-      end
+    case opts[:nx_shard_mode] do
+      nil -> trace |> Call.prepare(placement, opts) |> keep.() |> Prepared.run(data.())
+      :profile -> Call.profile(trace, placement, data.(), opts)
+      :explain -> Call.explain(trace, placement)
     end
   end
 

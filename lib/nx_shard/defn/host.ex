@@ -19,7 +19,7 @@ defmodule NxShard.Defn.Host do
   def template(container),
     do: Composite.traverse(container, &Adapter.template(Nx.to_tensor(&1)))
 
-  @spec serve(callee(), [NIF.buffer()], %{atom() => function()}) :: [NIF.buffer()]
+  @spec serve(callee(), [NIF.buffer()], %{atom() => function()} | nil) :: [NIF.buffer()]
   def serve({:hook, callback, template}, buffers, hooks) do
     hook(callback, hooks).(fill(template, buffers))
     []

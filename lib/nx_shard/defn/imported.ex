@@ -3,8 +3,8 @@ defmodule NxShard.Defn.Imported do
   # Calls an imported program with Nx's tensors, where a boolean is a u8.
 
   alias NxShard.{Backend, Profile}
-  alias NxShard.Defn.Call
-  alias NxShard.Dispatch.{Data, Runner, Span}
+  alias NxShard.Defn.{Call, Prepared}
+  alias NxShard.Dispatch.{Data, Runner}
   alias NxShard.MLIR.{Compiler, Program, Types}
 
   @function {NxShard.MLIR, :run, 3}
@@ -64,8 +64,9 @@ defmodule NxShard.Defn.Imported do
     # A symbolic size may have come to 0.
     check_filled!(outputs)
     placed? = opts[:mesh] != nil or (program.mesh != nil and opts[:shardings] != :strip)
-    buffers = Span.run(@function, runner, inputs, nil, opts)
     templates = for {type, shape} <- outputs, do: Nx.template(shape, Types.storage(type))
-    templates |> List.to_tuple() |> Call.results(buffers, runner, placed?, nil) |> Tuple.to_list()
+    places = List.duplicate({runner.mesh, placed?, nil}, length(outputs))
+    prepared = Prepared.new(@function, runner, List.to_tuple(templates), places, opts)
+    Tuple.to_list(Prepared.run(prepared, inputs))
   end
 end

@@ -4,7 +4,7 @@ defmodule NxShard.Defn.Place do
 
   alias Nx.Defn.Mesh
   alias NxShard.Cluster.CostAnalysis
-  alias NxShard.Defn.{Call, Leaves, Moves, Pipeline, Placement, StageMeshes, Trace}
+  alias NxShard.Defn.{Call, Leaves, Moves, Placement, StageMeshes, Trace}
   alias NxShard.Passes.Place.{Axes, Fit, Layers, Roles}
   alias NxShard.Runtime.Limits
 
@@ -17,7 +17,7 @@ defmodule NxShard.Defn.Place do
 
     %{graph: graph} = source = Trace.source(trace)
     given = Placement.new(trace, vars, trace.used, Keyword.put(opts, :mesh, mesh))
-    inputs = Call.all_inputs(trace, given, graph)
+    inputs = Placement.all_inputs(given, trace, graph)
     roles = Roles.find(graph)
     {pspecs, mesh} = Axes.plan(graph, roles, mesh, inputs)
     stages = meshes && stages(trace, source, roles, meshes)
@@ -26,26 +26,11 @@ defmodule NxShard.Defn.Place do
       if opts[:memory_limit] in [nil, :infinity] do
         pspecs
       else
-        call = %{
-          trace: trace,
-          placement: %{given | mesh: mesh, keeps?: true},
-          meshes: meshes,
-          stages: stages
-        }
-
-        groups =
-          Enum.filter(roles.groups, fn group ->
-            Enum.all?(group, &(Enum.at(inputs, &1) == nil))
-          end)
-
-        Fit.run(
-          pspecs,
-          graph,
-          groups,
-          mesh,
-          Limits.fetch!(:memory_limit, opts),
-          &needs(call, source, &1)
-        )
+        pipeline = meshes && %{meshes: meshes, stages: stages}
+        placement = %{given | mesh: mesh, keeps?: true, pipeline: pipeline}
+        groups = for group <- roles.groups, Enum.all?(group, &(!Enum.at(inputs, &1))), do: group
+        limit = Limits.fetch!(:memory_limit, opts)
+        Fit.run(pspecs, graph, groups, mesh, limit, &needs(trace, source, placement, &1))
       end
 
     used = MapSet.new(trace.used)
@@ -67,16 +52,10 @@ defmodule NxShard.Defn.Place do
   # Axon joins the names of nested layers with dots.
   defp words(key), do: if(is_binary(key), do: String.split(key, "."), else: [key])
 
-  defp needs(%{trace: trace} = call, %{graph: graph} = source, pspecs) do
-    take = &Trace.take_used(&1, trace)
-    %{placement: placement} = call = put_in(call.placement.inputs, take.(pspecs))
-
-    {graph, _mesh_or_homes} =
-      if call.meshes,
-        do: Pipeline.partition(call, source, take),
-        else: Call.partition(update_in(graph.body.params, take), placement.inputs, placement)
-
-    CostAnalysis.most_bytes(graph, placement.mesh)
+  defp needs(trace, source, placement, pspecs) do
+    placement = %{placement | inputs: Trace.take(pspecs, trace.used)}
+    {graph, mesh} = Call.partition(trace, source, placement)
+    CostAnalysis.most_bytes(graph, mesh)
   end
 
   defp target(pspec, mesh, nil, nil), do: {pspec, mesh}

@@ -4,23 +4,29 @@ defmodule NxShard.Defn.Placement do
 
   alias Nx.Defn.Mesh
   alias NxShard.{Backend, Sharding}
-  alias NxShard.Defn.{Specs, Trace}
+  alias NxShard.Defn.{Specs, StageMeshes, Trace}
+  alias NxShard.IR.Graph
   alias NxShard.Runtime.Cache
-  alias NxShard.Sharding.Spec
+  alias NxShard.Sharding.{PartitionSpec, Spec}
 
-  defstruct [:mesh, :inputs, :outputs, :binding?, :keeps?]
+  defstruct [:mesh, :inputs, :outputs, :binding?, :keeps?, :pipeline]
 
   @typedoc """
   With no mesh the compiler chooses. There is an entry for each used input, or none at all.
-  With `keeps?`, a result that updates an input is split as that is.
+  With `keeps?`, a result that updates an input is split as that is. The mesh of a pipeline is its
+  first stage's.
   """
   @type t :: %__MODULE__{
           mesh: Mesh.t() | nil,
           binding?: boolean(),
           keeps?: boolean(),
           inputs: [Spec.annotation() | nil],
-          outputs: [Spec.annotation() | nil] | nil
+          outputs: [Spec.annotation() | nil] | nil,
+          pipeline: pipeline() | nil
         }
+
+  @typedoc "`stages` has the one that each input of the trace is on, or nil."
+  @type pipeline :: %{meshes: StageMeshes.t(), stages: [non_neg_integer() | nil]}
 
   @typedoc "A trace's id, and a placement as a binary, which many tensors can share."
   @type origin :: {reference(), binary()}
@@ -51,6 +57,21 @@ defmodule NxShard.Defn.Placement do
       keeps?: vars != [] and opts[:input_shardings] == nil and Enum.any?(arrived)
     }
   end
+
+  @doc "The annotation of each input of the trace's graph. An unused one is whole."
+  @spec all_inputs(t(), Trace.t(), Graph.t()) :: [Spec.annotation() | nil]
+  def all_inputs(placement, trace, graph) do
+    used = Map.new(Enum.zip(trace.used, placement.inputs))
+
+    Enum.with_index(graph.body.params, fn param, position ->
+      Map.get(used, position, PartitionSpec.replicated(Graph.shape(graph, param)))
+    end)
+  end
+
+  @doc "All that `new/4` and `resume/3` read of an input. `id` is the trace's, or nil without a mesh."
+  @spec arrival(Nx.Tensor.t(), reference() | nil) :: term()
+  def arrival(input, nil), do: placed_as(input)
+  def arrival(input, id), do: {placed_as(input), origin_in(input, id)}
 
   @spec origin(t(), Trace.t()) :: origin()
   def origin(placement, trace),
@@ -105,7 +126,7 @@ defmodule NxShard.Defn.Placement do
 
   defp declared(trace, vars, mesh, inputs, outputs) do
     Cache.fetch({:specs, trace.id, mesh && Mesh.axes(mesh), inputs, outputs}, fn ->
-      {inputs |> Specs.for_inputs(vars, mesh) |> Trace.take_used(trace),
+      {inputs |> Specs.for_inputs(vars, mesh) |> Trace.take(trace.used),
        outputs && Specs.for_container(outputs, trace.output, mesh, ":output_shardings")}
     end)
   end

@@ -1,52 +1,60 @@
 defmodule NxShard.Defn.Prepared do
   @moduledoc false
-  # A call with no options on tensors that were not placed, with all that does not depend on their
-  # elements worked out. Doing that again would take longer than a tiny run.
+  # A call with all worked out that does not depend on the elements of its tensors. Doing that again
+  # would take longer than a tiny run.
 
-  alias NxShard.Backend
-  alias NxShard.Defn.{Call, Host, Leaves, Trace}
-  alias NxShard.Dispatch.{Runner, Span}
+  alias NxShard.{Backend, Sharding}
+  alias NxShard.Defn.{Host, Leaves}
+  alias NxShard.Dispatch.{Data, Runner, Span}
 
-  defstruct [:function, :runner, :used, :output]
+  defstruct [:function, :runner, :output, :data, :hooks, :opts]
 
-  @typedoc "`output` is the result, whose tensors lack only their buffers."
+  @typedoc "`output` is the result with templates for tensors. Their `data` lacks only its buffers."
   @type t :: %__MODULE__{
           function: mfa(),
           runner: Runner.t(),
-          used: [non_neg_integer()],
-          output: term()
+          output: term(),
+          data: [map()],
+          hooks: %{atom() => function()} | nil,
+          opts: keyword()
         }
 
-  @spec new(Trace.t(), Runner.t()) :: t()
-  def new(trace, runner) do
-    stand_ins = Enum.map(runner.pspecs, fn _pspec -> make_ref() end)
-    output = Call.results(trace.output, stand_ins, runner, trace.mesh != nil, runner.info)
-    %__MODULE__{function: trace.function, runner: runner, used: trace.used, output: output}
+  @typedoc "A result's mesh, whether it counts as placed there, and its origin."
+  @type place :: {Nx.Defn.Mesh.t(), boolean(), NxShard.Defn.Placement.origin() | nil}
+
+  @spec new(mfa(), Runner.t(), term(), Enumerable.t(place()), keyword()) :: t()
+  def new(function, runner, output, places, opts) do
+    data =
+      Enum.zip_with(runner.pspecs, places, fn pspec, {mesh, placed?, origin} ->
+        %Backend{sharding: Sharding.from_pspec(pspec, mesh), origin: origin, placed?: placed?}
+      end)
+
+    {hooks, opts} =
+      {opts[:hooks], Keyword.take(opts, [:flush_subnormals, :memory_limit, :timeout])}
+
+    %__MODULE__{
+      function: function,
+      runner: runner,
+      output: output,
+      data: data,
+      hooks: hooks,
+      opts: opts
+    }
   end
 
-  @doc "`inputs` are all of them, used or not, on any backend."
-  @spec run(t(), [Nx.Tensor.t()]) :: term()
-  def run(%{output: output} = prepared, inputs), do: fill(output, buffers(prepared, inputs))
+  @doc "Returns the result, in its container."
+  @spec run(t(), [Data.t()]) :: term()
+  def run(%{function: function, runner: runner, hooks: hooks, opts: opts} = prepared, inputs) do
+    buffers = Span.run(function, runner, inputs, &Host.serve(&1, &2, hooks), opts)
+    fill(prepared.output, prepared.data, buffers)
+  end
 
-  @doc "For a result that is one tensor. Returns its data."
-  @spec run_one(t(), [Nx.Tensor.t()]) :: Backend.t()
-  def run_one(%{output: %{data: data}} = prepared, inputs),
-    do: %{data | buffer: hd(buffers(prepared, inputs))}
+  defp fill(%Nx.Tensor{} = template, [data], [buffer]) when is_reference(buffer),
+    do: %{template | data: %{data | buffer: buffer}}
 
-  defp buffers(%{function: function, runner: runner, used: used}, inputs),
-    do: Span.run(function, runner, data(inputs, used, 0), &serve/2, [])
+  defp fill(%Nx.Tensor{} = template, [data], [remote]),
+    do: %{template | data: %{data | buffer: Data.settle(remote, data.sharding.mesh)}}
 
-  defp data(_inputs, [], _at), do: []
-
-  defp data([input | inputs], [at | used], at),
-    do: [Backend.data(input) | data(inputs, used, at + 1)]
-
-  defp data([_input | inputs], used, at), do: data(inputs, used, at + 1)
-
-  defp serve(callee, buffers), do: Host.serve(callee, buffers, %{})
-
-  defp fill(%Nx.Tensor{data: data} = tensor, [buffer]),
-    do: %{tensor | data: %{data | buffer: buffer}}
-
-  defp fill(container, buffers), do: Leaves.zip(container, buffers, &fill(&1, [&2]))
+  defp fill(container, data, buffers),
+    do: Leaves.zip(container, Enum.zip(data, buffers), &fill(&1, [elem(&2, 0)], [elem(&2, 1)]))
 end

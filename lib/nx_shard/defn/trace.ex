@@ -51,8 +51,8 @@ defmodule NxShard.Defn.Trace do
   @doc "Unlike a closure, `&Module.function/1` stays equal to itself when the module is recompiled."
   @spec code_version(function()) :: binary() | nil
   def code_version(fun) do
-    if Function.info(fun, :type) == {:type, :external},
-      do: elem(Function.info(fun, :module), 1).module_info(:md5)
+    if :erlang.fun_info(fun, :type) == {:type, :external},
+      do: elem(:erlang.fun_info(fun, :module), 1).module_info(:md5)
   rescue
     # Calling the function gives the better error.
     UndefinedFunctionError -> nil
@@ -147,9 +147,9 @@ defmodule NxShard.Defn.Trace do
     {inputs |> List.keysort(0) |> Enum.map(&elem(&1, 1)), Specs.paths(trace.output)}
   end
 
-  @doc "Picks from a list with an entry for each input those of the used ones."
-  @spec take_used([entry], t()) :: [entry] when entry: term()
-  def take_used(entries, trace), do: take(entries, trace.used, 0)
+  @doc "Picks the entries at ascending positions, such as a trace's `used`."
+  @spec take([entry], [non_neg_integer()]) :: [entry] when entry: term()
+  def take(entries, positions), do: take(entries, positions, 0)
 
   defp take(_entries, [], _position), do: []
   defp take([entry | entries], [at | used], at), do: [entry | take(entries, used, at + 1)]

@@ -17,6 +17,13 @@ defmodule NxShard.Dispatch.Data do
   def here(%Remote{} = remote, opts), do: Remote.read(remote, Region.whole(remote.shape), opts)
   def here(buffer, _opts), do: buffer
 
+  @doc "A result where tensors of its mesh are kept. A pipeline leaves shards also if it has no nodes."
+  @spec settle(Remote.t(), Mesh.t()) :: t()
+  def settle(remote, %{nodes: nil}),
+    do: tap(here(remote), fn _buffer -> deallocate(remote) end)
+
+  def settle(remote, _mesh), do: remote
+
   @doc "Another handle on the same elements, which is deallocated separately."
   @spec share(t()) :: t()
   def share(%Remote{} = remote), do: Remote.share(remote)

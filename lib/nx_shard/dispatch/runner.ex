@@ -62,33 +62,41 @@ defmodule NxShard.Dispatch.Runner do
   end
 
   @spec run(t(), [Data.t()], host(), keyword()) :: [Data.t()]
-  def run(%{mesh: mesh, executable: executable, any_of: any_of} = runner, inputs, host, opts) do
-    {inputs, host} = bind(runner, inputs, host)
+  def run(
+        %{executable: %Executable{} = here, mesh: mesh, any_of: any_of} = runner,
+        inputs,
+        host,
+        opts
+      ),
+      do:
+        Executable.run(
+          here,
+          inputs(runner, inputs),
+          devices(mesh, any_of),
+          serve(runner, host),
+          opts
+        )
 
-    case executable do
-      %Executable{} = here -> Executable.run(here, inputs, devices(mesh, any_of), host, opts)
-      program -> elem(Program.run(program, inputs, mesh, host, opts), 0)
-    end
-  end
+  def run(%{executable: program, mesh: mesh} = runner, inputs, host, opts),
+    do: elem(Program.run(program, inputs(runner, inputs), mesh, serve(runner, host), opts), 0)
 
   defp devices(%{device_ids: [0]}, any_of) when any_of != nil, do: any_of
   defp devices(mesh, _any_of), do: mesh.device_ids
 
-  defp bind(%{callees: callees, constants: constants, mesh: mesh}, inputs, host) do
+  defp serve(%{callees: callees}, host), do: &host.(callees[&1], &2)
+
+  defp inputs(%{constants: constants, mesh: mesh}, inputs) do
     inputs = if buffers?(inputs) || mesh.nodes, do: inputs, else: Enum.map(inputs, &Data.here/1)
-    {with_constants(inputs, constants), &host.(callees[&1], &2)}
+    if constants == [], do: inputs, else: inputs ++ Enum.map(constants, &Data.share/1)
   end
 
   defp buffers?([input | inputs]), do: is_reference(input) and buffers?(inputs)
   defp buffers?([]), do: true
 
-  defp with_constants(inputs, []), do: inputs
-  defp with_constants(inputs, constants), do: inputs ++ Enum.map(constants, &Data.share/1)
-
   @doc "Runs it once, and drops its result. The inputs stay, even those marked for donation."
   @spec profile(t(), [Data.t()], host(), keyword()) :: Profile.t()
   def profile(%{executable: executable, mesh: mesh} = runner, inputs, host, opts) do
-    {inputs, host} = bind(runner, Enum.map(inputs, &Data.share/1), host)
+    {inputs, host} = {inputs(runner, Enum.map(inputs, &Data.share/1)), serve(runner, host)}
 
     {total, partitions} =
       :timer.tc(fn -> time(executable, inputs, mesh, host, opts) end, :nanosecond)

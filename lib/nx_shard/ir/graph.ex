@@ -35,8 +35,14 @@ defmodule NxShard.IR.Graph do
   @type pspecs :: %{Op.value() => PartitionSpec.t()}
   @type partial :: nil | {:sum | :product | :max | :min | :and | :or | :xor, PartitionSpec.axes()}
 
-  @typedoc "`inputs` has the stage that each is on, or nil."
-  @type pipeline :: %{axis: term(), stages: pos_integer(), inputs: [non_neg_integer() | nil]}
+  @typedoc "`inputs` has the stage that each is on, or nil, and `outputs` the one that each belongs on."
+  @type pipeline :: %{
+          axis: term(),
+          stages: pos_integer(),
+          microbatches: pos_integer(),
+          inputs: [non_neg_integer() | nil],
+          outputs: [non_neg_integer() | nil]
+        }
 
   @type t :: %__MODULE__{
           body: Op.region(),

@@ -41,8 +41,8 @@ defmodule NxShard.Passes.Compiler do
   `inputs` and `outputs` have an entry for each of the graph's, which is nil if it is free.
 
   With `constraints: false` the specs that users wrote inside the graph are ignored. With
-  `auto: false` the mesh axes that nothing mentions stay unused. A `:pipeline` is a `t:Graph.pipeline/0`
-  with the number of `microbatches` and the stages of the `outputs`. The mesh is then that of one stage.
+  `auto: false` the mesh axes that nothing mentions stay unused. With a `:pipeline`, which is a
+  `t:Graph.pipeline/0`, the mesh is that of one stage.
   """
   @spec partition(Graph.t(), Mesh.t(), [annotation], [annotation], keyword()) :: Graph.t()
         when annotation: Spec.annotation() | Annotation.t() | nil
@@ -77,7 +77,7 @@ defmodule NxShard.Passes.Compiler do
     graph = graph |> lift(context.mesh) |> Crossings.run(inputs, pipeline.outputs)
     data = for {param, nil} <- Enum.zip(graph.body.params, inputs), do: param
     graph = graph |> Microbatches.run(data, pipeline.microbatches) |> plan(context, nil)
-    Order.run(%{graph | pipeline: Map.take(pipeline, [:axis, :stages, :inputs])})
+    Order.run(%{graph | pipeline: pipeline})
   end
 
   @doc "The mesh for a graph that was given none."

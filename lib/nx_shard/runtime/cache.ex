@@ -50,22 +50,22 @@ defmodule NxShard.Runtime.Cache do
 
   @doc """
   Returns `value`, which was made of these `sources` from the cache. If this process holds on to
-  them all, it does to `value` too.
+  them all, and `key` is light, it does to `value` too. It need not hold the `others` that went into it.
   """
-  @spec derive(term(), value, [term()]) :: value when value: term()
-  def derive(key, value, sources) do
+  @spec derive(term(), value, [term()], [term()]) :: value when value: term()
+  def derive(key, value, sources, others \\ []) do
     recent = Process.get(__MODULE__, [])
-    uses = for source <- sources, {_key, {^source, last_use, _bytes}} <- recent, do: last_use
+    uses = &for(source <- &1, {_key, {^source, last_use, _bytes}} <- recent, do: last_use)
 
-    if length(uses) == length(sources) do
+    if length(uses.(sources)) == length(sources) and Footprint.bytes(key) < @heavy_bytes do
       older = Enum.take(Process.get(__MODULE__.Derived, []), @derived - 1)
-      Process.put(__MODULE__.Derived, [{key, {value, uses}} | older])
+      Process.put(__MODULE__.Derived, [{key, {value, uses.(sources ++ others)}} | older])
     end
 
     value
   end
 
-  @doc "What `derive/3` has kept under `key`, or nil. It counts as a use of the sources."
+  @doc "What `derive/4` has kept under `key`, or nil. It counts as a use of the sources."
   @spec recall(term()) :: term()
   def recall(key) do
     with {value, uses} <- find(Process.get(__MODULE__.Derived, []), key) do
@@ -144,44 +144,51 @@ defmodule NxShard.Runtime.Cache do
     touch(last_use)
     bytes = Footprint.bytes({key, value})
     :ets.insert(__MODULE__, {key, {value, last_use, bytes}})
-    GenServer.call(__MODULE__, {:added, bytes, limits}, :infinity)
+    :atomics.add(tally(), 1, bytes)
+    if full?(limits), do: GenServer.call(__MODULE__, {:evict, limits}, :infinity)
     value
   end
 
-  # `bytes` may count entries twice that have been replaced, until the next eviction.
+  defp full?({most_entries, most_bytes}),
+    do: size() > most_entries or :atomics.get(tally(), 1) > most_bytes
+
+  # The bytes of all entries. It may count those twice that have been replaced, until the next eviction.
+  defp tally, do: :persistent_term.get(__MODULE__)
+
   @impl true
   def init([]) do
+    :persistent_term.put(__MODULE__, :atomics.new(1, signed: true))
     :ets.new(__MODULE__, [:set, :public, :named_table, read_concurrency: true])
-    {:ok, %{locks: %{}, bytes: 0}}
+    {:ok, %{}}
   end
 
   @impl true
-  def handle_call({:lock, lock}, {pid, _tag} = from, %{locks: locks} = state) do
+  def handle_call({:lock, lock}, {pid, _tag} = from, locks) do
     case locks do
       %{^lock => {^pid, _monitor, _waiting}} ->
-        {:reply, false, state}
+        {:reply, false, locks}
 
       %{^lock => {owner, monitor, waiting}} ->
-        {:noreply, put_in(state.locks[lock], {owner, monitor, waiting ++ [from]})}
+        {:noreply, %{locks | lock => {owner, monitor, waiting ++ [from]}}}
 
       %{} ->
-        {:noreply, %{state | locks: grant(locks, lock, [from])}}
+        {:noreply, grant(locks, lock, [from])}
     end
   end
 
-  def handle_call({:added, added, {most_entries, most_bytes}}, _from, state) do
-    bytes = state.bytes + added
-    full? = size() > most_entries or bytes > most_bytes
-    {:reply, :ok, %{state | bytes: if(full?, do: evict(most_entries, most_bytes), else: bytes)}}
+  # What is added meanwhile stays in the tally.
+  def handle_call({:evict, {most_entries, most_bytes} = limits}, _from, locks) do
+    before = :atomics.get(tally(), 1)
+    if full?(limits), do: :atomics.sub(tally(), 1, before - evict(most_entries, most_bytes))
+    {:reply, :ok, locks}
   end
 
   @impl true
-  def handle_cast({:unlock, lock, pid}, state),
-    do: {:noreply, update_in(state.locks, &release(&1, lock, pid))}
+  def handle_cast({:unlock, lock, pid}, locks), do: {:noreply, release(locks, lock, pid)}
 
   @impl true
-  def handle_info({{:owner_down, lock}, _monitor, :process, pid, _reason}, state),
-    do: handle_cast({:unlock, lock, pid}, state)
+  def handle_info({{:owner_down, lock}, _monitor, :process, pid, _reason}, locks),
+    do: handle_cast({:unlock, lock, pid}, locks)
 
   # An eighth goes at a time, so that the scan is shared among many insertions. Returns the bytes
   # left.

@@ -142,6 +142,7 @@ defmodule NxShard.Runtime.Executable do
       :erlang.raise(kind, reason, __STACKTRACE__)
   end
 
+  defp finish({:ok, results}, _tag, _host, _opts), do: results
   defp finish(answer, _tag, _host, _opts), do: Runtime.unwrap!(answer)
 
   defp await(run, tag, host, deadline) do

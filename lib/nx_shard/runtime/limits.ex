@@ -11,7 +11,7 @@ defmodule NxShard.Runtime.Limits do
 
   @spec fetch!(name(), keyword()) :: non_neg_integer() | :infinity
   def fetch!(name, opts \\ []) do
-    case with(nil <- option(opts, name), do: Application.get_env(:nx_shard, name)) do
+    case with(nil <- option(opts, name), do: :application.get_env(:nx_shard, name, nil)) do
       nil ->
         default(name)
 
