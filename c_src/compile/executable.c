@@ -107,7 +107,7 @@ static nxs_status finish(nxs_executable *executable, nxs_bytes constants, nxs_er
       schedule->scratch_bytes =
           nxs_max(schedule->scratch_bytes, step->kind->scratch_bytes(schedule, step));
   }
-  NXS_TRY(nxs_unroll_small_steps(schedule, &executable->heap));
+  NXS_TRY(nxs_unroll_small_steps(schedule, constants.bytes, &executable->heap));
   NXS_TRY(nxs_jit(schedule, constants.bytes, &executable->heap, &executable->code));
   executable->brief = is_brief(schedule);
   executable->usual_ns = NXS_NEW(&executable->heap, _Atomic uint64_t, 1);

@@ -82,7 +82,7 @@ nxs_status nxs_select_single(const nxs_schedule *schedule, const nxs_step *step,
                              nxs_interpreter_op **ops, int *count);
 
 /* Unrolls the small steps into scalar ops, which live in `heap`. */
-nxs_status nxs_unroll_small_steps(nxs_schedule *schedule, nxs_heap *heap);
+nxs_status nxs_unroll_small_steps(nxs_schedule *schedule, const char *constants, nxs_heap *heap);
 
 /* Sets each storage's `first` and `last` to the first and last step that touches it. */
 void nxs_find_uses(nxs_schedule *schedule);

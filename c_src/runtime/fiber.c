@@ -193,8 +193,15 @@ static void run_tasks(nxs_fiber *fiber, nxs_step *const *steps) {
   fiber->tasks_before += (uint64_t)steps[0]->tasks;
 }
 
-static inline char *address_of(char *const *bases, const nxs_place *place) {
-  return place->base == NXS_LITERAL ? (char *)&place->offset : bases[place->base] + place->offset;
+static inline char *address_of(char *const *bases, const nxs_place *place, int64_t lane) {
+  return place->base == NXS_LITERAL ? (char *)&place->offset
+                                    : bases[place->base] + place->offset + lane * place->step;
+}
+
+NXS_INLINE void run_lane(const nxs_scalar_op *op, char *const *bases, int lane) {
+  op->run(address_of(bases, &op->operand[0], lane), address_of(bases, &op->operand[1], lane),
+          address_of(bases, &op->operand[2], lane), address_of(bases, &op->operand[3], lane), 1,
+          op->type);
 }
 
 static inline bool jumps(const nxs_fiber *fiber, const nxs_step *step) {
@@ -206,13 +213,17 @@ static inline bool jumps(const nxs_fiber *fiber, const nxs_step *step) {
 static inline void run_light_step(nxs_fiber *fiber, const nxs_step *step, char *const *bases) {
   const nxs_scalar_op *op = step->scalar_op;
   if (step->kind == &nxs_test_step) {
-    fiber->predicate = *address_of(bases, op->operand) != 0;
+    fiber->predicate = *address_of(bases, op->operand, 0) != 0;
   } else if (!op) {
     if (step->kind == &nxs_swap_step) fiber->swapped ^= UINT64_C(1) << step->pair;
   } else if (step->repeated || fiber->position == 0) {
     for (const nxs_scalar_op *end = op + step->scalar_op_count; op < end; op++)
-      op->run(address_of(bases, &op->operand[0]), address_of(bases, &op->operand[1]),
-              address_of(bases, &op->operand[2]), address_of(bases, &op->operand[3]), 1, op->type);
+      if (op->lanes == 1) {
+        run_lane(op, bases, 0);
+      } else {
+        for (int lane = 0; lane < op->lanes; lane++)
+          run_lane(op, bases, lane);
+      }
   }
 }
 

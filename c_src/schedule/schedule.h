@@ -95,17 +95,22 @@ typedef struct {
 enum { NXS_LITERAL = -1, NXS_IN_PRIVATE, NXS_IN_SHARED, NXS_IN_CONSTANTS, NXS_IN_BUFFER };
 enum { NXS_MAX_SCALAR_BUFFERS = 64, NXS_TEMPORARY = -1 };
 typedef struct {
-  int base;
+  int16_t base;
+  /* The bytes to the next lane's, if its op has several. */
+  int16_t step;
   /* NXS_TEMPORARY for one that lasts only for its step. */
   int storage;
   int64_t offset;
 } nxs_place;
 
-/* An array function with a count of 1. `operand` has its result first. */
+/* An array function with a count of 1. `operand` has its result first. It runs for `lanes`
+ * independent elements: one, or floats that fill NXS_SHORT_VECTOR bytes. */
+enum { NXS_SHORT_VECTOR = 16 };
 typedef struct {
   nxs_array_fn *run;
   nxs_type type;
   nxs_place operand[4];
+  int lanes;
 } nxs_scalar_op;
 
 /* About so many run before a device looks up from them. */

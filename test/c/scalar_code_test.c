@@ -1,5 +1,5 @@
 /* Loops of small steps, as JIT code and as calls, against the kernels and against plain C. */
-#include "samples.h"
+#include "both_ways.h"
 
 enum { SAMPLES = 6, WIDEST = 8 };
 
@@ -91,23 +91,27 @@ static void every_function_gives_what_a_lane_would(void) {
   CHECK(checked > 200 && unrolled > (has_jit() ? 9 * checked / 10 : checked / 8));
 }
 
+/* Columns of four f64s are summed in short vectors. */
 static void reductions_and_products_agree_with_the_kernels(void) {
   static const char *const ops[] = {"reduce add 1 %0", "reduce multiply 1 %0", "reduce max 1 %0",
-                                    "reduce min 0 %0", "dot 0 1 1 %0 %1"};
+                                    "reduce min 0 %0", "dot 0 1 1 %0 %1",      "dot 1 0 1 %0 %1",
+                                    "reduce add 0 %0"};
   int unrolled = 0, checked = 0;
   for (nxs_type type = 0; type <= NXS_U64; type++)
     for (int i = 0; i < 8 * COUNT(ops); i++) {
-      _Alignas(WIDEST) char in[2][9 * WIDEST];
+      _Alignas(WIDEST) char in[2][16 * WIDEST];
       char matrix[32], vector[32];
-      fill(in[0], type, 9);
-      fill(in[1], type, 9);
+      int side = i < 4 * COUNT(ops) ? 3 : 4;
+      fill(in[0], type, 16);
+      fill(in[1], type, 16);
       /* The kernels may round a product's sums in another order, so these are exact. */
-      for (int at = 0; at < 18 && *ops[i % COUNT(ops)] == 'd'; at++) {
-        if (type == NXS_F32) ((f32 *)in[at / 9])[at % 9] = (f32)below(200) - 99.5F;
-        if (type == NXS_F64) ((f64 *)in[at / 9])[at % 9] = below(200) - 99.5;
+      for (int at = 0; at < 32 && *ops[i % COUNT(ops)] == 'd'; at++) {
+        if (type == NXS_F32) ((f32 *)in[at / 16])[at % 16] = (f32)below(200) - 99.5F;
+        if (type == NXS_F64) ((f64 *)in[at / 16])[at % 16] = below(200) - 99.5;
       }
-      const char *inputs[] = {typed(matrix, type, "3 3"), typed(vector, type, "3"), vector};
-      checked += CHECK(check_in_loop(inputs, ops[i % COUNT(ops)], vector, type, 3,
+      const char *inputs[] = {typed(matrix, type, side == 3 ? "3 3" : "4 4"),
+                              typed(vector, type, side == 3 ? "3" : "4"), vector};
+      checked += CHECK(check_in_loop(inputs, ops[i % COUNT(ops)], vector, type, side,
                                      INPUTS(in[0], in[1], in[1]), &unrolled));
     }
   CHECK(unrolled == checked || !has_jit());
@@ -217,6 +221,96 @@ static void state_outnumbers_the_registers(void) {
     CHECK(got[i] == state[i]);
 }
 
+/* A window of the table %0, or a few elements of the state %2 or of the last value, all `n` long.
+ */
+static int append_random_value(const char *t, int n, int *next, int last, int rows) {
+  int at = *next;
+  switch (below(5)) {
+  case 0: append("%%%d = view %d 0 1 %%9 : %s[%d]\n", at, below(13 - n), t, n); break;
+  case 1: append("%%%d = view %d -1 0 %%%d : %s[%d]\n", at, below(n), last, t, n); break;
+  case 2: append("%%%d = map %s %%%d : %s[%d]\n", at, one_in(2) ? "cos" : "abs", last, t, n); break;
+  default:
+    /* Clamps that are tight, or too wide on either side, or missing. */
+    append("%%%d = constant %d : s64[]\n%%%d = constant %d : s64[]\n", at, 8 * below(2), at + 1,
+           8 * (rows - 1 + below(2)));
+    append("%%%d = map max %%12 %%%d : s64[]\n%%%d = map min %%%d %%%d : s64[]\n", at + 2, at,
+           at + 3, at + 2, at + 1);
+    append("%%%d = view -1 0 %%%d : s64[1]\n", at + 4, at + 2 + !one_in(4));
+    append("%%%d = gather 0 %%8 %%%d : %s[1 %d]\n", at + 5, at + 4, t, n);
+    append("%%%d = view 0 -1 0 0 1 %%%d : %s[1 %d]\n", at + 6, last, t, n);
+    append("%%%d = scatter %s 0 %%8 %%%d %%%d : %s[%d %d]\nassign %%8 %%%d\n", at + 7,
+           one_in(2) ? "add" : "copy", at + 4, at + 6, t, rows, n, at + 7);
+    append("%%%d = view 0 0 1 1 %%%d : %s[%d]\n", at + 8, at + 5, t, n);
+    at += 8;
+  }
+  *next = at + 1;
+  return at;
+}
+
+static void write_random_loop(const char *t, int n, int rows) {
+  static const char *const functions[] = {"add", "subtract", "multiply", "divide", "max"};
+  program("mesh 1\n%%0 = input : %s[%d %d]\n%%1 = input : %s[%d]\n%%2 = input : %s[12]\n", t, rows,
+          n, t, n, t);
+  append("%%3 = constant 8 : s64[]\n%%4 = constant 56 : s64[]\n%%5 = map negate %%3 : s64[]\n"
+         "%%6 = variable %%5 : s64[]\n");
+  append("%%7 = variable %%1 : %s[%d]\n%%8 = variable %%0 : %s[%d %d]\n", t, n, t, rows, n);
+  append("%%9 = variable %%2 : %s[12]\nloop\n%%10 = map less %%6 %%4 : u8[]\nbreak_unless %%10\n",
+         t);
+  append("%%11 = map add %%6 %%3 : s64[]\n%%12 = map subtract %%6 %%3 : s64[]\n");
+  append("%%13 = map add %%9 %%2 : %s[12]\nassign %%9 %%13\n", t);
+  int next = 14, last = 7;
+  for (int parts = 1 + below(4); parts > 0; parts--) {
+    bool branches = one_in(3);
+    int before = last;
+    if (branches) {
+      append("%%%d = view %d %%7 : %s[]\n%%%d = view 0 %%1 : %s[]\n", next, below(n), t, next + 1,
+             t);
+      append("%%%d = map less %%%d %%%d : u8[]\nif %%%d\n", next + 2, next, next + 1, next + 2);
+      next += 3;
+    }
+    for (int ops = 1 + below(3); ops > 0; ops--, last = next++) {
+      int other = append_random_value(t, n, &next, last, rows);
+      append("%%%d = map %s %%%d %%%d : %s[%d]\n", next, functions[below(COUNT(functions))], other,
+             one_in(2) ? 7 : last, t, n);
+    }
+    if (branches || parts == 1) append("assign %%7 %%%d\n%s", last, branches ? "end\n" : "");
+    if (branches) last = before;
+  }
+  append("assign %%6 %%11\nend\nreturn %%7 %%8");
+}
+
+/* As code, as the calls that stand in for it, and without short vectors. */
+static void random_loops_agree(void) {
+  int with_vectors = 0, tried = 1500 / THINNING;
+  for (int seed = 0; seed < tried && has_jit() && !checks_failed; seed++) {
+    nxs_type type = one_in(2) ? NXS_F32 : NXS_F64;
+    write_random_loop(nxs_types[type].name, one_in(4) ? 2 + below(7) : 4 << below(2), 2 + below(4));
+    for (int i = 0; i < OPERANDS; i++)
+      fill_small(in[i], type, 64);
+    if (!CHECK(coded_loops(source) >= 0)) printf("%s\n", source);
+
+    jit_mode = LONG_LOOPS;
+    nxs_executable *executable[] = {compile(source), compile(source)};
+    bool any = false;
+    for (int i = 0; i < executable[1]->schedule.steps.count; i++) {
+      nxs_step *step = executable[1]->schedule.steps.at[i];
+      step->scalar_code = NULL;
+      any |= step->scalar_op && step->scalar_op[step->scalar_op_count - 1].lanes > 1 &&
+             step->kind->iteration == NXS_ITERATION_GATHERS;
+    }
+    with_vectors += any;
+    nxs_run *run[2];
+    for (int i = 0; i < 2; i++)
+      run_in_turns(run[i] = prepare(executable[i], INPUTS(in[0], in[1], in[2]), 0), false);
+    if (!CHECK(same_results(run[0], run[1]))) printf("%s\n", source);
+    for (int i = 0; i < 2; i++) {
+      nxs_run_free(run[i]);
+      nxs_executable_free(executable[i]);
+    }
+  }
+  CHECK(with_vectors > tried / 20 || !has_jit());
+}
+
 int main(void) {
   RUN_ON_EACH_ISA(every_function_gives_what_a_lane_would);
   RUN_ON_EACH_ISA(reductions_and_products_agree_with_the_kernels);
@@ -224,6 +318,7 @@ int main(void) {
   RUN_ON_EACH_ISA(a_loop_reads_and_updates_large_arrays_on_one_device);
   RUN_ON_EACH_ISA(a_loop_branches_and_breaks);
   RUN_ON_EACH_ISA(state_outnumbers_the_registers);
+  RUN_ON_EACH_ISA(random_loops_agree);
   nxs_devices_stop();
   return finish();
 }

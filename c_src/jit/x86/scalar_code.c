@@ -71,11 +71,13 @@ static void write_jump(writer *c, int at) {
   const nxs_step *step = c->steps[at];
   nxs_assembly *a = c->w.a;
   bool inside = is_inside(c, step->target);
-  if (inside) nxs_restore_pinned(&c->w);
   if (asks(step)) {
     int predicate = nxs_fetch_scalar(&c->w, c->steps[at - 1]->scalar_op->operand[0], 1, false);
     nxs_x86_scalar(a, 0x85, 4, predicate, nxs_x86_register(predicate)); /* test */
   }
+  nxs_forget_dead(&c->w, at);
+  nxs_store_results(&c->w);
+  if (inside) nxs_restore_pinned(&c->w);
 
   if (inside && step->target <= at) {
     const mark *top = mark_of(c, step->target);
@@ -96,6 +98,7 @@ static void write_step(writer *c, int at) {
   const nxs_step *step = c->steps[at];
   mark *m = mark_of(c, at);
   if (m->is_target) {
+    nxs_store_results(&c->w);
     nxs_restore_pinned(&c->w);
     nxs_forget_unpinned(&c->w);
   }
@@ -103,10 +106,14 @@ static void write_step(writer *c, int at) {
     nxs_x86_land(c->w.a, mark_of(c, from - 1)->jump);
   m->address = c->w.a->bytes.count;
 
-  for (int i = 0; i < step->scalar_op_count && step->kind != &nxs_test_step; i++)
-    nxs_write_scalar_op(&c->w, &step->scalar_op[i]);
-  nxs_forget_storage(&c->w, NXS_TEMPORARY);
+  if (step->kind == &nxs_test_step) return;
+  for (int i = 0; i < step->scalar_op_count; i++) {
+    c->w.op = &step->scalar_op[i];
+    c->w.end = &step->scalar_op[step->scalar_op_count];
+    nxs_write_scalar_op(&c->w, c->w.op);
+  }
   if (may_jump(step) && step->target != at + 1) write_jump(c, at);
+  nxs_forget_dead(&c->w, at + 1);
 }
 
 /* What an innermost loop writes, and what was there before it, is its state. */
@@ -123,7 +130,8 @@ static void pin_state(writer *c) {
         if (op->operand->storage == NXS_TEMPORARY || op->run == nxs_store_indexed) continue;
         const nxs_storage *storage = &c->w.schedule->storages.at[op->operand->storage];
         if (storage->first < end->target && c->steps[at]->kind != &nxs_test_step)
-          nxs_pin(&c->w, op->operand[0], nxs_width(storage->type), storage->type <= NXS_F64);
+          nxs_pin(&c->w, op->operand[0], nxs_width(storage->type) * op->lanes,
+                  storage->type <= NXS_F64);
       }
   }
 }
@@ -136,7 +144,7 @@ static int write_entry(writer *c, int at) {
   nxs_x86_load(a, 8, BASES, nxs_x86_register(RDI));
   for (int base = 0; base < NXS_IN_BUFFER; base++)
     nxs_x86_load(a, 8, nxs_base_register(base),
-                 (nxs_x86_operand){BASES, true, base * (int)sizeof(char *), 0});
+                 (nxs_x86_operand){BASES, true, base * (int)sizeof(char *), 0, 0});
   nxs_x86_set(a, (nxs_register)OPS_LEFT, NXS_SCALAR_OPS_AT_ONCE);
   nxs_before_call(&c->w);
   nxs_restore_pinned(&c->w);
@@ -168,6 +176,7 @@ int nxs_write_scalar_code(nxs_assembly *a, const nxs_schedule *schedule, int fir
   nxs_x86_align(a);
   for (int at = first; at < c.end; at++)
     write_step(&c, at);
+  nxs_store_results(&c.w);
   leave(a, c.end);
   for (int from = mark_of(&c, c.end)->first_jumper; from;
        from = mark_of(&c, from - 1)->next_jumper) {

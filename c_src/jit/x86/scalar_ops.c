@@ -1,4 +1,5 @@
-/* Most ops are computed in RAX or the first vector register, and moved to their result's. */
+/* Arithmetic works in its result's register. Other ops are computed in RAX or the first vector
+ * register, and moved there. */
 #include "jit/x86/scalar_ops.h"
 
 #include <string.h>
@@ -19,6 +20,7 @@ enum {
   SHIFT = 0xC1,
   WITH_BYTE = 0x83,
 };
+enum { BETWEEN_FLOATS = NXS_VEX(0, 1, 0x5A), FROM_INTEGER = NXS_VEX(0, 1, 0x2A) };
 enum { NEGATE = 3, SHL = 4, SHR = 5, SAR = 7, AND = 4, COMPARE = 7 };
 enum {
   BELOW = 2,
@@ -93,7 +95,7 @@ static int float_op(nxs_scalar_writer *w, const nxs_scalar_op *op, nxs_function 
   int a = nxs_fetch_scalar(w, op->operand[1], bytes, true);
   int b = nxs_functions[f].arity > 1 ? nxs_fetch_scalar(w, op->operand[2], bytes, true) : a;
   if (f == NXS_NEGATE || f == NXS_ABS) {
-    nxs_place sign = {NXS_LITERAL, NXS_TEMPORARY, bytes == 4 ? INT32_MIN : INT64_MIN};
+    nxs_place sign = {NXS_LITERAL, 0, NXS_TEMPORARY, bytes == 4 ? INT32_MIN : INT64_MIN};
     floats(w, instruction, XMM, nxs_fetch_scalar(w, sign, bytes, true), a, -1);
   } else if (f == NXS_FLOOR || f == NXS_CEIL) {
     floats(w, instruction + (bytes == 8), XMM, a, a, immediate);
@@ -114,6 +116,7 @@ static int float_op(nxs_scalar_writer *w, const nxs_scalar_op *op, nxs_function 
 static void shift(nxs_scalar_writer *w, int which, int bytes, int amount) {
   nxs_x86_load(w->a, bytes, RCX, nxs_x86_register(amount));
   nxs_x86_set(w->a, RDX, which == SAR ? UINT32_MAX : 0);
+  w->in_rdx = 0;
   with_byte(w, WITH_BYTE, bytes, COMPARE, RCX, 8 * bytes);
   integers(w, CMOV + NOT_BELOW, bytes, which == SAR ? RCX : RAX, RDX);
   integers(w, SHIFT_BY_CL, bytes, which, RAX);
@@ -130,15 +133,10 @@ static int integer_op(nxs_scalar_writer *w, const nxs_scalar_op *op, nxs_functio
     return RAX;
   }
   integers(w, MOV_FROM, bytes, RAX, a);
-  if (integer_opcodes[f]) integers(w, integer_opcodes[f], bytes, RAX, b);
   if (f == NXS_NEGATE || f == NXS_ABS) integers(w, UNARY, bytes, NEGATE, RAX);
   if (f == NXS_ABS) integers(w, CMOV + LESS, bytes, RAX, a);
   if (f == NXS_LEFT_SHIFT || f == NXS_RIGHT_SHIFT)
     shift(w, f == NXS_LEFT_SHIFT ? SHL : is_signed ? SAR : SHR, bytes, b);
-  if (f == NXS_MAX || f == NXS_MIN) {
-    integers(w, CMP_WITH, bytes, RAX, b);
-    integers(w, CMOV + conditions[f][is_signed], bytes, RAX, b);
-  }
   return RAX;
 }
 
@@ -168,7 +166,6 @@ static int select_op(nxs_scalar_writer *w, const nxs_scalar_op *op, int bytes) {
 }
 
 static int conversion(nxs_scalar_writer *w, const nxs_scalar_op *op, nxs_type from, nxs_type to) {
-  enum { BETWEEN_FLOATS = NXS_VEX(0, 1, 0x5A), FROM_INTEGER = NXS_VEX(0, 1, 0x2A) };
   int a = nxs_fetch_scalar(w, op->operand[1], nxs_width(from), !nxs_is_integer(from));
   if (!nxs_is_integer(from)) {
     floats(w, on_one(BETWEEN_FLOATS, nxs_width(from)), XMM, a, a, -1);
@@ -190,10 +187,10 @@ static int extend(nxs_scalar_writer *w, int from, int bits, nxs_type type) {
   return RAX;
 }
 
-static nxs_x86_operand indexed(nxs_scalar_writer *w, nxs_place table, int offset, int bytes) {
+static nxs_x86_operand indexed(nxs_scalar_writer *w, nxs_place table, int offset, nxs_type type) {
   nxs_x86_operand at = nxs_memory_of(w, table);
-  integers(w, MOV_FROM, 8, RCX, offset);
-  at.scale = bytes;
+  at.scale = nxs_width(type);
+  at.index = offset;
   return at;
 }
 
@@ -201,27 +198,53 @@ static bool is_float(nxs_type type) {
   return type == NXS_F32 || type == NXS_F64;
 }
 
-static void store_indexed(nxs_scalar_writer *w, const nxs_scalar_op *op) {
-  int bytes = nxs_width(op->type);
-  int value = nxs_fetch_scalar(w, op->operand[1], bytes, is_float(op->type));
+static int bytes_of(const nxs_scalar_op *op) {
+  return nxs_width(op->type) * op->lanes;
+}
+
+static bool is_repeated(const nxs_scalar_op *op, int operand) {
+  return op->lanes > 1 && !op->operand[operand].step;
+}
+
+/* Returns a register with an operand of the op's type. One that all lanes share is spread over one
+ * of the first three. */
+static int lanes_of(nxs_scalar_writer *w, const nxs_scalar_op *op, int operand) {
+  enum { SPREAD_F32 = NXS_VEX(1, 2, 0x18), SPREAD_F64 = NXS_VEX(3, 1, 0x12) };
+  nxs_place place = op->operand[operand];
+  if (!is_repeated(op, operand))
+    return nxs_fetch_scalar(w, place, bytes_of(op), is_float(op->type));
+  int width = nxs_width(op->type), to = XMM + operand % 3;
+  nxs_x86_operand from = nxs_only_in_memory(w, place, width)
+                             ? nxs_memory_of(w, place)
+                             : nxs_x86_register(nxs_fetch_scalar(w, place, width, true));
+  nxs_x86_short_vector(w->a, width == 4 ? SPREAD_F32 : SPREAD_F64, false, to, 0, from);
+  return to;
+}
+
+static void load_indexed(nxs_scalar_writer *w, const nxs_scalar_op *op) {
   int offset = nxs_fetch_scalar(w, op->operand[2], 8, false);
-  int in_range = nxs_fetch_scalar(w, op->operand[3], 8, false);
-  integers(w, TEST, 8, in_range, in_range);
-  int skip = nxs_x86_jump(w->a, IF_ZERO, 0);
-  nxs_x86_store(w->a, bytes, value, indexed(w, op->operand[0], offset, bytes));
-  nxs_x86_land(w->a, skip);
-  nxs_forget_storage(w, op->operand[0].storage);
+  nxs_settle_storage(w, op->operand[1].storage, false);
+  int result = nxs_start_result(w, bytes_of(op), is_float(op->type), -1);
+  nxs_x86_load(w->a, bytes_of(op), result, indexed(w, op->operand[1], offset, op->type));
+}
+
+/* A literal says that the window is in range. */
+static void store_indexed(nxs_scalar_writer *w, const nxs_scalar_op *op) {
+  int value = lanes_of(w, op, 1), offset = nxs_fetch_scalar(w, op->operand[2], 8, false);
+  bool checks = op->operand[3].base != NXS_LITERAL;
+  int in_range = checks ? nxs_fetch_scalar(w, op->operand[3], 8, false) : -1;
+  nxs_settle_storage(w, op->operand[0].storage, true);
+  nxs_x86_operand to = indexed(w, op->operand[0], offset, op->type);
+  if (checks) integers(w, TEST, 8, in_range, in_range);
+  int skip = checks ? nxs_x86_jump(w->a, IF_ZERO, 0) : 0;
+  nxs_x86_store(w->a, bytes_of(op), value, to);
+  if (checks) nxs_x86_land(w->a, skip);
 }
 
 /* Each of these returns the register with the result, or -1 if the op is not one of its own. */
 static int as_move(nxs_scalar_writer *w, const nxs_scalar_op *op, int *bytes) {
   nxs_place from = op->operand[1];
-  if (op->run == nxs_load_indexed) {
-    int to = is_float(op->type) ? XMM : RAX;
-    nxs_x86_load(w->a, *bytes, to,
-                 indexed(w, from, nxs_fetch_scalar(w, op->operand[2], 8, false), *bytes));
-    return to;
-  }
+  if (op->lanes > 1) return lanes_of(w, op, 1);
   if (op->run == nxs_store_element)
     return nxs_fetch_scalar(w, from, (int)nxs_max(4, *bytes), is_float(op->type));
   int width = *bytes;
@@ -248,31 +271,76 @@ static int as_conversion(nxs_scalar_writer *w, const nxs_scalar_op *op, int *byt
   return -1;
 }
 
-static int as_function(nxs_scalar_writer *w, const nxs_scalar_op *op, int bytes) {
-  for (nxs_function f = 0; f < NXS_FUNCTION_COUNT && op->type <= NXS_U64; f++) {
-    if (op->run != w->schedule->isa->interpreter->single[f][op->type]) continue;
-    if (f == NXS_SELECT) return select_op(w, op, bytes);
-    if (is_float(op->type)) return float_instructions[f][0] ? float_op(w, op, f, bytes) : -1;
-    if (integer_opcodes[f] || conditions[f][0] || f == NXS_NEGATE || f == NXS_ABS ||
-        f == NXS_LEFT_SHIFT || f == NXS_RIGHT_SHIFT)
-      return integer_op(w, op, f, bytes);
-  }
-  return -1;
+/* Returns NXS_FUNCTION_COUNT if the op is no function of the interpreter's. */
+static nxs_function function_of(const nxs_scalar_writer *w, const nxs_scalar_op *op) {
+  for (nxs_function f = 0; f < NXS_FUNCTION_COUNT && op->type <= NXS_U64; f++)
+    if (op->run == w->schedule->isa->interpreter->single[f][op->type]) return f;
+  return NXS_FUNCTION_COUNT;
 }
 
-/* Arithmetic on floats is one instruction, which can name its result's register. */
-static bool write_arithmetic(nxs_scalar_writer *w, const nxs_scalar_op *op) {
-  static const nxs_function functions[] = {NXS_ADD, NXS_SUBTRACT, NXS_MULTIPLY, NXS_DIVIDE};
-  for (int i = 0, bytes = nxs_width(op->type); i < 4 && is_float(op->type); i++) {
-    if (op->run != w->schedule->isa->interpreter->single[functions[i]][op->type]) continue;
-    int a = nxs_fetch_scalar(w, op->operand[1], bytes, true);
-    int b = nxs_fetch_scalar(w, op->operand[2], bytes, true);
-    int result = nxs_start_scalar(w, op->operand[0], bytes, true);
-    floats(w, on_one(float_instructions[functions[i]][0], bytes), result, a, b, -1);
-    nxs_finish_scalar(w, result);
-    return true;
+static int as_function(nxs_scalar_writer *w, const nxs_scalar_op *op, nxs_function f, int bytes) {
+  if (f == NXS_FUNCTION_COUNT) return -1;
+  if (f == NXS_SELECT) return select_op(w, op, bytes);
+  if (is_float(op->type)) return float_instructions[f][0] ? float_op(w, op, f, bytes) : -1;
+  bool has_code = conditions[f][0] || f == NXS_NEGATE || f == NXS_ABS || f == NXS_LEFT_SHIFT ||
+                  f == NXS_RIGHT_SHIFT;
+  return has_code ? integer_op(w, op, f, bytes) : -1;
+}
+
+static bool is_arithmetic(nxs_function f, nxs_type type) {
+  if (is_float(type))
+    return f == NXS_ADD || f == NXS_SUBTRACT || f == NXS_MULTIPLY || f == NXS_DIVIDE;
+  return f < NXS_FUNCTION_COUNT && (integer_opcodes[f] || f == NXS_MAX || f == NXS_MIN);
+}
+
+/* The second operand may stay in memory. All but the plain instructions on floats overwrite a
+ * register, which starts as `kept`. */
+static void write_arithmetic(nxs_scalar_writer *w, const nxs_scalar_op *op, nxs_function f) {
+  enum { MULTIPLY_ADD = VFMADD + NXS_OVER_TERM };
+  int bytes = bytes_of(op);
+  bool vector = is_float(op->type), fused = op->run == nxs_multiply_add;
+  int a = lanes_of(w, op, 1), kept = fused ? lanes_of(w, op, 3) : a;
+  bool in_memory = !is_repeated(op, 2) && nxs_only_in_memory(w, op->operand[2], bytes);
+  int b = in_memory ? -1 : lanes_of(w, op, 2), result = nxs_start_result(w, bytes, vector, kept);
+  nxs_x86_operand second = in_memory ? nxs_memory_of(w, op->operand[2]) : nxs_x86_register(b);
+  if (vector && !fused) {
+    int packed = float_instructions[f][0], on_lanes = packed | NXS_VEX(op->type == NXS_F64, 0, 0);
+    nxs_x86_short_vector(w->a, op->lanes > 1 ? on_lanes : on_one(packed, bytes), false, result, a,
+                         second);
+    return;
   }
-  return false;
+
+  int to = result == kept || (result != a && result != b) ? result : vector ? XMM : RAX;
+  if (to != kept) nxs_x86_load(w->a, bytes, to, nxs_x86_register(kept));
+  if (fused) {
+    nxs_x86_short_vector(w->a, MULTIPLY_ADD + (op->lanes == 1), true, to, a, second);
+  } else if (integer_opcodes[f]) {
+    nxs_x86_scalar(w->a, integer_opcodes[f], bytes, to, second);
+  } else {
+    nxs_x86_scalar(w->a, CMP_WITH, bytes, to, second);
+    nxs_x86_scalar(w->a, CMOV + conditions[f][nxs_types[op->type].family == NXS_SIGNED], bytes, to,
+                   second);
+  }
+  if (to != result) nxs_x86_load(w->a, bytes, result, nxs_x86_register(to));
+}
+
+static void call_address(nxs_scalar_writer *w, const void *pointer) {
+  uint64_t address;
+  memcpy(&address, pointer, sizeof address);
+  nxs_x86_set(w->a, RAX, address);
+  NXS_X86_BYTES(w->a, 0xFF, 0xD0); /* call rax */
+  w->in_rdx = 0;
+}
+
+/* In a chain of such functions, a way through memory would add a third to each. */
+static int as_library_call(nxs_scalar_writer *w, const nxs_scalar_op *op) {
+  nxs_real_fn *function = nxs_library_function(op->run);
+  if (!function) return -1;
+  conversion(w, op, NXS_F32, NXS_F64);
+  nxs_before_call(w);
+  call_address(w, (const void *)&function);
+  floats(w, on_one(BETWEEN_FLOATS, 8), XMM, XMM, XMM, -1);
+  return XMM;
 }
 
 static void call(nxs_scalar_writer *w, const nxs_scalar_op *op) {
@@ -281,8 +349,6 @@ static void call(nxs_scalar_writer *w, const nxs_scalar_op *op) {
     int operand;
     nxs_register reg;
   } arguments[] = {{0, RDI}, {1, RSI}, {3, RCX}, {2, RDX}};
-  uint64_t function;
-  memcpy(&function, &op->run, sizeof function);
   nxs_before_call(w);
   for (int i = 0; i < 4; i++) {
     const nxs_place *place = &op->operand[arguments[i].operand];
@@ -294,19 +360,23 @@ static void call(nxs_scalar_writer *w, const nxs_scalar_op *op) {
   }
   nxs_x86_set(w->a, R8, 1);
   nxs_x86_set(w->a, R9, op->type);
-  nxs_x86_set(w->a, RAX, function);
-  NXS_X86_BYTES(w->a, 0xFF, 0xD0); /* call rax */
+  call_address(w, (const void *)&op->run);
 }
 
 void nxs_write_scalar_op(nxs_scalar_writer *w, const nxs_scalar_op *op) {
+  nxs_function f = function_of(w, op);
   if (op->run == nxs_store_indexed) {
     store_indexed(w, op);
-    return;
+  } else if (op->run == nxs_load_indexed) {
+    load_indexed(w, op);
+  } else if (op->run == nxs_multiply_add || is_arithmetic(f, op->type)) {
+    write_arithmetic(w, op, f);
+  } else {
+    int bytes = bytes_of(op), result = as_move(w, op, &bytes);
+    if (result < 0) result = as_conversion(w, op, &bytes);
+    if (result < 0) result = as_function(w, op, f, bytes);
+    if (result < 0) result = as_library_call(w, op);
+    if (result < 0) call(w, op);
+    if (result >= 0) nxs_set_result_from(w, bytes, result);
   }
-  if (write_arithmetic(w, op)) return;
-  int bytes = nxs_width(op->type), result = as_move(w, op, &bytes);
-  if (result < 0) result = as_conversion(w, op, &bytes);
-  if (result < 0) result = as_function(w, op, bytes);
-  if (result < 0) call(w, op);
-  if (result >= 0) nxs_set_scalar(w, op->operand[0], bytes, result);
 }

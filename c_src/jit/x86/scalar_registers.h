@@ -1,5 +1,6 @@
-/* Registers as a cache of scalars. A result is stored at once unless it is a temporary, so the code
- * can be left between any two steps. Loop state is pinned: at a label, it is in its register. */
+/* Registers as a cache of scalars and short vectors. A result is stored when its register is
+ * needed, or before a jump or a label, and not at all if it dies first. Loop state is pinned: at a
+ * label, it is in its register. */
 #ifndef NXS_SCALAR_REGISTERS_H
 #define NXS_SCALAR_REGISTERS_H
 
@@ -23,18 +24,22 @@ typedef struct {
   const nxs_schedule *schedule;
   nxs_cached cached[NXS_SCALAR_REGISTERS];
   int clock;
+  /* The base that RDX holds, or 0. */
+  int in_rdx;
+  /* The op at hand, and the end of its step's. */
+  const nxs_scalar_op *op, *end;
 } nxs_scalar_writer;
 
-/* A register, or with `memory` the address in it plus `offset`, plus `scale` times RCX. */
+/* A register, or with `memory` the address in it plus `offset`, plus `scale` times `index`. */
 typedef struct {
   int reg;
   bool memory;
   int32_t offset;
-  int scale;
+  int scale, index;
 } nxs_x86_operand;
 
 static inline nxs_x86_operand nxs_x86_register(int reg) {
-  return (nxs_x86_operand){reg, false, 0, 0};
+  return (nxs_x86_operand){reg, false, 0, 0, 0};
 }
 
 /* The opcode has one byte, or two with 0x0F first. It works on `bytes` bytes. */
@@ -54,27 +59,33 @@ nxs_x86_operand nxs_memory_of(nxs_scalar_writer *w, nxs_place place);
 /* Gives a scalar a register for good, if one is left. */
 void nxs_pin(nxs_scalar_writer *w, nxs_place place, int bytes, bool vector);
 
+/* Whether an instruction had best read it where it lies. */
+bool nxs_only_in_memory(const nxs_scalar_writer *w, nxs_place place, int bytes);
+
 /* Whether a vector register has the scalar, or is kept for it. */
 bool nxs_in_vector(const nxs_scalar_writer *w, nxs_place place);
 
 /* Returns a register with the scalar. May overwrite RDX, and keeps the flags. */
 int nxs_fetch_scalar(nxs_scalar_writer *w, nxs_place place, int bytes, bool vector);
 
-/* Returns the register that the scalar's new value goes to. The next instruction must put it there,
- * and may read the registers that were fetched last. nxs_finish_scalar follows that. */
-int nxs_start_scalar(nxs_scalar_writer *w, nxs_place place, int bytes, bool vector);
-void nxs_finish_scalar(nxs_scalar_writer *w, int reg);
+/* Returns the register that the op's result goes to, which is `preferred` if that is free by then.
+ * The next instructions must put it there, and may read the registers that were fetched last. */
+int nxs_start_result(nxs_scalar_writer *w, int bytes, bool vector, int preferred);
 
-/* Makes the register `from` the scalar's new value. */
-void nxs_set_scalar(nxs_scalar_writer *w, nxs_place place, int bytes, int from);
+/* Makes the register `from` the op's result. */
+void nxs_set_result_from(nxs_scalar_writer *w, int bytes, int from);
 
-/* Forgets the elements of a storage, or the temporaries. */
-void nxs_forget_storage(nxs_scalar_writer *w, int storage);
+/* Brings a storage's memory up to date, and forgets its elements if it is about to change. */
+void nxs_settle_storage(nxs_scalar_writer *w, int storage, bool changes);
 
-/* Stores the temporaries, and forgets everything. */
+/* Forgets the temporaries, and the intermediates that no step from this one on needs. */
+void nxs_forget_dead(nxs_scalar_writer *w, int step);
+
+/* Stores and forgets everything. */
 void nxs_before_call(nxs_scalar_writer *w);
 
-/* Comes before a jump or a label. A label then forgets what is not pinned. */
+/* These two come before a jump or a label. A label then forgets what is not pinned. */
+void nxs_store_results(nxs_scalar_writer *w);
 void nxs_restore_pinned(nxs_scalar_writer *w);
 void nxs_forget_unpinned(nxs_scalar_writer *w);
 

@@ -211,6 +211,21 @@ nxs_array_fn *nxs_array_function(const nxs_isa *isa, nxs_function function, nxs_
   return vectors && !(single && nxs_width(type) == 4) ? vectors : functions[function][type];
 }
 
+nxs_real_fn *nxs_library_function(nxs_array_fn *array) {
+  static nxs_real_fn *const library[NXS_FUNCTION_COUNT] = {
+      [NXS_SIN] = sin,     [NXS_COS] = cos,     [NXS_TAN] = tan,     [NXS_ASIN] = asin,
+      [NXS_ACOS] = acos,   [NXS_ATAN] = atan,   [NXS_SINH] = sinh,   [NXS_COSH] = cosh,
+      [NXS_ASINH] = asinh, [NXS_ATANH] = atanh, [NXS_EXPM1] = expm1, [NXS_LOG1P] = log1p,
+      [NXS_CBRT] = cbrt,   [NXS_ERFC] = erfc};
+  for (nxs_function f = 0; f < NXS_FUNCTION_COUNT; f++)
+    if (array == functions[f][NXS_F32]) return library[f];
+  return NULL;
+}
+
+NXS_ARRAY_FN(nxs_multiply_add) {
+  *(f64 *)out = fma(*(const f64 *)a, *(const f64 *)b, *(const f64 *)c);
+}
+
 NXS_ARRAY_FN(nxs_load_narrow) {
   bool is_signed = nxs_types[type].family == NXS_SIGNED;
   if (nxs_width(type) == 1) {
