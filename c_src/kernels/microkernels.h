@@ -35,6 +35,8 @@ enum {
 typedef struct {
   int rows;
   const char *const *a;
+  /* For the indirect microkernel, the offsets of a row's elements. */
+  const int64_t *along;
   /* If not NULL, NXS_MICROKERNEL_ROWS rows that are needed next. The microkernel fetches them, and
    * its c. */
   const char *const *next;
@@ -93,6 +95,8 @@ typedef struct {
   /* Of a panel, and of a vector. */
   int64_t columns, lanes;
   nxs_microkernel_fn *microkernel;
+  /* The same for rows of a that are not dense. All of `a` and `c` must be set. */
+  nxs_microkernel_fn *indirect;
   /* Takes dense sums to a range of the columns of a row of c. */
   void (*store_result)(char *row, const nxs_columns *columns, int64_t first, int64_t count,
                        const char *sums, bool accumulates);

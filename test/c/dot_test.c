@@ -61,6 +61,22 @@ static void microkernels_cover_every_edge(void) {
     }
 }
 
+/* Panels of whole vectors, rows of a that are not dense, and a small b with few rows of a. */
+static void narrow_and_short_matmuls_pack_nothing(void) {
+  static const int sizes[][3] = {
+      {97, 16, 9}, {50, 32, 400}, {20, 48, 70}, {16, 272, 32}, {32, 150, 390}};
+  static const layout layouts[] = {DENSE, TRANSPOSED, INSET, STRIDED, REVERSED};
+  for (nxs_type type = NXS_F32; type <= NXS_U64; type++)
+    for (int s = 0; s < COUNT(sizes); s++)
+      for (int l = (int)type % THINNING; l < COUNT(layouts); l += THINNING)
+        check_matmul(nxs_types[type].name, sizes[s], layouts[l],
+                     layouts[(l + s + type) % COUNT(layouts)], one_in(4));
+  /* The gradient of a convolution's weights. */
+  CHECK(matches_reference("mesh 1\n%0 = input : f32[3 154 10]\n%1 = input : f32[3 150 32]\n"
+                          "%2 = view 0 0 0 0 1 1 1 2 1 1 1 %0 : f32[3 150 10 5]\n"
+                          "%3 = dot 3 4 1 2 3 4 0 %2 %1 : f32[32 10 5]\nreturn %3"));
+}
+
 static void windows_and_broken_rows_are_packed(void) {
   /* Convolutions with the channels first and last, and a row against some of a matrix's columns. */
   CHECK(matches_reference("mesh 2\n%0 = input : f32[3 5 9 21]\n%1 = input : f32[14 5 3 3]\n"
@@ -218,6 +234,7 @@ int main(void) {
   RUN_ON_EACH_ISA(complex_products_do_not_conjugate);
   RUN_ON_EACH_ISA(microkernels_cover_every_edge);
   RUN_ON_EACH_ISA(windows_and_broken_rows_are_packed);
+  RUN_ON_EACH_ISA(narrow_and_short_matmuls_pack_nothing);
   RUN_ON_EACH_ISA(short_sums_without_reuse_become_loops);
   RUN_ON_EACH_ISA(long_sums_are_blocked);
   RUN(devices_cut_the_weights_and_not_the_batch);

@@ -17,6 +17,9 @@ enum {
    */
   SHORT_ROWS = 96,
   SHORT_BLOCK_BYTES = 128 << 10,
+  /* Packing a is not repaid by so few columns, nor packing a short block of b by so few rows. */
+  FEW_COLUMNS = 128,
+  FEW_ROWS = 48,
 };
 
 typedef struct {
@@ -68,6 +71,15 @@ static bool is_scattered(const nxs_contraction *p) {
          nxs_inner_stride(p, NXS_B, NXS_N) == 1 && inner_extent(p, NXS_N) >= lanes;
 }
 
+/* Whether b would be packed element by element, while a has dense columns and few rows, as for the
+ * gradient of a convolution's weights. */
+static bool packs_better_flipped(const nxs_contraction *p) {
+  int64_t lanes = nxs_microkernels_of(p)->lanes;
+  return p->size[NXS_M] >= lanes && p->size[NXS_M] <= nxs_min(FEW_COLUMNS, p->size[NXS_K]) &&
+         nxs_is_dense(p, NXS_A, NXS_M) &&
+         (nxs_inner_stride(p, NXS_B, NXS_N) != 1 || inner_extent(p, NXS_N) < lanes);
+}
+
 nxs_gemm_method nxs_gemm_choose(nxs_contraction *p) {
   const nxs_form *form = p->call->operand[NXS_B].form;
   if (form && form->encoding == NXS_QUANTIZED)
@@ -81,41 +93,48 @@ nxs_gemm_method nxs_gemm_choose(nxs_contraction *p) {
     return NXS_GEMV;
   }
   if (suits_inner_products(p)) return NXS_INNER_PRODUCTS;
-  if (nxs_inner_stride(p, NXS_C, NXS_M) == 1 && p->size[NXS_M] > NXS_FEW_INNER_ROWS &&
-      !is_scattered(p))
+  if ((nxs_inner_stride(p, NXS_C, NXS_M) == 1 && p->size[NXS_M] > NXS_FEW_INNER_ROWS &&
+       !is_scattered(p)) ||
+      packs_better_flipped(p))
     nxs_contraction_flip(p);
   return NXS_BLOCKED_GEMM;
 }
 
-/* A panel that is short, or scattered in c, goes through a spare block. */
+/* A panel that ends inside a vector, or is scattered in c, goes through a spare block. So do the
+ * last rows, for a microkernel that computes all of its own. */
 static void multiply_microkernel(const gemm *g, nxs_microkernel_args s, const int64_t *c_row) {
   _Alignas(NXS_ALIGNMENT) char spare[NXS_MICROKERNEL_ROWS][PANEL_BYTES];
   const char *packed = s.b, *ahead = s.ahead.start;
   bool accumulates = s.accumulates;
   int64_t wide = g->kernels->columns;
   for (int64_t panel = 0, at; (at = panel * wide) < g->columns.count; panel += s.panels) {
-    int64_t run = g->columns.run[at] / wide;
+    int64_t run = g->columns.run[at], whole = run < wide ? 0 : run / wide;
+    s.columns = whole ? 0 : nxs_min(wide, g->columns.count - at);
+    bool direct = whole || (run == s.columns && (run & (g->kernels->lanes - 1)) == 0);
+    direct &= s.rows == NXS_MICROKERNEL_ROWS || (whole && !s.along);
+    if (!direct) s.columns = nxs_min(wide, g->columns.count - at);
     for (int i = 0; i < NXS_MICROKERNEL_ROWS; i++)
-      s.c[i] =
-          run && i < s.rows ? g->data[NXS_C] + (c_row[i] + g->columns.at[at]) * g->width : spare[i];
+      s.c[i] = direct && i < s.rows ? g->data[NXS_C] + (c_row[i] + g->columns.at[at]) * g->width
+                                    : spare[i];
     s.b = packed + panel * s.b_panel * g->width;
-    s.panels = nxs_max(1, run);
-    s.columns = run ? 0 : nxs_min(wide, g->columns.count - at);
-    s.accumulates = accumulates && run;
+    s.panels = direct ? nxs_max(1, whole) : 1;
+    s.accumulates = accumulates && direct;
     s.ahead.start = ahead ? ahead + panel * s.ahead.panel_bytes : NULL;
     g->microkernel(&s);
-    for (int i = 0; i < s.rows && !run; i++)
+    for (int i = 0; i < s.rows && !direct; i++)
       g->kernels->store_result(g->data[NXS_C] + c_row[i] * g->width, &g->columns, at, s.columns,
                                spare[i], accumulates);
   }
 }
 
-/* Finds `count` rows of a, dense from `k` on, and repeats the last for a further microkernel. */
+/* Finds `count` rows of a, dense from `k` on unless they are read indirectly, and repeats the last
+ * for a further microkernel. */
 static void find_rows(const gemm *g, int64_t first, int64_t count, int64_t k, int64_t depth,
                       const char **rows) {
   const nxs_contraction *p = g->p;
   char *packed = p->call->scratch + nxs_gemm_scratch(p->plan) - (int64_t)ROWS * ROW_BYTES;
-  bool in_place = nxs_is_dense(p, NXS_A, NXS_K) && type_of(p, NXS_A) == p->type;
+  bool indirect = g->microkernel == g->kernels->indirect;
+  bool in_place = indirect || (nxs_is_dense(p, NXS_A, NXS_K) && type_of(p, NXS_A) == p->type);
   int64_t row[ROWS + NXS_MICROKERNEL_ROWS], listed = count;
   if (in_place && g->joining.count == 1)
     listed = nxs_min(count + NXS_MICROKERNEL_ROWS, p->size[NXS_M] - first);
@@ -127,7 +146,8 @@ static void find_rows(const gemm *g, int64_t first, int64_t count, int64_t k, in
                                                  g->data[NXS_A], row, count, &along});
   }
   for (int64_t i = 0; i < listed; i++) {
-    rows[i] = in_place ? g->data[NXS_A] + (row[i] + k) * g->width : packed + i * ROW_BYTES;
+    rows[i] = in_place ? g->data[NXS_A] + (row[i] + (indirect ? 0 : k)) * g->width
+                       : packed + i * ROW_BYTES;
     if (g->joining.count == 1) continue;
     p->call->isa->gemm->join_run(packed + i * ROW_BYTES, rows[i], depth, g->joining);
     rows[i] = packed + i * ROW_BYTES;
@@ -139,6 +159,11 @@ static void find_rows(const gemm *g, int64_t first, int64_t count, int64_t k, in
 /* Each microkernel fetches its share of the next block of weights. */
 static bool multiply_block(const gemm *g, int64_t k, int64_t depth, nxs_microkernel_args s) {
   const nxs_contraction *p = g->p;
+  int64_t along[NXS_MAX_PACKED_ROWS];
+  if (g->microkernel == g->kernels->indirect) {
+    nxs_list_offsets(p, NXS_A, NXS_K, k, depth, along);
+    s.along = along;
+  }
   for (int64_t first = 0; first < p->size[NXS_M]; first += ROWS) {
     int64_t count = nxs_min(ROWS, p->size[NXS_M] - first), c_row[ROWS];
     const char *rows[ROWS + NXS_MICROKERNEL_ROWS];
@@ -147,7 +172,8 @@ static bool multiply_block(const gemm *g, int64_t k, int64_t depth, nxs_microker
     /* Microkernels of one or two rows cannot keep the multipliers busy, so the last ones share
      * alike. */
     for (int64_t i = 0; i < count; i += s.rows) {
-      s.rows = (int)nxs_even_piece(count - i, NXS_MICROKERNEL_ROWS, 1);
+      s.rows = count == ROWS ? NXS_MICROKERNEL_ROWS
+                             : (int)nxs_even_piece(count - i, NXS_MICROKERNEL_ROWS, 1);
       s.a = rows + i;
       s.next = rows + i + s.rows;
       multiply_microkernel(g, s, c_row + i);
@@ -203,6 +229,15 @@ static void pack_block(const gemm *g, nxs_cell at, int64_t depth, int64_t b_pane
                                                row, depth, &columns});
 }
 
+static bool is_read_in_place(const gemm *g) {
+  const nxs_contraction *p = g->p;
+  return !g->form && g->joining.count == 1 && type_of(p, NXS_B) == p->type &&
+         p->size[NXS_M] <= FEW_ROWS && g->columns.count % g->kernels->lanes == 0 &&
+         nxs_is_dense(p, NXS_B, NXS_N) && nxs_is_linear(p, NXS_B, NXS_K) &&
+         p->size[NXS_K] * nxs_abs(nxs_inner_stride(p, NXS_B, NXS_K)) * g->width <=
+             SHORT_BLOCK_BYTES;
+}
+
 /* Sets where the microkernels find a block of b. */
 static nxs_microkernel_args find_block(const gemm *g, nxs_cell at, int64_t depth) {
   const nxs_call *call = g->p->call;
@@ -211,6 +246,13 @@ static nxs_microkernel_args find_block(const gemm *g, nxs_cell at, int64_t depth
   if (is_packed(g) && g->form->type == g->p->type && g->joining.count == 1) {
     s.b = packed_at(g, at.k, at.n);
     s.b_panel = g->form->depth * wide;
+    return s;
+  }
+
+  if (is_read_in_place(g)) {
+    s.b_row = nxs_inner_stride(g->p, NXS_B, NXS_K);
+    s.b = g->data[NXS_B] + (at.k * s.b_row + at.n) * g->width;
+    s.b_panel = wide;
     return s;
   }
 
@@ -268,7 +310,8 @@ static void choose_microkernel(gemm *g) {
   nxs_type a = type_of(p, NXS_A), b = type_of(p, NXS_B);
   bool integer = nxs_is_integer(p->type);
   nxs_microkernel_fn *of_pairs = integer ? dots->integer_pairs : dots->bf16_pairs;
-  g->microkernel = g->kernels->microkernel;
+  bool indirect = a == p->type && p->size[NXS_N] <= FEW_COLUMNS && !nxs_is_dense(p, NXS_A, NXS_K);
+  g->microkernel = indirect ? g->kernels->indirect : g->kernels->microkernel;
   g->joining = (nxs_joining){.count = 1};
   if (!p->plan->halves || nxs_min(p->size[NXS_M], p->size[NXS_N]) <= NXS_GEMV_ROWS ||
       (g->form && g->form->encoding == NXS_QUANTIZED))

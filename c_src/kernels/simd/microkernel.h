@@ -6,7 +6,7 @@
 #define WIDTH (MICROKERNEL_VECTORS * SUMS)
 
 NXS_INLINE void NAMED(multiply_panel)(const nxs_microkernel_args *s, int rows, int vectors,
-                                      const FACTOR *b, int64_t panel) {
+                                      bool listed, const FACTOR *b, int64_t panel) {
   const FACTOR *a[NXS_MICROKERNEL_ROWS];
   NXS_JOIN(v, T) sum[NXS_MICROKERNEL_ROWS][MICROKERNEL_VECTORS];
   NXS_UNROLL
@@ -21,13 +21,13 @@ NXS_INLINE void NAMED(multiply_panel)(const nxs_microkernel_args *s, int rows, i
 #endif
   }
 
-  const int64_t b_row = s->b_row, depth = s->depth;
+  const int64_t b_row = s->b_row, depth = s->depth, *along = s->along;
   const char *ahead = s->ahead.start ? s->ahead.start + panel * s->ahead.panel_bytes : (char *)b;
   const int64_t step = s->ahead.step / (MICROKERNEL_VECTORS / 2);
   NXS_UNROLL_BY_4
   for (int64_t k = 0; k < depth; k++, b += b_row) {
     NXS_UNROLL
-    for (int j = 0; j < MICROKERNEL_VECTORS / 2; j++, ahead += step)
+    for (int j = 0; j < MICROKERNEL_VECTORS / 2 && !listed; j++, ahead += step)
       nxs_fetch(ahead);
     NXS_JOIN(v, FACTOR) right[MICROKERNEL_VECTORS];
     NXS_UNROLL
@@ -35,7 +35,7 @@ NXS_INLINE void NAMED(multiply_panel)(const nxs_microkernel_args *s, int rows, i
       right[j] = NXS_PASTE(load, FACTOR)(b + j * SUMS);
     NXS_UNROLL
     for (int i = 0; i < rows; i++) {
-      NXS_JOIN(v, FACTOR) left = NXS_PASTE(splat, FACTOR)(a[i][k]);
+      NXS_JOIN(v, FACTOR) left = NXS_PASTE(splat, FACTOR)(a[i][listed ? along[k] : k]);
       NXS_UNROLL
       for (int j = 0; j < vectors; j++)
         sum[i][j] = MUL_ADD(left, right[j], sum[i][j]);
@@ -48,9 +48,10 @@ NXS_INLINE void NAMED(multiply_panel)(const nxs_microkernel_args *s, int rows, i
     NXS_PASTE(store_sums, T)((T *)s->c[i] + panel * WIDTH, sum[i], vectors, accumulates);
 }
 
-NXS_INLINE void NAMED(multiply_panels)(const nxs_microkernel_args *s, int rows, int vectors) {
+NXS_INLINE void NAMED(multiply_panels)(const nxs_microkernel_args *s, int rows, int vectors,
+                                       bool listed) {
   const int64_t line = NXS_ALIGNMENT / sizeof(T);
-  int64_t share = nxs_ceil_div(s->depth, line * s->panels) * line, fetched = 0;
+  int64_t share = listed ? 0 : nxs_ceil_div(s->depth, line * s->panels) * line, fetched = 0;
   for (int64_t panel = 0; panel < s->panels; panel++) {
     if (s->next) {
       for (int i = 0; i < rows; i++)
@@ -60,26 +61,32 @@ NXS_INLINE void NAMED(multiply_panels)(const nxs_microkernel_args *s, int rows, 
         for (int i = 0; i < NXS_MICROKERNEL_ROWS; i++)
           nxs_fetch((const T *)s->next[i] + fetched);
     }
-    NAMED(multiply_panel)(s, rows, vectors, (const FACTOR *)s->b + panel * s->b_panel, panel);
+    NAMED(multiply_panel)
+    (s, rows, vectors, listed, (const FACTOR *)s->b + panel * s->b_panel, panel);
+  }
+}
+
+/* Returns false if the panel is as wide as the microkernel. */
+NXS_INLINE bool NAMED(multiply_narrow)(const nxs_microkernel_args *s, bool listed) {
+  switch (nxs_ceil_div(s->columns, SUMS) % MICROKERNEL_VECTORS) {
+  case 1: NAMED(multiply_panels)(s, NXS_MICROKERNEL_ROWS, 1, listed); return true;
+#if NXS_VECTOR_REGISTERS == 32
+  case 2: NAMED(multiply_panels)(s, NXS_MICROKERNEL_ROWS, 2, listed); return true;
+  case 3: NAMED(multiply_panels)(s, NXS_MICROKERNEL_ROWS, 3, listed); return true;
+#endif
+  default: return false;
   }
 }
 
 static void NAMED(microkernel)(const nxs_microkernel_args *s) {
-  switch (nxs_ceil_div(s->columns, SUMS) % MICROKERNEL_VECTORS) {
-  case 1: NAMED(multiply_panels)(s, NXS_MICROKERNEL_ROWS, 1); return;
-#if NXS_VECTOR_REGISTERS == 32
-  case 2: NAMED(multiply_panels)(s, NXS_MICROKERNEL_ROWS, 2); return;
-  case 3: NAMED(multiply_panels)(s, NXS_MICROKERNEL_ROWS, 3); return;
-#endif
-  default: break;
-  }
+  if (NAMED(multiply_narrow)(s, false)) return;
   switch (s->rows) {
-  case 1: NAMED(multiply_panels)(s, 1, MICROKERNEL_VECTORS); break;
-  case 2: NAMED(multiply_panels)(s, 2, MICROKERNEL_VECTORS); break;
-  case 3: NAMED(multiply_panels)(s, 3, MICROKERNEL_VECTORS); break;
-  case 4: NAMED(multiply_panels)(s, 4, MICROKERNEL_VECTORS); break;
-  case 5: NAMED(multiply_panels)(s, 5, MICROKERNEL_VECTORS); break;
-  default: NAMED(multiply_panels)(s, 6, MICROKERNEL_VECTORS); break;
+  case 1: NAMED(multiply_panels)(s, 1, MICROKERNEL_VECTORS, false); break;
+  case 2: NAMED(multiply_panels)(s, 2, MICROKERNEL_VECTORS, false); break;
+  case 3: NAMED(multiply_panels)(s, 3, MICROKERNEL_VECTORS, false); break;
+  case 4: NAMED(multiply_panels)(s, 4, MICROKERNEL_VECTORS, false); break;
+  case 5: NAMED(multiply_panels)(s, 5, MICROKERNEL_VECTORS, false); break;
+  default: NAMED(multiply_panels)(s, 6, MICROKERNEL_VECTORS, false); break;
   }
 }
 

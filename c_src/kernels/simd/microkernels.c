@@ -65,7 +65,7 @@ static void join_rows(char *panel, int64_t rows, nxs_joining how) {
 #define KERNELS(T)                                                                                 \
   {                                                                                                \
     MICROKERNEL_VECTORS * sizeof(v##T) / sizeof(T), sizeof(v##T) / sizeof(T), microkernel_##T,     \
-        store_result_##T, small_##T                                                                \
+        indirect_##T, store_result_##T, small_##T                                                  \
   }
 
 const nxs_gemm_kernels NXS_FOR_ISA(nxs_gemm) = {{[NXS_F32] = KERNELS(f32),

@@ -8,6 +8,11 @@
 #define MUL_ADD NAMED(mul_add)
 #include "kernels/simd/microkernel.h"
 
+static void NAMED(indirect)(const nxs_microkernel_args *s) {
+  if (!NAMED(multiply_narrow)(s, true))
+    NAMED(multiply_panels)(s, NXS_MICROKERNEL_ROWS, MICROKERNEL_VECTORS, true);
+}
+
 /* Four rows at a time, in vectors of the type `Vector`. The last rows and columns may be done
  * twice. */
 #define SMALL(Vector, multiply_add)                                                                \
