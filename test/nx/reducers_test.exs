@@ -92,4 +92,42 @@ defmodule NxShard.ReducersTest do
       refute check(window, numbers({7, 20}, type))
     end
   end
+
+  test "pooling's gradient goes to the last extreme of each window, or its last NaN" do
+    x = Nx.remainder(numbers({6, 12, 12, 16}, :f32), 3)
+    x = Nx.select(Nx.equal(Nx.remainder(Nx.iota(x.shape), 37), 0), Nx.Constants.nan(), x)
+
+    for {scatter, sign} <- [{&Nx.window_scatter_max/5, 1}, {&Nx.window_scatter_min/5, -1}],
+        {size, stride} <- [{2, 2}, {3, 2}, {4, 4}],
+        opts <- [[], [mesh: Mesh.new(rows: 3), input_shardings: [%{1 => :rows}]]] do
+      count = div(12 - size, stride) + 1
+      elements = x |> Nx.to_flat_list() |> List.to_tuple()
+
+      rank =
+        &if(elem(elements, &1) == :nan,
+          do: {1, 0, &1},
+          else: {0, sign * round(elem(elements, &1)), &1}
+        )
+
+      wins =
+        Enum.frequencies(
+          for image <- 0..5, i <- 0..(count - 1), j <- 0..(count - 1), channel <- 0..15 do
+            corner = ((image * 12 + i * stride) * 12 + j * stride) * 16 + channel
+
+            window =
+              for di <- 0..(size - 1), dj <- 0..(size - 1), do: corner + (di * 12 + dj) * 16
+
+            Enum.max_by(window, rank)
+          end
+        )
+
+      fun = fn x ->
+        ones = Nx.broadcast(1.0, {6, count, count, 16})
+        scatter.(x, ones, 0, {1, size, size, 1}, strides: [1, stride, stride, 1])
+      end
+
+      assert Nx.to_flat_list(NxShard.jit_apply(fun, [x], opts)) ==
+               for(at <- 0..(Nx.size(x) - 1), do: Map.get(wins, at, 0) / 1)
+    end
+  end
 end

@@ -8,6 +8,7 @@
 /* The interpreter ops do better on shorter rows, since they join them. A call for each of a row's
  * last vectors takes a longer one to repay. */
 enum { SHORTEST_ROW = 8, ROUNDS_WITH_CALLS = 4 };
+enum { SMALL_PLANE = 128 };
 
 static int longest_reduced(const nxs_call *call) {
   int longest = -1;
@@ -30,8 +31,19 @@ bool nxs_code_suits(const nxs_code *code, const nxs_call *call) {
   return true;
 }
 
+/* One call of the code takes one plane, so a small one trades its rows for a longer loop nearby. */
+static int rows_of_map(const nxs_call *call) {
+  int best = call->rank - 2;
+  int64_t columns = call->extent[call->rank - 1];
+  for (int loop = best - 1; loop >= 0 && call->extent[best] * columns < SMALL_PLANE; loop--)
+    if (call->extent[loop] > call->extent[best]) best = loop;
+  return best;
+}
+
 void nxs_code_arrange(const nxs_code *code, nxs_call *call) {
-  if (code->goes_down) nxs_call_sink(call, longest_reduced(call), call->rank - 2);
+  int reduced = longest_reduced(call);
+  if (code->goes_down) nxs_call_sink(call, reduced, call->rank - 2);
+  if (reduced < 0 && !code->reduction) nxs_call_sink(call, rows_of_map(call), call->rank - 2);
 }
 
 /* It passes over the rows for every few vectors, so they must stay in the first cache, or be few

@@ -79,7 +79,8 @@ typedef struct {
 /* Whether the call's last loop is as the code expects. */
 bool nxs_code_suits(const nxs_code *code, const nxs_call *call);
 
-/* Makes the longest reduced loop the last but one, for code that goes down columns. */
+/* Chooses the last loop but one: the longest reduced one for code that goes down columns, and for a
+ * map one that is not short. */
 void nxs_code_arrange(const nxs_code *code, nxs_call *call);
 
 /* The rows that such code takes at a time. */

@@ -35,20 +35,24 @@ defmodule NxShard.IR.Build.CustomReduce do
         one_at_a_time(x, rank, initial, reducer, shape)
 
       Enum.product(sizes) * (length(steps) + 1) <= @most_unrolled ->
-        Enum.reduce(elements(x, sizes, shape), Expr.broadcast(initial, shape), on_all)
+        Enum.reduce(elements(x, rank), Expr.broadcast(initial, shape), on_all)
 
       true ->
         loop(x, rank, Expr.broadcast(initial, shape), on_all)
     end
   end
 
-  defp elements(x, sizes, shape) do
+  @doc "What `x` has at each index into its first `rank` dimensions, in row-major order."
+  @spec elements(Expr.t(), non_neg_integer()) :: [Expr.t()]
+  def elements(x, rank) do
+    {sizes, kept} = x.shape |> Tuple.to_list() |> Enum.split(rank)
+
     sizes
     |> Enum.with_index()
     |> Enum.reduce([x], fn {size, dim}, parts ->
       for part <- parts, i <- 0..(size - 1), do: Expr.slice_axes(part, %{dim => {i, 1, 1}})
     end)
-    |> Enum.map(&Expr.reshape(&1, shape))
+    |> Enum.map(&Expr.reshape(&1, List.to_tuple(kept)))
   end
 
   defp loop(x, rank, initial, reducer) do

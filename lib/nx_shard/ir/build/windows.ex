@@ -3,8 +3,11 @@ defmodule NxShard.IR.Build.Windows do
   # Sliding windows are views, so pooling is a reduction and convolution is a contraction. No window
   # is ever stored: the contraction packs them a block at a time.
 
-  alias NxShard.IR.Build.{Elementwise, Phases, Reductions}
+  alias NxShard.IR.Build.{CustomReduce, Elementwise, Phases, Reductions}
   alias NxShard.IR.{Expr, Type}
+
+  # Up to so many elements, a window is searched in one fused loop.
+  @most_unrolled 9
 
   @typedoc "How a window moves along one dimension."
   @type slide :: %{
@@ -45,12 +48,26 @@ defmodule NxShard.IR.Build.Windows do
   def scatter(kind, x, source, initial, slides, type) do
     wide = Type.wide(type)
     windows = windows(Expr.convert(x, wide), Reductions.neutral(kind, wide), slides)
-    within = Expr.axes(x)
-    best = Reductions.position(kind, windows, within, :high, unpadded(x.shape, slides))
-    chosen = Elementwise.compute(:equal, [Expr.iota(windows.shape, within), best], best.type)
+    eligible = unpadded(x.shape, slides)
 
-    shares = Elementwise.select(chosen, source, 0, wide)
-    Elementwise.compute(:add, [spread(shares, slides, x.shape), initial], type)
+    chosen =
+      if eligible == nil and Enum.product(Enum.map(slides, & &1.size)) <= @most_unrolled,
+        do: unrolled_position(kind, CustomReduce.elements(windows, Expr.rank(x))),
+        else: Reductions.position(kind, windows, Expr.axes(x), :high, eligible)
+
+    spread = spread(Expr.convert(source, wide), chosen, slides, x.shape)
+    Elementwise.compute(:add, [spread, initial], type)
+  end
+
+  defp unrolled_position(kind, [first | rest]) do
+    start = {first, Expr.full(0, {:s, 32}, first.shape)}
+    rest |> Enum.with_index(1) |> Enum.reduce(start, &contest(kind, &1, &2)) |> elem(1)
+  end
+
+  defp contest(kind, {x, index}, {best, position}) do
+    reaches = Expr.map(:less_equal, if(kind == :max, do: [best, x], else: [x, best]))
+    wins = Elementwise.compute(:bitwise_or, [reaches, Elementwise.nan?(x)], {:u, 8})
+    {Expr.map(kind, [best, x]), Elementwise.select(wins, index, position, position.type)}
   end
 
   # Padding only ever ties, and the last of a tie wins, so it needs a mask only after the elements.
@@ -70,19 +87,26 @@ defmodule NxShard.IR.Build.Windows do
     end
   end
 
-  @doc "The adjoint of `windows/3` without dilation: adds each share to its element of `shape`."
-  @spec spread(Expr.t(), [slide()], tuple()) :: Expr.t()
-  def spread(shares, slides, shape) do
+  @doc "Adds each element of `source` to zeros of `shape`, at the `chosen` position in its window."
+  @spec spread(Expr.t(), Expr.t(), [slide()], tuple()) :: Expr.t()
+  def spread(source, chosen, slides, shape) do
+    # Each dimension of the windows' positions is followed by that within a window.
+    sizes = Enum.zip_with(Tuple.to_list(source.shape), slides, &[&1, &2.size])
+    paired = sizes |> Enum.concat() |> List.to_tuple()
+    repeat = &Expr.broadcast(&1, paired, for(dim <- Expr.axes(source), do: 2 * dim))
+    offsets = Expr.iota(paired, for(dim <- Expr.axes(source), do: 2 * dim + 1))
+    here = Elementwise.compute(:equal, [offsets, repeat.(chosen)], offsets.type)
+    shares = Elementwise.select(here, repeat.(source), 0, source.type)
+
     for {slide, dim} <- Enum.with_index(slides), reduce: shares do
-      shares -> overlap_add(shares, length(slides) - 1, slide, elem(shape, dim))
+      shares -> overlap_add(shares, dim, slide, elem(shape, dim))
     end
   end
 
-  # Merges the first dimension, within a window, into the positions, which are then at `axis`.
+  # Merges the dimension after `axis`, within a window, into the positions at `axis`.
   # Offsets that are less than a stride apart never collide, so each such run is one reshape.
   defp overlap_add(shares, axis, %{size: size, stride: stride, padding: {low, _high}}, length) do
     zero = Expr.scalar(0, shares.type)
-    shares = Expr.move_axis(shares, 0, axis + 1)
     covered = elem(shares.shape, axis) * stride
     merged = shares.shape |> Tuple.delete_at(axis + 1) |> put_elem(axis, covered)
 

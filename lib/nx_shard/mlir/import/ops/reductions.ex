@@ -64,13 +64,8 @@ defmodule NxShard.MLIR.Import.Ops.Reductions do
       Enum.drop(Tuple.to_list(windows.shape), Expr.rank(x)) == Tuple.to_list(source.shape)
     )
 
-    wide = Type.wide(source.type)
-    offsets = Expr.iota(windows.shape, Expr.axes(x))
-
-    chosen? =
-      Elementwise.compute(:equal, [offsets, chosen(select, x, windows, slides)], offsets.type)
-
-    spread = Windows.spread(Elementwise.select(chosen?, source, 0, wide), slides, x.shape)
+    wide = Expr.convert(source, Type.wide(source.type))
+    spread = Windows.spread(wide, chosen(select, x, windows, slides), slides, x.shape)
     Elementwise.compute(:add, [spread, initial], source.type)
   end
 
