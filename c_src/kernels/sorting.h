@@ -13,6 +13,8 @@ typedef struct {
 } nxs_ordering;
 
 enum { NXS_MOST_RANKED = 8 * NXS_ALIGNMENT };
+/* Rows of up to so many elements are ranked a row in each lane, so many at a time. */
+enum { NXS_SHORT_ROW = 64, NXS_SHORT_ROWS = 64 };
 
 /* The elements that may be among the first `wanted`, in their order in the row. */
 typedef struct {
@@ -28,6 +30,9 @@ typedef struct {
    * many go before it. */
   void (*rank)(u16 *order, const char *elements, int64_t count, const nxs_ordering *ordering);
   int64_t most_ranked;
+  /* The same for short rows that start `step` bytes apart. Their lists follow each other. */
+  void (*rank_rows)(u8 *order, const char *elements, int64_t step, int64_t rows, int64_t count,
+                    const nxs_ordering *ordering);
   /* Lowers each of `columns` keys, which fill whole vectors, to the least in its column. */
   void (*least_keys)(char *keys, const char *elements, int64_t rows, int64_t columns,
                      const nxs_ordering *ordering);

@@ -34,25 +34,30 @@ static matrix random_row(nxs_type type, int count, bool specials) {
   return m;
 }
 
-static void check_sorts(nxs_type type, int count, int kept, int descends, bool specials) {
-  matrix input = random_row(type, count, specials), positions = new_matrix(NXS_S64, 1, kept);
-  matrix values = new_matrix(type, 1, kept), alone = new_matrix(type, 1, kept);
+static void check_sorts(nxs_type type, int rows, int count, int kept, int descends, bool specials) {
+  matrix input = random_row(type, rows * count, specials),
+         positions = new_matrix(NXS_S64, rows, kept);
+  matrix values = new_matrix(type, rows, kept), alone = new_matrix(type, rows, kept);
+  input.rows = routine_members = rows;
+  input.columns = count;
   int64_t options[NXS_MAX_OPTIONS] = {descends}, width = nxs_width(type);
   CHECK(run_routine("sort", (matrix[NXS_MAX_CORES]){values, positions, input}, options));
   CHECK(run_routine("sort_values", (matrix[NXS_MAX_CORES]){alone, input}, options));
   CHECK(memcmp(values.data, alone.data, bytes_of(values)) == 0);
 
   bool right = true;
-  for (int i = 0; i < count; i++) {
-    int rank = 0;
-    for (int j = 0; j < count && rank < kept; j++) {
+  for (int i = 0; i < rows * count; i++) {
+    int rank = 0, row = i / count;
+    for (int j = row * count; j < (row + 1) * count && rank < kept; j++) {
       int order = descends ? compare(input, i, j) : compare(input, j, i);
       rank += order < 0 || (order == 0 && j < i);
     }
+    int at = row * kept + rank;
     if (rank < kept)
-      right &= ((s64 *)positions.data)[rank] == i &&
-               !memcmp(values.data + rank * width, input.data + i * width, (size_t)width);
+      right &= ((s64 *)positions.data)[at] == i % count &&
+               !memcmp(values.data + at * width, input.data + i * width, (size_t)width);
   }
+  routine_members = 1;
   CHECK(right);
   free_matrices();
 }
@@ -65,7 +70,17 @@ static void every_type_direction_and_length(void) {
   for (nxs_type type = NXS_F32; type <= NXS_U64; type++)
     for (int s = 0; s < COUNT(sizes); s++)
       for (int way = 0; way < 4; way++)
-        check_sorts(type, sizes[s][0], sizes[s][1], way % 2, way / 2);
+        check_sorts(type, 1, sizes[s][0], sizes[s][1], way % 2, way / 2);
+}
+
+static void short_rows_share_vectors(void) {
+  static const int sizes[][3] = {{4, 1, 1},    {131, 3, 3}, {85, 8, 2},
+                                 {64, 17, 17}, {9, 32, 5},  {19, 64, 64}};
+  routine_isa = isa;
+  for (nxs_type type = NXS_F32; type <= NXS_U64; type++)
+    for (int s = 0; s < COUNT(sizes); s++)
+      for (int way = 0; way < 4; way++)
+        check_sorts(type, sizes[s][0], sizes[s][1], sizes[s][2], way % 2, way / 2);
 }
 
 /* Rows that defeat a bound: equal, ordered either way, and with the best all in a few groups. */
@@ -105,6 +120,7 @@ static void long_rows_without_positions_take_the_radix_sort(void) {
 int main(void) {
   RUN(long_rows_without_positions_take_the_radix_sort);
   RUN_ON_EACH_ISA(every_type_direction_and_length);
+  RUN_ON_EACH_ISA(short_rows_share_vectors);
   RUN_ON_EACH_ISA(regular_rows_keep_the_first_of_a_full_sort);
   return finish();
 }

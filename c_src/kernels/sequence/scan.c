@@ -5,6 +5,8 @@
 
 /* The columns that go down together. */
 enum { BLOCK = 1024 };
+/* A call for each vector takes longer than one this short, so those go together too. */
+enum { SHORT = 8 };
 
 typedef struct {
   void (*vector)(nxs_preemption *preemption, void *out, const void *in, int64_t count,
@@ -78,22 +80,20 @@ static bool accepts(const nxs_problem *p) {
 }
 
 static int64_t scratch_bytes(const nxs_problem *p NXS_UNUSED) {
-  return 0;
+  return BLOCK * sizeof(c128);
 }
 
 static double work(const nxs_problem *p) {
   return 12 * (double)p->core[0].columns + 50;
 }
 
-static void solve(const nxs_problem *p, char *const *cores, char *scratch NXS_UNUSED) {
+static void solve_rows(const nxs_problem *p, const nxs_members *members) {
   int64_t count = p->core[0].columns;
   int64_t start = p->option[1] ? (count - 1) * nxs_width(p->core[0].type) : 0;
-  scans[p->option[0]][p->core[0].type].vector(p->preemption, cores[0] + start, cores[1] + start,
-                                              count, p->option[1] ? -1 : 1);
-}
-
-static int64_t scratch_of_columns(const nxs_problem *p NXS_UNUSED) {
-  return BLOCK * sizeof(c128);
+  for (int64_t i = 0; i < members->count && nxs_may_continue(p->preemption, 1); i++)
+    scans[p->option[0]][p->core[0].type].vector(p->preemption, nxs_member(members, 0, i) + start,
+                                                nxs_member(members, 1, i) + start, count,
+                                                p->option[1] ? -1 : 1);
 }
 
 static void solve_columns(const nxs_problem *p, const nxs_members *members, char *scratch) {
@@ -105,23 +105,20 @@ static void solve_columns(const nxs_problem *p, const nxs_members *members, char
       int64_t row = p->option[1] ? rows - 1 - done : done;
       nxs_matrix_view at[2];
       for (int i = 0; i < 2; i++)
-        at[i] = (nxs_matrix_view){nxs_member(members, i, first) + row * p->stride[i] * width, 0,
-                                  step[i]};
+        at[i] = (nxs_matrix_view){nxs_member(members, i, first) +
+                                      row * (p->stride[0] ? p->stride[i] : 1) * width,
+                                  0, step[i]};
       scans[p->option[0]][p->core[0].type].row(scratch, &at[0], &at[1], count, done == 0);
     }
 }
 
-static const nxs_routine on_columns = {
-    .name = "scan",
-    .result_count = 1,
-    .input_count = 1,
-    .option_count = 2,
-    .core_rank = {1, 1},
-    .accepts = accepts,
-    .scratch_bytes = scratch_of_columns,
-    .work = work,
-    .solve_many = solve_columns,
-};
+static void solve_many(const nxs_problem *p, const nxs_members *members, char *scratch) {
+  if (p->stride[0] || p->core[0].columns <= SHORT) {
+    solve_columns(p, members, scratch);
+  } else {
+    solve_rows(p, members);
+  }
+}
 
 const nxs_routine nxs_scan_routine = {
     .name = "scan",
@@ -132,6 +129,6 @@ const nxs_routine nxs_scan_routine = {
     .accepts = accepts,
     .scratch_bytes = scratch_bytes,
     .work = work,
-    .solve = solve,
-    .on_columns = &on_columns,
+    .solve_many = solve_many,
+    .on_columns = &nxs_scan_routine,
 };

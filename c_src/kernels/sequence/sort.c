@@ -238,28 +238,61 @@ static double work(const nxs_problem *p) {
   return 5 * (double)count + 150 * (double)nxs_min(count, 3 * p->core[0].columns);
 }
 
-static void solve(const nxs_problem *p, char *const *cores, char *scratch) {
+static job job_for(const nxs_problem *p, const nxs_members *members, int64_t row, char *scratch) {
   int results = p->routine->result_count;
-  job j = {p->preemption,
-           p->isa->sorting,
-           ordering_of(p),
-           cores[results],
-           cores[0],
-           scratch,
-           results == 2 ? (s64 *)cores[1] : NULL,
-           input_of(p).columns,
-           p->core[0].columns,
-           p->core[0].type,
-           nxs_width(p->core[0].type) == 8,
-           p->option[0]};
-  if (!sort_candidates(&j)) sort_all(&j);
+  return (job){p->preemption,
+               p->isa->sorting,
+               ordering_of(p),
+               nxs_member(members, results, row),
+               nxs_member(members, 0, row),
+               scratch,
+               results == 2 ? (s64 *)nxs_member(members, 1, row) : NULL,
+               input_of(p).columns,
+               p->core[0].columns,
+               p->core[0].type,
+               nxs_width(p->core[0].type) == 8,
+               p->option[0]};
+}
+
+/* The job is that of the first row. */
+static void sort_short_rows(const job j, const nxs_members *members, int64_t rows) {
+  u8 order[NXS_SHORT_ROWS * NXS_SHORT_ROW];
+  const int64_t from = members->step[j.positions ? 2 : 1], to = members->step[0];
+  const int64_t apart = members->step[1] / (int64_t)sizeof(s64);
+  selection_for(&j)->rank_rows(order, j.input, from, rows, j.count, &j.ordering);
+  for (int64_t i = 0; i < j.kept; i++) {
+    const u8 *at = order + i;
+    for (int64_t r = 0; r < rows && j.wide; r++)
+      ((u64 *)(j.values + r * to))[i] = ((const u64 *)(j.input + r * from))[at[r * j.count]];
+    for (int64_t r = 0; r < rows && !j.wide; r++)
+      ((u32 *)(j.values + r * to))[i] = ((const u32 *)(j.input + r * from))[at[r * j.count]];
+    for (int64_t r = 0; r < rows && j.positions; r++)
+      j.positions[r * apart + i] = at[r * j.count];
+  }
+}
+
+static void solve_many(const nxs_problem *p, const nxs_members *members, char *scratch) {
+  enum { FEWEST_ROWS = 4 };
+  int64_t count = input_of(p).columns;
+  for (int64_t row = 0, rows; row < members->count; row += rows) {
+    job j = job_for(p, members, row, scratch);
+    rows = nxs_min(NXS_SHORT_ROWS, members->count - row);
+    if (count <= nxs_min(NXS_SHORT_ROW, selection_for(&j)->most_ranked / 4) &&
+        rows >= FEWEST_ROWS) {
+      sort_short_rows(j, members, rows);
+    } else {
+      rows = 1;
+      if (!sort_candidates(&j)) sort_all(&j);
+    }
+    if (!nxs_may_continue(p->preemption, rows * nxs_min(count, NXS_SHORT_ROW))) return;
+  }
 }
 
 #define ROUTINE(routine_name, results)                                                             \
   {                                                                                                \
     .name = (routine_name), .result_count = (results), .input_count = 1, .option_count = 1,        \
     .core_rank = {1, 1, 1}, .accepts = accepts, .scratch_bytes = scratch_bytes, .work = work,      \
-    .solve = solve,                                                                                \
+    .solve_many = solve_many,                                                                      \
   }
 
 const nxs_routine nxs_sort_routine = ROUTINE("sort", 2);

@@ -51,6 +51,32 @@ static void NAMED(rank)(u16 *order, const char *elements, int64_t count,
   }
 }
 
+static void NAMED(rank_rows)(u8 *order, const char *elements, int64_t step, int64_t rows,
+                             int64_t count, const nxs_ordering *ordering) {
+  T columns[NXS_SHORT_ROW][NXS_SHORT_ROWS];
+  for (int64_t i = 0; i < count; i++) {
+    NAMED(store)(&columns[i][(rows - 1) / COUNT * COUNT], (V){0});
+    for (int64_t r = 0; r < rows; r++)
+      columns[i][r] = ((const T *)(elements + r * step))[i];
+  }
+  for (int64_t r = 0; r < rows; r += COUNT) {
+    V keys[NXS_SHORT_ROW];
+    for (int64_t i = 0; i < count; i++)
+      keys[i] = NAMED(keys_of)(NAMED(load)(&columns[i][r]), *ordering);
+    for (int64_t i = 0; i < count; i++) {
+      V rank = NAMED(splat)((T)i);
+      for (int64_t j = 0; j < i; j++)
+        rank += keys[j] > keys[i];
+      for (int64_t j = i + 1; j < count; j++)
+        rank -= keys[j] < keys[i];
+      NAMED(store)(&columns[i][r], rank);
+    }
+  }
+  for (int64_t i = 0; i < count; i++)
+    for (int64_t r = 0; r < rows; r++)
+      order[r * count + columns[i][r]] = (u8)i;
+}
+
 static void NAMED(least_keys)(char *keys, const char *elements, int64_t rows, int64_t columns,
                               const nxs_ordering *ordering) {
   const nxs_ordering o = *ordering;

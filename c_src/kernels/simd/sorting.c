@@ -116,6 +116,9 @@ static bool network(void *out, const void *in, int64_t count, nxs_type type, boo
 
 /* Ranking so many takes as long as a radix sort of them. */
 #define SELECTION(T)                                                                               \
-  { sizeof(v##T) / sizeof(T), rank_##T, 8 * sizeof(v##T), least_keys_##T, collect_##T }
+  {                                                                                                \
+    sizeof(v##T) / sizeof(T), rank_##T, 8 * sizeof(v##T), rank_rows_##T, least_keys_##T,           \
+        collect_##T                                                                                \
+  }
 
 const nxs_sorting_kernels NXS_FOR_ISA(nxs_sorting) = {network, SELECTION(s32), SELECTION(s64)};
