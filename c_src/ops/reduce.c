@@ -3,6 +3,7 @@
 
 /* Pooling that is written out term by term has a small window, and long rows in a large result. */
 enum { MOST_TERMS = 25, MOST_STRIDED_TERMS = 4, SHORTEST_ROW = 8, FEWEST_ELEMENTS = 4096 };
+enum { MOST_SUMMED_TERMS = 9 };
 
 static const char *check_reduce(const nxs_op *op) {
   NXS_REQUIRE(op->operands.count == 1, NXS_BAD_ARITY);
@@ -33,18 +34,24 @@ static bool is_reduced(const nxs_op *op, int dimension) {
   return nxs_find_attribute(op, 0, op->attributes.count, dimension) >= 0;
 }
 
+static bool is_float_sum(const nxs_op *op) {
+  return !nxs_is_integer(op->result->type) && op->function == NXS_ADD;
+}
+
 /* A reduction passes over its accumulators once for each element of a window, where a fused loop
- * keeps them in registers. Sums of floats stay, as their accumulators are wider. Returns the
- * elements of a window, or else 0. */
+ * keeps them in registers. Returns the elements of a window, or else 0. */
 static int64_t terms_to_write_out(const nxs_lowering *l) {
   const nxs_op *op = l->op;
   const nxs_value *in = op->operands.at[0], *out = op->result;
-  bool suits = (op->function == NXS_MAX || op->function == NXS_MIN || nxs_is_integer(in->type)) &&
+  bool suits = in->type <= NXS_U64 && (op->function != NXS_MULTIPLY || nxs_is_integer(in->type)) &&
                in->definition->opcode == NXS_OP_VIEW && !out->partial &&
                out->elements >= FEWEST_ELEMENTS && !is_reduced(op, in->rank - 1) &&
                in->shape[in->rank - 1] >= SHORTEST_ROW;
   if (!suits) return 0;
   int64_t terms = in->elements / out->elements;
+  /* Along one dimension a reduction stays in registers too, and need not widen its floats. */
+  for (int d = 0; d < in->rank && is_float_sum(op); d++)
+    if (terms > MOST_SUMMED_TERMS || (is_reduced(op, d) && in->shape[d] == terms)) return 0;
   bool dense = nxs_operand_view(l, 0).stride[in->rank - 1] == 1;
   return terms > 1 && terms <= (dense ? MOST_TERMS : MOST_STRIDED_TERMS) ? terms : 0;
 }
@@ -65,14 +72,35 @@ static nxs_view term_view(const nxs_lowering *l, int64_t term) {
   return view;
 }
 
+static nxs_view convert(nxs_lowering *l, nxs_view from, const nxs_value *to) {
+  if (l->status != NXS_OK || l->schedule->storages.at[from.storage].type == to->type) return from;
+  nxs_view views[] = {nxs_new_storage(l, to, NXS_SHARED), from};
+  nxs_elementwise_step(l, &nxs_map_step, NXS_CONVERT, to, 2, views);
+  return views[0];
+}
+
+/* A counter that never moves. */
+static nxs_view zeros(nxs_lowering *l) {
+  nxs_value integers = *l->op->result;
+  integers.type = NXS_S32;
+  return (nxs_view){.storage = nxs_new_storage(l, &integers, NXS_COUNTER).storage};
+}
+
+/* As in a reduction, a sum of floats is carried in f64, and starts from 0 so that it is never -0.
+ */
 static nxs_view write_out(nxs_lowering *l, int64_t terms) {
-  nxs_view best = term_view(l, 0);
-  for (int64_t term = 1; term < terms; term++) {
-    nxs_view views[] = {nxs_new_storage(l, l->op->result, NXS_SHARED), best, term_view(l, term)};
-    nxs_elementwise_step(l, &nxs_map_step, l->op->function, l->op->result, 3, views);
-    best = views[0];
+  nxs_function function = l->op->function;
+  nxs_value wide = *l->op->result;
+  bool sums = is_float_sum(l->op);
+  if (sums) wide.type = NXS_F64;
+  nxs_view total = convert(l, sums ? zeros(l) : term_view(l, 0), &wide);
+  for (int64_t term = !sums; term < terms; term++) {
+    nxs_view next = convert(l, term_view(l, term), &wide);
+    nxs_view views[] = {nxs_new_storage(l, &wide, NXS_SHARED), total, next};
+    nxs_elementwise_step(l, &nxs_map_step, function, &wide, 3, views);
+    total = views[0];
   }
-  return best;
+  return convert(l, total, l->op->result);
 }
 
 /* Rather than each sum a piece of every row, many devices take whole rows, and leave no parts. */

@@ -130,4 +130,27 @@ defmodule NxShard.ReducersTest do
                for(at <- 0..(Nx.size(x) - 1), do: Map.get(wins, at, 0) / 1)
     end
   end
+
+  test "pooling agrees when it is written out, separated or transposed" do
+    zeros = Nx.broadcast(Nx.tensor(-0.0, backend: Nx.BinaryBackend), {1, 66, 66})
+
+    for {pool, x, window, opts} <- [
+          {&Nx.window_sum/3, numbers({2, 50, 50}, :f32), {1, 3, 3}, []},
+          {&Nx.window_sum/3, zeros, {1, 2, 2}, []},
+          {&Nx.window_sum/3, numbers({3, 96, 64}, :f64), {1, 2, 2}, strides: [1, 2, 2]},
+          {&Nx.window_sum/3, numbers({3, 13, 14}, :f32), {1, 9, 10}, padding: :same},
+          {&Nx.window_product/3, numbers({3, 9, 9}, :s32), {1, 5, 5}, []},
+          {&Nx.window_max/3, numbers({4, 15, 16}, :bf16), {3, 5, 4},
+           padding: :same, strides: [1, 2, 1]},
+          {&Nx.window_min/3, numbers({3, 16, 16}, :u8), {1, 5, 6}, window_dilations: [1, 2, 1]},
+          {&Nx.window_reduce(&1, 1, &2, &3, fn a, b -> Nx.subtract(a, b) end),
+           numbers({3, 6, 7}, :s32), {2, 2, 3}, []}
+        ],
+        axes <- [[0, 1, 2], [2, 0, 1]] do
+      stored =
+        Nx.transpose(x, axes: Enum.map(0..2, fn dim -> Enum.find_index(axes, &(&1 == dim)) end))
+
+      check(&pool.(Nx.transpose(&1, axes: axes), window, opts), stored)
+    end
+  end
 end

@@ -172,15 +172,18 @@ defmodule NxShard.Defn.Ops do
 
   def lower(:window_reduce, [x, initial, window, opts, reducer], %{type: type}) do
     initial = Expr.convert(initial, type)
-    windows = Windows.windows(Expr.convert(x, type), initial, slides(window, opts))
-    CustomReduce.run(windows, Expr.rank(x), initial, reducer)
+    reduce = &CustomReduce.run(&1, Expr.rank(x), initial, reducer)
+    Windows.reduce(Expr.convert(x, type), initial, slides(window, opts), reduce)
   end
 
   def lower(op, [x, window, opts], %{type: type}) when is_map_key(@pools, op) do
     wide = Type.wide(type)
     fill = Expr.convert(identity(@pools[op], type), wide)
-    windows = Windows.windows(Expr.convert(x, wide), fill, slides(window, opts))
-    Reductions.reduce(@pools[op], windows, Expr.axes(x), type)
+
+    Expr.convert(
+      Windows.pool(@pools[op], Expr.convert(x, wide), fill, slides(window, opts)),
+      type
+    )
   end
 
   def lower(op, [x, source, initial, window, opts], out)

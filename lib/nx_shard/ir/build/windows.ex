@@ -26,6 +26,73 @@ defmodule NxShard.IR.Build.Windows do
     view(x, within ++ positions)
   end
 
+  @doc """
+  Applies `reducer`, which takes the dimensions within a window away, to `windows/3`. It meets the
+  positions in the order that they lie in memory, so that a transposed `x` is still read in runs.
+  """
+  @spec reduce(Expr.t(), Expr.t(), [slide()], (Expr.t() -> Expr.t())) :: Expr.t()
+  def reduce(x, fill, slides, reducer) do
+    windows = windows(x, fill, slides)
+    rank = Expr.rank(x)
+
+    order =
+      case windows do
+        %{op: :view, attrs: %{dims: dims}} -> memory_order(Enum.drop(dims, rank))
+        _whole -> Expr.axes(x)
+      end
+
+    windows
+    |> Expr.transpose(Expr.axes(x) ++ Enum.map(order, &(&1 + rank)))
+    |> reducer.()
+    |> Expr.untranspose(order)
+  end
+
+  # A dimension that moves nothing keeps its place.
+  defp memory_order(dims) do
+    moving = for {{source, _step}, dim} <- Enum.with_index(dims), source, do: {source, dim}
+
+    {order, []} =
+      dims
+      |> Enum.with_index()
+      |> Enum.map_reduce(Enum.sort(moving), fn
+        {{nil, _step}, dim}, sorted -> {dim, sorted}
+        _moving, [{_source, dim} | sorted] -> {dim, sorted}
+      end)
+
+    order
+  end
+
+  @doc "Reduces each window. Large ones that overlap share their work, a dimension at a time."
+  @spec pool(Expr.kind(), Expr.t(), Expr.t(), [slide()]) :: Expr.t()
+  def pool(kind, x, fill, slides) do
+    along = fn slides, x ->
+      reduce(x, Expr.convert(fill, x.type), slides, &Expr.reduce(kind, &1, Expr.axes(x)))
+    end
+
+    carried = if x.type == {:f, 32} and kind in [:sum, :product], do: {:f, 64}, else: x.type
+    gain = if carried == x.type, do: 2, else: 4
+
+    if gain * terms_apart(slides) < Enum.product(Enum.map(slides, & &1.size)) do
+      still = for _slide <- slides, do: %{size: 1, stride: 1, dilation: 1, padding: {0, 0}}
+
+      slides
+      |> Enum.with_index(&List.replace_at(still, &2, &1))
+      |> Enum.reduce(Expr.convert(x, carried), along)
+      |> Expr.convert(x.type)
+    else
+      along.(slides, x)
+    end
+  end
+
+  # For one result. A pass also computes the positions that later ones stride over.
+  defp terms_apart(slides) do
+    List.foldr(slides, {0, 1}, fn %{size: size, stride: stride}, {terms, positions} ->
+      {terms + if(size > 1, do: size * positions, else: 0), positions * stride}
+    end)
+    |> elem(0)
+    |> max(1)
+  end
+
   @doc "How many windows fit a `length` that includes the padding."
   @spec count(integer(), slide()) :: integer()
   def count(length, slide),
