@@ -67,13 +67,8 @@ ERL_NIF_TERM nxs_ok_buffer_term(ErlNifEnv *env, nxs_buffer *buffer) {
   return nxs_ok_term(env, term);
 }
 
-static handle *get_handle(ErlNifEnv *env, ERL_NIF_TERM term) {
-  void *object;
-  return enif_get_resource(env, term, handle_type, &object) ? object : NULL;
-}
-
 nxs_tensor *nxs_get_tensor(ErlNifEnv *env, ERL_NIF_TERM term) {
-  handle *h = get_handle(env, term);
+  handle *h = nxs_get_resource(env, term, handle_type);
   return h && atomic_load(&h->holds) ? &h->first->tensor : NULL;
 }
 
@@ -83,12 +78,12 @@ nxs_buffer *nxs_retain_term(ErlNifEnv *env, ERL_NIF_TERM term) {
 }
 
 bool nxs_empty_term(ErlNifEnv *env, ERL_NIF_TERM term) {
-  handle *h = get_handle(env, term);
+  handle *h = nxs_get_resource(env, term, handle_type);
   return h && empty(h);
 }
 
 void nxs_refill_term(ErlNifEnv *env, ERL_NIF_TERM term, nxs_buffer *buffer) {
-  handle *h = get_handle(env, term);
+  handle *h = nxs_get_resource(env, term, handle_type);
   if (!h) return;
   nxs_tensor_hold(&h->first->tensor, buffer);
   if (atomic_exchange(&h->holds, true)) nxs_tensor_drop(&h->first->tensor);
@@ -126,9 +121,6 @@ NXS_NIF(nxs_nif_from_binary) {
   return enif_make_tuple2(env, nxs_atoms.error, enif_make_atom(env, "misaligned"));
 }
 
-#define START_OVER_ON_A_DIRTY_SCHEDULER(name, nif)                                                 \
-  enif_schedule_nif(env, name, ERL_NIF_DIRTY_JOB_CPU_BOUND, nif, argc, argv)
-
 /* Makes `*buffer` a plain one with at least its first `bytes`, or else NULL. */
 static nxs_status make_plain(nxs_buffer **buffer, size_t bytes) {
   nxs_buffer *given = *buffer;
@@ -154,7 +146,7 @@ NXS_NIF(nxs_nif_to_binary) {
   nxs_buffer *buffer = nxs_retain_term(env, argv[0]);
   if (buffer && buffer->form.encoding && !nxs_may_take_long()) {
     nxs_buffer_release(buffer);
-    return START_OVER_ON_A_DIRTY_SCHEDULER("to_binary", nxs_nif_to_binary);
+    return NXS_START_OVER(CPU, to_binary);
   }
   nxs_status status = make_plain(&buffer, bytes);
   if (status != NXS_OK) return nxs_error_term(env, status, NULL);
@@ -176,7 +168,7 @@ NXS_NIF(nxs_nif_blocks) {
 
 NXS_NIF(nxs_nif_share) {
   if (!nxs_get_tensor(env, argv[0])) return nxs_error_term(env, NXS_GONE, NULL);
-  handle *first = get_handle(env, argv[0])->first;
+  handle *first = ((handle *)nxs_get_resource(env, argv[0], handle_type))->first;
   if (!nxs_tensor_hold(&first->tensor, NULL)) return nxs_error_term(env, NXS_GONE, NULL);
   return nxs_ok_term(env, handle_term(env, NULL, first));
 }
@@ -211,7 +203,7 @@ NXS_NIF(nxs_nif_address) {
     if (status != NXS_OK) return nxs_error_term(env, status, NULL);
     nxs_buffer_release(buffer);
   }
-  return START_OVER_ON_A_DIRTY_SCHEDULER("address", nxs_nif_address);
+  return NXS_START_OVER(CPU, address);
 }
 
 bool nxs_get_quantized_form(ErlNifEnv *env, const ERL_NIF_TERM *argv, nxs_form *form) {

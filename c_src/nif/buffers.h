@@ -5,8 +5,6 @@
 #include "nif/table.h"
 #include "runtime/memory/tensor.h"
 
-bool nxs_load_buffers(ErlNifEnv *env);
-
 /* Makes a handle that has a reference of its own. */
 ERL_NIF_TERM nxs_buffer_term(ErlNifEnv *env, nxs_buffer *buffer);
 

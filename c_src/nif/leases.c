@@ -1,8 +1,8 @@
 /* A lease stands for data on other nodes. It tells its owner, once, when it is ended or collected.
  */
-#include "nif/leases.h"
-
 #include <stdatomic.h>
+
+#include "nif/table.h"
 
 typedef struct {
   ErlNifPid owner;
@@ -31,11 +31,6 @@ bool nxs_load_leases(ErlNifEnv *env) {
   return lease_type != NULL;
 }
 
-static lease *get_lease(ErlNifEnv *env, ERL_NIF_TERM term) {
-  void *object;
-  return enif_get_resource(env, term, lease_type, &object) ? object : NULL;
-}
-
 NXS_NIF(nxs_nif_lease) {
   ErlNifPid owner;
   ErlNifUInt64 number;
@@ -52,12 +47,12 @@ NXS_NIF(nxs_nif_lease) {
 
 NXS_NIF(nxs_nif_lease_held) {
   if (!enif_is_ref(env, argv[0])) return enif_make_badarg(env);
-  lease *l = get_lease(env, argv[0]);
+  lease *l = nxs_get_resource(env, argv[0], lease_type);
   return enif_make_atom(env, l && atomic_load(&l->held) ? "true" : "false");
 }
 
 NXS_NIF(nxs_nif_end_lease) {
   if (!enif_is_ref(env, argv[0])) return enif_make_badarg(env);
-  lease *l = get_lease(env, argv[0]);
+  lease *l = nxs_get_resource(env, argv[0], lease_type);
   return l && end(env, l) ? nxs_atoms.ok : enif_make_atom(env, "already_deallocated");
 }

@@ -1,8 +1,4 @@
 /* Loads and unloads the library. */
-#include "nif/buffers.h"
-#include "nif/leases.h"
-#include "nif/programs.h"
-#include "nif/runs.h"
 #include "nif/table.h"
 #include "runtime/background.h"
 #include "runtime/devices.h"

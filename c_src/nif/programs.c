@@ -37,8 +37,7 @@ bool nxs_load_programs(ErlNifEnv *env) {
 }
 
 nxs_compiled *nxs_get_program(ErlNifEnv *env, ERL_NIF_TERM term) {
-  void *object;
-  return enif_get_resource(env, term, program_type, &object) ? object : NULL;
+  return nxs_get_resource(env, term, program_type);
 }
 
 /* From the nanoseconds that it takes to map a result, to make a handle and to queue on a device. */

@@ -5,8 +5,6 @@
 #include "compile/executable.h"
 #include "nif/table.h"
 
-bool nxs_load_programs(ErlNifEnv *env);
-
 typedef struct {
   nxs_executable *executable;
   /* Whether starting a run takes too long for a normal scheduler. */

@@ -1,6 +1,4 @@
 /* Running. A run that goes to the devices answers by message, and stops if its caller dies. */
-#include "nif/runs.h"
-
 #include <pthread.h>
 #include <stdlib.h>
 
@@ -262,10 +260,8 @@ static nxs_status equip(nxs_run *run, bool timed, bool flushes) {
   return status;
 }
 
-/* The dirty CPU schedulers may all be compiling, and this needs little of a core. */
-#define START_OVER_OFF_THE_SCHEDULER(name, nif)                                                    \
-  enif_schedule_nif(env, name, ERL_NIF_DIRTY_JOB_IO_BOUND, nif, argc, argv)
-
+/* It starts over on an IO scheduler: the CPU ones may all be compiling, and this needs little of a
+ * core. */
 NXS_NIF(nxs_nif_run) {
   nxs_compiled *p = nxs_get_program(env, argv[0]);
   int devices[NXS_MAX_DEVICES], device_count;
@@ -276,7 +272,7 @@ NXS_NIF(nxs_nif_run) {
       !enif_is_ref(env, argv[3]) || (argc > 4 && !get_modes(env, argv[4], &timed, &flushes)))
     return enif_make_badarg(env);
   if ((p->starts_slowly || timed || is_long_list(env, argv[1])) && !nxs_may_take_long())
-    return START_OVER_OFF_THE_SCHEDULER("run", nxs_nif_run);
+    return NXS_START_OVER(IO, run);
   nxs_check_growth(env);
 
   buffer_list inputs;
@@ -287,7 +283,7 @@ NXS_NIF(nxs_nif_run) {
   nxs_status status = retain_all(env, argv[1], &p->executable->schedule, &inputs, &error);
   if (inputs.postponed) {
     release_all(&inputs);
-    return START_OVER_OFF_THE_SCHEDULER("run", nxs_nif_run);
+    return NXS_START_OVER(IO, run);
   }
   if (status == NXS_OK) {
     replace_donated(env, p, argv[1], NULL);
@@ -301,29 +297,22 @@ NXS_NIF(nxs_nif_run) {
   }
   release_all(&inputs);
 
-  if (status == NXS_NO_THREAD && !nxs_may_take_long())
-    return START_OVER_OFF_THE_SCHEDULER("run", nxs_nif_run);
+  if (status == NXS_NO_THREAD && !nxs_may_take_long()) return NXS_START_OVER(IO, run);
   if (status != NXS_OK) return nxs_error_term(env, status, &error);
   return p->executable->brief ? run_here(env, run) : started;
 }
 
-static submission *get_submission(ErlNifEnv *env, ERL_NIF_TERM term) {
-  void *object;
-  return enif_get_resource(env, term, submission_type, &object) ? object : NULL;
-}
-
 NXS_NIF(nxs_nif_answer) {
-  submission *s = get_submission(env, argv[0]);
+  submission *s = nxs_get_resource(env, argv[0], submission_type);
   if (!s) return enif_make_badarg(env);
-  if (is_long_list(env, argv[1]) && !nxs_may_take_long())
-    return START_OVER_OFF_THE_SCHEDULER("answer", nxs_nif_answer);
+  if (is_long_list(env, argv[1]) && !nxs_may_take_long()) return NXS_START_OVER(IO, answer);
 
   buffer_list results;
   nxs_error error;
   nxs_status status = retain_all(env, argv[1], NULL, &results, &error);
   if (results.postponed) {
     release_all(&results);
-    return START_OVER_OFF_THE_SCHEDULER("answer", nxs_nif_answer);
+    return NXS_START_OVER(IO, answer);
   }
   pthread_mutex_lock(&s->lock);
   if (status == NXS_OK)
@@ -351,7 +340,7 @@ static void expire(nxs_job *job) {
 }
 
 NXS_NIF(nxs_nif_cancel_after) {
-  submission *s = get_submission(env, argv[0]);
+  submission *s = nxs_get_resource(env, argv[0], submission_type);
   unsigned ms;
   if (!s || !enif_get_uint(env, argv[1], &ms)) return enif_make_badarg(env);
   pthread_mutex_lock(&s->lock);
@@ -365,7 +354,7 @@ NXS_NIF(nxs_nif_cancel_after) {
 }
 
 NXS_NIF(nxs_nif_cancel) {
-  submission *s = get_submission(env, argv[0]);
+  submission *s = nxs_get_resource(env, argv[0], submission_type);
   if (!s) return enif_make_badarg(env);
   abandon(s);
   return nxs_atoms.ok;

@@ -45,6 +45,12 @@
   X("cancel", 1, nxs_nif_cancel, 0)                                                                \
   X("cancel_after", 2, nxs_nif_cancel_after, 0)
 
+/* Each opens the resource types of its file. */
+bool nxs_load_buffers(ErlNifEnv *env);
+bool nxs_load_leases(ErlNifEnv *env);
+bool nxs_load_programs(ErlNifEnv *env);
+bool nxs_load_runs(ErlNifEnv *env);
+
 #define NXS_DECLARE_NIF(name, arity, function, flags) NXS_NIF(function);
 NXS_NIFS(NXS_DECLARE_NIF)
 

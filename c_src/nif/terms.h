@@ -33,6 +33,16 @@ static inline bool nxs_may_take_long(void) {
   return enif_thread_type() != ERL_NIF_THR_NORMAL_SCHEDULER;
 }
 
+/* Calls the NIF again with the same arguments, on a dirty scheduler for CPU or IO. */
+#define NXS_START_OVER(kind, name)                                                                 \
+  enif_schedule_nif(env, #name, ERL_NIF_DIRTY_JOB_##kind##_BOUND, nxs_nif_##name, argc, argv)
+
+/* Returns NULL if `term` is not a resource of that type. */
+static inline void *nxs_get_resource(ErlNifEnv *env, ERL_NIF_TERM term, ErlNifResourceType *type) {
+  void *object;
+  return enif_get_resource(env, term, type, &object) ? object : NULL;
+}
+
 /* Opens a resource type, or takes it over from the module's previous version. */
 ErlNifResourceType *nxs_open_resource(ErlNifEnv *env, const char *name,
                                       ErlNifResourceTypeInit callbacks);
