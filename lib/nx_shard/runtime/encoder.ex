@@ -4,15 +4,12 @@ defmodule NxShard.Runtime.Encoder do
   # That has no regions with results: they become variables and assignments.
 
   import NxShard.IR.OpTable
+  import NxShard.Runtime.Listing, only: [constant: 3, define: 4, same_as: 3, statement: 3]
 
   alias NxShard.IR.{Graph, Op, Uses}
   alias NxShard.Passes.Effects.Lazy
   alias NxShard.Runtime.{Listing, Seeds}
   alias NxShard.Sharding.PartitionSpec
-
-  defstruct [:graph, :uses, :seeds, listing: %Listing{}]
-
-  @flag {{{:u, 8}, {}}, {[], nil}}
 
   @spec encode(Graph.t(), PartitionSpec.mesh_shape()) :: {text :: iodata(), constants :: iodata()}
   def encode(graph, mesh), do: Listing.finish(listing(graph, mesh))
@@ -24,99 +21,97 @@ defmodule NxShard.Runtime.Encoder do
   end
 
   defp listing(graph, mesh) do
-    state = %__MODULE__{graph: graph, uses: Uses.count(graph)}
-    graph = Lazy.run(graph)
-    state = %{state | seeds: Seeds.find(graph)}
-    state = statement(state, [:mesh | Tuple.to_list(mesh)], [])
+    uses = Uses.count(graph)
+    %{body: body} = graph = Lazy.run(graph)
+    context = %{graph: graph, uses: uses, seeds: Seeds.find(graph)}
 
     inputs =
-      for donated? <- Graph.donations(graph, graph.body.params),
+      for donated? <- Graph.donations(graph, body.params),
           do: if(donated?, do: [:input, 1], else: [:input])
 
-    state = Enum.zip_reduce(graph.body.params, inputs, state, &define(&3, &1, &2, []))
-    state = state |> region(graph.body) |> statement([:return], graph.body.results)
-    state.listing
+    listing = statement(%Listing{graph: graph}, [:mesh | Tuple.to_list(mesh)], [])
+
+    Enum.zip_reduce(body.params, inputs, listing, &define(&3, &1, &2, []))
+    |> region(body, context)
+    |> statement([:return], body.results)
   end
 
-  defp region(state, region), do: Enum.reduce(region.ops, state, &op(&2, &1))
+  defp region(listing, region, context),
+    do: Enum.reduce(region.ops, listing, &op(&2, &1, context))
 
   # A flag says whether the op is still due, and variables keep its results.
-  defp op(state, %Op{name: :thunk, attrs: %{values: values}}) do
-    state = declare(state, kept(values))
-    listing = Listing.constant(state.listing, :one, @flag, <<1>>)
-    %{state | listing: Listing.define(listing, {:due, values}, @flag, [:variable], [:one])}
+  defp op(listing, %Op{name: :thunk, attrs: %{values: values}}, _context) do
+    listing
+    |> declare(kept(values))
+    |> constant({:flag, 1}, <<1>>)
+    |> define({:flag, values}, [:variable], [{:flag, 1}])
   end
 
-  defp op(state, %Op{name: :force, results: values, regions: [once]}) do
-    state =
-      state |> statement([:if], [{:due, values}]) |> region(once) |> assign(kept(values), values)
-
-    %{state | listing: Listing.constant(state.listing, :zero, @flag, <<0>>)}
-    |> statement([:assign], [{:due, values}, :zero])
+  defp op(listing, %Op{name: :force, results: values, regions: [once]}, context) do
+    listing
+    |> statement([:if], [{:flag, values}])
+    |> region(once, context)
+    |> assign(kept(values), values)
+    |> constant({:flag, 0}, <<0>>)
+    |> statement([:assign], [{:flag, values}, {:flag, 0}])
     |> statement([:end], [])
     |> same_as(values, kept(values))
   end
 
-  defp op(state, %Op{name: :constant, results: [value], attrs: %{data: data}}) do
-    %{
-      state
-      | listing: Listing.constant(state.listing, value, signature(state.graph, value), data)
-    }
-  end
+  defp op(listing, %Op{name: :constant, results: [value], attrs: %{data: data}}, _context),
+    do: constant(listing, value, data)
 
-  defp op(state, %Op{name: :while, regions: [test, body]} = op) do
-    state
+  defp op(listing, %Op{name: :while, regions: [test, body]} = op, context) do
+    listing
     |> define_each(body.params, [:variable], op.args)
     |> statement([:loop], [])
-    |> region(test)
+    |> region(test, context)
     |> statement([:break_unless], test.results)
-    |> region(body)
+    |> region(body, context)
     |> assign(body.params, body.results)
     |> statement([:end], [])
     |> same_as(op.results, body.params)
   end
 
-  defp op(state, %Op{name: :if, regions: [yes, no]} = op) do
-    {seeded, blank} = Enum.split_with(op.results, &is_map_key(state.seeds, &1))
-    seeds = Enum.map(seeded, &state.seeds[&1])
+  defp op(listing, %Op{name: :if, regions: [yes, no]} = op, context) do
+    {seeded, blank} = Enum.split_with(op.results, &is_map_key(context.seeds, &1))
+    seeds = Enum.map(seeded, &context.seeds[&1])
     outside = Enum.map(seeded, &{:seed, &1})
 
-    state
+    listing
     |> declare(blank)
     |> define_each(seeded, [:variable], seeds)
     |> statement([:if], op.args)
     |> same_as(outside ++ seeds, seeds ++ seeded)
-    |> branch(yes, op.results)
+    |> branch(yes, op.results, context)
     |> statement([:else], [])
-    |> branch(no, op.results)
+    |> branch(no, op.results, context)
     |> statement([:end], [])
     |> same_as(seeds, outside)
   end
 
-  defp op(state, op) when is(op, :statement) do
-    op = without_unused(op, state.uses)
-    state |> declare(op.results) |> statement(words(state, op), op.results ++ op.args)
+  defp op(listing, op, context) when is(op, :statement) do
+    op = without_unused(op, context.uses)
+    listing |> declare(op.results) |> statement(words(op, context), op.results ++ op.args)
   end
 
-  defp op(state, %Op{name: :tap} = op) do
-    state
-    |> statement(words(state, op), op.args)
-    |> op(%Op{name: :constant, results: op.results, attrs: %{data: <<0>>}})
-  end
+  defp op(listing, %Op{name: :tap, results: [token]} = op, context),
+    do: listing |> statement(words(op, context), op.args) |> constant(token, <<0>>)
 
-  defp op(state, %Op{name: :add_dependency, args: [value | _others]} = op),
-    do: same_as(state, op.results, [value])
+  defp op(listing, %Op{name: :add_dependency, args: [value | _others]} = op, _context),
+    do: same_as(listing, op.results, [value])
 
-  defp op(state, %Op{results: [value]} = op), do: define(state, value, words(state, op), op.args)
+  defp op(listing, %Op{results: [value]} = op, context),
+    do: define(listing, value, words(op, context), op.args)
 
-  defp branch(state, region, results) do
+  defp branch(listing, region, results, context) do
     changed =
       for {result, value} <- Enum.zip(results, region.results),
-          state.seeds[result] != value,
+          context.seeds[result] != value,
           do: {result, value}
 
     {results, values} = Enum.unzip(changed)
-    state |> region(region) |> assign(results, values)
+    listing |> region(region, context) |> assign(results, values)
   end
 
   defp without_unused(%Op{attrs: %{name: :sort} = attrs, results: [values, positions]} = op, uses) do
@@ -129,35 +124,19 @@ defmodule NxShard.Runtime.Encoder do
 
   defp kept(values), do: Enum.map(values, &{:kept, &1})
 
-  defp words(state, op), do: definition(op).words(op, state.graph)
+  defp words(op, context), do: definition(op).words(op, context.graph)
 
   # A value may be a view of a variable, so all are copied before any is assigned. The runtime
   # removes the copies that it can.
-  defp assign(state, variables, values) do
+  defp assign(listing, variables, values) do
     copies = Enum.map(variables, &{:copy, &1})
-    state = define_each(state, copies, [:map, :copy], values)
-    Enum.zip_reduce(variables, copies, state, &statement(&3, [:assign], [&1, &2]))
+    listing = define_each(listing, copies, [:map, :copy], values)
+    Enum.zip_reduce(variables, copies, listing, &statement(&3, [:assign], [&1, &2]))
   end
 
-  defp declare(state, names), do: Enum.reduce(names, state, &define(&2, &1, [:variable], []))
+  defp declare(listing, names), do: Enum.reduce(names, listing, &define(&2, &1, [:variable], []))
 
-  defp define_each(state, names, words, args) do
-    Enum.zip_reduce(names, args, state, &define(&3, &1, words, [&2]))
+  defp define_each(listing, names, words, args) do
+    Enum.zip_reduce(names, args, listing, &define(&3, &1, words, [&2]))
   end
-
-  defp define(state, name, words, args) do
-    %{
-      state
-      | listing: Listing.define(state.listing, name, signature(state.graph, name), words, args)
-    }
-  end
-
-  defp statement(state, words, args),
-    do: %{state | listing: Listing.statement(state.listing, words, args)}
-
-  defp same_as(state, names, others),
-    do: %{state | listing: Listing.same_as(state.listing, names, others)}
-
-  defp signature(graph, {_role, name}), do: signature(graph, name)
-  defp signature(graph, value), do: {graph.types[value], graph.shardings[value]}
 end

@@ -67,33 +67,26 @@ defmodule NxShard.Runtime.Executable do
   Of `opts`, only `:flush_subnormals`, `:timeout` and `:memory_limit` are read. The settings give the limits' defaults.
   """
   @spec run(t(), [NIF.buffer()], NIF.devices(), host() | nil, keyword()) :: [NIF.buffer()]
-  def run(%{program: program} = executable, inputs, device_ids, host \\ nil, opts \\ []) do
-    admit!(executable, inputs, opts)
-    tag = make_ref()
-    finish(NIF.run(program, inputs, device_ids, tag, modes!(opts)), tag, host, opts)
-  end
+  def run(executable, inputs, device_ids, host \\ nil, opts \\ []),
+    do: perform(executable, inputs, device_ids, host, opts, [])
 
   @doc "Like `run/5`, but returns each position's nanoseconds in each step."
   @spec time(t(), [NIF.buffer()], [non_neg_integer()], host() | nil, keyword()) :: [
           [non_neg_integer()]
         ]
   def time(executable, inputs, device_ids, host, opts \\ []) do
-    admit!(executable, inputs, opts)
-    tag = make_ref()
-
-    {_results, times} =
-      finish(
-        NIF.run(executable.program, inputs, device_ids, tag, [:timed | modes!(opts)]),
-        tag,
-        host,
-        opts
-      )
-
+    {_results, times} = perform(executable, inputs, device_ids, host, opts, [:timed])
     size = div(byte_size(times), length(device_ids))
 
     for position <- 0..(length(device_ids) - 1) do
       for <<ns::native-64 <- binary_part(times, position * size, size)>>, do: ns
     end
+  end
+
+  defp perform(%{program: program} = executable, inputs, device_ids, host, opts, modes) do
+    admit!(executable, inputs, opts)
+    tag = make_ref()
+    finish(NIF.run(program, inputs, device_ids, tag, modes ++ modes!(opts)), tag, host, opts)
   end
 
   defp modes!([]), do: []

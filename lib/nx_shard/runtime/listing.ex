@@ -1,12 +1,14 @@
 defmodule NxShard.Runtime.Listing do
   @moduledoc false
   # A program in the runtime's format as it is being written, with its constants. It numbers the
-  # values, which the writer may name by any term.
+  # values. The writer names them as its graph does, or as `{role, value}` for another of that type.
+  # The role `:flag` is a u8 scalar.
 
   alias NxShard.IR.{Graph, Type}
   alias NxShard.Sharding.PartitionSpec
 
-  defstruct text: "",
+  defstruct graph: nil,
+            text: "",
             numbers: %{},
             count: 0,
             constants: [],
@@ -15,6 +17,7 @@ defmodule NxShard.Runtime.Listing do
             signatures: %{}
 
   @type t :: %__MODULE__{
+          graph: Graph.t(),
           text: binary(),
           numbers: %{term() => non_neg_integer()},
           count: non_neg_integer(),
@@ -40,29 +43,26 @@ defmodule NxShard.Runtime.Listing do
   def statement(listing, words, args),
     do: add(listing, call(listing, words, args), args)
 
-  @spec define(t(), term(), signature(), [word()], [term()]) :: t()
-  def define(%{count: number, signatures: known} = listing, name, signature, words, args)
-      when is_map_key(known, signature) do
-    line = [?%, Integer.to_string(number), " = ", call(listing, words, args) | known[signature]]
+  @spec define(t(), term(), [word()], [term()]) :: t()
+  def define(%{count: number} = listing, name, words, args) do
+    signature = signature(listing.graph, name)
+    text = listing.signatures[signature] || IO.iodata_to_binary([" : " | format(signature)])
+    line = [?%, Integer.to_string(number), " = ", call(listing, words, args) | text]
 
     %{
       add(listing, line, [name | args])
       | numbers: Map.put(listing.numbers, name, number),
+        signatures: Map.put(listing.signatures, signature, text),
         count: number + 1
     }
   end
 
-  def define(listing, name, signature, words, args) do
-    text = IO.iodata_to_binary([" : " | signature(signature)])
-    define(put_in(listing.signatures[signature], text), name, signature, words, args)
-  end
-
-  @spec constant(t(), term(), signature(), binary()) :: t()
-  def constant(listing, name, signature, data) do
+  @spec constant(t(), term(), binary()) :: t()
+  def constant(listing, name, data) do
     padding = Integer.mod(-byte_size(data), @alignment)
 
     %{
-      define(listing, name, signature, [:constant, listing.constant_bytes], [])
+      define(listing, name, [:constant, listing.constant_bytes], [])
       | constants: [listing.constants, data, <<0::size(padding * 8)>>],
         constant_bytes: listing.constant_bytes + byte_size(data) + padding
     }
@@ -91,7 +91,11 @@ defmodule NxShard.Runtime.Listing do
   defp word(word) when is_integer(word), do: Integer.to_string(word)
   defp word(word), do: Atom.to_string(word)
 
-  defp signature({{type, shape}, {pspec, partial}}) do
+  defp signature(_graph, {:flag, _name}), do: {{{:u, 8}, {}}, {[], nil}}
+  defp signature(graph, {_role, name}), do: signature(graph, name)
+  defp signature(graph, value), do: {graph.types[value], graph.shardings[value]}
+
+  defp format({{type, shape}, {pspec, partial}}) do
     dims = Enum.zip_with(Tuple.to_list(shape), pspec, &[Integer.to_string(&1), split(&2)])
     pending = if partial, do: [" partial", split(elem(partial, 1))], else: []
     [Type.name(type), ?[, Enum.intersperse(dims, ?\s), ?], pending]
