@@ -92,6 +92,13 @@ defmodule NxShard.MLIR.Op do
   @spec amounts!(t(), String.t(), non_neg_integer()) :: [integer()]
   def amounts!(op, key, count), do: sized!(op, key, count, -(2 ** 44), 0)
 
+  @doc "A slice's start, limit and stride in each of `rank` dimensions."
+  @spec ranges!(t(), non_neg_integer()) :: [{non_neg_integer(), non_neg_integer(), pos_integer()}]
+  def ranges!(op, rank) do
+    keys = [{"start_indices", 0}, {"limit_indices", 0}, {"strides", 1}]
+    Enum.zip(for {key, least} <- keys, do: sized!(op, key, rank, least))
+  end
+
   @doc "Distinct dimensions of a tensor of that rank."
   @spec axes!(t(), String.t(), non_neg_integer(), [integer()] | nil) :: [non_neg_integer()]
   def axes!(op, key, rank, default \\ nil) do

@@ -82,10 +82,7 @@ defmodule NxShard.MLIR.Refine.Folding do
     do: Enum.concat(parts)
 
   defp compute(%{name: "stablehlo.slice", inputs: [{_element, {_size}}]} = op, [x], _count) do
-    [[start], [limit], [stride]] =
-      for {key, least} <- [{"start_indices", 0}, {"limit_indices", 0}, {"strides", 1}],
-          do: Op.sized!(op, key, 1, least)
-
+    [{start, limit, stride}] = Op.ranges!(op, 1)
     x |> Enum.take(limit) |> Enum.drop(start) |> Enum.take_every(stride)
   end
 

@@ -82,11 +82,8 @@ defmodule NxShard.MLIR.Refine.Inference do
   end
 
   defp shape("stablehlo.slice", op, [x]) do
-    for(
-      {key, least} <- [{"start_indices", 0}, {"limit_indices", 0}, {"strides", 1}],
-      do: Op.sized!(op, key, length(x), least)
-    )
-    |> Enum.zip_with(fn [start, limit, stride] -> div(limit - start + stride - 1, stride) end)
+    for {start, limit, stride} <- Op.ranges!(op, length(x)),
+        do: div(limit - start + stride - 1, stride)
   end
 
   defp shape("stablehlo.pad", op, [x, _fill]) do

@@ -75,12 +75,10 @@ defmodule NxShard.MLIR.Import.Ops.Shapes do
   def lower("reverse", op, [x], []), do: Expr.reverse(x, Op.axes!(op, "dimensions", Expr.rank(x)))
 
   def lower("slice", op, [x], []) do
-    columns =
-      for {key, least} <- [{"start_indices", 0}, {"limit_indices", 0}, {"strides", 1}],
-          do: Op.sized!(op, key, Expr.rank(x), least)
-
     ranges =
-      Enum.zip_with([Tuple.to_list(x.shape) | columns], fn [size, start, limit, stride] ->
+      Enum.zip_with(Tuple.to_list(x.shape), Op.ranges!(op, Expr.rank(x)), fn size,
+                                                                             {start, limit,
+                                                                              stride} ->
         Op.check!(op, start < limit and limit <= size, "a range lies outside the operand")
         {start, div(limit - start - 1, stride) + 1, stride}
       end)
