@@ -15,6 +15,32 @@ defmodule NxShard.IR.Op do
           regions: [region()]
         }
 
+  @spec map_regions(t(), (region() -> region())) :: t()
+  def map_regions(%{regions: []} = op, _fun), do: op
+  def map_regions(op, fun), do: %{op | regions: Enum.map(op.regions, fun)}
+
+  @doc "A loop or a branch with only the slots for which `kept` is true."
+  @spec keep_slots(t(), [boolean()]) :: t()
+  def keep_slots(op, kept) do
+    keep = &for({value, true} <- Enum.zip(&1, kept), do: value)
+    op = %{op | results: keep.(op.results)}
+
+    case op do
+      %{name: :while, regions: [test, body]} ->
+        params = keep.(body.params)
+
+        regions = [
+          %{test | params: params},
+          %{body | params: params, results: keep.(body.results)}
+        ]
+
+        %{op | args: keep.(op.args), regions: regions}
+
+      _branch ->
+        map_regions(op, &%{&1 | results: keep.(&1.results)})
+    end
+  end
+
   @doc "What to call the op in front of people."
   @spec label(t()) :: String.t()
   def label(%{name: :map, attrs: attrs}), do: to_string(attrs.function)
@@ -62,6 +88,13 @@ defmodule NxShard.IR.Graph do
   @spec bytes(t(), Op.value()) :: non_neg_integer()
   def bytes(graph, value), do: Type.width(elem(graph.types[value], 0)) * size(graph, value)
 
+  @doc "The bytes of its largest shard."
+  @spec shard_bytes(t(), Op.value(), PartitionSpec.mesh_shape()) :: non_neg_integer()
+  def shard_bytes(graph, value, mesh) do
+    {type, shape} = graph.types[value]
+    Type.bytes(type, PartitionSpec.local_shape(shape, pspec(graph, value), mesh))
+  end
+
   @spec pspec(t(), Op.value()) :: PartitionSpec.t()
   def pspec(graph, value), do: elem(Map.fetch!(graph.shardings, value), 0)
 
@@ -102,6 +135,37 @@ defmodule NxShard.IR.Graph do
 
   defp prepend_ops([op | ops], later),
     do: [op | List.foldr(op.regions, prepend_ops(ops, later), &prepend_ops/2)]
+
+  @doc "Every region, each before those within it."
+  @spec regions(t()) :: [Op.region()]
+  def regions(graph), do: [graph.body | Enum.flat_map(ops(graph), & &1.regions)]
+
+  @doc "Gives every region other ops, after the regions within it."
+  @spec update_ops(t() | Op.region(), ([Op.t()] -> [Op.t()])) :: t() | Op.region()
+  def update_ops(%__MODULE__{} = graph, fun), do: %{graph | body: update_ops(graph.body, fun)}
+
+  def update_ops(region, fun),
+    do: %{region | ops: fun.(for op <- region.ops, do: Op.map_regions(op, &update_ops(&1, fun)))}
+
+  @doc "The ops that read each value, and then nil for each region that gives it."
+  @spec users(t()) :: %{Op.value() => [Op.t() | nil]}
+  def users(graph) do
+    read = for op <- ops(graph), value <- op.args, do: {value, op}
+    given = for region <- regions(graph), value <- region.results, do: {value, nil}
+    Enum.group_by(read ++ given, &elem(&1, 0), &elem(&1, 1))
+  end
+
+  @doc "All that `next` leads to from `starts`, with those."
+  @spec reach([vertex], (vertex -> [vertex]), MapSet.t(vertex)) :: MapSet.t(vertex)
+        when vertex: term()
+  def reach(starts, next, seen \\ MapSet.new())
+  def reach([], _next, seen), do: seen
+
+  def reach([vertex | others], next, seen) do
+    if vertex in seen,
+      do: reach(others, next, seen),
+      else: reach(next.(vertex) ++ others, next, MapSet.put(seen, vertex))
+  end
 
   @doc "The op that makes each result of these ops."
   @spec makers([Op.t()]) :: %{Op.value() => Op.t()}

@@ -7,11 +7,6 @@ defmodule NxShard.IR.LocalOps do
   alias NxShard.IR.{Expr, Graph, Op, OpDef}
   alias NxShard.Sharding.Region
 
-  @spec tools() :: Region.tools(Expr.t())
-  def tools,
-    do:
-      {fn x, dim, {a, b} -> Expr.slice_axes(x, %{dim => {a, b - a, 1}}) end, &Expr.concatenate/2}
-
   @doc "The region of each operand that `region` of the result needs."
   @spec reads(Op.t(), Region.t(), OpDef.local()) :: [Region.t()]
   def reads(op, region, local) do
@@ -40,7 +35,7 @@ defmodule NxShard.IR.LocalOps do
 
     parts =
       Enum.zip_with(operands, definition(op).reads(op, box, local), fn {data, held}, part ->
-        {Region.shape(part) && Region.cut(data, held, part, tools()), part}
+        {Region.shape(part) && OpDef.cut(data, held, part), part}
       end)
 
     hd(definition(op).localize(op, parts, [box], graph))

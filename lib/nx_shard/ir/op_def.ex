@@ -82,6 +82,37 @@ defmodule NxShard.IR.OpDef do
     end
   end
 
+  @doc "The data of `part`, which lies within `held`."
+  @spec cut(Expr.t(), Region.t(), Region.t()) :: Expr.t()
+  def cut(data, held, part) do
+    for {{have, want}, dim} <- Enum.with_index(Enum.zip(held, part)),
+        have != want,
+        reduce: data,
+        do: (data -> line_up(for(range <- want, do: {range, have, data}), dim))
+  end
+
+  @doc "Joins parts that tile a region, and that are alike before the dimension `dim`."
+  @spec join([{Region.t(), Expr.t()}, ...], non_neg_integer()) :: Expr.t()
+  def join(parts, dim \\ 0)
+  def join([{_region, data}], _dim), do: data
+
+  def join(parts, dim) do
+    for {set, slab} <- Enum.group_by(parts, &Enum.at(elem(&1, 0), dim)),
+        data = join(slab, dim + 1),
+        range <- set do
+      {range, set, data}
+    end
+    |> List.keysort(0)
+    |> line_up(dim)
+  end
+
+  defp line_up(pieces, dim) do
+    for {{a, b}, set, data} <- pieces do
+      Expr.slice_axes(data, %{dim => {Region.position(set, a), b - a, 1}})
+    end
+    |> Expr.concatenate(dim)
+  end
+
   @doc "The same op on smaller tensors. With none of what it reduces, it still owes its part."
   @spec shrink(Op.t(), [operand()], [Region.t()], Graph.t()) :: [Expr.t()]
   def shrink(op, operands, regions, graph) do

@@ -6,11 +6,29 @@ defmodule NxShard.IR.Rebuild do
 
   @type nodes :: %{Op.value() => term()}
 
-  @doc "`build` maps an op and the nodes made so far to the op's results."
-  @spec graph(Graph.t(), (Op.t(), nodes() -> [Expr.t()])) :: Graph.t()
-  def graph(%Graph{body: body} = graph, build) do
+  @typedoc "Maps an op and the nodes made so far to the op's results."
+  @type build :: (Op.t(), nodes() -> [term()])
+
+  @typedoc """
+  For a pass that keeps values as something other than their nodes. It has to `unpack` the nodes that
+  enter a region, `pack` the values that leave it, and make a `plain` node of a predicate.
+  """
+  @type form :: %{
+          :unpack => ([Expr.t()] -> [term()]),
+          :pack => ([term()] -> [Expr.t()]),
+          optional(:plain) => (term() -> Expr.t())
+        }
+
+  @as_they_are %{
+    unpack: &Function.identity/1,
+    pack: &Function.identity/1,
+    plain: &Function.identity/1
+  }
+
+  @spec graph(Graph.t(), build(), form()) :: Graph.t()
+  def graph(%Graph{body: body} = graph, build, form \\ @as_they_are) do
     params = parameters(graph, body.params)
-    rebuilt = Linearize.run(params, region(body, params, %{}, build))
+    rebuilt = Linearize.run(params, form.pack.(region(body, form.unpack.(params), %{}, build)))
     Graph.donate(rebuilt, Graph.donations(graph, body.params))
   end
 
@@ -36,26 +54,32 @@ defmodule NxShard.IR.Rebuild do
   defp bind(nodes, values, made), do: Enum.zip_reduce(values, made, nodes, &Map.put(&3, &1, &2))
 
   @doc "The op as it was, but with `build` for the ops in its regions."
-  @spec same(Op.t(), Graph.t(), nodes(), (Op.t(), nodes() -> [Expr.t()])) :: [Expr.t()]
-  def same(%Op{name: :while, regions: [test, body]} = op, _graph, nodes, build) do
+  @spec same(Op.t(), Graph.t(), nodes(), build()) :: [Expr.t()]
+  def same(%Op{regions: []} = op, graph, nodes, _build), do: copy(op, args(op, nodes), graph)
+  def same(op, _graph, nodes, build), do: control(op, nodes, build, @as_they_are)
+
+  @doc "A loop or a branch, with its slots in that form. Gives its results packed."
+  @spec control(Op.t(), nodes(), build(), form()) :: [Expr.t()]
+  def control(%Op{name: :while, regions: [test, body]} = op, nodes, build, form) do
+    run = &region(&1, form.unpack.(&2), nodes, build)
+
     Expr.while(
-      args(op, nodes),
-      &hd(region(test, &1, nodes, build)),
-      &region(body, &1, nodes, build)
+      form.pack.(args(op, nodes)),
+      &form.plain.(hd(run.(test, &1))),
+      &form.pack.(run.(body, &1))
     )
   end
 
-  def same(%Op{name: :if} = op, _graph, nodes, build) do
+  def control(%Op{name: :if, args: [predicate]} = op, nodes, build, form) do
+    predicate = form.plain.(Map.fetch!(nodes, predicate))
     since = Expr.next_id()
-    [yes, no] = Enum.map(op.regions, &region(&1, [], nodes, build))
-    Expr.branch(hd(args(op, nodes)), since, yes, no)
+    [yes, no] = Enum.map(op.regions, &form.pack.(region(&1, [], nodes, build)))
+    Expr.branch(predicate, since, yes, no)
   end
 
-  def same(op, graph, nodes, _build),
-    do: copy(op, args(op, nodes), Enum.map(op.results, &graph.types[&1]))
-
-  @doc "An op without regions, on other operands and with other result types."
-  @spec copy(Op.t(), [Expr.t()], [{NxShard.IR.Type.t(), tuple()}]) :: [Expr.t()]
+  @doc "An op without regions on other operands. Its results have these types, or those in the graph."
+  @spec copy(Op.t(), [Expr.t()], [{NxShard.IR.Type.t(), tuple()}] | Graph.t()) :: [Expr.t()]
+  def copy(op, args, %Graph{types: types}), do: copy(op, args, Enum.map(op.results, &types[&1]))
   def copy(op, args, [{type, shape}]), do: [Expr.new(op.name, args, type, shape, op.attrs)]
   def copy(op, args, types), do: Expr.new_multiple(op.name, args, types, op.attrs)
 

@@ -165,7 +165,7 @@ defmodule NxShard.Passes.Manual do
       inner = Linearize.run(params, op.attrs.body.(params))
       region(inner.body, args, %{}, of_graph(%{context | path: key(op, context)}, inner))
     else
-      Rebuild.copy(op, args, Enum.map(op.results, &context.graph.types[&1]))
+      Rebuild.copy(op, args, context.graph)
     end
   end
 

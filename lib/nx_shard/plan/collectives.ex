@@ -7,7 +7,6 @@ defmodule NxShard.Plan.Collectives do
   alias NxShard.Passes.Pipeline.Homes
   alias NxShard.Plan.{Kernels, Undone}
   alias NxShard.Sharding
-  alias NxShard.Sharding.PartitionSpec
 
   @typedoc "`type` is the operand's. Only a collective that undoes a split has a `reason`."
   @type entry :: %{
@@ -52,9 +51,9 @@ defmodule NxShard.Plan.Collectives do
       else: Sharding.name_axes(Map.get(op.attrs, :over, []), mesh)
   end
 
-  defp bytes(%Op{results: [result]} = op, graph, mesh) do
-    {type, shape} = graph.types[result]
-    local = PartitionSpec.local_shape(shape, Graph.pspec(graph, result), mesh.shape)
-    (op.attrs[:elements] || Tuple.product(local)) * Type.width(type)
-  end
+  defp bytes(%Op{results: [result], attrs: %{elements: count}}, graph, _mesh),
+    do: count * Type.width(elem(graph.types[result], 0))
+
+  defp bytes(%Op{results: [result]}, graph, mesh),
+    do: Graph.shard_bytes(graph, result, mesh.shape)
 end

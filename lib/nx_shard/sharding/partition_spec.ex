@@ -16,6 +16,10 @@ defmodule NxShard.Sharding.PartitionSpec do
   @spec parts(axes(), mesh_shape()) :: pos_integer()
   def parts(axes, mesh), do: Enum.reduce(axes, 1, &(elem(mesh, &1) * &2))
 
+  @doc "The first dimension that is split, or nil."
+  @spec dimension(t()) :: non_neg_integer() | nil
+  def dimension(pspec), do: Enum.find_index(pspec, &(&1 != []))
+
   @doc "How far apart, in mesh order, the neighbours along each axis are."
   @spec strides(mesh_shape()) :: [pos_integer()]
   def strides(mesh), do: tl(List.foldr(Tuple.to_list(mesh), [1], &[&1 * hd(&2) | &2]))

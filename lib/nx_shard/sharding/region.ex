@@ -1,8 +1,7 @@
 defmodule NxShard.Sharding.Region do
   @moduledoc false
   # Part of a tensor: a set of indices in each dimension. Its elements are kept dense and in order,
-  # so a region's data is a smaller tensor. Cutting and joining work on anything that can be sliced
-  # and concatenated.
+  # so a region's data is a smaller tensor.
 
   @typedoc "From the first index to before the second."
   @type range :: {integer(), integer()}
@@ -10,10 +9,6 @@ defmodule NxShard.Sharding.Region do
   @typedoc "In order, and neither empty nor touching."
   @type set :: [range()]
   @type t :: [set()]
-
-  @typedoc "How to slice a dimension of some data, and how to concatenate along one."
-  @type tools(data) ::
-          {(data, non_neg_integer(), range() -> data), ([data], non_neg_integer() -> data)}
 
   @spec whole(tuple()) :: t()
   def whole(shape), do: for(size <- Tuple.to_list(shape), do: [{0, size}])
@@ -96,38 +91,5 @@ defmodule NxShard.Sharding.Region do
       {choose.(holders), part}
     end
     |> Enum.sort()
-  end
-
-  @doc "The data of `part`, which lies within `held`."
-  @spec cut(data, t(), t(), tools(data)) :: data when data: term()
-  def cut(data, held, part, tools) do
-    for {{have, want}, dim} <- Enum.with_index(Enum.zip(held, part)),
-        have != want,
-        reduce: data do
-      data -> line_up(for(range <- want, do: {range, have, data}), dim, tools)
-    end
-  end
-
-  @doc "Joins parts that tile a region."
-  @spec join([{t(), data}, ...], tools(data)) :: data when data: term()
-  def join(parts, tools), do: join(parts, 0, tools)
-
-  defp join([{_region, data}], _dim, _tools), do: data
-
-  defp join(parts, dim, tools) do
-    for {set, slab} <- Enum.group_by(parts, &Enum.at(elem(&1, 0), dim)),
-        data = join(slab, dim + 1, tools),
-        range <- set do
-      {range, set, data}
-    end
-    |> List.keysort(0)
-    |> line_up(dim, tools)
-  end
-
-  defp line_up(pieces, dim, {slice, concatenate}) do
-    for {{a, b}, set, data} <- pieces do
-      slice.(data, dim, {position(set, a), position(set, a) + b - a})
-    end
-    |> concatenate.(dim)
   end
 end

@@ -9,7 +9,7 @@ defmodule NxShard.Cluster.Compile.Exchange do
   alias NxShard.Cluster.Compile.{Distribution, Transfers}
   alias NxShard.Cluster.Topology
   alias NxShard.IR.Build.Elementwise
-  alias NxShard.IR.{Expr, Functions, LocalOps, Op, Type}
+  alias NxShard.IR.{Expr, Functions, Op, OpDef, Type}
   alias NxShard.Sharding.Region
 
   @typedoc "Partitions count from the first of their own stage, so those of earlier stages are negative."
@@ -67,11 +67,7 @@ defmodule NxShard.Cluster.Compile.Exchange do
         size = Region.size(held)
 
         restore =
-          &(Region.shape(wanted) &&
-              &1
-              |> join()
-              |> Expr.reshape(data.shape)
-              |> Region.cut(held, wanted, LocalOps.tools()))
+          &(Region.shape(wanted) && OpDef.cut(Expr.reshape(join(&1), data.shape), held, wanted))
 
         round.(sums, data && Expr.reshape(data, {size}), [[{0, size}]], fn parts ->
           chunk = parts != [] && elem(hd(parts), 0)
@@ -112,7 +108,7 @@ defmodule NxShard.Cluster.Compile.Exchange do
   end
 
   defp round?(state), do: is_map(state) and is_map_key(state, :transfers)
-  defp own(round, part), do: Region.cut(round.data, round.held, part, LocalOps.tools())
+  defp own(round, part), do: OpDef.cut(round.data, round.held, part)
 
   defp finish(%{transfers: transfers} = round, received, partition) do
     {parts, received} =
@@ -127,7 +123,7 @@ defmodule NxShard.Cluster.Compile.Exchange do
   defp finish(done, received, _partition), do: {done, received}
 
   defp join([]), do: nil
-  defp join(parts), do: Region.join(parts, LocalOps.tools())
+  defp join(parts), do: OpDef.join(parts)
 
   # The parts are in the order of their partitions, so every partition gets the same bits.
   defp combine([], _kind), do: nil

@@ -179,30 +179,14 @@ defmodule NxShard.Cluster.Compile.Stages do
 
   defp select(entries, stage, homes) do
     for {op, stages} <- entries, stage in stages do
-      own = &for({value, slot} <- Enum.zip(&1, &2), homes[slot] in [nil, stage], do: value)
-      regions = for region <- op.regions, do: %{region | ops: select(region.ops, stage, homes)}
-      narrow(%{op | regions: regions}, own)
+      op = Op.map_regions(op, &%{&1 | ops: select(&1.ops, stage, homes)})
+      narrow(op, &(homes[&1] in [nil, stage]))
     end
   end
 
-  defp narrow(%Op{name: :thunk, attrs: %{values: values}} = op, own),
-    do: put_in(op.attrs.values, own.(values, values))
+  defp narrow(%Op{name: :thunk} = op, own?),
+    do: update_in(op.attrs.values, &Enum.filter(&1, own?))
 
-  defp narrow(%Op{regions: []} = op, _own), do: op
-
-  defp narrow(%Op{name: :while, regions: [test, body], results: slots} = op, own) do
-    params = own.(body.params, slots)
-
-    regions = [
-      %{test | params: params},
-      %{body | params: params, results: own.(body.results, slots)}
-    ]
-
-    %{op | args: own.(op.args, slots), results: own.(slots, slots), regions: regions}
-  end
-
-  defp narrow(%Op{results: slots} = op, own) do
-    regions = for region <- op.regions, do: %{region | results: own.(region.results, slots)}
-    %{op | results: own.(slots, slots), regions: regions}
-  end
+  defp narrow(%Op{regions: []} = op, _own?), do: op
+  defp narrow(op, own?), do: Op.keep_slots(op, Enum.map(op.results, own?))
 end

@@ -58,9 +58,7 @@ defmodule NxShard.IR.Ops.Reshape do
         box -> List.replace_at(box, to, scale(Enum.at(held, from), a, b))
       end
 
-    slice = fn x, dim, {a, b} -> Expr.slice_axes(x, %{dim => {a, b - a, 1}}) end
-    x = Expr.reshape(x, Region.shape(whole_units))
-    [Region.cut(x, whole_units, box, {slice, &Expr.concatenate/2})]
+    [OpDef.cut(Expr.reshape(x, Region.shape(whole_units)), whole_units, box)]
   end
 
   def localize(op, operands, regions, graph), do: OpDef.shrink(op, operands, regions, graph)

@@ -49,8 +49,8 @@ defmodule NxShard.MLIR.Import.Constants do
       end
 
     {values, inputs} = Enum.unzip(constants)
-    body = %{without_large(graph.body) | params: graph.body.params ++ values}
-    {%{graph | body: body}, inputs}
+    graph = Graph.update_ops(graph, fn ops -> Enum.reject(ops, &large?/1) end)
+    {update_in(graph.body.params, &(&1 ++ values)), inputs}
   end
 
   @spec buffers([input()], table()) :: [NIF.buffer()]
@@ -63,13 +63,4 @@ defmodule NxShard.MLIR.Import.Constants do
   defp identity(data), do: {NIF.address(borrow(data)), byte_size(data)}
 
   defp large?(op), do: op.name == :constant and byte_size(op.attrs.data) >= @large_bytes
-
-  defp without_large(region) do
-    ops =
-      for op <- region.ops,
-          not large?(op),
-          do: %{op | regions: Enum.map(op.regions, &without_large/1)}
-
-    %{region | ops: ops}
-  end
 end

@@ -3,7 +3,7 @@ defmodule NxShard.Passes.Optimize.Attention do
   # Finds a dot, a softmax of its scaled, biased and masked result, and a dot of that, and makes
   # them one op that never holds the scores. Nothing else may use what lies between the dots.
 
-  alias NxShard.IR.{Edit, Expr, Graph, Op, Rebuild}
+  alias NxShard.IR.{Expr, Graph, Op, Rebuild}
   alias NxShard.Passes.Optimize.Attention.{Groups, Scores, Softmax, Term}
   alias NxShard.Passes.Optimize.Simplify
 
@@ -18,53 +18,17 @@ defmodule NxShard.Passes.Optimize.Attention do
 
     with true <- Enum.any?(ops, &exp?/1),
          candidates when candidates != %{} <- candidates(ops, graph) do
-      nodes = Enum.reduce(ops, parameters(graph, graph.body.params, %{}), &lift(&1, &2, graph))
-      values = Map.new(nodes, fn {value, node} -> {node.id, value} end)
-
-      graph
-      |> Edit.flat_map(fn op, edit ->
-        fused = replace(op, nodes, graph, candidates)
-        if fused, do: put(fused, op.results, values, edit), else: Edit.put(edit, op)
-      end)
-      |> Simplify.run()
+      graph |> Rebuild.rewrite(&replace(&1, &2, graph, candidates)) |> Simplify.run()
     else
       _none -> graph
     end
-  end
-
-  # Patterns are matched on nodes, and built from them. Only the new ones go back into the graph.
-  defp lift(%Op{results: [value], regions: []} = op, nodes, graph) do
-    {type, shape} = graph.types[value]
-    Map.put(nodes, value, Expr.new(op.name, Enum.map(op.args, &nodes[&1]), type, shape, op.attrs))
-  end
-
-  defp lift(op, nodes, graph),
-    do: parameters(graph, op.results ++ Enum.flat_map(op.regions, & &1.params), nodes)
-
-  defp parameters(graph, values, nodes),
-    do: Enum.into(Enum.zip(values, Rebuild.parameters(graph, values)), nodes)
-
-  defp put(node, results, values, edit) do
-    {args, {_values, edit}} = Enum.map_reduce(node.args, {values, edit}, &add/2)
-    Edit.put(edit, %Op{name: node.op, args: args, results: results, attrs: node.attrs})
-  end
-
-  defp add(%Expr{id: id}, {values, _edit} = acc) when is_map_key(values, id),
-    do: {values[id], acc}
-
-  defp add(node, acc) do
-    {args, {values, edit}} = Enum.map_reduce(node.args, acc, &add/2)
-    {value, edit} = Edit.add(edit, node.op, args, {node.type, node.shape}, node.attrs)
-    {value, {Map.put(values, node.id, value), edit}}
   end
 
   defp exp?(op), do: match?(%Op{name: :map, attrs: %{function: :exp}}, op)
 
   # By the result of the second dot, the values from the first one up to there.
   defp candidates(ops, graph) do
-    yielded = Enum.flat_map([graph.body | Enum.flat_map(ops, & &1.regions)], & &1.results)
-    uses = for(op <- ops, value <- op.args, do: {value, op}) ++ Enum.map(yielded, &{&1, nil})
-    users = Enum.group_by(uses, &elem(&1, 0), &elem(&1, 1))
+    users = Graph.users(graph)
 
     for %Op{name: :dot, results: [scores]} <- ops,
         match?({{:f, 32}, _shape}, graph.types[scores]),
@@ -119,9 +83,8 @@ defmodule NxShard.Passes.Optimize.Attention do
 
       operands = Enum.map(operands, &Term.compact(&1, tuple_size(grouped) - 1))
 
-      Expr.new(:attention, operands, {:f, 32}, grouped, attrs)
-      |> Expr.reshape(result)
-      |> Expr.untranspose(rows ++ [column])
+      fused = Expr.new(:attention, operands, {:f, 32}, grouped, attrs)
+      [fused |> Expr.reshape(result) |> Expr.untranspose(rows ++ [column])]
     else
       _other -> nil
     end

@@ -20,7 +20,7 @@ defmodule NxShard.Passes.Optimize.InPlace do
          arrays = arrays(ops, targets, graph),
          true <- Enum.any?(ops, &small_read?(&1, arrays, graph)) do
       graph = Edit.flat_map(graph, &copy_view(&1, &2, arrays))
-      %{graph | body: reorder(graph.body, arrays, graph)}
+      Graph.update_ops(graph, &reorder(&1, arrays, graph))
     else
       _nothing -> graph
     end
@@ -60,10 +60,7 @@ defmodule NxShard.Passes.Optimize.InPlace do
     end
   end
 
-  defp reorder(region, arrays, graph) do
-    ops =
-      for op <- region.ops, do: %{op | regions: Enum.map(op.regions, &reorder(&1, arrays, graph))}
-
+  defp reorder(ops, arrays, graph) do
     pending = Graph.makers(ops)
 
     reads =
@@ -78,7 +75,7 @@ defmodule NxShard.Passes.Optimize.InPlace do
 
     reads = Enum.group_by(reads, &elem(&1, 0), &elem(&1, 1))
     {placed, _pending, _reads} = Enum.reduce(ops, {[], pending, reads}, &place(&1, &2, arrays))
-    %{region | ops: Enum.reverse(placed)}
+    Enum.reverse(placed)
   end
 
   defp place(%Op{results: [value | _]}, {_placed, pending, _reads} = state, _arrays)

@@ -23,38 +23,15 @@ defmodule NxShard.Passes.Optimize.Layout do
     [if(order = orders[value], do: with_dense_source(seen, List.last(order)), else: seen)]
   end
 
-  defp build(%Op{regions: [first, second]} = op, nodes, graph, orders) do
-    each = fn fun, values ->
+  defp build(%Op{regions: [_ | _]} = op, nodes, graph, orders) do
+    each = fn values, fun ->
       Enum.zip_with(values, op.results, &if(orders[&2], do: fun.(&1, orders[&2]), else: &1))
     end
 
-    {turn, back} =
-      {&each.(fn x, order -> Expr.transpose(x, order) end, &1),
-       &each.(fn x, order -> Expr.untranspose(x, order) end, &1)}
-
-    region = &Rebuild.region(&1, &2, nodes, fn op, nodes -> build(op, nodes, graph, orders) end)
-    args = Rebuild.args(op, nodes)
-
-    case op.name do
-      :while ->
-        back.(
-          Expr.while(
-            turn.(args),
-            &hd(region.(first, back.(&1))),
-            &turn.(region.(second, back.(&1)))
-          )
-        )
-
-      :if ->
-        back.(
-          Expr.branch(
-            hd(args),
-            Expr.next_id(),
-            turn.(region.(first, [])),
-            turn.(region.(second, []))
-          )
-        )
-    end
+    turn = fn values -> each.(values, &Expr.transpose/2) end
+    back = fn values -> each.(values, &Expr.untranspose/2) end
+    form = %{pack: turn, unpack: back, plain: & &1}
+    back.(Rebuild.control(op, nodes, &build(&1, &2, graph, orders), form))
   end
 
   defp build(%Op{name: :reduce, args: [x], attrs: attrs}, nodes, _graph, orders)

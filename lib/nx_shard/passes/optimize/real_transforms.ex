@@ -7,14 +7,12 @@ defmodule NxShard.Passes.Optimize.RealTransforms do
 
   @spec run(Graph.t()) :: Graph.t()
   def run(graph) do
-    ops = Graph.ops(graph)
-
-    case for(%Op{name: :routine, attrs: %{name: :fft}} = op <- ops, do: op) do
+    case for(%Op{name: :routine, attrs: %{name: :fft}} = op <- Graph.ops(graph), do: op) do
       [] ->
         graph
 
       transforms ->
-        users = users(ops, graph)
+        users = Graph.users(graph)
 
         transforms
         |> Enum.reduce(graph, &(as_real(&1, users, &2) || shorten(&1, users, &2)))
@@ -33,13 +31,6 @@ defmodule NxShard.Passes.Optimize.RealTransforms do
   end
 
   defp unless_idle(op, _graph), do: op
-
-  defp users(ops, graph) do
-    regions = [graph.body | Enum.flat_map(ops, & &1.regions)]
-    returned = for region <- regions, value <- region.results, do: {value, :returned}
-    read = for op <- ops, value <- op.args, do: {value, op}
-    Enum.group_by(returned ++ read, &elem(&1, 0), &elem(&1, 1))
-  end
 
   defp as_real(%Op{args: [x], results: [value], attrs: attrs}, users, graph) do
     {{input, _}, {output, shape}} = {graph.types[x], graph.types[value]}

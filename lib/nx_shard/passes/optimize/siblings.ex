@@ -9,17 +9,15 @@ defmodule NxShard.Passes.Optimize.Siblings do
   @small 4096
 
   @spec run(Graph.t()) :: Graph.t()
-  def run(graph), do: %{graph | body: region(graph.body, graph)}
+  def run(graph), do: Graph.update_ops(graph, &reorder(&1, graph))
 
   # An op's place is a number to sort by. `firsts` has that of each operand's first product.
-  defp region(region, graph) do
-    ops = for op <- region.ops, do: %{op | regions: Enum.map(op.regions, &region(&1, graph))}
-
+  defp reorder(ops, graph) do
     if Enum.count(ops, &small_product?(&1, graph)) > 1 do
       {made, _firsts} = ops |> Enum.with_index() |> Enum.reduce({%{}, %{}}, &place(&1, &2, graph))
-      %{region | ops: Enum.sort_by(ops, &elem(made[hd(&1.results)], 0))}
+      Enum.sort_by(ops, &elem(made[hd(&1.results)], 0))
     else
-      %{region | ops: ops}
+      ops
     end
   end
 

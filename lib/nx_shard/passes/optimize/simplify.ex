@@ -3,6 +3,7 @@ defmodule NxShard.Passes.Optimize.Simplify do
   # Rewrites that never change a result.
 
   alias NxShard.IR.{Edit, Graph, Op, Uses, View}
+  alias NxShard.IR.Ops.Control
 
   @largest_hashed 64 * 1024
 
@@ -60,34 +61,15 @@ defmodule NxShard.Passes.Optimize.Simplify do
   defp with_args(%Op{args: args} = op, args), do: op
   defp with_args(op, args), do: %{op | args: args}
 
-  defp drop_unchanged(%Op{name: :while, regions: [test, body]} = op, aliases) do
-    {unchanged, slots} =
-      [op.args, body.params, body.results, op.results]
-      |> Enum.zip()
-      |> Enum.split_with(fn {_initial, param, next, _result} -> param == next end)
-
-    aliases =
-      for {initial, param, _next, result} <- unchanged, value <- [param, result], into: aliases do
-        {value, initial}
-      end
-
-    [args, params, next, results] = for i <- 0..3, do: Enum.map(slots, &elem(&1, i))
-    regions = [%{test | params: params}, %{body | params: params, results: next}]
-    {%{op | args: args, results: results, regions: regions}, aliases}
-  end
-
   # A result that every branch takes from outside needs no branch.
-  defp drop_unchanged(%Op{name: :if, regions: [yes, no]} = op, aliases) do
-    {unchanged, slots} =
-      [op.results, yes.results, no.results]
-      |> Enum.zip()
-      |> Enum.split_with(fn {_result, first, second} -> first == second end)
-
-    [results, first, second] = for i <- 0..2, do: Enum.map(slots, &elem(&1, i))
-
-    {%{op | results: results, regions: [%{yes | results: first}, %{no | results: second}]},
-     Enum.into(unchanged, aliases, fn {result, value, value} -> {result, value} end)}
+  defp drop_unchanged(op, aliases) do
+    same = Enum.map(Control.slots(op), &unchanged/1)
+    {Op.keep_slots(op, Enum.map(same, &(&1 == []))), Enum.into(Enum.concat(same), aliases)}
   end
+
+  defp unchanged([result, initial, param, param]), do: [{param, initial}, {result, initial}]
+  defp unchanged([result, value, value]), do: [{result, value}]
+  defp unchanged(_slot), do: []
 
   defp resolve([], _aliases), do: []
 
@@ -100,18 +82,11 @@ defmodule NxShard.Passes.Optimize.Simplify do
 
   defp rename(region, aliases) do
     ops =
-      Enum.map(
-        region.ops,
-        &map_regions(with_args(&1, resolve(&1.args, aliases)), fn inner ->
-          rename(inner, aliases)
-        end)
-      )
+      for op <- region.ops,
+          do: Op.map_regions(with_args(op, resolve(op.args, aliases)), &rename(&1, aliases))
 
     %{region | ops: ops, results: resolve(region.results, aliases)}
   end
-
-  defp map_regions(%Op{regions: []} = op, _fun), do: op
-  defp map_regions(op, fun), do: %{op | regions: Enum.map(op.regions, fun)}
 
   @spec drop_dead(Graph.t()) :: Graph.t()
   def drop_dead(graph), do: elem(live(graph), 0)
@@ -128,7 +103,7 @@ defmodule NxShard.Passes.Optimize.Simplify do
       List.foldr(region.ops, [], fn op, ops ->
         if Enum.any?(op.results, &(Uses.of(uses, &1) > 0)) do
           Uses.add(uses, op.args)
-          [map_regions(op, &keep_live(&1, uses)) | ops]
+          [Op.map_regions(op, &keep_live(&1, uses)) | ops]
         else
           ops
         end

@@ -3,7 +3,7 @@ defmodule NxShard.Passes.Pipeline.Crossings do
   # Marks where a value enters a stage, with an `:add_dependency` that names the stage. Later passes
   # keep those, so an op's stage can then be read from its operands.
 
-  alias NxShard.IR.{Expr, Graph, Linearize, Op, Rebuild}
+  alias NxShard.IR.{Expr, Graph, Op, Rebuild}
   alias NxShard.Passes.Pipeline.Labels
 
   @doc "`inputs` and `outputs` have the stage of each of the graph's, or nil."
@@ -29,18 +29,15 @@ defmodule NxShard.Passes.Pipeline.Crossings do
       |> Enum.group_by(&elem(&1, 0), &elem(&1, 1))
 
     context = %{graph: graph, labels: labels, entries: entries}
-    params = Rebuild.parameters(graph, body.params)
-    marked = Linearize.run(params, region(body, params, %{}, outputs, context))
-    Graph.donate(marked, Graph.donations(graph, body.params))
+    Rebuild.graph(graph, &build(&1, &2, context), form(body.params, outputs, context))
   end
 
-  defp region(region, params, nodes, stages, context) do
-    region
-    |> Rebuild.region(forms(region.params, params, context), nodes, fn op, nodes ->
-      forms(op.results, op(op, nodes, context), context)
-    end)
-    |> Enum.zip_with(stages, &on/2)
+  defp form(params, stages, context) do
+    pack = fn values -> Enum.zip_with(values, stages, &on/2) end
+    %{unpack: &forms(params, &1, context), pack: pack, plain: & &1.own}
   end
+
+  defp build(op, nodes, context), do: forms(op.results, op(op, nodes, context), context)
 
   # A value is marked as soon as it is made, so that it is sent then.
   defp forms(values, nodes, context) do
@@ -54,24 +51,13 @@ defmodule NxShard.Passes.Pipeline.Crossings do
 
   defp on(forms, stage), do: Map.get(forms, stage, forms.own)
 
-  defp op(%Op{name: :while, regions: [test, body]} = op, nodes, context) do
-    stages = Enum.map(op.results, &context.labels[&1])
-
-    Expr.while(
-      Enum.zip_with(Rebuild.args(op, nodes), stages, &on/2),
-      &hd(region(test, &1, nodes, [nil], context)),
-      &region(body, &1, nodes, stages, context)
-    )
-  end
-
-  defp op(%Op{name: :if, args: [predicate]} = op, nodes, context) do
-    {since, stages} = {Expr.next_id(), Enum.map(op.results, &context.labels[&1])}
-    [yes, no] = Enum.map(op.regions, &region(&1, [], nodes, stages, context))
-    Expr.branch(nodes[predicate].own, since, yes, no)
+  defp op(%Op{regions: [first | _]} = op, nodes, context) do
+    form = form(first.params, Enum.map(op.results, &context.labels[&1]), context)
+    Rebuild.control(op, nodes, &build(&1, &2, context), form)
   end
 
   defp op(op, nodes, %{labels: labels, graph: graph}) do
     args = for forms <- Rebuild.args(op, nodes), do: on(forms, labels[hd(op.results)])
-    Rebuild.copy(op, args, Enum.map(op.results, &graph.types[&1]))
+    Rebuild.copy(op, args, graph)
   end
 end

@@ -36,16 +36,17 @@ defmodule NxShard.Passes.Pipeline.Labels do
 
     pins = Map.new(weights ++ hosts ++ for({_value, stage} <- homed, do: {{:home, stage}, stage}))
     values = Enum.group_by(vertices, &elem(&1, 1), &elem(&1, 0))
-    staged = reach(Map.keys(pins), %{}, values, users)
+    next = &for(value <- Map.get(values, &1, []), user <- Map.get(users, value, []), do: user)
+    staged = Graph.reach(Map.keys(pins), next)
     cost = costs(graph, ops, Enum.map(weights, &elem(&1, 0)), Enum.map(homed, &elem(&1, 0)))
 
     nets =
-      for {vertex, true} <- staged,
+      for vertex <- staged,
           value <- Map.get(values, vertex, []),
           do: {[vertex | Map.get(users, value, [])], cost.(value)}
 
-    labels = peel(Enum.sort(Enum.uniq(Map.values(pins))), Map.keys(staged), nets, pins)
-    for {value, vertex} <- vertices, staged[vertex], into: %{}, do: {value, labels[vertex]}
+    labels = peel(Enum.sort(Enum.uniq(Map.values(pins))), MapSet.to_list(staged), nets, pins)
+    for {value, vertex} <- vertices, vertex in staged, into: %{}, do: {value, labels[vertex]}
   end
 
   @doc "The values that an op makes in one place, and their operands. A slot's result comes first."
@@ -65,17 +66,6 @@ defmodule NxShard.Passes.Pipeline.Labels do
 
   def vertices(%Op{name: :thunk}), do: []
   def vertices(op), do: [{op.results, op.args}]
-
-  defp reach([], seen, _values, _users), do: seen
-
-  defp reach([vertex | rest], seen, values, users) do
-    if seen[vertex] do
-      reach(rest, seen, values, users)
-    else
-      next = Enum.flat_map(Map.get(values, vertex, []), &Map.get(users, &1, []))
-      reach(next ++ rest, Map.put(seen, vertex, true), values, users)
-    end
-  end
 
   defp costs(graph, ops, weights, homed) do
     bytes = &Graph.bytes(graph, &1)

@@ -7,9 +7,10 @@ defmodule NxShard.Passes.Pipeline.Microbatches do
   # Where a microbatch's values begin, an `:add_dependency` has its number.
 
   import NxShard.IR.OpTable
+  import NxShard.Sharding.PartitionSpec, only: [dimension: 1]
 
   alias NxShard.IR.Build.Elementwise
-  alias NxShard.IR.{Expr, Functions, Graph, Linearize, LocalOps, Op, Rebuild}
+  alias NxShard.IR.{Expr, Functions, Graph, LocalOps, Op, OpDef, Rebuild}
   alias NxShard.Passes.Optimize.Simplify
   alias NxShard.Passes.Sharding.{BatchDimension, Split}
   alias NxShard.Sharding.{PartitionSpec, Region, Tiles}
@@ -18,7 +19,7 @@ defmodule NxShard.Passes.Pipeline.Microbatches do
 
   @doc "Makes at most `most` microbatches. Only the `data` among the inputs may have the batch."
   @spec run(Graph.t(), [Op.value()], pos_integer()) :: Graph.t()
-  def run(%Graph{body: body} = graph, data, most) do
+  def run(graph, data, most) do
     with true <- most > 1, %{size: size, dims: dims} <- BatchDimension.find(graph, data) do
       count = div(size - 1, PartitionSpec.piece(size, [0], {most})) + 1
 
@@ -31,21 +32,13 @@ defmodule NxShard.Passes.Pipeline.Microbatches do
         end)
 
       context = %{graph: graph, pspecs: pspecs, count: count}
-      params = Rebuild.parameters(graph, body.params)
 
-      results =
-        region(
-          body,
-          Enum.map(params, &{nil, [&1]}),
-          %{},
-          Enum.map(body.results, fn _ -> nil end),
-          context
-        )
+      whole = %{
+        form(Stream.cycle([nil]), context)
+        | unpack: &Enum.map(&1, fn x -> {nil, [x]} end)
+      }
 
-      params
-      |> Linearize.run(results)
-      |> Graph.donate(Graph.donations(graph, body.params))
-      |> Simplify.run()
+      graph |> Rebuild.graph(&op(&1, &2, context), whole) |> Simplify.run()
     else
       _none -> graph
     end
@@ -54,15 +47,16 @@ defmodule NxShard.Passes.Pipeline.Microbatches do
   defp pspec(shape, nil), do: PartitionSpec.replicated(shape)
   defp pspec(shape, dim), do: List.replace_at(PartitionSpec.replicated(shape), dim, [0])
 
-  defp dimension(pspec), do: Enum.find_index(pspec, &(&1 != []))
+  # Slots that are cut along these dimensions have a node for each piece.
+  defp form(dims, context) do
+    %{
+      pack: &Enum.concat(Enum.zip_with(&1, dims, fn x, dim -> pieces(x, dim, context) end)),
+      unpack: &unpack(&1, dims, context),
+      plain: &hd(pieces(&1, nil, context))
+    }
+  end
 
-  defp region(region, params, nodes, dims, context),
-    do: region |> Rebuild.region(params, nodes, &op(&1, &2, context)) |> flatten(dims, context)
-
-  defp flatten(values, dims, context),
-    do: values |> Enum.zip_with(dims, &pieces(&1, &2, context)) |> Enum.concat()
-
-  defp unflatten(nodes, dims, context) do
+  defp unpack(nodes, dims, context) do
     {values, []} =
       Enum.map_reduce(dims, nodes, fn dim, nodes ->
         {pieces, nodes} = Enum.split(nodes, if(dim, do: context.count, else: 1))
@@ -80,7 +74,7 @@ defmodule NxShard.Passes.Pipeline.Microbatches do
 
     numbered(
       for part <- regions(whole.shape, pspec(whole.shape, dim), context),
-          do: Region.cut(whole, Region.whole(whole.shape), part, LocalOps.tools())
+          do: OpDef.cut(whole, Region.whole(whole.shape), part)
     )
   end
 
@@ -97,23 +91,10 @@ defmodule NxShard.Passes.Pipeline.Microbatches do
         &Expr.new(:add_dependency, [&1], &1.type, &1.shape, %{microbatch: &2})
       )
 
-  defp op(%Op{name: :while, regions: [test, body]} = op, nodes, context) do
-    dims = Enum.map(body.params, &dimension(context.pspecs[&1]))
-
-    Rebuild.args(op, nodes)
-    |> flatten(dims, context)
-    |> Expr.while(
-      &hd(region(test, unflatten(&1, dims, context), nodes, [nil], context)),
-      &region(body, unflatten(&1, dims, context), nodes, dims, context)
-    )
-    |> unflatten(dims, context)
-  end
-
-  defp op(%Op{name: :if, args: [predicate]} = op, nodes, context) do
-    [predicate] = pieces(nodes[predicate], nil, context)
-    {since, dims} = {Expr.next_id(), Enum.map(op.results, &dimension(context.pspecs[&1]))}
-    [yes, no] = Enum.map(op.regions, &region(&1, [], nodes, dims, context))
-    unflatten(Expr.branch(predicate, since, yes, no), dims, context)
+  defp op(%Op{regions: [first | _]} = op, nodes, context) do
+    slots = if op.name == :while, do: first.params, else: op.results
+    form = form(Enum.map(slots, &dimension(context.pspecs[&1])), context)
+    form.unpack.(Rebuild.control(op, nodes, &op(&1, &2, context), form))
   end
 
   defp op(%Op{name: :add_dependency} = op, nodes, _context) do
@@ -127,9 +108,7 @@ defmodule NxShard.Passes.Pipeline.Microbatches do
       repeat(op, Rebuild.args(op, nodes), split, context)
     else
       args = Enum.flat_map(Rebuild.args(op, nodes), &pieces(&1, nil, context))
-
-      for node <- Rebuild.copy(op, args, Enum.map(op.results, &graph.types[&1])),
-          do: {nil, [node]}
+      for node <- Rebuild.copy(op, args, graph), do: {nil, [node]}
     end
   end
 

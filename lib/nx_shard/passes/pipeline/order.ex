@@ -14,14 +14,13 @@ defmodule NxShard.Passes.Pipeline.Order do
   def run(graph) do
     hosts = Regions.contents(graph, &if(is(&1, :host), do: [:host], else: []))
     context = %{captures: Regions.captures(graph), hosts: hosts, homes: Homes.find(graph)}
-    %{graph | body: region(graph.body, context)}
+    Graph.update_ops(graph, &sort(&1, context))
   end
 
-  defp region(region, context) do
-    ops = for op <- region.ops, do: %{op | regions: Enum.map(op.regions, &region(&1, context))}
+  defp sort(ops, context) do
     {timed, _ready} = Enum.map_reduce(ops, %{}, &earliest(&1, &2, context))
     {timed, _wanted} = timed |> Enum.reverse() |> Enum.map_reduce(%{}, &latest(&1, &2, context))
-    %{region | ops: timed |> Enum.reverse() |> List.keysort(0) |> Enum.map(&elem(&1, 1))}
+    timed |> Enum.reverse() |> List.keysort(0) |> Enum.map(&elem(&1, 1))
   end
 
   # Calls to the host keep their order, as if each read and wrote one value.

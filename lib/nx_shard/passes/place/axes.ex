@@ -5,7 +5,7 @@ defmodule NxShard.Passes.Place.Axes do
   # The others take the batch, as far as it goes.
 
   alias Nx.Defn.Mesh
-  alias NxShard.IR.{Graph, Op, Type}
+  alias NxShard.IR.{Graph, Op}
   alias NxShard.Passes.Compiler
   alias NxShard.Passes.Place.{Roles, TensorParallel}
   alias NxShard.Passes.Sharding.{Auto, Blocks, Propagate}
@@ -59,12 +59,7 @@ defmodule NxShard.Passes.Place.Axes do
 
     Enum.sum(
       for %Op{attrs: %{over: [_ | _]}, results: [value]} <- Graph.ops(graph),
-          {type, shape} = graph.types[value],
-          do:
-            Type.bytes(
-              type,
-              PartitionSpec.local_shape(shape, Graph.pspec(graph, value), mesh.shape)
-            )
+          do: Graph.shard_bytes(graph, value, mesh.shape)
     )
   end
 end

@@ -3,6 +3,8 @@ defmodule NxShard.Passes.Sharding.BatchDimension do
   # Finds a graph's batch: the first dimension of an input that most matmuls have among their loops,
   # and that meets no other dimension of an input. A weight's dimensions meet those of other weights.
 
+  import NxShard.Sharding.PartitionSpec, only: [dimension: 1]
+
   alias NxShard.IR.{Graph, Op}
   alias NxShard.Passes.Sharding.Propagate
 
@@ -47,6 +49,4 @@ defmodule NxShard.Passes.Sharding.BatchDimension do
       _none -> nil
     end
   end
-
-  defp dimension(pspec), do: Enum.find_index(pspec, &(&1 != []))
 end

@@ -17,7 +17,7 @@ defmodule NxShard.Passes.Sharding.Partials do
     if Enum.any?(splits, fn {_value, split} -> split.partial end) do
       uses = Uses.count(graph)
       constants = moderate_constants(graph)
-      regions = [graph.body | Enum.flat_map(Graph.ops(graph), & &1.regions)]
+      regions = Graph.regions(graph)
       Enum.reduce(regions, %{}, &Map.merge(&2, in_region(&1, graph, splits, uses, constants)))
     else
       %{}

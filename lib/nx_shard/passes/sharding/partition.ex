@@ -94,14 +94,10 @@ defmodule NxShard.Passes.Sharding.Partition do
   end
 
   # The host reads and writes whole tensors, which needs no collective.
-  defp op(op, state) when is(op, :host) do
+  defp op(op, state) when is(op, :host) or op.name == :add_dependency do
     {args, state} = all_in_pspecs(state, op.args, own(state, op.args))
-    emit(state, %{op | args: args}, own(state, op.results), nil)
-  end
-
-  defp op(%Op{name: :add_dependency} = op, state) do
-    {args, state} = all_in_pspecs(state, op.args, own(state, op.args))
-    emit(state, %{op | args: args}, own(state, [hd(op.args)]), nil)
+    like = if op.name == :add_dependency, do: op.args, else: op.results
+    emit(state, %{op | args: args}, own(state, like), nil)
   end
 
   # A pending value keeps the type that it was summed in, so it is rounded only once, at the end.

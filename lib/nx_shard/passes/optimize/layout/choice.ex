@@ -40,7 +40,7 @@ defmodule NxShard.Passes.Optimize.Layout.Choice do
       state = region(graph.body, 1, state)
       state = Enum.reduce(graph.body.results, state, &leave(&2, &1, 1))
 
-      for group <- groups(Map.keys(state.scores), state.links, %{}),
+      for group <- groups(Map.keys(state.scores), state.links, MapSet.new()),
           Enum.sum(for value <- group, do: Map.get(state.scores, value, 0)) > 0,
           value <- group,
           into: %{} do
@@ -220,20 +220,9 @@ defmodule NxShard.Passes.Optimize.Layout.Choice do
   defp groups([], _links, _seen), do: []
 
   defp groups([value | values], links, seen) do
-    {group, seen} = connected([value], links, seen, [])
-    [group | groups(values, links, seen)]
+    group = if value in seen, do: [], else: Graph.reach([value], &Map.get(links, &1, []))
+    [group | groups(values, links, Enum.into(group, seen))]
   end
-
-  defp connected([], _links, seen, group), do: {group, seen}
-
-  defp connected([value | values], links, seen, group) when is_map_key(seen, value),
-    do: connected(values, links, seen, group)
-
-  defp connected([value | values], links, seen, group),
-    do:
-      connected(Map.get(links, value, []) ++ values, links, Map.put(seen, value, true), [
-        value | group
-      ])
 
   defp size(state, value), do: Graph.size(state.graph, value)
 end

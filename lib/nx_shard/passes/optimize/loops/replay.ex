@@ -107,7 +107,7 @@ defmodule NxShard.Passes.Optimize.Loops.Replay do
   defp needed(%Op{regions: [_test, body]} = loop, roles, %{uses: uses} = context) do
     role_of = Map.new(Enum.zip(body.params, roles))
     inside = Graph.makers(body.ops)
-    reach = &reach(&1, %{}, inside, role_of, context.captures)
+    reach = &Graph.reach(&1, fn value -> sources(inside[value], role_of[value], context) end)
 
     wanted =
       for {result, param} <- Enum.zip(loop.results, body.params),
@@ -119,7 +119,7 @@ defmodule NxShard.Passes.Optimize.Loops.Replay do
     picked = fn kind ->
       for {param, slot} <- Enum.with_index(body.params),
           {^kind, next} <- [role_of[param]],
-          reached[param],
+          param in reached,
           do: {slot, next}
     end
 
@@ -127,10 +127,10 @@ defmodule NxShard.Passes.Optimize.Loops.Replay do
       Enum.all?(values, &(not is_map_key(role_of, &1) or elem(role_of[&1], 0) in kinds))
     end
 
-    stepping = Map.keys(reach.(Enum.map(picked.(:state), &elem(&1, 1))))
+    stepping = reach.(Enum.map(picked.(:state), &elem(&1, 1)))
     left = Enum.find_index(roles, &(&1 == {:left, nil}))
 
-    if within?.(Map.keys(reached), [:fixed, :state, :gradient]) and
+    if within?.(reached, [:fixed, :state, :gradient]) and
          within?.(stepping, [:fixed, :state]) do
       rounds = TripCount.integer(Enum.at(loop.args, left), context.graph, context.made_by)
 
@@ -143,17 +143,10 @@ defmodule NxShard.Passes.Optimize.Loops.Replay do
     end
   end
 
-  # The values that these depend on, in this round or an earlier one.
-  defp reach([], seen, _inside, _role_of, _captures), do: seen
+  # What a value depends on, in this round or the one before, by its op or its role.
+  defp sources(%Op{args: args, results: [key | _]}, nil, context),
+    do: Enum.concat(args, context.captures[key] || [])
 
-  defp reach([value | values], seen, inside, role_of, captures) do
-    sources =
-      case {seen[value], inside[value], role_of[value]} do
-        {nil, %Op{args: args, results: [key | _]}, nil} -> Enum.concat(args, captures[key] || [])
-        {nil, nil, {_role, next}} -> List.wrap(next)
-        _known_or_outside -> []
-      end
-
-    reach(sources ++ values, Map.put(seen, value, true), inside, role_of, captures)
-  end
+  defp sources(nil, {_role, next}, _context), do: List.wrap(next)
+  defp sources(nil, nil, _context), do: []
 end

@@ -17,12 +17,7 @@ defmodule NxShard.Passes.Optimize.Loops.Twins do
       uses: Uses.count(graph)
     }
 
-    %{graph | body: region(graph.body, context)}
-  end
-
-  defp region(region, context) do
-    ops = for op <- region.ops, do: %{op | regions: Enum.map(op.regions, &region(&1, context))}
-    %{region | ops: merge(ops, context)}
+    Graph.update_ops(graph, &merge(&1, context))
   end
 
   defp merge([], _context), do: []
