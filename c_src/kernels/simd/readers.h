@@ -164,6 +164,31 @@ static void NAMED(pack_across)(const nxs_packing *p, int64_t last) {
   }
 }
 
+/* Whether a vector's columns are every other element, as for a convolution with a stride of 2. */
+NXS_INLINE bool NAMED(alternate)(const nxs_columns *columns, int64_t first) {
+  if (first % LANES || first + LANES > columns->count) return false;
+  int64_t differences = 0;
+  for (int64_t i = 1; i < LANES; i++)
+    differences |= columns->at[first + i] - columns->at[first] - 2 * i;
+  return !differences;
+}
+
+/* The second vector overlaps the first, so that it ends with the last element. */
+NXS_INLINE V NAMED(read_alternate)(const S *from) {
+  typedef NXS_JOIN(vu, BITS) mask;
+  const V low = NAMED(read)(from), high = NAMED(read)(from + LANES - 1);
+  mask sources = {0}, upper = {0};
+  NXS_UNROLL
+  for (int i = 0; i < LANES; i++) {
+    upper[i] -= 2 * i >= LANES;
+    sources[i] = (unsigned)(2 * i < LANES ? 2 * i : 2 * i - LANES + 1);
+  }
+  V first = low, second = high;
+  NXS_SHUFFLE(first, low, sources);
+  NXS_SHUFFLE(second, high, sources);
+  return (V)(((mask)first & ~upper) | ((mask)second & upper));
+}
+
 /* Packs a few rows at a time, so that the source is read in order and the panels in runs. */
 static void NAMED(pack_along)(const nxs_packing *p, int64_t first) {
   enum { BUNDLE = 8 };
@@ -184,6 +209,10 @@ static void NAMED(pack_along)(const nxs_packing *p, int64_t first) {
           nxs_fetch(next[i] + start);
           OF_T(store)(to + i * to_row, NAMED(read)(from[i] + start));
         }
+      } else if (run == 1 && NAMED(alternate)(p->columns, c)) {
+        run = LANES;
+        for (int64_t i = 0; i < count; i++)
+          OF_T(store)(to + i * to_row, NAMED(read_alternate)(from[i] + start));
       } else if (run == 1) {
         for (int64_t i = 0; i < count; i++)
           to[i * to_row] = NAMED(read_one)(from[i] + start);
