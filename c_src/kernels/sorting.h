@@ -14,7 +14,7 @@ typedef struct {
 
 enum { NXS_MOST_RANKED = 8 * NXS_ALIGNMENT };
 /* Rows of up to so many elements are ranked a row in each lane, so many at a time. */
-enum { NXS_SHORT_ROW = 64, NXS_SHORT_ROWS = 64 };
+enum { NXS_SHORT_ROW = 48, NXS_SHORT_ROWS = 64 };
 
 /* The elements that may be among the first `wanted`, in their order in the row. */
 typedef struct {

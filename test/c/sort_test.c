@@ -75,7 +75,7 @@ static void every_type_direction_and_length(void) {
 
 static void short_rows_share_vectors(void) {
   static const int sizes[][3] = {{4, 1, 1},    {131, 3, 3}, {85, 8, 2},
-                                 {64, 17, 17}, {9, 32, 5},  {19, 64, 64}};
+                                 {64, 17, 17}, {9, 32, 5},  {19, 48, 48}};
   routine_isa = isa;
   for (nxs_type type = NXS_F32; type <= NXS_U64; type++)
     for (int s = 0; s < COUNT(sizes); s++)

@@ -73,6 +73,19 @@ defmodule NxShard.NumericsTest do
     end
   end
 
+  test "scans of short rows, and down a few channels, are those of Nx" do
+    x = Nx.remainder(Nx.multiply(Nx.iota({40, 30, 3}, backend: Nx.BinaryBackend), 37), 101)
+
+    for reverse <- [false, true], axes <- [[2], [1], [0, 1]] do
+      scans =
+        &Enum.reduce(axes, &1, fn axis, x ->
+          Nx.cumulative_sum(x, axis: axis, reverse: reverse)
+        end)
+
+      assert Nx.to_binary(NxShard.jit_apply(scans, [x])) == Nx.to_binary(scans.(x))
+    end
+  end
+
   test "integers never trap" do
     assert list(Nx.quotient(t([7, -2_147_483_648], :s32), t([0, -1], :s32))) == [
              -1,

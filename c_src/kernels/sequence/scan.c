@@ -5,7 +5,8 @@
 
 /* The columns that go down together. */
 enum { BLOCK = 1024 };
-/* A call for each vector takes longer than one this short, so those go together too. */
+/* A call takes longer than so few elements. Vectors this short go together too, and so few columns
+ * one at a time. */
 enum { SHORT = 8 };
 
 typedef struct {
@@ -87,13 +88,13 @@ static double work(const nxs_problem *p) {
   return 12 * (double)p->core[0].columns + 50;
 }
 
-static void solve_rows(const nxs_problem *p, const nxs_members *members) {
-  int64_t count = p->core[0].columns;
-  int64_t start = p->option[1] ? (count - 1) * nxs_width(p->core[0].type) : 0;
+static void solve_vectors(const nxs_problem *p, const nxs_members *members) {
+  int64_t count = p->core[0].columns, step = nxs_max(1, p->stride[0]);
+  int64_t start = p->option[1] ? (count - 1) * step * nxs_width(p->core[0].type) : 0;
   for (int64_t i = 0; i < members->count && nxs_may_continue(p->preemption, 1); i++)
     scans[p->option[0]][p->core[0].type].vector(p->preemption, nxs_member(members, 0, i) + start,
                                                 nxs_member(members, 1, i) + start, count,
-                                                p->option[1] ? -1 : 1);
+                                                p->option[1] ? -step : step);
 }
 
 static void solve_columns(const nxs_problem *p, const nxs_members *members, char *scratch) {
@@ -113,10 +114,11 @@ static void solve_columns(const nxs_problem *p, const nxs_members *members, char
 }
 
 static void solve_many(const nxs_problem *p, const nxs_members *members, char *scratch) {
-  if (p->stride[0] || p->core[0].columns <= SHORT) {
+  bool few_columns = p->stride[0] <= SHORT && p->stride[1] == p->stride[0];
+  if (!few_columns || p->core[0].columns <= SHORT) {
     solve_columns(p, members, scratch);
   } else {
-    solve_rows(p, members);
+    solve_vectors(p, members);
   }
 }
 

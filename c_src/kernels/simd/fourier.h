@@ -14,14 +14,9 @@ NXS_INLINE V NAMED(shuffled)(V a, int mask, int flip) {
   NXS_UNROLL
   for (int i = 0; i < PARTS; i++)
     sources[i] = (BITS)((i & mask) ^ flip);
-#ifdef __clang__
   V b = a;
-  for (int i = 0; i < PARTS; i++)
-    b[i] = a[sources[i]];
+  NXS_SHUFFLE(b, a, sources);
   return b;
-#else
-  return __builtin_shuffle(a, sources);
-#endif
 }
 
 NXS_INLINE V NAMED(conjugate)(V a) {

@@ -14,21 +14,20 @@ NXS_INLINE void order(loose *low, loose *high) {
   *high = larger_s32(a, b);
 }
 
+NXS_INLINE vs32 lane_numbers(void) {
+  static const s32 numbers[] = {0, 1, 2, 3, 4, 5, 6, 7, 8, 9, 10, 11, 12, 13, 14, 15};
+  return load_s32(numbers);
+}
+
 NXS_INLINE vs32 swap_lanes(vs32 a, int mask) {
-  vs32 b = a;
-  NXS_UNROLL
-  for (int i = 0; i < LANES; i++)
-    b[i] = a[i ^ mask];
+  vs32 b = a, sources = lane_numbers() ^ mask;
+  NXS_SHUFFLE(b, a, sources);
   return b;
 }
 
 /* The lanes with this bit take the larger key, and the others the smaller. */
 NXS_INLINE vs32 pick(vs32 a, vs32 b, int bit) {
-  vs32 upper = a;
-  NXS_UNROLL
-  for (int i = 0; i < LANES; i++)
-    upper[i] = i & bit ? -1 : 0;
-  return select_s32(upper, larger_s32(a, b), smaller_s32(a, b));
+  return select_s32((lane_numbers() & bit) != 0, larger_s32(a, b), smaller_s32(a, b));
 }
 
 /* Sorts each bitonic run of `length` vectors. Two levels at a time halve the loads and stores. */
@@ -50,15 +49,16 @@ static void finish_runs(loose *v, int64_t rows, int64_t length) {
     order(&v[i], &v[i + 1]);
 }
 
-/* Merges pairs of sorted runs of `span` lanes. */
-NXS_INLINE void merge_lanes(loose *v, int64_t rows, int span) {
+/* Merges pairs of sorted runs of 2^`level` lanes. */
+NXS_INLINE void merge_lanes(loose *v, int64_t rows, int level) {
   for (int64_t i = 0; i < rows / 2; i++) {
     vs32 pair[] = {v[i], v[rows - 1 - i]}, merged[2];
+    NXS_UNROLL
     for (int side = 0; side < 2; side++) {
-      merged[side] = pick(pair[side], swap_lanes(pair[!side], 2 * span - 1), span);
+      merged[side] = pick(pair[side], swap_lanes(pair[!side], (2 << level) - 1), 1 << level);
       NXS_UNROLL
-      for (int bit = span / 2; bit > 0; bit /= 2)
-        merged[side] = pick(merged[side], swap_lanes(merged[side], bit), bit);
+      for (int lower = level - 1; lower >= 0; lower--)
+        merged[side] = pick(merged[side], swap_lanes(merged[side], 1 << lower), 1 << lower);
     }
     v[i] = merged[0];
     v[rows - 1 - i] = merged[1];
@@ -74,8 +74,8 @@ static void sort_vectors(loose *v, int64_t rows) {
     finish_runs(v, rows, length / 2);
   }
   NXS_UNROLL
-  for (int span = 1; span < LANES; span *= 2)
-    merge_lanes(v, rows, span);
+  for (int level = 0; level < __builtin_ctz(LANES); level++)
+    merge_lanes(v, rows, level);
 }
 
 /* A negative float's other bits run backward. That step is its own inverse. */

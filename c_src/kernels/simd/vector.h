@@ -52,6 +52,15 @@ NXS_INLINE void nxs_fetch_ahead(const void *address) {
   nxs_fetch((const char *)address + NXS_LEAD_BYTES);
 }
 
+/* Sets lane `i` of `to` to lane `sources[i]` of `from`. Clang finds the instruction by itself. */
+#ifdef __clang__
+#define NXS_SHUFFLE(to, from, sources)                                                             \
+  for (size_t lane = 0; lane < sizeof(to) / sizeof((to)[0]); lane++)                               \
+  (to)[lane] = (from)[(sources)[lane]]
+#else
+#define NXS_SHUFFLE(to, from, sources) (to) = __builtin_shuffle(from, sources)
+#endif
+
 #define NXS_JOIN_(a, b) a##b
 #define NXS_JOIN(a, b) NXS_JOIN_(a, b)
 #define NXS_PASTE_(a, b) a##_##b
