@@ -319,27 +319,104 @@ static void threads_share_lapack(void) {
     pthread_join(threads[i], NULL);
 }
 
-/* Rows of very different sizes, a rank of one, and magnitudes at either end of the range. */
-static void large_svd_takes_hard_matrices(void) {
-  for (routine_isa = 0; nxs_isa_at(routine_isa); routine_isa++)
-    for (int kind = 0; kind < 10; kind++) {
-      nxs_type type = kind % 2 ? NXS_F64 : NXS_F32;
-      int64_t m = 53, n = kind % 4 < 2 ? 67 : 120;
-      matrix a = random_matrix(type, m, n), u = new_matrix(type, m, m), s = new_matrix(type, 1, m);
-      matrix scaled = new_matrix(type, m, n), vt = new_matrix(type, m, n);
-      double unit = ldexp(1, (kind / 2 == 3 ? 1 : kind / 2 == 4 ? -1 : 0) * (kind % 2 ? 900 : 95));
-      for (int64_t i = 0; i < m * n; i++) {
-        put(a, 0, i,
-            kind / 2 == 1 ? 1 : at(a, 0, i) * (kind / 2 == 2 ? ldexp(1, -2 * (int)(i / n)) : 1));
-        put(scaled, 0, i, at(a, 0, i) * unit);
-      }
-      SOLVE("svd", u, s, vt, scaled);
-      for (int64_t i = 0; i < m; i++)
-        put(s, 0, i, at(s, 0, i) / unit);
-      CHECK(has_orthonormal_columns(u) && has_orthonormal_columns(flipped(vt, true)));
-      CHECK(near(product(product(u, diagonal(type, s, m)), vt), a));
-      free_matrices();
+typedef enum {
+  RANDOM,
+  GRADED,
+  RANK_ONE,
+  RANK_THREE,
+  REPEATED,
+  CLUSTERED,
+  TOEPLITZ,
+  GLUED,
+  SHIFT,
+  GAPPED,
+  DIAGONAL,
+  HUGE_ELEMENTS,
+  TINY_ELEMENTS,
+  KINDS
+} kind;
+
+/* From TOEPLITZ to DIAGONAL, the lower triangle is already condensed, and reaches divide and
+ * conquer as it is. GLUED is a chain of Wilkinson's matrices, whose eigenvalues come in tight
+ * clusters. */
+static c128 hard_element(kind which, matrix noise, int64_t i, int64_t j) {
+  double eps = nxs_real_type(noise.type) == NXS_F32 ? FLT_EPSILON : DBL_EPSILON;
+  c128 x = at(noise, i, j);
+  bool on = i == j, beside = llabs(i - j) == 1;
+  switch (which) {
+  case GRADED: return x * ldexp(1, -(int)(i + j));
+  case RANK_ONE: return 1;
+  case RANK_THREE: return cos((double)(i - j)) + 0.25;
+  case REPEATED: return on + 1.0 / (double)noise.columns;
+  case CLUSTERED: return on * (double)(i % 3) + 16 * eps * x;
+  case TOEPLITZ: return on ? 2 : -beside;
+  case GLUED:
+    return on ? fabs((double)(i % 21 - 10)) : beside * (nxs_max(i, j) % 21 ? 1 : sqrt(eps));
+  case SHIFT: return beside;
+  case GAPPED: return (on || beside) && cabs(x) > 0.4 ? x * pow(eps, (double)(i % 4) / 2) : 0;
+  case DIAGONAL: return on * (double)(i * 7 % 11 - 5);
+  default: return x;
+  }
+}
+
+static matrix scaled_by(matrix a, double factor) {
+  matrix b = new_matrix(a.type, a.rows, a.columns);
+  for (int64_t i = 0; i < a.rows * a.columns; i++)
+    put(b, 0, i, at(a, 0, i) * factor);
+  return b;
+}
+
+static double unit_of(kind which, nxs_type type) {
+  int exponent = nxs_real_type(type) == NXS_F32 ? 95 : 900;
+  return ldexp(1, which == HUGE_ELEMENTS ? exponent : which == TINY_ELEMENTS ? -exponent : 0);
+}
+
+static void check_hard_eigh(kind which, nxs_type type, int64_t n) {
+  matrix a = random_matrix(type, n, n), v = new_matrix(type, n, n);
+  matrix w = new_matrix(nxs_real_type(type), 1, n);
+  for (int64_t i = 0; i < n; i++)
+    for (int64_t j = 0; j <= i; j++) {
+      c128 x = hard_element(which, a, i, j);
+      put(a, j, i, conj(x));
+      put(a, i, j, i == j ? creal(x) : x);
     }
+  SOLVE("eigh", w, v, scaled_by(a, unit_of(which, type)));
+  w = scaled_by(w, 1 / unit_of(which, type));
+  bool holds = has_orthonormal_columns(v) && near(product(a, v), product(v, diagonal(type, w, n)));
+  for (int64_t i = 1; i < n; i++)
+    holds &= cabs(at(w, 0, i - 1)) >= cabs(at(w, 0, i));
+  for (int64_t i = 0; which == DIAGONAL && i < n; i++)
+    holds &= at(w, 0, i) == round(creal(at(w, 0, i)));
+  if (!CHECK(holds)) printf("kind %d, %s, side %d\n", which, nxs_types[type].name, (int)n);
+  free_matrices();
+}
+
+static void check_hard_svd(kind which, nxs_type type, int64_t m, int64_t n) {
+  matrix a = random_matrix(type, m, n), u = new_matrix(type, m, m), vt = new_matrix(type, m, n);
+  matrix s = new_matrix(nxs_real_type(type), 1, m);
+  for (int64_t i = 0; i < m; i++)
+    for (int64_t j = 0; j < n; j++)
+      put(a, i, j,
+          which >= TOEPLITZ && which <= DIAGONAL && j > i ? 0 : hard_element(which, a, i, j));
+  SOLVE("svd", u, s, vt, scaled_by(a, unit_of(which, type)));
+  s = scaled_by(s, 1 / unit_of(which, type));
+  bool holds = has_orthonormal_columns(u) && has_orthonormal_columns(flipped(vt, true)) &&
+               near(product(product(u, diagonal(type, s, m)), vt), a);
+  for (int64_t i = 0; i < m; i++)
+    holds &= creal(at(s, 0, i)) >= (i + 1 < m ? creal(at(s, 0, i + 1)) : 0) &&
+             (which != DIAGONAL || at(s, 0, i) == round(creal(at(s, 0, i))));
+  if (!CHECK(holds)) printf("kind %d, %s, %d x %d\n", which, nxs_types[type].name, (int)m, (int)n);
+  free_matrices();
+}
+
+static void decompositions_take_hard_matrices(void) {
+  for (routine_isa = 0; nxs_isa_at(routine_isa); routine_isa++)
+    for (kind which = 0; which < KINDS; which++)
+      for (int t = 0; t < INEXACT_TYPES; t++) {
+        check_hard_eigh(which, inexact_types[t], 63 + t);
+        check_hard_svd(which, inexact_types[t], 53, 67);
+        check_hard_svd(which, inexact_types[t], 49, 120);
+      }
   routine_isa = 0;
 }
 
@@ -368,6 +445,10 @@ static void a_team_shares_the_large_ones(void) {
   check_qr(NXS_F32, 150, 70);
   check_svd(NXS_F32, 270, 280);
   free_matrices();
+  for (kind which = 0; which < KINDS; which++) {
+    check_hard_eigh(which, inexact_types[which % INEXACT_TYPES], 210);
+    check_hard_svd(which, inexact_types[(which + 1) % INEXACT_TYPES], 200, 203);
+  }
   nxs_team_dismiss(&team);
   for (int i = 0; i < 2; i++)
     pthread_join(helpers[i], NULL);
@@ -410,7 +491,7 @@ int main(void) {
   RUN(pivoted_qr_holds);
   RUN(tridiagonal_solve_holds);
   RUN(bad_values_give_nans_in_silence);
-  RUN(large_svd_takes_hard_matrices);
+  RUN(decompositions_take_hard_matrices);
   RUN(threads_share_lapack);
   RUN(a_team_shares_the_large_ones);
   return finish();

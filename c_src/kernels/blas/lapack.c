@@ -23,10 +23,6 @@ typedef void larft_fn(flag direct, flag store, in n, in k, const void *v, in ldv
 typedef void laswp_fn(in n, void *a, in lda, in first, in last, in pivots, in step);
 typedef void syrk_fn(flag uplo, flag trans, in n, in k, const void *alpha, const void *a, in lda,
                      const void *beta, void *c, in ldc, size_t, size_t);
-typedef void bdsdc_fn(flag uplo, flag job, in n, void *d, void *e, void *u, in ldu, void *vt,
-                      in ldvt, void *q, int *iq, void *work, int *iwork, int *info, size_t, size_t);
-typedef void stedc_fn(flag job, in n, void *d, void *e, void *z, in ldz, void *work, in lwork,
-                      int *iwork, in liwork, int *info, size_t);
 typedef void syevd_fn(flag job, flag uplo, in n, void *a, in lda, void *w, void *work, in lwork,
                       int *iwork, in liwork, int *info, size_t, size_t);
 typedef void heevd_fn(flag job, flag uplo, in n, void *a, in lda, void *w, void *work, in lwork,
@@ -80,14 +76,6 @@ static int64_t eigh_reals(int64_t n) {
 
 static int64_t eigh_integers(int64_t n) {
   return 5 * n + 3;
-}
-
-int64_t nxs_bdsdc_workspace(int64_t n) {
-  return 3 * n * n + 4 * n + 8 * n;
-}
-
-int64_t nxs_stedc_workspace(int64_t n) {
-  return n * n + 4 * n + 1 + eigh_integers(n);
 }
 
 int64_t nxs_pivoted_qr_workspace(int64_t rows, int64_t columns) {
@@ -202,25 +190,6 @@ void nxs_larft(nxs_block v, const void *tau, nxs_block t) {
   nxs_type type = v.type;
   CALL(NXS_LARFT, larft, "F", "C", &v.rows, &v.columns, v.data, &v.pitch, tau, t.data, &t.pitch, 1,
        1);
-}
-
-bool nxs_bdsdc(void *diagonal, void *above, nxs_block u, nxs_block vt, void *work) {
-  nxs_type type = u.type;
-  nxs_workspace room = {work, (int)nxs_bdsdc_workspace(vt.rows)};
-  int info, *integers = take(&room, type, 8 * vt.rows);
-  CALL(NXS_BDSDC, bdsdc, "U", "I", &vt.rows, diagonal, above, u.data, &u.pitch, vt.data, &vt.pitch,
-       work, integers, work, integers, &info, 1, 1);
-  return info == 0;
-}
-
-bool nxs_stedc(void *diagonal, void *beside, nxs_block vectors, void *work) {
-  nxs_type type = vectors.type;
-  nxs_workspace room = {work, (int)nxs_stedc_workspace(vectors.rows)};
-  int info, integer_count = (int)eigh_integers(vectors.rows),
-            *integers = take(&room, type, integer_count);
-  CALL(NXS_STEDC, stedc, "I", &vectors.rows, diagonal, beside, vectors.data, &vectors.pitch, work,
-       &room.count, integers, &integer_count, &info, 1);
-  return info == 0;
 }
 
 bool nxs_syev(nxs_type type, nxs_method method, int n, void *a, void *values, nxs_workspace work) {

@@ -34,8 +34,6 @@ typedef struct {
   int count;
 } nxs_workspace;
 
-int64_t nxs_bdsdc_workspace(int64_t n);
-int64_t nxs_stedc_workspace(int64_t n);
 int64_t nxs_pivoted_qr_workspace(int64_t rows, int64_t columns);
 int64_t nxs_eig_workspace(int64_t n);
 int64_t nxs_eigh_workspace(nxs_type type, int64_t n);
@@ -82,14 +80,6 @@ void nxs_geqp3(nxs_type type, int rows, int columns, void *a, int *order, void *
 
 /* Sets the upper triangle of T, where the reflectors' product is I - V T V^H. */
 void nxs_larft(nxs_block v, const void *tau, nxs_block t);
-
-/* The SVD of a real upper bidiagonal matrix with the side of `vt`. The values replace `diagonal`.
- */
-bool nxs_bdsdc(void *diagonal, void *above, nxs_block u, nxs_block vt, void *work);
-
-/* The eigenvectors of a real symmetric tridiagonal matrix. Its ascending eigenvalues replace
- * `diagonal`. */
-bool nxs_stedc(void *diagonal, void *beside, nxs_block vectors, void *work);
 
 /* The first is faster. The second converges on the few degenerate matrices where that does not. */
 typedef enum { NXS_DIVIDE_AND_CONQUER, NXS_QR_ITERATION } nxs_method;

@@ -20,8 +20,6 @@ typedef enum {
   NXS_LARFT,
   NXS_LASWP,
   NXS_SYRK,
-  NXS_BDSDC,
-  NXS_STEDC,
   NXS_SYEVD,
   NXS_SYEV,
   NXS_GESDD,

@@ -3,14 +3,14 @@
 #include <math.h>
 #include <string.h>
 
+#include "kernels/linalg/panels.h"
 #include "kernels/team.h"
 
-enum { MOST_PIECES = 32, FEWEST_IN_PIECE = 32768, COLUMNS = NXS_BIDIAGONAL_COLUMNS };
+enum { MOST_PIECES = 32, FEWEST_BYTES = 1 << 17, COLUMNS = NXS_BIDIAGONAL_COLUMNS };
 
 nxs_bidiagonal nxs_lay_out_job(nxs_type type, int64_t rows, int64_t columns, nxs_pieces *pieces) {
   int64_t width = nxs_width(type), with_spares = columns + 2 * (int64_t)COLUMNS;
-  /* An odd number of lines keeps neighbouring columns out of each other's cache sets. */
-  int64_t pitch = (nxs_ceil_div(rows * width, NXS_ALIGNMENT) | 1) * NXS_ALIGNMENT / width;
+  int64_t pitch = nxs_pitch_for(type, rows);
   nxs_bidiagonal job = {.rows = rows, .columns = columns, .pitch = pitch};
 
   char **by_column[] = {&job.diagonal, &job.above, &job.y, &job.v};
@@ -19,9 +19,10 @@ nxs_bidiagonal nxs_lay_out_job(nxs_type type, int64_t rows, int64_t columns, nxs
   for (int i = 0; i < 4; i++)
     *by_column[i] = nxs_piece(pieces, with_spares * width);
   for (int i = 0; i < 3; i++)
-    *by_row[i] = nxs_piece(pieces, pitch * width);
+    *by_row[i] = nxs_piece(pieces, (pitch + COLUMNS) * width);
   job.sums = nxs_piece(pieces, MOST_PIECES * pitch * width);
   job.right = nxs_piece(pieces, columns * columns * width);
+  job.right_scales = nxs_piece(pieces, nxs_reflector_room(columns - 1, columns) * width);
   return job;
 }
 
@@ -45,11 +46,10 @@ static void pass_piece(void *context, int64_t task) {
   p->steps->pass(p->job, p->step, (nxs_range){start_of(p, task), start_of(p, task + 1)}, task);
 }
 
-static double reduce(const nxs_problem *problem, nxs_type type, pass p, const char *from) {
-  const nxs_bidiagonal *job = p.job;
-  const nxs_bidiagonal_precision *kernels =
-      type == NXS_F32 ? &problem->isa->bidiagonal->of_f32 : &problem->isa->bidiagonal->of_f64;
-  p.steps = p.symmetric ? &kernels->to_tridiagonal : &kernels->to_bidiagonal;
+double nxs_condense(const nxs_problem *problem, nxs_type type, nxs_condensed_form form,
+                    const nxs_bidiagonal *job, const char *from) {
+  const nxs_bidiagonal_precision *kernels = &problem->isa->bidiagonal->of[type];
+  pass p = {job, &kernels->to[form], .symmetric = form == NXS_TRIDIAGONAL};
   memset(job->a, 0, (size_t)(job->sums - job->a));
   double scale = kernels->load(job, from);
 
@@ -57,7 +57,8 @@ static double reduce(const nxs_problem *problem, nxs_type type, pass p, const ch
     p.steps->begin(job, p.step);
     int64_t later = job->columns - p.step - 1;
     if (later == 0) break;
-    int64_t worth = later * (job->rows - p.step) / FEWEST_IN_PIECE / (p.symmetric ? 2 : 1);
+    int64_t rows = form == NXS_HESSENBERG ? job->rows : job->rows - p.step;
+    int64_t worth = later * rows * nxs_width(type) / FEWEST_BYTES / (p.symmetric ? 2 : 1);
     p.pieces =
         nxs_max(1, nxs_min(worth, problem->team ? nxs_min(problem->team->size, MOST_PIECES) : 1));
     nxs_team_run(problem->team, p.pieces, pass_piece, &p);
@@ -66,12 +67,12 @@ static double reduce(const nxs_problem *problem, nxs_type type, pass p, const ch
   return scale;
 }
 
-double nxs_bidiagonalise(const nxs_problem *problem, nxs_type type, const nxs_bidiagonal *job,
-                         const char *from) {
-  return reduce(problem, type, (pass){.job = job}, from);
-}
-
-double nxs_tridiagonalise(const nxs_problem *problem, nxs_type type, const nxs_bidiagonal *job,
-                          const char *from) {
-  return reduce(problem, type, (pass){.job = job, .symmetric = true}, from);
+void nxs_apply_right_reflectors(const nxs_problem *problem, const nxs_bidiagonal *job, nxs_block c,
+                                bool from_identity) {
+  int64_t n = job->columns;
+  nxs_reflectors q = {nxs_dense_block(c.type, job->right, n - 1, n - 1), job->right_scales};
+  nxs_join_reflectors(problem, q);
+  if (from_identity) nxs_set_identity(c, 0);
+  nxs_apply_reflectors(problem, q, nxs_part_of(c, (nxs_range){1, n}, (nxs_range){from_identity, n}),
+                       from_identity);
 }

@@ -4,7 +4,8 @@
 #include <string.h>
 
 #include "kernels/linalg/condense.h"
-#include "kernels/linalg/panels.h"
+#include "kernels/linalg/divide.h"
+#include "kernels/team.h"
 
 enum { VALUES, VECTORS, A };
 
@@ -19,17 +20,14 @@ static bool accepts(const nxs_problem *p) {
          nxs_core_is(p->core[VECTORS], a.type, a.rows, a.rows);
 }
 
-/* A team shares the reduction to a tridiagonal matrix and the way back. LAPACK solves that matrix.
- */
+/* A smaller matrix is better left to LAPACK. */
 static bool goes_by_stages(nxs_core a) {
-  return !nxs_is_complex(a.type) && a.rows >= 48;
+  return a.rows >= NXS_SHORTEST_DIVIDED;
 }
 
 static nxs_bidiagonal lay_out(nxs_core a, nxs_pieces *pieces, char **work) {
-  int64_t n = a.rows, width = nxs_width(a.type);
-  nxs_bidiagonal job = nxs_lay_out_job(a.type, n, n, pieces);
-  job.right_scales = nxs_piece(pieces, nxs_reflector_room(n - 1, n) * width);
-  *work = nxs_piece(pieces, nxs_stedc_workspace(n) * width);
+  nxs_bidiagonal job = nxs_lay_out_job(a.type, a.rows, a.rows, pieces);
+  *work = nxs_piece(pieces, nxs_divide_scratch(a.type, a.rows, false));
   return job;
 }
 
@@ -37,7 +35,7 @@ static int64_t scratch_bytes(const nxs_problem *p) {
   nxs_core a = p->core[A];
   nxs_pieces stages = {0};
   if (goes_by_stages(a)) lay_out(a, &stages, &(char *){NULL});
-  return nxs_room(a.type, a.rows) + nxs_max(nxs_room(a.type, workspace(p)), stages.used);
+  return 2 * nxs_room(a.type, a.rows) + nxs_max(nxs_room(a.type, workspace(p)), stages.used);
 }
 
 static double work(const nxs_problem *p) {
@@ -51,8 +49,7 @@ static bool decompose(const nxs_problem *p, char *const *cores, nxs_method metho
   nxs_core a = p->core[A];
   memcpy(cores[VECTORS], cores[A], (size_t)nxs_core_bytes(a));
   /* LAPACK sees the transpose, which is the conjugate. */
-  for (int64_t i = 0; nxs_is_complex(a.type) && i < a.rows * a.rows; i++)
-    nxs_set(a.type, cores[VECTORS], i, conj(nxs_get(a.type, cores[A], i)));
+  nxs_conjugate(a.type, cores[VECTORS], a.rows * a.rows);
   return nxs_syev(a.type, method, (int)a.rows, cores[VECTORS], ascending,
                   (nxs_workspace){spare, (int)workspace(p)}) &&
          nxs_is_finite(a, cores[VECTORS], NXS_WHOLE);
@@ -66,24 +63,41 @@ static bool decompose_by_stages(const nxs_problem *p, char *const *cores, char *
   nxs_bidiagonal job = lay_out(a, &(nxs_pieces){spare, 0}, &work);
   nxs_transpose(p, a, cores[VECTORS], cores[A]);
   nxs_keep_part(a, cores[VECTORS], NXS_UPPER);
-  double scale = nxs_tridiagonalise(p, a.type, &job, cores[VECTORS]);
+  for (int64_t i = 0; i < n * n; i += n + 1)
+    nxs_set(a.type, cores[VECTORS], i, creal(nxs_get(a.type, cores[VECTORS], i)));
+  double scale = nxs_condense(p, a.type, NXS_TRIDIAGONAL, &job, cores[VECTORS]);
 
-  nxs_block vectors = nxs_dense_block(a.type, cores[VECTORS], n, n);
-  if (scale == 0 || !nxs_stedc(job.diagonal, job.above, vectors, work)) return false;
-  memcpy(ascending, job.diagonal, (size_t)(n * nxs_width(a.type)));
-  nxs_scale(a.type, ascending, n, 1, scale);
-
-  nxs_reflectors q = {nxs_dense_block(a.type, job.right, n - 1, n - 1), job.right_scales};
-  nxs_join_reflectors(p, q);
-  nxs_apply_reflectors(p, q, nxs_part_of(vectors, (nxs_range){1, n}, (nxs_range){0, n}), false);
+  nxs_condensed small = {job.diagonal, job.above,
+                         .right = nxs_dense_block(a.type, cores[VECTORS], n, n)};
+  if (scale == 0 || !nxs_divide_and_conquer(p, small, work)) return false;
+  memcpy(ascending, job.diagonal, (size_t)nxs_core_bytes(p->core[VALUES]));
+  nxs_scale(p->core[VALUES].type, ascending, n, 1, scale);
+  nxs_apply_right_reflectors(p, &job, small.right, false);
   return nxs_is_finite(a, cores[VECTORS], NXS_WHOLE);
+}
+
+typedef struct {
+  nxs_core a;
+  const int *order;
+  char *to;
+  const char *from;
+} arrangement;
+
+static void arrange(void *context, nxs_range vectors) {
+  const arrangement *job = context;
+  int64_t n = job->a.rows, bytes = n * nxs_width(job->a.type);
+  for (int64_t i = vectors.start; i < vectors.end; i++) {
+    memcpy(job->to + i * bytes, job->from + job->order[i] * bytes, (size_t)bytes);
+    nxs_orient(job->a.type, job->to + i * bytes, n, 1);
+  }
 }
 
 static void solve(const nxs_problem *p, char *const *cores, char *scratch) {
   nxs_core a = p->core[A];
   nxs_type real = p->core[VALUES].type;
-  int64_t n = a.rows, vector_bytes = n * nxs_width(a.type);
-  char *ascending = scratch, *spare = scratch + nxs_room(a.type, n);
+  int64_t n = a.rows;
+  char *ascending = scratch, *spare = scratch + 2 * nxs_room(a.type, n);
+  int *order = (int *)(scratch + nxs_room(a.type, n));
   if (!nxs_is_finite(a, cores[A], NXS_LOWER) ||
       !((goes_by_stages(a) && decompose_by_stages(p, cores, ascending, spare)) ||
         decompose(p, cores, NXS_DIVIDE_AND_CONQUER, ascending, spare) ||
@@ -95,11 +109,10 @@ static void solve(const nxs_problem *p, char *const *cores, char *scratch) {
   /* The largest magnitude that is left is always at one end. */
   for (int64_t i = 0, low = 0, high = n - 1; i < n; i++) {
     bool negative = -creal(nxs_get(real, ascending, low)) > creal(nxs_get(real, ascending, high));
-    int64_t next = negative ? low++ : high--;
-    nxs_set(real, cores[VALUES], i, nxs_get(real, ascending, next));
-    memcpy(spare + i * vector_bytes, cores[VECTORS] + next * vector_bytes, (size_t)vector_bytes);
-    nxs_orient(a.type, spare + i * vector_bytes, n, 1);
+    order[i] = (int)(negative ? low++ : high--);
+    nxs_set(real, cores[VALUES], i, nxs_get(real, ascending, order[i]));
   }
+  nxs_team_split(p->team, n, 16, arrange, &(arrangement){a, order, spare, cores[VECTORS]});
   nxs_transpose(p, a, cores[VECTORS], spare);
 }
 

@@ -3,9 +3,8 @@
 #include <string.h>
 
 #include "kernels/linalg/condense.h"
+#include "kernels/linalg/divide.h"
 #include "kernels/linalg/panels.h"
-
-enum { SHORTEST_SIDE = 48 };
 
 typedef struct {
   nxs_bidiagonal job;
@@ -21,28 +20,27 @@ static plan lay_out(nxs_svd svd, nxs_pieces *pieces) {
   nxs_bidiagonal *job = &f.job;
   *job = nxs_lay_out_job(svd.a.type, f.tall ? n : m, n, pieces);
   job->left_scales = nxs_piece(pieces, nxs_reflector_room(n, svd.u.columns) * width);
-  job->right_scales = nxs_piece(pieces, nxs_reflector_room(n - 1, n) * width);
-  f.work = nxs_piece(pieces, nxs_bdsdc_workspace(n) * width);
+  f.work = nxs_piece(pieces, nxs_divide_scratch(svd.a.type, n, true));
   f.factor_room = nxs_piece(pieces, f.tall ? nxs_reflector_room(n, svd.u.columns) * width : 0);
   return f;
 }
 
 int64_t nxs_large_svd_scratch(nxs_svd svd) {
-  if (nxs_is_complex(svd.a.type) || svd.a.columns < SHORTEST_SIDE) return 0;
+  if (svd.a.columns < NXS_SHORTEST_DIVIDED) return 0;
   nxs_pieces pieces = {0};
   lay_out(svd, &pieces);
   return pieces.used;
 }
 
-static void reflect_right(const nxs_problem *p, const plan *f, nxs_block vt) {
-  int n = vt.rows;
-  nxs_core square = {vt.type, n, n};
-  nxs_block v = nxs_dense_block(vt.type, f->work, n, n);
-  nxs_reflectors q = {nxs_dense_block(vt.type, f->job.right, n - 1, n - 1), f->job.right_scales};
-  nxs_join_reflectors(p, q);
-  nxs_transpose(p, square, v.data, vt.data);
-  nxs_apply_reflectors(p, q, nxs_part_of(v, (nxs_range){1, n}, (nxs_range){0, n}), false);
+/* `vt` comes with the right vectors of the bidiagonal matrix as its columns. */
+static void reflect_right(const nxs_problem *p, const nxs_bidiagonal *job, nxs_block vt,
+                          char *spare) {
+  nxs_core square = {vt.type, vt.rows, vt.rows};
+  nxs_block v = nxs_dense_block(vt.type, spare, vt.rows, vt.rows);
+  memcpy(v.data, vt.data, (size_t)nxs_core_bytes(square));
+  nxs_apply_right_reflectors(p, job, v, false);
   nxs_transpose(p, square, vt.data, v.data);
+  nxs_conjugate(vt.type, vt.data, square.rows * square.rows);
 }
 
 bool nxs_large_svd(const nxs_problem *p, nxs_svd svd, char *scratch) {
@@ -57,13 +55,15 @@ bool nxs_large_svd(const nxs_problem *p, nxs_svd svd, char *scratch) {
                           (nxs_matrix_view){f.work, 1, n}, f.factor_room);
     nxs_keep_part((nxs_core){type, n, n}, f.work, NXS_LOWER);
   }
-  double scale = nxs_bidiagonalise(p, type, &f.job, f.tall ? f.work : svd.a.data);
+  double scale = nxs_condense(p, type, NXS_BIDIAGONAL, &f.job, f.tall ? f.work : svd.a.data);
   if (scale == 0) return false;
 
   nxs_set_identity(svd.u, 0);
-  if (!nxs_bdsdc(f.job.diagonal, f.job.above, svd.u, svd.vt, f.work)) return false;
-  nxs_scale(type, f.job.diagonal, n, 1, scale);
-  memcpy(svd.values, f.job.diagonal, (size_t)nxs_core_bytes((nxs_core){type, 1, n}));
+  nxs_range first_n = {0, n};
+  nxs_condensed small = {f.job.diagonal, f.job.above, svd.vt, nxs_part_of(svd.u, first_n, first_n)};
+  if (!nxs_divide_and_conquer(p, small, f.work)) return false;
+  nxs_scale(nxs_real_type(type), f.job.diagonal, n, 1, scale);
+  memcpy(svd.values, f.job.diagonal, (size_t)nxs_core_bytes((nxs_core){nxs_real_type(type), 1, n}));
 
   int rows = (int)f.job.rows;
   nxs_reflectors left = {{type, f.job.a, rows, n, (int)f.job.pitch}, f.job.left_scales};
@@ -71,6 +71,6 @@ bool nxs_large_svd(const nxs_problem *p, nxs_svd svd, char *scratch) {
   nxs_join_reflectors(p, left);
   nxs_apply_reflectors(p, left, nxs_part_of(svd.u, (nxs_range){0, rows}, reflected), false);
   if (f.tall) nxs_apply_reflectors(p, first, svd.u, false);
-  reflect_right(p, &f, svd.vt);
+  reflect_right(p, &f.job, svd.vt, f.work);
   return true;
 }

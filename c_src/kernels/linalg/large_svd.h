@@ -1,5 +1,4 @@
-/* The SVD of a large real matrix, by the stages of LAPACK's gesdd. All but the SVD of the
- * bidiagonal matrix are our own, and are shared by the problem's team. */
+/* The SVD of a large matrix, by the stages of LAPACK's gesdd, each of which a team shares. */
 #ifndef NXS_LARGE_SVD_H
 #define NXS_LARGE_SVD_H
 
@@ -15,7 +14,7 @@ typedef struct {
 /* It reads no data. Returns 0 for a matrix that is better left to LAPACK. */
 int64_t nxs_large_svd_scratch(nxs_svd svd);
 
-/* Leaves A alone. Fails if its elements are out of range, or LAPACK does not converge. */
+/* Leaves A alone. Fails if its elements are out of range, or it does not converge. */
 __attribute__((nonnull)) bool nxs_large_svd(const nxs_problem *problem, nxs_svd svd, char *scratch);
 
 #endif

@@ -4,6 +4,7 @@
 #include <math.h>
 #include <string.h>
 
+#include "base/inline.h"
 #include "base/mesh.h"
 #include "kernels/team.h"
 
@@ -41,6 +42,7 @@ FINITE(u64, UINT64_C(0x7FF) << 52, UINT64_C(1) << 52)
 bool nxs_is_finite(nxs_core core, const char *data, nxs_part part) {
   int64_t width = nxs_width(core.type);
   bool single = nxs_real_type(core.type) == NXS_F32;
+  if (part == NXS_WHOLE) core = (nxs_core){core.type, 1, core.rows * core.columns};
   for (int64_t row = 0; row < core.rows; row++, data += core.columns * width) {
     nxs_range s = span_of(core, row, part);
     if (!(single ? finite_u32 : finite_u64)(data + s.start * width, (s.end - s.start) * width))
@@ -82,17 +84,33 @@ void nxs_transpose(const nxs_problem *problem, nxs_core core, char *to, const ch
                  &(transposition){problem->isa->moves->copy[core.type], core, to, from});
 }
 
+/* As above, a fixed count is vectorised. */
 #define SCALE(T)                                                                                   \
-  for (int64_t i = 0; i < count; i++)                                                              \
-  ((T *)data)[i * step] = ((T *)data)[i * step] * (T)factor + (T)0
+  static void scale_##T(T x[], int64_t count, int64_t step, T factor) {                            \
+    int64_t done = 0;                                                                              \
+    for (; step == 1 && count - done >= 16; done += 16)                                            \
+      for (int i = 0; i < 16; i++)                                                                 \
+        x[done + i] = x[done + i] * factor + (T)0;                                                 \
+    for (; done < count; done++)                                                                   \
+      x[done * step] = x[done * step] * factor + (T)0;                                             \
+  }
+SCALE(f32)
+SCALE(f64)
+SCALE(c64)
+SCALE(c128)
 
 void nxs_scale(nxs_type type, char *data, int64_t count, int64_t step, c128 factor) {
   switch (type) {
-  case NXS_F32: SCALE(f32); break;
-  case NXS_F64: SCALE(f64); break;
-  case NXS_C64: SCALE(c64); break;
-  default: SCALE(c128); break;
+  case NXS_F32: scale_f32((f32 *)data, count, step, (f32)factor); break;
+  case NXS_F64: scale_f64((f64 *)data, count, step, (f64)factor); break;
+  case NXS_C64: scale_c64((c64 *)data, count, step, (c64)factor); break;
+  default: scale_c128((c128 *)data, count, step, factor); break;
   }
+}
+
+void nxs_conjugate(nxs_type type, char *data, int64_t count) {
+  for (int64_t i = 0; nxs_is_complex(type) && i < count; i++)
+    nxs_set(type, data, i, conj(nxs_get(type, data, i)));
 }
 
 void nxs_fail(const nxs_problem *problem, char *const *cores) {
@@ -104,17 +122,25 @@ void nxs_fail(const nxs_problem *problem, char *const *cores) {
   }
 }
 
-c128 nxs_orient(nxs_type type, char *data, int64_t count, int64_t step) {
-  c128 largest = 1;
+/* With a constant type, the loop has no switch. */
+NXS_INLINE c128 largest_of(nxs_type type, const char *data, int64_t count, int64_t step) {
+  int64_t place = 0;
   double most = 0;
   for (int64_t i = 0; i < count; i++) {
     c128 x = nxs_get(type, data, i * step);
-    double square = creal(x) * creal(x) + cimag(x) * cimag(x);
-    if (square > most) {
-      most = square;
-      largest = x;
+    double size = type <= NXS_F64 ? fabs(creal(x)) : creal(x) * creal(x) + cimag(x) * cimag(x);
+    if (__builtin_expect(size > most, 0)) {
+      most = size;
+      place = i;
     }
   }
+  return most > 0 ? nxs_get(type, data, place * step) : 1;
+}
+
+c128 nxs_orient(nxs_type type, char *data, int64_t count, int64_t step) {
+  c128 largest = type == NXS_F32   ? largest_of(NXS_F32, data, count, step)
+                 : type == NXS_F64 ? largest_of(NXS_F64, data, count, step)
+                                   : largest_of(type, data, count, step);
   c128 factor = conj(largest) / cabs(largest);
   nxs_scale(type, data, count, step, factor);
   return factor;

@@ -25,6 +25,11 @@ static inline int64_t nxs_room(nxs_type type, int64_t count) {
   return nxs_round_up(count * nxs_width(type), NXS_ALIGNMENT);
 }
 
+/* An odd number of cache lines keeps neighbouring columns out of each other's sets. */
+static inline int64_t nxs_pitch_for(nxs_type type, int64_t rows) {
+  return (nxs_room(type, rows) | NXS_ALIGNMENT) / nxs_width(type);
+}
+
 /* A routine's work, given its multiply-adds in LAPACK. */
 double nxs_lapack_work(nxs_type type, double multiply_adds);
 
@@ -38,6 +43,9 @@ void nxs_transpose(const nxs_problem *problem, nxs_core core, char *to, const ch
 
 /* Multiplies `count` elements that are `step` apart. A zero comes out positive. */
 void nxs_scale(nxs_type type, char *data, int64_t count, int64_t step, c128 factor);
+
+/* Does nothing to real elements. */
+void nxs_conjugate(nxs_type type, char *data, int64_t count);
 
 /* Fixes the free sign or phase of a unit vector by making its largest element positive, and returns
  * the factor that did so. */
