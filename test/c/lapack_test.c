@@ -130,9 +130,25 @@ static matrix vectors_for(nxs_type type, int64_t rows, int64_t n) {
   return new_matrix(nxs_real_type(type) == NXS_F32 ? NXS_C64 : NXS_C128, rows, n);
 }
 
-static void check_eig(nxs_type type, int64_t m, int64_t n) {
-  matrix a = random_matrix(type, m, n), w = vectors_for(type, 1, n), same = vectors_for(type, n, n);
-  matrix left = vectors_for(type, n, n), right = vectors_for(type, n, n),
+/* Each has the length 1, and a real element that is the largest to within rounding. */
+static bool are_normalised(matrix vectors) {
+  for (int64_t j = 0; j < vectors.columns; j++) {
+    double squares = 0, most = 0, most_real = 0;
+    for (int64_t i = 0; i < vectors.rows; i++) {
+      c128 x = at(vectors, i, j);
+      squares += pow(cabs(x), 2);
+      most = fmax(most, cabs(x));
+      if (fabs(cimag(x)) < 1e-7) most_real = fmax(most_real, cabs(x));
+    }
+    if (!(fabs(squares - 1) < 1e-5 && most - most_real < 1e-5)) return false;
+  }
+  return true;
+}
+
+static void check_eig_of(matrix a) {
+  int64_t n = a.rows;
+  matrix w = vectors_for(a.type, 1, n), same = vectors_for(a.type, n, n);
+  matrix left = vectors_for(a.type, n, n), right = vectors_for(a.type, n, n),
          none = zeros(w.type, n, n);
   for (int64_t i = 0; i < n * n; i++)
     put(same, 0, i, at(a, 0, i));
@@ -142,6 +158,7 @@ static void check_eig(nxs_type type, int64_t m, int64_t n) {
     matrix values = diagonal(w.type, w, n), rows = flipped(left, true);
     CHECK(wants & 1 ? near(product(rows, same), product(values, rows)) : near(left, none));
     CHECK(wants & 2 ? near(product(same, right), product(right, values)) : near(right, none));
+    CHECK((!(wants & 1) || are_normalised(left)) && (!(wants & 2) || are_normalised(right)));
     c128 excess = 0;
     double squares = 0;
     for (int64_t i = 0; i < n; i++)
@@ -150,6 +167,30 @@ static void check_eig(nxs_type type, int64_t m, int64_t n) {
       squares += pow(cabs(at(left, 0, i)), 2) + pow(cabs(at(right, 0, i)), 2);
     CHECK(cabs(excess) < 1e-3 && fabs(squares - (double)n * __builtin_popcount(wants)) < 1e-3);
   }
+  free_matrices();
+}
+
+static void check_eig(nxs_type type, int64_t m, int64_t n) {
+  check_eig_of(random_matrix(type, m, n));
+}
+
+/* A cycle, whose eigenvalues tie in size, a matrix that needs balancing, one of rank one, and a
+ * triangular one, whose eigenvalues are isolated. */
+static void eig_takes_hard_matrices(void) {
+  enum { N = 67 };
+  for (routine_isa = 0; nxs_isa_at(routine_isa); routine_isa++)
+    for (int which = 0; which < 4; which++)
+      for (int t = 0; t < INEXACT_TYPES; t++) {
+        matrix a = random_matrix(inexact_types[t], N, N);
+        for (int i = 0; i < N; i++)
+          for (int j = 0; j < N; j++) {
+            c128 x = at(a, i, j);
+            c128 kinds[] = {j == (i + 1) % N, x * ldexp(1, i % 4 - j % 4), 1.0 / N, x * (j >= i)};
+            put(a, i, j, kinds[which]);
+          }
+        check_eig_of(a);
+      }
+  routine_isa = 0;
 }
 
 /* Q^H Q is the identity, so R^H R is the Gram matrix of the reordered columns. */
@@ -420,6 +461,30 @@ static void decompositions_take_hard_matrices(void) {
   routine_isa = 0;
 }
 
+static void check_tall(nxs_type type, int64_t m, int64_t n) {
+  matrix a = random_matrix(type, m, n), q = new_matrix(type, m, n), r = new_matrix(type, n, n);
+  /* The first column has nothing to clear, and the last has that in its last block alone. */
+  for (int64_t i = 0; n > 1 && i < m; i++) {
+    put(a, i, 0, -(i == 0));
+    put(a, i, n - 1, -(i == m - 1));
+  }
+  SOLVE("qr", q, r, a);
+  CHECK(has_orthonormal_columns(q) && is_triangular(r, false) && near(product(q, r), a));
+  for (int64_t i = 0; i < n; i++)
+    CHECK(i == 0 && n > 1 ? at(r, 0, 0) == -1 : creal(at(r, i, i)) > 0);
+  free_matrices();
+  check_hard_svd(RANDOM, type, n, m);
+  check_hard_svd(GRADED, type, n, m);
+}
+
+static void tall_matrices_go_by_blocks_of_rows(void) {
+  for (int t = 0; t < INEXACT_TYPES; t++) {
+    check_tall(inexact_types[t], 33001, 1);
+    check_tall(inexact_types[t], 11003, 3);
+    check_tall(inexact_types[t], 1901, 35);
+  }
+}
+
 static void *help(void *team) {
   nxs_blas_prepare_thread();
   nxs_team_join(team, &(nxs_preemption){0});
@@ -445,6 +510,9 @@ static void a_team_shares_the_large_ones(void) {
   check_qr(NXS_F32, 150, 70);
   check_svd(NXS_F32, 270, 280);
   free_matrices();
+  check_tall(NXS_F32, 4099, 20);
+  check_eig(NXS_F64, 200, 200);
+  check_eig(NXS_C128, 140, 140);
   for (kind which = 0; which < KINDS; which++) {
     check_hard_eigh(which, inexact_types[which % INEXACT_TYPES], 210);
     check_hard_svd(which, inexact_types[(which + 1) % INEXACT_TYPES], 200, 203);
@@ -492,6 +560,8 @@ int main(void) {
   RUN(tridiagonal_solve_holds);
   RUN(bad_values_give_nans_in_silence);
   RUN(decompositions_take_hard_matrices);
+  RUN(eig_takes_hard_matrices);
+  RUN(tall_matrices_go_by_blocks_of_rows);
   RUN(threads_share_lapack);
   RUN(a_team_shares_the_large_ones);
   return finish();

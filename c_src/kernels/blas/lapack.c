@@ -50,6 +50,19 @@ typedef void geev_fn(flag jobvl, flag jobvr, in n, void *a, in lda, void *wr, vo
 typedef void complex_geev_fn(flag jobvl, flag jobvr, in n, void *a, in lda, void *w, void *vl,
                              in ldvl, void *vr, in ldvr, void *work, in lwork, void *rwork,
                              int *info, size_t, size_t);
+typedef void gebal_fn(flag job, in n, void *a, in lda, int *low, int *high, void *scale, int *info,
+                      size_t);
+typedef void gebak_fn(flag job, flag side, in n, in low, in high, const void *scale, in m, void *v,
+                      in ldv, int *info, size_t, size_t);
+typedef void hseqr_fn(flag job, flag compz, in n, in low, in high, void *h, in ldh, void *wr,
+                      void *wi, void *z, in ldz, void *work, in lwork, int *info, size_t, size_t);
+typedef void complex_hseqr_fn(flag job, flag compz, in n, in low, in high, void *h, in ldh, void *w,
+                              void *z, in ldz, void *work, in lwork, int *info, size_t, size_t);
+typedef void trevc_fn(flag side, flag which, int *select, in n, void *t, in ldt, void *vl, in ldvl,
+                      void *vr, in ldvr, in mm, int *m, void *work, int *info, size_t, size_t);
+typedef void complex_trevc_fn(flag side, flag which, int *select, in n, void *t, in ldt, void *vl,
+                              in ldvl, void *vr, in ldvr, in mm, int *m, void *work, void *rwork,
+                              int *info, size_t, size_t);
 typedef void gtsv_fn(in n, in columns, void *dl, void *d, void *du, void *b, in ldb, int *info);
 
 #define CALL(which, name, ...)                                                                     \
@@ -84,6 +97,10 @@ int64_t nxs_pivoted_qr_workspace(int64_t rows, int64_t columns) {
 
 int64_t nxs_eig_workspace(int64_t n) {
   return 4 * n + 2 * blocks(n, n);
+}
+
+int64_t nxs_trevc_workspace(int64_t n) {
+  return 4 * n;
 }
 
 int64_t nxs_eigh_workspace(nxs_type type, int64_t n) {
@@ -247,6 +264,53 @@ bool nxs_geev(nxs_type type, int n, void *a, void *values, void *left, void *rig
          work.elements, &work.count, &info, 1, 1);
   }
   return info == 0;
+}
+
+bool nxs_gebal(nxs_block a, void *balance) {
+  nxs_type type = a.type;
+  int info, low, high;
+  CALL(NXS_GEBAL, gebal, "B", &a.rows, a.data, &a.pitch, &low, &high, balance, &info, 1);
+  return info == 0 && low == 1 && high == a.rows;
+}
+
+void nxs_gebak(nxs_block vectors, bool left, const void *balance) {
+  nxs_type type = vectors.type;
+  int info, low = 1;
+  CALL(NXS_GEBAK, gebak, "S", left ? "L" : "R", &vectors.rows, &low, &vectors.rows, balance,
+       &vectors.columns, vectors.data, &vectors.pitch, &info, 1, 1);
+}
+
+bool nxs_hseqr(nxs_block h, void *values, void *z, nxs_workspace work) {
+  nxs_type type = h.type;
+  int info, low = 1, n = h.rows;
+  flag job = z ? "S" : "E", vectors = z ? "V" : "N";
+  if (nxs_is_complex(type)) {
+    CALL(NXS_HSEQR, complex_hseqr, job, vectors, &n, &low, &n, h.data, &h.pitch, values, z, &n,
+         work.elements, &work.count, &info, 1, 1);
+  } else {
+    void *imaginary = (char *)values + (int64_t)n * nxs_width(type);
+    CALL(NXS_HSEQR, hseqr, job, vectors, &n, &low, &n, h.data, &h.pitch, values, imaginary, z, &n,
+         work.elements, &work.count, &info, 1, 1);
+  }
+  return info == 0;
+}
+
+void nxs_trevc(nxs_block t, bool left, nxs_range columns, nxs_block x, void *work) {
+  nxs_type type = t.type;
+  nxs_workspace room = {work, (int)nxs_trevc_workspace(t.rows)};
+  int info, found, *chosen = take(&room, type, t.rows);
+  for (int i = 0; i < t.rows; i++)
+    chosen[i] = i >= columns.start && i < columns.end;
+  x = nxs_part_of(x, (nxs_range){0, x.rows}, columns);
+  flag side = left ? "L" : "R";
+  if (nxs_is_complex(type)) {
+    void *reals = take(&room, type, t.rows);
+    CALL(NXS_TREVC, complex_trevc, side, "S", chosen, &t.rows, t.data, &t.pitch, x.data, &x.pitch,
+         x.data, &x.pitch, &x.columns, &found, work, reals, &info, 1, 1);
+  } else {
+    CALL(NXS_TREVC, trevc, side, "S", chosen, &t.rows, t.data, &t.pitch, x.data, &x.pitch, x.data,
+         &x.pitch, &x.columns, &found, work, &info, 1, 1);
+  }
 }
 
 bool nxs_gtsv(nxs_type type, int n, int columns, void *below, void *diagonal, void *above,

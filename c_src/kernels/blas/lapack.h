@@ -36,6 +36,7 @@ typedef struct {
 
 int64_t nxs_pivoted_qr_workspace(int64_t rows, int64_t columns);
 int64_t nxs_eig_workspace(int64_t n);
+int64_t nxs_trevc_workspace(int64_t n);
 int64_t nxs_eigh_workspace(nxs_type type, int64_t n);
 int64_t nxs_svd_workspace(nxs_type type, bool full, int64_t rows, int64_t columns);
 
@@ -96,6 +97,21 @@ bool nxs_gesvd(nxs_type type, nxs_method method, bool full, int rows, int column
  * the positive imaginary part first, and its two columns hold the parts of that one's vector. */
 bool nxs_geev(nxs_type type, int n, void *a, void *values, void *left, void *right,
               nxs_workspace work);
+
+/* Scales the rows and columns of A to similar norms, and notes the real factors in `balance`.
+ * Returns false if it also permuted them to isolate eigenvalues. */
+bool nxs_gebal(nxs_block a, void *balance);
+
+/* Undoes that scaling in left or right eigenvectors. */
+void nxs_gebak(nxs_block vectors, bool left, const void *balance);
+
+/* Gives the `values` of a Hessenberg matrix as nxs_geev does. Unless `z` is NULL, it also
+ * overwrites H with its Schur form, and multiplies the dense Z by the Schur vectors. */
+bool nxs_hseqr(nxs_block h, void *values, void *z, nxs_workspace work);
+
+/* Sets some columns of X to eigenvectors of a Schur form. They must not part a conjugate pair. A
+ * complex T is changed until it returns, so threads cannot share one. */
+void nxs_trevc(nxs_block t, bool left, nxs_range columns, nxs_block x, void *work);
 
 /* Overwrites B with X, where A X = B, and destroys the diagonals of A. Fails if A is singular. */
 bool nxs_gtsv(nxs_type type, int n, int columns, void *below, void *diagonal, void *above, void *b);

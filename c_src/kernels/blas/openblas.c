@@ -46,6 +46,10 @@ static const char *const symbols[NXS_OPENBLAS_FUNCTIONS][NXS_COMPUTE_TYPES] = {
     [NXS_GESDD] = {REAL(gesdd), COMPLEX(gesdd)},
     [NXS_GESVD] = {REAL(gesvd), COMPLEX(gesvd)},
     [NXS_GEEV] = {REAL(geev), COMPLEX(geev)},
+    [NXS_GEBAL] = {REAL(gebal), COMPLEX(gebal)},
+    [NXS_GEBAK] = {REAL(gebak), COMPLEX(gebak)},
+    [NXS_HSEQR] = {REAL(hseqr), COMPLEX(hseqr)},
+    [NXS_TREVC] = {REAL(trevc), COMPLEX(trevc)},
     [NXS_GEQP3] = {REAL(geqp3), COMPLEX(geqp3)},
     [NXS_GTSV] = {REAL(gtsv), COMPLEX(gtsv)},
 };

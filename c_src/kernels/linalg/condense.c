@@ -70,9 +70,10 @@ double nxs_condense(const nxs_problem *problem, nxs_type type, nxs_condensed_for
 void nxs_apply_right_reflectors(const nxs_problem *problem, const nxs_bidiagonal *job, nxs_block c,
                                 bool from_identity) {
   int64_t n = job->columns;
+  if (from_identity) nxs_set_identity(c, 0);
+  if (n == 1) return;
   nxs_reflectors q = {nxs_dense_block(c.type, job->right, n - 1, n - 1), job->right_scales};
   nxs_join_reflectors(problem, q);
-  if (from_identity) nxs_set_identity(c, 0);
   nxs_apply_reflectors(problem, q, nxs_part_of(c, (nxs_range){1, n}, (nxs_range){from_identity, n}),
                        from_identity);
 }

@@ -4,7 +4,8 @@
 #include <complex.h>
 #include <string.h>
 
-#include "kernels/linalg/matrix.h"
+#include "kernels/linalg/large_eig.h"
+#include "kernels/pieces.h"
 
 enum { VALUES, LEFT, RIGHT, A };
 enum { WANTS_LEFT, WANTS_RIGHT };
@@ -24,8 +25,8 @@ static bool accepts(const nxs_problem *p) {
 static int64_t scratch_bytes(const nxs_problem *p) {
   nxs_core a = p->core[A];
   int matrices = 1 + (p->option[WANTS_LEFT] != 0) + (p->option[WANTS_RIGHT] != 0);
-  return nxs_room(a.type, 2 * a.rows) + nxs_room(a.type, workspace(p)) +
-         matrices * nxs_room(a.type, a.rows * a.rows);
+  return nxs_room(a.type, 2 * a.rows) + matrices * nxs_room(a.type, a.rows * a.rows) +
+         nxs_max(nxs_room(a.type, workspace(p)), nxs_large_eig_scratch(a));
 }
 
 static double work(const nxs_problem *p) {
@@ -34,10 +35,9 @@ static double work(const nxs_problem *p) {
 }
 
 /* Makes rows of complex numbers from LAPACK's columns. */
-static void unpack(const nxs_problem *p, char *const *cores, int result, bool wanted,
-                   const char *columns) {
+static void unpack(const nxs_problem *p, char *const *cores, int result, const char *columns) {
   nxs_core a = p->core[A], out = p->core[result];
-  if (!wanted) {
+  if (!columns) {
     memset(cores[result], 0, (size_t)nxs_core_bytes(out));
   } else if (nxs_is_complex(a.type)) {
     nxs_transpose(p, a, cores[result], columns);
@@ -55,16 +55,29 @@ static void unpack(const nxs_problem *p, char *const *cores, int result, bool wa
   }
 }
 
+static bool decompose(const nxs_problem *p, const char *input, char *values, char *left,
+                      char *right, char *scratch) {
+  nxs_core a = p->core[A];
+  nxs_block copy = nxs_dense_block(a.type, scratch, a.rows, a.rows);
+  char *spare = scratch + nxs_room(a.type, a.rows * a.rows);
+  if (nxs_large_eig_scratch(a)) {
+    nxs_transpose(p, a, copy.data, input);
+    if (nxs_large_eig(p, copy, values, left, right, spare)) return true;
+  }
+  nxs_transpose(p, a, copy.data, input);
+  return nxs_geev(a.type, copy.rows, copy.data, values, left, right,
+                  (nxs_workspace){spare, (int)workspace(p)});
+}
+
 static void solve(const nxs_problem *p, char *const *cores, char *scratch) {
   nxs_core a = p->core[A];
-  int64_t n = a.rows, matrix_room = nxs_room(a.type, n * n);
-  char *values = scratch, *spare = values + nxs_room(a.type, 2 * n);
-  char *copy = spare + nxs_room(a.type, workspace(p));
-  char *left = copy + matrix_room, *right = p->option[WANTS_LEFT] ? left + matrix_room : left;
-  nxs_transpose(p, a, copy, cores[A]);
-  if (!nxs_is_finite(a, cores[A], NXS_WHOLE) ||
-      !nxs_geev(a.type, (int)n, copy, values, p->option[WANTS_LEFT] ? left : NULL,
-                p->option[WANTS_RIGHT] ? right : NULL, (nxs_workspace){spare, (int)workspace(p)})) {
+  int64_t n = a.rows;
+  nxs_pieces pieces = {scratch, 0};
+  char *values = nxs_piece(&pieces, 2 * n * nxs_width(a.type));
+  char *left = p->option[WANTS_LEFT] ? nxs_piece(&pieces, nxs_core_bytes(a)) : NULL;
+  char *right = p->option[WANTS_RIGHT] ? nxs_piece(&pieces, nxs_core_bytes(a)) : NULL;
+  if (!nxs_is_all_finite(p, cores, A) ||
+      !decompose(p, cores[A], values, left, right, scratch + pieces.used)) {
     nxs_fail(p, cores);
     return;
   }
@@ -75,8 +88,8 @@ static void solve(const nxs_problem *p, char *const *cores, char *scratch) {
       value = nxs_complex(creal(value), creal(nxs_get(a.type, values, n + i)));
     nxs_set(p->core[VALUES].type, cores[VALUES], i, value);
   }
-  unpack(p, cores, LEFT, p->option[WANTS_LEFT], left);
-  unpack(p, cores, RIGHT, p->option[WANTS_RIGHT], right);
+  unpack(p, cores, LEFT, left);
+  unpack(p, cores, RIGHT, right);
 }
 
 const nxs_routine nxs_eig_routine = {
@@ -86,6 +99,7 @@ const nxs_routine nxs_eig_routine = {
     .option_count = 2,
     .core_rank = {1, 2, 2, 2},
     .uses_blas = true,
+    .uses_team = true,
     .accepts = accepts,
     .workspace = workspace,
     .scratch_bytes = scratch_bytes,

@@ -52,7 +52,7 @@ static bool decompose(const nxs_problem *p, char *const *cores, nxs_method metho
   nxs_conjugate(a.type, cores[VECTORS], a.rows * a.rows);
   return nxs_syev(a.type, method, (int)a.rows, cores[VECTORS], ascending,
                   (nxs_workspace){spare, (int)workspace(p)}) &&
-         nxs_is_finite(a, cores[VECTORS], NXS_WHOLE);
+         nxs_is_all_finite(p, cores, VECTORS);
 }
 
 static bool decompose_by_stages(const nxs_problem *p, char *const *cores, char *ascending,
@@ -73,7 +73,7 @@ static bool decompose_by_stages(const nxs_problem *p, char *const *cores, char *
   memcpy(ascending, job.diagonal, (size_t)nxs_core_bytes(p->core[VALUES]));
   nxs_scale(p->core[VALUES].type, ascending, n, 1, scale);
   nxs_apply_right_reflectors(p, &job, small.right, false);
-  return nxs_is_finite(a, cores[VECTORS], NXS_WHOLE);
+  return nxs_is_all_finite(p, cores, VECTORS);
 }
 
 typedef struct {

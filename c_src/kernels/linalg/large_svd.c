@@ -4,32 +4,31 @@
 
 #include "kernels/linalg/condense.h"
 #include "kernels/linalg/divide.h"
-#include "kernels/linalg/panels.h"
+#include "kernels/linalg/row_blocks.h"
 
 typedef struct {
   nxs_bidiagonal job;
   /* A tall matrix is first reduced to its R. */
   bool tall;
-  char *factors, *factor_room, *work;
+  nxs_qr qr;
+  char *work;
 } plan;
 
 static plan lay_out(nxs_svd svd, nxs_pieces *pieces) {
   int64_t m = svd.a.rows, n = svd.a.columns, width = nxs_width(svd.a.type);
   plan f = {.tall = m >= 2 * n};
-  f.factors = nxs_piece(pieces, f.tall ? m * n * width : 0);
+  if (f.tall) f.qr = nxs_lay_out_qr((nxs_core){svd.a.type, m, n}, svd.u.columns, pieces);
   nxs_bidiagonal *job = &f.job;
   *job = nxs_lay_out_job(svd.a.type, f.tall ? n : m, n, pieces);
   job->left_scales = nxs_piece(pieces, nxs_reflector_room(n, svd.u.columns) * width);
   f.work = nxs_piece(pieces, nxs_divide_scratch(svd.a.type, n, true));
-  f.factor_room = nxs_piece(pieces, f.tall ? nxs_reflector_room(n, svd.u.columns) * width : 0);
   return f;
 }
 
 int64_t nxs_large_svd_scratch(nxs_svd svd) {
-  if (svd.a.columns < NXS_SHORTEST_DIVIDED) return 0;
   nxs_pieces pieces = {0};
-  lay_out(svd, &pieces);
-  return pieces.used;
+  bool by_rows = lay_out(svd, &pieces).qr.blocks > 1;
+  return by_rows || svd.a.columns >= NXS_SHORTEST_DIVIDED ? pieces.used : 0;
 }
 
 /* `vt` comes with the right vectors of the bidiagonal matrix as its columns. */
@@ -48,17 +47,14 @@ bool nxs_large_svd(const nxs_problem *p, nxs_svd svd, char *scratch) {
   nxs_type type = svd.a.type;
   int m = svd.a.rows, n = svd.a.columns;
 
-  nxs_reflectors first = {0};
   if (f.tall) {
-    memcpy(f.factors, svd.a.data, (size_t)nxs_core_bytes((nxs_core){type, m, n}));
-    first = nxs_factor_qr(p, nxs_dense_block(type, f.factors, m, n),
-                          (nxs_matrix_view){f.work, 1, n}, f.factor_room);
+    nxs_factor_by_rows(p, &f.qr, (nxs_matrix_view){svd.a.data, 1, m},
+                       (nxs_matrix_view){f.work, 1, n});
     nxs_keep_part((nxs_core){type, n, n}, f.work, NXS_LOWER);
   }
   double scale = nxs_condense(p, type, NXS_BIDIAGONAL, &f.job, f.tall ? f.work : svd.a.data);
   if (scale == 0) return false;
 
-  nxs_set_identity(svd.u, 0);
   nxs_range first_n = {0, n};
   nxs_condensed small = {f.job.diagonal, f.job.above, svd.vt, nxs_part_of(svd.u, first_n, first_n)};
   if (!nxs_divide_and_conquer(p, small, f.work)) return false;
@@ -67,10 +63,11 @@ bool nxs_large_svd(const nxs_problem *p, nxs_svd svd, char *scratch) {
 
   int rows = (int)f.job.rows;
   nxs_reflectors left = {{type, f.job.a, rows, n, (int)f.job.pitch}, f.job.left_scales};
-  nxs_range reflected = {0, f.tall ? n : svd.u.columns};
+  nxs_block reflected = f.tall ? small.left : svd.u;
+  nxs_extend_by_identity(reflected, n);
   nxs_join_reflectors(p, left);
-  nxs_apply_reflectors(p, left, nxs_part_of(svd.u, (nxs_range){0, rows}, reflected), false);
-  if (f.tall) nxs_apply_reflectors(p, first, svd.u, false);
+  nxs_apply_reflectors(p, left, reflected, false);
+  if (f.tall) nxs_multiply_by_q(p, &f.qr, svd.u, false);
   reflect_right(p, &f.job, svd.vt, f.work);
   return true;
 }

@@ -51,6 +51,26 @@ bool nxs_is_finite(nxs_core core, const char *data, nxs_part part) {
   return true;
 }
 
+typedef struct {
+  nxs_type type;
+  const char *data;
+  atomic_bool failed;
+} inspection;
+
+static void inspect(void *context, nxs_range elements) {
+  inspection *job = context;
+  nxs_core run = {job->type, 1, elements.end - elements.start};
+  if (!nxs_is_finite(run, job->data + elements.start * nxs_width(job->type), NXS_WHOLE))
+    atomic_store(&job->failed, true);
+}
+
+bool nxs_is_all_finite(const nxs_problem *problem, char *const *cores, int core) {
+  nxs_core whole = problem->core[core];
+  inspection job = {whole.type, .data = cores[core]};
+  nxs_team_split(problem->team, whole.rows * whole.columns, 16384, inspect, &job);
+  return !atomic_load(&job.failed);
+}
+
 void nxs_keep_part(nxs_core core, char *data, nxs_part part) {
   int64_t width = nxs_width(core.type);
   for (int64_t row = 0; row < core.rows; row++, data += core.columns * width) {

@@ -35,6 +35,9 @@ double nxs_lapack_work(nxs_type type, double multiply_adds);
 
 bool nxs_is_finite(nxs_core core, const char *data, nxs_part part);
 
+/* The same for a whole core, with the team's help. */
+bool nxs_is_all_finite(const nxs_problem *problem, char *const *cores, int core);
+
 /* Zeroes the rest. */
 void nxs_keep_part(nxs_core core, char *data, nxs_part part);
 

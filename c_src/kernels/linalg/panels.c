@@ -165,6 +165,11 @@ void nxs_set_identity(nxs_block c, int64_t offset) {
   }
 }
 
+void nxs_extend_by_identity(nxs_block c, int64_t side) {
+  nxs_set_identity(nxs_part_of(c, rows_from(c, side), (nxs_range){0, side}), side);
+  nxs_set_identity(nxs_part_of(c, rows_from(c, 0), (nxs_range){side, c.columns}), -side);
+}
+
 /* With its ones and zeros written out, a panel takes plain matmuls, which are faster than
  * triangular ones. */
 static void join_panel(nxs_reflectors q, nxs_range panel) {
@@ -234,14 +239,12 @@ static void update_qr(panels *self, nxs_range panel, nxs_range columns) {
   reflect(((qr *)self)->q, panel, true, self->a, columns);
 }
 
-nxs_reflectors nxs_factor_qr(const nxs_problem *problem, nxs_block a, nxs_matrix_view r,
-                             char *room) {
+void nxs_factor_qr(const nxs_problem *problem, nxs_block a, nxs_matrix_view r, char *room) {
   int64_t count = nxs_min(a.rows, a.columns);
   nxs_reflectors q = {nxs_part_of(a, rows_from(a, 0), (nxs_range){0, count}), room};
   qr f = {{a, reflectors_at_once(count), factor_qr, .update = update_qr}, problem, q, r};
   factor_panels(problem->team, &f.panels);
   save_r(&f, count, (nxs_range){count, a.columns});
-  return q;
 }
 
 typedef struct {

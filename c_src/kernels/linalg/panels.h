@@ -31,8 +31,7 @@ void nxs_join_reflectors(const nxs_problem *problem, nxs_reflectors q);
 
 /* Factors A into reflectors that are ready to apply, and the upper triangle of R. The strides of
  * `r` may be any, and its other elements are unspecified. */
-nxs_reflectors nxs_factor_qr(const nxs_problem *problem, nxs_block a, nxs_matrix_view r,
-                             char *room);
+void nxs_factor_qr(const nxs_problem *problem, nxs_block a, nxs_matrix_view r, char *room);
 
 /* Multiplies C by their product. If `from_identity`, C is first set to that. */
 void nxs_apply_reflectors(const nxs_problem *problem, nxs_reflectors q, nxs_block c,
@@ -40,5 +39,8 @@ void nxs_apply_reflectors(const nxs_problem *problem, nxs_reflectors q, nxs_bloc
 
 /* Zeroes a block, but for the ones where the column is the row plus `offset`. */
 void nxs_set_identity(nxs_block c, int64_t offset);
+
+/* The same with no offset, but keeps the square of this side at its top left. */
+void nxs_extend_by_identity(nxs_block c, int64_t side);
 
 #endif

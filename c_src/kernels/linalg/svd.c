@@ -46,8 +46,7 @@ static double work(const nxs_problem *p) {
 
 /* LAPACK can break down and still report success. */
 static bool are_finite(const nxs_problem *p, char *const *cores) {
-  return nxs_is_finite(p->core[U], cores[U], NXS_WHOLE) &&
-         nxs_is_finite(p->core[VT], cores[VT], NXS_WHOLE);
+  return nxs_is_all_finite(p, cores, U) && nxs_is_all_finite(p, cores, VT);
 }
 
 static bool decompose(const nxs_problem *p, char *const *cores, nxs_method method, char *scratch) {
@@ -76,7 +75,7 @@ static void orient(void *context, nxs_range pairs) {
 
 static void solve(const nxs_problem *p, char *const *cores, char *scratch) {
   nxs_svd svd = transposed(p, cores);
-  if (nxs_is_finite(p->core[A], cores[A], NXS_WHOLE) &&
+  if (nxs_is_all_finite(p, cores, A) &&
       ((nxs_large_svd_scratch(svd) && nxs_large_svd(p, svd, scratch) && are_finite(p, cores)) ||
        decompose(p, cores, NXS_DIVIDE_AND_CONQUER, scratch) ||
        decompose(p, cores, NXS_QR_ITERATION, scratch))) {
