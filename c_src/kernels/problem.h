@@ -24,7 +24,7 @@ static inline char *nxs_member(const nxs_members *members, int core, int64_t ind
 }
 
 /* The kernels of kernels/batched.h, which take real matrices with no longer side. */
-enum { NXS_BATCHED_SIDE = 32 };
+enum { NXS_BATCHED_SIDE = 64 };
 typedef enum {
   NXS_NOT_BATCHED,
   NXS_BATCHED_CHOLESKY,

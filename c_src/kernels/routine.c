@@ -51,31 +51,40 @@ static nxs_core last_core(const nxs_problem *problem) {
   return problem->core[core_count(problem) - 1];
 }
 
-/* The elements of a member's cores if it goes in a lane, or else 0. The whole batch decides, so
- * that results do not depend on how it is split. */
+static bool uses_jacobi(const nxs_problem *problem) {
+  nxs_batched_method method = problem->routine->batched;
+  return method == NXS_BATCHED_EIGH || method == NXS_BATCHED_SVD;
+}
+
+/* The elements of a member's cores if it goes in a lane, or else 0. Lanes end at the size where a
+ * matrix at a time is as fast, and the nearer to that, the fuller they must be. The whole batch
+ * decides, so that results do not depend on how it is split. */
 static int64_t batched_elements(const nxs_problem *problem) {
-  enum { FEWEST_MEMBERS = 4 };
-  if (!problem->routine->batched || problem->members < FEWEST_MEMBERS ||
-      last_core(problem).type > NXS_F64)
-    return 0;
+  enum { FEWEST_MEMBERS = 4, FEWEST_OF_LARGEST = 32 };
+  nxs_type type = last_core(problem).type;
+  if (!problem->routine->batched || problem->members < FEWEST_MEMBERS || type > NXS_F64) return 0;
+  int64_t side = !uses_jacobi(problem) ? NXS_BATCHED_SIDE : type == NXS_F32 ? 40 : 24;
+  int64_t most = side * side * nxs_min(problem->members, FEWEST_OF_LARGEST) / FEWEST_OF_LARGEST;
   int64_t elements = 0;
   for (const nxs_core *core = problem->core; core < problem->core + core_count(problem); core++) {
-    if (nxs_max(core->rows, core->columns) > NXS_BATCHED_SIDE) return 0;
+    if (nxs_max(core->rows, core->columns) > NXS_BATCHED_SIDE || core->rows * core->columns > most)
+      return 0;
     elements += core->rows * core->columns;
   }
   return elements;
 }
 
 int64_t nxs_routine_scratch(const nxs_problem *problem) {
+  /* Two of a member's matrices may have a spare column. */
+  int64_t elements = batched_elements(problem);
   return nxs_max(problem->routine->scratch_bytes(problem),
-                 batched_elements(problem) * NXS_ALIGNMENT);
+                 elements ? (elements + 2 * (int64_t)NXS_BATCHED_SIDE) * NXS_ALIGNMENT : 0);
 }
 
 double nxs_routine_work(const nxs_problem *problem) {
   double elements = (double)batched_elements(problem);
   if (elements == 0) return problem->routine->work(problem);
-  nxs_batched_method method = problem->routine->batched;
-  double sweeps = method == NXS_BATCHED_EIGH || method == NXS_BATCHED_SVD ? 16 : 1;
+  double sweeps = uses_jacobi(problem) ? 16 : 1;
   return sweeps * elements * (8 + (double)last_core(problem).rows / 4);
 }
 

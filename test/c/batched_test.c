@@ -3,7 +3,7 @@
 
 #include "algebra.h"
 
-enum { MEMBERS = 21, SPECIAL = 4 };
+enum { MEMBERS = 37, SPECIAL = 4 };
 
 static matrix member(matrix batch, int64_t index) {
   batch.rows /= MEMBERS;
@@ -109,8 +109,9 @@ static void check_orthogonal(nxs_type type, int64_t m, int64_t n) {
 }
 
 static void routines_agree_with_lapack(void) {
-  static const int shapes[][2] = {{1, 1}, {2, 2}, {3, 3}, {5, 5}, {11, 11}, {32, 32},
-                                  {1, 4}, {4, 1}, {3, 7}, {7, 3}, {2, 32}};
+  static const int shapes[][2] = {{1, 1},   {2, 2},   {3, 3},   {5, 5}, {11, 11}, {32, 32},
+                                  {1, 4},   {4, 1},   {3, 7},   {7, 3}, {2, 32},  {24, 24},
+                                  {40, 40}, {64, 64}, {64, 32}, {5, 63}};
   routine_isa = isa;
   for (nxs_type type = NXS_F32; type <= NXS_F64; type++)
     for (int s = 0; s < COUNT(shapes); s++) {

@@ -17,11 +17,11 @@ typedef struct {
 static plan lay_out(nxs_svd svd, nxs_pieces *pieces) {
   int64_t m = svd.a.rows, n = svd.a.columns, width = nxs_width(svd.a.type);
   plan f = {.tall = m >= 2 * n};
+  f.work = nxs_piece(pieces, nxs_divide_scratch(svd.a.type, n, true));
   if (f.tall) f.qr = nxs_lay_out_qr((nxs_core){svd.a.type, m, n}, svd.u.columns, pieces);
   nxs_bidiagonal *job = &f.job;
   *job = nxs_lay_out_job(svd.a.type, f.tall ? n : m, n, pieces);
   job->left_scales = nxs_piece(pieces, nxs_reflector_room(n, svd.u.columns) * width);
-  f.work = nxs_piece(pieces, nxs_divide_scratch(svd.a.type, n, true));
   return f;
 }
 
@@ -35,10 +35,9 @@ int64_t nxs_large_svd_scratch(nxs_svd svd) {
 static void reflect_right(const nxs_problem *p, const nxs_bidiagonal *job, nxs_block vt,
                           char *spare) {
   nxs_core square = {vt.type, vt.rows, vt.rows};
-  nxs_block v = nxs_dense_block(vt.type, spare, vt.rows, vt.rows);
-  memcpy(v.data, vt.data, (size_t)nxs_core_bytes(square));
-  nxs_apply_right_reflectors(p, job, v, false);
-  nxs_transpose(p, square, vt.data, v.data);
+  nxs_apply_right_reflectors(p, job, vt, false);
+  nxs_transpose(p, square, spare, vt.data);
+  memcpy(vt.data, spare, (size_t)nxs_core_bytes(square));
   nxs_conjugate(vt.type, vt.data, square.rows * square.rows);
 }
 

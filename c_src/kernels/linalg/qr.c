@@ -30,9 +30,9 @@ typedef struct {
 
 static plan lay_out(const nxs_problem *p, nxs_pieces *pieces) {
   nxs_core q = p->core[Q];
-  plan f = {.factors = nxs_lay_out_qr(p->core[A], q.columns, pieces)};
+  plan f = {.flips = (bool *)nxs_piece(pieces, q.columns)};
+  f.factors = nxs_lay_out_qr(p->core[A], q.columns, pieces);
   f.q = nxs_dense_block(q.type, nxs_piece(pieces, nxs_core_bytes(q)), q.rows, q.columns);
-  f.flips = (bool *)nxs_piece(pieces, q.columns);
   return f;
 }
 
@@ -72,7 +72,8 @@ static void match_signs(const nxs_problem *p, plan *f, char *r) {
   nxs_team_split(p->team, count, 1, flip_columns, f);
 }
 
-static void solve(const nxs_problem *p, char *const *cores, char *scratch) {
+__attribute__((nonnull)) static void solve(const nxs_problem *p, char *const *cores,
+                                           char *scratch) {
   nxs_core a = p->core[A];
   if (!nxs_is_all_finite(p, cores, A)) {
     nxs_fail(p, cores);

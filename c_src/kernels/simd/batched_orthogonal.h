@@ -1,14 +1,31 @@
 /* The part of batched.h that reflects and rotates. */
 
 /* Applies I - tau v v^T to some columns. `v` starts with an implied 1. */
+NXS_INLINE void NAMED(reflect_some)(V *x, int64_t x_row, int64_t rows, const int columns,
+                                    const V *v, int64_t v_row, V tau) {
+  V along[4] = {{0}};
+  for (int64_t i = 1; i < rows; i++)
+    for (int j = 0; j < columns; j++)
+      along[j] = NAMED(mul_add)(v[i * v_row], x[i * x_row + j], along[j]);
+  for (int j = 0; j < columns; j++) {
+    along[j] = -tau * (x[j] + along[j]);
+    x[j] += along[j];
+  }
+  for (int64_t i = 1; i < rows; i++) {
+    V weight = v[i * v_row];
+    for (int j = 0; j < columns; j++)
+      x[i * x_row + j] = NAMED(mul_add)(along[j], weight, x[i * x_row + j]);
+  }
+}
+
+/* Four sums at once hide the time that each addition and each miss of the cache takes. */
 static void NAMED(reflect)(V *x, int64_t x_row, int64_t rows, int64_t columns, const V *v,
                            int64_t v_row, V tau) {
-  for (V *column = x; column < x + columns; column++) {
-    V along = -tau * (*column + NAMED(inner)(v + v_row, v_row, column + x_row, x_row, rows - 1));
-    *column += along;
-    for (int64_t i = 1; i < rows; i++)
-      column[i * x_row] = NAMED(mul_add)(along, v[i * v_row], column[i * x_row]);
-  }
+  int64_t j = 0;
+  for (; j + 4 <= columns; j += 4)
+    NAMED(reflect_some)(x + j, x_row, rows, 4, v, v_row, tau);
+  for (; j < columns; j++)
+    NAMED(reflect_some)(x + j, x_row, rows, 1, v, v_row, tau);
 }
 
 /* A zero comes out positive. */
@@ -17,36 +34,54 @@ static void NAMED(flip_signs)(V *x, int64_t step, int64_t count, BITS sign) {
     x[i * step] = FLIP(x[i * step], sign) + 0;
 }
 
+/* The rows of a column would otherwise share a few sets of the cache. */
+static int64_t NAMED(pitch_for)(int64_t columns) {
+  return columns + (columns % 32 == 0);
+}
+
+/* Changes the distance between rows, in place. */
+static void NAMED(respace)(V *a, int64_t rows, int64_t from, int64_t to) {
+  for (int64_t done = 1; from != to && done < rows; done++) {
+    int64_t i = to > from ? rows - done : done;
+    memmove(a + i * to, a + i * from, (size_t)nxs_min(from, to) * sizeof(V));
+  }
+}
+
 METHOD(qr) {
   enum { Q, R, A };
   int64_t m = p->core[A].rows, n = p->core[A].columns, inner = p->core[Q].columns;
   int64_t reflections = nxs_min(m - 1, n);
-  V *a = (V *)scratch, *q = a + m * n, tau[NXS_BATCHED_SIDE];
+  int64_t a_row = NAMED(pitch_for)(n), q_row = NAMED(pitch_for)(inner);
+  V *a = (V *)scratch, *q = a + m * a_row, tau[NXS_BATCHED_SIDE];
   MASK special = LOAD(A, a);
+  NAMED(respace)(a, m, n, a_row);
   for (int64_t k = 0; k < reflections; k++) {
-    V *corner = a + k * n + k, below = NAMED(inner)(corner + n, n, corner + n, n, m - k - 1);
+    V *corner = a + k * a_row + k;
+    V below = NAMED(inner)(corner + a_row, a_row, corner + a_row, a_row, m - k - 1);
     V top = *corner, beta = -FLIP(NAMED(sqrt)(top * top + below), SIGN(top));
     special |= below < (T)TINY;
     tau[k] = (beta - top) / beta;
     *corner = beta;
     for (int64_t i = 1; i < m - k; i++)
-      corner[i * n] /= top - beta;
-    NAMED(reflect)(corner + 1, n, m - k, n - k - 1, corner, n, tau[k]);
+      corner[i * a_row] /= top - beta;
+    NAMED(reflect)(corner + 1, a_row, m - k, n - k - 1, corner, a_row, tau[k]);
   }
 
-  NAMED(identity)(q, m, inner);
+  NAMED(identity)(q, m, q_row);
   for (int64_t k = reflections - 1; k >= 0; k--)
-    NAMED(reflect)(q + k * inner + k, inner, m - k, inner - k, a + k * n + k, n, tau[k]);
+    NAMED(reflect)(q + k * q_row + k, q_row, m - k, inner - k, a + k * a_row + k, a_row, tau[k]);
 
   BITS parity = {0};
   for (int64_t k = 0; k < nxs_min(m, n); k++) {
-    BITS sign = k < reflections ? SIGN(a[k * n + k]) : parity;
+    BITS sign = k < reflections ? SIGN(a[k * a_row + k]) : parity;
     parity ^= sign;
-    NAMED(flip_signs)(a + k * n + k, 1, n - k, sign);
-    NAMED(flip_signs)(q + k, inner, m, sign);
+    NAMED(flip_signs)(a + k * a_row + k, 1, n - k, sign);
+    NAMED(flip_signs)(q + k, q_row, m, sign);
     for (int64_t i = k + 1; i < m; i++)
-      a[i * n + k] = (V){0};
+      a[i * a_row + k] = (V){0};
   }
+  NAMED(respace)(a, inner, a_row, n);
+  NAMED(respace)(q, m, q_row, inner);
   return NAMED(bits_of)(special | STORE(Q, q) | STORE(R, a));
 }
 

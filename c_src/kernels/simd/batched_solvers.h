@@ -36,19 +36,30 @@ static MASK NAMED(factor)(V *a, int64_t n, V *b, int64_t columns, BITS *parity) 
   return special;
 }
 
-/* Solves a triangular system in place. The views have strides in vectors. */
-static void NAMED(substitute)(nxs_matrix_view a, nxs_matrix_view x, int64_t n, int64_t columns,
-                              bool lower, bool unit) {
+NXS_INLINE void NAMED(substitute_some)(nxs_matrix_view a, nxs_matrix_view x, int64_t n,
+                                       const int columns, bool lower, bool unit) {
+  V *some = (V *)x.data, rest[4];
   for (int64_t done = 0; done < n; done++) {
     int64_t i = lower ? done : n - 1 - done, first = lower ? 0 : i + 1;
     const V *row = (const V *)a.data + i * a.row;
-    for (int64_t j = 0; j < columns; j++) {
-      V *column = (V *)x.data + j * x.column, rest = column[i * x.row];
-      for (int64_t k = first; k < first + done; k++)
-        rest = NAMED(mul_add)(-row[k * a.column], column[k * x.row], rest);
-      column[i * x.row] = unit ? rest : rest / row[i * a.column];
-    }
+    for (int j = 0; j < columns; j++)
+      rest[j] = some[i * x.row + j * x.column];
+    for (int64_t k = first; k < first + done; k++)
+      for (int j = 0; j < columns; j++)
+        rest[j] = NAMED(mul_add)(-row[k * a.column], some[k * x.row + j * x.column], rest[j]);
+    for (int j = 0; j < columns; j++)
+      some[i * x.row + j * x.column] = unit ? rest[j] : rest[j] / row[i * a.column];
   }
+}
+
+/* Solves a triangular system in place, four columns at once. The views have strides in vectors. */
+static void NAMED(substitute)(nxs_matrix_view a, nxs_matrix_view x, int64_t n, int64_t columns,
+                              bool lower, bool unit) {
+  const int64_t step = x.column * (int64_t)sizeof(V);
+  for (; columns >= 4; columns -= 4, x.data += 4 * step)
+    NAMED(substitute_some)(a, x, n, 4, lower, unit);
+  for (; columns > 0; columns--, x.data += step)
+    NAMED(substitute_some)(a, x, n, 1, lower, unit);
 }
 
 METHOD(solve) {
