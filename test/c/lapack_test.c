@@ -4,6 +4,7 @@
 #include <unistd.h>
 
 #include "algebra.h"
+#include "kernels/linalg/divide.h"
 #include "kernels/team.h"
 
 /* The larger sizes reach LAPACK's blocked and divide-and-conquer code. */
@@ -461,6 +462,37 @@ static void decompositions_take_hard_matrices(void) {
   routine_isa = 0;
 }
 
+/* Called directly, as the routines would hide a failure behind LAPACK. Rows are LAPACK's columns.
+ */
+static void check_division(nxs_type type, int64_t n, bool bidiagonal, double spread) {
+  matrix bands = random_matrix(type, 2, n), exponents = random_matrix(type, 2, n);
+  matrix a = zeros(type, n, n), u = new_matrix(type, n, n), v = new_matrix(type, n, n);
+  for (int64_t i = 0; i < 2 * n - 1; i++) {
+    put(bands, 0, i, at(bands, 0, i) * exp2(-spread * cabs(at(exponents, 0, i))));
+    put(a, i % n, i % n + i / n, at(bands, 0, i));
+    if (!bidiagonal) put(a, i % n + i / n, i % n, at(bands, 0, i));
+  }
+  nxs_condensed small = {bands.data, bands.data + n * nxs_width(type),
+                         nxs_dense_block(type, v.data, n, n),
+                         nxs_dense_block(type, u.data, bidiagonal * n, n)};
+  char *scratch = garbage((size_t)nxs_divide_scratch(type, n, bidiagonal));
+  CHECK(nxs_divide_and_conquer(&(nxs_problem){.isa = nxs_isa_at(routine_isa)}, small, scratch));
+  free(scratch);
+  u = flipped(bidiagonal ? u : v, false);
+  CHECK(has_orthonormal_columns(u) && has_orthonormal_columns(flipped(v, false)));
+  CHECK(near(product(u, product(diagonal(type, bands, n), v)), a));
+  free_matrices();
+}
+
+static void divide_and_conquer_converges(void) {
+  static const double spreads[] = {0, 10, 30, 150, 1070};
+  for (routine_isa = 0; nxs_isa_at(routine_isa); routine_isa++)
+    for (int64_t n = 1; n < 90; n += 1 + n / 4)
+      for (int i = 0; i < 20; i++)
+        check_division(inexact_types[i % 2], n, i / 2 % 2, spreads[i / 4]);
+  routine_isa = 0;
+}
+
 static void check_tall(nxs_type type, int64_t m, int64_t n) {
   matrix a = random_matrix(type, m, n), q = new_matrix(type, m, n), r = new_matrix(type, n, n);
   /* The first column has nothing to clear, and the last has that in its last block alone. */
@@ -517,9 +549,18 @@ static void a_team_shares_the_large_ones(void) {
     check_hard_eigh(which, inexact_types[which % INEXACT_TYPES], 210);
     check_hard_svd(which, inexact_types[(which + 1) % INEXACT_TYPES], 200, 203);
   }
+
+  /* The leader gets the same bits when it takes every task itself. */
+  matrix a = random_matrix(NXS_F32, 300, 300), u = zeros(a.type, 300, 300),
+         s = zeros(a.type, 1, 300);
+  matrix shared = zeros(a.type, 300, 300), alone = zeros(a.type, 300, 300);
+  SOLVE("svd", u, s, shared, a);
   nxs_team_dismiss(&team);
   for (int i = 0; i < 2; i++)
     pthread_join(helpers[i], NULL);
+  SOLVE("svd", u, s, alone, a);
+  CHECK(!memcmp(shared.data, alone.data, bytes_of(a)));
+  free_matrices();
   routine_team = NULL;
 }
 
@@ -560,6 +601,7 @@ int main(void) {
   RUN(tridiagonal_solve_holds);
   RUN(bad_values_give_nans_in_silence);
   RUN(decompositions_take_hard_matrices);
+  RUN(divide_and_conquer_converges);
   RUN(eig_takes_hard_matrices);
   RUN(tall_matrices_go_by_blocks_of_rows);
   RUN(threads_share_lapack);

@@ -6,23 +6,28 @@
 #include "kernels/linalg/panels.h"
 #include "kernels/team.h"
 
-enum { MOST_PIECES = 32, FEWEST_BYTES = 1 << 17, COLUMNS = NXS_BIDIAGONAL_COLUMNS };
+enum {
+  MOST_PIECES = 32,
+  FEWEST_BYTES = 1 << 17,
+  COLUMNS = NXS_BIDIAGONAL_COLUMNS,
+  SPARES = 2 * COLUMNS
+};
 
 nxs_bidiagonal nxs_lay_out_job(nxs_type type, int64_t rows, int64_t columns, nxs_pieces *pieces) {
-  int64_t width = nxs_width(type), with_spares = columns + 2 * (int64_t)COLUMNS;
+  int64_t width = nxs_width(type), with_spares = columns + SPARES;
   int64_t pitch = nxs_pitch_for(type, rows);
   nxs_bidiagonal job = {.rows = rows, .columns = columns, .pitch = pitch};
 
+  job.right = nxs_piece(pieces, columns * columns * width);
+  job.right_scales = nxs_piece(pieces, nxs_reflector_room(columns - 1, columns) * width);
+  job.sums = nxs_piece(pieces, MOST_PIECES * pitch * width);
   char **by_column[] = {&job.diagonal, &job.above, &job.y, &job.v};
   char **by_row[] = {&job.u, &job.x, &job.next_u};
-  job.a = nxs_piece(pieces, with_spares * pitch * width);
   for (int i = 0; i < 4; i++)
     *by_column[i] = nxs_piece(pieces, with_spares * width);
   for (int i = 0; i < 3; i++)
     *by_row[i] = nxs_piece(pieces, (pitch + COLUMNS) * width);
-  job.sums = nxs_piece(pieces, MOST_PIECES * pitch * width);
-  job.right = nxs_piece(pieces, columns * columns * width);
-  job.right_scales = nxs_piece(pieces, nxs_reflector_room(columns - 1, columns) * width);
+  job.a = nxs_piece(pieces, with_spares * pitch * width);
   return job;
 }
 
@@ -50,7 +55,8 @@ double nxs_condense(const nxs_problem *problem, nxs_type type, nxs_condensed_for
                     const nxs_bidiagonal *job, const char *from) {
   const nxs_bidiagonal_precision *kernels = &problem->isa->bidiagonal->of[type];
   pass p = {job, &kernels->to[form], .symmetric = form == NXS_TRIDIAGONAL};
-  memset(job->a, 0, (size_t)(job->sums - job->a));
+  const char *end = job->a + (job->columns + SPARES) * job->pitch * nxs_width(type);
+  memset(job->diagonal, 0, (size_t)(end - job->diagonal));
   double scale = kernels->load(job, from);
 
   for (; scale != 0 && p.step < job->columns; p.step++) {

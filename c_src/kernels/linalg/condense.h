@@ -6,7 +6,7 @@
 #include "kernels/linalg/matrix.h"
 #include "kernels/pieces.h"
 
-/* Takes all of a job's arrays but `left_scales` from a scratch. */
+/* Takes all of a job's arrays but `left_scales` from a scratch. The matrix comes last. */
 nxs_bidiagonal nxs_lay_out_job(nxs_type type, int64_t rows, int64_t columns, nxs_pieces *pieces);
 
 /* Reduces a dense matrix, divided by the power of two that it returns. It returns 0 if the matrix

@@ -20,21 +20,21 @@ static bool accepts(const nxs_problem *p) {
          nxs_core_is(p->core[VECTORS], a.type, a.rows, a.rows);
 }
 
-/* A smaller matrix is better left to LAPACK. */
 static bool goes_by_stages(nxs_core a) {
   return a.rows >= NXS_SHORTEST_DIVIDED;
 }
 
-static nxs_bidiagonal lay_out(nxs_core a, nxs_pieces *pieces, char **work) {
+/* Divide and conquer works in the reduced matrix, which is no longer needed, and beyond it. */
+static nxs_bidiagonal lay_out(nxs_core a, nxs_pieces *pieces) {
   nxs_bidiagonal job = nxs_lay_out_job(a.type, a.rows, a.rows, pieces);
-  *work = nxs_piece(pieces, nxs_divide_scratch(a.type, a.rows, false));
+  nxs_piece(pieces, nxs_max(0, nxs_divide_scratch(a.type, a.rows, false) - nxs_core_bytes(a)));
   return job;
 }
 
 static int64_t scratch_bytes(const nxs_problem *p) {
   nxs_core a = p->core[A];
   nxs_pieces stages = {0};
-  if (goes_by_stages(a)) lay_out(a, &stages, &(char *){NULL});
+  if (goes_by_stages(a)) lay_out(a, &stages);
   return 2 * nxs_room(a.type, a.rows) + nxs_max(nxs_room(a.type, workspace(p)), stages.used);
 }
 
@@ -59,8 +59,7 @@ static bool decompose_by_stages(const nxs_problem *p, char *const *cores, char *
                                 char *spare) {
   nxs_core a = p->core[A];
   int64_t n = a.rows;
-  char *work;
-  nxs_bidiagonal job = lay_out(a, &(nxs_pieces){spare, 0}, &work);
+  nxs_bidiagonal job = lay_out(a, &(nxs_pieces){spare, 0});
   nxs_transpose(p, a, cores[VECTORS], cores[A]);
   nxs_keep_part(a, cores[VECTORS], NXS_UPPER);
   for (int64_t i = 0; i < n * n; i += n + 1)
@@ -69,7 +68,7 @@ static bool decompose_by_stages(const nxs_problem *p, char *const *cores, char *
 
   nxs_condensed small = {job.diagonal, job.above,
                          .right = nxs_dense_block(a.type, cores[VECTORS], n, n)};
-  if (scale == 0 || !nxs_divide_and_conquer(p, small, work)) return false;
+  if (scale == 0 || !nxs_divide_and_conquer(p, small, job.a)) return false;
   memcpy(ascending, job.diagonal, (size_t)nxs_core_bytes(p->core[VALUES]));
   nxs_scale(p->core[VALUES].type, ascending, n, 1, scale);
   nxs_apply_right_reflectors(p, &job, small.right, false);

@@ -10,6 +10,11 @@ enum { LANES = sizeof(vf64) / sizeof(f64), MOST_STEPS = 200 };
 /* A pole for the lanes past the last. */
 #define FAR 1e30
 
+/* GCC 12 crashes on some selections of 64-bit lanes, with SSE2 at -O1. */
+NXS_INLINE vf64 choose(vs64 where, vf64 yes, vf64 no) {
+  return (vf64)select_f32((vs32)where, (vf32)yes, (vf32)no);
+}
+
 NXS_INLINE vf64 magnitude(vf64 a) {
   return larger_f64(a, -a);
 }
@@ -23,8 +28,7 @@ NXS_INLINE vf64 counting_from(int64_t first) {
 
 NXS_INLINE vf64 load_or(const double *from, int64_t count, double filler) {
   if (count >= LANES) return load_f64(from);
-  return select_f64(counting_from(0) < (double)count, load_first_f64(from, count),
-                    splat_f64(filler));
+  return choose(counting_from(0) < (double)count, load_first_f64(from, count), splat_f64(filler));
 }
 
 NXS_INLINE void store_as_f64(f64 *to, vf64 a, int64_t count) {
@@ -73,9 +77,9 @@ NXS_INLINE vf64 next_offset(terms rest, vf64 square, vf64 offset) {
   vf64 a = rest.slope - rest.value * nearness, c = square * at_origin;
   vf64 b = rest.value * at_origin - rest.slope * offset + square * nearness;
   vf64 radical = sqrt_f64(magnitude(b * b + 4 * a * c));
-  radical = select_f64(offset > 0, radical, -radical);
+  radical = choose(offset > 0, radical, -radical);
   vs64 alike = (b > 0) == (offset > 0);
-  return select_f64(alike, 2 * c, radical - b) / select_f64(alike, b + radical, 2 * a);
+  return choose(alike, 2 * c, radical - b) / choose(alike, b + radical, 2 * a);
 }
 
 /* A root in each lane. It starts halfway between two poles, which tells the nearer one. */
@@ -89,12 +93,12 @@ static bool solve_lanes(const nxs_secular *e, int64_t first, int64_t count, doub
     square_below[lane] = e->weights[i] * e->weights[i];
     square_above[lane] = next > i ? e->weights[next] * e->weights[next] : 0;
   }
-  vf64 gap = select_f64(above > below, distance(e->squared, below, above), splat_f64(last_gap));
+  vf64 gap = choose(above > below, distance(e->squared, below, above), splat_f64(last_gap));
   vf64 offset = gap / 2;
   terms rest = outer_terms(e, roots, below, offset);
   vs64 upper = rest.value + (square_above - square_below) / offset < 0;
-  vf64 origin = select_f64(upper, above, below), other = select_f64(upper, -gap, gap);
-  vf64 square = select_f64(upper, square_above, square_below);
+  vf64 origin = choose(upper, above, below), other = choose(upper, -gap, gap);
+  vf64 square = choose(upper, square_above, square_below);
   offset = other / 2;
 
   /* The model's relative error is the cube of the relative step. */
@@ -102,16 +106,16 @@ static bool solve_lanes(const nxs_secular *e, int64_t first, int64_t count, doub
   vf64 low = smaller_f64(other, (vf64){0}), high = larger_f64(other, (vf64){0});
   vs64 active = ~(vs64){0};
   for (int step = 0; step < MOST_STEPS; step++) {
-    add_term(&rest, select_f64(upper, square_below, square_above), other - offset);
+    add_term(&rest, choose(upper, square_below, square_above), other - offset);
     vf64 own = square / offset, value = rest.value - own;
     active &= ~(magnitude(value) <= DBL_EPSILON * (rest.size + magnitude(own)));
-    low = select_f64(value < 0, offset, low);
-    high = select_f64(value < 0, high, offset);
+    low = choose(value < 0, offset, low);
+    high = choose(value < 0, high, offset);
     vf64 next = next_offset(rest, square, offset);
     vs64 settled = magnitude(next - offset) <= short_step * magnitude(offset);
-    next = select_f64(settled | ((next > low) & (next < high)), next, (low + high) / 2);
+    next = choose(settled | ((next > low) & (next < high)), next, (low + high) / 2);
     settled |= next == offset;
-    offset = select_f64(active, next, offset);
+    offset = choose(active, next, offset);
     active &= ~settled;
     if (!any_lane((vu64)active)) break;
     rest = outer_terms(e, roots, origin, offset);
@@ -139,11 +143,10 @@ static void reweigh(const nxs_secular *e, nxs_range poles) {
     for (int64_t j = 0; j < e->count; j++) {
       vf64 to_pole = distance(e->squared, own, splat_f64(e->poles[j]));
       square *= (distance(e->squared, own, splat_f64(e->origins[j])) + e->offsets[j]) /
-                select_f64(to_pole == 0, splat_f64(1), to_pole);
+                choose(to_pole == 0, splat_f64(1), to_pole);
     }
-    vf64 weight = sqrt_f64(magnitude(square));
-    vs64 negative = load_or(e->weights + i, poles.end - i, 0) < 0;
-    store_as_f64(e->weights + i, select_f64(negative, -weight, weight), poles.end - i);
+    vs64 sign = (vs64)load_or(e->weights + i, poles.end - i, 0) & INT64_MIN;
+    store_as_f64(e->weights + i, (vf64)((vs64)sqrt_f64(magnitude(square)) | sign), poles.end - i);
   }
 }
 
@@ -157,7 +160,7 @@ static void reweigh(const nxs_secular *e, nxs_range poles) {
       vf64 pole = load_or(e.poles + i, e.count - i, FAR);                                          \
       vf64 x = unit * load_or(e.weights + i, e.count - i, 0) /                                     \
                (distance(e.squared, splat_f64(origin), pole) - offset);                            \
-      if (left) x = select_f64(pole == 0, splat_f64(-unit), x * pole);                             \
+      if (left) x = choose(pole == 0, splat_f64(-unit), x * pole);                                 \
       squares = mul_add_f64(x, x, squares);                                                        \
       store_as_##T(to + i, x, e.count - i);                                                        \
     }                                                                                              \
