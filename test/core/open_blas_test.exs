@@ -9,8 +9,8 @@ defmodule NxShard.OpenBLASTest do
           Enum.flat_map(~w(s d c z), &~w(cblas_#{&1}gemm #{&1}gemm_ #{&1}trmm_ #{&1}trsm_))
   @lapack for {types, names} <- [
                 {~w(s d c z), ~w(potrf getrf getrs geqrf gesdd gesvd geev geqp3 gtsv)},
-                {~w(s d c z), ~w(larft laswp)},
-                {~w(s d), ~w(bdsdc sytrd stedc syevd syev)},
+                {~w(s d c z), ~w(larft laswp gebal gebak hseqr trevc)},
+                {~w(s d), ~w(syevd syev)},
                 {~w(c z), ~w(heevd heev)}
               ],
               type <- types,
