@@ -178,13 +178,23 @@ static int64_t stride_in(const nxs_view *views, int i, const factor *f) {
   return f->dimension[i] < 0 ? 0 : views[i].stride[f->dimension[i]];
 }
 
+/* How a matmul runs as a fused loop, if it has `terms`. */
+typedef struct {
+  int64_t terms;
+  /* The innermost loop. */
+  const factor *row;
+} loop_form;
+
+static bool runs_along(const nxs_view *views, const bool *reused, const factor *row) {
+  for (int i = 1; i < 3; i++)
+    if (!reused[i] && nxs_abs(stride_in(views, i, row)) > LONGEST_STEP) return false;
+  return row->extent >= SHORTEST_ROW;
+}
+
 /* Microkernels gain by using each element of both operands many times. Where one is only used once,
- * as in a depthwise convolution, a fused loop does better. Returns the terms of each sum, or else
- * 0. */
-static int64_t terms_to_write_out(const nxs_lowering *l, const factors *list,
-                                  const nxs_view *views) {
+ * as in a depthwise convolution or its gradient, a fused loop does better. */
+static loop_form loop_form_of(const nxs_lowering *l, const factors *list, const nxs_view *views) {
   const nxs_value *out = l->op->result;
-  if (out->partial || out->type > NXS_U64 || out->elements < FEWEST_ELEMENTS) return 0;
   const factor *row = NULL;
   int64_t terms = 1, sums = 0, uses[3] = {1, 1, 1};
   for (const factor *f = list->at; f < list->at + list->count; f++) {
@@ -198,15 +208,18 @@ static int64_t terms_to_write_out(const nxs_lowering *l, const factors *list,
   bool reused[3] = {false};
   for (int i = 1; i < 3; i++)
     reused[i] = uses[i] > (distinct_share(l, i - 1) < 1 ? FEW_USES : 1);
-  if (!row || row->extent < SHORTEST_ROW || (reused[1] && reused[2])) return 0;
+  if (out->type > NXS_U64 || !row || (reused[1] && reused[2])) return (loop_form){0};
   /* A long sum in one loop is a matrix-vector product, and needs no packing. */
   bool reduces =
       sums > 1 && l->schedule->isa->jit_threshold &&
       ((uses[1] == 1 && distinct_share(l, 0) < 1) || (uses[2] == 1 && distinct_share(l, 1) < 1));
-  if (terms > (reduces ? MOST_REDUCED : MOST_TERMS)) return 0;
-  for (int i = 1; i < 3; i++)
-    if (!reused[i] && nxs_abs(stride_in(views, i, row)) > LONGEST_STEP) return 0;
-  return terms;
+  if (!out->partial && out->elements >= FEWEST_ELEMENTS && runs_along(views, reused, row) &&
+      terms <= (reduces ? MOST_REDUCED : MOST_TERMS))
+    return (loop_form){terms, row};
+  for (const factor *f = list->at; f < list->at + list->count && reduces && terms > MOST_TERMS; f++)
+    if (stride_in(views, 1, f) == 1 && stride_in(views, 2, f) == 1 && f->extent >= SHORTEST_ROW)
+      return (loop_form){terms, f};
+  return (loop_form){0};
 }
 
 /* An operand's part in one term of every sum, with the dimensions of the result. */
@@ -241,17 +254,16 @@ static nxs_view write_out(nxs_lowering *l, const factors *list, const nxs_view *
   return sum;
 }
 
-/* A window of many terms is a reduction of products, with the result's rows innermost. The two
- * fuse, so the products are never stored. */
-static nxs_view sum_products(nxs_lowering *l, const factors *list, const nxs_view *views) {
+/* A window of many terms is a reduction of products. The two fuse, so the products are never
+ * stored. */
+static nxs_view sum_products(nxs_lowering *l, const factors *list, const nxs_view *views,
+                             const factor *row) {
   const nxs_value *out = l->op->result;
   const factor *order[2 * NXS_MAX_RANK];
-  int row = out->rank - 1, count = 0;
-  while (out->shape[row] == 1)
-    row--;
+  int count = 0;
   for (int turn = 0; turn < 3; turn++)
     for (const factor *f = list->at; f < list->at + list->count; f++)
-      if ((f->dimension[0] < 0 ? 1 : f->dimension[0] == row ? 2 : 0) == turn) order[count++] = f;
+      if ((f == row ? 2 : f->dimension[0] < 0) == turn) order[count++] = f;
 
   int64_t strides[2 * NXS_MAX_RANK], elements = 1;
   for (int i = count - 1; i >= 0; elements *= order[i--]->extent)
@@ -268,6 +280,7 @@ static nxs_view sum_products(nxs_lowering *l, const factors *list, const nxs_vie
     nxs_add_loop(l, order[i]->extent, order[i]->split,
                  order[i]->dimension[0] < 0 ? NXS_REDUCED : NXS_PARALLEL,
                  (int64_t[]){stride_in(&result, 0, order[i]), strides[i]});
+  nxs_add_result_part_loop(l, (nxs_view[]){result, products});
   if (l->step) l->step->flushes = true;
   return result;
 }
@@ -354,10 +367,10 @@ static void lower_dot(nxs_lowering *l) {
   nxs_view views[3] = {{0}};
   views[1] = nxs_in_memory(l, l->op->operands.at[0]);
   views[2] = nxs_in_memory(l, l->op->operands.at[1]);
-  int64_t terms = terms_to_write_out(l, &list, views);
-  if (terms) {
-    nxs_set_result(l, terms > MOST_TERMS ? sum_products(l, &list, views)
-                                         : write_out(l, &list, views, terms));
+  loop_form form = loop_form_of(l, &list, views);
+  if (form.terms) {
+    nxs_set_result(l, form.terms > MOST_TERMS ? sum_products(l, &list, views, form.row)
+                                              : write_out(l, &list, views, form.terms));
     return;
   }
 

@@ -131,6 +131,33 @@ defmodule NxShard.ReducersTest do
     end
   end
 
+  test "pooling's gradient never goes to padding, also where that ties" do
+    x = Nx.broadcast(Nx.Constants.neg_infinity(), {2, 4, 4})
+    ones = Nx.broadcast(1, {2, 2, 2})
+    opts = [strides: [1, 2, 2], padding: [{0, 0}, {0, 1}, {0, 1}]]
+    got = NxShard.jit_apply(&Nx.window_scatter_max(&1, &2, 0, {1, 3, 3}, opts), [x, ones])
+    image = [[0, 0, 0, 0], [0, 0, 0, 0], [0, 0, 1, 1], [0, 0, 1, 1]]
+    assert Nx.to_list(got) == [image, image]
+  end
+
+  test "the gradient of a depthwise convolution's weights is a fused sum" do
+    for {shape, layout} <- [{{3, 4, 9, 20}, [0, 1, 2, 3]}, {{3, 6, 7, 16}, [0, 3, 1, 2]}] do
+      channels = elem(shape, Enum.at(layout, 1))
+      opts = [feature_group_size: channels, input_permutation: layout, output_permutation: layout]
+
+      gradient = fn x ->
+        Nx.Defn.grad(
+          Nx.broadcast(1.0, {channels, 1, 3, 3}),
+          &Nx.sum(Nx.pow(Nx.conv(x, &1, opts), 2))
+        )
+      end
+
+      x = Nx.remainder(numbers(shape, :f32), 5)
+      check(gradient, x)
+      assert NxShard.explain(gradient, [x]).kernels =~ ~r/reduce [^:]* multiply:/
+    end
+  end
+
   test "pooling agrees when it is written out, separated or transposed" do
     zeros = Nx.broadcast(Nx.tensor(-0.0, backend: Nx.BinaryBackend), {1, 66, 66})
 

@@ -13,7 +13,8 @@ defmodule NxShard.Defn.Ops do
     Lookups,
     Reductions,
     Sequences,
-    Windows
+    Windows,
+    WindowScatter
   }
 
   alias NxShard.IR.{Expr, Functions, Type}
@@ -189,7 +190,7 @@ defmodule NxShard.Defn.Ops do
   def lower(op, [x, source, initial, window, opts], out)
       when op in [:window_scatter_max, :window_scatter_min] do
     kind = if op == :window_scatter_max, do: :max, else: :min
-    Windows.scatter(kind, x, source, initial, slides(window, opts), out.type)
+    WindowScatter.scatter(kind, x, source, initial, slides(window, opts), out.type)
   end
 
   def lower(:conv, [x, kernel, opts], out) do

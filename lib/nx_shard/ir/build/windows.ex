@@ -3,11 +3,8 @@ defmodule NxShard.IR.Build.Windows do
   # Sliding windows are views, so pooling is a reduction and convolution is a contraction. No window
   # is ever stored: the contraction packs them a block at a time.
 
-  alias NxShard.IR.Build.{CustomReduce, Elementwise, Phases, Reductions}
+  alias NxShard.IR.Build.Phases
   alias NxShard.IR.{Expr, Type}
-
-  # Up to so many elements, a window is searched in one fused loop.
-  @most_unrolled 9
 
   @typedoc "How a window moves along one dimension."
   @type slide :: %{
@@ -105,92 +102,6 @@ defmodule NxShard.IR.Build.Windows do
       starts: Enum.map(Expr.axes(x), &Map.get(starts, &1, 0)),
       dims: dims
     })
-  end
-
-  @doc """
-  Adds each element of `source` to `initial` at the last maximum or minimum of its window.
-  Padding is never that.
-  """
-  @spec scatter(:max | :min, Expr.t(), Expr.t(), Expr.t(), [slide()], Type.t()) :: Expr.t()
-  def scatter(kind, x, source, initial, slides, type) do
-    wide = Type.wide(type)
-    windows = windows(Expr.convert(x, wide), Reductions.neutral(kind, wide), slides)
-    eligible = unpadded(x.shape, slides)
-
-    chosen =
-      if eligible == nil and Enum.product(Enum.map(slides, & &1.size)) <= @most_unrolled,
-        do: unrolled_position(kind, CustomReduce.elements(windows, Expr.rank(x))),
-        else: Reductions.position(kind, windows, Expr.axes(x), :high, eligible)
-
-    spread = spread(Expr.convert(source, wide), chosen, slides, x.shape)
-    Elementwise.compute(:add, [spread, initial], type)
-  end
-
-  defp unrolled_position(kind, [first | rest]) do
-    start = {first, Expr.full(0, {:s, 32}, first.shape)}
-    rest |> Enum.with_index(1) |> Enum.reduce(start, &contest(kind, &1, &2)) |> elem(1)
-  end
-
-  defp contest(kind, {x, index}, {best, position}) do
-    reaches = Expr.map(:less_equal, if(kind == :max, do: [best, x], else: [x, best]))
-    wins = Elementwise.compute(:bitwise_or, [reaches, Elementwise.nan?(x)], {:u, 8})
-    {Expr.map(kind, [best, x]), Elementwise.select(wins, index, position, position.type)}
-  end
-
-  # Padding only ever ties, and the last of a tie wins, so it needs a mask only after the elements.
-  defp unpadded(shape, slides) do
-    if Enum.any?(slides, &(elem(&1.padding, 1) > 0)) do
-      {sizes, slides} =
-        shape
-        |> Tuple.to_list()
-        |> Enum.zip_with(slides, fn
-          _size, %{padding: {0, 0}} = slide -> {1, %{slide | size: 1}}
-          size, slide -> {size, slide}
-        end)
-        |> Enum.unzip()
-
-      ones = Expr.full(1, {:u, 8}, List.to_tuple(sizes))
-      windows(ones, Expr.scalar(0, {:u, 8}), slides)
-    end
-  end
-
-  @doc "Adds each element of `source` to zeros of `shape`, at the `chosen` position in its window."
-  @spec spread(Expr.t(), Expr.t(), [slide()], tuple()) :: Expr.t()
-  def spread(source, chosen, slides, shape) do
-    # Each dimension of the windows' positions is followed by that within a window.
-    sizes = Enum.zip_with(Tuple.to_list(source.shape), slides, &[&1, &2.size])
-    paired = sizes |> Enum.concat() |> List.to_tuple()
-    repeat = &Expr.broadcast(&1, paired, for(dim <- Expr.axes(source), do: 2 * dim))
-    offsets = Expr.iota(paired, for(dim <- Expr.axes(source), do: 2 * dim + 1))
-    here = Elementwise.compute(:equal, [offsets, repeat.(chosen)], offsets.type)
-    shares = Elementwise.select(here, repeat.(source), 0, source.type)
-
-    for {slide, dim} <- Enum.with_index(slides), reduce: shares do
-      shares -> overlap_add(shares, dim, slide, elem(shape, dim))
-    end
-  end
-
-  # Merges the dimension after `axis`, within a window, into the positions at `axis`.
-  # Offsets that are less than a stride apart never collide, so each such run is one reshape.
-  defp overlap_add(shares, axis, %{size: size, stride: stride, padding: {low, _high}}, length) do
-    zero = Expr.scalar(0, shares.type)
-    covered = elem(shares.shape, axis) * stride
-    merged = shares.shape |> Tuple.delete_at(axis + 1) |> put_elem(axis, covered)
-
-    for offset <- 0..(size - 1)//stride do
-      run = min(stride, size - offset)
-
-      shares
-      |> Expr.slice_axes(%{(axis + 1) => {offset, run, 1}})
-      |> pad_axis(zero, axis + 1, {0, stride - run, 0})
-      |> Expr.reshape(merged)
-      |> pad_axis(zero, axis, {offset - low, length + low - offset - covered, 0})
-    end
-    |> Enum.reduce(&Expr.map(:add, [&2, &1]))
-  end
-
-  defp pad_axis(x, fill, axis, amounts) do
-    Expr.pad(x, fill, for(dim <- Expr.axes(x), do: if(dim == axis, do: amounts, else: {0, 0, 0})))
   end
 
   @typedoc """

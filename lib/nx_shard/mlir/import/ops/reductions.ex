@@ -3,7 +3,7 @@ defmodule NxShard.MLIR.Import.Ops.Reductions do
   # Reductions of one tensor or several, whole or by windows. StableHLO leaves their order open, so
   # a function that the runtime lacks is applied to neighbours, in a tree.
 
-  alias NxShard.IR.Build.{Elementwise, Reductions, Sequences, Windows}
+  alias NxShard.IR.Build.{Elementwise, Reductions, Sequences, Windows, WindowScatter}
   alias NxShard.IR.{Expr, Type}
   alias NxShard.MLIR.Import.Combiner
   alias NxShard.MLIR.Import.Ops.Contractions
@@ -65,7 +65,7 @@ defmodule NxShard.MLIR.Import.Ops.Reductions do
     )
 
     wide = Expr.convert(source, Type.wide(source.type))
-    spread = Windows.spread(wide, chosen(select, x, windows, slides), slides, x.shape)
+    spread = WindowScatter.spread(wide, chosen(select, x, windows, slides), slides, x.shape)
     Elementwise.compute(:add, [spread, initial], source.type)
   end
 
