@@ -114,6 +114,8 @@ typedef void nxs_pick_fn(char *line, int64_t step, char *table, const int64_t *o
 /* An element with this offset is skipped. */
 #define NXS_ELSEWHERE INT64_MIN
 
+struct nxs_runs;
+
 typedef struct {
   nxs_move_fn *copy[NXS_TYPE_COUNT];
   /* Between memory and lanes, which differ for narrow types. */
@@ -122,6 +124,7 @@ typedef struct {
   nxs_move_fn *add[NXS_COMPUTE_TYPES];
   /* By the log of the width, and then as `add`. */
   nxs_pick_fn *gather[5], *put[5], *put_adding[NXS_COMPUTE_TYPES];
+  void (*runs)(const struct nxs_runs *runs);
   /* Adds `stride` times each index to its offset, unless one is outside 0 to `last`. Says which. */
   bool (*add_indices)(int64_t *offsets, const void *indices, int64_t step, int64_t count,
                       int32_t stride, int32_t last);

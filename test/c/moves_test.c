@@ -201,8 +201,8 @@ int main(void) {
   RUN_ON_EACH_ISA(scatters_go_in_order_and_skip);
   RUN_ON_EACH_ISA(gathers);
   RUN_ON_EACH_ISA(scatters);
-  RUN(rows_of_every_length);
-  RUN(rows_of_a_table_that_is_prefetched);
+  RUN_ON_EACH_ISA(rows_of_every_length);
+  RUN_ON_EACH_ISA(rows_of_a_table_that_is_prefetched);
   RUN(scatters_of_split_rows);
   RUN_ON_EACH_ISA(pads);
   RUN_ON_EACH_ISA(concatenations);

@@ -5,14 +5,13 @@
 #include "base/inline.h"
 #include "kernels/elements.h"
 #include "kernels/move/copy.h"
+#include "kernels/move/runs.h"
 #include "kernels/weights/encode.h"
 
 enum {
   /* The rows of indices that are turned into offsets at a time. */
   ROWS = 256,
-  /* How many windows ahead the table is fetched. */
-  AHEAD = 16,
-  /* How much of each. The CPU finds the rest of a longer run by itself. */
+  /* How much of each window is fetched ahead. The CPU finds the rest of a longer run by itself. */
   FETCHED_BYTES = 1024,
   /* A smaller table is in a cache already. */
   CACHED_BYTES = 1 << 18,
@@ -78,14 +77,6 @@ NXS_INLINE s64 index_at(const char *indices, nxs_type type, int64_t at) {
     }                                                                                              \
   } while (0)
 
-/* In moves of `width` bytes, of which the last may overlap the one before. Under 32, in two. */
-NXS_INLINE void copy_run(char *to, const char *from, int64_t bytes, int64_t width) {
-  memcpy(to, from, (size_t)width);
-  for (int64_t at = width; width >= 32 && at < bytes - width; at += width)
-    memcpy(to + at, from + at, (size_t)width);
-  memcpy(to + bytes - width, from + bytes - width, (size_t)width);
-}
-
 /* A vector with dense indices gets a loop of its own, which multiplies nothing. */
 #define DIRECTLY(name, T, clamps, statement)                                                       \
   NXS_INLINE void name##_by(elements e, nxs_type index_type, int64_t count) {                      \
@@ -120,9 +111,9 @@ ADDS_DIRECTLY(f32)
 ADDS_DIRECTLY(f64)
 ADDS_DIRECTLY(u32)
 ADDS_DIRECTLY(u64)
-DIRECTLY(gather_by_2, char, true, copy_run(mine, theirs, e.bytes, 2))
-DIRECTLY(gather_by_4, char, true, copy_run(mine, theirs, e.bytes, 4))
-DIRECTLY(gather_by_8, char, true, copy_run(mine, theirs, e.bytes, 8))
+DIRECTLY(gather_by_2, char, true, nxs_copy_short_run(mine, theirs, e.bytes, 2))
+DIRECTLY(gather_by_4, char, true, nxs_copy_short_run(mine, theirs, e.bytes, 4))
+DIRECTLY(gather_by_8, char, true, nxs_copy_short_run(mine, theirs, e.bytes, 8))
 
 /* What leaves any number as it is when added. For floats that is -0, but the parts of a
  * narrow one are added as bit patterns. */
@@ -187,13 +178,6 @@ static bool locate(const lookup *l, const int64_t *index, int64_t count, int64_t
   return all_here;
 }
 
-/* A window need not start on a cache line, so its last byte may be on one more. */
-NXS_INLINE void fetch(const char *window, int64_t bytes) {
-  for (int64_t at = 0; at < bytes; at += NXS_ALIGNMENT)
-    __builtin_prefetch(window + at);
-  __builtin_prefetch(window + bytes - 1);
-}
-
 /* Of a table in another form, a window is part of a row. */
 static void decode_window(const lookup *l, char *to, int64_t offset) {
   const nxs_form *form = l->table->form;
@@ -204,56 +188,6 @@ static void decode_window(const lookup *l, char *to, int64_t offset) {
   nxs_decode(l->call->isa, form, l->table->base, first, (nxs_cell){last.k + 1, last.n + 1}, view,
              form->type);
   nxs_may_continue(l->call->preemption, count);
-}
-
-NXS_INLINE void add_run(f32 *to, const f32 *from, int64_t count) {
-  typedef float four __attribute__((vector_size(16), aligned(1), may_alias));
-  int64_t at = 0;
-  for (; at + 4 <= count; at += 4)
-    *(four *)(to + at) += *(const four *)(from + at);
-  for (; at < count; at++)
-    to[at] += from[at];
-}
-
-/* Copies in moves of `width` bytes, or adds if that is 0. */
-NXS_INLINE void move_runs_by(const lookup *l, char *line, const int64_t *offsets, int64_t count,
-                             int64_t width) {
-  nxs_type type = l->table->type;
-  int64_t size = nxs_width(type), step = l->windows->stride[l->row_loop] * size, bytes = l->run;
-  char *table = l->table->base;
-  bool gathers = l->gathers;
-  /* Moves this short are few instructions, so the CPU itself reaches far enough ahead. */
-  int64_t fetched = l->fetched, fetching = fetched && (width == 0 || width >= 16) ? count : 0;
-  for (int64_t r = 0; r < AHEAD && r < fetching; r++)
-    fetch(table + offsets[r] * size, fetched);
-  for (int64_t r = 0; r < count; r++) {
-    if (r + AHEAD < fetching) fetch(table + offsets[r + AHEAD] * size, fetched);
-    char *mine = line + r * step, *theirs = table + offsets[r] * size;
-    if (width) {
-      copy_run(gathers ? mine : theirs, gathers ? theirs : mine, bytes, width);
-    } else if (type == NXS_F32 && bytes <= 128) {
-      add_run((f32 *)theirs, (const f32 *)mine, bytes / 4);
-    } else {
-      l->window.move(&(nxs_matrix_view){theirs, 0, 1}, &(nxs_matrix_view){mine, 0, 1}, 1,
-                     l->window.columns);
-    }
-  }
-}
-
-static void move_runs(const lookup *l, char *line, const int64_t *offsets, int64_t count) {
-  if (l->adds) {
-    move_runs_by(l, line, offsets, count, 0);
-  } else if (l->run >= 32) {
-    move_runs_by(l, line, offsets, count, 32);
-  } else if (l->run >= 16) {
-    move_runs_by(l, line, offsets, count, 16);
-  } else if (l->run >= 8) {
-    move_runs_by(l, line, offsets, count, 8);
-  } else if (l->run >= 4) {
-    move_runs_by(l, line, offsets, count, 4);
-  } else {
-    move_runs_by(l, line, offsets, count, 2);
-  }
 }
 
 static void pick_directly(const lookup *l, const int64_t *index, int64_t count) {
@@ -286,15 +220,19 @@ static void move_rows(const lookup *l, const int64_t *index, int64_t count) {
     return;
   }
   if (l->run && all_here) {
-    move_runs(l, line, offsets, count);
+    int64_t width = nxs_width(type);
+    l->call->isa->moves->runs(&(nxs_runs){line, l->table->base, offsets, count, step * width,
+                                          l->run, l->fetched, type, l->gathers,
+                                          l->adds ? l->window.move : NULL});
     nxs_may_continue(l->call->preemption, count * l->window.columns);
     return;
   }
 
   for (int64_t r = 0; r < count && !l->call->preemption->stopped; r++) {
-    if (l->fetched && r + AHEAD < count && offsets[r + AHEAD] != NXS_ELSEWHERE) {
-      fetch(nxs_address(l->table, offsets[r + AHEAD]), l->fetched);
-      if (!l->gathers && !all_here) fetch(line + (r + AHEAD) * step * nxs_width(type), l->fetched);
+    if (l->fetched && r + NXS_RUNS_AHEAD < count && offsets[r + NXS_RUNS_AHEAD] != NXS_ELSEWHERE) {
+      nxs_fetch_run(nxs_address(l->table, offsets[r + NXS_RUNS_AHEAD]), l->fetched);
+      if (!l->gathers && !all_here)
+        nxs_fetch_run(line + (r + NXS_RUNS_AHEAD) * step * nxs_width(type), l->fetched);
     }
     char *mine = line + r * step * nxs_width(type);
     bool here = offsets[r] != NXS_ELSEWHERE;

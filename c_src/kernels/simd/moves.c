@@ -3,6 +3,7 @@
 #include "kernels/elements.h"
 #include "kernels/isa.h"
 #include "kernels/simd/channels.h"
+#include "kernels/simd/runs.h"
 #include "kernels/simd/squares.h"
 
 typedef struct {
@@ -226,6 +227,7 @@ const nxs_move_kernels NXS_FOR_ISA(nxs_moves) = {
     .copy = {NXS_TYPES(COPY_OF)},
     .to_lanes = {NXS_TYPES(TO_LANES)},
     .from_lanes = {NXS_TYPES(FROM_LANES)},
+    .runs = move_runs,
     .add_indices = add_indices,
     .copy_non_temporal = copy_non_temporal,
     .store_fence = store_fence,
