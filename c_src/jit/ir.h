@@ -117,6 +117,11 @@ static inline bool nxs_computes(nxs_vector_opcode opcode) {
   return opcode >= NXS_V_MOVE;
 }
 
+static inline bool nxs_widens(nxs_vector_opcode opcode) {
+  return (opcode >= NXS_V_TO_F64 && opcode <= NXS_V_UNSIGNED_TO_64) ||
+         (opcode >= NXS_V_FROM_U8 && opcode <= NXS_V_FROM_F16);
+}
+
 typedef struct {
   nxs_vector_opcode opcode;
   int64_t number;

@@ -5,6 +5,7 @@
 
 #include "jit/expand.h"
 #include "jit/packed.h"
+#include "jit/pixels.h"
 #include "jit/x86/loop.h"
 #include "jit/x86/scalar_code.h"
 
@@ -80,25 +81,38 @@ static int lanes_of(const nxs_step *step, int vector_bytes) {
   return vector_bytes / 4;
 }
 
+/* Whether an operand stays the same along a row, which for a map may be several short ones. */
+static bool repeats_along_row(const nxs_step *step, const nxs_access *access) {
+  int64_t length = 1;
+  for (int loop = nxs_column_loop(step); loop >= 0 && length < NXS_SHORTEST_ROW; loop--) {
+    if (access->stride[loop] != 0) return false;
+    length *= step->kind == &nxs_map_step ? step->loop[loop].extent : NXS_SHORTEST_ROW;
+  }
+  return true;
+}
+
 static nxs_status write_loop(nxs_jit_state *g, nxs_heap *heap, int fetches, stretch *known,
                              written *w) {
   const nxs_step *step = g->step = w->step;
   bool *repeats = NXS_NEW(heap, bool, step->access_count), non_temporal = false;
   bool *overwrites = NXS_NEW(heap, bool, step->access_count);
+  nxs_pick *picks = NXS_NEW(heap, nxs_pick, step->access_count);
   w->code = g->code = NXS_NEW(heap, nxs_code, 1);
-  if (!repeats || !overwrites || !g->code) return NXS_NO_MEMORY;
+  if (!repeats || !overwrites || !picks || !g->code) return NXS_NO_MEMORY;
   *g->code = (nxs_code){.reduction = reduction_of(g->schedule, step),
                         .fetches = fetches,
                         .repeats = repeats,
                         .overwrites = overwrites,
+                        .picks = picks,
                         .lanes = lanes_of(step, g->a.vector_bytes)};
   g->code->goes_down = g->code->reduction && !reduces_rows(step);
+  g->a.code = g->code;
   g->a.lanes = g->code->lanes;
   for (int i = 0; i < step->access_count; i++) {
     const nxs_access *access = &step->access[i];
     const nxs_storage *storage = nxs_accessed(g->schedule, access);
-    repeats[i] = !access->writes && access->stride[nxs_column_loop(step)] == 0 &&
-                 storage->space != NXS_COUNTER;
+    repeats[i] =
+        !access->writes && repeats_along_row(step, access) && storage->space != NXS_COUNTER;
     for (const nxs_access *read = step->access; read < step->access + step->access_count; read++)
       overwrites[i] |= access->writes && !read->writes && read->storage == access->storage;
     g->a.width[i] = nxs_width(storage->type);
@@ -116,8 +130,9 @@ static nxs_status write_loop(nxs_jit_state *g, nxs_heap *heap, int fetches, stre
   if (g->body.unsupported) return NXS_OK;
   g->code->calls = g->body.call_count > 0;
   g->code->doubts = g->body.doubts;
-  if (g->code->goes_down) g->code->fetches = 0;
   g->code->packed_width = nxs_expand_packed(g->schedule, g->constants, step, g->code, &g->packed);
+  nxs_choose_picks(g->schedule, step, &g->body, &g->packed, g->code);
+  if (g->code->goes_down || g->code->channels > 1) g->code->fetches = 0;
   int constants = nxs_write_constants(g);
   for (int variant = 0; variant <= non_temporal; variant++)
     w->entry[variant] = nxs_write_loop(g, constants, variant);

@@ -137,7 +137,15 @@ static void retire(allocator *r, int op, int vector, int count) {
 }
 
 static void compute(allocator *r, int op, int vector) {
-  const nxs_vector_op *o = &r->body->op[op];
+  const nxs_vector_op *o = &r->body->op[op], *source = &r->body->op[o->argument[0]];
+  if (nxs_widens(o->opcode) && source->opcode == NXS_V_LOAD &&
+      (!r->round.masked || r->a->code->picks[source->number].pixel)) {
+    retire(r, op, vector, 1);
+    put(r, &r->value[op][vector], free_register(r, op));
+    nxs_emit_widening_load(r->a, o->opcode, r->value[op][vector].in_register,
+                           (nxs_vector_at){.operand = source->number, .vector = vector});
+    return;
+  }
   int reg[3] = {0}, count = gather(r, op, vector, reg), to = NONE;
   retire(r, op, vector, count);
   for (int i = 0; i < count; i++)

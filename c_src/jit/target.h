@@ -5,6 +5,7 @@
 #include "base/heap.h"
 #include "base/limits.h"
 #include "jit/ir.h"
+#include "kernels/loop/code.h"
 
 /* Code being written. Once `failed` is set, for lack of memory, the bytes mean nothing. */
 typedef struct {
@@ -13,6 +14,7 @@ typedef struct {
   int vector_bytes;
   bool failed;
   /* Of the loop at hand: the lanes of a vector, and by operand the bytes of an element. */
+  const nxs_code *code;
   int lanes, width[NXS_MAX_OPERANDS];
   /* While a body of jit/packed.h is being written, the bytes of its lanes. Otherwise 0. */
   int packed_width;
@@ -20,6 +22,8 @@ typedef struct {
    * spare register points into, for those that have none. */
   int row[NXS_MAX_OPERANDS];
   int64_t pointed;
+  /* Also its own: where the shuffles of each picked operand lie among the constants. */
+  int shuffles[NXS_MAX_OPERANDS];
 } nxs_assembly;
 
 /* The lanes of a row's last vector, also as wide ones, the lanes of a reduction that have met a
@@ -54,6 +58,9 @@ void nxs_emit_compute(nxs_assembly *a, nxs_vector_opcode opcode, bool wide, int 
 void nxs_emit_constant(nxs_assembly *a, int to, const nxs_body *body, int value);
 void nxs_emit_broadcast(nxs_assembly *a, int to, int64_t operand, int half);
 void nxs_emit_load(nxs_assembly *a, int to, nxs_vector_at at);
+/* A load and an operation for which nxs_widens holds, in one. Only a picked operand may be at a
+ * masked vector. */
+void nxs_emit_widening_load(nxs_assembly *a, nxs_vector_opcode opcode, int to, nxs_vector_at at);
 void nxs_emit_store(nxs_assembly *a, int from, nxs_vector_at at);
 void nxs_emit_spill(nxs_assembly *a, int from, int slot);
 void nxs_emit_reload(nxs_assembly *a, int to, int slot);

@@ -115,7 +115,8 @@ static void sums_agree(void) {
     append("%%4 = reduce add %d %%3 : %s[%d]\nreturn %%4", axis, summed, axis ? rows : columns);
     for (int i = 0; i < 2; i++)
       fill_small(in[i], part, 2 * rows * columns);
-    if (one_in(4)) memset(in[0] + (int64_t)below(rows * columns) * nxs_width(type), 0xFF, 8);
+    int64_t spoiled = below((int64_t)rows * columns);
+    if (one_in(4)) memset(in[0] + spoiled * nxs_width(type), 0xFF, 8);
     if (!CHECK(coded_loops(source) == 1)) printf("%s\n", source);
   }
 }

@@ -295,38 +295,115 @@ static void long_chains_agree(void) {
   CHECK(with_code > tried * 9 / 10);
 }
 
-/* A sanitizer cannot see into JIT code, so the operand ends where memory does. */
+/* Each operand is dense, or repeats along some of three loops, whose last ones are short. */
+static void short_rows_run_as_one(void) {
+  for (int seed = 0; seed < 600 / THINNING && !checks_failed; seed++) {
+    nxs_type type = one_in(2) ? NXS_U8 : one_in(2) ? NXS_F32 : NXS_F64;
+    const char *t = nxs_types[type].name, *wide = type == NXS_U8 ? "u32" : t;
+    int n[] = {20 + below(one_in(4) ? 900 : 30), 1 + below(one_in(2) ? 3 : 9), 2 + below(6)};
+    char shape[32];
+    (void)snprintf(shape, sizeof shape, "[%d %d %d]", n[0], n[1], n[2]);
+    program("mesh 1\n%%0 = input : %s%s\n%%1 = input : %s%s\n", t, shape, t, shape);
+    for (int i = 0; i < 2; i++) {
+      append("%%%d = view 0 0 0", 2 + 2 * i);
+      for (int d = 0; d < 3; d++)
+        append(one_in(3) ? " -1 0" : " %d 1", d);
+      append(" %%%d : %s%s\n%%%d = map convert %%%d : %s%s\n", i, t, shape, 3 + 2 * i, 2 + 2 * i,
+             wide, shape);
+      fill(in[i], type, n[0] * n[1] * n[2]);
+    }
+    append("%%6 = map %s %%3 %%5 : %s%s\n", one_in(4) ? "pow" : "multiply", wide, shape);
+    append("%%7 = iota %d : s32%s\n%%8 = map convert %%7 : %s%s\n", below(3), shape, wide, shape);
+    append("%%9 = map add %%6 %%%d : %s%s\n", one_in(3) ? 8 : 3, wide, shape);
+    append("%%10 = map convert %%9 : %s%s\nreturn %%10", t, shape);
+    if (!CHECK(coded_loops(source) > 0)) printf("%s\n", source);
+  }
+}
+
+/* A sanitizer cannot see into JIT code, so the first input is moved to where memory ends. The
+ * caller frees the run. */
+static nxs_run *run_at_end_of_memory(nxs_executable *executable, size_t bytes) {
+  size_t page = (size_t)sysconf(_SC_PAGESIZE), room = (bytes / page + 1) * page;
+  char *pages = mmap(NULL, room + page, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANON, -1, 0);
+  if (pages == MAP_FAILED || mprotect(pages + room, page, PROT_NONE)) give_up("no pages", "");
+  nxs_buffer *input =
+      nxs_buffer_borrow(memcpy(pages + room - bytes, in[0], bytes), bytes, NULL, NULL);
+  nxs_run *run = prepare(executable, INPUTS(in[0], in[1]), 0);
+  nxs_buffer *own = run->buffers[0];
+  run->buffers[0] = input;
+  run_in_turns(run, false);
+  run->buffers[0] = own;
+  free(input);
+  munmap(pages, room + page);
+  return run;
+}
+
+/* Some channels of a crop of an image, with those last or apart, in packed, plain and wide lanes.
+ */
+static void bytes_are_picked_out_of_pixels(void) {
+  static const char *const types[][2] = {
+      {"u32", "u8"}, {"u32", "u16"}, {"f32", "f32"}, {"f64", "f64"}};
+  int tried = 1000 / THINNING, picked = 0;
+  for (int seed = 0; seed < tried && !checks_failed; seed++) {
+    const char *wide = types[seed % 4][0], *t = types[seed % 4][1];
+    int taken = 2 + below(3), step = below(3) - 1, span = (taken - 1) * abs(step) + 1;
+    int channels = span + below(5 - span),
+        first = below(channels - span + 1) + (step < 0 ? span - 1 : 0);
+    int rows = 2 + below(3), pixels = 64 + below(one_in(8) ? 9000 : 150),
+        margin = one_in(2) ? 0 : below(30);
+    bool apart = one_in(3);
+    char shape[32];
+    (void)snprintf(shape, sizeof shape, "[%d %d %d]", rows, apart ? taken : pixels,
+                   apart ? pixels : taken);
+    program("mesh 1\n%%0 = input : u8[%d %d %d]\n%%1 = input : u8%s\n", rows, pixels + margin,
+            channels, shape);
+    append(apart ? "%%2 = view 0 0 %d 0 1 2 %d 1 1" : "%%2 = view 0 0 %d 0 1 1 1 2 %d", first,
+           step);
+    append(" %%0 : u8%s\n%%3 = map convert %%2 : %s%s\n", shape, wide, shape);
+    append("%%4 = map convert %%1 : %s%s\n%%5 = map multiply %%3 %%4 : %s%s\n", wide, shape, wide,
+           shape);
+    append("%%6 = map convert %%5 : %s%s\nreturn %%6", t, shape);
+    int bytes = rows * (pixels + margin) * channels;
+    fill(in[0], NXS_U8, bytes);
+    fill(in[1], NXS_U8, rows * pixels * taken);
+
+    nxs_executable *executable[2];
+    nxs_run *run[2];
+    for (int i = 0; i < 2; i++) {
+      jit_mode = i ? NO_LOOP : EVERY_LOOP;
+      run[i] = run_at_end_of_memory(executable[i] = compile(source), (size_t)bytes);
+    }
+    if (!CHECK(same_results(run[0], run[1]))) printf("%s\n", source);
+    picked += executable[0]->schedule.steps.at[0]->kernel.code->channels > 0;
+    for (int i = 0; i < 2; i++) {
+      nxs_run_free(run[i]);
+      nxs_executable_free(executable[i]);
+    }
+  }
+  CHECK(picked > tried / 2);
+}
+
 static void nothing_past_an_operand_is_read(void) {
-  size_t page = (size_t)sysconf(_SC_PAGESIZE);
-  char *pages = mmap(NULL, 2 * page, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANON, -1, 0);
-  if (pages == MAP_FAILED || mprotect(pages + page, page, PROT_NONE)) give_up("no pages", "");
   jit_mode = EVERY_LOOP;
   static const nxs_type types[] = {NXS_F32, NXS_F64, NXS_U8, NXS_S16, NXS_C128};
   for (int trial = 0; trial < 152 * 2 * COUNT(types); trial++) {
     nxs_type from = types[trial % COUNT(types)], to = trial / COUNT(types) % 2 ? NXS_U64 : NXS_U32;
     int length = 8 + trial / (2 * COUNT(types));
     size_t bytes = (size_t)length * (size_t)nxs_width(from);
-    char *x = pages + page - bytes, shape[16];
+    char *x = in[0], shape[16];
     memset(x, 0, bytes);
-    memcpy(pages + page - nxs_width(from),
+    memcpy(x + bytes - nxs_width(from),
            from == NXS_F32        ? (void *)&(f32){7}
            : nxs_is_integer(from) ? (void *)&(s32){7}
                                   : (f64[]){7, 0},
            (size_t)nxs_width(from));
     (void)snprintf(shape, sizeof shape, "%d", length);
     nxs_executable *executable = compile(mapping(NXS_CONVERT, from, to, shape));
-    nxs_buffer *input = nxs_buffer_borrow(x, bytes, NULL, NULL);
-    nxs_run *run = prepare(executable, INPUTS(x), 0);
-    nxs_buffer *own = run->buffers[0];
-    run->buffers[0] = input;
-    run_in_turns(run, false);
-    run->buffers[0] = own;
+    nxs_run *run = run_at_end_of_memory(executable, bytes);
     CHECK(nxs_run_result(run, 0)->data[(int64_t)(length - 1) * nxs_width(to)] == 7);
-    free(input);
     nxs_run_free(run);
     nxs_executable_free(executable);
   }
-  munmap(pages, 2 * page);
 }
 
 static void large_results_go_past_the_cache_whatever_their_rows(void) {
@@ -349,6 +426,11 @@ static void large_results_go_past_the_cache_whatever_their_rows(void) {
             "%2 = map convert %1 : f32[8601600]\n%3 = map convert %2 : f16[8601600]\n"
             "%4 = map convert %3 : s8[8601600]\nreturn %1 %2 %3 %4",
             INPUTS(x)) == 1);
+  /* Whole pixels, whose channels are reversed. */
+  CHECK(check_against_interpreter(
+            "mesh 1\n%0 = input : u8[700001 3]\n%1 = view 0 2 0 1 1 -1 %0 : u8[700001 3]\n"
+            "%2 = map convert %1 : f32[700001 3]\nreturn %2",
+            INPUTS(x)) == 1);
   free(x);
 }
 
@@ -369,6 +451,8 @@ int main(void) {
     RUN(narrow_integers_divide_alike_by_constants);
     RUN(calls_agree_amid_other_work);
     RUN(long_chains_agree);
+    RUN(short_rows_run_as_one);
+    RUN(bytes_are_picked_out_of_pixels);
     RUN(nothing_past_an_operand_is_read);
     RUN(large_results_go_past_the_cache_whatever_their_rows);
   }

@@ -196,6 +196,29 @@ static void reshapes(void) {
                   false);
 }
 
+/* Pixels whose channels are dropped, repeated or reversed, forward and backward, alone and in a
+ * loop's code. */
+static void pixels_are_regrouped(void) {
+  static const nxs_type types[] = {NXS_U8, NXS_S16, NXS_F32, NXS_S64};
+  for (int trial = 0; trial < 1200 / THINNING && !checks_failed; trial++) {
+    const char *t = nxs_types[types[below(COUNT(types))]].name;
+    int taken = 2 + below(one_in(4) ? 6 : 3), across = below(4) - 1,
+        down = one_in(4)   ? -1
+               : one_in(4) ? 2
+                           : 1;
+    int span = (taken - 1) * abs(across) + 1, channels = span + below(one_in(4) ? 6 : 2);
+    int rows = 2 + below(one_in(8) ? 4000 : 200), all = (rows - 1) * abs(down) + 1;
+    program("mesh 1\n%%0 = input : %s[%d %d]\n%%1 = input : %s[%d]\n", t, all, channels, t, taken);
+    append("%%2 = view %d %d 0 %d 1 %d %%0 : %s[%d %d]\n", down < 0 ? all - 1 : 0,
+           below(channels - span + 1) + (across < 0 ? span - 1 : 0), down, across, t, rows, taken);
+    append("%%3 = view 0 -1 0 0 1 %%1 : %s[%d %d]\n", t, rows, taken);
+    append("%%4 = map convert %%2 : s64[%d %d]\n%%5 = map convert %%3 : s64[%d %d]\n", rows, taken,
+           rows, taken);
+    append("%%6 = map add %%4 %%5 : s64[%d %d]\nreturn %%2 %%6", rows, taken);
+    CHECK(matches_reference(source));
+  }
+}
+
 int main(void) {
   RUN_ON_EACH_ISA(gathers_clamp);
   RUN_ON_EACH_ISA(scatters_go_in_order_and_skip);
@@ -207,6 +230,7 @@ int main(void) {
   RUN_ON_EACH_ISA(pads);
   RUN_ON_EACH_ISA(concatenations);
   RUN_ON_EACH_ISA(channels_separate_and_join);
+  RUN_ON_EACH_ISA(pixels_are_regrouped);
   RUN_ON_EACH_ISA(reshapes);
   nxs_devices_stop();
   return finish();

@@ -48,6 +48,27 @@ defmodule NxShard.LayoutTest do
     refute plan.kernels =~ "3x#{@points}"
   end
 
+  defn blend(front, back) do
+    alpha = Nx.as_type(front[[.., .., 3..3]], :u16)
+    Nx.as_type(Nx.quotient(alpha * front[[.., .., 0..2]] + (255 - alpha) * back, 255), :u8)
+  end
+
+  test "a weight for each pixel is computed in the loop over the channels" do
+    seed(1)
+
+    args =
+      for channels <- [4, 3],
+          do: Nx.remainder(Nx.iota({20, 70, channels}) |> Nx.multiply(37), 251) |> Nx.as_type(:u8)
+
+    assert [["map 20x70x3 "]] =
+             Regex.scan(
+               ~r/(?:map|copy) \S+ /,
+               NxShard.explain(&blend/2, args, mesh: Mesh.new(x: 1)).kernels
+             )
+
+    assert_agrees_sharded(&blend/2, args, count: 3)
+  end
+
   test "channels of every count and width are taken apart and put together" do
     for type <- [:u8, :s16, :f32, :f64, :c128], channels <- 2..5 do
       planes = Nx.iota({channels, 70}, type: type)

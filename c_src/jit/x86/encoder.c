@@ -11,6 +11,8 @@ enum {
   VPERM2F128 = NXS_VEX(1, 3, 0x06),
   VPERMILPS = NXS_VEX(1, 3, 0x04),
   VPERMQ = NXS_VEX_W(1, 3, 0x00),
+  VPERMD = NXS_VEX(1, 2, 0x36),
+  VPSHUFB = NXS_VEX(1, 2, 0x00),
   VPACKUSDW = NXS_VEX(1, 2, 0x2B),
   VPACKUSWB = NXS_VEX(1, 1, 0x67),
   VPINSRB = NXS_VEX(1, 3, 0x20),
@@ -28,6 +30,10 @@ enum {
   VBLENDMPS = NXS_VEX(1, 2, 0x65),
   VPMOVM2D = NXS_VEX(2, 2, 0x38),
   VPMOVD2M = NXS_VEX(2, 2, 0x39),
+  VPMOVM2B = NXS_VEX(2, 2, 0x28),
+  VPMOVB2M = NXS_VEX(2, 2, 0x29),
+  VPBLENDMB = NXS_VEX(1, 2, 0x66),
+  VPMOVWB = NXS_VEX(2, 2, 0x30),
   VPMOVDB = NXS_VEX(2, 2, 0x31),
   VPMOVDW = NXS_VEX(2, 2, 0x33),
   VPMOVQD = NXS_VEX(2, 2, 0x35),
@@ -47,7 +53,7 @@ void nxs_x86_bytes(nxs_assembly *a, const void *bytes, int count) {
 }
 
 void nxs_x86_align(nxs_assembly *a) {
-  enum { ENTRY_ALIGNMENT = 32 };
+  enum { ENTRY_ALIGNMENT = NXS_WIDEST_VECTOR };
   do
     NXS_X86_BYTES(a, 0xCC); /* int3 */
   while (a->bytes.count % ENTRY_ALIGNMENT && !a->failed);
@@ -121,14 +127,29 @@ void nxs_x86_vectors(nxs_assembly *a, int instruction, int first, int second, in
   register_operand(a, first, third);
 }
 
+/* For a comparison, the instruction that makes a vector of its mask register. Otherwise 0. */
+static int from_mask(int instruction) {
+  switch (instruction) {
+  case VPCMPEQB:
+  case VPCMPGTB: return VPMOVM2B;
+  case VPCMPEQW:
+  case VPCMPGTW: return VPMOVM2B | W;
+  case VCMPPS:
+  case VPCMPEQD:
+  case VPCMPGTD: return VPMOVM2D;
+  case NXS_ON_F64(VCMPPS):
+  case VPCMPEQQ:
+  case VPCMPGTQ: return VPMOVM2D | W;
+  default: return 0;
+  }
+}
+
 void nxs_x86_compute(nxs_assembly *a, nxs_vex instruction, int first, int second, int third,
                      int immediate) {
-  bool through_mask = is_avx512(a) && (instruction == VCMPPS || instruction == NXS_ON_F64(VCMPPS) ||
-                                       instruction == VPCMPEQD || instruction == VPCMPGTD ||
-                                       instruction == VPCMPEQQ || instruction == VPCMPGTQ);
+  int through_mask = is_avx512(a) ? from_mask(instruction) : 0;
   nxs_x86_vectors(a, instruction, through_mask ? PASSING_MASK : first, second, third);
   if (immediate >= 0) NXS_X86_BYTES(a, (uint8_t)immediate);
-  if (through_mask) nxs_x86_vectors(a, VPMOVM2D | (int)(instruction & W), first, 0, PASSING_MASK);
+  if (through_mask) nxs_x86_vectors(a, through_mask, first, 0, PASSING_MASK);
 }
 
 void nxs_x86_select(nxs_assembly *a, int to, int mask, int yes, int no) {
@@ -136,8 +157,8 @@ void nxs_x86_select(nxs_assembly *a, int to, int mask, int yes, int no) {
     nxs_x86_compute(a, a->packed_width ? VPBLENDVB : VBLENDVPS, to, no, yes, mask << 4);
     return;
   }
-  nxs_x86_vectors(a, VPMOVD2M, PASSING_MASK, 0, mask);
-  evex(a, VBLENDMPS, 64, to, no, yes, PASSING_MASK);
+  nxs_x86_vectors(a, a->packed_width ? VPMOVB2M : VPMOVD2M, PASSING_MASK, 0, mask);
+  evex(a, a->packed_width ? VPBLENDMB : VBLENDMPS, 64, to, no, yes, PASSING_MASK);
   register_operand(a, to, yes);
 }
 
@@ -162,7 +183,8 @@ void nxs_x86_blocks(nxs_assembly *a, int to, int first, int second, bool odd) {
 void nxs_x86_narrow(nxs_assembly *a, int to, int from, int width) {
   enum { EVEN_ONES = 0x08 };
   if (is_avx512(a)) {
-    nxs_x86_vectors(a, width == 4 ? VPMOVQD : width == 2 ? VPMOVDW : VPMOVDB, from, 0, to);
+    int to_bytes = a->packed_width ? VPMOVWB : VPMOVDB;
+    nxs_x86_vectors(a, width == 4 ? VPMOVQD : width == 2 ? VPMOVDW : to_bytes, from, 0, to);
     return;
   }
   int pack = a->packed_width ? VPACKUSWB : VPACKUSDW;
@@ -185,6 +207,24 @@ void nxs_x86_move(nxs_assembly *a, nxs_vex instruction, int reg, nxs_memory_at a
   int form = bytes == 4 ? OF_4_BYTES : bytes == 8 ? OF_8_BYTES : 0;
   with_memory(a, (int)(form && instruction == VMOVNTPS ? VSTORE : instruction) | form, bytes, reg,
               at, bytes, 0);
+}
+
+void nxs_x86_widen(nxs_assembly *a, nxs_vex instruction, int to, nxs_memory_at at, int narrow,
+                   int wide) {
+  with_memory(a, instruction, a->lanes * wide, to, at, a->lanes * narrow, 0);
+}
+
+static void combine_with_memory(nxs_assembly *a, int instruction, int reg, nxs_memory_at at) {
+  if (is_avx512(a)) evex(a, instruction, 64, reg, reg, at.base, 0);
+  if (!is_avx512(a)) vex(a, instruction, 32, reg, reg, at.base);
+  scaled_operand(a, reg, at, is_avx512(a) ? 64 : 1);
+}
+
+void nxs_x86_pick(nxs_assembly *a, int to, nxs_memory_at at, nxs_memory_at words,
+                  nxs_memory_at bytes) {
+  nxs_x86_move(a, VLOAD, to, words, a->vector_bytes);
+  combine_with_memory(a, VPERMD, to, at);
+  combine_with_memory(a, VPSHUFB, to, bytes);
 }
 
 void nxs_x86_broadcast(nxs_assembly *a, int to, nxs_memory_at at, int width) {

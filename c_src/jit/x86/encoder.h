@@ -77,7 +77,7 @@ typedef enum {
   VPMOVZXBD = NXS_VEX(1, 2, 0x31),
   VPMOVZXWD = NXS_VEX(1, 2, 0x33),
   VPMOVZXDQ = NXS_VEX(1, 2, 0x35),
-  /* On packed lanes, and only in 32 bytes. */
+  /* On packed lanes. */
   VPADDB = NXS_VEX(1, 1, 0xFC),
   VPADDW = NXS_VEX(1, 1, 0xFD),
   VPSUBB = NXS_VEX(1, 1, 0xF8),
@@ -179,6 +179,13 @@ void nxs_x86_blocks(nxs_assembly *a, int to, int first, int second, bool odd);
 void nxs_x86_narrow(nxs_assembly *a, int to, int from, int width);
 /* A VLOAD, VSTORE or VMOVNTPS of the first `bytes` of a register, 4 or more. */
 void nxs_x86_move(nxs_assembly *a, nxs_vex instruction, int reg, nxs_memory_at at, int bytes);
+/* An instruction that widens a vector's elements in memory from `narrow` bytes to `wide`. */
+void nxs_x86_widen(nxs_assembly *a, nxs_vex instruction, int to, nxs_memory_at at, int narrow,
+                   int wide);
+/* Loads a vector, and shuffles its words and then the bytes within blocks of 16, by these indices.
+ */
+void nxs_x86_pick(nxs_assembly *a, int to, nxs_memory_at at, nxs_memory_at words,
+                  nxs_memory_at bytes);
 void nxs_x86_broadcast(nxs_assembly *a, int to, nxs_memory_at at, int width);
 /* Fills the mask registers of target.h from an s32 for each lane. */
 void nxs_x86_load_mask(nxs_assembly *a, nxs_memory_at mask);

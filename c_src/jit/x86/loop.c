@@ -1,8 +1,10 @@
 /* The loops around a body: over rows, and along each in unrolled rounds, then in single vectors,
  * then in one that overlaps the last or is masked. A reduction down columns has its loop over the
- * rows inside each round instead. */
+ * rows inside each round instead. A row of whole pixels has only rounds of a vector for each
+ * channel. */
 #include "jit/x86/loop.h"
 
+#include "jit/pixels.h"
 #include "jit/registers.h"
 #include "jit/x86/frame.h"
 
@@ -78,7 +80,7 @@ static void store_columns(nxs_jit_state *g, nxs_round round) {
 }
 
 static bool write_round(nxs_jit_state *g, nxs_round round) {
-  if (round.vectors > 1) fetch_ahead(g);
+  if (round.vectors > 1 && g->code->channels <= 1) fetch_ahead(g);
   return nxs_write_round(&g->a, g->a.packed_width ? &g->packed : &g->body, round);
 }
 
@@ -123,34 +125,38 @@ static void overlap_last(nxs_assembly *a, int top) {
 
 static bool write_rounds(nxs_jit_state *g, nxs_round round, nxs_memory_at end) {
   nxs_assembly *a = &g->a;
+  int vectors_of_columns = g->code->channels > 1 ? 1 : round.vectors;
   nxs_x86_integer(a, CMP_WITH, RAX, end);
   int skip = nxs_x86_jump(a, IF_NOT_BELOW, 0), top = a->bytes.count;
   bool fits = (g->code->goes_down ? write_round_down : write_round)(g, round);
   if (!round.masked) {
-    nxs_x86_add(a, RAX, round.vectors * a->lanes);
+    nxs_x86_add(a, RAX, vectors_of_columns * a->lanes);
     nxs_x86_integer(a, CMP_WITH, RAX, end);
     nxs_x86_jump(a, IF_BELOW, top);
   }
   nxs_x86_land(a, skip);
-  if (round.vectors == 1 && !round.masked && !round.non_temporal && may_overlap(g))
+  if (vectors_of_columns == 1 && !round.masked && !round.non_temporal && may_overlap(g))
     overlap_last(a, top);
   return fits;
 }
 
-static bool write_unrolled_rounds(nxs_jit_state *g, const nxs_access *non_temporal) {
-  nxs_assembly *a = &g->a;
-  nxs_round unrolled = {NXS_CODE_UNROLL, .non_temporal = non_temporal};
-  if (!g->code->packed_width) return write_rounds(g, unrolled, NXS_IN_FRAME(unrolled));
+static void use_lanes(nxs_jit_state *g, int packed_width) {
+  g->a.packed_width = packed_width;
+  g->a.lanes = packed_width ? g->a.vector_bytes / packed_width : g->code->lanes;
+}
 
-  int vector_bytes = a->vector_bytes;
-  a->vector_bytes = NXS_PACKED_BYTES;
-  a->packed_width = g->code->packed_width;
-  a->lanes = NXS_PACKED_BYTES / a->packed_width;
-  bool fits = write_rounds(g, unrolled, NXS_IN_FRAME(unrolled)) &&
-              write_rounds(g, (nxs_round){1, .non_temporal = non_temporal}, NXS_IN_FRAME(packed));
-  a->vector_bytes = vector_bytes;
-  a->packed_width = 0;
-  a->lanes = g->code->lanes;
+static bool write_row(nxs_jit_state *g, const nxs_access *non_temporal) {
+  bool is_packed = g->code->packed_width, fits = true;
+  nxs_round single = {(int)nxs_max(1, g->code->channels), .non_temporal = non_temporal};
+  use_lanes(g, g->code->packed_width);
+  if (single.vectors == 1)
+    fits &= write_rounds(g, (nxs_round){NXS_CODE_UNROLL, .non_temporal = non_temporal},
+                         NXS_IN_FRAME(unrolled));
+  if (is_packed) fits &= write_rounds(g, single, NXS_IN_FRAME(packed));
+  use_lanes(g, 0);
+  if (single.vectors == 1 || !is_packed) fits &= write_rounds(g, single, NXS_IN_FRAME(whole));
+  if (single.vectors == 1)
+    fits &= write_rounds(g, (nxs_round){1, .masked = true}, NXS_IN_FRAME(columns));
   return fits;
 }
 
@@ -199,12 +205,27 @@ static void write_constants(nxs_assembly *a, const nxs_body *body) {
     if (op->opcode == NXS_V_CONSTANT) nxs_x86_bytes(a, &op->number, 8);
 }
 
+static void write_shuffles(nxs_jit_state *g, int operand, int packed_width) {
+  for (int vector = 0; vector < g->code->channels; vector++) {
+    nxs_shuffles shuffles;
+    nxs_plan_shuffles(g->code, operand, g->a.vector_bytes, packed_width, vector, &shuffles);
+    nxs_x86_bytes(&g->a, &shuffles, sizeof shuffles);
+  }
+}
+
 int nxs_write_constants(nxs_jit_state *g) {
   nxs_x86_align(&g->a);
   int start = g->a.bytes.count;
   write_constants(&g->a, &g->body);
   g->packed.first_constant = nxs_constant_index(&g->body, g->body.count);
   if (g->code->packed_width) write_constants(&g->a, &g->packed);
+  for (int i = 0; i < g->step->access_count; i++) {
+    if (!g->code->picks[i].pixel) continue;
+    nxs_x86_align(&g->a);
+    g->a.shuffles[i] = g->a.bytes.count - start;
+    write_shuffles(g, i, 0);
+    if (g->code->packed_width) write_shuffles(g, i, g->code->packed_width);
+  }
   return start;
 }
 
@@ -214,14 +235,11 @@ int nxs_write_loop(nxs_jit_state *g, int constants, bool non_temporal) {
   nxs_x86_address(a, RSI, constants);
 
   int taken = load_pointers(g), row = a->bytes.count;
-  const nxs_access *accesses = non_temporal ? g->step->access : NULL;
   bool goes_down = g->code->goes_down, reduces_rows = g->code->reduction && !goes_down;
   if (goes_down) nxs_x86_push(a, RBP);
   if (reduces_rows) start_accumulator(g);
   NXS_X86_BYTES(a, 0x31, 0xC0); /* xor eax, eax */
-  bool fits = write_unrolled_rounds(g, accesses) &&
-              write_rounds(g, (nxs_round){1, .non_temporal = accesses}, NXS_IN_FRAME(whole)) &&
-              write_rounds(g, (nxs_round){1, .masked = true}, NXS_IN_FRAME(columns));
+  bool fits = write_row(g, non_temporal ? g->step->access : NULL);
   if (reduces_rows) store_accumulator(g);
   if (goes_down) {
     nxs_x86_pop(a, RBP);

@@ -364,12 +364,12 @@ static void call(nxs_scalar_writer *w, const nxs_scalar_op *op) {
 }
 
 void nxs_write_scalar_op(nxs_scalar_writer *w, const nxs_scalar_op *op) {
-  nxs_function f = function_of(w, op);
+  nxs_function f = op->run == nxs_multiply_add ? NXS_ADD : function_of(w, op);
   if (op->run == nxs_store_indexed) {
     store_indexed(w, op);
   } else if (op->run == nxs_load_indexed) {
     load_indexed(w, op);
-  } else if (op->run == nxs_multiply_add || is_arithmetic(f, op->type)) {
+  } else if (is_arithmetic(f, op->type)) {
     write_arithmetic(w, op, f);
   } else {
     int bytes = bytes_of(op), result = as_move(w, op, &bytes);

@@ -3,6 +3,7 @@
 
 #include <string.h>
 
+#include "jit/pixels.h"
 #include "jit/x86/frame.h"
 
 enum { NONE = -1, ROUND_TO_EVEN = 0, ROUND_DOWN = 9, ROUND_UP = 10 };
@@ -160,19 +161,59 @@ static void move_half(nxs_assembly *a, nxs_vex instruction, int reg, nxs_vector_
   nxs_x86_load_mask(a, NXS_IN_FRAME(mask));
 }
 
+/* `offset` bytes from the loop's column, in an operand whose columns are `stride` bytes apart. */
+static nxs_memory_at at_column(nxs_assembly *a, int64_t operand, int stride, int offset) {
+  if (stride <= 8 && (stride & (stride - 1)) == 0)
+    return (nxs_memory_at){row_of(a, operand), offset, stride};
+  if (a->pointed != operand) {
+    int row = a->row[operand];
+    NXS_X86_BYTES(a, 0x48, 0x6B, 0xD0, (uint8_t)stride); /* imul rdx, rax, stride */
+    if (row == RDX) nxs_x86_integer(a, ADD_FROM, RDX, nxs_operand_cursor(operand));
+    if (row != RDX) NXS_X86_BYTES(a, 0x48 | row / 8, ADD_FROM, 0xD0 | (row & 7)); /* add rdx, row */
+    a->pointed = operand;
+  }
+  return (nxs_memory_at){RDX, offset, 0};
+}
+
+static nxs_memory_at address_of(nxs_assembly *a, nxs_vector_at at) {
+  int width = a->width[at.operand];
+  return at_column(a, at.operand, width * (int)nxs_max(1, a->code->channels),
+                   at.vector * a->lanes * width);
+}
+
+static void pick(nxs_assembly *a, int to, nxs_vector_at at) {
+  int channels = a->code->channels,
+      number = (a->packed_width ? channels : 0) + at.vector % channels;
+  nxs_memory_at words =
+      nxs_field_at((nxs_memory_at){RSI, a->shuffles[at.operand], 0}, number, sizeof(nxs_shuffles));
+  nxs_memory_at from = at_column(a, at.operand, a->code->picks[at.operand].pixel,
+                                 nxs_picked_from(a->code, at.operand, a->lanes, at.vector));
+  nxs_x86_pick(a, to, from, words, nxs_field_at(words, 1, offsetof(nxs_shuffles, bytes)));
+}
+
 static void move_vector(nxs_assembly *a, nxs_vex instruction, int reg, nxs_vector_at at) {
   int width = a->width[at.operand], bytes = a->lanes * width;
   if (width > 8) {
     move_half(a, instruction, reg, at);
     return;
   }
-  nxs_memory_at address = {row_of(a, at.operand), at.vector * bytes, width};
+  nxs_memory_at address = address_of(a, at);
   if (at.masked) nxs_x86_move_masked(a, instruction, reg, NXS_IN_FRAME(mask), address);
   if (!at.masked) nxs_x86_move(a, instruction, reg, address, bytes);
 }
 
 void nxs_emit_load(nxs_assembly *a, int to, nxs_vector_at at) {
   move_vector(a, VLOAD, to, at);
+}
+
+void nxs_emit_widening_load(nxs_assembly *a, nxs_vector_opcode opcode, int to, nxs_vector_at at) {
+  if (a->code->picks[at.operand].pixel) {
+    pick(a, to, at);
+    return;
+  }
+  nxs_vex instruction = a->packed_width ? packed[opcode][1] : encodings[opcode].instruction;
+  int width = a->packed_width ? a->packed_width : a->width[at.operand] == 4 ? 8 : 4;
+  nxs_x86_widen(a, instruction, to, address_of(a, at), a->width[at.operand], width);
 }
 
 void nxs_emit_store(nxs_assembly *a, int from, nxs_vector_at at) {

@@ -5,9 +5,8 @@
 
 #include "kernels/elements.h"
 
-/* The interpreter ops do better on shorter rows, since they join them. A call for each of a row's
- * last vectors takes a longer one to repay. */
-enum { SHORTEST_ROW = 8, ROUNDS_WITH_CALLS = 4 };
+/* A call for each of a row's last vectors takes a long one to repay. */
+enum { ROUNDS_WITH_CALLS = 4 };
 enum { SMALL_PLANE = 128 };
 
 static int longest_reduced(const nxs_call *call) {
@@ -21,19 +20,39 @@ static int longest_reduced(const nxs_call *call) {
 
 bool nxs_code_suits(const nxs_code *code, const nxs_call *call) {
   int column_loop = call->rank - 1;
-  int shortest = code->calls ? ROUNDS_WITH_CALLS * NXS_CODE_UNROLL * code->lanes : SHORTEST_ROW;
-  if (call->extent[column_loop] < shortest ||
+  int shortest = code->calls ? ROUNDS_WITH_CALLS * NXS_CODE_UNROLL * code->lanes : NXS_SHORTEST_ROW;
+  bool joins = nxs_code_joins_rows(call);
+  if (joins && longest_reduced(call) >= 0) return false;
+  if (call->extent[column_loop] * (joins ? call->extent[column_loop - 1] : 1) < shortest ||
       (code->reduction && code->goes_down == (call->role[column_loop] == NXS_REDUCED)) ||
       (code->goes_down && longest_reduced(call) < 0))
     return false;
-  for (int i = 0; i < call->operand_count; i++)
-    if (code->repeats[i] && call->operand[i].stride[column_loop] != 0) return false;
+  if (code->channels && code->channels != (joins ? call->extent[column_loop] : 1)) return false;
+  for (int i = 0; i < call->operand_count; i++) {
+    const int64_t *stride = &call->operand[i].stride[column_loop], pixel = stride[-joins];
+    const nxs_pick *pick = &code->picks[i];
+    if (code->repeats[i] && (*stride != 0 || pixel != 0)) return false;
+    if (pick->pixel && (pixel != pick->pixel || (joins && *stride != pick->channel))) return false;
+  }
   return true;
+}
+
+bool nxs_code_overruns(const nxs_code *code, const nxs_call *call, const int64_t *index,
+                       const int64_t *extent) {
+  for (int i = 0; i < call->operand_count; i++) {
+    if (!code->picks[i].pixel) continue;
+    int64_t last = nxs_offset_at(call, &call->operand[i], index);
+    for (int loop = 0; loop < call->rank; loop++)
+      last += nxs_max(0, (extent[loop] - 1) * call->operand[i].stride[loop]);
+    if (last + NXS_WIDEST_VECTOR > code->picks[i].end) return true;
+  }
+  return false;
 }
 
 /* One call of the code takes one plane, so a small one trades its rows for a longer loop nearby. */
 static int rows_of_map(const nxs_call *call) {
   int best = call->rank - 2;
+  if (nxs_code_joins_rows(call)) return best;
   int64_t columns = call->extent[call->rank - 1];
   for (int loop = best - 1; loop >= 0 && call->extent[best] * columns < SMALL_PLANE; loop--)
     if (call->extent[loop] > call->extent[best]) best = loop;
@@ -68,17 +87,20 @@ bool nxs_code_takes_planes(const nxs_code *code, const nxs_call *call) {
   int row_loop = call->rank - 2;
   int64_t rows = call->extent[row_loop], columns = call->extent[row_loop + 1];
   bool by_rows = code->reduction && !code->goes_down;
-  if (code->doubts || rows * columns > NXS_CODE_CHUNK || (by_rows && columns > NXS_SUMMED_ROW) ||
-      (code->goes_down && !nxs_code_finishes(call)))
+  if (code->doubts || nxs_code_joins_rows(call) || rows * columns > NXS_CODE_CHUNK ||
+      (by_rows && columns > NXS_SUMMED_ROW) || (code->goes_down && !nxs_code_finishes(call)))
     return false;
   for (int loop = 0; loop <= row_loop; loop++)
     if (call->extent[loop] == 0 || (by_rows && call->role[loop] == NXS_REDUCED)) return false;
   for (int i = 0; i < call->operand_count; i++) {
     const nxs_operand *operand = &call->operand[i];
     int dense_loop = i == 0 && by_rows ? row_loop : row_loop + 1;
-    if (!operand->base || !(code->repeats[i] || operand->stride[dense_loop] == 1)) return false;
+    if (!operand->base ||
+        !(code->repeats[i] || code->picks[i].pixel || operand->stride[dense_loop] == 1))
+      return false;
   }
-  return true;
+  static const int64_t origin[NXS_MAX_LOOPS];
+  return !nxs_code_overruns(code, call, origin, call->extent);
 }
 
 bool nxs_run_planes(const nxs_code *code, const nxs_call *call) {
@@ -101,7 +123,7 @@ bool nxs_run_planes(const nxs_code *code, const nxs_call *call) {
       frame.operand[i] =
           (nxs_cursor){operand->base + offset * width, operand->stride[row_loop] * width};
     }
-    if (!nxs_run_code(code, &frame, call, rows)) return false;
+    if (!nxs_run_code(code, &frame, call, rows, false)) return false;
   } while (nxs_may_continue(call->preemption, rows * frame.columns) &&
            nxs_iterator_next(&planes, call->extent, index));
   return true;
@@ -110,7 +132,7 @@ bool nxs_run_planes(const nxs_code *code, const nxs_call *call) {
 void nxs_code_set_columns(nxs_frame *frame, const nxs_code *code, int64_t columns) {
   frame->columns = columns;
   frame->whole = columns & -code->lanes;
-  int64_t most = code->packed_width ? NXS_PACKED_BYTES / code->packed_width : code->lanes;
+  int64_t most = code->packed_width ? 4 * code->lanes / code->packed_width : code->lanes;
   frame->packed = columns & -most;
   frame->unrolled = columns & -(NXS_CODE_UNROLL * most);
   int32_t left = (int32_t)(columns - frame->whole);
@@ -142,18 +164,18 @@ static bool can_bypass_cache(const nxs_frame *frame, const nxs_call *call) {
   for (int i = 0; i < call->operand_count; i++)
     if (call->operand[i].non_temporal)
       bits |= (uintptr_t)frame->operand[i].data | (uintptr_t)frame->operand[i].step |
-              (uintptr_t)(frame->columns * nxs_width(call->operand[i].type)) |
-              (call->operand[i].stride[call->rank - 1] != 1);
+              (uintptr_t)(frame->columns * nxs_width(call->operand[i].type));
   return bits % NXS_ALIGNMENT == 0;
 }
 
-bool nxs_run_code(const nxs_code *code, nxs_frame *frame, const nxs_call *call, int64_t rows) {
+bool nxs_run_code(const nxs_code *code, nxs_frame *frame, const nxs_call *call, int64_t rows,
+                  bool stages_results) {
   const char *results = frame->operand[0].data;
   frame->rows = rows;
   plan_prefetch(code, frame, call);
   static const char no_doubts[NXS_WIDEST_VECTOR];
   if (code->doubts) memset(frame->spilled[NXS_DOUBTS_SLOT], 0, sizeof no_doubts);
-  code->run[code->run[1] && can_bypass_cache(frame, call)](frame);
+  code->run[code->run[1] && !stages_results && can_bypass_cache(frame, call)](frame);
   if (code->doubts && memcmp(frame->spilled[NXS_DOUBTS_SLOT], no_doubts, sizeof no_doubts) != 0)
     return false;
 

@@ -16,8 +16,8 @@ enum {
   /* Beyond these slots are those of the accumulators, during a call, and one for doubts. */
   NXS_CODE_SPILLS = 64,
   NXS_DOUBTS_SLOT = NXS_CODE_SPILLS + NXS_CODE_UNROLL,
-  /* Of a vector with packed lanes, in any instruction set. */
-  NXS_PACKED_BYTES = 32,
+  /* A map's shorter rows are joined into one. */
+  NXS_SHORTEST_ROW = 8,
   /* The most elements that it is given at a time, and in one row if it adds them up. */
   NXS_CODE_CHUNK = 16384,
   NXS_SUMMED_ROW = 4096,
@@ -55,6 +55,14 @@ typedef enum {
   NXS_FLOAT_EXTREME
 } nxs_code_reduction;
 
+/* Bytes that the code picks out of pixels. Its loads reach up to a vector past them. */
+typedef struct {
+  /* The strides. `pixel` is 0 for an operand that is not read so. */
+  int pixel, channel;
+  /* The offset at which the operand's memory ends. */
+  int64_t end;
+} nxs_pick;
+
 typedef struct {
   /* The second, if there is one, writes past the cache. Its rows must be whole cache lines. */
   nxs_code_fn *run[2];
@@ -70,14 +78,29 @@ typedef struct {
   /* By operand, whether a row of it is one element, which every lane gets, and whether it is
    * written where another is read. */
   bool *repeats, *overwrites;
+  /* By operand. If it picks any, a column is a pixel of so many `channels`, and otherwise that is
+   * 0. With more than one, they are the call's last loop, and a row must have a vector's lanes of
+   * pixels. */
+  nxs_pick *picks;
+  int channels;
   /* The elements that it takes a vector to hold. */
   int lanes;
   /* If not 0, it does most of a row in lanes of so many bytes. */
   int packed_width;
 } nxs_code;
 
+/* Whether the code takes the call's last two loops as one row. */
+static inline bool nxs_code_joins_rows(const nxs_call *call) {
+  return call->extent[call->rank - 1] < NXS_SHORTEST_ROW;
+}
+
 /* Whether the call's last loop is as the code expects. */
 bool nxs_code_suits(const nxs_code *code, const nxs_call *call);
+
+/* Whether the code would read past an operand's end, in a box of the call that starts at `index`.
+ */
+bool nxs_code_overruns(const nxs_code *code, const nxs_call *call, const int64_t *index,
+                       const int64_t *extent);
 
 /* Chooses the last loop but one: the longest reduced one for code that goes down columns, and for a
  * map one that is not short. */
@@ -97,9 +120,11 @@ bool nxs_run_planes(const nxs_code *code, const nxs_call *call);
 
 void nxs_code_set_columns(nxs_frame *frame, const nxs_code *code, int64_t columns);
 
-/* The frame's operands must be set. Returns false if the code had doubts, if a float sum is not
- * finite, which a wider accumulator might have been, or if an extreme is NaN, whose bits are lost.
+/* The frame's operands must be set, and `stages_results` if some go through a staging area. Returns
+ * false if the code had doubts, if a float sum is not finite, which a wider accumulator might have
+ * been, or if an extreme is NaN, whose bits are lost.
  */
-bool nxs_run_code(const nxs_code *code, nxs_frame *frame, const nxs_call *call, int64_t rows);
+bool nxs_run_code(const nxs_code *code, nxs_frame *frame, const nxs_call *call, int64_t rows,
+                  bool stages_results);
 
 #endif

@@ -1,7 +1,7 @@
 /* Walks the two inner loops in chunks of rows and columns. Interpreter ops only see dense lanes, so
  * for each chunk an operand is used in place, repeated from one block, or copied through a staging
  * area. JIT code does the same, but widens narrow types, steps from row to row and repeats an
- * element by itself. */
+ * element by itself. It takes a chunk of short rows as one long row. */
 #include "kernels/loop/loop.h"
 
 #include <string.h>
@@ -38,6 +38,7 @@ typedef struct {
 } channel;
 
 typedef struct {
+  nxs_frame frame;
   const nxs_call *call;
   const nxs_loop_kernel *kernel;
   /* NULL when the interpreter ops run. */
@@ -49,12 +50,12 @@ typedef struct {
   int64_t index[NXS_MAX_LOOPS];
   /* The shape of the current chunk, which decides the routes. */
   int64_t rows, columns;
+  bool has_short_rows;
   /* The channels that move from chunk to chunk. */
   int moving_count;
   uint8_t moving[NXS_MAX_OPERANDS];
   channel channel[NXS_MAX_OPERANDS];
   nxs_interpreter_operand operand[NXS_MAX_OPERANDS + NXS_MAX_SLOTS];
-  nxs_frame frame;
 } traversal;
 
 int64_t nxs_loop_chunk(double volume, bool has_ops) {
@@ -108,7 +109,9 @@ static route route_of(const traversal *w, int i, int64_t rows, int64_t columns) 
   if (!operand->base) return COUNTED;
   /* A chunk that is in doubt must be able to start again. */
   if (w->code && w->code->doubts && w->code->overwrites[i]) return STAGED;
-  if (w->code) return w->code->repeats[i] || across == 1 ? IN_PLACE : STAGED;
+  bool is_dense = across == 1 && (!w->has_short_rows || down == columns);
+  if (w->code)
+    return w->code->repeats[i] || w->code->picks[i].pixel || is_dense ? IN_PLACE : STAGED;
   /* Interpreter ops touch whole blocks, which would overrun an operand with narrower lanes. */
   if (nxs_width(operand->type) == w->kernel->lane_bytes && across == 1 &&
       (rows == 1 || down == columns || takes_any_rows(w)))
@@ -122,7 +125,7 @@ static route route_of(const traversal *w, int i, int64_t rows, int64_t columns) 
 static bool stages_each_row(const traversal *w, const nxs_operand *operand, route route) {
   if (route == REDUCED) return !w->code || !w->code->reduction;
   return route != IN_PLACE && route != REPEATED &&
-         (!w->code || operand->writes || operand->stride[w->row_loop] != 0);
+         (!w->code || w->has_short_rows || operand->writes || operand->stride[w->row_loop] != 0);
 }
 
 static int64_t staged_rows(const traversal *w, const channel *ch) {
@@ -193,7 +196,8 @@ static void choose_routes(traversal *w, int64_t rows, int64_t columns) {
   w->rows = rows;
   w->columns = columns;
   w->moving_count = 0;
-  if (w->code) nxs_code_set_columns(&w->frame, w->code, columns);
+  int64_t joined = w->code && w->code->channels ? rows : rows * columns;
+  if (w->code) nxs_code_set_columns(&w->frame, w->code, w->has_short_rows ? joined : columns);
   for (int i = 0; i < w->call->operand_count; i++) {
     channel *ch = &w->channel[i];
     ch->route = route_of(w, i, rows, columns);
@@ -239,15 +243,18 @@ static void interpret(traversal *w) {
 }
 
 static bool run_code(traversal *w) {
+  bool stages_results = false;
   for (int i = 0; i < w->call->operand_count; i++) {
     const channel *ch = &w->channel[i];
     // NOLINTNEXTLINE(clang-analyzer-core.UndefinedBinaryOperatorResult): no chunk is empty
     int64_t step = ch->route == IN_PLACE                        ? ch->operand->stride[w->row_loop]
                    : stages_each_row(w, ch->operand, ch->route) ? w->columns
                                                                 : ch->route == REDUCED;
-    w->frame.operand[i] = (nxs_cursor){w->operand[i].data, ch->width * step};
+    w->frame.operand[i] =
+        (nxs_cursor){w->operand[i].data, w->has_short_rows ? 0 : ch->width * step};
+    stages_results |= ch->route == STAGED && ch->operand->non_temporal;
   }
-  return nxs_run_code(w->code, &w->frame, w->call, w->rows);
+  return nxs_run_code(w->code, &w->frame, w->call, w->has_short_rows ? 1 : w->rows, stages_results);
 }
 
 static void store_staged(const traversal *w) {
@@ -304,9 +311,8 @@ static int64_t room_for(const traversal *w, const nxs_operand *operand) {
 }
 
 /* Leaves a map's chunk to the interpreter ops, which take less at a time. */
-static void interpret_instead(traversal *w) {
+static void interpret_instead(traversal *w, int64_t rows, int64_t columns) {
   const nxs_code *code = w->code;
-  int64_t rows = w->rows, columns = w->columns;
   int64_t *row = &w->index[w->row_loop], *column = &w->index[w->column_loop];
   int64_t first_row = *row, first_column = *column;
   w->code = NULL;
@@ -321,7 +327,34 @@ static void interpret_instead(traversal *w) {
   *row = first_row;
   *column = first_column;
   w->code = code;
-  choose_routes(w, rows, columns);
+  w->rows = 0;
+}
+
+/* How many of a chunk's pixels, which run along `loop`, the code can take. */
+static int64_t pixels_for_code(const traversal *w, int loop, int64_t rows, int64_t columns) {
+  int64_t extent[NXS_MAX_LOOPS];
+  for (int outer = 0; outer < w->row_loop; outer++)
+    extent[outer] = 1;
+  extent[w->row_loop] = rows;
+  extent[w->column_loop] = columns;
+  int64_t pixels = extent[loop];
+  if (nxs_code_overruns(w->code, w->call, w->index, extent)) pixels -= NXS_WIDEST_VECTOR;
+  return pixels < (w->has_short_rows ? NXS_WIDEST_VECTOR / 2 : 0) ? 0 : pixels;
+}
+
+/* Runs a chunk, with the interpreter ops for what a map's code leaves. Returns false if a
+ * reduction's code gave up. */
+static bool complete_chunk(traversal *w, int64_t rows, int64_t columns) {
+  bool by_rows = w->has_short_rows;
+  int loop = by_rows ? w->row_loop : w->column_loop;
+  int64_t all = by_rows ? rows : columns;
+  int64_t done = w->code && w->code->channels ? pixels_for_code(w, loop, rows, columns) : all;
+  if (done && !run_chunk(w, by_rows ? done : rows, by_rows ? columns : done)) done = 0;
+  if (done == all || w->kernel->reduction) return done == all;
+  w->index[loop] += done;
+  interpret_instead(w, by_rows ? all - done : rows, by_rows ? columns : all - done);
+  w->index[loop] -= done;
+  return true;
 }
 
 static void choose_chunk(const traversal *w, int64_t *rows, int64_t *columns) {
@@ -352,7 +385,11 @@ static void choose_chunk(const traversal *w, int64_t *rows, int64_t *columns) {
     int64_t side = height > FEW_ROWS ? TRANSPOSED_COLUMNS : room / height & -TRANSPOSED_COLUMNS;
     *columns = nxs_min(*columns, nxs_max(side, TRANSPOSED_COLUMNS));
   }
-  if (w->code && !stages_rows) {
+  if (w->code && w->has_short_rows) {
+    /* Whole rounds and cache lines. */
+    *rows = nxs_max(1, nxs_min(room, NXS_CODE_CHUNK) / *columns);
+    if (*rows < w->call->extent[w->row_loop] && *rows > NXS_ALIGNMENT) *rows &= -NXS_ALIGNMENT;
+  } else if (w->code && !stages_rows) {
     /* Otherwise the rest of a long row would be read a pass later. */
     *rows =
         *columns < length ? 1 : nxs_max(1, nxs_min(NXS_CODE_CHUNK / *columns, w->kernel->chunk));
@@ -377,6 +414,7 @@ static int64_t accumulator_extent(const traversal *w, int loop, int64_t block) {
 static bool traverse(const nxs_call *call, const nxs_loop_kernel *kernel, const nxs_code *code) {
   traversal w;
   w.code = code;
+  w.has_short_rows = nxs_code_joins_rows(call);
   w.call = call;
   w.kernel = kernel;
   w.row_loop = call->rank - 2;
@@ -404,12 +442,10 @@ static bool traverse(const nxs_call *call, const nxs_loop_kernel *kernel, const 
     if (w.accumulators)
       kernel->reduction->start(w.accumulators, accumulator_rows * accumulator_columns);
     for (bool more = !empty; more; more = nxs_iterator_next(&reduced, call->extent, w.index)) {
-      if (!run_chunk(&w, block_extent(&w, w.row_loop, rows),
-                     block_extent(&w, w.column_loop, columns))) {
-        if (kernel->reduction) return false;
-        interpret_instead(&w);
-      }
-      if (!nxs_may_continue(call->preemption, w.rows * w.columns)) return true;
+      int64_t height = block_extent(&w, w.row_loop, rows),
+              length = block_extent(&w, w.column_loop, columns);
+      if (!complete_chunk(&w, height, length)) return false;
+      if (!nxs_may_continue(call->preemption, height * length)) return true;
     }
     if (!w.accumulators) continue;
     nxs_matrix_view to = plane_at(&w, call->operand, nxs_address_at(call, call->operand, w.index));

@@ -10,6 +10,7 @@ defmodule NxShard.Passes.Compiler do
     Accumulate,
     Attention,
     Broadcasts,
+    Channels,
     Hoist,
     InPlace,
     Layout,
@@ -67,6 +68,7 @@ defmodule NxShard.Passes.Compiler do
     |> Stencils.run()
     |> Tables.run()
     |> RealTransforms.run()
+    |> Channels.run()
     |> Layout.run()
     |> Hoist.run()
     |> Siblings.run()
