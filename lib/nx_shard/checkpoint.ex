@@ -13,6 +13,7 @@ defmodule NxShard.Checkpoint do
   alias NxShard.{Backend, Sharding}
   alias NxShard.Checkpoint.{Catalog, Files, Reader, Stored, Writer}
   alias NxShard.Defn.{Adapter, Deferred, Leaves, Shards, Specs}
+  alias NxShard.Runtime.Limits
 
   @doc """
   Saves the tensors of a container in `folder`, which is made if need be.
@@ -63,9 +64,7 @@ defmodule NxShard.Checkpoint do
     if opts[:spec] && !mesh,
       do: raise(ArgumentError, "the :spec option of NxShard.Checkpoint.load/2 needs a :mesh")
 
-    if not is_boolean(opts[:lazy]),
-      do: raise(ArgumentError, "expected :lazy to be a boolean, got: #{inspect(opts[:lazy])}")
-
+    lazy? = Limits.boolean!(opts, :lazy)
     catalog = Catalog.read!(path)
     {like, stored} = match!(opts[:like], catalog, path)
     specs = Specs.for_container(opts[:spec], like, mesh, ":spec of NxShard.Checkpoint.load/2")
@@ -74,7 +73,7 @@ defmodule NxShard.Checkpoint do
     templates = Enum.map(leaves(like), &%{Adapter.undonated(&1) | data: %Nx.TemplateBackend{}})
 
     tensors =
-      if opts[:lazy],
+      if lazy?,
         do: Enum.zip_with(templates, requests, &deferred/2),
         else: read(templates, requests)
 

@@ -158,6 +158,7 @@ defmodule NxShard.DocsTest do
     in_code(fn
       {{:., _, [{_, _, [:Keyword]}, :validate!]}, _, args} -> List.wrap(List.last(args))
       {{:., _, [{_, _, [:Keyword]}, :pop]}, _, [_opts, name | _]} -> [name]
+      {{:., _, [{_, _, [:Limits]}, :boolean!]}, _, [_opts, name]} -> [name]
       {:@, _, [{:options, _, [names]}]} -> List.wrap(names)
       _other -> []
     end)

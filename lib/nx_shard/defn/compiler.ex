@@ -5,6 +5,7 @@ defmodule NxShard.Defn.Compiler do
   alias Nx.Defn.Mesh
   alias NxShard.Backend
   alias NxShard.Defn.{Call, Pipeline, Place, Placement, Prepared, Repeat, Trace}
+  alias NxShard.Runtime.Limits
 
   @options [
     :mesh,
@@ -59,14 +60,7 @@ defmodule NxShard.Defn.Compiler do
 
   defp trace_options!(opts) do
     check_spelling!(opts)
-    check_indices = Keyword.get(opts, :check_indices, false)
-
-    if not is_boolean(check_indices) do
-      raise ArgumentError,
-            "expected :check_indices to be a boolean, got: #{inspect(check_indices)}"
-    end
-
-    %{hooks: Map.keys(opts[:hooks] || %{}), check_indices: check_indices}
+    %{hooks: Map.keys(opts[:hooks] || %{}), check_indices: Limits.boolean!(opts, :check_indices)}
   end
 
   defp call(_key, _trace, _vars, [], _opts), do: []

@@ -8,6 +8,7 @@ defmodule NxShard.Defn.Moves do
   alias NxShard.Cluster.Run.Remote
   alias NxShard.Defn.Shards
   alias NxShard.Dispatch.Data
+  alias NxShard.Runtime.Limits
   alias NxShard.Sharding.PartitionSpec
 
   @type target :: {PartitionSpec.t(), Mesh.t()} | nil
@@ -15,10 +16,7 @@ defmodule NxShard.Defn.Moves do
   @doc "A template, or a tensor without a target, stays as it is. `opts` may have `:donate` and `:timeout`."
   @spec run([(-> Nx.Tensor.t())], [target()], [non_neg_integer()], keyword()) :: [Nx.Tensor.t()]
   def run(thunks, targets, bytes, opts) do
-    {donate?, opts} = Keyword.pop(opts, :donate, false)
-
-    if not is_boolean(donate?),
-      do: raise(ArgumentError, "expected :donate to be a boolean, got: #{inspect(donate?)}")
+    donate? = Limits.boolean!(opts, :donate)
 
     {turns, _sums} =
       Enum.map_reduce(Enum.zip(targets, bytes), %{}, fn {target, bytes}, sums ->

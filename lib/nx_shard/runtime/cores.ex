@@ -24,7 +24,7 @@ defmodule NxShard.Runtime.Cores do
 
   @doc "The setting as it was given. While that stays the same, so does `devices/0`."
   @spec setting() :: term()
-  def setting, do: :application.get_env(:nx_shard, :devices, nil)
+  def setting, do: Application.get_env(:nx_shard, :devices)
 
   defp default, do: min(usable("/"), System.schedulers_online())
 

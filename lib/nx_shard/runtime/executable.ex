@@ -91,18 +91,8 @@ defmodule NxShard.Runtime.Executable do
 
   defp modes!([]), do: []
 
-  defp modes!(opts) do
-    case Keyword.get(opts, :flush_subnormals, false) do
-      false ->
-        []
-
-      true ->
-        [:flush_subnormals]
-
-      other ->
-        raise ArgumentError, "expected :flush_subnormals to be a boolean, got: #{inspect(other)}"
-    end
-  end
+  defp modes!(opts),
+    do: if(Limits.boolean!(opts, :flush_subnormals), do: [:flush_subnormals], else: [])
 
   defp admit!(%{run_bytes: run_bytes} = executable, inputs, opts) do
     if opts != [] and List.keymember?(opts, :timeout, 0), do: Limits.fetch!(:timeout, opts)
@@ -135,7 +125,6 @@ defmodule NxShard.Runtime.Executable do
       :erlang.raise(kind, reason, __STACKTRACE__)
   end
 
-  defp finish({:ok, results}, _tag, _host, _opts), do: results
   defp finish(answer, _tag, _host, _opts), do: Runtime.unwrap!(answer)
 
   defp await(run, tag, host, deadline) do

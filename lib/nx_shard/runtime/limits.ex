@@ -1,6 +1,6 @@
 defmodule NxShard.Runtime.Limits do
   @moduledoc false
-  # The bounds on time and memory: a call's option, or else the setting, or else the default.
+  # Reads a call's options. A bound on time or memory is its option, or else the setting, or else the default.
 
   alias NxShard.Runtime.{Cgroup, NIF}
 
@@ -11,7 +11,7 @@ defmodule NxShard.Runtime.Limits do
 
   @spec fetch!(name(), keyword()) :: non_neg_integer() | :infinity
   def fetch!(name, opts \\ []) do
-    case with(nil <- option(opts, name), do: :application.get_env(:nx_shard, name, nil)) do
+    case with(nil <- option(opts, name), do: Application.get_env(:nx_shard, name)) do
       nil ->
         default(name)
 
@@ -27,6 +27,14 @@ defmodule NxShard.Runtime.Limits do
       other ->
         raise ArgumentError,
               "expected #{inspect(name)} to be #{unit(name)} or :infinity, got: #{inspect(other)}"
+    end
+  end
+
+  @doc "An option that is false unless it is given."
+  @spec boolean!(keyword(), atom()) :: boolean()
+  def boolean!(opts, name) do
+    with other when not is_boolean(other) <- Keyword.get(opts, name, false) do
+      raise ArgumentError, "expected #{inspect(name)} to be a boolean, got: #{inspect(other)}"
     end
   end
 
