@@ -57,6 +57,20 @@ defmodule NxShard.IR.Functions do
 
   @comparisons [:equal, :not_equal, :less, :less_equal, :greater, :greater_equal]
 
+  @operators Map.new(
+               Enum.zip(@comparisons, [:==, :"/=", :<, :"=<", :>, :>=]) ++
+                 [
+                   add: :+,
+                   subtract: :-,
+                   multiply: :*,
+                   quotient: :div,
+                   remainder: :rem,
+                   min: :min,
+                   max: :max
+                 ] ++
+                 [bitwise_and: :band, bitwise_or: :bor, bitwise_xor: :bxor]
+             )
+
   # The rest take about an instruction.
   @costly Keyword.keys(@arithmetic) --
             ~w(add multiply subtract max min bitwise_and bitwise_or bitwise_xor left_shift
@@ -90,6 +104,22 @@ defmodule NxShard.IR.Functions do
   @doc "Whether computing it takes longer than reading its result from memory."
   @spec costly?(atom()) :: boolean()
   def costly?(function), do: function in @costly
+
+  @doc "What the function gives for integers, before any overflow, or nil. Sums and products also take floats."
+  @spec evaluate(atom(), [number()]) :: number() | nil
+  def evaluate(:convert, [a]), do: a
+  def evaluate(:negate, [a]), do: -a
+  def evaluate(:abs, [a]), do: abs(a)
+  def evaluate(:sign, [a]), do: a |> max(-1) |> min(1)
+  def evaluate(:select, [test, a, b]), do: if(test == 0, do: b, else: a)
+  def evaluate(function, [_a, 0]) when function in [:quotient, :remainder], do: nil
+
+  def evaluate(function, [a, b]) when is_map_key(@operators, function) do
+    with truth when is_boolean(truth) <- apply(:erlang, @operators[function], [a, b]),
+         do: if(truth, do: 1, else: 0)
+  end
+
+  def evaluate(_function, _numbers), do: nil
 
   @spec reductions() :: [{Expr.kind(), atom()}]
   def reductions, do: @reductions

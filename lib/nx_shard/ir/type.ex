@@ -67,10 +67,13 @@ defmodule NxShard.IR.Type do
   def wide({family, _bits}) when family in [:s, :u], do: {family, 32}
   def wide(_narrow_float), do: {:f, 32}
 
-  @spec holds?(t(), integer()) :: boolean()
-  def holds?({:u, bits}, integer), do: integer >= 0 and integer < 2 ** bits
-  def holds?({:s, bits}, integer), do: integer >= -(2 ** (bits - 1)) and integer < 2 ** (bits - 1)
-  def holds?(_inexact, _integer), do: false
+  @doc "The values of an integer type."
+  @spec range(t()) :: Range.t()
+  def range({:u, bits}), do: 0..(2 ** bits - 1)
+  def range({:s, bits}), do: -(2 ** (bits - 1))..(2 ** (bits - 1) - 1)
+
+  @spec holds?(t(), term()) :: boolean()
+  def holds?({family, _bits} = type, number), do: family in [:s, :u] and number in range(type)
 
   @doc "Encodes an integer as any integer type, or a number as f32 or f64."
   @spec encode(number(), t()) :: {:ok, binary()} | :error

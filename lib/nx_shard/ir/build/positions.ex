@@ -3,7 +3,7 @@ defmodule NxShard.IR.Build.Positions do
   # What can be told of a lookup's indices from how they are made. Nx spells batch dimensions as
   # columns of iotas, and users spell windows as sums of iotas.
 
-  alias NxShard.IR.{Expr, View}
+  alias NxShard.IR.{Expr, Type, View}
 
   @typedoc "An element is `start`, plus its index in each dimension times that dimension's step."
   @type affine :: %{start: integer(), steps: %{non_neg_integer() => integer()}}
@@ -73,12 +73,10 @@ defmodule NxShard.IR.Build.Positions do
   @spec affine(Expr.t()) :: affine() | nil
   def affine(x), do: affine(x, @deepest)
 
-  defp affine(%{type: {family, bits}} = x, depth) when family in [:s, :u] and depth > 0 do
-    least = if family == :s, do: -(2 ** (bits - 1)), else: 0
-
+  defp affine(%{type: {family, _bits}} = x, depth) when family in [:s, :u] and depth > 0 do
     with %{} = form <- form(x, depth - 1),
          form = %{form | steps: Map.reject(form.steps, &(elem(&1, 1) == 0))},
-         true <- within?(form, x.shape, least..(least + 2 ** bits - 1)) || nil,
+         true <- within?(form, x.shape, Type.range(x.type)) || nil,
          do: form
   end
 

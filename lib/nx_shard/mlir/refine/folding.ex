@@ -2,11 +2,10 @@ defmodule NxShard.MLIR.Refine.Folding do
   @moduledoc false
   # Computes the small tensors of integers and booleans that a program's sizes are made of.
 
-  import Bitwise
-
-  alias NxShard.IR.Type
+  alias NxShard.IR.{Functions, Type}
+  alias NxShard.MLIR.Import.Ops.Arithmetic
   alias NxShard.MLIR.Import.Shardings
-  alias NxShard.MLIR.{Op, Refine, Types}
+  alias NxShard.MLIR.{Op, Refine, Source, Types}
   alias NxShard.MLIR.Text.Dense
 
   @typedoc """
@@ -19,15 +18,6 @@ defmodule NxShard.MLIR.Refine.Folding do
   @max_elements 2 * Types.max_rank()
 
   @copies ~w(stablehlo.convert stablehlo.reshape) ++ Shardings.names()
-
-  @orders %{
-    "EQ" => [0],
-    "NE" => [-1, 1],
-    "LT" => [-1],
-    "LE" => [-1, 0],
-    "GT" => [1],
-    "GE" => [0, 1]
-  }
 
   @doc "What is known of the op's only result. Its types must be static."
   @spec fold(Op.t(), [Refine.fact()]) :: known()
@@ -95,27 +85,9 @@ defmodule NxShard.MLIR.Refine.Folding do
 
   defp compute(_op, _args, _count), do: nil
 
-  defp element("add", [a, b], _op), do: a + b
-  defp element("subtract", [a, b], _op), do: a - b
-  defp element("multiply", [a, b], _op), do: a * b
-  defp element("divide", [a, b], _op) when b != 0, do: div(a, b)
-  defp element("remainder", [a, b], _op) when b != 0, do: rem(a, b)
-  defp element("maximum", [a, b], _op), do: max(a, b)
-  defp element("minimum", [a, b], _op), do: min(a, b)
-  defp element("and", [a, b], _op), do: a &&& b
-  defp element("or", [a, b], _op), do: a ||| b
-  defp element("xor", [a, b], _op), do: bxor(a, b)
+  defp element("divide", args, _op), do: Functions.evaluate(:quotient, args)
+  defp element("select", args, _op), do: Functions.evaluate(:select, args)
   defp element("not", [a], %{outputs: [{:bool, _shape}]}), do: 1 - a
-  defp element("negate", [a], _op), do: -a
-  defp element("abs", [a], _op), do: abs(a)
-  defp element("sign", [a], _op), do: sign(a)
   defp element("clamp", [low, a, high], _op), do: a |> max(low) |> min(high)
-  defp element("select", [test, a, b], _op), do: if(test == 1, do: a, else: b)
-
-  defp element("compare", [a, b], op),
-    do: if(sign(a - b) in Op.choice!(op, "comparison_direction", @orders), do: 1, else: 0)
-
-  defp element(_name, _args, _op), do: nil
-
-  defp sign(number), do: number |> max(-1) |> min(1)
+  defp element(_name, args, op), do: Functions.evaluate(Arithmetic.function!(op), args)
 end

@@ -66,13 +66,20 @@ defmodule NxShard.MLIR.Import.Ops.Arithmetic do
         do: {name, String.duplicate("#{class}[*s] ", arity) <> "-> _[*s]"}
   end
 
+  @doc "The runtime's function that an op is, if any."
+  @spec function!(Op.t()) :: atom()
+  def function!(%{name: "stablehlo.compare"} = op),
+    do: Op.choice!(op, "comparison_direction", @directions)
+
+  def function!(op), do: with({function, _arity, _class} <- @direct[op.name], do: function)
+
   @spec lower(String.t(), Op.t(), [Expr.t()], list()) :: Expr.t()
   def lower(_name, %{name: name, inputs: [{element, _} | _]}, args, [])
       when is_map_key(@functions, name),
       do: apply_function(elem(@functions[name], 0), args, element)
 
   def lower("compare", op, args, []) do
-    direction = Op.choice!(op, "comparison_direction", @directions)
+    direction = function!(op)
     total? = is_map_key(op.attrs, "compare_type") and Op.choice!(op, "compare_type", @total?)
     compare(direction, if(total?, do: Enum.map(args, &Bits.total_order/1), else: args))
   end
@@ -199,14 +206,12 @@ defmodule NxShard.MLIR.Import.Ops.Arithmetic do
   def convert(%{type: {:c, _}} = x, {family, _} = type) when family != :c,
     do: convert(Elementwise.real(x), type)
 
-  def convert(%{type: {from, _}} = x, {family, bits} = type)
+  def convert(%{type: {from, _}} = x, {family, _} = type)
       when from in @float and family in @integer do
-    {low, limit} =
-      if family == :s, do: {-(1 <<< (bits - 1)), 1 <<< (bits - 1)}, else: {0, 1 <<< bits}
-
+    low..high//1 = Type.range(type)
     wide = Type.wide(x.type)
-    above? = compute(:greater_equal, [x, limit * 1.0], wide)
-    select(above?, limit - 1, compute(:max, [x, low * 1.0], wide), type)
+    above? = compute(:greater_equal, [x, (high + 1) * 1.0], wide)
+    select(above?, high, compute(:max, [x, low * 1.0], wide), type)
   end
 
   def convert(x, {:f8_e4m3fn, 8} = type) do

@@ -121,13 +121,15 @@ defmodule NxShard.MLIR.Import.Ops.Reductions do
 
   defp positioned?(_inputs), do: false
 
-  defp with_position(kind, [x, %{type: {family, bits}} = positions], axes) do
+  defp with_position(kind, [x, positions], axes) do
     best = Reductions.reduce(kind, x, axes, x.type)
     repeated = Expr.broadcast(best, x.shape, Expr.axes(x) -- axes)
     equal? = Elementwise.compute(:equal, [x, repeated], x.type)
     wins? = Elementwise.select(equal?, 1, Elementwise.nan?(x), {:u, 8})
-    last = 2 ** if(family == :s, do: bits - 1, else: bits) - 1
-    candidates = Elementwise.select(wins?, positions, last, positions.type)
+
+    candidates =
+      Elementwise.select(wins?, positions, Type.range(positions.type).last, positions.type)
+
     [best, Reductions.reduce(:min, candidates, axes, positions.type)]
   end
 

@@ -150,34 +150,14 @@ defmodule NxShard.Passes.Optimize.Attention.Formula do
   defp boolean?({:map, function, _type, _args}), do: function in @comparisons
   defp boolean?(formula), do: elem(formula, 0) == :test or value(formula) in [0, 1]
 
-  defp evaluate(:convert, [a]), do: a
-  defp evaluate(:negate, [a]), do: -a
-  defp evaluate(:add, [a, b]), do: a + b
-  defp evaluate(:subtract, [a, b]), do: a - b
-  defp evaluate(:multiply, [a, b]), do: a * b
-
-  defp evaluate(function, [a, b]) when is_integer(a) and is_integer(b) do
-    case function do
-      :min -> min(a, b)
-      :max -> max(a, b)
-      :bitwise_and -> Bitwise.band(a, b)
-      :bitwise_or -> Bitwise.bor(a, b)
-      :bitwise_xor -> Bitwise.bxor(a, b)
-      comparison -> if comparison in holding(a, b), do: 1, else: 0
-    end
+  # A float is only roughly right, so it decides nothing.
+  defp evaluate(function, numbers) do
+    if function in ~w(convert negate add subtract multiply)a or Enum.all?(numbers, &is_integer/1),
+      do: Functions.evaluate(function, numbers)
   end
 
-  defp evaluate(_function, _numbers), do: nil
-
-  defp holding(same, same), do: [:equal, :less_equal, :greater_equal]
-  defp holding(a, b) when a < b, do: [:not_equal, :less, :less_equal]
-  defp holding(_a, _b), do: [:not_equal, :greater, :greater_equal]
-
-  defp fit(number, {family, _bits} = type) when family in [:s, :u] do
-    if is_integer(number) and
-         Type.decode(elem(Type.encode(number, type), 1), type) == {:ok, number},
-       do: number
-  end
+  defp fit(number, {family, _bits} = type) when family in [:s, :u],
+    do: if(Type.holds?(type, number), do: number)
 
   defp fit(number, {family, bits}) when number == nil or family == :c or bits < 16, do: nil
   defp fit(number, _float) when is_integer(number) and abs(number) <= @exact, do: number

@@ -2,7 +2,7 @@ defmodule NxShard.Passes.Optimize.Loops.Constants do
   @moduledoc false
   # Works out the counter of an unrolled loop, and what is looked up with it.
 
-  alias NxShard.IR.{Expr, Op, Type}
+  alias NxShard.IR.{Expr, Functions, Op, Type}
 
   @doc "The op's results, if constant operands make them simpler."
   @spec fold(Op.t(), [Expr.t()], {Type.t(), tuple()}) :: [Expr.t()] | nil
@@ -11,7 +11,7 @@ defmodule NxShard.Passes.Optimize.Loops.Constants do
     numbers = Enum.map(args, &integer/1)
 
     with true <- Enum.all?(numbers),
-         number when is_integer(number) <- compute(function, numbers),
+         number when is_integer(number) <- Functions.evaluate(function, numbers),
          true <- Type.holds?(type, number) do
       [Expr.scalar(number, type)]
     else
@@ -45,12 +45,4 @@ defmodule NxShard.Passes.Optimize.Loops.Constants do
   end
 
   defp element(_float, _index), do: nil
-
-  defp compute(:convert, [a]), do: a
-  defp compute(:add, [a, b]), do: a + b
-  defp compute(:subtract, [a, b]), do: a - b
-  defp compute(:multiply, [a, b]), do: a * b
-  defp compute(:min, [a, b]), do: min(a, b)
-  defp compute(:max, [a, b]), do: max(a, b)
-  defp compute(_function, _numbers), do: nil
 end
