@@ -511,9 +511,9 @@ static void check_tall(nxs_type type, int64_t m, int64_t n) {
 
 static void tall_matrices_go_by_blocks_of_rows(void) {
   for (int t = 0; t < INEXACT_TYPES; t++) {
-    check_tall(inexact_types[t], 33001, 1);
-    check_tall(inexact_types[t], 11003, 3);
-    check_tall(inexact_types[t], 1901, 35);
+    check_tall(inexact_types[t], 66001, 1);
+    check_tall(inexact_types[t], 22003, 3);
+    check_tall(inexact_types[t], 3803, 35);
   }
 }
 
@@ -542,7 +542,7 @@ static void a_team_shares_the_large_ones(void) {
   check_qr(NXS_F32, 150, 70);
   check_svd(NXS_F32, 270, 280);
   free_matrices();
-  check_tall(NXS_F32, 4099, 20);
+  check_tall(NXS_F32, 7001, 20);
   check_eig(NXS_F64, 200, 200);
   check_eig(NXS_C128, 140, 140);
   for (kind which = 0; which < KINDS; which++) {

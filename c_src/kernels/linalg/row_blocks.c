@@ -7,7 +7,7 @@
 /* A power of two, which devices share evenly. A block is tall enough for the stack to cost little,
  * and there must be as many blocks as the columns would have given tasks. */
 static int64_t count_blocks(nxs_core a, int64_t q_columns) {
-  enum { FEWEST_BYTES = 1 << 16, TALLNESS = 8, COLUMNS_IN_TASK = 16 };
+  enum { FEWEST_BYTES = 1 << 17, TALLNESS = 8, COLUMNS_IN_TASK = 16 };
   int64_t fewest_rows =
       nxs_max(TALLNESS * a.columns, FEWEST_BYTES / (a.columns * nxs_width(a.type)));
   int64_t blocks = 1;
