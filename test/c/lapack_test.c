@@ -5,6 +5,7 @@
 
 #include "algebra.h"
 #include "kernels/linalg/divide.h"
+#include "kernels/secular.h"
 #include "kernels/team.h"
 
 /* The larger sizes reach LAPACK's blocked and divide-and-conquer code. */
@@ -484,6 +485,32 @@ static void check_division(nxs_type type, int64_t n, bool bidiagonal, double spr
   free_matrices();
 }
 
+/* Rows that shrink by 2^-20, evenly or from one block on the diagonal to the next, against f64. */
+static void small_values_of_graded_matrices_survive(void) {
+  enum { N = 60 };
+  for (int which = 0; which < 4; which++) {
+    bool blocks = which & 1, is_svd = which & 2;
+    matrix x = random_matrix(NXS_F32, N, N), values[2];
+    for (int i = 0; i < N; i++)
+      for (int j = 0; j < N; j++) {
+        int row = blocks ? 20 * (i > 17) : i / 3, column = blocks ? 20 * (j > 17) : j / 3;
+        c128 element = (i == j) * 16 + at(x, i, j) * (!blocks || row == column);
+        put(x, i, j, element * ldexp(1, is_svd ? -row : -(row + column) / 2));
+      }
+    for (int t = 0; t < 2; t++) {
+      matrix a = new_matrix(inexact_types[t], N, N), v = new_matrix(a.type, N, N);
+      values[t] = new_matrix(a.type, 1, N);
+      for (int i = 0; i < N * N; i++)
+        put(a, 0, i, at(x, 0, i));
+      if (is_svd) SOLVE("svd", v, values[t], new_matrix(a.type, N, N), a);
+      if (!is_svd) SOLVE("eigh", values[t], v, a);
+    }
+    for (int i = 0; i < N; i++)
+      CHECK(cabs(at(values[0], 0, i) / at(values[1], 0, i) - 1) < 1e-4);
+    free_matrices();
+  }
+}
+
 static void divide_and_conquer_converges(void) {
   static const double spreads[] = {0, 10, 30, 150, 1070};
   for (routine_isa = 0; nxs_isa_at(routine_isa); routine_isa++)
@@ -491,6 +518,28 @@ static void divide_and_conquer_converges(void) {
       for (int i = 0; i < 20; i++)
         check_division(inexact_types[i % 2], n, i / 2 % 2, spreads[i / 4]);
   routine_isa = 0;
+}
+
+/* Without bisection, the steps to the first root jump between two places for ever. */
+static void a_secular_root_escapes_a_cycle(void) {
+  double poles[] = {0,
+                    0.97027794244140086,
+                    0.97067460401852945,
+                    1.0003098222068798,
+                    1.0042277668015578,
+                    1.0303150341105705,
+                    1.0314678310239902};
+  double z[] = {0.99999833118814918,    -0.0011927745072171092, 0.055236270708942214,
+                0.00085718242917209864, -0.047944748990107477,  0.0010925538372248411,
+                -0.049533237660574159};
+  for (int isa = 0; nxs_isa_at(isa); isa++) {
+    double origin, offset, value = 1;
+    nxs_secular equation = {NXS_F64, true, 7, poles, z, &origin, &offset};
+    CHECK(nxs_isa_at(isa)->secular->solve(&equation, (nxs_range){0, 1}));
+    for (int i = 0; i < 7; i++)
+      value += z[i] * z[i] / ((poles[i] - origin) * (poles[i] + origin) - offset);
+    CHECK(fabs(value) < 1e-14);
+  }
 }
 
 static void check_tall(nxs_type type, int64_t m, int64_t n) {
@@ -583,10 +632,11 @@ OVER(SHAPES, tridiagonal_solve)
 int main(void) {
   nxs_blas_prepare_thread();
   RUN(triangular_solve_holds);
+  RUN(a_secular_root_escapes_a_cycle);
   RUN(refuses_what_lapack_cannot_take);
   RUN(thin_matrices_need_little_scratch);
   if (!nxs_blas()->found) {
-    puts("Without OpenBLAS, only triangular_solve is run.");
+    puts("Without OpenBLAS, only what needs no LAPACK is run.");
     return finish();
   }
   RUN(cholesky_holds);
@@ -602,6 +652,7 @@ int main(void) {
   RUN(bad_values_give_nans_in_silence);
   RUN(decompositions_take_hard_matrices);
   RUN(divide_and_conquer_converges);
+  RUN(small_values_of_graded_matrices_survive);
   RUN(eig_takes_hard_matrices);
   RUN(tall_matrices_go_by_blocks_of_rows);
   RUN(threads_share_lapack);

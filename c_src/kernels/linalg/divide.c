@@ -43,6 +43,8 @@ typedef struct {
   int64_t middle;
   /* A power of two near its norm, by which z and the equation are divided. */
   double scale;
+  /* The larger element that joins the halves, also divided by it. */
+  double coupling;
   int *kept, *deflated, *sources;
   int64_t kept_count, deflated_count;
   nxs_secular equation;
@@ -89,14 +91,15 @@ static double epsilon_of(const tree *t) {
   return t->type == NXS_F32 ? FLT_EPSILON : DBL_EPSILON;
 }
 
-/* A change of this size, relative to a node's scale, is as harmless as rounding. */
-static double tolerance(const tree *t) {
-  return 2 * epsilon_of(t);
-}
-
-/* The least weight of the pole 0, which cannot be deflated. */
+/* Relative to a node's scale, anything this small is negligible, even beside its smaller values. */
 static double faintest(const tree *t) {
   return epsilon_of(t) * epsilon_of(t);
+}
+
+/* A change that is as harmless as rounding a number of this size. Going by the numbers that it
+ * touches, and not by the node's norm, keeps the small values of a graded matrix. */
+static double tolerance(const tree *t, double size) {
+  return 2 * epsilon_of(t) * size + faintest(t);
 }
 
 static void merge_lists(const double *values, int *to, const int *a, int64_t a_count, const int *b,
@@ -115,6 +118,7 @@ static void couple(node *m) {
   for (int64_t j = m->range.start; j < m->range.end; j++)
     if (fabs(t->values[j]) > norm) norm = fabs(t->values[j]);
   m->scale = ldexp(1, ilogb(norm));
+  m->coupling = fmax(fabs(before), fabs(after)) / m->scale;
   for (int64_t j = m->range.start; j < m->range.end; j++) {
     bool top = j < m->middle;
     t->halves[j] = top ? TOP : BOTTOM;
@@ -163,12 +167,12 @@ static void add_deflated(node *m, int column) {
  * one if its value is nearly 0, and makes the last one that was kept one if they nearly tie. */
 static void sift(node *m, int column) {
   tree *t = m->tree;
-  double *values = t->values, z = t->z[column], small = tolerance(t);
-  if (fabs(z) <= small) {
+  double *values = t->values, z = t->z[column], size = fabs(values[column]) / m->scale;
+  if (fabs(z) <= tolerance(t, size > m->coupling ? size : m->coupling)) {
     add_deflated(m, column);
     return;
   }
-  if (t->bidiagonal && values[column] <= small * m->scale) {
+  if (t->bidiagonal && size <= faintest(t)) {
     values[column] *= rotate(m, 1, m->kept[0], column);
     add_deflated(m, column);
     return;
@@ -176,7 +180,7 @@ static void sift(node *m, int column) {
   if (m->kept_count > t->bidiagonal) {
     int last = m->kept[m->kept_count - 1];
     double gap = values[column] - values[last], other = t->z[last];
-    if (fabs(gap / m->scale * z * other) <= small * (z * z + other * other)) {
+    if (fabs(gap / m->scale * z * other) <= tolerance(t, size) * (z * z + other * other)) {
       double cosine = rotate(m, 1 + t->bidiagonal, column, last);
       double shift = gap * (1 - cosine * cosine);
       values[column] -= shift;
@@ -213,11 +217,12 @@ static void pose_equation(node *m) {
                      t->weights[0] + start,
                      t->origins + start,
                      t->offsets + start};
-  double excess = t->bidiagonal ? 1 : sqrt(fabs(beside(t, m->middle - 1)) / m->scale);
+  double excess = t->bidiagonal ? 1 : sqrt(m->coupling);
   for (int64_t i = 0; i < e->count; i++) {
     e->poles[i] = t->values[m->kept[i]] / m->scale;
     e->weights[i] = t->z[m->kept[i]] / excess;
   }
+  /* The pole 0 cannot be deflated. */
   if (t->bidiagonal && fabs(e->weights[0]) < faintest(t)) e->weights[0] = faintest(t);
 }
 

@@ -6,9 +6,6 @@
 
 #include "kernels/linalg/matrix.h"
 
-/* With a shorter side, LAPACK decomposes a matrix sooner. */
-enum { NXS_SHORTEST_DIVIDED = 8 };
-
 typedef struct {
   /* Real, with no element far above 1. Eigenvalues replace the diagonal in ascending order, and
    * singular values in descending order. */

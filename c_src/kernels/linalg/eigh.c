@@ -20,8 +20,9 @@ static bool accepts(const nxs_problem *p) {
          nxs_core_is(p->core[VECTORS], a.type, a.rows, a.rows);
 }
 
+/* Up to this side LAPACK uses QR iteration, which keeps more of a graded matrix's small values. */
 static bool goes_by_stages(nxs_core a) {
-  return a.rows >= NXS_SHORTEST_DIVIDED;
+  return a.rows > 25;
 }
 
 /* Divide and conquer works in the reduced matrix, which is no longer needed, and beyond it. */

@@ -6,6 +6,8 @@
 #include "kernels/linalg/divide.h"
 #include "kernels/linalg/row_blocks.h"
 
+enum { SHORTEST_SIDE = 8 };
+
 typedef struct {
   nxs_bidiagonal job;
   /* A tall matrix is first reduced to its R. */
@@ -28,7 +30,7 @@ static plan lay_out(nxs_svd svd, nxs_pieces *pieces) {
 int64_t nxs_large_svd_scratch(nxs_svd svd) {
   nxs_pieces pieces = {0};
   bool by_rows = lay_out(svd, &pieces).qr.blocks > 1;
-  return by_rows || svd.a.columns >= NXS_SHORTEST_DIVIDED ? pieces.used : 0;
+  return by_rows || svd.a.columns >= SHORTEST_SIDE ? pieces.used : 0;
 }
 
 /* `vt` comes with the right vectors of the bidiagonal matrix as its columns. */

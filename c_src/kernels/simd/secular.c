@@ -5,7 +5,10 @@
 
 #include "kernels/simd/vector.h"
 
-enum { LANES = sizeof(vf64) / sizeof(f64), MOST_STEPS = 200 };
+enum { LANES = sizeof(vf64) / sizeof(f64) };
+
+/* The model's steps can go round in a cycle, so after these every other one bisects. */
+enum { TRUSTED_STEPS = 6, MOST_STEPS = TRUSTED_STEPS + 2 * 66 };
 
 /* A pole for the lanes past the last. */
 #define FAR 1e30
@@ -82,6 +85,12 @@ NXS_INLINE vf64 next_offset(terms rest, vf64 square, vf64 offset) {
   return choose(alike, 2 * c, radical - b) / choose(alike, b + radical, 2 * a);
 }
 
+/* Halves the count of floats between two that are not of opposite signs. */
+NXS_INLINE vf64 bisect(vf64 low, vf64 high) {
+  vu64 sum = ((vu64)low & INT64_MAX) + ((vu64)high & INT64_MAX);
+  return choose(low < 0, -(vf64)(sum >> 1), (vf64)(sum >> 1));
+}
+
 /* A root in each lane. It starts halfway between two poles, which tells the nearer one. */
 static bool solve_lanes(const nxs_secular *e, int64_t first, int64_t count, double last_gap) {
   vf64 roots = smaller_f64(counting_from(first), splat_f64((double)(first + count - 1)));
@@ -113,7 +122,9 @@ static bool solve_lanes(const nxs_secular *e, int64_t first, int64_t count, doub
     high = choose(value < 0, high, offset);
     vf64 next = next_offset(rest, square, offset);
     vs64 settled = magnitude(next - offset) <= short_step * magnitude(offset);
-    next = choose(settled | ((next > low) & (next < high)), next, (low + high) / 2);
+    vs64 trusted = (next > low) & (next < high);
+    if (step >= TRUSTED_STEPS && step % 2) trusted = (vs64){0};
+    next = choose(settled | trusted, next, bisect(low, high));
     settled |= next == offset;
     offset = choose(active, next, offset);
     active &= ~settled;
