@@ -261,4 +261,21 @@ defmodule NxShard.RewritesTest do
       assert_keeps(across, [random({5, 6}), random({3})])
     end
   end
+
+  test "a sort of which only the start is read keeps just that" do
+    seed(5)
+    x = Nx.round(Nx.multiply(random({6, 200}), 20))
+
+    for {fun, kept} <- [
+          {&Nx.argsort(&1, axis: 1, type: :u64, stable: true)[[.., 0..4]], 5},
+          {&Nx.sort(Nx.transpose(&1), direction: :desc)[2..8//3], 9},
+          {&{Nx.sort(&1, axis: 1)[[.., 1]], Nx.argsort(&1, axis: 1, stable: true)[[.., 6]]}, 7},
+          {&Nx.sort(&1, axis: 1)[[.., 0..99]], 200},
+          {&{Nx.sort(&1, axis: 1)[[.., 0]], Nx.argsort(&1, axis: 1, stable: true)}, 200}
+        ] do
+      assert_agrees(fun, [x])
+      assert_agrees_sharded(fun, [x])
+      assert NxShard.explain(fun, [x]).kernels =~ ~r/sort\w* 6x#{kept}x/
+    end
+  end
 end

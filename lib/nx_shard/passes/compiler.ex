@@ -15,6 +15,7 @@ defmodule NxShard.Passes.Compiler do
     InPlace,
     Layout,
     Loops,
+    Prefixes,
     RealTransforms,
     Siblings,
     Simplify,
@@ -68,6 +69,7 @@ defmodule NxShard.Passes.Compiler do
     |> Stencils.run()
     |> Tables.run()
     |> RealTransforms.run()
+    |> Prefixes.run()
     |> Channels.run()
     |> Layout.run()
     |> Hoist.run()

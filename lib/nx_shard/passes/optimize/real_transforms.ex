@@ -1,9 +1,8 @@
 defmodule NxShard.Passes.Optimize.RealTransforms do
   @moduledoc false
-  # A Fourier transform computes only what is used: its real part, in half the time, or its first
-  # results, which are all that the spectrum of a real signal has to tell.
+  # A Fourier transform whose real part alone is used computes just that, in half the time.
 
-  alias NxShard.IR.{Box, Edit, Graph, Op, View}
+  alias NxShard.IR.{Edit, Graph, Op, View}
 
   @spec run(Graph.t()) :: Graph.t()
   def run(graph) do
@@ -15,7 +14,7 @@ defmodule NxShard.Passes.Optimize.RealTransforms do
         users = Graph.users(graph)
 
         transforms
-        |> Enum.reduce(graph, &(as_real(&1, users, &2) || shorten(&1, users, &2)))
+        |> Enum.reduce(graph, &(as_real(&1, users, &2) || &2))
         |> Edit.flat_map(&Edit.put(&2, unless_idle(&1, elem(&2, 1))))
     end
   end
@@ -40,23 +39,6 @@ defmodule NxShard.Passes.Optimize.RealTransforms do
          elem(shape, attrs.batch) == Enum.at(attrs.options, 1),
        do: Enum.reduce(values, graph, &put_in(&2.types[&1], real(&2.types[&1])))
   end
-
-  defp shorten(%Op{results: [value], attrs: %{batch: axis}}, users, graph) do
-    case graph.types[value] do
-      {{:c, _} = type, shape} ->
-        ends = for user <- Map.get(users, value, []), do: last_read(user, axis, graph)
-        count = if nil in ends, do: elem(shape, axis), else: Enum.max([0 | ends]) + 1
-        put_in(graph.types[value], {type, put_elem(shape, axis, count)})
-
-      _real ->
-        graph
-    end
-  end
-
-  defp last_read(%Op{name: :view, attrs: view, results: [value]}, axis, graph),
-    do: view |> Box.read_by(Graph.shape(graph, value)) |> Enum.at(axis) |> elem(1)
-
-  defp last_read(_user, _axis, _graph), do: nil
 
   # The complex values that only pass `value` on, with `:whole` for any use of an imaginary part.
   defp carriers(value, users, graph) do
