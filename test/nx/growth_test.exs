@@ -1,6 +1,7 @@
 defmodule NxShard.GrowthTest do
-  # Work is counted in the VM's reductions, which do not depend on the machine or its load.
-  use NxShard.Case, async: true
+  # Work is counted in the VM's reductions, which do not depend on the machine. They do count garbage
+  # collections, which another test can force by purging a module, so these run alone.
+  use NxShard.Case
 
   alias NxShard.Growth
 
