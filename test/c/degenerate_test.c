@@ -100,9 +100,10 @@ static void failing_heevd(IGNORE(job), IGNORE(uplo), IGNORE(n), void *a, IGNORE(
   failures++;
 }
 
+/* Larger matrices have our own divide and conquer. */
 static void qr_iteration_takes_over(void) {
   nxs_openblas *blas = (nxs_openblas *)nxs_blas(), intact = *blas;
-  const int64_t shapes[][2] = {{1, 1}, {1, 300}, {2, 900}, {30, 40}, {27, 150}};
+  const int64_t shapes[][2] = {{1, 1}, {1, 300}, {2, 900}, {7, 40}, {6, 150}};
   for (int t = 0; t < INEXACT_TYPES; t++) {
     nxs_type type = inexact_types[t];
     blas->function[NXS_GESDD][type] = nxs_is_complex(type)
@@ -111,7 +112,7 @@ static void qr_iteration_takes_over(void) {
     blas->function[NXS_SYEVD][type] = nxs_is_complex(type) ? (nxs_any_function *)failing_heevd
                                                            : (nxs_any_function *)failing_syevd;
     failures = 0;
-    check_spectra(type, 30);
+    check_spectra(type, 7);
     for (int s = 0; s < 5; s++) {
       check_svd(random_matrix(type, shapes[s][0], shapes[s][1]), 1, false);
       if (shapes[s][1] < 900) check_svd(random_matrix(type, shapes[s][0], shapes[s][1]), 1, true);
