@@ -98,7 +98,7 @@ defmodule NxShard.ReducersTest do
     x = Nx.select(Nx.equal(Nx.remainder(Nx.iota(x.shape), 37), 0), Nx.Constants.nan(), x)
 
     for {scatter, sign} <- [{&Nx.window_scatter_max/5, 1}, {&Nx.window_scatter_min/5, -1}],
-        {size, stride} <- [{2, 2}, {3, 2}, {4, 4}],
+        {size, stride} <- [{2, 2}, {3, 2}, {4, 4}, {7, 1}, {9, 2}],
         opts <- [[], [mesh: Mesh.new(rows: 3), input_shardings: [%{1 => :rows}]]] do
       count = div(12 - size, stride) + 1
       elements = x |> Nx.to_flat_list() |> List.to_tuple()
@@ -138,6 +138,21 @@ defmodule NxShard.ReducersTest do
     got = NxShard.jit_apply(&Nx.window_scatter_max(&1, &2, 0, {1, 3, 3}, opts), [x, ones])
     image = [[0, 0, 0, 0], [0, 0, 0, 0], [0, 0, 1, 1], [0, 0, 1, 1]]
     assert Nx.to_list(got) == [image, image]
+  end
+
+  test "the gradient of large windows that overlap is a small program, which keeps a batch split" do
+    x = Nx.iota({2, 40, 40}, type: :f32)
+    opts = [padding: [{0, 0}, {31, 0}, {-1, 2}]]
+    fun = &Nx.window_scatter_max(&1, Nx.broadcast(1, {2, 42, 12}), 0, {1, 30, 30}, opts)
+    split = [mesh: Mesh.new(rows: 2), input_shardings: [%{0 => :rows}]]
+    row = List.duplicate(0, 30) ++ List.duplicate(1, 9) ++ [3]
+
+    assert Nx.to_list(NxShard.jit_apply(fun, [x], split)) ==
+             List.duplicate(List.duplicate(row, 40), 2)
+
+    plan = NxShard.explain(fun, [x], split)
+    assert plan.collectives == []
+    assert length(String.split(plan.kernels, "\n")) < 100
   end
 
   test "the gradient of a depthwise convolution's weights is a fused sum" do

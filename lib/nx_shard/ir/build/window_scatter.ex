@@ -1,13 +1,15 @@
 defmodule NxShard.IR.Build.WindowScatter do
   @moduledoc false
-  # The gradient of pooling by a maximum or minimum. Each element of the result looks at the few
-  # windows that hold it, so nothing is really scattered and all of it fuses.
+  # The gradient of pooling by a maximum or minimum. Where few windows hold an element of the
+  # result, it looks at each of them, so nothing is really scattered and all of it fuses.
 
-  alias NxShard.IR.Build.{CustomReduce, Elementwise, Reductions, Windows}
+  alias NxShard.IR.Build.{CustomReduce, Elementwise, Lookups, Reductions, Windows}
   alias NxShard.IR.{Expr, Type}
 
   # Up to so many elements, a window is searched in one fused loop.
   @most_unrolled 9
+  # More looks, each of which is a few ops, take longer to compile and run than a real scatter.
+  @most_looks 32
 
   @doc """
   Adds each element of `source` to `initial` at the last maximum or minimum of its window.
@@ -76,9 +78,40 @@ defmodule NxShard.IR.Build.WindowScatter do
       |> Enum.zip_with(fn [slide, positions, length] -> blocks(slide, positions, length) end)
       |> Enum.unzip()
 
-    runs
-    |> join([], &shares(source, chosen, slides, &1))
-    |> Expr.pad(Expr.scalar(0, source.type), edges)
+    if Enum.product(Enum.zip_with(runs, slides, &(length(&1) * (most_lag(&2) + 1)))) > @most_looks do
+      add_at_positions(source, chosen, slides, shape)
+    else
+      runs
+      |> join([], &shares(source, chosen, slides, &1))
+      |> Expr.pad(Expr.scalar(0, source.type), edges)
+    end
+  end
+
+  # A window of only padding chooses -1, or a place outside the result, which a scatter skips.
+  defp add_at_positions(source, chosen, slides, shape) do
+    compute = &Elementwise.compute(&1, [&2, &3], chosen.type)
+    rows = Tuple.insert_at(source.shape, Expr.rank(source), 1)
+
+    {columns, _rest} =
+      slides
+      |> Enum.with_index()
+      |> List.foldr({[], chosen}, fn {%{size: size} = slide, dim}, {columns, rest} ->
+        start = compute.(:multiply, Expr.iota(source.shape, [dim]), slide.stride)
+        start = compute.(:subtract, start, elem(slide.padding, 0))
+
+        place =
+          if size > 1, do: compute.(:add, start, compute.(:remainder, rest, size)), else: start
+
+        {[Expr.reshape(place, rows) | columns], compute.(:quotient, rest, size)}
+      end)
+
+    Lookups.scatter(
+      :add,
+      Expr.full(0, source.type, shape),
+      Expr.concatenate(columns, Expr.rank(source)),
+      Elementwise.select(compute.(:less, chosen, 0), 0, source, source.type),
+      Expr.axes(source)
+    )
   end
 
   # Along a dimension, the result is blocks of one stride. Returns their runs, and the padding that
@@ -141,7 +174,8 @@ defmodule NxShard.IR.Build.WindowScatter do
     compute = &Elementwise.compute(&1, &2, type)
 
     {offset, inside} =
-      for {{slide, lag}, dim} <- Enum.with_index(Enum.zip(slides, lags)), reduce: {0, 1} do
+      for {{slide, lag}, dim} <- Enum.with_index(Enum.zip(slides, lags)),
+          reduce: {0, Expr.scalar(1, {:u, 8})} do
         {offset, inside} ->
           index = compute.(:add, [Expr.iota(shape, [2 * dim + 1]), lag * slide.stride])
           within = compute.(:less, [index, slide.size])
