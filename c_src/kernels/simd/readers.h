@@ -179,7 +179,7 @@ NXS_INLINE V NAMED(read_alternate)(const S *from) {
   const V low = NAMED(read)(from), high = NAMED(read)(from + LANES - 1);
   mask sources = {0}, upper = {0};
   NXS_UNROLL
-  for (int i = 0; i < LANES; i++) {
+  for (int64_t i = 0; i < LANES; i++) {
     upper[i] -= 2 * i >= LANES;
     sources[i] = (unsigned)(2 * i < LANES ? 2 * i : 2 * i - LANES + 1);
   }
