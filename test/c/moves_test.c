@@ -219,6 +219,42 @@ static void pixels_are_regrouped(void) {
   }
 }
 
+static void check_views(int height, int width, int channels) {
+  char text[1024];
+  (void)snprintf(text, sizeof text,
+                 "mesh 1\n%%0 = input : T[%d %d %d]\n"
+                 "%%1 = view 0 0 0 1 1 0 1 2 1 %%0 : T[%d %d %d]\n"
+                 "%%2 = view 0 %d 0 1 -1 0 1 2 1 %%0 : T[%d %d %d]\n"
+                 "%%3 = view 0 %d %d 0 1 1 -1 2 -1 %%0 : T[%d %d %d]\n"
+                 "%%4 = view 0 0 0 1 1 -1 0 2 1 %%0 : T[%d 3 %d]\nreturn %%1 %%2 %%3 %%4",
+                 height, width, channels, width, height, channels, width - 1, width, height,
+                 channels, width - 1, channels - 1, height, width, channels, width, channels);
+  check_each_type(text, false);
+}
+
+static void images_are_transposed_turned_reversed_and_repeated(void) {
+  static const int sizes[][3] = {{70, 83, 1}, {17, 130, 1}, {300, 270, 1}, {35, 67, 2},
+                                 {33, 40, 3}, {5, 9, 7},    {34, 33, 17},  {2, 1500, 5},
+                                 {3, 4, 33},  {2, 3, 140}};
+  for (int s = 0; s < COUNT(sizes); s++)
+    check_views(sizes[s][0], sizes[s][1], sizes[s][2]);
+}
+
+/* The rows of indices have gaps between them, so they are not taken as one. */
+static void short_rows_of_indices(void) {
+  check_each_type("mesh 1\n"
+                  "%0 = input : T[9]\n"
+                  "%1 = input : s64[300 38 1]\n"
+                  "%2 = view 0 1 0 0 1 1 1 2 1 %1 : s64[300 37 1]\n"
+                  "%3 = gather 0 %0 %2 : T[300 37 1]\n"
+                  "%4 = input : T[300 37 1]\n"
+                  "%5 = scatter copy 0 %0 %2 %4 : T[9]\n"
+                  "%6 = input : T[9 2]\n"
+                  "%7 = gather 0 %6 %2 : T[300 37 1 2]\n"
+                  "return %3 %5 %7",
+                  false);
+}
+
 int main(void) {
   RUN_ON_EACH_ISA(gathers_clamp);
   RUN_ON_EACH_ISA(scatters_go_in_order_and_skip);
@@ -231,6 +267,8 @@ int main(void) {
   RUN_ON_EACH_ISA(concatenations);
   RUN_ON_EACH_ISA(channels_separate_and_join);
   RUN_ON_EACH_ISA(pixels_are_regrouped);
+  RUN_ON_EACH_ISA(images_are_transposed_turned_reversed_and_repeated);
+  RUN_ON_EACH_ISA(short_rows_of_indices);
   RUN_ON_EACH_ISA(reshapes);
   nxs_devices_stop();
   return finish();

@@ -40,8 +40,8 @@ typedef struct {
   /* The operand that is indexed, and the one that has a window for each row. */
   const nxs_operand *table, *windows;
   int indexed_count, indexed[NXS_MAX_LOOPS];
-  /* The loop over rows that is taken ROWS at a time. */
-  int row_loop;
+  /* The loop over rows that is taken ROWS at a time, and the one around it if that is too. */
+  int row_loop, outer_loop;
   unsigned window_loops;
   nxs_window window;
   /* The bytes that lie together at the start of a window in the table, up to FETCHED_BYTES. 0 if
@@ -190,7 +190,8 @@ static void decode_window(const lookup *l, char *to, int64_t offset) {
   nxs_may_continue(l->call->preemption, count);
 }
 
-static void pick_directly(const lookup *l, const int64_t *index, int64_t count) {
+/* Takes `count` rows, for each of `repeats` iterations of the outer loop. */
+static void pick_directly(const lookup *l, const int64_t *index, int64_t count, int64_t repeats) {
   const nxs_call *call = l->call;
   const nxs_operand *indices = &call->operand[2];
   int64_t unit = l->run ? nxs_width(l->table->type) : 1;
@@ -203,7 +204,13 @@ static void pick_directly(const lookup *l, const int64_t *index, int64_t count) 
                 l->table->stride[l->indexed[0]] * unit,
                 call->fixed_length[0] - 1,
                 l->run};
-  l->pick_directly(&e, indices->type, count);
+  int64_t width = nxs_width(l->table->type), index_width = nxs_width(indices->type);
+  for (l->pick_directly(&e, indices->type, count); repeats > 1; repeats--) {
+    e.line += l->windows->stride[l->outer_loop] * width;
+    e.table += l->table->stride[l->outer_loop] * width;
+    e.indices += indices->stride[l->outer_loop] * index_width;
+    l->pick_directly(&e, indices->type, count);
+  }
 }
 
 /* A window that another device holds contributes nothing to this one's partial result. */
@@ -318,11 +325,20 @@ static void run(lookup l, nxs_move_fn *move) {
   bool direct = l.pick_directly && l.indexed_count == 1 &&
                 call->extent[l.indexed[0]] == call->fixed_length[0];
 
-  int64_t index[NXS_MAX_LOOPS] = {0}, count;
+  bool has_outer_loop = direct && rows.count > 1 && rows.loop[rows.count - 1] == l.row_loop &&
+                        call->extent[l.row_loop] <= ROWS;
+  if (has_outer_loop) {
+    l.outer_loop = rows.loop[rows.count - 2];
+    rows.step[rows.count - 2] = ROWS;
+  }
+
+  int64_t index[NXS_MAX_LOOPS] = {0}, count, repeats = 1;
   do {
     count = rows.count ? nxs_min(ROWS, call->extent[l.row_loop] - index[l.row_loop]) : 1;
-    (direct ? pick_directly : move_rows)(&l, index, count);
-  } while (nxs_may_continue(call->preemption, count) &&
+    if (has_outer_loop) repeats = nxs_min(ROWS, call->extent[l.outer_loop] - index[l.outer_loop]);
+    if (direct) pick_directly(&l, index, count, repeats);
+    if (!direct) move_rows(&l, index, count);
+  } while (nxs_may_continue(call->preemption, count * repeats) &&
            nxs_iterator_next(&rows, call->extent, index));
 }
 

@@ -108,6 +108,9 @@ static bool copy_planes(nxs_matrix_view to, nxs_matrix_view from, int64_t rows, 
       (columns - 1) * width < (int64_t)sizeof(pieces))
     return false;
 
+  /* The compiler's own shuffles do better on pairs of words, and need no setting up. */
+  if (channels == 2 && width >= WORD && joins) return false;
+
   /* The last pixel's other channels may not exist. */
   int64_t whole = columns - (rows < channels);
 #define BY(count)                                                                                  \

@@ -11,7 +11,7 @@ typedef struct {
 } u128;
 
 /* Rows of fewer columns are not worth a loop each. */
-enum { FEW_COLUMNS = 8, ROWS_IN_CACHE = 512 };
+enum { FEW_COLUMNS = 8, ROWS_IN_CACHE = 512, SHORT_ROW_BYTES = 512 };
 
 #define STRIDED(step, assign, To)                                                                  \
   if (to_step == 1 && from_step == (step)) {                                                       \
@@ -20,7 +20,8 @@ enum { FEW_COLUMNS = 8, ROWS_IN_CACHE = 512 };
     continue;                                                                                      \
   }
 #define FEW_STRIDES(assign, To) STRIDED(1, assign, To) STRIDED(0, assign, To)
-#define MORE_STRIDES(assign, To) FEW_STRIDES(assign, To) STRIDED(2, assign, To)
+#define MORE_STRIDES(assign, To)                                                                   \
+  FEW_STRIDES(assign, To) STRIDED(2, assign, To) STRIDED(-1, assign, To)
 /* Those of one channel of pixels or points. */
 #define ALL_STRIDES(assign, To)                                                                    \
   MORE_STRIDES(assign, To) STRIDED(3, assign, To) STRIDED(4, assign, To)
@@ -48,6 +49,23 @@ enum { FEW_COLUMNS = 8, ROWS_IN_CACHE = 512 };
 #define INTERLEAVES(To) INTERLEAVED(2, To) INTERLEAVED(3, To) INTERLEAVED(4, To)
 #define DOES_NOT_INTERLEAVE(To)
 
+NXS_INLINE void copy_rows_by(nxs_matrix_view to, nxs_matrix_view from, int64_t rows, int64_t bytes,
+                             int64_t width) {
+  for (int64_t r = 0; r < rows; r++)
+    copy_run(to.data + r * to.row, from.data + r * from.row, bytes, width);
+}
+
+/* Returns whether the rows are short and dense, and were copied. */
+static bool copy_short_rows(nxs_matrix_view to, nxs_matrix_view from, int64_t rows, int64_t columns,
+                            int64_t size) {
+  int64_t bytes = columns * size;
+  if (to.column != 1 || from.column != 1 || columns < 2 || bytes > SHORT_ROW_BYTES) return false;
+  to.row *= size;
+  from.row *= size;
+  NXS_FOR_RUN_WIDTH(bytes, NXS_VECTOR_BYTES, copy_rows_by(to, from, rows, bytes, width));
+  return true;
+}
+
 /* A narrow matrix goes a column at a time, unless its columns can be zipped in vectors. */
 #define MOVE(name, To, From, STRIDES, INTERLEAVING)                                                \
   BY_ROWS(name##_by_rows, To, From, CAST, STRIDES)                                                 \
@@ -63,7 +81,9 @@ enum { FEW_COLUMNS = 8, ROWS_IN_CACHE = 512 };
   }                                                                                                \
   static void name(const nxs_matrix_view *to, const nxs_matrix_view *from, int64_t rows,           \
                    int64_t columns) {                                                              \
-    if (sizeof(To) == sizeof(From) && copy_channels(to, from, rows, columns, sizeof(To))) return;  \
+    if (sizeof(To) == sizeof(From) && (copy_channels(to, from, rows, columns, sizeof(To)) ||       \
+                                       copy_short_rows(*to, *from, rows, columns, sizeof(To))))    \
+      return;                                                                                      \
     if (columns < FEW_COLUMNS && rows > FEW_COLUMNS) {                                             \
       name##_by_columns(to, from, rows, columns, (To *)to->data, (const From *)from->data);        \
     } else {                                                                                       \
@@ -75,8 +95,8 @@ enum { FEW_COLUMNS = 8, ROWS_IN_CACHE = 512 };
 #define CAST(target, source, To) (target) = (To)(source)
 #define ADD(target, source, To) (target) += (source)
 
-MOVE(copy_8, u8, u8, ALL_STRIDES, INTERLEAVES)
-MOVE(copy_16, u16, u16, MORE_STRIDES, DOES_NOT_INTERLEAVE)
+MOVE(plain_8, u8, u8, ALL_STRIDES, INTERLEAVES)
+MOVE(plain_16, u16, u16, MORE_STRIDES, DOES_NOT_INTERLEAVE)
 MOVE(plain_32, u32, u32, ALL_STRIDES, INTERLEAVES)
 MOVE(plain_64, u64, u64, ALL_STRIDES, INTERLEAVES)
 MOVE(widen_s8, s32, s8, MORE_STRIDES, DOES_NOT_INTERLEAVE)
@@ -124,6 +144,8 @@ BY_ROWS(add_c128, c128, c128, ADD, FEW_STRIDES)
     }                                                                                              \
   }
 
+TRANSPOSING(8)
+TRANSPOSING(16)
 TRANSPOSING(32)
 TRANSPOSING(64)
 

@@ -50,17 +50,7 @@ NXS_INLINE void move_runs_by(const nxs_runs j, int64_t width) {
 static void move_runs(const nxs_runs *runs) {
   if (runs->add) {
     move_runs_by(*runs, 0);
-  } else if (runs->bytes >= NXS_VECTOR_BYTES) {
-    move_runs_by(*runs, NXS_VECTOR_BYTES);
-  } else if (runs->bytes >= 32) {
-    move_runs_by(*runs, 32);
-  } else if (runs->bytes >= 16) {
-    move_runs_by(*runs, 16);
-  } else if (runs->bytes >= 8) {
-    move_runs_by(*runs, 8);
-  } else if (runs->bytes >= 4) {
-    move_runs_by(*runs, 4);
   } else {
-    move_runs_by(*runs, 2);
+    NXS_FOR_RUN_WIDTH(runs->bytes, NXS_VECTOR_BYTES, move_runs_by(*runs, width));
   }
 }

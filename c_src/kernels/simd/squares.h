@@ -52,6 +52,51 @@ NXS_INLINE void transpose_squares_32(char *to, int64_t to_row, const char *from,
   store_interleaved(to + 2 * to_row, to_row, HIGH_32(a, b), HIGH_32(c, d));
 }
 
+/* As LOW_32 and HIGH_32, for elements of one or two bytes. */
+NXS_INLINE vf32 zipped(vf32 a, vf32 b, int width, bool high) {
+#ifdef NXS_X86
+  typedef long long integers __attribute__((vector_size(NXS_VECTOR_BYTES)));
+  integers x = (integers)a, y = (integers)b;
+  if (width == 1) return (vf32)(high ? NXS_X86(unpackhi_epi8)(x, y) : NXS_X86(unpacklo_epi8)(x, y));
+  return (vf32)(high ? NXS_X86(unpackhi_epi16)(x, y) : NXS_X86(unpacklo_epi16)(x, y));
+#else
+  vf32 both;
+  for (size_t at = 0, size = (size_t)width; at < 8; at += size) {
+    memcpy((char *)&both + 2 * at, (char *)&a + (high ? 8 : 0) + at, size);
+    memcpy((char *)&both + 2 * at + size, (char *)&b + (high ? 8 : 0) + at, size);
+  }
+  return both;
+#endif
+}
+
+/* Zipping the upper half of the rows with the lower moves a bit of the row's number into the
+ * column's, so a round for each bit exchanges the two. */
+NXS_INLINE void transpose_narrow_squares(char *to, int64_t to_row, const char *from,
+                                         const int64_t *row, int width) {
+  const int side = 16 / width;
+  vf32 lines[16], next[16];
+  NXS_UNROLL
+  for (int i = 0; i < side; i++)
+    lines[i] = load_pieces(from, row + i, side, width);
+  NXS_UNROLL
+  for (int round = 0; round < 5 - width; round++) {
+    NXS_UNROLL
+    for (int i = 0; i < side; i++)
+      next[i] = zipped(lines[i / 2], lines[(i + side) / 2], width, i % 2);
+    NXS_UNROLL
+    for (int i = 0; i < side; i++)
+      lines[i] = next[i];
+  }
+  NXS_UNROLL
+  for (int i = 0; i < side; i++)
+    store_f32(to + i * to_row, lines[i]);
+}
+
+#define transpose_squares_8(to, to_row, from, row)                                                 \
+  transpose_narrow_squares(to, to_row, from, row, 1)
+#define transpose_squares_16(to, to_row, from, row)                                                \
+  transpose_narrow_squares(to, to_row, from, row, 2)
+
 NXS_INLINE void transpose_squares_64(char *to, int64_t to_row, const char *from,
                                      const int64_t *row) {
   store_interleaved(to, to_row, load_pieces(from, row, 2, 8), load_pieces(from, row + 1, 2, 8));
