@@ -111,8 +111,7 @@ static nxs_status write_loop(nxs_jit_state *g, nxs_heap *heap, int fetches, stre
   for (int i = 0; i < step->access_count; i++) {
     const nxs_access *access = &step->access[i];
     const nxs_storage *storage = nxs_accessed(g->schedule, access);
-    repeats[i] =
-        !access->writes && repeats_along_row(step, access) && storage->space != NXS_COUNTER;
+    repeats[i] = !access->writes && repeats_along_row(step, access);
     for (const nxs_access *read = step->access; read < step->access + step->access_count; read++)
       overwrites[i] |= access->writes && !read->writes && read->storage == access->storage;
     g->a.width[i] = nxs_width(storage->type);

@@ -93,8 +93,7 @@ static void load(allocator *r, const instance *x, int reg) {
   case NXS_V_CONSTANT: nxs_emit_constant(r->a, reg, r->body, x->op); break;
   case NXS_V_BROADCAST: nxs_emit_broadcast(r->a, reg, source->number, source->half); break;
   case NXS_V_LOAD:
-    nxs_emit_load(r->a, reg,
-                  (nxs_vector_at){source->number, x->vector, r->round.masked, false, source->half});
+    nxs_emit_load(r->a, reg, nxs_vector_of(r->round, source->number, x->vector, source->half));
     break;
   default: nxs_emit_reload(r->a, reg, x->in_slot); break;
   }
@@ -143,7 +142,7 @@ static void compute(allocator *r, int op, int vector) {
     retire(r, op, vector, 1);
     put(r, &r->value[op][vector], free_register(r, op));
     nxs_emit_widening_load(r->a, o->opcode, r->value[op][vector].in_register,
-                           (nxs_vector_at){.operand = source->number, .vector = vector});
+                           nxs_vector_of(r->round, source->number, vector, 0));
     return;
   }
   int reg[3] = {0}, count = gather(r, op, vector, reg), to = NONE;
@@ -185,11 +184,9 @@ static void call(allocator *r, int op, int vectors) {
 static void write_out(allocator *r, int op, int vector) {
   int reg[3] = {0};
   gather(r, op, vector, reg);
-  int64_t operand = r->body->op[op].number;
-  bool non_temporal = r->round.non_temporal && r->round.non_temporal[operand].non_temporal;
-  nxs_emit_store(
-      r->a, reg[0],
-      (nxs_vector_at){operand, vector, r->round.masked, non_temporal, r->body->op[op].half});
+  nxs_vector_at at = nxs_vector_of(r->round, r->body->op[op].number, vector, r->body->op[op].half);
+  at.non_temporal = r->round.non_temporal && r->round.non_temporal[at.operand].non_temporal;
+  nxs_emit_store(r->a, reg[0], at);
   retire(r, op, vector, 1);
 }
 

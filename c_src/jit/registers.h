@@ -13,7 +13,14 @@ typedef struct {
   const nxs_access *non_temporal;
   /* Whether its reduction keeps the vectors apart. */
   bool goes_down;
+  /* The lanes that its last vector shares with the one before. */
+  int overlap;
 } nxs_round;
+
+static inline nxs_vector_at nxs_vector_of(nxs_round round, int64_t operand, int vector, int half) {
+  return (nxs_vector_at){operand, vector, round.masked,
+                         false,   half,   vector == round.vectors - 1 ? round.overlap : 0};
+}
 
 /* Returns false if the body needs more room than the registers and the frame have. */
 bool nxs_write_round(nxs_assembly *a, const nxs_body *body, nxs_round round);

@@ -43,6 +43,8 @@ typedef struct {
   bool masked, non_temporal;
   /* Which of the two that hold as many c128s. */
   int half;
+  /* The lanes that it shares with the vector before it. */
+  int overlap;
 } nxs_vector_at;
 
 /* A bit for each vector register. There are at least 16. */

@@ -60,6 +60,56 @@ static void a_map_in_place_computes_each_element_once(void) {
   }
 }
 
+/* Many rows of up to eight vectors have code for their own length. Two devices that cut the rows
+ * take the general code. The second map works in place. */
+static void short_rows_of_every_length_agree(void) {
+  static const char *const types[][2] = {
+      {"f32", "f32"}, {"f64", "f64"}, {"s32", "s64"}, {"u8", "u32"}, {"s16", "s32"}};
+  static const nxs_type stored[] = {NXS_F32, NXS_F64, NXS_S32, NXS_U8, NXS_S16};
+  for (int n = 8; n <= 130; n += THINNING)
+    for (int t = 0; t < COUNT(types); t++) {
+      const char *narrow = types[t][0], *wide = types[t][1], *split = one_in(4) ? "/0" : "";
+      char shape[32];
+      (void)snprintf(shape, sizeof shape, "[19 %d%s]", n, split);
+      for (int i = 0; i < 2; i++)
+        fill_small(in[i], stored[t], 19 * n);
+      program("mesh %d\n%%0 = input : %s%s\n%%1 = input : %s[19]\n", *split ? 2 : 1, narrow, shape,
+              narrow);
+      append("%%2 = view 0 0 1 -1 0 %%1 : %s%s\n", narrow, shape);
+      append("%%3 = map convert %%0 : %s%s\n%%4 = map convert %%2 : %s%s\n", wide, shape, wide,
+             shape);
+      append("%%5 = map add %%3 %%4 : %s%s\n", wide, shape);
+      int result = below(*split ? 2 : 4);
+      if (result == 0) append("%%6 = map convert %%5 : %s%s\n", narrow, shape);
+      if (result == 1) append("%%6 = reduce add 0 %%5 : %s[%d%s]\n", wide, n, split);
+      if (result >= 2) append("%%6 = reduce add 1 %%5 : %s[19]\n", wide);
+      if (result == 3)
+        append("%%7 = view 0 0 1 -1 0 %%6 : %s%s\n%%8 = map add %%5 %%7 : %s%s\n"
+               "%%9 = view 18 0 0 -1 1 1 %%8 : %s%s\n",
+               wide, shape, wide, shape, wide, shape);
+      append("return %%%d", result == 3 ? 9 : 6);
+      if (!CHECK(coded_loops(source) > 0)) printf("%s\n", source);
+    }
+}
+
+/* The counter of the rows is one element for each, in a map and in both reductions. */
+static void a_counter_repeats_along_rows(void) {
+  static const int shapes[][2] = {{3, 9}, {21, 3000}, {700, 10}, {5000, 8}, {150, 300}};
+  for (int i = 0; i < 2 * COUNT(shapes); i++) {
+    int rows = shapes[i / 2][0], columns = shapes[i / 2][1];
+    const char *t = i % 2 ? "s64" : "s32";
+    fill_small(in[0], i % 2 ? NXS_S64 : NXS_S32, rows * columns);
+    for (int axis = -1; axis < 2; axis++) {
+      program("mesh 1\n%%0 = input : %s[%d %d]\n%%1 = iota 0 : %s[%d %d]\n", t, rows, columns, t,
+              rows, columns);
+      append("%%2 = map add %%0 %%1 : %s[%d %d]\n", t, rows, columns);
+      if (axis >= 0) append("%%3 = reduce add %d %%2 : %s[%d]\n", axis, t, axis ? rows : columns);
+      append("return %%%d", axis < 0 ? 2 : 3);
+      CHECK(coded_loops(source) == 1);
+    }
+  }
+}
+
 static void a_nan_anywhere_in_a_row_survives_an_extreme(void) {
   enum { LENGTH = 163 };
   for (nxs_type type = NXS_F32; type <= NXS_F64; type++)
@@ -100,6 +150,8 @@ int main(void) {
     RUN(rows_of_every_length_reduce_alike);
     RUN(columns_of_every_height_reduce_alike);
     RUN(a_map_in_place_computes_each_element_once);
+    RUN(short_rows_of_every_length_agree);
+    RUN(a_counter_repeats_along_rows);
     RUN(a_nan_anywhere_in_a_row_survives_an_extreme);
     RUN(a_sum_that_overflows_on_its_way_comes_back);
   }

@@ -1,7 +1,7 @@
 /* The loops around a body: over rows, and along each in unrolled rounds, then in single vectors,
  * then in one that overlaps the last or is masked. A reduction down columns has its loop over the
  * rows inside each round instead. A row of whole pixels has only rounds of a vector for each
- * channel. */
+ * channel. Short rows also get code for just their length, which has no branches. */
 #include "jit/x86/loop.h"
 
 #include "jit/pixels.h"
@@ -71,7 +71,7 @@ static void store_columns(nxs_jit_state *g, nxs_round round) {
   if (checks) nxs_x86_move(a, VLOAD, 0, NXS_IN_FRAME(not_finite), a->vector_bytes);
   for (int vector = 0; vector < round.vectors; vector++) {
     int total = NXS_ACCUMULATOR_REGISTER - vector;
-    nxs_emit_store(a, total, (nxs_vector_at){0, vector, round.masked, false, 0});
+    nxs_emit_store(a, total, nxs_vector_of(round, 0, vector, 0));
     if (!checks) continue;
     nxs_emit_compute(a, NXS_V_FSUB, a->width[0] == 8, 1, (int[3]){total, total}, 0);
     nxs_x86_vectors(a, VORPS, 0, 0, 1);
@@ -160,6 +160,50 @@ static bool write_row(nxs_jit_state *g, const nxs_access *non_temporal) {
   return fits;
 }
 
+/* The length of the step's rows, once loops that all accesses step through as one are merged. */
+static int64_t row_length(const nxs_step *step) {
+  int column = nxs_column_loop(step);
+  int64_t length = step->loop[column].extent;
+  for (int loop = column - 1; loop >= 0; loop--) {
+    bool merges = step->loop[loop].role == step->loop[column].role;
+    for (const nxs_access *a = step->access; a < step->access + step->access_count; a++)
+      merges &= a->stride[loop] == a->stride[column] * length;
+    if (merges) length *= step->loop[loop].extent;
+  }
+  return length;
+}
+
+/* Returns the length of the rows if they are many and fill one or two rounds, and otherwise 0. */
+static int short_row(const nxs_jit_state *g) {
+  enum { FEWEST_ROWS = 16 };
+  int64_t length = row_length(g->step);
+  bool suits = !g->code->channels && !g->code->calls && !g->code->doubts &&
+               length >= nxs_max(NXS_SHORTEST_ROW, g->code->lanes) &&
+               length <= (int64_t)2 * NXS_CODE_UNROLL * g->code->lanes &&
+               nxs_step_volume(g->step, 0) >= (double)(FEWEST_ROWS * length);
+  for (int i = 0; i < g->step->access_count; i++)
+    suits &= g->a.width[i] <= 8;
+  return suits ? (int)length : 0;
+}
+
+/* A round reads all its vectors before it writes any, so they may overlap even in place. A sum
+ * along the row must not count a term twice, and masks its last vector instead. */
+static bool write_short_row(nxs_jit_state *g, int length) {
+  nxs_assembly *a = &g->a;
+  int packed_width = g->code->packed_width;
+  use_lanes(g, length * packed_width >= a->vector_bytes ? packed_width : 0);
+  bool masks = g->code->reduction && !g->code->goes_down && length % a->lanes, fits = true;
+  int vectors = masks ? length / a->lanes : (int)nxs_ceil_div(length, a->lanes);
+  for (int left = vectors, count; left; left -= count) {
+    count = left > NXS_CODE_UNROLL ? left / 2 : left;
+    nxs_round round = {count, .overlap = count == left && !masks ? vectors * a->lanes - length : 0};
+    fits &= (g->code->goes_down ? write_round_down : write_round)(g, round);
+    if (count < left || masks) nxs_x86_add(a, RAX, count * a->lanes);
+  }
+  use_lanes(g, 0);
+  return fits && (!masks || write_round(g, (nxs_round){1, .masked = true}));
+}
+
 static void across_lanes(nxs_assembly *a, nxs_vector_opcode combine, int reg) {
   for (int bytes = a->lanes / 2 * a->width[0]; bytes >= a->width[0]; bytes /= 2) {
     nxs_x86_exchange(a, 0, reg, bytes);
@@ -229,17 +273,16 @@ int nxs_write_constants(nxs_jit_state *g) {
   return start;
 }
 
-int nxs_write_loop(nxs_jit_state *g, int constants, bool non_temporal) {
+/* Writes the rest of the function, for rows of `length`, or of any length if that is 0. */
+static bool write_rows(nxs_jit_state *g, int length, bool non_temporal) {
   nxs_assembly *a = &g->a;
-  int entry = nxs_x86_begin_function(a);
-  nxs_x86_address(a, RSI, constants);
-
   int taken = load_pointers(g), row = a->bytes.count;
   bool goes_down = g->code->goes_down, reduces_rows = g->code->reduction && !goes_down;
   if (goes_down) nxs_x86_push(a, RBP);
   if (reduces_rows) start_accumulator(g);
   NXS_X86_BYTES(a, 0x31, 0xC0); /* xor eax, eax */
-  bool fits = write_row(g, non_temporal ? g->step->access : NULL);
+  bool fits =
+      length ? write_short_row(g, length) : write_row(g, non_temporal ? g->step->access : NULL);
   if (reduces_rows) store_accumulator(g);
   if (goes_down) {
     nxs_x86_pop(a, RBP);
@@ -251,5 +294,21 @@ int nxs_write_loop(nxs_jit_state *g, int constants, bool non_temporal) {
   while (taken > FIRST_SAVED)
     nxs_x86_pop(a, pointers[--taken]);
   NXS_X86_BYTES(a, 0xC5, 0xF8, 0x77, 0xC3); /* vzeroupper, ret */
-  return fits ? entry : 0;
+  return fits;
+}
+
+int nxs_write_loop(nxs_jit_state *g, int constants, bool non_temporal) {
+  nxs_assembly *a = &g->a;
+  int entry = nxs_x86_begin_function(a), length = non_temporal ? 0 : short_row(g);
+  nxs_x86_address(a, RSI, constants);
+  bool fits = true;
+  if (length) {
+    /* Devices and tasks may have cut the rows. */
+    nxs_x86_set(a, RAX, (uint64_t)length);
+    nxs_x86_integer(a, CMP_WITH, RAX, NXS_IN_FRAME(columns));
+    int other_length = nxs_x86_jump(a, IF_NOT_ZERO, 0);
+    fits = write_rows(g, length, false);
+    nxs_x86_land(a, other_length);
+  }
+  return fits && write_rows(g, 0, non_temporal) ? entry : 0;
 }

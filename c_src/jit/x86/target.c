@@ -178,7 +178,7 @@ static nxs_memory_at at_column(nxs_assembly *a, int64_t operand, int stride, int
 static nxs_memory_at address_of(nxs_assembly *a, nxs_vector_at at) {
   int width = a->width[at.operand];
   return at_column(a, at.operand, width * (int)nxs_max(1, a->code->channels),
-                   at.vector * a->lanes * width);
+                   (at.vector * a->lanes - at.overlap) * width);
 }
 
 static void pick(nxs_assembly *a, int to, nxs_vector_at at) {

@@ -25,7 +25,8 @@ enum {
   WIDEST_LANES = NXS_WIDEST_VECTOR / 4,
 };
 
-typedef enum { IN_PLACE, REPEATED, STAGED, COUNTED, REDUCED } route;
+/* A counter that JIT code repeats along each row needs only one element for it. */
+typedef enum { IN_PLACE, REPEATED, STAGED, COUNTED, COUNTED_BY_ROW, REDUCED } route;
 
 typedef struct {
   const nxs_operand *operand;
@@ -106,7 +107,7 @@ static route route_of(const traversal *w, int i, int64_t rows, int64_t columns) 
   const nxs_operand *operand = &w->call->operand[i];
   int64_t down = operand->stride[w->row_loop], across = operand->stride[w->column_loop];
   if (i == 0 && w->accumulators) return REDUCED;
-  if (!operand->base) return COUNTED;
+  if (!operand->base) return w->code && w->code->repeats[i] ? COUNTED_BY_ROW : COUNTED;
   /* A chunk that is in doubt must be able to start again. */
   if (w->code && w->code->doubts && w->code->overwrites[i]) return STAGED;
   bool is_dense = across == 1 && (!w->has_short_rows || down == columns);
@@ -121,10 +122,14 @@ static route route_of(const traversal *w, int i, int64_t rows, int64_t columns) 
   return STAGED;
 }
 
+static bool stages_columns(route route) {
+  return route != IN_PLACE && route != REPEATED && route != COUNTED_BY_ROW;
+}
+
 /* Whether each row of a chunk takes its own room in the channel's staging area. */
 static bool stages_each_row(const traversal *w, const nxs_operand *operand, route route) {
   if (route == REDUCED) return !w->code || !w->code->reduction;
-  return route != IN_PLACE && route != REPEATED &&
+  return stages_columns(route) &&
          (!w->code || w->has_short_rows || operand->writes || operand->stride[w->row_loop] != 0);
 }
 
@@ -143,8 +148,9 @@ static void count_in_vectors(u32 *to, u32 first, u32 step, int64_t count) {
 }
 
 static void stage_counter(const traversal *w, const channel *ch, int64_t first) {
-  int64_t columns = w->columns;
-  int64_t step = ch->operand->stride[w->column_loop];
+  bool by_row = ch->route == COUNTED_BY_ROW;
+  int64_t columns = !by_row ? w->columns : w->has_short_rows ? 1 : w->rows;
+  int64_t step = ch->operand->stride[by_row ? w->row_loop : w->column_loop];
   for (int64_t r = 0, rows = staged_rows(w, ch); r < rows;
        r++, first += ch->operand->stride[w->row_loop]) {
     if (ch->operand->type == NXS_S32) {
@@ -172,7 +178,7 @@ static inline void advance(traversal *w, int i) {
   if (ch->route == REDUCED) return;
 
   int64_t offset = nxs_offset_at(w->call, ch->operand, w->index);
-  if (ch->route != COUNTED) ch->data = ch->operand->base + offset * ch->width;
+  if (ch->operand->base) ch->data = ch->operand->base + offset * ch->width;
   if (ch->route == IN_PLACE) {
     w->operand[i].data = ch->data;
     /* A line that also got a plain store would be written twice, and read in between. */
@@ -181,8 +187,8 @@ static inline void advance(traversal *w, int i) {
         ((uintptr_t)ch->data | (uintptr_t)(w->rows * w->columns * ch->width)) % NXS_ALIGNMENT == 0;
   } else if (!ch->operand->writes && ch->staged_from != offset) {
     ch->staged_from = offset;
-    if (ch->route == COUNTED) stage_counter(w, ch, offset);
-    if (ch->route != COUNTED) stage_input(w, ch);
+    if (!ch->operand->base) stage_counter(w, ch, offset);
+    if (ch->operand->base) stage_input(w, ch);
   }
 }
 
@@ -247,9 +253,10 @@ static bool run_code(traversal *w) {
   for (int i = 0; i < w->call->operand_count; i++) {
     const channel *ch = &w->channel[i];
     // NOLINTNEXTLINE(clang-analyzer-core.UndefinedBinaryOperatorResult): no chunk is empty
-    int64_t step = ch->route == IN_PLACE                        ? ch->operand->stride[w->row_loop]
-                   : stages_each_row(w, ch->operand, ch->route) ? w->columns
-                                                                : ch->route == REDUCED;
+    int64_t step = ch->route == IN_PLACE ? ch->operand->stride[w->row_loop]
+                   : stages_each_row(w, ch->operand, ch->route)
+                       ? w->columns
+                       : ch->route == REDUCED || ch->route == COUNTED_BY_ROW;
     w->frame.operand[i] =
         (nxs_cursor){w->operand[i].data, w->has_short_rows ? 0 : ch->width * step};
     stages_results |= ch->route == STAGED && ch->operand->non_temporal;
@@ -365,7 +372,7 @@ static void choose_chunk(const traversal *w, int64_t *rows, int64_t *columns) {
     route route = route_of(w, i, 1, length);
     if (route == REDUCED && w->code && w->code->reduction && !goes_down) {
       room = nxs_min(room, DIRECT_CHUNK);
-    } else if (route != IN_PLACE && route != REPEATED) {
+    } else if (stages_columns(route)) {
       room = nxs_min(room, room_for(w, operand));
     }
     stages_rows |= stages_each_row(w, operand, route);
