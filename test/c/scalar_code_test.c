@@ -44,7 +44,7 @@ static const char *typed(char *text, nxs_type type, const char *shape) {
  * runtime has it. The result has at most two dimensions. */
 static bool check_in_loop(const char *const inputs[3], const char *op, const char *result,
                           nxs_type type, int elements, const void *const *data, int *unrolled) {
-  _Alignas(WIDEST) char expected[64 * WIDEST], got[64 * WIDEST];
+  _Alignas(WIDEST) char expected[256 * WIDEST], got[256 * WIDEST];
   nxs_executable *executable;
   begin_once(inputs, result);
   append("%%7 = %s : %s\nreturn %%7", op, result);
@@ -136,6 +136,19 @@ static void windows_move_as_in_the_kernels(void) {
     checked += check_in_loop(inputs, "scatter add 0 1 %0 %1 %2", whole, type, 20, data, &unrolled);
   }
   CHECK(unrolled == checked || !has_jit());
+}
+
+/* The limit on a step's ops counts short vectors, and not their elements. */
+static void rows_of_hundreds_of_floats_are_unrolled(void) {
+  enum { LENGTH = 252 };
+  const char *inputs[] = {"f32[252]", "f32[252]", "f32[]"};
+  for (int i = 0; i < OPERANDS; i++)
+    fill_small(in[i], NXS_F32, LENGTH);
+  const void *const *data = INPUTS(in[0], in[1], in[2]);
+  int unrolled = 0;
+  CHECK(check_in_loop(inputs, "map subtract %0 %1", *inputs, NXS_F32, LENGTH, data, &unrolled));
+  CHECK(check_in_loop(inputs, "map multiply %0 %2", *inputs, NXS_F32, LENGTH, data, &unrolled));
+  CHECK(unrolled == 2 || !has_jit());
 }
 
 /* Keeps the running maximum of `x` in a second array, where a branch finds a new one. */
@@ -315,6 +328,7 @@ int main(void) {
   RUN_ON_EACH_ISA(every_function_gives_what_a_lane_would);
   RUN_ON_EACH_ISA(reductions_and_products_agree_with_the_kernels);
   RUN_ON_EACH_ISA(windows_move_as_in_the_kernels);
+  RUN_ON_EACH_ISA(rows_of_hundreds_of_floats_are_unrolled);
   RUN_ON_EACH_ISA(a_loop_reads_and_updates_large_arrays_on_one_device);
   RUN_ON_EACH_ISA(a_loop_branches_and_breaks);
   RUN_ON_EACH_ISA(state_outnumbers_the_registers);

@@ -387,7 +387,7 @@ static bool suits(unroller *u, int most_ops) {
     if (instruction->kind == NXS_APPLY && instruction->function != NXS_CONVERT)
       ops += nxs_functions[instruction->function].work > WORK_OF_OP ? MOST_CALLS : 1;
   }
-  if (volume > 1 && volume * ops > most_ops) return false;
+  if (volume > 1 && volume * ops > most_ops * (u->in_lanes ? lanes_of(u) : 1)) return false;
   for (int a = 0; a < step->access_count; a++)
     if ((!step->kind->is_fused && a < 2 + !is_indexed(step) && type_of(u, a) != type_of(u, 0)) ||
         !find_start(u, a))
@@ -401,9 +401,9 @@ static nxs_status unroll_step(unroller *u, int at, bool in_loop, int most_ops, n
   u->step = step;
   u->at = at;
   u->count = 0;
-  if (!suits(u, most_ops)) return NXS_OK;
   u->vector_loop = in_loop ? vector_loop_of(u) : -1;
   u->in_lanes = u->vector_loop >= 0;
+  if (!suits(u, most_ops)) return NXS_OK;
   if (step->kind->is_fused)
     NXS_TRY(nxs_select_single(u->schedule, step, scratch, &u->body, &u->body_count));
   unroll(u);
