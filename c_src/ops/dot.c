@@ -183,7 +183,18 @@ typedef struct {
   int64_t terms;
   /* The innermost loop. */
   const factor *row;
+  /* Whether it is a reduction of products, and not written out term by term. */
+  bool reduces;
 } loop_form;
+
+/* Whether it is a vector times a matrix, or a batch of such, whose dense rows are too short for the
+ * matrix-vector kernel. */
+static bool has_narrow_matrix(const nxs_view *views, const int64_t *uses, const factor *row) {
+  enum { WIDEST = 63 };
+  int matrix = row->dimension[1] < 0 ? 2 : 1;
+  return uses[matrix] == 1 && uses[3 - matrix] == row->extent && row->extent >= SHORTEST_ROW &&
+         row->extent <= WIDEST && stride_in(views, matrix, row) == 1;
+}
 
 static bool runs_along(const nxs_view *views, const bool *reused, const factor *row) {
   for (int i = 1; i < 3; i++)
@@ -209,16 +220,19 @@ static loop_form loop_form_of(const nxs_lowering *l, const factors *list, const 
   for (int i = 1; i < 3; i++)
     reused[i] = uses[i] > (distinct_share(l, i - 1) < 1 ? FEW_USES : 1);
   if (out->type > NXS_U64 || !row || (reused[1] && reused[2])) return (loop_form){0};
+  if (sums == 1 && terms >= SHORTEST_ROW && l->schedule->isa->jit_threshold &&
+      has_narrow_matrix(views, uses, row))
+    return (loop_form){terms, row, true};
   /* A long sum in one loop is a matrix-vector product, and needs no packing. */
   bool reduces =
       sums > 1 && l->schedule->isa->jit_threshold &&
       ((uses[1] == 1 && distinct_share(l, 0) < 1) || (uses[2] == 1 && distinct_share(l, 1) < 1));
   if (!out->partial && out->elements >= FEWEST_ELEMENTS && runs_along(views, reused, row) &&
       terms <= (reduces ? MOST_REDUCED : MOST_TERMS))
-    return (loop_form){terms, row};
+    return (loop_form){terms, row, terms > MOST_TERMS};
   for (const factor *f = list->at; f < list->at + list->count && reduces && terms > MOST_TERMS; f++)
     if (stride_in(views, 1, f) == 1 && stride_in(views, 2, f) == 1 && f->extent >= SHORTEST_ROW)
-      return (loop_form){terms, f};
+      return (loop_form){terms, f, true};
   return (loop_form){0};
 }
 
@@ -369,8 +383,8 @@ static void lower_dot(nxs_lowering *l) {
   views[2] = nxs_in_memory(l, l->op->operands.at[1]);
   loop_form form = loop_form_of(l, &list, views);
   if (form.terms) {
-    nxs_set_result(l, form.terms > MOST_TERMS ? sum_products(l, &list, views, form.row)
-                                              : write_out(l, &list, views, form.terms));
+    nxs_set_result(l, form.reduces ? sum_products(l, &list, views, form.row)
+                                   : write_out(l, &list, views, form.terms));
     return;
   }
 

@@ -61,6 +61,16 @@ static void microkernels_cover_every_edge(void) {
     }
 }
 
+/* A vector times short rows is a fused loop, and a few long columns are summed in lanes. */
+static void narrow_matrices_of_any_depth(void) {
+  static const int sizes[][3] = {{1, 8, 8},    {1, 24, 24},  {1, 18, 5003}, {63, 1, 200},
+                                 {1, 37, 129}, {7, 7, 3001}, {10, 10, 600}, {300, 12, 12}};
+  for (nxs_type type = NXS_F32; type <= NXS_U64; type++)
+    for (int s = 0; s < COUNT(sizes); s++)
+      for (int pair = 0; pair < 9; pair += THINNING)
+        check_matmul(nxs_types[type].name, sizes[s], pair / 3, pair % 3, one_in(2));
+}
+
 /* Panels of whole vectors, rows of a that are not dense, and a small b with few rows of a. */
 static void narrow_and_short_matmuls_pack_nothing(void) {
   static const int sizes[][3] = {
@@ -235,6 +245,7 @@ int main(void) {
   RUN_ON_EACH_ISA(microkernels_cover_every_edge);
   RUN_ON_EACH_ISA(windows_and_broken_rows_are_packed);
   RUN_ON_EACH_ISA(narrow_and_short_matmuls_pack_nothing);
+  RUN_ON_EACH_ISA(narrow_matrices_of_any_depth);
   RUN_ON_EACH_ISA(short_sums_without_reuse_become_loops);
   RUN_ON_EACH_ISA(long_sums_are_blocked);
   RUN(devices_cut_the_weights_and_not_the_batch);

@@ -75,7 +75,7 @@ static bool is_scattered(const nxs_contraction *p) {
  * gradient of a convolution's weights. */
 static bool packs_better_flipped(const nxs_contraction *p) {
   int64_t lanes = nxs_microkernels_of(p)->lanes;
-  return p->size[NXS_M] >= lanes && p->size[NXS_M] <= nxs_min(FEW_COLUMNS, p->size[NXS_K]) &&
+  return p->size[NXS_M] >= lanes && p->size[NXS_M] <= nxs_min(FEW_COLUMNS, p->size[NXS_K] / 2) &&
          nxs_is_dense(p, NXS_A, NXS_M) &&
          (nxs_inner_stride(p, NXS_B, NXS_N) != 1 || inner_extent(p, NXS_N) < lanes);
 }

@@ -183,7 +183,7 @@ static void add_results(double *totals, int64_t size, nxs_type type, const char 
 
 /* A few long columns times a few others, such as the covariance of points. */
 static bool long_sums(const nxs_contraction *p, int64_t scratch_bytes) {
-  enum { MOST_RESULTS = 36, MEMBERS = 32 };
+  enum { MOST_RESULTS = 100, MEMBERS = 16 };
   nxs_matmul all = first_member(p);
   int64_t size = all.m * all.n, width = nxs_width(p->type), index[NXS_MAX_LOOPS] = {0};
   if (p->type > NXS_F64 || all.k < (int64_t)MEMBERS * MEMBER_DEPTH || size > MOST_RESULTS ||

@@ -53,13 +53,19 @@ static void NAMED(small)(const nxs_matmul *matmul) {
 }
 
 NXS_INLINE void NAMED(move_run)(T *to, const T *from, int64_t count, bool adds) {
-  int64_t j = 0;
-  for (; j + LANES <= count; j += LANES)
-    NAMED(store)
-  (to + j, adds ? NAMED(load)(from + j) + NAMED(load)(to + j) : NAMED(load)(from + j));
-  if (j == count) return;
-  V rest = NAMED(load_first)(from + j, count - j);
-  NAMED(store_first)(to + j, adds ? rest + NAMED(load_first)(to + j, count - j) : rest, count - j);
+  if (count < LANES) {
+    V all = NAMED(load_first)(from, count);
+    NAMED(store_first)(to, adds ? all + NAMED(load_first)(to, count) : all, count);
+    return;
+  }
+  /* The last vector may overlap the one before, so it is read first. */
+  V last = NAMED(load)(from + count - LANES);
+  if (adds) last += NAMED(load)(to + count - LANES);
+  for (int64_t j = 0; j < count - LANES; j += LANES) {
+    V next = NAMED(load)(from + j);
+    NAMED(store)(to + j, adds ? next + NAMED(load)(to + j) : next);
+  }
+  NAMED(store)(to + count - LANES, last);
 }
 
 static void NAMED(store_result)(char *row, const nxs_columns *columns, int64_t first, int64_t count,
