@@ -18,7 +18,8 @@ nxs_status nxs_lower(const nxs_program *program, nxs_schedule *schedule, nxs_hea
   l.views = NXS_NEW(heap, nxs_view, program->values.count);
   l.used_apart = NXS_NEW(heap, bool, program->values.count);
   l.mapped = NXS_NEW(heap, bool, program->values.count);
-  if (!l.views || !l.used_apart || !l.mapped) return NXS_NO_MEMORY;
+  l.computed_after = NXS_NEW(heap, int, program->values.count);
+  if (!l.views || !l.used_apart || !l.mapped || !l.computed_after) return NXS_NO_MEMORY;
   survey(&l, program);
 
   for (int i = 0; i < program->ops.count && l.status == NXS_OK; i++) {

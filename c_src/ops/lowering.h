@@ -25,6 +25,8 @@ typedef struct nxs_lowering {
    * has read it. */
   nxs_view *views;
   bool *used_apart, *mapped;
+  /* The reductions so far, and by the value of a map how many came before it was last computed. */
+  int reductions, *computed_after;
   /* The line of the last op that may have assigned to a variable, or have started a loop. */
   int last_effect;
   /* Whether devices may go their own ways somewhere, and so cannot share their work. */

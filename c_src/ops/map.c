@@ -66,7 +66,7 @@ static nxs_view own_operand(nxs_lowering *l, int i) {
 /* Short rows run as one long row if every operand has them end to end. So a small operand that
  * repeats within or across them, such as a weight for each pixel or channel, is written out. */
 static nxs_view with_joined_rows(nxs_lowering *l, nxs_view view) {
-  enum { SHORT_ROW = 8, LONG_ROW = 64, FEWEST_USES = 16 };
+  enum { SHORT_ROW = 8, SHORT_REPEAT = 32, LONG_ROW = 64, FEWEST_USES = 16 };
   nxs_value part = *l->op->result;
   int64_t shape[NXS_MAX_RANK], joined = 1, dense_stride = 0;
   nxs_split split[NXS_MAX_RANK];
@@ -77,7 +77,7 @@ static nxs_view with_joined_rows(nxs_lowering *l, nxs_view view) {
     split[d] = stays ? part.split[d] : 0;
     part.elements /= part.shape[d] / shape[d];
     if (!is_inner) continue;
-    if (inner++ == 0 && shape[d] >= SHORT_ROW) return view;
+    if (inner++ == 0 && shape[d] >= (view.stride[d] ? SHORT_ROW : SHORT_REPEAT)) return view;
     are_apart = inner == 2 && view.stride[d] != dense_stride;
     dense_stride = view.stride[d] * shape[d];
     joined *= shape[d];
@@ -95,7 +95,30 @@ static nxs_view with_joined_rows(nxs_lowering *l, nxs_view view) {
   return dense;
 }
 
-static void lower_map(nxs_lowering *l) {
+/* One instruction on a large input, such as its difference from a mean, costs less than storing
+ * the result for a map that has to wait for a reduction. */
+static bool is_computed_again(const nxs_lowering *l, const nxs_value *value) {
+  enum { FEWEST_BYTES = 1 << 18, SMALLER = 8 };
+  const nxs_op *op = value->definition;
+  if (op->opcode != NXS_OP_MAP || l->computed_after[value->id] == l->reductions ||
+      op->line < l->last_effect || value->partial || value->type > NXS_F64 ||
+      value->elements * nxs_width(value->type) < FEWEST_BYTES ||
+      (op->function != NXS_ABS && op->function != NXS_ADD && op->function != NXS_SUBTRACT &&
+       op->function != NXS_MULTIPLY))
+    return false;
+  int inputs = 0;
+  for (int i = 0; i < op->operands.count; i++) {
+    nxs_view view = l->views[op->operands.at[i]->id];
+    const nxs_storage *storage = &l->schedule->storages.at[view.storage];
+    if (storage->elements <= value->elements / SMALLER) continue;
+    if (storage->space != NXS_INPUT || view.stride[value->rank - 1] != 1) return false;
+    inputs++;
+  }
+  return inputs == 1;
+}
+
+static void compute(nxs_lowering *l) {
+  l->computed_after[l->op->result->id] = l->reductions;
   nxs_view views[4] = {nxs_new_result(l)};
   for (int i = 0; i < l->op->operands.count; i++)
     views[1 + i] = with_joined_rows(l, own_operand(l, i));
@@ -103,6 +126,17 @@ static void lower_map(nxs_lowering *l) {
     l->mapped[l->op->operands.at[i]->id] = true;
   nxs_elementwise_step(l, &nxs_map_step, l->op->function, l->op->result, 1 + l->op->operands.count,
                        views);
+}
+
+static void lower_map(nxs_lowering *l) {
+  const nxs_op *op = l->op;
+  for (int i = 0; i < op->operands.count && l->status == NXS_OK; i++) {
+    if (!is_computed_again(l, op->operands.at[i])) continue;
+    l->op = op->operands.at[i]->definition;
+    compute(l);
+  }
+  l->op = op;
+  compute(l);
 }
 
 const nxs_op_kind nxs_map_op = {"map",

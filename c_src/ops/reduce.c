@@ -120,6 +120,7 @@ static void lower_reduce(nxs_lowering *l) {
 
   const nxs_value *in = l->op->operands.at[0];
   nxs_value out = *l->op->result;
+  l->reductions++;
   bool by_rows = goes_by_rows(l);
   if (by_rows) out.partial = 0;
   l->schedule->needs_grids |= by_rows;

@@ -22,7 +22,8 @@ static const char *append_reductions(const char *function, const char *type, con
 }
 
 static void every_set_of_axes(void) {
-  static const int shapes[][3] = {{1, 1, 1}, {2, 3, 5}, {3, 2, 1100}, {1030, 2, 3}, {5, 33, 67}};
+  static const int shapes[][3] = {{1, 1, 1},    {2, 3, 5},   {3, 2, 1100},
+                                  {1030, 2, 3}, {5, 33, 67}, {2, 301, 7}};
   for (nxs_type type = 0; (int)type < NXS_COMPUTE_TYPES; type++)
     for (nxs_function f = 0; (int)f < NXS_COMBINERS; f++)
       for (int s = 0; s < COUNT(shapes); s++) {

@@ -35,7 +35,7 @@ defmodule NxShard.LayoutTest do
       p = random({@points, 3})
 
       assert NxShard.explain(fun, [p], mesh: Mesh.new(x: 1)).kernels =~
-               ~r/(map|reduce) \S*3x(#{@points}|35) /
+               ~r/(map|reduce) \S*3x(#{@points}|20x35) /
 
       assert_agrees_sharded(fun, [p], count: 3)
     end
@@ -46,6 +46,70 @@ defmodule NxShard.LayoutTest do
       NxShard.explain(&Nx.sum(Nx.multiply(Nx.exp(&1), &1)), [Nx.template({@points, 3}, :f32)])
 
     refute plan.kernels =~ "3x#{@points}"
+  end
+
+  defn group_norm(x) do
+    centred = x - Nx.mean(x, axes: [1, 3], keep_axes: true)
+    centred / Nx.reduce_max(Nx.abs(centred), axes: [1, 3], keep_axes: true)
+  end
+
+  test "short runs are reduced after the dimensions outside them" do
+    seed(1)
+    x = random({2, 70, 12, 10})
+    kernels = NxShard.explain(&group_norm/1, [x], mesh: Mesh.new(x: 1)).kernels
+    assert [_mean, _max] = Regex.scan(~r/^reduce 2x12x10:/m, kernels)
+    assert_agrees_sharded(&group_norm/1, [x], count: 3)
+  end
+
+  test "a difference from the mean is computed again, and not stored" do
+    seed(1)
+    x = random({300, 250})
+    scaled = &Nx.divide(Nx.subtract(&1, Nx.mean(&1)), Nx.standard_deviation(&1))
+    kernels = NxShard.explain(scaled, [x], mesh: Mesh.new(x: 1)).kernels
+    assert kernels =~ ~r/^map 300x250 subtract divide: input0/m
+    assert_agrees_sharded(scaled, [x], count: 3)
+  end
+
+  defn distances(a, b), do: Nx.sum(Nx.abs(Nx.new_axis(a, 1) - b), axes: [2])
+
+  defn distances_and_terms(a, b) do
+    terms = Nx.abs(Nx.new_axis(a, 1) - b)
+    {Nx.sum(terms, axes: [2]), terms}
+  end
+
+  test "pairwise terms are reduced down columns, unless they are kept" do
+    seed(1)
+    args = [random({9, 21}), random({70, 21})]
+
+    for {fun, loop} <- [{&distances/2, "9x21x70"}, {&distances_and_terms/2, "9x70x21"}] do
+      assert NxShard.explain(fun, args, mesh: Mesh.new(x: 1)).kernels =~ "reduce #{loop} "
+      assert_agrees_sharded(fun, args, count: 3)
+    end
+  end
+
+  test "devices split the long dimension of a reduction whose short one comes first" do
+    args = [Nx.template({24}, :f32), Nx.template({300_000}, :f32)]
+    count = &Nx.sum(Nx.greater(Nx.new_axis(&2, 1), &1), axes: [1])
+    assert %{collectives: [], barriers: 0} = NxShard.explain(count, args, mesh: Mesh.new(x: 2))
+  end
+
+  test "a few columns are taken from many rows" do
+    seed(1)
+    args = [random({600, 50}), Nx.remainder(Nx.multiply(Nx.iota({37}), 7), 50)]
+    assert_agrees_sharded(&Nx.take(&1, &2, axis: 1), args, count: 3)
+  end
+
+  defn rotated_pairs(x) do
+    {a, b} = {x[[.., .., 0..39//2]], x[[.., .., 1..39//2]]}
+    Nx.stack([a - 0.5 * b, b + 0.5 * a], axis: 3)
+  end
+
+  test "stacked results are joined by one copy" do
+    seed(1)
+    x = random({3, 40, 40})
+    kernels = NxShard.explain(&rotated_pairs/1, [x], mesh: Mesh.new(x: 1)).kernels
+    assert kernels =~ ~r/^copy 3x40x20x2: \S+ -> output/m
+    assert_agrees_sharded(&rotated_pairs/1, [x], count: 3)
   end
 
   defn blend(front, back) do

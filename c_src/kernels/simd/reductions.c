@@ -28,6 +28,8 @@
 
 /* A matrix with fewer rows and columns than FEW is reduced straight into its accumulators. */
 enum { FEW = 32, COLUMN_BLOCK = 8, PIECE_BYTES = 256 };
+/* So many shorter rows that lie end to end are taken as one, which fills whole vectors. */
+enum { JOINED = 8 };
 
 /* Long rows are folded a piece at a time. */
 NXS_INLINE void fetch_later_piece(const void *piece) {
@@ -147,8 +149,8 @@ NXS_INLINE void fetch_later_piece(const void *piece) {
       ((Accumulator *)accumulators)[r] = accumulator;                                              \
     }                                                                                              \
   }                                                                                                \
-  static void name##_##T##_columns(void *restrict accumulators, const nxs_matrix_view *values,     \
-                                   int64_t rows, int64_t columns) {                                \
+  static void name##_##T##_down(void *restrict accumulators, const nxs_matrix_view *values,        \
+                                int64_t rows, int64_t columns) {                                   \
     const T *restrict x = (const T *)values->data;                                                 \
     int64_t step = values->row, blocks = rows >= FEW ? rows / COLUMN_BLOCK : 0;                    \
     for (int64_t r = 0; r < blocks; r++)                                                           \
@@ -174,6 +176,22 @@ NXS_INLINE void fetch_later_piece(const void *piece) {
         Accumulator accumulator = ((Accumulator *)accumulators)[c], next = x[r * step + c];        \
         ((Accumulator *)accumulators)[c] = OP(accumulator, next);                                  \
       }                                                                                            \
+  }                                                                                                \
+  static void name##_##T##_columns(void *accumulators, const nxs_matrix_view *values,              \
+                                   int64_t rows, int64_t columns) {                                \
+    nxs_matrix_view rest = *values;                                                                \
+    if (columns < JOINED && rest.row == columns && rows >= FEW) {                                  \
+      Accumulator parts[JOINED * JOINED], *totals = accumulators;                                  \
+      name##_##T##_start(parts, JOINED *columns);                                                  \
+      name##_##T##_down(parts, &(nxs_matrix_view){rest.data, JOINED * columns, 1}, rows / JOINED,  \
+                        JOINED * columns);                                                         \
+      for (int64_t r = 0; r < JOINED; r++)                                                         \
+        for (int64_t c = 0; c < columns; c++)                                                      \
+          totals[c] = OP(totals[c], parts[r * columns + c]);                                       \
+      rest.data += (rows - rows % JOINED) * columns * (int64_t)sizeof(T);                          \
+      rows %= JOINED;                                                                              \
+    }                                                                                              \
+    name##_##T##_down(accumulators, &rest, rows, columns);                                         \
   }                                                                                                \
   static void name##_##T##_finish(const nxs_matrix_view *to, const void *accumulators,             \
                                   int64_t rows, int64_t columns) {                                 \

@@ -17,6 +17,7 @@ defmodule NxShard.Passes.Compiler do
     Loops,
     Prefixes,
     RealTransforms,
+    Reductions,
     Siblings,
     Simplify,
     Slices,
@@ -70,6 +71,7 @@ defmodule NxShard.Passes.Compiler do
     |> Tables.run()
     |> RealTransforms.run()
     |> Prefixes.run()
+    |> Reductions.run()
     |> Channels.run()
     |> Layout.run()
     |> Hoist.run()

@@ -5,14 +5,14 @@ defmodule NxShard.Passes.Optimize.Layout do
   # Between two such ops the views cancel.
 
   alias NxShard.IR.{Expr, Graph, Op, Rebuild, View}
-  alias NxShard.Passes.Optimize.Layout.Choice
+  alias NxShard.Passes.Optimize.Layout.{Choice, Pairwise}
   alias NxShard.Passes.Optimize.Simplify
 
   @rereads 3
 
   @spec run(Graph.t()) :: Graph.t()
   def run(graph) do
-    case Choice.orders(graph) do
+    case Map.merge(Pairwise.orders(graph), Choice.orders(graph)) do
       orders when orders == %{} -> graph
       orders -> graph |> Rebuild.graph(&build(&1, &2, graph, orders)) |> Simplify.run()
     end

@@ -54,16 +54,32 @@ defmodule NxShard.Passes.Sharding.Auto do
       for {{_class, position}, edge} <- state.edges,
           not is(edge, :free) and
             large?(edge, edge.rule, Enum.map(edge.tensors, &elem(&1, 0)), graph),
-          do: {{-work(edge.rule), position}, edge}
+          do: {position, edge}
 
     %{pspecs: pspecs} =
-      for {_rank, edge} <- List.keysort(edges, 0), axis <- free, reduce: state do
+      for {_position, edge} <- costliest_first(edges), axis <- free, reduce: state do
         state -> split(state, edge, axis, &cost(state, graph, edge, &1, crossing))
       end
 
     if edges == [],
       do: pspecs,
       else: Replicate.run(graph, pspecs, state.pspecs, Map.keys(state.annotations))
+  end
+
+  # A map runs as well in any split, so a reduction of as many elements chooses before it.
+  defp costliest_first(edges) do
+    maps =
+      for {_position, %{name: :map, rule: rule}} <- edges, reduce: %{} do
+        maps -> Map.update(maps, rule.volume, work(rule), &max(&1, work(rule)))
+      end
+
+    Enum.sort_by(edges, fn
+      {position, %{name: :reduce, rule: rule}} ->
+        {-max(work(rule), Map.get(maps, rule.volume, 0)), 0, position}
+
+      {position, %{rule: rule}} ->
+        {-work(rule), 1, position}
+    end)
   end
 
   # A matrix-vector product takes the time to read its matrix, which is a third of a map's traffic.

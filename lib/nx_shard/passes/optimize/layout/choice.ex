@@ -9,13 +9,14 @@ defmodule NxShard.Passes.Optimize.Layout.Choice do
 
   @fewest_elements 4096
   @long 16
+  @short_run 128
   # A row of this length runs well in vectors, unless it is reduced.
   @vector 8
 
   # What an element gains or costs, in strided reads.
   @reduced 4
   @repeated 2
-  @joined 2
+  @joined 3
   @sliced 1
   @read -1
   @written -2
@@ -43,11 +44,15 @@ defmodule NxShard.Passes.Optimize.Layout.Choice do
       for group <- groups(Map.keys(state.scores), state.links, MapSet.new()),
           Enum.sum(for value <- group, do: Map.get(state.scores, value, 0)) > 0,
           value <- group,
-          into: %{} do
-        dims = Enum.to_list(0..(tuple_size(Graph.shape(graph, value)) - 1))
-        {value, List.delete(dims, narrow[value]) ++ [narrow[value]]}
-      end
+          into: %{},
+          do: {value, order(Graph.shape(graph, value), narrow[value])}
     end
+  end
+
+  # A long dimension that makes only a short run takes the one before it along, unless that is the first.
+  defp order(shape, long) do
+    moved = if long > 1 and elem(shape, long) < @short_run, do: [long - 1, long], else: [long]
+    (Enum.to_list(0..(tuple_size(shape) - 1)) -- moved) ++ moved
   end
 
   # The last long dimension, if those after it hold a few elements.
@@ -139,7 +144,10 @@ defmodule NxShard.Passes.Optimize.Layout.Choice do
        when is_map_key(state.narrow, x) do
     reduced = state |> trailing(x) |> Enum.map(&(&1 in axes))
 
-    if true in reduced and false in reduced and
+    # Short rows that lie end to end in memory are reduced down their columns in whole vectors.
+    as_one_row? = true not in tl(reduced) and !state.free[x]
+
+    if true in reduced and false in reduced and not as_one_row? and
          (List.last(reduced) or not fills_vector?(state, x)),
        do: score(state, x, @reduced * weight),
        else: state
@@ -190,7 +198,7 @@ defmodule NxShard.Passes.Optimize.Layout.Choice do
     do: if(state.free[value], do: state, else: score(state, value, @read * weight))
 
   defp leave(state, value, weight),
-    do: if(state.free[value] == true, do: score(state, value, @written * weight), else: state)
+    do: if(state.free[value], do: score(state, value, @written * weight), else: state)
 
   defp mark(state, values, freedom),
     do: %{state | free: Enum.into(values, state.free, &{&1, freedom})}
