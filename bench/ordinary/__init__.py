@@ -3,7 +3,17 @@
 The Elixir file beside each module has the same programs, under the same names.
 """
 
-from . import cliffs, images, learning, networks, recommenders, signals, simulations, statistics
+from . import (
+    cliffs,
+    images,
+    learning,
+    networks,
+    recommenders,
+    shapes,
+    signals,
+    simulations,
+    statistics,
+)
 from .program import PROGRAMS
 
 __all__ = [
@@ -13,6 +23,7 @@ __all__ = [
     "learning",
     "networks",
     "recommenders",
+    "shapes",
     "signals",
     "simulations",
     "statistics",

@@ -14,6 +14,7 @@ defmodule Bench.Ordinary do
     {"images", Field.Images},
     {"simulations", Field.Simulations},
     {"networks", Field.Networks},
+    {"shapes", Field.Shapes},
     {"cliffs", Field.Cliffs}
   ]
 
