@@ -67,6 +67,20 @@ static void products_of_floats(void) {
     }
 }
 
+/* The product of every eighth row overflows, and that of the rows after those vanishes. */
+static void products_down_few_columns(void) {
+  enum { ROWS = 1000, COLUMNS = 3 };
+  static float x[ROWS * COLUMNS], z[COLUMNS];
+  for (int i = 0; i < ROWS * COLUMNS; i++)
+    x[i] = i / COLUMNS % 2 ? 0x1p-30F : 0x1p30F;
+  evaluate(program("mesh 1\n%%0 = input : f32[%d %d]\n%%1 = reduce multiply 0 %%0 : f32[%d]\n"
+                   "return %%1",
+                   ROWS, COLUMNS, COLUMNS),
+           INPUTS(x), z);
+  for (int i = 0; i < COLUMNS; i++)
+    CHECK(z[i] == 1);
+}
+
 /* Line i has `special` at position i, so that it visits every lane and the tail. */
 static void check_special(const char *function, float rest, float special, float expected) {
   enum { SIDE = 101 };
@@ -168,6 +182,7 @@ int main(void) {
   RUN_ON_EACH_ISA(totals_do_not_overflow_on_the_way);
   RUN_ON_EACH_ISA(every_set_of_axes);
   RUN_ON_EACH_ISA(products_of_floats);
+  RUN_ON_EACH_ISA(products_down_few_columns);
   RUN_ON_EACH_ISA(nan_and_infinity);
   RUN_ON_EACH_ISA(small_pooling_windows_become_loops);
   RUN_ON_EACH_ISA(twenty_million_ones_sum_to_twenty_million);

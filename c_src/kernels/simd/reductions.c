@@ -45,6 +45,7 @@ NXS_INLINE void fetch_later_piece(const void *piece) {
 /* A head is the leading whole vectors of a row, and a block those of COLUMN_BLOCK rows. Both return
  * how many columns they folded, which for a head is none if it must keep a NaN. */
 #define VECTORS(name, T, Accumulator, OP, seeks_nan)                                               \
+  enum { name##_##T##_has_lanes = true };                                                          \
   NXS_ACROSS_LANES(name##_##T##_lanes, Accumulator, Accumulator, VECTOR_##OP(Accumulator, a, b))   \
   NXS_INLINE int64_t name##_##T##_head(Accumulator *accumulator, const T *row, int64_t columns) {  \
     const int64_t lanes = sizeof(v##Accumulator) / sizeof(Accumulator);                            \
@@ -95,6 +96,7 @@ NXS_INLINE void fetch_later_piece(const void *piece) {
     return columns / lanes * lanes;                                                                \
   }
 #define NO_VECTORS(name, T, Accumulator, OP, seeks_nan)                                            \
+  enum { name##_##T##_has_lanes = false };                                                         \
   NXS_INLINE int64_t name##_##T##_head(const Accumulator *accumulator NXS_UNUSED,                  \
                                        const T *row NXS_UNUSED, int64_t columns NXS_UNUSED) {      \
     return 0;                                                                                      \
@@ -107,6 +109,7 @@ NXS_INLINE void fetch_later_piece(const void *piece) {
 
 /* A sum of complex numbers is one of twice as many reals, which take turns in the lanes. */
 #define PAIRS(name, T, Accumulator, OP, seeks_nan)                                                 \
+  enum { name##_##T##_has_lanes = true };                                                          \
   NXS_INLINE int64_t add_##T##_head(c128 *accumulator, const T *row, int64_t columns) {            \
     enum { LANES = sizeof(vf64) / sizeof(c128) };                                                  \
     vf64 part[4] = {0};                                                                            \
@@ -180,7 +183,7 @@ NXS_INLINE void fetch_later_piece(const void *piece) {
   static void name##_##T##_columns(void *accumulators, const nxs_matrix_view *values,              \
                                    int64_t rows, int64_t columns) {                                \
     nxs_matrix_view rest = *values;                                                                \
-    if (columns < JOINED && rest.row == columns && rows >= FEW) {                                  \
+    if (name##_##T##_has_lanes && columns < JOINED && rest.row == columns && rows >= FEW) {        \
       Accumulator parts[JOINED * JOINED], *totals = accumulators;                                  \
       name##_##T##_start(parts, JOINED *columns);                                                  \
       name##_##T##_down(parts, &(nxs_matrix_view){rest.data, JOINED * columns, 1}, rows / JOINED,  \
