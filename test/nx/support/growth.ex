@@ -11,7 +11,9 @@ defmodule NxShard.Growth do
     do: ~w(stack concatenate results loop_state branch_results donations unrolled_reads
            unrolled_writes shared_input hooks)a
 
-  def deep, do: ~w(clauses nested_conds conds_in_a_row nested_loops manual_loops manual_conds)a
+  def deep,
+    do: ~w(clauses nested_conds conds_in_a_row nested_loops manual_loops manual_conds
+           short_rows)a
 
   def program(:stack, n), do: {&Nx.stack(Tuple.to_list(&1)), [vectors(n)], on_rows()}
   def program(:concatenate, n), do: {&Nx.concatenate(Tuple.to_list(&1)), [vectors(n)], on_rows()}
@@ -49,6 +51,11 @@ defmodule NxShard.Growth do
     do:
       {&Enum.reduce(1..n, once(&1), fn i, x -> choose(&1, i, x) |> Nx.add(x) end), [vector()],
        on_rows()}
+
+  def program(:short_rows, n) do
+    centre = fn _, x -> Nx.cos(Nx.subtract(x, Nx.reduce_max(x, axes: [1], keep_axes: true))) end
+    {&Enum.reduce(1..n, &1, centre), [Nx.iota({64, 32}, type: :f32)], []}
+  end
 
   def program(:nested_loops, n), do: {&loops(&1, depth: n), [vector()], on_rows()}
   def program(:manual_loops, n), do: {manual(&gathering(&1, depth: n)), [vector()], []}

@@ -19,10 +19,11 @@ defmodule NxShard.Passes.Optimize.Layout.Pairwise do
         %{}
 
       reductions ->
-        known = %{graph: graph, makers: Graph.makers(ops), users: Graph.users(graph)}
+        uses = Map.new(Graph.users(graph), fn {value, users} -> {value, length(users)} end)
+        known = %{graph: graph, makers: Graph.makers(ops), uses: uses}
 
         for %Op{args: [x], attrs: %{axes: [last]}} <- reductions,
-            value <- terms(x, known),
+            value <- terms([x], %{}, [], known),
             into: %{},
             do: {value, Enum.to_list(0..(last - 2)//1) ++ [last, last - 1]}
     end
@@ -37,18 +38,25 @@ defmodule NxShard.Passes.Optimize.Layout.Pairwise do
 
   defp reduces_short_rows?(_op, _graph), do: false
 
-  # The maps and broadcasts that lead to `x`, or none if anything else does, or uses one of them.
-  defp terms(x, %{makers: makers, graph: graph} = known) do
-    operands = fn
-      %Op{name: :map, args: args} -> Enum.reject(args, &(Graph.shape(graph, &1) == {}))
-      _leaf -> []
-    end
+  # The maps and broadcasts that lead to a reduction, or none if anything else does, or uses one of
+  # them. A value is passed only once all its uses are met, so no two reductions walk the same one.
+  defp terms([], unmet, found, _known), do: if(unmet == %{}, do: found, else: [])
 
-    values = Graph.reach([x], &operands.(makers[&1]))
-    inside = Enum.frequencies([x | Enum.flat_map(values, &operands.(makers[&1]))])
-    closed? = Enum.all?(values, &(length(known.users[&1]) == inside[&1]))
-    if closed? and Enum.all?(values, &free?(makers[&1], graph)), do: values, else: []
+  defp terms([value | rest], unmet, found, known) do
+    {uses, unmet} = Map.pop(unmet, value, known.uses[value])
+    maker = known.makers[value]
+
+    cond do
+      not free?(maker, known.graph) -> []
+      uses > 1 -> terms(rest, Map.put(unmet, value, uses - 1), found, known)
+      true -> terms(operands(maker, known.graph) ++ rest, unmet, [value | found], known)
+    end
   end
+
+  defp operands(%Op{name: :map, args: args}, graph),
+    do: Enum.reject(args, &(Graph.shape(graph, &1) == {}))
+
+  defp operands(_broadcast, _graph), do: []
 
   defp free?(%Op{name: :view, args: [source], results: [value]}, graph),
     do: Graph.size(graph, source) * @fewest_repeats <= Graph.size(graph, value)
