@@ -301,6 +301,10 @@ static bool is_indexed(const nxs_step *step) {
          step->kind->iteration == NXS_ITERATION_SCATTERS;
 }
 
+static bool can_unroll(const nxs_step *step) {
+  return step->kind->iteration && !(is_indexed(step) && step->access_count == 2);
+}
+
 /* The inner loops are those of a reduction or a window. */
 static bool is_inner(const nxs_step *step, int loop) {
   if (!is_indexed(step)) return step->loop[loop].role == NXS_REDUCED;
@@ -324,7 +328,7 @@ static bool is_plain_arithmetic(const nxs_step *step, nxs_type type) {
  * stored apart would stall the CPU. */
 static int vector_loop_of(const unroller *u) {
   const nxs_step *step = u->step;
-  if (!u->schedule->isa->jit_threshold || !step->kind->iteration ||
+  if (!u->schedule->isa->jit_threshold || !can_unroll(step) ||
       !is_plain_arithmetic(step, type_of(u, 0)))
     return -1;
   for (int i = 0; i < step->rank; i++) {
@@ -373,10 +377,8 @@ static void unroll(unroller *u) {
 
 static bool suits(unroller *u, int most_ops) {
   const nxs_step *step = u->step;
-  if (!step->kind->iteration && step->kind != &nxs_test_step) return false;
-  if (step->partial || nxs_cell_count(step) > 1 || step->tasks || step->group.length ||
-      (is_indexed(step) && step->access_count == 2))
-    return false;
+  if (!can_unroll(step) && step->kind != &nxs_test_step) return false;
+  if (step->partial || nxs_cell_count(step) > 1 || step->tasks || step->group.length) return false;
   for (int i = 0; i < step->rank; i++)
     if (step->loop[i].split) return false;
 

@@ -185,7 +185,7 @@ NXS_INLINE void fetch_later_piece(const void *piece) {
     nxs_matrix_view rest = *values;                                                                \
     if (name##_##T##_has_lanes && columns < JOINED && rest.row == columns && rows >= FEW) {        \
       Accumulator parts[JOINED * JOINED], *totals = accumulators;                                  \
-      name##_##T##_start(parts, JOINED *columns);                                                  \
+      name##_##T##_start(parts, (int64_t)JOINED *JOINED);                                          \
       name##_##T##_down(parts, &(nxs_matrix_view){rest.data, JOINED * columns, 1}, rows / JOINED,  \
                         JOINED * columns);                                                         \
       for (int64_t r = 0; r < JOINED; r++)                                                         \
