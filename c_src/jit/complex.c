@@ -2,13 +2,10 @@
  * library, the code raises a doubt. */
 #include "jit/complex.h"
 
+#include "kernels/floats.h"
 #include "kernels/loop/scalar.h"
 
 enum { RE, IM, NONE = NXS_NO_VALUE };
-
-static nxs_type part_type(nxs_type type) {
-  return type == NXS_C64 ? NXS_F32 : NXS_F64;
-}
 
 static int stored_count(nxs_type type) {
   return type == NXS_C64 ? 1 : 2;
@@ -87,20 +84,21 @@ void nxs_write_pair(nxs_body *b, nxs_vector_op move, nxs_pair *z) {
 }
 
 static nxs_pair of_real(nxs_body *b, nxs_type type, int re) {
-  nxs_work_on(b, part_type(type));
+  nxs_work_on(b, nxs_real_type(type));
   return of_parts(type, re, nxs_bits(b, 0));
 }
 
 static int converted_part(nxs_body *b, nxs_pair *z, int which, nxs_type to) {
-  return nxs_convert(b, nxs_plain(parts_of(b, z)[which]), part_type(z->type), part_type(to)).lanes;
+  return nxs_convert(b, nxs_plain(parts_of(b, z)[which]), nxs_real_type(z->type), nxs_real_type(to))
+      .lanes;
 }
 
 nxs_pair nxs_pair_from_real(nxs_body *b, nxs_lanes x, nxs_type from, nxs_type to) {
-  return of_real(b, to, nxs_convert(b, x, from, part_type(to)).lanes);
+  return of_real(b, to, nxs_convert(b, x, from, nxs_real_type(to)).lanes);
 }
 
 nxs_lanes nxs_real_from_pair(nxs_body *b, nxs_pair *z, nxs_type to) {
-  return nxs_convert(b, nxs_plain(parts_of(b, z)[RE]), part_type(z->type), to);
+  return nxs_convert(b, nxs_plain(parts_of(b, z)[RE]), nxs_real_type(z->type), to);
 }
 
 static bool have_parts(const nxs_pair *x, const nxs_pair *y) {
@@ -116,7 +114,7 @@ nxs_pair nxs_select_pair(nxs_body *b, nxs_lanes predicate, nxs_pair *yes, nxs_pa
   }
   for (int i = RE; i <= IM; i++) {
     int chosen = parts_of(b, yes)[i];
-    z.part[i] = nxs_select(b, predicate, chosen, parts_of(b, no)[i], part_type(z.type));
+    z.part[i] = nxs_select(b, predicate, chosen, parts_of(b, no)[i], nxs_real_type(z.type));
   }
   return z;
 }
@@ -131,7 +129,7 @@ static nxs_pair linear(nxs_body *b, nxs_function function, nxs_pair *x, nxs_pair
   bool by_parts = have_parts(x, y);
   const int *first = by_parts ? x->part : stored_form(b, x);
   const int *second = by_parts ? y->part : stored_form(b, y);
-  nxs_work_on(b, part_type(z.type));
+  nxs_work_on(b, nxs_real_type(z.type));
   for (int i = 0; i < (by_parts ? 2 : stored_count(z.type)); i++)
     (by_parts ? z.part : z.stored)[i] =
         function == NXS_NEGATE
@@ -230,7 +228,7 @@ nxs_pair nxs_apply_to_pairs(nxs_body *b, const nxs_isa *isa, nxs_function functi
   case NXS_CONVERT:
   case NXS_CONJUGATE: {
     int re = converted_part(b, x, RE, to), im = converted_part(b, x, IM, to);
-    nxs_work_on(b, part_type(to));
+    nxs_work_on(b, nxs_real_type(to));
     return of_parts(to, re, function == NXS_CONJUGATE ? negated(b, im) : im);
   }
   default: return called(b, isa, function, x, y);

@@ -5,6 +5,7 @@
 #include <string.h>
 
 #include "jit/complex.h"
+#include "kernels/floats.h"
 #include "kernels/loop/scalar.h"
 
 enum { MAX_INSTRUCTIONS = NXS_MAX_OPERANDS + NXS_MAX_FUSED_OPS };
@@ -248,10 +249,6 @@ static nxs_lanes move(nxs_body *b, const nxs_step *step, const nxs_code *code,
   return nxs_plain(nxs_body_add(b, op));
 }
 
-static bool is_complex(nxs_type type) {
-  return nxs_types[type].family == NXS_COMPLEX;
-}
-
 /* By instruction, its value in one of these. */
 typedef struct {
   nxs_lanes real[MAX_INSTRUCTIONS];
@@ -274,9 +271,9 @@ static void expand_complex(nxs_body *b, const nxs_isa *isa, const nxs_step *step
   } else if (instruction->function == NXS_SELECT) {
     v->pair[t] =
         nxs_select_pair(b, v->real[argument[0]], &v->pair[argument[1]], &v->pair[argument[2]]);
-  } else if (!is_complex(from)) {
+  } else if (!nxs_is_complex(from)) {
     v->pair[t] = nxs_pair_from_real(b, v->real[argument[0]], from, to);
-  } else if (!is_complex(to)) {
+  } else if (!nxs_is_complex(to)) {
     v->real[t] = nxs_real_from_pair(b, first, to);
   } else {
     nxs_pair *last = &v->pair[argument[instruction->argument_count - 1]];
@@ -297,7 +294,7 @@ void nxs_expand(const nxs_schedule *schedule, const char *constants, const nxs_s
         instruction->argument_count ? step->instruction[instruction->argument[0]].type : type;
     b->unsupported = type == NXS_F8 || type == NXS_F8_E4M3FN;
     if (b->unsupported) return;
-    if (is_complex(from) || is_complex(type)) {
+    if (nxs_is_complex(from) || nxs_is_complex(type)) {
       expand_complex(b, schedule->isa, step, code, t, &v);
       continue;
     }

@@ -4,6 +4,7 @@
 #include <string.h>
 
 #include "compile/passes.h"
+#include "kernels/floats.h"
 #include "kernels/loop/minifloat.h"
 #include "kernels/loop/scalar.h"
 
@@ -107,18 +108,10 @@ static bool is_half(nxs_type type) {
   return type == NXS_F16 || type == NXS_BF16;
 }
 
-static bool is_complex(nxs_type type) {
-  return nxs_types[type].family == NXS_COMPLEX;
-}
-
-static nxs_type part_of(nxs_type complex_type) {
-  return complex_type == NXS_C64 ? NXS_F32 : NXS_F64;
-}
-
 /* Converts the accumulator, by way of the real compute types. */
 static void convert(selector *s, nxs_type from, nxs_type to) {
   if (from == to) return;
-  if (is_complex(from) && is_complex(to)) {
+  if (nxs_is_complex(from) && nxs_is_complex(to)) {
     transform(s, s->isa->converts->convert[from][to], to);
     return;
   }
@@ -132,18 +125,20 @@ static void convert(selector *s, nxs_type from, nxs_type to) {
     return;
   }
 
-  nxs_type source = is_complex(from)     ? part_of(from)
+  nxs_type source = nxs_is_complex(from) ? nxs_real_type(from)
                     : is_minifloat(from) ? NXS_F32
                                          : nxs_lane_type(from);
-  nxs_type target = is_complex(to) ? part_of(to) : is_minifloat(to) ? NXS_F64 : nxs_lane_type(to);
+  nxs_type target = nxs_is_complex(to) ? nxs_real_type(to)
+                    : is_minifloat(to) ? NXS_F64
+                                       : nxs_lane_type(to);
   use_lanes(s, target);
-  if (is_complex(from)) transform(s, s->isa->converts->convert[from][source], source);
+  if (nxs_is_complex(from)) transform(s, s->isa->converts->convert[from][source], source);
   if (is_minifloat(from)) transform(s, nxs_minifloat_decode, from);
   if (is_minifloat(to) && (from == NXS_S64 || from == NXS_U64))
     transform(s, nxs_round_to_odd, from);
   if (target != NXS_F32 || !apply(s, NXS_CONVERT, source, 0, 0))
     transform(s, s->isa->converts->convert[source][target], to);
-  if (is_complex(to)) transform(s, s->isa->converts->convert[target][to], to);
+  if (nxs_is_complex(to)) transform(s, s->isa->converts->convert[target][to], to);
   if (nxs_is_narrow(to))
     transform(s, is_minifloat(to) ? nxs_minifloat_encode : s->isa->converts->wrap, to);
 }
