@@ -22,9 +22,11 @@ static void describe_step(const nxs_schedule *schedule, const nxs_step *step, FI
     int parts = nxs_split_parts(&schedule->mesh, step->loop[i].split) * step->loop[i].cuts;
     if (parts > 1) (void)fprintf(to, "/%d", parts);
   }
-  for (int t = 0; t < step->instruction_count; t++)
+  for (int t = 0; t < step->instruction_count; t++) {
+    if (step->instruction[t].kind == NXS_LOOK_UP) (void)fputs(" gather", to);
     if (step->instruction[t].kind == NXS_APPLY)
       (void)fprintf(to, " %s", nxs_functions[step->instruction[t].function].name);
+  }
   if (step->access_count) {
     (void)fputs(":", to);
     describe_accesses(schedule, step, false, to);

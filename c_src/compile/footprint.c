@@ -9,6 +9,10 @@ static void extend(const nxs_storage *storage, int64_t offset, int64_t times, nx
   box[0].end += offset * times;
 }
 
+static int64_t furthest_place(const nxs_access *access) {
+  return (int64_t)access->place_stride * (access->places - 1);
+}
+
 /* A box around all the iterations that the device may run. Returns false if there are none. */
 static bool find_iterations(const nxs_mesh *mesh, const nxs_step *step, int position,
                             nxs_range *box) {
@@ -39,7 +43,7 @@ bool nxs_footprint(const nxs_schedule *schedule, const nxs_step *step, const nxs
 
   /* When a reduction is empty, its result is still written. */
   bool is_reduced = access == step->access;
-  int64_t lowest = access->offset;
+  int64_t lowest = access->offset + nxs_min(0, furthest_place(access));
   double touched = 1;
   for (int i = 0; i < step->rank; i++) {
     int64_t stride = access->stride[i], length = box[i].end - box[i].start;
@@ -53,6 +57,7 @@ bool nxs_footprint(const nxs_schedule *schedule, const nxs_step *step, const nxs
     footprint[d].start = footprint[d].end;
   for (int i = 0; i < step->rank; i++)
     extend(storage, nxs_abs(access->stride[i]), box[i].end - box[i].start - 1, footprint);
+  extend(storage, nxs_abs(access->place_stride), access->places - 1, footprint);
 
   /* A dimension that overflows wraps round, so all of it counts, and it carries into the next. */
   double volume = 1;
@@ -84,6 +89,7 @@ bool nxs_stays_in_row(const nxs_schedule *schedule, const nxs_step *step, const 
     if (access->stride[i] != slab) return false;
   }
   int64_t lowest = access->offset, highest = access->offset;
+  *(access->place_stride < 0 ? &lowest : &highest) += furthest_place(access);
   for (int i = rank; i < step->rank; i++)
     *(access->stride[i] < 0 ? &lowest : &highest) += access->stride[i] * (step->loop[i].extent - 1);
   return lowest >= 0 && highest < slab;

@@ -29,7 +29,7 @@ static void follow(nxs_step *step, stage *stored) {
     for (int i = 0; i < instruction->argument_count; i++)
       of[i] = value[instruction->argument[i]];
     stage *place = &stored[step->access[instruction->access].storage];
-    value[t] = instruction->kind == NXS_READ ? *place : of[0];
+    value[t] = instruction->kind == NXS_READ || instruction->kind == NXS_LOOK_UP ? *place : of[0];
     if (instruction->kind == NXS_WRITE) *place = of[0];
     if (instruction->kind != NXS_APPLY) continue;
     nxs_function function = instruction->function;

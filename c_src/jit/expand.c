@@ -149,6 +149,13 @@ static int integer_function(nxs_body *b, nxs_function function, nxs_family famil
   }
 }
 
+static int arithmetic(nxs_body *b, nxs_function function, nxs_family family, int x, int y) {
+  int value = family == NXS_FLOAT ? float_function(b, function, x, y)
+                                  : integer_function(b, function, family, x, y);
+  bool is_plain = value == NXS_NO_VALUE && plain[function][family];
+  return is_plain ? nxs_binary(b, plain[function][family], x, y) : value;
+}
+
 static nxs_lanes apply(nxs_body *b, const nxs_isa *isa, const nxs_instruction *instruction,
                        nxs_type from, const nxs_lanes *in) {
   nxs_function function = instruction->function;
@@ -162,10 +169,7 @@ static nxs_lanes apply(nxs_body *b, const nxs_isa *isa, const nxs_instruction *i
   if (function == NXS_SELECT)
     return nxs_plain(nxs_select(b, in[0], y, in[2].lanes, instruction->type));
 
-  int value = family == NXS_FLOAT ? float_function(b, function, x, y)
-                                  : integer_function(b, function, family, x, y);
-  if (value == NXS_NO_VALUE && plain[function][family])
-    value = nxs_binary(b, plain[function][family], x, y);
+  int value = arithmetic(b, function, family, x, y);
   if (value == NXS_NO_VALUE && instruction->type == from && !nxs_is_narrow(from))
     value = nxs_called(b, (nxs_callee){nxs_array_function(isa, function, from, false), from}, x, y);
   return nxs_plain(value);
@@ -226,7 +230,7 @@ static void choose_reduction(nxs_body *b, nxs_function function, nxs_family fami
 
 /* A load, broadcast or store, without its argument. */
 static nxs_vector_op move_of(const nxs_code *code, const nxs_instruction *instruction) {
-  bool reads = instruction->kind == NXS_READ, repeats = reads && code->repeats[instruction->access];
+  bool reads = instruction->kind != NXS_WRITE, repeats = reads && code->repeats[instruction->access];
   return (nxs_vector_op){.opcode = repeats ? NXS_V_BROADCAST
                                    : reads ? NXS_V_LOAD
                                            : NXS_V_STORE,
@@ -240,13 +244,28 @@ static nxs_lanes move(nxs_body *b, const nxs_step *step, const nxs_code *code,
                       const nxs_instruction *instruction, nxs_lanes x) {
   nxs_work_on(b, instruction->type);
   nxs_vector_op op = move_of(code, instruction);
-  if (instruction->kind == NXS_READ) return nxs_unpack(b, nxs_body_add(b, op), instruction->type);
+  if (instruction->kind != NXS_WRITE) return nxs_unpack(b, nxs_body_add(b, op), instruction->type);
   op.argument[0] = nxs_pack(b, x, instruction->type);
   if (code->reduction && instruction->access == 0) {
     op.opcode = NXS_V_REDUCE;
     choose_reduction(b, step->function, nxs_types[instruction->type].family);
   }
   return nxs_plain(nxs_body_add(b, op));
+}
+
+/* Of single elements. A row is loaded like any other, once it is found. */
+static nxs_lanes look_up(nxs_body *b, const nxs_step *step, const nxs_instruction *instruction,
+                         nxs_type index_type, int index) {
+  const nxs_access *table = &step->access[instruction->access];
+  nxs_work_on(b, index_type);
+  index = arithmetic(b, NXS_MAX, NXS_SIGNED, index, nxs_bits(b, 0));
+  index = arithmetic(b, NXS_MIN, NXS_SIGNED, index, nxs_bits(b, (uint64_t)table->places - 1));
+  if (b->wide) index = nxs_convert(b, nxs_plain(index), index_type, NXS_S32).lanes;
+  if (table->place_stride != 1) index = nxs_with(b, NXS_V_MUL, index, (uint64_t)table->place_stride);
+  nxs_work_on(b, instruction->type);
+  int found = nxs_unary(b, NXS_V_LOOK_UP, index);
+  b->op[found].number = instruction->access;
+  return nxs_unpack(b, found, instruction->type);
 }
 
 /* By instruction, its value in one of these. */
@@ -308,6 +327,8 @@ void nxs_expand(const nxs_schedule *schedule, const char *constants, const nxs_s
       v.real[t] = nxs_plain(divided_by(b, in[0].lanes, divisor));
     } else if (instruction->kind == NXS_APPLY) {
       v.real[t] = apply(b, schedule->isa, instruction, from, in);
+    } else if (instruction->kind == NXS_LOOK_UP && !code->lookups[instruction->access].index) {
+      v.real[t] = look_up(b, step, instruction, from, in[0].lanes);
     } else {
       v.real[t] = move(b, step, code, instruction, in[0]);
     }

@@ -110,6 +110,8 @@ typedef enum {
 
   /* Gives the vectors of a round to the body's callee `number`, all at once. */
   NXS_V_CALL,
+  /* Loads the elements of the operand `number` that lie so many s32s from its start. */
+  NXS_V_LOOK_UP,
   NXS_V_COUNT,
 } nxs_vector_opcode;
 

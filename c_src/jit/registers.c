@@ -161,14 +161,26 @@ static void move_reserved(const allocator *r, void (*move)(nxs_assembly *, int, 
       move(r->a, NXS_ACCUMULATOR_REGISTER - i, NXS_CODE_SPILLS + i);
 }
 
-static void call(allocator *r, int op, int vectors) {
-  const nxs_callee *callee = &r->body->callee[r->body->op[op].number];
+static void pass_arguments(allocator *r, int op, int vectors, nxs_type type) {
   for (int vector = 0; vector < vectors; vector++, r->pinned = 0) {
     int reg[3] = {0}, count = gather(r, op, vector, reg);
     for (int i = 0; i < count; i++)
-      nxs_emit_argument(r->a, callee, i, vector, reg[i]);
+      nxs_emit_argument(r->a, type, i, vector, reg[i]);
     retire(r, op, vector, count);
   }
+}
+
+static void look_up(allocator *r, int op, int vectors) {
+  int to[NXS_CODE_UNROLL];
+  pass_arguments(r, op, vectors, NXS_S32);
+  for (int vector = 0; vector < vectors; vector++)
+    put(r, &r->value[op][vector], to[vector] = free_register(r, op));
+  nxs_emit_lookup(r->a, r->body->op[op].number, vectors, to, free_register(r, op));
+}
+
+static void call(allocator *r, int op, int vectors) {
+  const nxs_callee *callee = &r->body->callee[r->body->op[op].number];
+  pass_arguments(r, op, vectors, callee->type);
   for (int reg = 0; reg < MOST_REGISTERS; reg++)
     if (r->holder[reg]) evict(r, reg);
   move_reserved(r, nxs_emit_spill);
@@ -177,7 +189,7 @@ static void call(allocator *r, int op, int vectors) {
   nxs_emit_round_start(r->a, r->round.masked);
   for (int vector = 0; vector < vectors; vector++) {
     put(r, &r->value[op][vector], free_register(r, op));
-    nxs_emit_result(r->a, callee, vector, r->value[op][vector].in_register);
+    nxs_emit_result(r->a, callee->type, vector, r->value[op][vector].in_register);
   }
 }
 
@@ -278,7 +290,8 @@ bool nxs_write_round(nxs_assembly *a, const nxs_body *body, nxs_round round) {
     for (int vector = 0; vector < vectors && is_needed(&r, op); vector++) {
       r.pinned = 0;
       if (opcode == NXS_V_CALL && vector == 0) call(&r, op, vectors);
-      if (opcode != NXS_V_CALL && nxs_computes(opcode)) compute(&r, op, vector);
+      if (opcode == NXS_V_LOOK_UP && vector == 0) look_up(&r, op, vectors);
+      if (opcode < NXS_V_CALL && nxs_computes(opcode)) compute(&r, op, vector);
       if (opcode == NXS_V_DOUBT && vector == 0) gather_doubts(&r, op);
       if (opcode == NXS_V_STORE) write_out(&r, op, vector);
       if (opcode == NXS_V_REDUCE) (round.goes_down ? reduce_down : reduce)(&r, op);

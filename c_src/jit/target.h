@@ -69,9 +69,11 @@ void nxs_emit_reload(nxs_assembly *a, int to, int slot);
 
 /* A call takes each argument's vectors from the frame, and leaves its result's there. It destroys
  * the vector registers, and must be followed by nxs_emit_round_start. */
-void nxs_emit_argument(nxs_assembly *a, const nxs_callee *callee, int argument, int vector,
-                       int from);
+void nxs_emit_argument(nxs_assembly *a, nxs_type type, int argument, int vector, int from);
 void nxs_emit_call(nxs_assembly *a, const nxs_callee *callee, int vectors);
-void nxs_emit_result(nxs_assembly *a, const nxs_callee *callee, int vector, int to);
+void nxs_emit_result(nxs_assembly *a, nxs_type type, int vector, int to);
+
+/* Takes the s32 offsets of each vector as a call takes its argument. */
+void nxs_emit_lookup(nxs_assembly *a, int64_t operand, int vectors, const int *to, int spare);
 
 #endif

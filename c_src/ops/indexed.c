@@ -3,9 +3,7 @@
 
 #include "ops/ops.h"
 
-/* Finding a window is cheap if what the indices can reach stays in a cache. */
 static double lookup_work(const nxs_schedule *schedule, const nxs_step *step) {
-  enum { CACHED_BYTES = 1 << 20, WINDOW_WORK = 30 };
   const nxs_access *table = &step->access[step->kind->iteration == NXS_ITERATION_GATHERS];
   double window = 1, places = 1;
   for (int i = 0; i < step->rank; i++) {
@@ -13,8 +11,7 @@ static double lookup_work(const nxs_schedule *schedule, const nxs_step *step) {
     if (fixed || (table->stride[i] && step->access_count > 2 && !step->access[2].stride[i]))
       *(fixed ? &places : &window) *= (double)step->loop[i].extent;
   }
-  bool cached = places * window * nxs_width(nxs_accessed(schedule, table)->type) <= CACHED_BYTES;
-  return cached ? 4 + WINDOW_WORK / window : nxs_move_work(schedule, step);
+  return 4 + nxs_lookup_work(nxs_accessed(schedule, table)->type, places, window);
 }
 
 static void run_gather(nxs_call *call, const nxs_step *step NXS_UNUSED) {

@@ -48,6 +48,8 @@ static void bind(const nxs_fiber *fiber, const nxs_step *step, const nxs_access 
   operand->type = storage->type;
   operand->writes = access->writes;
   operand->non_temporal = access->non_temporal;
+  operand->places = access->places;
+  operand->place_stride = access->place_stride;
   operand->offset = access->offset - origin_of(fiber, storage);
   for (int i = 0; i < step->rank; i++) {
     operand->stride[i] = access->stride[i];

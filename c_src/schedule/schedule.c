@@ -14,14 +14,14 @@ double nxs_step_volume(const nxs_step *step, int first) {
 }
 
 double nxs_reach(const nxs_step *step, const nxs_access *access, int first) {
-  double volume = 1;
+  double volume = (double)nxs_max(1, access->places);
   for (int i = first; i < step->rank; i++)
     if (access->stride[i]) volume *= (double)step->loop[i].extent;
   return volume;
 }
 
 bool nxs_same_access_pattern(const nxs_access *a, const nxs_access *b, int rank) {
-  return a->offset == b->offset &&
+  return a->offset == b->offset && a->places == b->places && a->place_stride == b->place_stride &&
          memcmp(a->stride, b->stride, (size_t)rank * sizeof *a->stride) == 0;
 }
 

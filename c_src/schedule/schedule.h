@@ -68,6 +68,9 @@ typedef struct {
   /* Whether it writes past the cache. */
   bool non_temporal;
   int64_t offset;
+  /* For the table of a fused lookup: an index picks one of so many places, which lie
+   * `place_stride` apart. Otherwise both are 0. */
+  int32_t places, place_stride;
   int64_t stride[NXS_MAX_LOOPS];
 } nxs_access;
 
@@ -79,7 +82,8 @@ typedef struct {
   int cuts, grain;
 } nxs_loop;
 
-typedef enum { NXS_READ, NXS_WRITE, NXS_APPLY } nxs_instruction_kind;
+/* A lookup reads its access at the place that its argument picks, which is clamped. */
+typedef enum { NXS_READ, NXS_WRITE, NXS_APPLY, NXS_LOOK_UP } nxs_instruction_kind;
 
 /* One line of a fused loop's body. Arguments are earlier instructions. */
 typedef struct {
@@ -235,6 +239,10 @@ static inline int64_t nxs_storage_bytes(const nxs_storage *storage) {
 
 static inline nxs_storage *nxs_accessed(const nxs_schedule *schedule, const nxs_access *access) {
   return &schedule->storages.at[access->storage];
+}
+
+static inline int nxs_column_loop(const nxs_step *step) {
+  return step->rank - 1 - step->partial;
 }
 
 /* With NULL, only a plain one is taken. */

@@ -23,6 +23,12 @@ double nxs_move_work(const nxs_schedule *schedule NXS_UNUSED, const nxs_step *st
   return 4 + WINDOW_WORK / window_volume(step);
 }
 
+/* It is cheap if what the indices can reach stays in a cache. */
+double nxs_lookup_work(nxs_type type, double places, double window) {
+  enum { CACHED_BYTES = 1 << 20, CACHED_WORK = 30 };
+  return (places * window * nxs_width(type) <= CACHED_BYTES ? CACHED_WORK : WINDOW_WORK) / window;
+}
+
 static int64_t runs_in(const nxs_step *step, int loop, int64_t length, int64_t shortest) {
   for (int a = 0; a < step->access_count; a++)
     if (nxs_abs(step->access[a].stride[loop]) == 1) return length / shortest;
@@ -38,6 +44,12 @@ static double fused_work(const nxs_schedule *schedule NXS_UNUSED, const nxs_step
   double work = 2 * step->access_count;
   for (int t = 0; t < step->instruction_count; t++) {
     const nxs_instruction *instruction = &step->instruction[t];
+    if (instruction->kind == NXS_LOOK_UP) {
+      const nxs_access *table = &step->access[instruction->access];
+      int column = nxs_column_loop(step);
+      work += nxs_lookup_work(instruction->type, table->places,
+                              table->stride[column] ? (double)step->loop[column].extent : 1);
+    }
     if (instruction->kind != NXS_APPLY) continue;
     bool is_complex = nxs_types[instruction->type].family == NXS_COMPLEX;
     work += nxs_functions[instruction->function].work + (is_complex ? 200 : 0);
@@ -53,6 +65,19 @@ static int64_t fused_scratch(const nxs_schedule *schedule, const nxs_step *step)
   return nxs_loop_scratch(&step->kernel, schedule->isa, step->access_count);
 }
 
+/* A lookup decodes parts of a matrix's rows, where its index picks the row. */
+static nxs_reading fused_reading(const nxs_schedule *schedule, const nxs_step *step, int access) {
+  const nxs_access *table = &step->access[access];
+  const nxs_storage *storage = nxs_accessed(schedule, table);
+  int64_t columns = storage->shape[storage->rank - 1];
+  bool suits = table->place_stride == columns && columns >= NXS_BLOCK_SIDE;
+  for (int i = 0; i < step->rank; i++)
+    suits &= i == nxs_column_loop(step)
+                 ? table->stride[i] == 1 && table->offset % columns + step->loop[i].extent <= columns
+                 : table->stride[i] == 0;
+  return (nxs_reading){.quantized = suits};
+}
+
 #define FUSED(name)                                                                                \
   const nxs_step_kind nxs_##name##_step = {#name,                                                  \
                                            fused_work,                                             \
@@ -60,6 +85,7 @@ static int64_t fused_scratch(const nxs_schedule *schedule, const nxs_step *step)
                                            .scratch_bytes = fused_scratch,                         \
                                            .most_tasks = nxs_tasks_of_long_runs,                   \
                                            .tiling = {NXS_TILE_VOLUME, nxs_step_volume, NULL},     \
+                                           .reading = fused_reading, \
                                            .iteration = NXS_ITERATION_RUNS_BODY,                   \
                                            .takes_any_strides = true,                              \
                                            .can_bypass_cache = true,                               \

@@ -81,6 +81,9 @@ extern const nxs_step_kind nxs_loop_step, nxs_break_step, nxs_if_step, nxs_else_
 /* A `work` for steps that move windows, whose indices, if they have any, are their third access. */
 double nxs_move_work(const nxs_schedule *schedule, const nxs_step *step);
 
+/* Of finding a window among so many places, for each of its elements. */
+double nxs_lookup_work(nxs_type type, double places, double window);
+
 /* A `most_tasks` that cuts inner loops only into long runs. */
 int64_t nxs_tasks_of_long_runs(const nxs_mesh *mesh, const nxs_step *step, int loop,
                                int64_t length);

@@ -78,7 +78,11 @@ static void a_small_loop_does_not_part_a_lookup_from_its_user(void) {
                      "%4 = map negate %3 : f32[600]\n"
                      "%5 = view 0 -1 0 -1 0 0 1 %4 : f32[60 1 600]\n"
                      "%6 = map add %2 %5 : f32[60 1 600]\nreturn %6";
+  jit_mode = NO_LOOP;
   CHECK(occurrences(text, "tiled group of 2") == 1 && matches_reference(text));
+  jit_mode = LONG_LOOPS;
+  CHECK(occurrences(text, " gather add") == (tested_isa()->jit_threshold != 0));
+  CHECK(matches_reference(text));
 }
 
 static void a_map_fuses_into_a_reduction(void) {
@@ -237,6 +241,7 @@ static const char *in_a_loop(const char *type, const char *body, int next) {
 enum { INITIAL_COPIES = 3 };
 
 static void lookups_and_their_scatter_go_a_tile_at_a_time(void) {
+  jit_mode = NO_LOOP;
   CHECK(schedules_as("mesh 3\n"
                      "%0 = input : s32[10 20]\n"
                      "%1 = input : s64[2001/0 1]\n"
@@ -257,6 +262,7 @@ static void lookups_and_their_scatter_go_a_tile_at_a_time(void) {
                      "scatter 2001/3x20x9x3/3: tile input -> shared\n"
                      "barrier\n"
                      "map 9x20 add add: shared shared shared -> output\n"));
+  jit_mode = LONG_LOOPS;
 }
 
 static void a_scatter_in_a_loop_is_in_place(void) {

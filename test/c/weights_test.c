@@ -258,7 +258,10 @@ static void gathers_read_rows_of_any_form(void) {
       "%2 = gather 0 %1 %0 : f32[9 1 100/0]\nreturn %2",
       "mesh 3\n%0 = input : s64[9 1]\n%1 = input : f32[70/0 100]\n"
       "%2 = gather 0 %1 %0 : f32[9 1 100] partial/0\n%3 = all_reduce add %2 : f32[9 1 100]\n"
-      "return %3"};
+      "return %3",
+      "mesh 3\n%0 = input : s64[9 1]\n%1 = input : f32[70 100/0]\n"
+      "%2 = gather 0 %1 %0 : f32[9 1 100/0]\n%3 = map negate %2 : f32[9 1 100/0]\nreturn %3"};
+  jit_mode = EVERY_LOOP;
   static const int64_t rows[] = {0, 69, 31, 32, 500, -1, 5, 5, 64};
   nxs_buffer *indices = nxs_buffer_create(sizeof rows);
   memcpy(indices->data, rows, sizeof rows);
@@ -275,6 +278,7 @@ static void gathers_read_rows_of_any_form(void) {
     nxs_executable_free(executable);
   }
   nxs_buffer_release(indices);
+  jit_mode = LONG_LOOPS;
 }
 
 static nxs_input_forms forms_with(const char *rest) {

@@ -1,7 +1,9 @@
 /* Goes from the last step to the first, and sinks each map into the earliest loop that uses it, if
  * that loop reads it element for element. The map is also stored if anything later needs it, so
- * nothing is computed twice and a loop may have several results. */
+ * nothing is computed twice and a loop may have several results. A gather sinks in the same way,
+ * if JIT code can do it. */
 #include "compile/passes.h"
+#include "kernels/floats.h"
 
 typedef struct {
   int writers;
@@ -12,6 +14,8 @@ typedef struct {
   int first_reader;
   bool aligned;
   bool read_later;
+  /* Whether a matmul reads it, for which it may be packed. */
+  bool multiplied;
   /* The instruction that holds it in the loop being built. */
   int instruction;
 } usage;
@@ -33,9 +37,20 @@ typedef struct {
   node *node;
 } fuser;
 
+enum { TABLE = 1, INDEX };
+
+static bool gathers(const nxs_step *step) {
+  return step->kind->iteration == NXS_ITERATION_GATHERS;
+}
+
+/* The loops that go through its elements. A gather with one index has one more, for the places. */
+static int rank_of(const nxs_step *step) {
+  return step->rank - gathers(step);
+}
+
 static bool same_loops(const nxs_step *producer, const nxs_step *consumer) {
-  if (producer->rank != consumer->rank - consumer->partial) return false;
-  for (int i = 0; i < producer->rank; i++)
+  if (rank_of(producer) != rank_of(consumer) - consumer->partial) return false;
+  for (int i = 0; i < rank_of(producer); i++)
     if (producer->loop[i].extent != consumer->loop[i].extent ||
         producer->loop[i].split != consumer->loop[i].split)
       return false;
@@ -51,8 +66,9 @@ static void note_reads(fuser *f, int index) {
     if (access->writes || u->writers == 0) continue;
 
     const nxs_step *producer = f->steps[u->producer];
-    bool aligned = step->kind->is_fused && same_loops(producer, step) &&
-                   nxs_same_access_pattern(producer->access, access, producer->rank);
+    bool is_elementwise = gathers(step) ? root != index && i == INDEX : step->kind->is_fused;
+    bool aligned = is_elementwise && same_loops(producer, step) &&
+                   nxs_same_access_pattern(producer->access, access, rank_of(producer));
     u->read_later |= u->first_reader >= 0 && u->first_reader != root;
     if (u->first_reader == root) {
       u->aligned &= aligned;
@@ -63,10 +79,33 @@ static void note_reads(fuser *f, int index) {
   }
 }
 
+/* Whether it has one index into a whole table, and picks either a row that fills a vector or the
+ * elements of one. A map also takes many short rows as one. */
+static bool is_lookup_for(const fuser *f, const nxs_step *step, const nxs_step *loop) {
+  int column = step->rank - 2;
+  int64_t threshold = f->schedule->isa->jit_threshold;
+  if (step->access_count != INDEX + 1 || step->partial || column < 0 || !threshold ||
+      step->loop[column + 1].role != NXS_FIXED || nxs_step_volume(step, 0) < (double)threshold)
+    return false;
+  const nxs_access *table = &step->access[TABLE];
+  const nxs_storage *storage = nxs_accessed(f->schedule, table);
+  if (nxs_is_complex(storage->type) || storage->elements * nxs_width(storage->type) > INT32_MAX ||
+      (storage->space == NXS_INPUT && f->usage[table->storage].multiplied))
+    return false;
+  if (step->loop[column].extent >= NXS_SHORTEST_ROW)
+    return !table->stride[column] ||
+           (table->stride[column] == 1 && !step->access[INDEX].stride[column]);
+  for (int i = 0; i <= column; i++)
+    if (table->stride[i]) return false;
+  return loop->kind == &nxs_map_step;
+}
+
 static int choose_root(const fuser *f, int index) {
   const nxs_step *step = f->steps[index];
-  if (step->kind != &nxs_map_step) return index;
+  if (step->kind != &nxs_map_step && !gathers(step)) return index;
   const usage *u = &f->usage[step->access->storage];
+  if (gathers(step) && (u->first_reader < 0 || !is_lookup_for(f, step, f->steps[u->first_reader])))
+    return index;
   if (u->first_reader < 0)
     return u->writers > 1 || nxs_accessed(f->schedule, step->access)->space == NXS_OUTPUT ? index
                                                                                           : -1;
@@ -86,11 +125,12 @@ static void group_steps(fuser *f) {
     epoch += step->kind == &nxs_copy_step || step->kind == &nxs_call_step ||
              step->kind->is_control || step->kind->skips_elements;
     f->node[i] = (node){.head = -1, .epoch = epoch};
-    for (int a = 0; a < step->access_count; a++)
-      if (step->access[a].writes) {
-        f->usage[step->access[a].storage].writers++;
-        f->usage[step->access[a].storage].producer = i;
-      }
+    for (int a = 0; a < step->access_count; a++) {
+      usage *u = &f->usage[step->access[a].storage];
+      u->multiplied |= step->kind->reuses_operands;
+      u->writers += step->access[a].writes;
+      if (step->access[a].writes) u->producer = i;
+    }
   }
 
   for (int i = count - 1; i >= 0; i--) {
@@ -125,18 +165,38 @@ static int read_instruction(const fuser *f, nxs_step *loop, int root, const nxs_
                                                  .access = loop->access_count++});
 }
 
+static int add_function(const fuser *f, nxs_step *loop, int root, const nxs_step *member) {
+  nxs_instruction instruction = {NXS_APPLY, nxs_accessed(f->schedule, member->access)->type,
+                                 member->function, 0, member->access_count - 1, {0}};
+  for (int i = 0; i < instruction.argument_count; i++)
+    instruction.argument[i] = read_instruction(f, loop, root, &member->access[1 + i]);
+  bool computes = member->kind == &nxs_map_step && member->function != NXS_COPY;
+  return computes ? add_instruction(loop, instruction) : instruction.argument[0];
+}
+
+/* Lookups of single elements share the access to their table. One of rows has its own, since the
+ * code finds each row once. */
+static int add_lookup(const fuser *f, nxs_step *loop, int root, const nxs_step *gather) {
+  int index = read_instruction(f, loop, root, &gather->access[INDEX]), fixed = gather->rank - 1;
+  nxs_access table = gather->access[TABLE];
+  table.places = (int32_t)gather->loop[fixed].extent;
+  table.place_stride = (int32_t)table.stride[fixed];
+  table.stride[fixed] = 0;
+  int a = table.stride[fixed - 1] ? loop->access_count : 1;
+  while (a < loop->access_count && (loop->access[a].storage != table.storage ||
+                                    !nxs_same_access_pattern(&loop->access[a], &table, fixed)))
+    a++;
+  if (a == loop->access_count) loop->access[loop->access_count++] = table;
+  nxs_type type = nxs_accessed(f->schedule, &table)->type;
+  return add_instruction(loop, (nxs_instruction){NXS_LOOK_UP, type, NXS_COPY, a, 1, {index}});
+}
+
 static void add_member(const fuser *f, nxs_step *loop, int root, const nxs_step *member,
                        bool is_root) {
   const nxs_storage *result = nxs_accessed(f->schedule, member->access);
-  nxs_instruction instruction = {
-      NXS_APPLY, result->type, member->function, 0, member->access_count - 1, {0}};
-  for (int i = 0; i < instruction.argument_count; i++)
-    instruction.argument[i] = read_instruction(f, loop, root, &member->access[1 + i]);
-
   loop->flushes |= member->flushes;
   usage *u = &f->usage[member->access->storage];
-  bool computes = member->kind == &nxs_map_step && member->function != NXS_COPY;
-  u->instruction = computes ? add_instruction(loop, instruction) : instruction.argument[0];
+  u->instruction = (gathers(member) ? add_lookup : add_function)(f, loop, root, member);
   if (!is_root && !u->read_later && result->space != NXS_OUTPUT) return;
 
   int access = is_root ? 0 : loop->access_count++;

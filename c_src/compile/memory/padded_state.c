@@ -90,7 +90,7 @@ static bool suits_loop(padding *e) {
       if (access.storage != e->state) continue;
       changes |= access.writes;
       if (!step->kind->takes_any_strides || (access.writes && !allows_write(e, i, &access)) ||
-          access.reads_aliased_input || !move_access(e, step, &access))
+          access.reads_aliased_input || access.places || !move_access(e, step, &access))
         return false;
     }
   }

@@ -5,6 +5,7 @@
 
 #include "compile/passes.h"
 #include "kernels/floats.h"
+#include "kernels/loop/lookup.h"
 #include "kernels/loop/minifloat.h"
 #include "kernels/loop/scalar.h"
 
@@ -194,6 +195,25 @@ static bool compute(selector *s, int t) {
   return true;
 }
 
+/* The first slots describe the tables, in the order of their accesses. */
+static int slot_of_table(const nxs_step *step, int access) {
+  int slot = 0;
+  for (int a = 0; a < access; a++)
+    slot += step->access[a].places != 0;
+  return slot;
+}
+
+static void look_up(selector *s, int t) {
+  const nxs_instruction *instruction = &s->step->instruction[t];
+  int index = instruction->argument[0];
+  int indices = operand_of(s, index);
+  save_held(s, t);
+  apply_array(s, nxs_width(s->step->instruction[index].type) == 8 ? nxs_look_up_64 : nxs_look_up_32,
+              instruction->type, indices, instruction->access,
+              s->step->access_count + slot_of_table(s->step, instruction->access));
+  s->held = t;
+}
+
 /* Whether the last function of a single element can write the instruction's result itself. */
 static bool can_store_directly(const selector *s, int t) {
   const nxs_instruction *instruction = &s->step->instruction[t], *source = instruction - 1;
@@ -238,6 +258,8 @@ static nxs_status select_instructions(selector *s, nxs_error *error) {
       if (s->held != instruction->argument[0]) save_held(s, t);
       hold(s, instruction->argument[0]);
       store(s, t);
+    } else if (instruction->kind == NXS_LOOK_UP) {
+      look_up(s, t);
     } else if (instruction->kind == NXS_APPLY && !compute(s, t)) {
       return NXS_FAIL(error, "line %d: %s is not defined on %s", step->line,
                       nxs_functions[instruction->function].name,
@@ -251,7 +273,8 @@ static nxs_status select_instructions(selector *s, nxs_error *error) {
 static void start(selector *s, const nxs_schedule *schedule, const nxs_step *step, bool single) {
   s->step = step;
   s->isa = schedule->isa;
-  s->op_count = s->slot_count = s->lane_bytes = 0;
+  s->op_count = s->lane_bytes = 0;
+  s->slot_count = slot_of_table(step, step->access_count);
   s->held = s->mirror = NONE;
   s->single = single;
 }

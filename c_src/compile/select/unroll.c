@@ -302,6 +302,8 @@ static bool is_indexed(const nxs_step *step) {
 }
 
 static bool can_unroll(const nxs_step *step) {
+  for (int a = 0; a < step->access_count; a++)
+    if (step->access[a].places) return false;
   return step->kind->iteration && !(is_indexed(step) && step->access_count == 2);
 }
 

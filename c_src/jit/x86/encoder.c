@@ -17,6 +17,8 @@ enum {
   VPACKUSWB = NXS_VEX(1, 1, 0x67),
   VPINSRB = NXS_VEX(1, 3, 0x20),
   VPINSRW = NXS_VEX(1, 1, 0xC4),
+  VPINSRD = NXS_VEX(1, 3, 0x22),
+  VINSERTF128 = NXS_VEX(1, 3, 0x18),
   VPEXTRB = NXS_VEX(1, 3, 0x14),
   VPEXTRW = NXS_VEX(1, 3, 0x15),
   VPBROADCASTB = NXS_VEX(1, 2, 0x78),
@@ -234,6 +236,19 @@ void nxs_x86_broadcast(nxs_assembly *a, int to, nxs_memory_at at, int width) {
               width, 0);
 }
 
+void nxs_x86_insert(nxs_assembly *a, int to, nxs_memory_at at, int lane) {
+  static const int by_width[] = {[1] = VPINSRB, [2] = VPINSRW, [4] = VPINSRD, [8] = VPINSRD | W};
+  if (is_avx512(a)) evex(a, by_width[at.scale], 16, to, to, at.base, 0);
+  if (!is_avx512(a)) vex(a, by_width[at.scale], 16, to, to, at.base);
+  scaled_operand(a, to, at, is_avx512(a) ? at.scale : 1);
+  NXS_X86_BYTES(a, (uint8_t)lane);
+}
+
+void nxs_x86_insert_block(nxs_assembly *a, int to, int from, int block) {
+  nxs_x86_vectors(a, VINSERTF128, to, to, from);
+  NXS_X86_BYTES(a, (uint8_t)block);
+}
+
 void nxs_x86_load_mask(nxs_assembly *a, nxs_memory_at mask) {
   nxs_x86_move(a, VLOAD, NXS_MASK_REGISTER, mask, a->vector_bytes);
   if (is_avx512(a)) nxs_x86_vectors(a, VPMOVD2M, LANE_MASK, 0, NXS_MASK_REGISTER);
@@ -277,13 +292,26 @@ void nxs_x86_move_masked(nxs_assembly *a, nxs_vex instruction, int reg, nxs_memo
 }
 
 void nxs_x86_integer(nxs_assembly *a, nxs_integer_op op, nxs_register r, nxs_memory_at at) {
-  NXS_X86_BYTES(a, WIDE | r / 8 << 2 | at.base / 8, op);
+  NXS_X86_BYTES(a, WIDE | r / 8 << 2 | at.base / 8);
+  if (op >> 8) NXS_X86_BYTES(a, op >> 8);
+  NXS_X86_BYTES(a, op & 255);
   memory_operand(a, r, at);
 }
 
+void nxs_x86_immediate(nxs_assembly *a, nxs_immediate_op op, nxs_register r, int32_t value) {
+  NXS_X86_BYTES(a, WIDE | r / 8, 0x81);
+  register_operand(a, (int)op, (int)r);
+  word(a, value);
+}
+
 void nxs_x86_add(nxs_assembly *a, nxs_register r, int32_t amount) {
-  NXS_X86_BYTES(a, WIDE | r / 8, 0x81, 0xC0 | (r & 7));
-  word(a, amount);
+  nxs_x86_immediate(a, ADD_IMMEDIATE, r, amount);
+}
+
+void nxs_x86_multiply(nxs_assembly *a, nxs_register to, nxs_register from, int32_t factor) {
+  NXS_X86_BYTES(a, WIDE | to / 8 << 2 | from / 8, 0x69);
+  register_operand(a, (int)to, (int)from);
+  word(a, factor);
 }
 
 void nxs_x86_set(nxs_assembly *a, nxs_register r, uint64_t value) {

@@ -114,11 +114,16 @@ enum { CMP_EQ = 0, CMP_LT = 0x11, CMP_LE = 0x12, CMP_UNORDERED = 3, CMP_NE = 4 }
 /* Each is an opcode for a 64-bit register and memory. */
 typedef enum {
   MOV_FROM = 0x8B,
+  MOV_TO = 0x89,
+  WIDEN_S32 = 0x63,
+  WIDEN_U8 = 0x0FB6,
   ADD_FROM = 0x03,
   ADD_TO = 0x01,
   CMP_WITH = 0x3B,
   ADDRESS_OF = 0x8D
 } nxs_integer_op;
+
+typedef enum { ADD_IMMEDIATE = 0, AND_IMMEDIATE = 4, CMP_IMMEDIATE = 7 } nxs_immediate_op;
 
 typedef enum {
   RAX,
@@ -187,6 +192,10 @@ void nxs_x86_widen(nxs_assembly *a, nxs_vex instruction, int to, nxs_memory_at a
 void nxs_x86_pick(nxs_assembly *a, int to, nxs_memory_at at, nxs_memory_at words,
                   nxs_memory_at bytes);
 void nxs_x86_broadcast(nxs_assembly *a, int to, nxs_memory_at at, int width);
+/* Loads one element into the first 16 bytes, and clears the rest. `at.scale` is its width. */
+void nxs_x86_insert(nxs_assembly *a, int to, nxs_memory_at at, int lane);
+/* Puts the first 16 bytes of `from` in such a block of `to`. */
+void nxs_x86_insert_block(nxs_assembly *a, int to, int from, int block);
 /* Fills the mask registers of target.h from an s32 for each lane. */
 void nxs_x86_load_mask(nxs_assembly *a, nxs_memory_at mask);
 /* A VLOAD or VSTORE of the lanes of that mask, which has the first. `at.scale` is their width. */
@@ -194,7 +203,9 @@ void nxs_x86_move_masked(nxs_assembly *a, nxs_vex instruction, int reg, nxs_memo
                          nxs_memory_at at);
 
 void nxs_x86_integer(nxs_assembly *a, nxs_integer_op op, nxs_register r, nxs_memory_at at);
+void nxs_x86_immediate(nxs_assembly *a, nxs_immediate_op op, nxs_register r, int32_t value);
 void nxs_x86_add(nxs_assembly *a, nxs_register r, int32_t amount);
+void nxs_x86_multiply(nxs_assembly *a, nxs_register to, nxs_register from, int32_t factor);
 void nxs_x86_set(nxs_assembly *a, nxs_register r, uint64_t value);
 void nxs_x86_push(nxs_assembly *a, nxs_register r);
 void nxs_x86_pop(nxs_assembly *a, nxs_register r);

@@ -7,6 +7,7 @@
 #include "jit/pixels.h"
 #include "jit/registers.h"
 #include "jit/x86/frame.h"
+#include "jit/x86/tables.h"
 
 /* For operands' rows. The function must keep the caller's values of those from FIRST_SAVED on. */
 static const nxs_register pointers[] = {RCX, R8, R9, R10, R11, RBX, R12, R13, R14, R15};
@@ -31,7 +32,7 @@ static void fetch_ahead(nxs_jit_state *g) {
   }
   for (int i = 0; i < g->step->access_count; i++) {
     const nxs_access *access = &g->step->access[i];
-    if (!access->writes && access->stride[nxs_column_loop(g->step)] == 1 && g->a.row[i] != RDX &&
+    if (!access->writes && !access->places && access->stride[nxs_column_loop(g->step)] == 1 && g->a.row[i] != RDX &&
         g->a.width[i] <= 8 && nxs_storage_bytes(nxs_accessed(g->schedule, access)) >= LARGE_BYTES)
       fetch_round(g, g->a.row[i], g->a.width[i], DISTANCE);
   }
@@ -45,9 +46,13 @@ static bool moves(const nxs_step *step, int operand) {
 }
 
 bool nxs_can_go_down(const nxs_step *step) {
-  int count = 0;
-  for (int i = 0; i < step->access_count; i++)
+  int count = 0, column = nxs_column_loop(step);
+  for (int i = 0; i < step->access_count; i++) {
+    const nxs_access *access = &step->access[i];
+    for (int loop = 0; loop < column && access->places && access->stride[column]; loop++)
+      if (step->loop[loop].role == NXS_REDUCED && access->stride[loop]) return false;
     count += moves(step, i);
+  }
   return count <= POINTERS;
 }
 
@@ -57,11 +62,13 @@ static void move_on(nxs_assembly *a, nxs_memory_at cursor, nxs_register row) {
   if (row == RDX) nxs_x86_integer(a, ADD_TO, RDX, cursor);
 }
 
+/* Code that goes down columns comes back to its first row, so it cannot move a table's cursor. */
 static void next_row(nxs_jit_state *g) {
   for (int i = 0; i < g->code->fetches; i++)
     move_on(&g->a, ahead_cursor(i), RDX);
   for (int i = g->code->goes_down; i < g->step->access_count; i++)
-    if (moves(g->step, i)) move_on(&g->a, nxs_operand_cursor(i), g->a.row[i]);
+    if (moves(g->step, i) && !(g->code->lookups[i].index && g->code->goes_down))
+      move_on(&g->a, nxs_operand_cursor(i), g->code->lookups[i].index ? RDX : g->a.row[i]);
 }
 
 /* A number less itself is 0 only if it is finite. */
@@ -81,6 +88,7 @@ static void store_columns(nxs_jit_state *g, nxs_round round) {
 
 static bool write_round(nxs_jit_state *g, nxs_round round) {
   if (round.vectors > 1 && g->code->channels <= 1) fetch_ahead(g);
+  nxs_fetch_rows(&g->a, g->step, round.vectors);
   return nxs_write_round(&g->a, g->a.packed_width ? &g->packed : &g->body, round);
 }
 
@@ -92,6 +100,7 @@ static bool write_round_down(nxs_jit_state *g, nxs_round round) {
     nxs_emit_constant(a, NXS_ACCUMULATOR_REGISTER - vector, &g->body, g->body.identity);
   nxs_x86_integer(a, MOV_FROM, RBP, NXS_IN_FRAME(rows));
   int top = a->bytes.count;
+  nxs_find_rows(&g->a, g->step);
   bool fits = write_round(g, round);
   next_row(g);
   nxs_x86_add(a, RBP, -1);
@@ -279,6 +288,7 @@ static bool write_rows(nxs_jit_state *g, int length, bool non_temporal) {
   int taken = load_pointers(g), row = a->bytes.count;
   bool goes_down = g->code->goes_down, reduces_rows = g->code->reduction && !goes_down;
   if (goes_down) nxs_x86_push(a, RBP);
+  if (!goes_down) nxs_find_rows(&g->a, g->step);
   if (reduces_rows) start_accumulator(g);
   NXS_X86_BYTES(a, 0x31, 0xC0); /* xor eax, eax */
   bool fits =

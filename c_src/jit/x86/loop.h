@@ -15,11 +15,8 @@ typedef struct {
   nxs_body body, packed;
 } nxs_jit_state;
 
-static inline int nxs_column_loop(const nxs_step *step) {
-  return step->rank - 1 - step->partial;
-}
-
-/* Whether there are registers for all the operands that move, which going down columns needs. */
+/* Whether there are registers for all the operands that move, and only indices move the rows that
+ * are looked up. Going down columns needs both. */
 bool nxs_can_go_down(const nxs_step *step);
 
 /* Writes the bodies' constants, and returns where they start. */

@@ -135,7 +135,7 @@ void nxs_emit_constant(nxs_assembly *a, int to, const nxs_body *body, int value)
 
 static nxs_register row_of(nxs_assembly *a, int64_t operand) {
   if (a->row[operand] == RDX && a->pointed != operand) {
-    nxs_x86_integer(a, MOV_FROM, RDX, nxs_operand_cursor(operand));
+    nxs_x86_integer(a, MOV_FROM, RDX, nxs_row_in_frame(a->code, operand));
     a->pointed = operand;
   }
   return a->row[operand];
@@ -167,8 +167,8 @@ static nxs_memory_at at_column(nxs_assembly *a, int64_t operand, int stride, int
     return (nxs_memory_at){row_of(a, operand), offset, stride};
   if (a->pointed != operand) {
     int row = a->row[operand];
-    NXS_X86_BYTES(a, 0x48, 0x6B, 0xD0, (uint8_t)stride); /* imul rdx, rax, stride */
-    if (row == RDX) nxs_x86_integer(a, ADD_FROM, RDX, nxs_operand_cursor(operand));
+    nxs_x86_multiply(a, RDX, RAX, stride);
+    if (row == RDX) nxs_x86_integer(a, ADD_FROM, RDX, nxs_row_in_frame(a->code, operand));
     if (row != RDX) NXS_X86_BYTES(a, 0x48 | row / 8, ADD_FROM, 0xD0 | (row & 7)); /* add rdx, row */
     a->pointed = operand;
   }
@@ -232,20 +232,36 @@ void nxs_emit_reload(nxs_assembly *a, int to, int slot) {
   nxs_x86_move(a, VLOAD, to, slot_at(slot), a->vector_bytes);
 }
 
-static void move_passed(nxs_assembly *a, nxs_vex instruction, int reg, const nxs_callee *callee,
+static void move_passed(nxs_assembly *a, nxs_vex instruction, int reg, nxs_type type,
                         int array, int vector) {
-  int bytes = a->lanes * nxs_width(callee->type);
+  int bytes = a->lanes * nxs_width(type);
   nxs_memory_at start = nxs_field_at(NXS_IN_FRAME(passed), array, NXS_ROUND_BYTES);
   nxs_x86_move(a, instruction, reg, nxs_field_at(start, vector, (size_t)bytes), bytes);
 }
 
-void nxs_emit_argument(nxs_assembly *a, const nxs_callee *callee, int argument, int vector,
-                       int from) {
-  move_passed(a, VSTORE, from, callee, 1 + argument, vector);
+void nxs_emit_argument(nxs_assembly *a, nxs_type type, int argument, int vector, int from) {
+  move_passed(a, VSTORE, from, type, 1 + argument, vector);
 }
 
-void nxs_emit_result(nxs_assembly *a, const nxs_callee *callee, int vector, int to) {
-  move_passed(a, VLOAD, to, callee, 0, vector);
+void nxs_emit_result(nxs_assembly *a, nxs_type type, int vector, int to) {
+  move_passed(a, VLOAD, to, type, 0, vector);
+}
+
+/* A load for each lane is about as quick as a gather instruction, which some CPUs do very slowly. */
+void nxs_emit_lookup(nxs_assembly *a, int64_t operand, int vectors, const int *to, int spare) {
+  int width = a->width[operand], in_block = 16 / width;
+  nxs_memory_at offsets = nxs_field_at(NXS_IN_FRAME(passed), 1, NXS_ROUND_BYTES);
+  nxs_memory_at element = {row_of(a, operand), 0, width};
+  nxs_x86_push(a, RAX);
+  for (int vector = 0; vector < vectors; vector++)
+    for (int lane = 0; lane < a->lanes; lane++) {
+      int block = lane / in_block, reg = block ? spare : to[vector];
+      nxs_x86_integer(a, WIDEN_S32, RAX, nxs_field_at(offsets, vector * a->lanes + lane, 4));
+      if (lane % in_block) nxs_x86_insert(a, reg, element, lane % in_block);
+      if (lane % in_block == 0) nxs_x86_broadcast(a, reg, element, width);
+      if (block && (lane + 1) % in_block == 0) nxs_x86_insert_block(a, to[vector], spare, block);
+    }
+  nxs_x86_pop(a, RAX);
 }
 
 void nxs_emit_call(nxs_assembly *a, const nxs_callee *callee, int vectors) {

@@ -32,6 +32,7 @@ bool nxs_code_suits(const nxs_code *code, const nxs_call *call) {
     const int64_t *stride = &call->operand[i].stride[column_loop], pixel = stride[-joins];
     const nxs_pick *pick = &code->picks[i];
     if (code->repeats[i] && (*stride != 0 || pixel != 0)) return false;
+    if (code->lookups[i].index && (*stride != 1 || joins || call->operand[i].form)) return false;
     if (pick->pixel && (pixel != pick->pixel || (joins && *stride != pick->channel))) return false;
   }
   return true;
@@ -158,6 +159,21 @@ static void plan_prefetch(const nxs_code *code, nxs_frame *frame, const nxs_call
   }
 }
 
+/* Code that goes down columns fetches those of its next call, whose indices mostly follow. */
+static void plan_leads(const nxs_code *code, nxs_frame *frame, const nxs_call *call) {
+  enum { ROWS_AHEAD = 16, ELEMENTS_AHEAD = 2048 };
+  int64_t rows = code->goes_down ? nxs_round_up(ROWS_AHEAD, frame->rows)
+                                 : nxs_min(ROWS_AHEAD, nxs_ceil_div(ELEMENTS_AHEAD, frame->columns));
+  for (int i = 0; i < call->operand_count; i++) {
+    const nxs_row_lookup *lookup = &code->lookups[i];
+    if (!lookup->end) continue;
+    nxs_cursor indices = frame->operand[lookup->index];
+    int64_t left = nxs_address(&call->operand[lookup->index], lookup->end) - indices.data;
+    bool exists = indices.step > 0 && (frame->rows - 1 + rows) * indices.step < left;
+    frame->found[i].lead = exists ? rows * indices.step : 0;
+  }
+}
+
 /* A line that also got a plain store would be written twice, and read in between. */
 static bool can_bypass_cache(const nxs_frame *frame, const nxs_call *call) {
   uintptr_t bits = 0;
@@ -173,6 +189,7 @@ bool nxs_run_code(const nxs_code *code, nxs_frame *frame, const nxs_call *call, 
   const char *results = frame->operand[0].data;
   frame->rows = rows;
   plan_prefetch(code, frame, call);
+  if (code->fetches_rows) plan_leads(code, frame, call);
   static const char no_doubts[NXS_WIDEST_VECTOR];
   if (code->doubts) memset(frame->spilled[NXS_DOUBTS_SLOT], 0, sizeof no_doubts);
   code->run[code->run[1] && !stages_results && can_bypass_cache(frame, call)](frame);

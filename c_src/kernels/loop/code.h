@@ -40,6 +40,12 @@ typedef struct {
   /* A sum down columns sets bits in the lanes whose results are not finite. */
   uint64_t not_finite[NXS_WIDEST_VECTOR / 8];
   nxs_cursor ahead[NXS_MAX_PREFETCHES], operand[NXS_MAX_OPERANDS];
+  /* By operand, for a table of rows: the one that the current index has picked, and the bytes to
+   * the index whose row is fetched. */
+  struct {
+    const char *row;
+    int64_t lead;
+  } found[NXS_MAX_OPERANDS];
   alignas(NXS_WIDEST_VECTOR) char spilled[NXS_DOUBTS_SLOT + 1][NXS_WIDEST_VECTOR];
   /* The result and the arguments of a call. */
   char passed[3][NXS_ROUND_BYTES];
@@ -63,6 +69,14 @@ typedef struct {
   int64_t end;
 } nxs_pick;
 
+/* A table whose rows the code looks up. */
+typedef struct {
+  /* The operand that has an index for each row. 0 for an operand that is not read so. */
+  int index;
+  /* If not 0, the code fetches later rows, and this is the offset at which the indices end. */
+  int64_t end;
+} nxs_row_lookup;
+
 typedef struct {
   /* The second, if there is one, writes past the cache. Its rows must be whole cache lines. */
   nxs_code_fn *run[2];
@@ -78,6 +92,9 @@ typedef struct {
   /* By operand, whether a row of it is one element, which every lane gets, and whether it is
    * written where another is read. */
   bool *repeats, *overwrites;
+  /* By operand, and whether any of them fetches. */
+  nxs_row_lookup *lookups;
+  bool fetches_rows;
   /* By operand. If it picks any, a column is a pixel of so many `channels`, and otherwise that is
    * 0. With more than one, they are the call's last loop, and a row must have a vector's lanes of
    * pixels. */

@@ -7,6 +7,7 @@
 #include <string.h>
 
 #include "kernels/elements.h"
+#include "kernels/loop/lookup.h"
 
 #define NOTHING_STAGED INT64_MIN
 
@@ -25,7 +26,8 @@ enum {
   WIDEST_LANES = NXS_WIDEST_VECTOR / 4,
 };
 
-/* A counter that JIT code repeats along each row needs only one element for it. */
+/* A counter that JIT code repeats along each row needs only one element for it. For a table, the
+ * interpreter ops get a count of its offsets. */
 typedef enum { IN_PLACE, REPEATED, STAGED, COUNTED, COUNTED_BY_ROW, REDUCED } route;
 
 typedef struct {
@@ -36,6 +38,8 @@ typedef struct {
   /* Where the current chunk starts, and what `staging` holds, so that a bias is staged once. */
   char *data;
   int64_t staged_from;
+  /* For a table, what its slot holds. */
+  nxs_table *table;
 } channel;
 
 typedef struct {
@@ -88,6 +92,8 @@ static void lay_out_scratch(traversal *w) {
     w->operand[call->operand_count + slot] = (nxs_interpreter_operand){.data = next};
     next += call->isa->interpreter->block_bytes;
   }
+  for (int i = 0, slot = call->operand_count; i < call->operand_count; i++)
+    w->channel[i].table = call->operand[i].places ? (nxs_table *)w->operand[slot++].data : NULL;
   w->accumulators = w->kernel->reduction ? next : NULL;
 }
 
@@ -108,6 +114,7 @@ static route route_of(const traversal *w, int i, int64_t rows, int64_t columns) 
   int64_t down = operand->stride[w->row_loop], across = operand->stride[w->column_loop];
   if (i == 0 && w->accumulators) return REDUCED;
   if (!operand->base) return w->code && w->code->repeats[i] ? COUNTED_BY_ROW : COUNTED;
+  if (operand->places) return w->code ? IN_PLACE : COUNTED;
   /* A chunk that is in doubt must be able to start again. */
   if (w->code && w->code->doubts && w->code->overwrites[i]) return STAGED;
   bool is_dense = across == 1 && (!w->has_short_rows || down == columns);
@@ -153,7 +160,7 @@ static void stage_counter(const traversal *w, const channel *ch, int64_t first) 
   int64_t step = ch->operand->stride[by_row ? w->row_loop : w->column_loop];
   for (int64_t r = 0, rows = staged_rows(w, ch); r < rows;
        r++, first += ch->operand->stride[w->row_loop]) {
-    if (ch->operand->type == NXS_S32) {
+    if (ch->operand->type == NXS_S32 || ch->table) {
       count_in_vectors((u32 *)ch->staging + r * columns, (u32)first, (u32)step, columns);
     } else {
       for (int64_t c = 0; c < columns; c++)
@@ -185,6 +192,10 @@ static inline void advance(traversal *w, int i) {
     w->operand[i].non_temporal =
         ch->operand->non_temporal &&
         ((uintptr_t)ch->data | (uintptr_t)(w->rows * w->columns * ch->width)) % NXS_ALIGNMENT == 0;
+  } else if (ch->table) {
+    *ch->table = (nxs_table){ch->operand, w->call->isa, offset};
+    if (ch->staged_from == NOTHING_STAGED) stage_counter(w, ch, 0);
+    ch->staged_from = offset;
   } else if (!ch->operand->writes && ch->staged_from != offset) {
     ch->staged_from = offset;
     if (!ch->operand->base) stage_counter(w, ch, offset);
@@ -209,7 +220,7 @@ static void choose_routes(traversal *w, int64_t rows, int64_t columns) {
     ch->route = route_of(w, i, rows, columns);
     ch->staged_from = NOTHING_STAGED;
     w->operand[i].non_temporal = false;
-    w->operand[i].step = ch->route == REPEATED ? 0 : (size_t)nxs_max(4, ch->width);
+    w->operand[i].step = ch->route == REPEATED ? 0 : ch->table ? 4 : (size_t)nxs_max(4, ch->width);
     if (is_constant(w, ch)) {
       advance(w, i);
     } else {
