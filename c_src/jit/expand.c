@@ -230,7 +230,8 @@ static void choose_reduction(nxs_body *b, nxs_function function, nxs_family fami
 
 /* A load, broadcast or store, without its argument. */
 static nxs_vector_op move_of(const nxs_code *code, const nxs_instruction *instruction) {
-  bool reads = instruction->kind != NXS_WRITE, repeats = reads && code->repeats[instruction->access];
+  bool reads = instruction->kind != NXS_WRITE,
+       repeats = reads && code->repeats[instruction->access];
   return (nxs_vector_op){.opcode = repeats ? NXS_V_BROADCAST
                                    : reads ? NXS_V_LOAD
                                            : NXS_V_STORE,
@@ -261,7 +262,8 @@ static nxs_lanes look_up(nxs_body *b, const nxs_step *step, const nxs_instructio
   index = arithmetic(b, NXS_MAX, NXS_SIGNED, index, nxs_bits(b, 0));
   index = arithmetic(b, NXS_MIN, NXS_SIGNED, index, nxs_bits(b, (uint64_t)table->places - 1));
   if (b->wide) index = nxs_convert(b, nxs_plain(index), index_type, NXS_S32).lanes;
-  if (table->place_stride != 1) index = nxs_with(b, NXS_V_MUL, index, (uint64_t)table->place_stride);
+  if (table->place_stride != 1)
+    index = nxs_with(b, NXS_V_MUL, index, (uint64_t)table->place_stride);
   nxs_work_on(b, instruction->type);
   int found = nxs_unary(b, NXS_V_LOOK_UP, index);
   b->op[found].number = instruction->access;

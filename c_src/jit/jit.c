@@ -78,7 +78,8 @@ static int share_code(nxs_assembly *a, int start, stretch *known) {
 /* The index of a row is in no vector. */
 static int lanes_of(const nxs_step *step, int vector_bytes) {
   int width = 4;
-  for (const nxs_instruction *t = step->instruction; t < step->instruction + step->instruction_count; t++) {
+  for (const nxs_instruction *t = step->instruction;
+       t < step->instruction + step->instruction_count; t++) {
     if (t->kind != NXS_READ) width = (int)nxs_max(width, nxs_width(t->type));
     if (t->kind == NXS_LOOK_UP && step->access[t->access].stride[nxs_column_loop(step)]) continue;
     for (int i = 0; i < t->argument_count; i++)
@@ -104,9 +105,11 @@ static void plan_row_lookups(const nxs_schedule *schedule, const nxs_step *step,
     if (lookup->kind != NXS_LOOK_UP || code->repeats[lookup->access]) continue;
     int index = step->instruction[lookup->argument[0]].access;
     const nxs_access *indices = &step->access[index];
-    bool fetches = nxs_reach(step, indices, 0) > 1 &&
-                   nxs_storage_bytes(nxs_accessed(schedule, &step->access[lookup->access])) > CACHED_BYTES;
-    code->lookups[lookup->access] = (nxs_row_lookup){index, fetches ? nxs_accessed(schedule, indices)->held : 0};
+    bool fetches =
+        nxs_reach(step, indices, 0) > 1 &&
+        nxs_storage_bytes(nxs_accessed(schedule, &step->access[lookup->access])) > CACHED_BYTES;
+    code->lookups[lookup->access] =
+        (nxs_row_lookup){index, fetches ? nxs_accessed(schedule, indices)->held : 0};
     code->fetches_rows |= fetches;
   }
 }

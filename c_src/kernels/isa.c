@@ -27,6 +27,7 @@ enum { WORTH_CODE = 2048 };
   extern const struct nxs_batched_kernels nxs_batched_##set;                                       \
   extern const struct nxs_bidiagonal_kernels nxs_bidiagonal_##set;                                 \
   extern const struct nxs_secular_kernels nxs_secular_##set;                                       \
+  extern const struct nxs_bulge_kernels nxs_bulges_##set;                                          \
   extern const struct nxs_fourier_kernels nxs_fourier_##set;                                       \
   extern const nxs_attention_kernels nxs_attention_##set;
 
@@ -36,7 +37,7 @@ enum { WORTH_CODE = 2048 };
         &nxs_plain_matmul_##set, &nxs_gemm_##set, &nxs_readers_##set, &nxs_blocks_##set,           \
         &nxs_dots_##set[extensions], &nxs_winograd_##set, &nxs_arrays_##set, &nxs_sorting_##set,   \
                         &nxs_fourier_##set, &nxs_batched_##set, &nxs_bidiagonal_##set,             \
-                        &nxs_secular_##set, &nxs_attention_##set,                                  \
+                        &nxs_secular_##set, &nxs_bulges_##set, &nxs_attention_##set,               \
                         (code_vector_bytes) ? WORTH_CODE : 0, code_vector_bytes                    \
   }
 

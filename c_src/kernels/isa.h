@@ -188,6 +188,7 @@ typedef struct {
   const struct nxs_batched_kernels *batched;
   const struct nxs_bidiagonal_kernels *bidiagonal;
   const struct nxs_secular_kernels *secular;
+  const struct nxs_bulge_kernels *bulges;
   const nxs_attention_kernels *attention;
   /* If not 0, loops of this many iterations get machine code of their own. */
   int64_t jit_threshold;

@@ -72,9 +72,10 @@ static nxs_reading fused_reading(const nxs_schedule *schedule, const nxs_step *s
   int64_t columns = storage->shape[storage->rank - 1];
   bool suits = table->place_stride == columns && columns >= NXS_BLOCK_SIDE;
   for (int i = 0; i < step->rank; i++)
-    suits &= i == nxs_column_loop(step)
-                 ? table->stride[i] == 1 && table->offset % columns + step->loop[i].extent <= columns
-                 : table->stride[i] == 0;
+    suits &=
+        i == nxs_column_loop(step)
+            ? table->stride[i] == 1 && table->offset % columns + step->loop[i].extent <= columns
+            : table->stride[i] == 0;
   return (nxs_reading){.quantized = suits};
 }
 
@@ -85,7 +86,7 @@ static nxs_reading fused_reading(const nxs_schedule *schedule, const nxs_step *s
                                            .scratch_bytes = fused_scratch,                         \
                                            .most_tasks = nxs_tasks_of_long_runs,                   \
                                            .tiling = {NXS_TILE_VOLUME, nxs_step_volume, NULL},     \
-                                           .reading = fused_reading, \
+                                           .reading = fused_reading,                               \
                                            .iteration = NXS_ITERATION_RUNS_BODY,                   \
                                            .takes_any_strides = true,                              \
                                            .can_bypass_cache = true,                               \

@@ -125,9 +125,10 @@ static void windows_of_several_rows(void) {
   for (int axis = 0; axis < 3; axis++) {
     fill_small(in[0], NXS_F32, 60 * 37);
     fill_indices(in[1], NXS_S32, 5, 41);
-    program("mesh 2\n%%0 = input : f32[60 37]\n%%1 = input : s32[5 1]\n"
-            "%%2 = gather 0 %%0 %%1 : f32[5 20 37]\n%%3 = reduce add %d %%2 : f32[%d %d]\nreturn %%3",
-            axis, axis ? 5 : 20, axis == 2 ? 20 : 37);
+    program(
+        "mesh 2\n%%0 = input : f32[60 37]\n%%1 = input : s32[5 1]\n"
+        "%%2 = gather 0 %%0 %%1 : f32[5 20 37]\n%%3 = reduce add %d %%2 : f32[%d %d]\nreturn %%3",
+        axis, axis ? 5 : 20, axis == 2 ? 20 : 37);
     check_fused(1);
   }
 }

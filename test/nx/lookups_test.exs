@@ -86,7 +86,9 @@ defmodule NxShard.LookupsTest do
     test "the mean of embeddings keeps only a tile of them" do
       mean = &Nx.mean(Nx.take(&1, &2), axes: [1])
       [table, ids] = args = [random({50, 32}), indices({201, 10}, 50)]
-      assert kernels(mean, args) =~ ~r/^(gather 201\/2x10x32x50|reduce 201\/2x10x32 gather): input\d input\d -> tile/m
+
+      assert kernels(mean, args) =~
+               ~r/^(gather 201\/2x10x32x50|reduce 201\/2x10x32 gather): input\d input\d -> tile/m
 
       counts = ids |> Nx.new_axis(2) |> Nx.equal(Nx.iota({50})) |> Nx.sum(axes: [1])
 

@@ -166,8 +166,12 @@ static int read_instruction(const fuser *f, nxs_step *loop, int root, const nxs_
 }
 
 static int add_function(const fuser *f, nxs_step *loop, int root, const nxs_step *member) {
-  nxs_instruction instruction = {NXS_APPLY, nxs_accessed(f->schedule, member->access)->type,
-                                 member->function, 0, member->access_count - 1, {0}};
+  nxs_instruction instruction = {NXS_APPLY,
+                                 nxs_accessed(f->schedule, member->access)->type,
+                                 member->function,
+                                 0,
+                                 member->access_count - 1,
+                                 {0}};
   for (int i = 0; i < instruction.argument_count; i++)
     instruction.argument[i] = read_instruction(f, loop, root, &member->access[1 + i]);
   bool computes = member->kind == &nxs_map_step && member->function != NXS_COPY;

@@ -32,8 +32,9 @@ static void fetch_ahead(nxs_jit_state *g) {
   }
   for (int i = 0; i < g->step->access_count; i++) {
     const nxs_access *access = &g->step->access[i];
-    if (!access->writes && !access->places && access->stride[nxs_column_loop(g->step)] == 1 && g->a.row[i] != RDX &&
-        g->a.width[i] <= 8 && nxs_storage_bytes(nxs_accessed(g->schedule, access)) >= LARGE_BYTES)
+    if (!access->writes && !access->places && access->stride[nxs_column_loop(g->step)] == 1 &&
+        g->a.row[i] != RDX && g->a.width[i] <= 8 &&
+        nxs_storage_bytes(nxs_accessed(g->schedule, access)) >= LARGE_BYTES)
       fetch_round(g, g->a.row[i], g->a.width[i], DISTANCE);
   }
 }

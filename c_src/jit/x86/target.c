@@ -232,8 +232,8 @@ void nxs_emit_reload(nxs_assembly *a, int to, int slot) {
   nxs_x86_move(a, VLOAD, to, slot_at(slot), a->vector_bytes);
 }
 
-static void move_passed(nxs_assembly *a, nxs_vex instruction, int reg, nxs_type type,
-                        int array, int vector) {
+static void move_passed(nxs_assembly *a, nxs_vex instruction, int reg, nxs_type type, int array,
+                        int vector) {
   int bytes = a->lanes * nxs_width(type);
   nxs_memory_at start = nxs_field_at(NXS_IN_FRAME(passed), array, NXS_ROUND_BYTES);
   nxs_x86_move(a, instruction, reg, nxs_field_at(start, vector, (size_t)bytes), bytes);
@@ -247,7 +247,8 @@ void nxs_emit_result(nxs_assembly *a, nxs_type type, int vector, int to) {
   move_passed(a, VLOAD, to, type, 0, vector);
 }
 
-/* A load for each lane is about as quick as a gather instruction, which some CPUs do very slowly. */
+/* A load for each lane is about as quick as a gather instruction, which some CPUs do very slowly.
+ */
 void nxs_emit_lookup(nxs_assembly *a, int64_t operand, int vectors, const int *to, int spare) {
   int width = a->width[operand], in_block = 16 / width;
   nxs_memory_at offsets = nxs_field_at(NXS_IN_FRAME(passed), 1, NXS_ROUND_BYTES);

@@ -60,9 +60,14 @@ typedef void complex_hseqr_fn(flag job, flag compz, in n, in low, in high, void 
                               void *z, in ldz, void *work, in lwork, int *info, size_t, size_t);
 typedef void trevc_fn(flag side, flag which, int *select, in n, void *t, in ldt, void *vl, in ldvl,
                       void *vr, in ldvr, in mm, int *m, void *work, int *info, size_t, size_t);
-typedef void complex_trevc_fn(flag side, flag which, int *select, in n, void *t, in ldt, void *vl,
-                              in ldvl, void *vr, in ldvr, in mm, int *m, void *work, void *rwork,
-                              int *info, size_t, size_t);
+typedef void laqr3_fn(in wantt, in wantz, in n, in top, in bottom, in nw, void *h, in ldh, in lowz,
+                      in highz, void *z, in ldz, int *ns, int *nd, void *sr, void *si, void *v,
+                      in ldv, in nh, void *t, in ldt, in nv, void *wv, in ldwv, void *work,
+                      in lwork);
+typedef void complex_laqr3_fn(in wantt, in wantz, in n, in top, in bottom, in nw, void *h, in ldh,
+                              in lowz, in highz, void *z, in ldz, int *ns, int *nd, void *sh,
+                              void *v, in ldv, in nh, void *t, in ldt, in nv, void *wv, in ldwv,
+                              void *work, in lwork);
 typedef void gtsv_fn(in n, in columns, void *dl, void *d, void *du, void *b, in ldb, int *info);
 
 #define CALL(which, name, ...)                                                                     \
@@ -97,6 +102,10 @@ int64_t nxs_pivoted_qr_workspace(int64_t rows, int64_t columns) {
 
 int64_t nxs_eig_workspace(int64_t n) {
   return 4 * n + 2 * blocks(n, n);
+}
+
+int64_t nxs_laqr3_workspace(int64_t n) {
+  return 3 * n * n + nxs_eig_workspace(n);
 }
 
 int64_t nxs_trevc_workspace(int64_t n) {
@@ -295,6 +304,24 @@ bool nxs_hseqr(nxs_block h, void *values, void *z, nxs_workspace work) {
   return info == 0;
 }
 
+nxs_deflation nxs_laqr3(nxs_block h, int window, void *values, void *imaginary, void *u,
+                        void *work) {
+  nxs_type type = h.type;
+  int n = h.rows, one = 1;
+  nxs_workspace room = {work, (int)nxs_laqr3_workspace(n)};
+  void *v = take(&room, type, n * n), *t = take(&room, type, n * n), *wv = take(&room, type, n * n);
+  nxs_deflation d;
+  if (nxs_is_complex(type)) {
+    CALL(NXS_LAQR3, complex_laqr3, &one, &one, &n, &one, &n, &window, h.data, &h.pitch, &one, &n, u,
+         &n, &d.shifts, &d.converged, values, v, &n, &n, t, &n, &n, wv, &n, work, &room.count);
+  } else {
+    CALL(NXS_LAQR3, laqr3, &one, &one, &n, &one, &n, &window, h.data, &h.pitch, &one, &n, u, &n,
+         &d.shifts, &d.converged, values, imaginary, v, &n, &n, t, &n, &n, wv, &n, work,
+         &room.count);
+  }
+  return d;
+}
+
 void nxs_trevc(nxs_block t, bool left, nxs_range columns, nxs_block x, void *work) {
   nxs_type type = t.type;
   nxs_workspace room = {work, (int)nxs_trevc_workspace(t.rows)};
@@ -302,15 +329,8 @@ void nxs_trevc(nxs_block t, bool left, nxs_range columns, nxs_block x, void *wor
   for (int i = 0; i < t.rows; i++)
     chosen[i] = i >= columns.start && i < columns.end;
   x = nxs_part_of(x, (nxs_range){0, x.rows}, columns);
-  flag side = left ? "L" : "R";
-  if (nxs_is_complex(type)) {
-    void *reals = take(&room, type, t.rows);
-    CALL(NXS_TREVC, complex_trevc, side, "S", chosen, &t.rows, t.data, &t.pitch, x.data, &x.pitch,
-         x.data, &x.pitch, &x.columns, &found, work, reals, &info, 1, 1);
-  } else {
-    CALL(NXS_TREVC, trevc, side, "S", chosen, &t.rows, t.data, &t.pitch, x.data, &x.pitch, x.data,
-         &x.pitch, &x.columns, &found, work, &info, 1, 1);
-  }
+  CALL(NXS_TREVC, trevc, left ? "L" : "R", "S", chosen, &t.rows, t.data, &t.pitch, x.data, &x.pitch,
+       x.data, &x.pitch, &x.columns, &found, work, &info, 1, 1);
 }
 
 bool nxs_gtsv(nxs_type type, int n, int columns, void *below, void *diagonal, void *above,

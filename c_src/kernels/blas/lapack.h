@@ -36,6 +36,7 @@ typedef struct {
 
 int64_t nxs_pivoted_qr_workspace(int64_t rows, int64_t columns);
 int64_t nxs_eig_workspace(int64_t n);
+int64_t nxs_laqr3_workspace(int64_t n);
 int64_t nxs_trevc_workspace(int64_t n);
 int64_t nxs_eigh_workspace(nxs_type type, int64_t n);
 int64_t nxs_svd_workspace(nxs_type type, bool full, int64_t rows, int64_t columns);
@@ -109,8 +110,18 @@ void nxs_gebak(nxs_block vectors, bool left, const void *balance);
  * overwrites H with its Schur form, and multiplies the dense Z by the Schur vectors. */
 bool nxs_hseqr(nxs_block h, void *values, void *z, nxs_workspace work);
 
-/* Sets some columns of X to eigenvectors of a Schur form. They must not part a conjugate pair. A
- * complex T is changed until it returns, so threads cannot share one. */
+/* The eigenvalues at the end of a window that have converged, and the estimates before them. */
+typedef struct {
+  int converged, shifts;
+} nxs_deflation;
+
+/* Aggressive early deflation, in the last `window` rows of a Hessenberg matrix. It multiplies the
+ * dense U by the transformation. Only a real H has `imaginary` parts apart from its `values`. */
+nxs_deflation nxs_laqr3(nxs_block h, int window, void *values, void *imaginary, void *u,
+                        void *work);
+
+/* Sets some columns of X to eigenvectors of a real Schur form. They must not part a conjugate pair.
+ */
 void nxs_trevc(nxs_block t, bool left, nxs_range columns, nxs_block x, void *work);
 
 /* Overwrites B with X, where A X = B, and destroys the diagonals of A. Fails if A is singular. */

@@ -49,7 +49,8 @@ static const char *const symbols[NXS_OPENBLAS_FUNCTIONS][NXS_COMPUTE_TYPES] = {
     [NXS_GEBAL] = {REAL(gebal), COMPLEX(gebal)},
     [NXS_GEBAK] = {REAL(gebak), COMPLEX(gebak)},
     [NXS_HSEQR] = {REAL(hseqr), COMPLEX(hseqr)},
-    [NXS_TREVC] = {REAL(trevc), COMPLEX(trevc)},
+    [NXS_LAQR3] = {REAL(laqr3), COMPLEX(laqr3)},
+    [NXS_TREVC] = {REAL(trevc)},
     [NXS_GEQP3] = {REAL(geqp3), COMPLEX(geqp3)},
     [NXS_GTSV] = {REAL(gtsv), COMPLEX(gtsv)},
 };

@@ -28,6 +28,7 @@ typedef enum {
   NXS_GEBAL,
   NXS_GEBAK,
   NXS_HSEQR,
+  NXS_LAQR3,
   NXS_TREVC,
   NXS_GEQP3,
   NXS_GTSV,

@@ -272,8 +272,9 @@ static void gather(void *context, nxs_range columns) {
 static void restore_deflated(void *context, nxs_range columns) {
   const node *m = context;
   nxs_block from = square_of(m, m->tree->gathered), to = square_of(m, m->tree->vectors[m->side]);
-  for (int64_t j = m->kept_count + columns.start; j < m->kept_count + columns.end; j++)
-    memcpy(address(to, 0, j), address(from, 0, j), (size_t)to.rows * (size_t)nxs_width(to.type));
+  nxs_range rows = {0, to.rows},
+            deflated = {m->kept_count + columns.start, m->kept_count + columns.end};
+  nxs_copy_block(nxs_part_of(to, rows, deflated), nxs_part_of(from, rows, deflated));
 }
 
 /* A call into BLAS takes a lock, which the many small nodes would fight over. */

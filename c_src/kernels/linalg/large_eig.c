@@ -1,13 +1,15 @@
 #include "kernels/linalg/large_eig.h"
 
 #include <complex.h>
+#include <float.h>
 #include <math.h>
 #include <string.h>
 
 #include "kernels/linalg/condense.h"
+#include "kernels/linalg/schur.h"
 #include "kernels/team.h"
 
-enum { SHORTEST_SIDE = 64, MOST_PIECES = 32, FEWEST_IN_PIECE = 32 };
+enum { SHORTEST_SIDE = 64, MOST_PIECES = 32, FEWEST_IN_PIECE = 32, SOLVED_ROWS = 16 };
 
 typedef struct {
   nxs_bidiagonal job;
@@ -31,7 +33,7 @@ static plan lay_out(nxs_core a, nxs_pieces *pieces) {
   f.t = (nxs_block){a.type, f.job.a, n, n, (int)f.job.pitch};
   f.x = nxs_dense_block(a.type, f.job.right, n, n);
   f.balance = nxs_piece(pieces, nxs_room(a.type, n));
-  f.work = nxs_piece(pieces, nxs_room(a.type, nxs_eig_workspace(n)));
+  f.work = nxs_piece(pieces, nxs_schur_scratch(a.type, n));
   f.rooms = nxs_piece(pieces, f.pieces * room_bytes(f.t));
   return f;
 }
@@ -86,14 +88,60 @@ static void normalise(nxs_block vector) {
   }
 }
 
+/* Of T, or for left vectors of its adjoint. */
+static c128 coefficient(const plan *f, int64_t row, int64_t column) {
+  return f->left ? conj(nxs_get(f->t.type, f->t.data, row * f->t.pitch + column))
+                 : nxs_get(f->t.type, f->t.data, column * f->t.pitch + row);
+}
+
+/* As in LAPACK, an eigenvalue that repeats is taken to be a rounding error away. */
+static void solve_rows(const plan *f, nxs_range rows, int64_t vector) {
+  bool is_single = f->t.type == NXS_C64;
+  c128 value = coefficient(f, vector, vector), x[SOLVED_ROWS];
+  double ulp = is_single ? FLT_EPSILON : DBL_EPSILON;
+  double least = fmax(ulp * cabs(value), (is_single ? FLT_MIN : DBL_MIN) * f->t.rows / ulp);
+  int64_t first = f->left ? rows.start : rows.end - 1, step = f->left ? 1 : -1;
+  for (int64_t i = 0, row = first; i < rows.end - rows.start; i++, row += step) {
+    x[i] = nxs_get(f->x.type, f->x.data, vector * f->x.pitch + row);
+    for (int64_t j = 0; j < i; j++)
+      x[i] -= coefficient(f, row, first + j * step) * x[j];
+    c128 gap = coefficient(f, row, row) - value;
+    x[i] = row == vector ? 1 : x[i] / (fabs(creal(gap)) + fabs(cimag(gap)) < least ? least : gap);
+    nxs_set(f->x.type, f->x.data, vector * f->x.pitch + row, x[i]);
+  }
+}
+
+/* LAPACK's trevc would change a complex T as it goes, so that devices could not share it. A vector
+ * that overflows here makes the whole method fail. */
+static void substitute(const plan *f, nxs_range columns) {
+  int64_t n = f->t.rows;
+  memset(nxs_part_of(f->x, (nxs_range){0, n}, columns).data, 0,
+         (size_t)(n * (columns.end - columns.start) * nxs_width(f->x.type)));
+  for (nxs_range rest = {f->left ? columns.start : 0, f->left ? n : columns.end};
+       rest.start < rest.end;) {
+    nxs_range rows = rest;
+    if (f->left) rest.start = rows.end = nxs_min(rest.end, rest.start + SOLVED_ROWS);
+    if (!f->left) rest.end = rows.start = nxs_max(rest.start, rest.end - SOLVED_ROWS);
+    for (int64_t vector = columns.start; vector < columns.end; vector++)
+      solve_rows(f, rows, vector);
+    if (rest.start == rest.end) break;
+    nxs_block_product(nxs_part_of(f->x, rest, columns), NXS_SUBTRACTS,
+                      nxs_part_of(f->t, f->left ? rows : rest, f->left ? rest : rows), f->left,
+                      nxs_part_of(f->x, rows, columns));
+  }
+}
+
 /* X is triangular, and the pieces with the longest columns go first. */
 static void find_vectors(void *context, int64_t task) {
   const plan *f = context;
   int64_t n = f->t.rows, piece = f->left ? task : f->pieces - 1 - task;
   nxs_range all = {0, n}, columns = {start_of(f, piece), start_of(f, piece + 1)};
   nxs_range filled = {f->left ? columns.start : 0, f->left ? n : columns.end};
-  if (!nxs_is_complex(f->t.type))
+  if (nxs_is_complex(f->t.type)) {
+    substitute(f, columns);
+  } else {
     nxs_trevc(f->t, f->left, columns, f->x, f->rooms + piece * room_bytes(f->t));
+  }
   nxs_block vectors = nxs_part_of(f->vectors, all, columns);
   nxs_block_product(vectors, NXS_OVERWRITES, nxs_part_of(f->z, all, filled), false,
                     nxs_part_of(f->x, filled, columns));
@@ -115,16 +163,13 @@ bool nxs_large_eig(const nxs_problem *p, nxs_block a, char *values, char *left, 
 
   f.z = a;
   if (left || right) nxs_apply_right_reflectors(p, &f.job, f.z, true);
-  if (!nxs_hseqr(f.t, values, left || right ? f.z.data : NULL,
-                 (nxs_workspace){f.work, (int)nxs_eig_workspace(n)}))
-    return false;
+  if (!nxs_schur(p, f.t, values, left || right ? f.z.data : NULL, f.x.data, f.work)) return false;
 
   f.values = values;
   for (int side = 0; side < 2; side++) {
     f.left = side == 0;
     f.vectors = nxs_dense_block(a.type, f.left ? left : right, n, n);
     if (!f.vectors.data) continue;
-    if (nxs_is_complex(a.type)) nxs_trevc(f.t, f.left, (nxs_range){0, n}, f.x, f.rooms);
     nxs_team_run(p->team, f.pieces, find_vectors, &f);
     if (!nxs_is_finite(square, f.vectors.data, NXS_WHOLE)) return false;
   }

@@ -1,5 +1,4 @@
-/* The eigenvectors of a large matrix, by the stages of LAPACK's geev. A team shares all but the QR
- * iteration, and the substitutions for a complex matrix. */
+/* The eigenvectors of a large matrix, by the stages of LAPACK's geev, which a team shares. */
 #ifndef NXS_LARGE_EIG_H
 #define NXS_LARGE_EIG_H
 

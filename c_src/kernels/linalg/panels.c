@@ -269,3 +269,10 @@ void nxs_apply_reflectors(const nxs_problem *problem, nxs_reflectors q, nxs_bloc
                           bool from_identity) {
   nxs_team_split(problem->team, c.columns, 16, apply_to, &(application){q, c, from_identity});
 }
+
+void nxs_copy_block(nxs_block to, nxs_block from) {
+  int64_t width = nxs_width(to.type);
+  for (int64_t j = 0; j < from.columns; j++)
+    memcpy(to.data + j * to.pitch * width, from.data + j * from.pitch * width,
+           (size_t)(from.rows * width));
+}

@@ -162,8 +162,9 @@ static void plan_prefetch(const nxs_code *code, nxs_frame *frame, const nxs_call
 /* Code that goes down columns fetches those of its next call, whose indices mostly follow. */
 static void plan_leads(const nxs_code *code, nxs_frame *frame, const nxs_call *call) {
   enum { ROWS_AHEAD = 16, ELEMENTS_AHEAD = 2048 };
-  int64_t rows = code->goes_down ? nxs_round_up(ROWS_AHEAD, frame->rows)
-                                 : nxs_min(ROWS_AHEAD, nxs_ceil_div(ELEMENTS_AHEAD, frame->columns));
+  int64_t rows = code->goes_down
+                     ? nxs_round_up(ROWS_AHEAD, frame->rows)
+                     : nxs_min(ROWS_AHEAD, nxs_ceil_div(ELEMENTS_AHEAD, frame->columns));
   for (int i = 0; i < call->operand_count; i++) {
     const nxs_row_lookup *lookup = &code->lookups[i];
     if (!lookup->end) continue;

@@ -39,8 +39,9 @@ static void read_table(const nxs_table *table, void *out, const int64_t *offsets
     const nxs_table *table = c;                                                                    \
     int64_t offsets[MOST_LANES], last = table->operand->places - 1;                                \
     for (size_t i = 0; i < count; i++)                                                             \
-      offsets[i] = table->offset + ((const s32 *)b)[i] +                                           \
-                   nxs_max(0, nxs_min(((const Index *)a)[i], last)) * table->operand->place_stride; \
+      offsets[i] =                                                                                 \
+          table->offset + ((const s32 *)b)[i] +                                                    \
+          nxs_max(0, nxs_min(((const Index *)a)[i], last)) * table->operand->place_stride;         \
     read_table(table, out, offsets, (int64_t)count);                                               \
   }
 
