@@ -176,7 +176,7 @@ endif
 RUNNABLE = $(foreach isa,$(ISAS),$(if $(filter-out $(THIS_CPU),$(needs.$(isa))),,$(isa)))
 named = $(filter $(1:%=\%/%_test.c),$(TEST_SOURCES))
 # These compute on one thread, so TSan has nothing to find in them.
-skipped.tsan = arrays fft jit jit_complex lanes math sort
+skipped.tsan = arrays fft jit jit_complex jit_lookup jit_strides lanes math sort
 CHOSEN = $(if $(ONLY),$(call named,$(ONLY)), \
            $(filter-out $(call named,$(skipped.$(VARIANT))),$(TEST_SOURCES)))
 

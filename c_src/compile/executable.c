@@ -109,6 +109,7 @@ static nxs_status finish(nxs_executable *executable, nxs_bytes constants, nxs_er
   }
   NXS_TRY(nxs_unroll_small_steps(schedule, constants.bytes, &executable->heap));
   NXS_TRY(nxs_jit(schedule, constants.bytes, &executable->heap, &executable->code));
+  NXS_TRY(nxs_plan_planes(schedule, &executable->heap));
   executable->brief = is_brief(schedule);
   executable->usual_ns = NXS_NEW(&executable->heap, _Atomic uint64_t, 1);
   if (!executable->usual_ns) return NXS_NO_MEMORY;

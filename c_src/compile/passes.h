@@ -84,6 +84,9 @@ nxs_status nxs_select_single(const nxs_schedule *schedule, const nxs_step *step,
 /* Unrolls the small steps into scalar ops, which live in `heap`. */
 nxs_status nxs_unroll_small_steps(nxs_schedule *schedule, const char *constants, nxs_heap *heap);
 
+/* Works out the planes of the steps in `while` loops that have JIT code, in `heap`. */
+nxs_status nxs_plan_planes(nxs_schedule *schedule, nxs_heap *heap);
+
 /* Sets each storage's `first` and `last` to the first and last step that touches it. */
 void nxs_find_uses(nxs_schedule *schedule);
 

@@ -6,6 +6,7 @@
 #include "jit/expand.h"
 #include "jit/packed.h"
 #include "jit/pixels.h"
+#include "jit/strides.h"
 #include "jit/x86/loop.h"
 #include "jit/x86/scalar_code.h"
 
@@ -28,8 +29,8 @@ static bool reduces_rows(const nxs_step *step) {
   return step->loop[nxs_column_loop(step)].role == NXS_REDUCED;
 }
 
-/* Products of floats go in order and in f64, since a part of one may overflow or vanish. That makes
- * no difference to two factors. */
+/* Products of floats are left to a kernel that has f64s, since a part of one may overflow or
+ * vanish. That makes no difference to two factors. */
 static nxs_code_reduction reduction_of(const nxs_schedule *schedule, const nxs_step *step) {
   double terms = 1;
   for (int loop = 0; loop < step->rank; loop++)
@@ -121,13 +122,15 @@ static nxs_status write_loop(nxs_jit_state *g, nxs_heap *heap, int fetches, stre
   bool *overwrites = NXS_NEW(heap, bool, step->access_count);
   nxs_pick *picks = NXS_NEW(heap, nxs_pick, step->access_count);
   nxs_row_lookup *lookups = NXS_NEW(heap, nxs_row_lookup, step->access_count);
+  int *strides = NXS_NEW(heap, int, step->access_count);
   w->code = g->code = NXS_NEW(heap, nxs_code, 1);
-  if (!repeats || !overwrites || !picks || !lookups || !g->code) return NXS_NO_MEMORY;
+  if (!repeats || !overwrites || !picks || !lookups || !strides || !g->code) return NXS_NO_MEMORY;
   *g->code = (nxs_code){.reduction = reduction_of(g->schedule, step),
                         .fetches = fetches,
                         .repeats = repeats,
                         .overwrites = overwrites,
                         .lookups = lookups,
+                        .strides = strides,
                         .picks = picks,
                         .lanes = lanes_of(step, g->a.vector_bytes)};
   g->code->goes_down = g->code->reduction && !reduces_rows(step);
@@ -157,6 +160,7 @@ static nxs_status write_loop(nxs_jit_state *g, nxs_heap *heap, int fetches, stre
   g->code->doubts = g->body.doubts;
   g->code->packed_width = nxs_expand_packed(g->schedule, g->constants, step, g->code, &g->packed);
   nxs_choose_picks(g->schedule, step, &g->body, &g->packed, g->code);
+  nxs_choose_strides(g->schedule, step, g->code);
   if (g->code->goes_down || g->code->channels > 1) g->code->fetches = 0;
   int constants = nxs_write_constants(g);
   for (int variant = 0; variant <= non_temporal; variant++)

@@ -87,13 +87,23 @@ static void put(allocator *r, instance *x, int reg) {
   x->in_register = (int8_t)reg;
 }
 
-static void load(allocator *r, const instance *x, int reg) {
+static void load_operand(allocator *r, int reg, nxs_vector_at at, int user) {
+  if (!r->a->code->strides[at.operand]) {
+    nxs_emit_load(r->a, reg, at);
+    return;
+  }
+  unsigned held = r->pinned;
+  nxs_emit_strided_load(r->a, reg, at, free_register(r, user));
+  r->pinned = held;
+}
+
+static void load(allocator *r, const instance *x, int reg, int user) {
   const nxs_vector_op *source = &r->body->op[x->op];
   switch (source->opcode) {
   case NXS_V_CONSTANT: nxs_emit_constant(r->a, reg, r->body, x->op); break;
   case NXS_V_BROADCAST: nxs_emit_broadcast(r->a, reg, source->number, source->half); break;
   case NXS_V_LOAD:
-    nxs_emit_load(r->a, reg, nxs_vector_of(r->round, source->number, x->vector, source->half));
+    load_operand(r, reg, nxs_vector_of(r->round, source->number, x->vector, source->half), user);
     break;
   default: nxs_emit_reload(r->a, reg, x->in_slot); break;
   }
@@ -115,7 +125,7 @@ static int gather(allocator *r, int op, int vector, int *reg) {
     instance *x = argument_of(r, op, i, vector);
     if (x->in_register == NONE) {
       put(r, x, free_register(r, op));
-      load(r, x, x->in_register);
+      load(r, x, x->in_register, op);
     }
     reg[i] = (unsigned char)x->in_register;
   }
@@ -138,6 +148,7 @@ static void retire(allocator *r, int op, int vector, int count) {
 static void compute(allocator *r, int op, int vector) {
   const nxs_vector_op *o = &r->body->op[op], *source = &r->body->op[o->argument[0]];
   if (nxs_widens(o->opcode) && source->opcode == NXS_V_LOAD &&
+      !r->a->code->strides[source->number] &&
       (!r->round.masked || r->a->code->picks[source->number].pixel)) {
     retire(r, op, vector, 1);
     put(r, &r->value[op][vector], free_register(r, op));

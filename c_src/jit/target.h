@@ -22,7 +22,7 @@ typedef struct {
    * spare register points into, for those that have none. */
   int row[NXS_MAX_OPERANDS];
   int64_t pointed;
-  /* Also its own: where the shuffles of each picked operand lie among the constants. */
+  /* Also its own: where the shuffles of each picked or strided operand lie among the constants. */
   int shuffles[NXS_MAX_OPERANDS];
 } nxs_assembly;
 
@@ -60,6 +60,7 @@ void nxs_emit_compute(nxs_assembly *a, nxs_vector_opcode opcode, bool wide, int 
 void nxs_emit_constant(nxs_assembly *a, int to, const nxs_body *body, int value);
 void nxs_emit_broadcast(nxs_assembly *a, int to, int64_t operand, int half);
 void nxs_emit_load(nxs_assembly *a, int to, nxs_vector_at at);
+void nxs_emit_strided_load(nxs_assembly *a, int to, nxs_vector_at at, int spare);
 /* A load and an operation for which nxs_widens holds, in one. Only a picked operand may be at a
  * masked vector. */
 void nxs_emit_widening_load(nxs_assembly *a, nxs_vector_opcode opcode, int to, nxs_vector_at at);

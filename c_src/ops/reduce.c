@@ -52,8 +52,10 @@ static int64_t terms_to_write_out(const nxs_lowering *l) {
   /* Along one dimension a reduction stays in registers too, and need not widen its floats. */
   for (int d = 0; d < in->rank && is_float_sum(op); d++)
     if (terms > MOST_SUMMED_TERMS || (is_reduced(op, d) && in->shape[d] == terms)) return 0;
-  bool dense = nxs_operand_view(l, 0).stride[in->rank - 1] == 1;
-  return terms > 1 && terms <= (dense ? MOST_TERMS : MOST_STRIDED_TERMS) ? terms : 0;
+  /* JIT code takes every second element as it loads. */
+  int64_t stride = nxs_operand_view(l, 0).stride[in->rank - 1];
+  bool in_place = stride == 1 || (stride == 2 && l->schedule->isa->jit_threshold);
+  return terms > 1 && terms <= (in_place ? MOST_TERMS : MOST_STRIDED_TERMS) ? terms : 0;
 }
 
 /* One element of every window, with the dimensions of the result. */

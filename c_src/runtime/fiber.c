@@ -212,6 +212,28 @@ static inline bool jumps(const nxs_fiber *fiber, const nxs_step *step) {
          (step->serial && fiber->position != 0);
 }
 
+static void run_own_box(nxs_fiber *fiber, nxs_step *const *steps) {
+  nxs_range box[NXS_MAX_LOOPS];
+  if (nxs_step_box(&schedule_of(fiber)->mesh, steps[0], fiber->position, box))
+    run_box(fiber, steps, box);
+}
+
+/* Returns false if the code gave up. */
+static bool run_plane(const nxs_fiber *fiber, const nxs_step *step) {
+  if (!step->repeated && fiber->position != 0) return true;
+  char *starts[NXS_MAX_OPERANDS];
+  for (int a = 0; a < step->access_count; a++) {
+    const nxs_access *access = &step->access[a];
+    const nxs_storage *storage = nxs_accessed(schedule_of(fiber), access);
+    starts[a] = base_of(fiber, access) +
+                (access->offset - origin_of(fiber, storage)) * nxs_width(storage->type);
+  }
+  uint32_t mode = step->flushes ? nxs_swap_flushing(NXS_FLUSHING) : 0;
+  bool done = nxs_run_plane(step->kernel.code, step->plane, starts, step->access_count);
+  if (step->flushes) nxs_swap_flushing(mode);
+  return done;
+}
+
 static inline void run_light_step(nxs_fiber *fiber, const nxs_step *step, char *const *bases) {
   const nxs_scalar_op *op = step->scalar_op;
   if (step->kind == &nxs_test_step) {
@@ -229,8 +251,9 @@ static inline void run_light_step(nxs_fiber *fiber, const nxs_step *step, char *
   }
 }
 
-/* Runs control and scalar steps, loops included, a bounded number at a time. */
+/* Runs control steps, scalar ones and planes, loops included, a bounded number at a time. */
 __attribute__((noinline)) static int run_light_steps(nxs_fiber *fiber) {
+  enum { WORK_OF_OP = 16 };
   const nxs_schedule *schedule = schedule_of(fiber);
   char *bases[NXS_IN_BUFFER + NXS_MAX_SCALAR_BUFFERS];
   bases[NXS_IN_PRIVATE] = private_arena(fiber);
@@ -243,10 +266,20 @@ __attribute__((noinline)) static int run_light_steps(nxs_fiber *fiber) {
       left = fiber->run->times ? 1 : NXS_SCALAR_OPS_AT_ONCE;
   do {
     const nxs_step *step = steps[at];
-    if (step->scalar_code && !fiber->run->times) return step->scalar_code(bases);
-    left -= 1 + step->scalar_op_count;
-    run_light_step(fiber, step, bases);
-    at = jumps(fiber, step) ? step->target : at + 1;
+    if (step->scalar_code && !fiber->run->times) {
+      nxs_scalar_exit stop = step->scalar_code(bases);
+      at = (int)stop.next;
+      left -= NXS_SCALAR_OPS_AT_ONCE - (int)stop.ops_left;
+    } else if (step->plane) {
+      fiber->step = at;
+      if (!run_plane(fiber, step)) run_own_box(fiber, steps + at);
+      left -= 1 + (int)(step->work / WORK_OF_OP);
+      at++;
+    } else {
+      left -= 1 + step->scalar_op_count;
+      run_light_step(fiber, step, bases);
+      at = jumps(fiber, step) ? step->target : at + 1;
+    }
   } while (left > 0 && at < count && steps[at]->follows_lightly);
   return at;
 }
@@ -292,7 +325,7 @@ static int run_step(nxs_fiber *fiber, nxs_step *const *steps) {
     if (fiber->position == 0) nxs_take_answer(fiber, step, base_of);
     return fiber->step + 1;
   }
-  if (nxs_is_light(step)) {
+  if (nxs_is_light(step) || (step->plane && !fiber->run->times)) {
     uint64_t start = start_timing(fiber);
     int next = run_light_steps(fiber);
     end_timing(fiber, 0, start);
@@ -302,9 +335,7 @@ static int run_step(nxs_fiber *fiber, nxs_step *const *steps) {
   if (step->tasks) {
     run_tasks(fiber, steps);
   } else {
-    nxs_range box[NXS_MAX_LOOPS];
-    if (nxs_step_box(&schedule_of(fiber)->mesh, step, fiber->position, box))
-      run_box(fiber, steps, box);
+    run_own_box(fiber, steps);
   }
   if (step->non_temporal) schedule_of(fiber)->isa->moves->store_fence();
   return fiber->step + (int)nxs_max(1, step->group.length);

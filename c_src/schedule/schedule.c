@@ -43,6 +43,12 @@ int nxs_cell_count(const nxs_step *step) {
   return cells;
 }
 
+bool nxs_is_undivided(const nxs_step *step) {
+  for (int i = 0; i < step->rank; i++)
+    if (step->loop[i].split) return false;
+  return !step->partial && nxs_cell_count(step) == 1 && !step->tasks && !step->group.length;
+}
+
 static nxs_range divide(nxs_range whole, int parts, int index, int64_t grain) {
   int64_t length = whole.end - whole.start;
   int64_t each = nxs_ceil_div(length, grain) / parts, longer = nxs_ceil_div(length, grain) % parts;

@@ -120,8 +120,13 @@ typedef struct {
 /* About so many run before a device looks up from them. */
 enum { NXS_SCALAR_OPS_AT_ONCE = 16384 };
 
-/* Runs some light steps, and returns the step that comes next. */
-typedef int nxs_scalar_code(char *const *bases);
+/* The step that comes next, and about how many of those ops are left. */
+typedef struct {
+  int64_t next, ops_left;
+} nxs_scalar_exit;
+
+/* Runs some light steps. */
+typedef nxs_scalar_exit nxs_scalar_code(char *const *bases);
 
 /* Consecutive steps that run together a few rows at a time, while the rows are in cache. */
 typedef struct {
@@ -168,6 +173,8 @@ typedef struct {
   nxs_scalar_op *scalar_op;
   /* JIT code for the light steps from this one on, or NULL. */
   nxs_scalar_code *scalar_code;
+  /* If not NULL, the one call of its JIT code that a small step in a `while` comes to. */
+  const nxs_plane *plane;
   /* The number that the host knows a call by. */
   int64_t callee;
 
@@ -195,7 +202,8 @@ typedef struct {
   int target;
   /* Whether it opens a loop that only the first device runs, and whether it stands in one. */
   bool serial, in_serial_loop;
-  /* Whether it is light and has no barrier, so that a light step can go straight on to it. */
+  /* Whether it is light or a plane, and has no barrier, so that a light step can go straight on to
+   * it. */
   bool follows_lightly;
   /* The double buffer that a swap step is for. */
   int pair;
@@ -266,6 +274,9 @@ static inline int64_t nxs_longest_piece(int64_t length, int cuts, int grain) {
 
 /* The cells of its grid. */
 int nxs_cell_count(const nxs_step *step);
+
+/* Whether a device that runs any of it runs all of it, at once. */
+bool nxs_is_undivided(const nxs_step *step);
 
 /* The positions that share their tasks with this one, itself included. They are few, so that a
  * later step need not wait for every device. */

@@ -1,6 +1,7 @@
 /* Reductions. */
 #include <math.h>
 
+#include "kernels/floats.h"
 #include "reference.h"
 
 /* Reduces %`operand` over every set of its axes. */
@@ -79,6 +80,36 @@ static void products_down_few_columns(void) {
            INPUTS(x), z);
   for (int i = 0; i < COLUMNS; i++)
     CHECK(z[i] == 1);
+}
+
+/* In order, the first three stay in range. In lanes, the first overflows, the second vanishes, and
+ * the third does both and comes back. Then come an infinity, and a product that does vanish. */
+static void products_along_a_row_stay_in_range(void) {
+  enum { LENGTH = 1440 };
+  static const nxs_type types[] = {NXS_F32, NXS_F64, NXS_C64, NXS_C128};
+  static double complex x[LENGTH], z[1];
+  for (int t = 0; t < COUNT(types); t++)
+    for (int which = 0; which < 5; which++) {
+      double expected = 1;
+      for (int i = 0; i < LENGTH; i++) {
+        int swing = (i % 2 ? 1 : -1) * (i < LENGTH / 2 ? 1 : -1);
+        double factors[] = {ldexp(1, i % 2 ? 30 : -30), i % 16 ? 0x1p2 : 0x1p-30,
+                            ldexp(1 + below(64) / 4096.0, swing * 12), i == 700 ? INFINITY : 0.75,
+                            i == 9 ? -0.5 : 0.5};
+        nxs_set(types[t], x, i, factors[which]);
+        expected *= factors[which];
+      }
+      if (which == 3 && nxs_is_complex(types[t])) continue;
+      const char *name = nxs_types[types[t]].name;
+      evaluate(
+          program("mesh 1\n%%0 = input : %s[%d]\n%%1 = reduce multiply 0 %%0 : %s[]\nreturn %%1",
+                  name, LENGTH, name),
+          INPUTS(x), z);
+      double found = creal(nxs_get(types[t], z, 0));
+      double error = nxs_real_type(types[t]) == NXS_F32 ? 1e-7 : 1e-13;
+      CHECK(found == expected || fabs(found / expected - 1) < error);
+      CHECK(nxs_is_complex(types[t]) || signbit(found) == signbit(expected));
+    }
 }
 
 /* Line i has `special` at position i, so that it visits every lane and the tail. */
@@ -183,6 +214,7 @@ int main(void) {
   RUN_ON_EACH_ISA(every_set_of_axes);
   RUN_ON_EACH_ISA(products_of_floats);
   RUN_ON_EACH_ISA(products_down_few_columns);
+  RUN_ON_EACH_ISA(products_along_a_row_stay_in_range);
   RUN_ON_EACH_ISA(nan_and_infinity);
   RUN_ON_EACH_ISA(small_pooling_windows_become_loops);
   RUN_ON_EACH_ISA(twenty_million_ones_sum_to_twenty_million);

@@ -4,7 +4,7 @@
 enum { SAMPLES = 6, WIDEST = 8 };
 
 typedef struct {
-  int heavy, coded, barriers;
+  int heavy, coded, barriers, planes;
 } census;
 
 /* Of the steps in loops. */
@@ -15,6 +15,7 @@ static census count_steps(const char *text) {
     const nxs_step *step = executable->schedule.steps.at[i];
     found.heavy += i < loop_end && !nxs_is_light(step);
     found.barriers += i < loop_end && step->barrier;
+    found.planes += step->plane != NULL;
     found.coded += step->scalar_code != NULL;
     if (step->kind == &nxs_loop_step) loop_end = (int)nxs_max(loop_end, step->target);
   }
@@ -324,6 +325,31 @@ static void random_loops_agree(void) {
   CHECK(with_vectors > tried / 20 || !has_jit());
 }
 
+/* Steps that are too large to unroll. A NaN makes the reductions' code give up. */
+static void steps_of_one_plane_are_set_up_once(void) {
+  for (int n = 24; n < 60 && has_jit(); n += 5) {
+    fill_small(in[0], NXS_F32, n * n);
+    fill_small(in[1], NXS_F32, n);
+    if (n % 2) ((f32 *)in[0])[below((int64_t)n * n)] = NAN;
+    program("mesh %d\n%%0 = input : f32[%d %d]\n%%1 = input : f32[%d]\n", 1 + below(3), n, n, n);
+    append("%%2 = constant 64 : s32[]\n%%3 = constant 68 : s32[]\n%%4 = constant 76 : s32[]\n"
+           "%%5 = variable %%2 : s32[]\n%%6 = variable %%1 : f32[%d]\n%%7 = variable %%0 : f32[%d "
+           "%d]\n",
+           n, n, n);
+    append("loop\n%%8 = map less %%5 %%4 : u8[]\nbreak_unless %%8\n"
+           "%%9 = view 0 0 1 -1 0 %%6 : f32[%d %d]\n%%10 = map add %%7 %%9 : f32[%d %d]\n",
+           n, n, n, n);
+    append("%%11 = reduce max %d %%10 : f32[%d]\n%%12 = map negate %%10 : f32[%d %d]\n", below(2),
+           n, n, n);
+    append(
+        "%%13 = map add %%5 %%3 : s32[]\nassign %%5 %%13\nassign %%6 %%11\nassign %%7 %%12\nend\n"
+        "return %%6 %%7");
+    CHECK(coded_loops(source) > 0);
+    jit_mode = LONG_LOOPS;
+    CHECK(count_steps(source).planes == 2);
+  }
+}
+
 int main(void) {
   RUN_ON_EACH_ISA(every_function_gives_what_a_lane_would);
   RUN_ON_EACH_ISA(reductions_and_products_agree_with_the_kernels);
@@ -333,6 +359,7 @@ int main(void) {
   RUN_ON_EACH_ISA(a_loop_branches_and_breaks);
   RUN_ON_EACH_ISA(state_outnumbers_the_registers);
   RUN_ON_EACH_ISA(random_loops_agree);
+  RUN_ON_EACH_ISA(steps_of_one_plane_are_set_up_once);
   nxs_devices_stop();
   return finish();
 }

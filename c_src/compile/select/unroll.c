@@ -380,9 +380,7 @@ static void unroll(unroller *u) {
 static bool suits(unroller *u, int most_ops) {
   const nxs_step *step = u->step;
   if (!can_unroll(step) && step->kind != &nxs_test_step) return false;
-  if (step->partial || nxs_cell_count(step) > 1 || step->tasks || step->group.length) return false;
-  for (int i = 0; i < step->rank; i++)
-    if (step->loop[i].split) return false;
+  if (!nxs_is_undivided(step)) return false;
 
   double volume = nxs_step_volume(step, 0), ops = 1;
   for (int t = 0; t < step->instruction_count; t++) {

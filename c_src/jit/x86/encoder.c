@@ -11,7 +11,8 @@ enum {
   VPERM2F128 = NXS_VEX(1, 3, 0x06),
   VPERMILPS = NXS_VEX(1, 3, 0x04),
   VPERMQ = NXS_VEX_W(1, 3, 0x00),
-  VPERMD = NXS_VEX(1, 2, 0x36),
+  VBLENDPS = NXS_VEX(1, 3, 0x0C),
+  KMOVW = NXS_VEX(0, 1, 0x90),
   VPSHUFB = NXS_VEX(1, 2, 0x00),
   VPACKUSDW = NXS_VEX(1, 2, 0x2B),
   VPACKUSWB = NXS_VEX(1, 1, 0x67),
@@ -236,6 +237,19 @@ void nxs_x86_broadcast(nxs_assembly *a, int to, nxs_memory_at at, int width) {
               width, 0);
 }
 
+void nxs_x86_blend(nxs_assembly *a, int to, nxs_memory_at at, int bytes, uint16_t words,
+                   nxs_memory_at stored) {
+  if (!is_avx512(a)) {
+    vex(a, VBLENDPS, bytes, to, to, at.base);
+    memory_operand(a, to, at);
+    NXS_X86_BYTES(a, (uint8_t)words);
+    return;
+  }
+  vex(a, KMOVW, 16, PASSING_MASK, 0, stored.base);
+  memory_operand(a, PASSING_MASK, stored);
+  with_memory(a, VLOAD, bytes, to, at, bytes, PASSING_MASK);
+}
+
 void nxs_x86_insert(nxs_assembly *a, int to, nxs_memory_at at, int lane) {
   static const int by_width[] = {[1] = VPINSRB, [2] = VPINSRW, [4] = VPINSRD, [8] = VPINSRD | W};
   if (is_avx512(a)) evex(a, by_width[at.scale], 16, to, to, at.base, 0);
@@ -262,10 +276,7 @@ static void move_each(nxs_assembly *a, bool loads, int reg, nxs_memory_at mask, 
   int exits[8] = {0};
   if (loads) nxs_x86_vectors(a, VXORPS, reg, reg, reg);
   for (int lane = 0; lane < a->lanes - 1; lane++, at.offset += at.scale, mask.offset += 4) {
-    NXS_X86_BYTES(a, EXTENDED | mask.base / 8, 0x83); /* cmp dword, 0 */
-    memory_operand(a, 7, mask);
-    NXS_X86_BYTES(a, 0);
-    exits[lane] = nxs_x86_jump(a, IF_ZERO, 0);
+    exits[lane] = nxs_x86_jump_if_zero(a, mask);
     vex(a, instruction, 16, reg, loads ? reg : 0, at.base);
     memory_operand(a, reg, at);
     NXS_X86_BYTES(a, (uint8_t)lane);
@@ -347,6 +358,13 @@ int nxs_x86_jump(nxs_assembly *a, nxs_condition condition, int target) {
   NXS_X86_BYTES(a, 0x0F, condition);
   word(a, target - (a->bytes.count + 4));
   return a->bytes.count;
+}
+
+int nxs_x86_jump_if_zero(nxs_assembly *a, nxs_memory_at at) {
+  NXS_X86_BYTES(a, EXTENDED | at.base / 8, 0x83);
+  memory_operand(a, CMP_IMMEDIATE, at);
+  NXS_X86_BYTES(a, 0);
+  return nxs_x86_jump(a, IF_ZERO, 0);
 }
 
 void nxs_x86_land(nxs_assembly *a, int label) {

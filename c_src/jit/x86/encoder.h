@@ -18,6 +18,7 @@ typedef enum {
   VSTORE = NXS_VEX(0, 1, 0x11),
   VMOVNTPS = NXS_VEX(0, 1, 0x2B),
   VBLENDVPS = NXS_VEX(1, 3, 0x4A),
+  VPERMD = NXS_VEX(1, 2, 0x36),
   VANDPS = NXS_VEX(0, 1, 0x54),
   VANDNPS = NXS_VEX(0, 1, 0x55),
   VORPS = NXS_VEX(0, 1, 0x56),
@@ -192,6 +193,9 @@ void nxs_x86_widen(nxs_assembly *a, nxs_vex instruction, int to, nxs_memory_at a
 void nxs_x86_pick(nxs_assembly *a, int to, nxs_memory_at at, nxs_memory_at words,
                   nxs_memory_at bytes);
 void nxs_x86_broadcast(nxs_assembly *a, int to, nxs_memory_at at, int width);
+/* Loads the words that have a bit in `words`, which is also stored at `stored`. */
+void nxs_x86_blend(nxs_assembly *a, int to, nxs_memory_at at, int bytes, uint16_t words,
+                   nxs_memory_at stored);
 /* Loads one element into the first 16 bytes, and clears the rest. `at.scale` is its width. */
 void nxs_x86_insert(nxs_assembly *a, int to, nxs_memory_at at, int lane);
 /* Puts the first 16 bytes of `from` in such a block of `to`. */
@@ -217,6 +221,8 @@ void nxs_x86_address(nxs_assembly *a, nxs_register r, int target);
 
 /* Returns a label for nxs_x86_land, for a jump whose target is not written yet. */
 int nxs_x86_jump(nxs_assembly *a, nxs_condition condition, int target);
+/* Tests an s32. */
+int nxs_x86_jump_if_zero(nxs_assembly *a, nxs_memory_at at);
 void nxs_x86_land(nxs_assembly *a, int label);
 
 #endif

@@ -6,6 +6,7 @@
 
 #include "jit/pixels.h"
 #include "jit/registers.h"
+#include "jit/strides.h"
 #include "jit/x86/frame.h"
 #include "jit/x86/tables.h"
 
@@ -122,9 +123,9 @@ static bool may_overlap(const nxs_jit_state *g) {
 /* If some columns are left and a vector has been done, goes back to `top` for one that ends with
  * the row. A mask is much slower on some CPUs. */
 static void overlap_last(nxs_assembly *a, int top) {
-  nxs_x86_integer(a, CMP_WITH, RAX, NXS_IN_FRAME(columns));
+  nxs_x86_integer(a, CMP_WITH, RAX, NXS_IN_FRAME(row.columns));
   int done = nxs_x86_jump(a, IF_NOT_BELOW, 0);
-  nxs_x86_integer(a, MOV_FROM, RDX, NXS_IN_FRAME(columns));
+  nxs_x86_integer(a, MOV_FROM, RDX, NXS_IN_FRAME(row.columns));
   nxs_x86_add(a, RDX, -a->lanes);
   int too_short = nxs_x86_jump(a, IF_NOT_BELOW, 0); /* no carry */
   NXS_X86_BYTES(a, 0x48, 0x89, 0xD0);               /* mov rax, rdx */
@@ -161,12 +162,12 @@ static bool write_row(nxs_jit_state *g, const nxs_access *non_temporal) {
   use_lanes(g, g->code->packed_width);
   if (single.vectors == 1)
     fits &= write_rounds(g, (nxs_round){NXS_CODE_UNROLL, .non_temporal = non_temporal},
-                         NXS_IN_FRAME(unrolled));
-  if (is_packed) fits &= write_rounds(g, single, NXS_IN_FRAME(packed));
+                         NXS_IN_FRAME(row.unrolled));
+  if (is_packed) fits &= write_rounds(g, single, NXS_IN_FRAME(row.packed));
   use_lanes(g, 0);
-  if (single.vectors == 1 || !is_packed) fits &= write_rounds(g, single, NXS_IN_FRAME(whole));
+  if (single.vectors == 1 || !is_packed) fits &= write_rounds(g, single, NXS_IN_FRAME(row.whole));
   if (single.vectors == 1)
-    fits &= write_rounds(g, (nxs_round){1, .masked = true}, NXS_IN_FRAME(columns));
+    fits &= write_rounds(g, (nxs_round){1, .masked = true}, NXS_IN_FRAME(row.columns));
   return fits;
 }
 
@@ -274,9 +275,15 @@ int nxs_write_constants(nxs_jit_state *g) {
   g->packed.first_constant = nxs_constant_index(&g->body, g->body.count);
   if (g->code->packed_width) write_constants(&g->a, &g->packed);
   for (int i = 0; i < g->step->access_count; i++) {
-    if (!g->code->picks[i].pixel) continue;
+    if (!g->code->picks[i].pixel && !g->code->strides[i]) continue;
     nxs_x86_align(&g->a);
     g->a.shuffles[i] = g->a.bytes.count - start;
+    nxs_blend blend;
+    if (nxs_plan_blend(g->code->strides[i], g->a.width[i], g->code->lanes, g->a.vector_bytes,
+                       &blend)) {
+      nxs_x86_bytes(&g->a, &blend, sizeof blend);
+      continue;
+    }
     write_shuffles(g, i, 0);
     if (g->code->packed_width) write_shuffles(g, i, g->code->packed_width);
   }
@@ -316,7 +323,7 @@ int nxs_write_loop(nxs_jit_state *g, int constants, bool non_temporal) {
   if (length) {
     /* Devices and tasks may have cut the rows. */
     nxs_x86_set(a, RAX, (uint64_t)length);
-    nxs_x86_integer(a, CMP_WITH, RAX, NXS_IN_FRAME(columns));
+    nxs_x86_integer(a, CMP_WITH, RAX, NXS_IN_FRAME(row.columns));
     int other_length = nxs_x86_jump(a, IF_NOT_ZERO, 0);
     fits = write_rows(g, length, false);
     nxs_x86_land(a, other_length);

@@ -55,6 +55,7 @@ static bool is_inside(const writer *c, int step) {
 
 static void leave(nxs_assembly *a, int next_step) {
   nxs_x86_set(a, RAX, (uint64_t)next_step);
+  nxs_x86_load(a, 8, RDX, nxs_x86_register(OPS_LEFT));
   for (int i = SAVED - 1; i >= 0; i--)
     nxs_x86_pop(a, saved[i]);
   NXS_X86_BYTES(a, 0xC3); /* ret */
@@ -145,7 +146,9 @@ static int write_entry(writer *c, int at) {
   for (int base = 0; base < NXS_IN_BUFFER; base++)
     nxs_x86_load(a, 8, nxs_base_register(base),
                  (nxs_x86_operand){BASES, true, base * (int)sizeof(char *), 0, 0});
-  nxs_x86_set(a, (nxs_register)OPS_LEFT, NXS_SCALAR_OPS_AT_ONCE);
+  /* Its loops count their rounds, and the rest is counted here. */
+  nxs_x86_set(a, (nxs_register)OPS_LEFT,
+              (uint64_t)nxs_max(0, NXS_SCALAR_OPS_AT_ONCE - mark_of(c, c->end)->ops));
   nxs_before_call(&c->w);
   nxs_restore_pinned(&c->w);
   jump_always(a, mark_of(c, at)->address);

@@ -4,6 +4,7 @@
 #include <string.h>
 
 #include "jit/pixels.h"
+#include "jit/strides.h"
 #include "jit/x86/frame.h"
 
 enum { NONE = -1, ROUND_TO_EVEN = 0, ROUND_DOWN = 9, ROUND_UP = 10 };
@@ -125,7 +126,7 @@ uint32_t nxs_vector_registers(const nxs_assembly *a) {
 
 void nxs_emit_round_start(nxs_assembly *a, bool masked) {
   a->pointed = NONE;
-  if (masked) nxs_x86_load_mask(a, NXS_IN_FRAME(mask));
+  if (masked) nxs_x86_load_mask(a, NXS_IN_FRAME(row.mask));
 }
 
 void nxs_emit_constant(nxs_assembly *a, int to, const nxs_body *body, int value) {
@@ -155,10 +156,11 @@ static void move_half(nxs_assembly *a, nxs_vex instruction, int reg, nxs_vector_
     nxs_x86_move(a, instruction, reg, address, a->vector_bytes);
     return;
   }
-  nxs_memory_at mask = nxs_field_at(NXS_IN_FRAME(parts_mask), at.half * a->lanes, sizeof(int32_t));
+  nxs_memory_at mask =
+      nxs_field_at(NXS_IN_FRAME(row.parts_mask), at.half * a->lanes, sizeof(int32_t));
   nxs_x86_load_mask(a, mask);
   nxs_x86_move_masked(a, instruction, reg, mask, address);
-  nxs_x86_load_mask(a, NXS_IN_FRAME(mask));
+  nxs_x86_load_mask(a, NXS_IN_FRAME(row.mask));
 }
 
 /* `offset` bytes from the loop's column, in an operand whose columns are `stride` bytes apart. */
@@ -198,12 +200,48 @@ static void move_vector(nxs_assembly *a, nxs_vex instruction, int reg, nxs_vecto
     return;
   }
   nxs_memory_at address = address_of(a, at);
-  if (at.masked) nxs_x86_move_masked(a, instruction, reg, NXS_IN_FRAME(mask), address);
+  if (at.masked) nxs_x86_move_masked(a, instruction, reg, NXS_IN_FRAME(row.mask), address);
   if (!at.masked) nxs_x86_move(a, instruction, reg, address, bytes);
 }
 
 void nxs_emit_load(nxs_assembly *a, int to, nxs_vector_at at) {
   move_vector(a, VLOAD, to, at);
+}
+
+/* A row's last elements go one by one, by way of the frame. */
+static void load_each(nxs_assembly *a, int to, nxs_memory_at first, int stride, int width) {
+  int exits[NXS_WIDEST_VECTOR / 4];
+  for (int lane = 0; lane < a->lanes - 1; lane++, first.offset += stride * width) {
+    exits[lane] =
+        nxs_x86_jump_if_zero(a, nxs_field_at(NXS_IN_FRAME(row.mask), lane, sizeof(int32_t)));
+    nxs_x86_move(a, VLOAD, to, first, width);
+    nxs_x86_move(a, VSTORE, to, nxs_field_at(NXS_IN_FRAME(passed), lane, (size_t)width), width);
+  }
+  for (int lane = 0; lane < a->lanes - 1; lane++)
+    nxs_x86_land(a, exits[lane]);
+  nxs_x86_move(a, VLOAD, to, NXS_IN_FRAME(passed), a->vector_bytes);
+}
+
+void nxs_emit_strided_load(nxs_assembly *a, int to, nxs_vector_at at, int spare) {
+  int width = a->width[at.operand], stride = a->code->strides[at.operand];
+  nxs_memory_at first = at_column(a, at.operand, stride * width,
+                                  (at.vector * a->lanes - at.overlap) * stride * width);
+  if (at.masked) {
+    load_each(a, to, first, stride, width);
+    return;
+  }
+  nxs_blend blend;
+  nxs_plan_blend(stride, width, a->lanes, a->vector_bytes, &blend);
+  nxs_memory_at plan = {RSI, a->shuffles[at.operand], 0};
+  for (int i = 0; i < nxs_abs(stride); i++) {
+    nxs_memory_at from = first, words = plan;
+    from.offset += blend.start[i] * width;
+    words.offset += (int32_t)offsetof(nxs_blend, words) + i * (int32_t)sizeof *blend.words;
+    if (i == 0) nxs_x86_move(a, VLOAD, to, from, a->lanes * width);
+    if (i > 0) nxs_x86_blend(a, to, from, a->lanes * width, blend.words[i], words);
+  }
+  nxs_x86_move(a, VLOAD, spare, plan, a->vector_bytes);
+  nxs_x86_vectors(a, VPERMD, to, spare, to);
 }
 
 void nxs_emit_widening_load(nxs_assembly *a, nxs_vector_opcode opcode, int to, nxs_vector_at at) {

@@ -32,6 +32,7 @@ bool nxs_code_suits(const nxs_code *code, const nxs_call *call) {
     const int64_t *stride = &call->operand[i].stride[column_loop], pixel = stride[-joins];
     const nxs_pick *pick = &code->picks[i];
     if (code->repeats[i] && (*stride != 0 || pixel != 0)) return false;
+    if (code->strides[i] && (*stride != code->strides[i] || joins)) return false;
     if (code->lookups[i].index && (*stride != 1 || joins || call->operand[i].form)) return false;
     if (pick->pixel && (pixel != pick->pixel || (joins && *stride != pick->channel))) return false;
   }
@@ -96,8 +97,8 @@ bool nxs_code_takes_planes(const nxs_code *code, const nxs_call *call) {
   for (int i = 0; i < call->operand_count; i++) {
     const nxs_operand *operand = &call->operand[i];
     int dense_loop = i == 0 && by_rows ? row_loop : row_loop + 1;
-    if (!operand->base ||
-        !(code->repeats[i] || code->picks[i].pixel || operand->stride[dense_loop] == 1))
+    if (!operand->base || !(nxs_code_gathers(code, i) || operand->stride[dense_loop] == 1 ||
+                            call->extent[dense_loop] == 1))
       return false;
   }
   static const int64_t origin[NXS_MAX_LOOPS];
@@ -114,7 +115,7 @@ bool nxs_run_planes(const nxs_code *code, const nxs_call *call) {
     index[loop] = 0;
   }
   nxs_frame frame;
-  nxs_code_set_columns(&frame, code, call->extent[row_loop + 1]);
+  nxs_code_set_columns(&frame.row, code, call->extent[row_loop + 1]);
   do {
     for (int i = 0; i < call->operand_count; i++) {
       const nxs_operand *operand = &call->operand[i];
@@ -125,24 +126,23 @@ bool nxs_run_planes(const nxs_code *code, const nxs_call *call) {
           (nxs_cursor){operand->base + offset * width, operand->stride[row_loop] * width};
     }
     if (!nxs_run_code(code, &frame, call, rows, false)) return false;
-  } while (nxs_may_continue(call->preemption, rows * frame.columns) &&
+  } while (nxs_may_continue(call->preemption, rows * frame.row.columns) &&
            nxs_iterator_next(&planes, call->extent, index));
   return true;
 }
 
-void nxs_code_set_columns(nxs_frame *frame, const nxs_code *code, int64_t columns) {
-  frame->columns = columns;
-  frame->whole = columns & -code->lanes;
+void nxs_code_set_columns(nxs_row_shape *row, const nxs_code *code, int64_t columns) {
+  row->columns = columns;
+  row->whole = columns & -code->lanes;
   int64_t most = code->packed_width ? 4 * code->lanes / code->packed_width : code->lanes;
-  frame->packed = columns & -most;
-  frame->unrolled = columns & -(NXS_CODE_UNROLL * most);
-  int32_t left = (int32_t)(columns - frame->whole);
+  row->packed = columns & -most;
+  row->unrolled = columns & -(NXS_CODE_UNROLL * most);
+  int32_t left = (int32_t)(columns - row->whole);
   for (int32_t lane = 0; lane < NXS_WIDEST_VECTOR / 4; lane++)
-    frame->mask[lane] = -(lane < left);
+    row->mask[lane] = -(lane < left);
   for (int32_t part = 0; code->lanes <= NXS_WIDEST_VECTOR / 8 && part < NXS_WIDEST_VECTOR / 4;
        part++)
-    frame->parts_mask[part] = -(part < 2 * left);
-  memset(frame->not_finite, 0, sizeof frame->not_finite);
+    row->parts_mask[part] = -(part < 2 * left);
 }
 
 /* A stretch that has run out leaves the code fetching its own frame. */
@@ -152,7 +152,7 @@ static void plan_prefetch(const nxs_code *code, nxs_frame *frame, const nxs_call
     frame->ahead[i] = (nxs_cursor){(const char *)frame, 0};
     if (!ahead || ahead->next[i] >= ahead->end[i]) continue;
     int64_t row_bytes =
-        frame->columns *
+        frame->row.columns *
         (code->packed_width ? code->packed_width : call->isa->code_vector_bytes / code->lanes);
     frame->ahead[i] = (nxs_cursor){ahead->next[i], row_bytes};
     ahead->next[i] += nxs_min(frame->rows * row_bytes, ahead->end[i] - ahead->next[i]);
@@ -164,7 +164,7 @@ static void plan_leads(const nxs_code *code, nxs_frame *frame, const nxs_call *c
   enum { ROWS_AHEAD = 16, ELEMENTS_AHEAD = 2048 };
   int64_t rows = code->goes_down
                      ? nxs_round_up(ROWS_AHEAD, frame->rows)
-                     : nxs_min(ROWS_AHEAD, nxs_ceil_div(ELEMENTS_AHEAD, frame->columns));
+                     : nxs_min(ROWS_AHEAD, nxs_ceil_div(ELEMENTS_AHEAD, frame->row.columns));
   for (int i = 0; i < call->operand_count; i++) {
     const nxs_row_lookup *lookup = &code->lookups[i];
     if (!lookup->end) continue;
@@ -181,31 +181,63 @@ static bool can_bypass_cache(const nxs_frame *frame, const nxs_call *call) {
   for (int i = 0; i < call->operand_count; i++)
     if (call->operand[i].non_temporal)
       bits |= (uintptr_t)frame->operand[i].data | (uintptr_t)frame->operand[i].step |
-              (uintptr_t)(frame->columns * nxs_width(call->operand[i].type));
+              (uintptr_t)(frame->row.columns * nxs_width(call->operand[i].type));
   return bits % NXS_ALIGNMENT == 0;
 }
 
-bool nxs_run_code(const nxs_code *code, nxs_frame *frame, const nxs_call *call, int64_t rows,
-                  bool stages_results) {
-  const char *results = frame->operand[0].data;
-  frame->rows = rows;
-  plan_prefetch(code, frame, call);
-  if (code->fetches_rows) plan_leads(code, frame, call);
+static bool enter(const nxs_code *code, int variant, nxs_frame *frame, nxs_type type) {
   static const char no_doubts[NXS_WIDEST_VECTOR];
+  const char *results = frame->operand[0].data;
+  int64_t rows = frame->rows;
+  if (code->goes_down) memset(frame->not_finite, 0, sizeof frame->not_finite);
   if (code->doubts) memset(frame->spilled[NXS_DOUBTS_SLOT], 0, sizeof no_doubts);
-  code->run[code->run[1] && !stages_results && can_bypass_cache(frame, call)](frame);
+  code->run[variant](frame);
   if (code->doubts && memcmp(frame->spilled[NXS_DOUBTS_SLOT], no_doubts, sizeof no_doubts) != 0)
     return false;
 
   bool sound = true;
   if (code->goes_down) {
-    for (int i = 0; i < code->lanes * nxs_width(call->operand->type) / 8; i++)
+    for (int i = 0; i < code->lanes * nxs_width(type) / 8; i++)
       sound &= frame->not_finite[i] == 0;
     return sound;
   }
   for (int64_t r = 0; r < rows && code->reduction >= NXS_FLOAT_SUM; r++) {
-    f64 x = call->operand->type == NXS_F32 ? ((const f32 *)results)[r] : ((const f64 *)results)[r];
+    f64 x = type == NXS_F32 ? ((const f32 *)results)[r] : ((const f64 *)results)[r];
     sound &= code->reduction == NXS_FLOAT_SUM ? isfinite(x) != 0 : !isnan(x);
   }
   return sound;
+}
+
+bool nxs_run_code(const nxs_code *code, nxs_frame *frame, const nxs_call *call, int64_t rows,
+                  bool stages_results) {
+  frame->rows = rows;
+  plan_prefetch(code, frame, call);
+  if (code->fetches_rows) plan_leads(code, frame, call);
+  return enter(code, code->run[1] && !stages_results && can_bypass_cache(frame, call), frame,
+               call->operand->type);
+}
+
+bool nxs_plan_plane(const nxs_code *code, nxs_call *call, nxs_plane *plane) {
+  nxs_call_simplify(call);
+  nxs_call_widen(call, 2);
+  if (call->rank > 2 || code->channels || code->fetches || code->fetches_rows ||
+      !nxs_code_suits(code, call))
+    return false;
+  nxs_code_arrange(code, call);
+  if (!nxs_code_takes_planes(code, call)) return false;
+  plane->rows = call->extent[0];
+  plane->type = call->operand->type;
+  nxs_code_set_columns(&plane->row, code, call->extent[1]);
+  for (int i = 0; i < call->operand_count; i++)
+    plane->step[i] = call->operand[i].stride[0] * nxs_width(call->operand[i].type);
+  return true;
+}
+
+bool nxs_run_plane(const nxs_code *code, const nxs_plane *plane, char *const *starts, int count) {
+  nxs_frame frame;
+  frame.rows = plane->rows;
+  frame.row = plane->row;
+  for (int i = 0; i < count; i++)
+    frame.operand[i] = (nxs_cursor){starts[i], plane->step[i]};
+  return enter(code, 0, &frame, plane->type);
 }

@@ -29,14 +29,18 @@ typedef struct {
   int64_t step;
 } nxs_cursor;
 
-/* The code's only argument. It may count `rows` down, and move the cursors along. */
 typedef struct {
-  int64_t rows;
   /* The columns of a row that make unrolled rounds, packed vectors and whole vectors, and all of
    * them. */
   int64_t unrolled, packed, whole, columns;
   /* The lanes of the last vector that exist, and the same for the parts of c128s. */
   int32_t parts_mask[NXS_WIDEST_VECTOR / 4], mask[NXS_WIDEST_VECTOR / 4];
+} nxs_row_shape;
+
+/* The code's only argument. It may count `rows` down, and move the cursors along. */
+typedef struct {
+  int64_t rows;
+  nxs_row_shape row;
   /* A sum down columns sets bits in the lanes whose results are not finite. */
   uint64_t not_finite[NXS_WIDEST_VECTOR / 8];
   nxs_cursor ahead[NXS_MAX_PREFETCHES], operand[NXS_MAX_OPERANDS];
@@ -92,6 +96,8 @@ typedef struct {
   /* By operand, whether a row of it is one element, which every lane gets, and whether it is
    * written where another is read. */
   bool *repeats, *overwrites;
+  /* By operand, the stride of a row that it loads in spite of that, or 0. */
+  int *strides;
   /* By operand, and whether any of them fetches. */
   nxs_row_lookup *lookups;
   bool fetches_rows;
@@ -109,6 +115,11 @@ typedef struct {
 /* Whether the code takes the call's last two loops as one row. */
 static inline bool nxs_code_joins_rows(const nxs_call *call) {
   return call->extent[call->rank - 1] < NXS_SHORTEST_ROW;
+}
+
+/* Whether the code reads the operand where it lies, though its rows are not dense. */
+static inline bool nxs_code_gathers(const nxs_code *code, int operand) {
+  return code->repeats[operand] || code->picks[operand].pixel || code->strides[operand];
 }
 
 /* Whether the call's last loop is as the code expects. */
@@ -135,7 +146,23 @@ bool nxs_code_takes_planes(const nxs_code *code, const nxs_call *call);
 /* Runs such a call, and returns as nxs_run_code does. */
 bool nxs_run_planes(const nxs_code *code, const nxs_call *call);
 
-void nxs_code_set_columns(nxs_frame *frame, const nxs_code *code, int64_t columns);
+/* A call that is one such plane, worked out but for where its operands start. */
+typedef struct {
+  int64_t rows;
+  nxs_row_shape row;
+  nxs_type type;
+  /* By operand, the bytes to its next row. */
+  int64_t *step;
+} nxs_plane;
+
+/* Returns false if the call is no such plane. Only the types, strides and presence of its operands
+ * count. */
+bool nxs_plan_plane(const nxs_code *code, nxs_call *call, nxs_plane *plane);
+
+/* Returns as nxs_run_code does. */
+bool nxs_run_plane(const nxs_code *code, const nxs_plane *plane, char *const *starts, int count);
+
+void nxs_code_set_columns(nxs_row_shape *row, const nxs_code *code, int64_t columns);
 
 /* The frame's operands must be set, and `stages_results` if some go through a staging area. Returns
  * false if the code had doubts, if a float sum is not finite, which a wider accumulator might have

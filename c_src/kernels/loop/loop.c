@@ -23,6 +23,7 @@ enum {
   TRANSPOSED_COLUMNS = 64,
   /* Up to this many are the channels of pixels or points, and are all taken at once. */
   FEW_ROWS = 4,
+  INTERLEAVED_COLUMNS = 256,
   WIDEST_LANES = NXS_WIDEST_VECTOR / 4,
 };
 
@@ -118,8 +119,7 @@ static route route_of(const traversal *w, int i, int64_t rows, int64_t columns) 
   /* A chunk that is in doubt must be able to start again. */
   if (w->code && w->code->doubts && w->code->overwrites[i]) return STAGED;
   bool is_dense = across == 1 && (!w->has_short_rows || down == columns);
-  if (w->code)
-    return w->code->repeats[i] || w->code->picks[i].pixel || is_dense ? IN_PLACE : STAGED;
+  if (w->code) return nxs_code_gathers(w->code, i) || is_dense ? IN_PLACE : STAGED;
   /* Interpreter ops touch whole blocks, which would overrun an operand with narrower lanes. */
   if (nxs_width(operand->type) == w->kernel->lane_bytes && across == 1 &&
       (rows == 1 || down == columns || takes_any_rows(w)))
@@ -214,7 +214,7 @@ static void choose_routes(traversal *w, int64_t rows, int64_t columns) {
   w->columns = columns;
   w->moving_count = 0;
   int64_t joined = w->code && w->code->channels ? rows : rows * columns;
-  if (w->code) nxs_code_set_columns(&w->frame, w->code, w->has_short_rows ? joined : columns);
+  if (w->code) nxs_code_set_columns(&w->frame.row, w->code, w->has_short_rows ? joined : columns);
   for (int i = 0; i < w->call->operand_count; i++) {
     channel *ch = &w->channel[i];
     ch->route = route_of(w, i, rows, columns);
@@ -377,7 +377,8 @@ static bool complete_chunk(traversal *w, int64_t rows, int64_t columns) {
 
 static void choose_chunk(const traversal *w, int64_t *rows, int64_t *columns) {
   int64_t length = nxs_max(1, w->call->extent[w->column_loop]), room = NXS_PREEMPTION_INTERVAL;
-  bool stages_rows = false, transposes = false, goes_down = w->code && w->code->goes_down;
+  bool stages_rows = false, transposes = false, interleaved = false,
+       goes_down = w->code && w->code->goes_down;
   for (int i = 0; i < w->call->operand_count; i++) {
     const nxs_operand *operand = &w->call->operand[i];
     route route = route_of(w, i, 1, length);
@@ -386,6 +387,10 @@ static void choose_chunk(const traversal *w, int64_t *rows, int64_t *columns) {
     } else if (stages_columns(route)) {
       room = nxs_min(room, room_for(w, operand));
     }
+    /* Rows that lie between each other's elements are read while those are in the cache. */
+    if (w->code && w->code->strides[i] && operand->stride[w->row_loop] &&
+        nxs_abs(operand->stride[w->row_loop]) < nxs_abs(w->code->strides[i]))
+      interleaved = true;
     stages_rows |= stages_each_row(w, operand, route);
     transposes |= route == STAGED && nxs_abs(operand->stride[w->column_loop]) > 1 &&
                   nxs_abs(operand->stride[w->row_loop]) == 1;
@@ -403,7 +408,10 @@ static void choose_chunk(const traversal *w, int64_t *rows, int64_t *columns) {
     int64_t side = height > FEW_ROWS ? TRANSPOSED_COLUMNS : room / height & -TRANSPOSED_COLUMNS;
     *columns = nxs_min(*columns, nxs_max(side, TRANSPOSED_COLUMNS));
   }
-  if (w->code && w->has_short_rows) {
+  if (interleaved) {
+    *columns = nxs_min(*columns, INTERLEAVED_COLUMNS);
+    *rows = nxs_min((stages_rows ? room : NXS_CODE_CHUNK) / *columns, w->kernel->chunk);
+  } else if (w->code && w->has_short_rows) {
     /* Whole rounds and cache lines. */
     *rows = nxs_max(1, nxs_min(room, NXS_CODE_CHUNK) / *columns);
     if (*rows < w->call->extent[w->row_loop] && *rows > NXS_ALIGNMENT) *rows &= -NXS_ALIGNMENT;

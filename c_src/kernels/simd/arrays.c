@@ -76,15 +76,6 @@ NXS_INLINE void store_narrowed(void *to, vf64 first, vf64 second) {
 #endif
 }
 
-/* Takes two vectors of complex numbers to their parts, in some order, and back. */
-NXS_INLINE pair unzipped(vf64 a, vf64 b) {
-#ifdef NXS_X86
-  return (pair){NXS_X86(unpacklo_pd)(a, b), NXS_X86(unpackhi_pd)(a, b)};
-#else
-  return (pair){{a[0], b[0]}, {a[1], b[1]}};
-#endif
-}
-
 #define read_f32 load_widened
 #define read_f64 load_f64
 

@@ -9,6 +9,15 @@ typedef struct {
   vf64 re, im;
 } pair;
 
+/* Takes two vectors of complex numbers to their parts, in some order, and back. */
+NXS_INLINE pair unzipped(vf64 a, vf64 b) {
+#ifdef NXS_X86
+  return (pair){NXS_X86(unpacklo_pd)(a, b), NXS_X86(unpackhi_pd)(a, b)};
+#else
+  return (pair){{a[0], b[0]}, {a[1], b[1]}};
+#endif
+}
+
 /* Where a part is not finite, or so far from 1 that a product may overflow or lose digits. */
 NXS_INLINE vs64 is_extreme(pair z, bool full) {
   if (!full) return ~(magnitude(z.re) + magnitude(z.im) < (double)INFINITY);

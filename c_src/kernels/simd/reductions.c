@@ -4,7 +4,7 @@
 
 #include "kernels/elements.h"
 #include "kernels/isa.h"
-#include "kernels/simd/vector.h"
+#include "kernels/simd/products.h"
 
 /* Each combiner is spelled for scalars and for vectors. Maxima and minima keep a NaN. */
 #define ADD(a, b) ((a) + (b))
@@ -95,11 +95,14 @@ NXS_INLINE void fetch_later_piece(const void *piece) {
     }                                                                                              \
     return columns / lanes * lanes;                                                                \
   }
-#define NO_VECTORS(name, T, Accumulator, OP, seeks_nan)                                            \
+
+/* Down columns, the compiler vectorises the loops of single factors. */
+#define FACTORS(name, T, Accumulator, OP, seeks_nan)                                               \
   enum { name##_##T##_has_lanes = false };                                                         \
-  NXS_INLINE int64_t name##_##T##_head(const Accumulator *accumulator NXS_UNUSED,                  \
-                                       const T *row NXS_UNUSED, int64_t columns NXS_UNUSED) {      \
-    return 0;                                                                                      \
+  NXS_INLINE int64_t name##_##T##_head(Accumulator *accumulator, const T *row, int64_t columns) {  \
+    return sizeof(Accumulator) == sizeof(f64)                                                      \
+               ? multiply_reals((f64 *)accumulator, row, columns, sizeof(T))                       \
+               : multiply_pairs((c128 *)accumulator, row, columns, sizeof(T) / 2);                 \
   }                                                                                                \
   NXS_INLINE int64_t name##_##T##_block(const Accumulator *accumulators NXS_UNUSED,                \
                                         const T *x NXS_UNUSED, int64_t apart NXS_UNUSED,           \
@@ -209,7 +212,6 @@ NXS_INLINE void fetch_later_piece(const void *piece) {
     }                                                                                              \
   }
 
-/* Products of floats go in order, since one lane's zero and another's infinity would make a NaN. */
 #define RING_REDUCTIONS(T, Accumulator, SUM_HEAD, PRODUCT_HEAD)                                    \
   REDUCTION(add, T, Accumulator, ADD, 0, SUM_HEAD, false)                                          \
   REDUCTION(multiply, T, Accumulator, MULTIPLY, 1, PRODUCT_HEAD, false)
@@ -223,12 +225,12 @@ NXS_INLINE void fetch_later_piece(const void *piece) {
 
 BIT_REDUCTIONS(u32)
 BIT_REDUCTIONS(u64)
-RING_REDUCTIONS(f32, f64, VECTORS, NO_VECTORS)
-RING_REDUCTIONS(f64, f64, VECTORS, NO_VECTORS)
+RING_REDUCTIONS(f32, f64, VECTORS, FACTORS)
+RING_REDUCTIONS(f64, f64, VECTORS, FACTORS)
 RING_REDUCTIONS(u32, u32, VECTORS, VECTORS)
 RING_REDUCTIONS(u64, u64, VECTORS, VECTORS)
-RING_REDUCTIONS(c64, c128, PAIRS, NO_VECTORS)
-RING_REDUCTIONS(c128, c128, PAIRS, NO_VECTORS)
+RING_REDUCTIONS(c64, c128, PAIRS, FACTORS)
+RING_REDUCTIONS(c128, c128, PAIRS, FACTORS)
 ORDER_REDUCTIONS(f32, -INFINITY, INFINITY)
 ORDER_REDUCTIONS(f64, -INFINITY, INFINITY)
 ORDER_REDUCTIONS(s32, INT32_MIN, INT32_MAX)
