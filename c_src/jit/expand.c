@@ -267,6 +267,7 @@ static nxs_lanes look_up(nxs_body *b, const nxs_step *step, const nxs_instructio
   nxs_work_on(b, instruction->type);
   int found = nxs_unary(b, NXS_V_LOOK_UP, index);
   b->op[found].number = instruction->access;
+  b->op[found].uniform &= table->stride[nxs_column_loop(step)] == 0;
   return nxs_unpack(b, found, instruction->type);
 }
 

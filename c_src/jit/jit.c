@@ -82,7 +82,7 @@ static int lanes_of(const nxs_step *step, int vector_bytes) {
   for (const nxs_instruction *t = step->instruction;
        t < step->instruction + step->instruction_count; t++) {
     if (t->kind != NXS_READ) width = (int)nxs_max(width, nxs_width(t->type));
-    if (t->kind == NXS_LOOK_UP && step->access[t->access].stride[nxs_column_loop(step)]) continue;
+    if (nxs_picks_rows(step, t)) continue;
     for (int i = 0; i < t->argument_count; i++)
       width = (int)nxs_max(width, nxs_width(step->instruction[t->argument[i]].type));
   }
@@ -99,18 +99,21 @@ static bool repeats_along_row(const nxs_step *step, const nxs_access *access) {
   return true;
 }
 
-static void plan_row_lookups(const nxs_schedule *schedule, const nxs_step *step, nxs_code *code) {
+static void plan_lookups(const nxs_schedule *schedule, const nxs_step *step, nxs_code *code) {
   enum { CACHED_BYTES = 1 << 18 };
   for (int t = 0; t < step->instruction_count; t++) {
     const nxs_instruction *lookup = &step->instruction[t];
-    if (lookup->kind != NXS_LOOK_UP || code->repeats[lookup->access]) continue;
+    if (lookup->kind != NXS_LOOK_UP) continue;
+    nxs_lookup *plan = &code->lookups[lookup->access];
+    plan->stride = step->access[lookup->access].stride[nxs_column_loop(step)];
+    if (!nxs_picks_rows(step, lookup)) continue;
     int index = step->instruction[lookup->argument[0]].access;
     const nxs_access *indices = &step->access[index];
     bool fetches =
         nxs_reach(step, indices, 0) > 1 &&
         nxs_storage_bytes(nxs_accessed(schedule, &step->access[lookup->access])) > CACHED_BYTES;
-    code->lookups[lookup->access] =
-        (nxs_row_lookup){index, fetches ? nxs_accessed(schedule, indices)->held : 0};
+    plan->index = index;
+    plan->end = fetches ? nxs_accessed(schedule, indices)->held : 0;
     code->fetches_rows |= fetches;
   }
 }
@@ -121,7 +124,7 @@ static nxs_status write_loop(nxs_jit_state *g, nxs_heap *heap, int fetches, stre
   bool *repeats = NXS_NEW(heap, bool, step->access_count), non_temporal = false;
   bool *overwrites = NXS_NEW(heap, bool, step->access_count);
   nxs_pick *picks = NXS_NEW(heap, nxs_pick, step->access_count);
-  nxs_row_lookup *lookups = NXS_NEW(heap, nxs_row_lookup, step->access_count);
+  nxs_lookup *lookups = NXS_NEW(heap, nxs_lookup, step->access_count);
   int *strides = NXS_NEW(heap, int, step->access_count);
   w->code = g->code = NXS_NEW(heap, nxs_code, 1);
   if (!repeats || !overwrites || !picks || !lookups || !strides || !g->code) return NXS_NO_MEMORY;
@@ -145,7 +148,7 @@ static nxs_status write_loop(nxs_jit_state *g, nxs_heap *heap, int fetches, stre
     g->a.width[i] = nxs_width(storage->type);
     non_temporal |= access->non_temporal;
   }
-  plan_row_lookups(g->schedule, step, g->code);
+  plan_lookups(g->schedule, step, g->code);
 
   nxs_expand(g->schedule, g->constants, step, g->code, &g->body);
   if (g->code->reduction &&

@@ -77,8 +77,8 @@ void nxs_choose_picks(const nxs_schedule *schedule, const nxs_step *step, const 
     const nxs_access *access = &step->access[i];
     const nxs_storage *storage = nxs_accessed(schedule, access);
     int64_t pixel = access->stride[last - joins], channel = joins ? access->stride[last] : 1;
-    if (access->writes || storage->type != NXS_U8 || pixel <= 0 || pixel > BLOCK ||
-        nxs_abs(channel) > BLOCK || (channel == 1 && pixel == code->channels))
+    if (access->writes || access->places || storage->type != NXS_U8 || pixel <= 0 ||
+        pixel > BLOCK || nxs_abs(channel) > BLOCK || (channel == 1 && pixel == code->channels))
       continue;
     /* Scratch memory follows a device's own storages. */
     bool is_own = storage->space == NXS_PRIVATE || storage->space == NXS_TILE;

@@ -186,7 +186,8 @@ static void look_up(allocator *r, int op, int vectors) {
   pass_arguments(r, op, vectors, NXS_S32);
   for (int vector = 0; vector < vectors; vector++)
     put(r, &r->value[op][vector], to[vector] = free_register(r, op));
-  nxs_emit_lookup(r->a, r->body->op[op].number, vectors, to, free_register(r, op));
+  nxs_emit_lookup(r->a, nxs_vector_of(r->round, r->body->op[op].number, vectors - 1, 0), to,
+                  free_register(r, op));
 }
 
 static void call(allocator *r, int op, int vectors) {

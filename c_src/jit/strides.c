@@ -35,7 +35,7 @@ void nxs_choose_strides(const nxs_schedule *schedule, const nxs_step *step, nxs_
   for (int i = 0; i < step->access_count; i++) {
     const nxs_access *access = &step->access[i];
     const nxs_storage *storage = nxs_accessed(schedule, access);
-    if (!access->writes && storage->space != NXS_COUNTER &&
+    if (!access->writes && !access->places && storage->space != NXS_COUNTER &&
         nxs_plan_blend(access->stride[column], nxs_width(storage->type), code->lanes, vector_bytes,
                        &(nxs_blend){0}))
       code->strides[i] = (int)access->stride[column];

@@ -74,7 +74,7 @@ void nxs_emit_argument(nxs_assembly *a, nxs_type type, int argument, int vector,
 void nxs_emit_call(nxs_assembly *a, const nxs_callee *callee, int vectors);
 void nxs_emit_result(nxs_assembly *a, nxs_type type, int vector, int to);
 
-/* Takes the s32 offsets of each vector as a call takes its argument. */
-void nxs_emit_lookup(nxs_assembly *a, int64_t operand, int vectors, const int *to, int spare);
+/* Loads a round's vectors up to `last`. It takes their s32 offsets as a call takes its argument. */
+void nxs_emit_lookup(nxs_assembly *a, nxs_vector_at last, const int *to, int spare);
 
 #endif

@@ -80,8 +80,8 @@ typedef struct {
    * interpreter op. */
   nxs_interpreter_fn *apply[NXS_FUNCTION_COUNT][NXS_COMPUTE_TYPES];
   nxs_interpreter_fn *flipped[NXS_FUNCTION_COUNT][NXS_COMPUTE_TYPES];
-  /* What `apply` does to a lane, as functions for a count of 1, which may write over an operand.
-   * Real types only. */
+  /* What `apply` does to a lane, and the logarithm, as functions for a count of 1, which may write
+   * over an operand. Real types only. */
   nxs_array_fn *single[NXS_FUNCTION_COUNT][NXS_COMPUTE_TYPES];
   /* Ends in an entry of NULLs. */
   const nxs_interpreter_pair *pairs;

@@ -196,6 +196,20 @@ static bool has_narrow_matrix(const nxs_view *views, const int64_t *uses, const 
          row->extent <= WIDEST && stride_in(views, matrix, row) == 1;
 }
 
+/* The sum of a product of two vectors, or of a matrix with short rows and a vector, if it is dense
+ * in both. The matrix-vector kernel repays its setting up only on longer ones. */
+static const factor *short_inner_sum(const factors *list, const nxs_view *views,
+                                     const int64_t *uses) {
+  enum { LONGEST = 4096, LONGEST_IN_MATRIX = 63 };
+  for (const factor *f = list->at; f < list->at + list->count; f++)
+    if (f->dimension[0] < 0 && f->extent >= 2 * (int64_t)SHORTEST_ROW &&
+        nxs_min(uses[1], uses[2]) == 1 &&
+        f->extent <= (uses[1] == uses[2] ? LONGEST : LONGEST_IN_MATRIX) &&
+        stride_in(views, 1, f) == 1 && stride_in(views, 2, f) == 1)
+      return f;
+  return NULL;
+}
+
 static bool runs_along(const nxs_view *views, const bool *reused, const factor *row) {
   for (int i = 1; i < 3; i++)
     if (!reused[i] && nxs_abs(stride_in(views, i, row)) > LONGEST_STEP) return false;
@@ -219,6 +233,9 @@ static loop_form loop_form_of(const nxs_lowering *l, const factors *list, const 
   bool reused[3] = {false};
   for (int i = 1; i < 3; i++)
     reused[i] = uses[i] > (distinct_share(l, i - 1) < 1 ? FEW_USES : 1);
+  const factor *inner = short_inner_sum(list, views, uses);
+  if (inner && sums == 1 && out->type <= NXS_U64 && l->schedule->isa->jit_threshold)
+    return (loop_form){terms, inner, true};
   if (out->type > NXS_U64 || !row || (reused[1] && reused[2])) return (loop_form){0};
   if (sums == 1 && terms >= SHORTEST_ROW && l->schedule->isa->jit_threshold &&
       has_narrow_matrix(views, uses, row))

@@ -253,6 +253,15 @@ static inline int nxs_column_loop(const nxs_step *step) {
   return step->rank - 1 - step->partial;
 }
 
+/* Whether the instruction is a lookup with one index for each dense row. */
+static inline bool nxs_picks_rows(const nxs_step *step, const nxs_instruction *instruction) {
+  if (instruction->kind != NXS_LOOK_UP) return false;
+  const nxs_instruction *index = &step->instruction[instruction->argument[0]];
+  int column = nxs_column_loop(step);
+  return step->access[instruction->access].stride[column] == 1 && index->kind == NXS_READ &&
+         step->access[index->access].stride[column] == 0;
+}
+
 /* With NULL, only a plain one is taken. */
 bool nxs_takes_form(const nxs_input_forms *forms, const nxs_form *form);
 

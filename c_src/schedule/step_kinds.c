@@ -48,7 +48,8 @@ static double fused_work(const nxs_schedule *schedule NXS_UNUSED, const nxs_step
       const nxs_access *table = &step->access[instruction->access];
       int column = nxs_column_loop(step);
       work += nxs_lookup_work(instruction->type, table->places,
-                              table->stride[column] ? (double)step->loop[column].extent : 1);
+                              nxs_picks_rows(step, instruction) ? (double)step->loop[column].extent
+                                                                : 1);
     }
     if (instruction->kind != NXS_APPLY) continue;
     bool is_complex = nxs_types[instruction->type].family == NXS_COMPLEX;

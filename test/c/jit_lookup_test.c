@@ -75,6 +75,32 @@ static void each_row_has_a_table_of_its_own(void) {
   }
 }
 
+/* The last column's table ends the input, so a masked lane must not be read. */
+static void each_column_has_a_table_of_its_own(void) {
+  static const nxs_type types[] = {NXS_S32, NXS_S64, NXS_U8, NXS_S16};
+  for (int length = 8; length < 140; length += THINNING) {
+    nxs_type type = types[below(COUNT(types))], index_type = index_types[below(3)];
+    const char *t = nxs_types[type].name, *i = nxs_types[index_type].name;
+    int use = below(3);
+    fill_small(in[0], type, length * 30);
+    fill_indices(in[1], index_type, 19 * length, 30);
+    bool across = one_in(2);
+    program("mesh 1\n%%0 = input : %s[%d %d]\n%%1 = input : %s[19 %d]\n", t, across ? length : 30,
+            across ? 30 : length, i, length);
+    append(
+        "%%2 = view 0 0 %d 1 %d 1 %%0 : %s[%d 30]\n%%3 = view 0 0 1 1 0 1 -1 0 %%1 : %s[%d 19 1]\n",
+        !across, across, t, length, i, length);
+    append("%%4 = gather 1 %%2 %%3 : %s[%d 19 1]\n%%5 = view 0 0 0 1 1 0 1 %%4 : %s[19 %d]\n", t,
+           length, t, length);
+    append("%%6 = map convert %%5 : %s[19 %d]\n", type == NXS_S64 ? "u64" : "u32", length);
+    if (use)
+      append("%%7 = reduce add %d %%6 : %s[%d]\n", use - 1, type == NXS_S64 ? "u64" : "u32",
+             use == 1 ? length : 19);
+    append("return %%%d", use ? 7 : 6);
+    check_fused(1);
+  }
+}
+
 /* Tables of 300 rows of 219 f32s or more are fetched ahead, up to the last index. */
 static void rows_of(nxs_type type, nxs_type wide, int length, int use) {
   nxs_type index_type = index_types[below(3)];
@@ -102,6 +128,9 @@ static void rows_of_every_length(void) {
   for (int length = 8; length < 6000; length += length < 140 ? THINNING : length)
     for (int t = 0; t < COUNT(types); t++)
       rows_of(types[t][0], types[t][1], length, below(4));
+  for (int length = 2; length < 8; length++)
+    for (int t = 0; t < 3; t++)
+      rows_of(types[t][0], types[t][1], length, 1);
 }
 
 static void more_rows_than_registers(void) {
@@ -151,6 +180,7 @@ int main(void) {
     RUN(elements_of_every_type_and_count);
     RUN(a_chain_of_lookups_is_one_loop);
     RUN(each_row_has_a_table_of_its_own);
+    RUN(each_column_has_a_table_of_its_own);
     RUN(rows_of_every_length);
     RUN(more_rows_than_registers);
     RUN(windows_of_several_rows);

@@ -30,7 +30,7 @@ static void rows_of_every_length_reduce_alike(void) {
 static void columns_of_every_height_reduce_alike(void) {
   static const nxs_type types[] = {NXS_F32, NXS_S32, NXS_U32, NXS_F64, NXS_S64};
   static const int heights[] = {2, 3, 17, 129, 300};
-  for (int length = 8; length < 4096; length += length < 90 ? THINNING : 1333)
+  for (int length = 2; length < 4096; length += length < 90 ? THINNING : 1333)
     for (int t = 0; t < COUNT(types); t++)
       for (int c = 0; c < (nxs_is_integer(types[t]) ? NXS_COMBINERS : NXS_MIN + 1); c++) {
         int rows = (int)nxs_min(heights[below(COUNT(heights))], MOST / (length + 1));

@@ -9,7 +9,7 @@ defmodule NxShard.OpenBLASTest do
           Enum.flat_map(~w(s d c z), &~w(cblas_#{&1}gemm #{&1}gemm_ #{&1}trmm_ #{&1}trsm_))
   @lapack for {types, names} <- [
                 {~w(s d c z), ~w(potrf getrf getrs geqrf gesdd gesvd geev geqp3 gtsv)},
-                {~w(s d c z), ~w(larft laswp gebal gebak hseqr trevc)},
+                {~w(s d c z), ~w(larft laswp gebal gebak hseqr laqr3 trevc)},
                 {~w(s d), ~w(syevd syev)},
                 {~w(c z), ~w(heevd heev)}
               ],

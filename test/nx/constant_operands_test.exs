@@ -52,6 +52,28 @@ defmodule NxShard.ConstantOperandsTest do
     end
   end
 
+  test "powers that an iota counts are what variable ones are" do
+    special = Nx.tensor([0.0, -0.0, 1, -1, -2.5, 1.0e30, 1.0e-30, :infinity, :neg_infinity, :nan])
+    x = Nx.new_axis(Nx.concatenate([special, Nx.linspace(0.1, 3, n: 300)]), 1)
+    shown = &Enum.map(Nx.to_flat_list(&1), fn x -> inspect(x) end)
+
+    for {count, first, multiplied?} <- [
+          {2, 0, true},
+          {16, 0, true},
+          {5, 3, true},
+          {17, 0, false},
+          {4, -1, false}
+        ] do
+      powers = fn -> Nx.add(Nx.iota({count}), first) end
+      fun = &Nx.pow(&1, powers.())
+
+      assert NxShard.explain(fun, [x]).kernels =~ "pow" != multiplied?
+
+      assert shown.(NxShard.jit_apply(fun, [x])) ==
+               shown.(NxShard.jit_apply(&Nx.pow/2, [x, powers.()]))
+    end
+  end
+
   test "a constant power is what a variable one is" do
     special = Nx.tensor([0.0, -0.0, 1, -1, -2.5, 1.0e30, 1.0e-30, :infinity, :neg_infinity, :nan])
     floats = Nx.concatenate([special, Nx.linspace(0.1, 3, n: 300)])

@@ -92,9 +92,12 @@ static bool is_lookup_for(const fuser *f, const nxs_step *step, const nxs_step *
   if (nxs_is_complex(storage->type) || storage->elements * nxs_width(storage->type) > INT32_MAX ||
       (storage->space == NXS_INPUT && f->usage[table->storage].multiplied))
     return false;
+  bool picks_rows = table->stride[column] && !step->access[INDEX].stride[column];
   if (step->loop[column].extent >= NXS_SHORTEST_ROW)
-    return !table->stride[column] ||
-           (table->stride[column] == 1 && !step->access[INDEX].stride[column]);
+    return !picks_rows || table->stride[column] == 1;
+  if (picks_rows)
+    return table->stride[column] == 1 && nxs_width(storage->type) >= 4 &&
+           loop->kind == &nxs_reduce_step && loop->loop[column].role == NXS_PARALLEL;
   for (int i = 0; i <= column; i++)
     if (table->stride[i]) return false;
   return loop->kind == &nxs_map_step;

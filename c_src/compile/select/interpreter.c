@@ -88,11 +88,13 @@ static void transform(selector *s, nxs_array_fn *array, nxs_type type) {
 
 /* Applies the accumulator's op for a function. Returns false if it has none. */
 static bool apply(selector *s, nxs_function function, nxs_type lanes, int b, int c) {
-  if (!s->isa->interpreter->apply[function][lanes]) return false;
+  const nxs_interpreter_kernels *kernels = s->isa->interpreter;
+  if (s->single ? !kernels->single[function][lanes] : !kernels->apply[function][lanes])
+    return false;
   if (s->single) {
-    apply_array(s, s->isa->interpreter->single[function][lanes], lanes, s->mirror, b, c);
+    apply_array(s, kernels->single[function][lanes], lanes, s->mirror, b, c);
   } else {
-    apply_op(s, s->isa->interpreter->apply[function][lanes], b, c);
+    apply_op(s, kernels->apply[function][lanes], b, c);
   }
   return true;
 }

@@ -163,18 +163,21 @@ static void move_half(nxs_assembly *a, nxs_vex instruction, int reg, nxs_vector_
   nxs_x86_load_mask(a, NXS_IN_FRAME(row.mask));
 }
 
+static nxs_register point_to_column(nxs_assembly *a, int64_t operand, int stride) {
+  if (a->pointed == operand) return RDX;
+  int row = a->row[operand];
+  nxs_x86_multiply(a, RDX, RAX, stride);
+  if (row == RDX) nxs_x86_integer(a, ADD_FROM, RDX, nxs_row_in_frame(a->code, operand));
+  if (row != RDX) NXS_X86_BYTES(a, 0x48 | row / 8, ADD_FROM, 0xD0 | (row & 7)); /* add rdx, row */
+  a->pointed = operand;
+  return RDX;
+}
+
 /* `offset` bytes from the loop's column, in an operand whose columns are `stride` bytes apart. */
 static nxs_memory_at at_column(nxs_assembly *a, int64_t operand, int stride, int offset) {
-  if (stride <= 8 && (stride & (stride - 1)) == 0)
+  if (stride > 0 && stride <= 8 && (stride & (stride - 1)) == 0)
     return (nxs_memory_at){row_of(a, operand), offset, stride};
-  if (a->pointed != operand) {
-    int row = a->row[operand];
-    nxs_x86_multiply(a, RDX, RAX, stride);
-    if (row == RDX) nxs_x86_integer(a, ADD_FROM, RDX, nxs_row_in_frame(a->code, operand));
-    if (row != RDX) NXS_X86_BYTES(a, 0x48 | row / 8, ADD_FROM, 0xD0 | (row & 7)); /* add rdx, row */
-    a->pointed = operand;
-  }
-  return (nxs_memory_at){RDX, offset, 0};
+  return (nxs_memory_at){point_to_column(a, operand, stride), offset, 0};
 }
 
 static nxs_memory_at address_of(nxs_assembly *a, nxs_vector_at at) {
@@ -287,17 +290,24 @@ void nxs_emit_result(nxs_assembly *a, nxs_type type, int vector, int to) {
 
 /* A load for each lane is about as quick as a gather instruction, which some CPUs do very slowly.
  */
-void nxs_emit_lookup(nxs_assembly *a, int64_t operand, int vectors, const int *to, int spare) {
-  int width = a->width[operand], in_block = 16 / width;
+void nxs_emit_lookup(nxs_assembly *a, nxs_vector_at last, const int *to, int spare) {
+  int width = a->width[last.operand], in_block = 16 / width;
+  int stride = (int)a->code->lookups[last.operand].stride * width;
   nxs_memory_at offsets = nxs_field_at(NXS_IN_FRAME(passed), 1, NXS_ROUND_BYTES);
-  nxs_memory_at element = {row_of(a, operand), 0, width};
+  nxs_register base = stride ? point_to_column(a, last.operand, stride) : row_of(a, last.operand);
   nxs_x86_push(a, RAX);
-  for (int vector = 0; vector < vectors; vector++)
+  for (int vector = 0; vector <= last.vector; vector++)
     for (int lane = 0; lane < a->lanes; lane++) {
-      int block = lane / in_block, reg = block ? spare : to[vector];
-      nxs_x86_integer(a, WIDEN_S32, RAX, nxs_field_at(offsets, vector * a->lanes + lane, 4));
+      int block = lane / in_block, reg = block ? spare : to[vector], at = vector * a->lanes + lane;
+      nxs_memory_at element = {base, (at - (vector == last.vector ? last.overlap : 0)) * stride,
+                               width};
+      int absent = last.masked && stride
+                       ? nxs_x86_jump_if_zero(a, nxs_field_at(NXS_IN_FRAME(row.mask), lane, 4))
+                       : 0;
+      nxs_x86_integer(a, WIDEN_S32, RAX, nxs_field_at(offsets, at, 4));
       if (lane % in_block) nxs_x86_insert(a, reg, element, lane % in_block);
       if (lane % in_block == 0) nxs_x86_broadcast(a, reg, element, width);
+      if (absent) nxs_x86_land(a, absent);
       if (block && (lane + 1) % in_block == 0) nxs_x86_insert_block(a, to[vector], spare, block);
     }
   nxs_x86_pop(a, RAX);

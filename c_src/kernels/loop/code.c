@@ -7,7 +7,7 @@
 
 /* A call for each of a row's last vectors takes a long one to repay. */
 enum { ROUNDS_WITH_CALLS = 4 };
-enum { SMALL_PLANE = 128 };
+enum { SMALL_PLANE = 128, MOST_ROWS = 128 };
 
 static int longest_reduced(const nxs_call *call) {
   int longest = -1;
@@ -18,10 +18,24 @@ static int longest_reduced(const nxs_call *call) {
   return longest;
 }
 
+/* Many rows of them that lie end to end are better left to the interpreter's reduction, which joins
+ * them. Narrow elements have no masks on AVX2. */
+static bool suits_few_columns(const nxs_code *code, const nxs_call *call) {
+  int rows = longest_reduced(call);
+  if (!code->goes_down || rows < 0 || call->extent[rows] > MOST_ROWS) return false;
+  for (int i = 0; i < call->operand_count; i++)
+    if (!code->repeats[i] &&
+        (nxs_width(call->operand[i].type) < 4 || call->operand[i].stride[call->rank - 1] != 1))
+      return false;
+  return true;
+}
+
 bool nxs_code_suits(const nxs_code *code, const nxs_call *call) {
   int column_loop = call->rank - 1;
-  int shortest = code->calls ? ROUNDS_WITH_CALLS * NXS_CODE_UNROLL * code->lanes : NXS_SHORTEST_ROW;
-  bool joins = nxs_code_joins_rows(call);
+  int shortest = code->calls                     ? ROUNDS_WITH_CALLS * NXS_CODE_UNROLL * code->lanes
+                 : suits_few_columns(code, call) ? 2
+                                                 : NXS_SHORTEST_ROW;
+  bool joins = nxs_code_joins_rows(code, call);
   if (joins && longest_reduced(call) >= 0) return false;
   if (call->extent[column_loop] * (joins ? call->extent[column_loop - 1] : 1) < shortest ||
       (code->reduction && code->goes_down == (call->role[column_loop] == NXS_REDUCED)) ||
@@ -33,7 +47,9 @@ bool nxs_code_suits(const nxs_code *code, const nxs_call *call) {
     const nxs_pick *pick = &code->picks[i];
     if (code->repeats[i] && (*stride != 0 || pixel != 0)) return false;
     if (code->strides[i] && (*stride != code->strides[i] || joins)) return false;
-    if (code->lookups[i].index && (*stride != 1 || joins || call->operand[i].form)) return false;
+    if (code->lookups[i].stride &&
+        (*stride != code->lookups[i].stride || joins || call->operand[i].form))
+      return false;
     if (pick->pixel && (pixel != pick->pixel || (joins && *stride != pick->channel))) return false;
   }
   return true;
@@ -52,9 +68,9 @@ bool nxs_code_overruns(const nxs_code *code, const nxs_call *call, const int64_t
 }
 
 /* One call of the code takes one plane, so a small one trades its rows for a longer loop nearby. */
-static int rows_of_map(const nxs_call *call) {
+static int rows_of_map(const nxs_code *code, const nxs_call *call) {
   int best = call->rank - 2;
-  if (nxs_code_joins_rows(call)) return best;
+  if (nxs_code_joins_rows(code, call)) return best;
   int64_t columns = call->extent[call->rank - 1];
   for (int loop = best - 1; loop >= 0 && call->extent[best] * columns < SMALL_PLANE; loop--)
     if (call->extent[loop] > call->extent[best]) best = loop;
@@ -64,18 +80,18 @@ static int rows_of_map(const nxs_call *call) {
 void nxs_code_arrange(const nxs_code *code, nxs_call *call) {
   int reduced = longest_reduced(call);
   if (code->goes_down) nxs_call_sink(call, reduced, call->rank - 2);
-  if (reduced < 0 && !code->reduction) nxs_call_sink(call, rows_of_map(call), call->rank - 2);
+  if (reduced < 0 && !code->reduction) nxs_call_sink(call, rows_of_map(code, call), call->rank - 2);
 }
 
 /* It passes over the rows for every few vectors, so they must stay in the first cache, or be few
  * enough for the CPU to follow. A float sum has no more terms in a lane than along a row. */
 int64_t nxs_code_depth(const nxs_call *call) {
-  enum { CACHED_BYTES = 16384, STREAMS = 8, MOST = 128 };
+  enum { CACHED_BYTES = 16384, STREAMS = 8 };
   int64_t rows = call->extent[call->rank - 2], apart = 1;
   for (const nxs_operand *o = call->operand; o < call->operand + call->operand_count; o++)
     if (o->base) apart = nxs_max(apart, nxs_abs(o->stride[call->rank - 2]) * nxs_width(o->type));
-  int64_t depth = nxs_max(STREAMS, nxs_min(MOST, CACHED_BYTES / apart));
-  return rows <= nxs_min(MOST, 2 * depth) ? nxs_max(1, rows) : depth;
+  int64_t depth = nxs_max(STREAMS, nxs_min(MOST_ROWS, CACHED_BYTES / apart));
+  return rows <= nxs_min(MOST_ROWS, 2 * depth) ? nxs_max(1, rows) : depth;
 }
 
 bool nxs_code_finishes(const nxs_call *call) {
@@ -89,7 +105,7 @@ bool nxs_code_takes_planes(const nxs_code *code, const nxs_call *call) {
   int row_loop = call->rank - 2;
   int64_t rows = call->extent[row_loop], columns = call->extent[row_loop + 1];
   bool by_rows = code->reduction && !code->goes_down;
-  if (code->doubts || nxs_code_joins_rows(call) || rows * columns > NXS_CODE_CHUNK ||
+  if (code->doubts || nxs_code_joins_rows(code, call) || rows * columns > NXS_CODE_CHUNK ||
       (by_rows && columns > NXS_SUMMED_ROW) || (code->goes_down && !nxs_code_finishes(call)))
     return false;
   for (int loop = 0; loop <= row_loop; loop++)
@@ -103,32 +119,6 @@ bool nxs_code_takes_planes(const nxs_code *code, const nxs_call *call) {
   }
   static const int64_t origin[NXS_MAX_LOOPS];
   return !nxs_code_overruns(code, call, origin, call->extent);
-}
-
-bool nxs_run_planes(const nxs_code *code, const nxs_call *call) {
-  int row_loop = call->rank - 2;
-  int64_t rows = call->extent[row_loop], index[NXS_MAX_LOOPS];
-  nxs_index_iterator planes;
-  planes.count = 0;
-  for (int loop = 0; loop < row_loop; loop++) {
-    nxs_iterator_add(&planes, loop, 1);
-    index[loop] = 0;
-  }
-  nxs_frame frame;
-  nxs_code_set_columns(&frame.row, code, call->extent[row_loop + 1]);
-  do {
-    for (int i = 0; i < call->operand_count; i++) {
-      const nxs_operand *operand = &call->operand[i];
-      int64_t offset = operand->offset, width = nxs_width(operand->type);
-      for (int loop = 0; loop < row_loop; loop++)
-        offset += index[loop] * operand->stride[loop];
-      frame.operand[i] =
-          (nxs_cursor){operand->base + offset * width, operand->stride[row_loop] * width};
-    }
-    if (!nxs_run_code(code, &frame, call, rows, false)) return false;
-  } while (nxs_may_continue(call->preemption, rows * frame.row.columns) &&
-           nxs_iterator_next(&planes, call->extent, index));
-  return true;
 }
 
 void nxs_code_set_columns(nxs_row_shape *row, const nxs_code *code, int64_t columns) {
@@ -166,7 +156,7 @@ static void plan_leads(const nxs_code *code, nxs_frame *frame, const nxs_call *c
                      ? nxs_round_up(ROWS_AHEAD, frame->rows)
                      : nxs_min(ROWS_AHEAD, nxs_ceil_div(ELEMENTS_AHEAD, frame->row.columns));
   for (int i = 0; i < call->operand_count; i++) {
-    const nxs_row_lookup *lookup = &code->lookups[i];
+    const nxs_lookup *lookup = &code->lookups[i];
     if (!lookup->end) continue;
     nxs_cursor indices = frame->operand[lookup->index];
     int64_t left = nxs_address(&call->operand[lookup->index], lookup->end) - indices.data;
@@ -185,36 +175,96 @@ static bool can_bypass_cache(const nxs_frame *frame, const nxs_call *call) {
   return bits % NXS_ALIGNMENT == 0;
 }
 
-static bool enter(const nxs_code *code, int variant, nxs_frame *frame, nxs_type type) {
-  static const char no_doubts[NXS_WIDEST_VECTOR];
-  const char *results = frame->operand[0].data;
-  int64_t rows = frame->rows;
-  if (code->goes_down) memset(frame->not_finite, 0, sizeof frame->not_finite);
-  if (code->doubts) memset(frame->spilled[NXS_DOUBTS_SLOT], 0, sizeof no_doubts);
-  code->run[variant](frame);
-  if (code->doubts && memcmp(frame->spilled[NXS_DOUBTS_SLOT], no_doubts, sizeof no_doubts) != 0)
-    return false;
+/* Times 0, an infinity is NaN too. */
+#define ARE_SOUND(T)                                                                               \
+  static bool are_sound_##T(const T *results, int64_t count, bool may_be_infinite) {               \
+    typedef T lanes __attribute__((vector_size(16), aligned(1), may_alias));                       \
+    enum { LANES = 16 / sizeof(T) };                                                               \
+    T times = may_be_infinite;                                                                     \
+    s64 faults __attribute__((vector_size(16))) = {0};                                             \
+    int64_t r = 0;                                                                                 \
+    for (; r + LANES <= count; r += LANES) {                                                       \
+      lanes x = *(const lanes *)(results + r) * times;                                             \
+      faults |= (__typeof__(faults))(x != x);                                                      \
+    }                                                                                              \
+    for (; r < count; r++)                                                                         \
+      faults[0] |= isnan(results[r] * times);                                                      \
+    return !(faults[0] | faults[1]);                                                               \
+  }
+ARE_SOUND(f32)
+ARE_SOUND(f64)
 
-  bool sound = true;
-  if (code->goes_down) {
-    for (int i = 0; i < code->lanes * nxs_width(type) / 8; i++)
-      sound &= frame->not_finite[i] == 0;
-    return sound;
-  }
-  for (int64_t r = 0; r < rows && code->reduction >= NXS_FLOAT_SUM; r++) {
-    f64 x = type == NXS_F32 ? ((const f32 *)results)[r] : ((const f64 *)results)[r];
-    sound &= code->reduction == NXS_FLOAT_SUM ? isfinite(x) != 0 : !isnan(x);
-  }
-  return sound;
+static bool enter(const nxs_code *code, int variant, nxs_frame *frame, nxs_type type) {
+  const void *results = frame->operand[0].data;
+  int64_t rows = frame->rows;
+  code->run[variant](frame);
+  if (code->goes_down || code->reduction < NXS_FLOAT_SUM) return true;
+  bool may_be_infinite = code->reduction == NXS_FLOAT_EXTREME;
+  return type == NXS_F32 ? are_sound_f32(results, rows, may_be_infinite)
+                         : are_sound_f64(results, rows, may_be_infinite);
+}
+
+/* The code notes these in its frame, over any number of calls. */
+static void clear_faults(const nxs_code *code, nxs_frame *frame) {
+  if (code->goes_down) memset(frame->not_finite, 0, sizeof frame->not_finite);
+  if (code->doubts) memset(frame->spilled[NXS_DOUBTS_SLOT], 0, NXS_WIDEST_VECTOR);
+}
+
+static bool has_faults(const nxs_code *code, const nxs_frame *frame, nxs_type type) {
+  static const char none[NXS_WIDEST_VECTOR];
+  uint64_t not_finite = 0;
+  for (int i = 0; code->goes_down && i < code->lanes * nxs_width(type) / 8; i++)
+    not_finite |= frame->not_finite[i];
+  return not_finite ||
+         (code->doubts && memcmp(frame->spilled[NXS_DOUBTS_SLOT], none, sizeof none) != 0);
+}
+
+static inline bool run_rows(const nxs_code *code, nxs_frame *frame, const nxs_call *call,
+                            int64_t rows, bool stages_results) {
+  frame->rows = rows;
+  if (code->fetches) plan_prefetch(code, frame, call);
+  if (code->fetches_rows) plan_leads(code, frame, call);
+  return enter(code, code->run[1] && !stages_results && can_bypass_cache(frame, call), frame,
+               call->operand->type);
 }
 
 bool nxs_run_code(const nxs_code *code, nxs_frame *frame, const nxs_call *call, int64_t rows,
                   bool stages_results) {
-  frame->rows = rows;
-  plan_prefetch(code, frame, call);
-  if (code->fetches_rows) plan_leads(code, frame, call);
-  return enter(code, code->run[1] && !stages_results && can_bypass_cache(frame, call), frame,
-               call->operand->type);
+  clear_faults(code, frame);
+  return run_rows(code, frame, call, rows, stages_results) &&
+         !has_faults(code, frame, call->operand->type);
+}
+
+/* Planes may be tiny, so those along the last of the outer loops cost only an addition each. */
+bool nxs_run_planes(const nxs_code *code, const nxs_call *call) {
+  int row_loop = call->rank - 2, last = row_loop - 1;
+  int64_t rows = call->extent[row_loop], count = last < 0 ? 1 : call->extent[last];
+  int64_t index[NXS_MAX_LOOPS], apart[NXS_MAX_OPERANDS];
+  nxs_cursor plane[NXS_MAX_OPERANDS];
+  nxs_index_iterator outer;
+  outer.count = 0;
+  for (int loop = 0; loop < last; loop++)
+    nxs_iterator_add(&outer, loop, 1);
+  memset(index, 0, (size_t)call->rank * sizeof *index);
+  nxs_frame frame;
+  nxs_code_set_columns(&frame.row, code, call->extent[row_loop + 1]);
+  clear_faults(code, &frame);
+  do {
+    for (int i = 0; i < call->operand_count; i++) {
+      const nxs_operand *operand = &call->operand[i];
+      int64_t width = nxs_width(operand->type);
+      plane[i] =
+          (nxs_cursor){nxs_address_at(call, operand, index), operand->stride[row_loop] * width};
+      apart[i] = last < 0 ? 0 : operand->stride[last] * width;
+    }
+    for (int64_t done = 0; done < count; done++) {
+      for (int i = 0; i < call->operand_count; i++)
+        frame.operand[i] = (nxs_cursor){plane[i].data + done * apart[i], plane[i].step};
+      if (!run_rows(code, &frame, call, rows, false)) return false;
+      if (!nxs_may_continue(call->preemption, rows * frame.row.columns)) return true;
+    }
+  } while (nxs_iterator_next(&outer, call->extent, index));
+  return !has_faults(code, &frame, call->operand->type);
 }
 
 bool nxs_plan_plane(const nxs_code *code, nxs_call *call, nxs_plane *plane) {
@@ -239,5 +289,6 @@ bool nxs_run_plane(const nxs_code *code, const nxs_plane *plane, char *const *st
   frame.row = plane->row;
   for (int i = 0; i < count; i++)
     frame.operand[i] = (nxs_cursor){starts[i], plane->step[i]};
-  return enter(code, 0, &frame, plane->type);
+  clear_faults(code, &frame);
+  return enter(code, 0, &frame, plane->type) && !has_faults(code, &frame, plane->type);
 }

@@ -73,13 +73,15 @@ typedef struct {
   int64_t end;
 } nxs_pick;
 
-/* A table whose rows the code looks up. */
+/* How the code reads a table. All zeros for any other operand. */
 typedef struct {
-  /* The operand that has an index for each row. 0 for an operand that is not read so. */
+  /* From column to column. */
+  int64_t stride;
+  /* If it looks up whole rows, the operand that has an index for each. */
   int index;
   /* If not 0, the code fetches later rows, and this is the offset at which the indices end. */
   int64_t end;
-} nxs_row_lookup;
+} nxs_lookup;
 
 typedef struct {
   /* The second, if there is one, writes past the cache. Its rows must be whole cache lines. */
@@ -99,7 +101,7 @@ typedef struct {
   /* By operand, the stride of a row that it loads in spite of that, or 0. */
   int *strides;
   /* By operand, and whether any of them fetches. */
-  nxs_row_lookup *lookups;
+  nxs_lookup *lookups;
   bool fetches_rows;
   /* By operand. If it picks any, a column is a pixel of so many `channels`, and otherwise that is
    * 0. With more than one, they are the call's last loop, and a row must have a vector's lanes of
@@ -112,14 +114,16 @@ typedef struct {
   int packed_width;
 } nxs_code;
 
-/* Whether the code takes the call's last two loops as one row. */
-static inline bool nxs_code_joins_rows(const nxs_call *call) {
-  return call->extent[call->rank - 1] < NXS_SHORTEST_ROW;
+/* Whether the code takes the call's last two loops as one row. Down columns, it masks a short one.
+ */
+static inline bool nxs_code_joins_rows(const nxs_code *code, const nxs_call *call) {
+  return call->extent[call->rank - 1] < NXS_SHORTEST_ROW && !code->goes_down;
 }
 
 /* Whether the code reads the operand where it lies, though its rows are not dense. */
 static inline bool nxs_code_gathers(const nxs_code *code, int operand) {
-  return code->repeats[operand] || code->picks[operand].pixel || code->strides[operand];
+  return code->repeats[operand] || code->picks[operand].pixel || code->strides[operand] ||
+         code->lookups[operand].stride;
 }
 
 /* Whether the call's last loop is as the code expects. */

@@ -440,7 +440,7 @@ static int64_t accumulator_extent(const traversal *w, int loop, int64_t block) {
 static bool traverse(const nxs_call *call, const nxs_loop_kernel *kernel, const nxs_code *code) {
   traversal w;
   w.code = code;
-  w.has_short_rows = nxs_code_joins_rows(call);
+  w.has_short_rows = code && nxs_code_joins_rows(code, call);
   w.call = call;
   w.kernel = kernel;
   w.row_loop = call->rank - 2;

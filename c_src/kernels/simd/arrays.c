@@ -63,19 +63,6 @@ NXS_INLINE vs64 near_a_tie(nxs_function f, vf64 x) {
   return near | ((magnitude(x) < 0x1p-126) & (magnitude(x) > 0x1p-151));
 }
 
-/* As one vector, since the interpreter's next load would have to wait for two halves. */
-NXS_INLINE void store_narrowed(void *to, vf64 first, vf64 second) {
-  vf32_half low = __builtin_convertvector(first, vf32_half),
-            high = __builtin_convertvector(second, vf32_half);
-#if NXS_VECTOR_BYTES == 64
-  store_f32(to, _mm512_insertf32x8(_mm512_castps256_ps512(low), high, 1));
-#elif NXS_VECTOR_BYTES == 32
-  store_f32(to, _mm256_insertf128_ps(_mm256_castps128_ps256(low), high, 1));
-#else
-  store_f32(to, (vf32){low[0], low[1], high[0], high[1]});
-#endif
-}
-
 #define read_f32 load_widened
 #define read_f64 load_f64
 
@@ -87,12 +74,12 @@ NXS_INLINE pair read_c128(const c128 *from) {
   return unzipped(load_f64(from), load_f64(from + LANES / 2));
 }
 
-#define write_f32(to, x) store_narrowed(to, (x)[0], (x)[1])
+#define write_f32(to, x) store_f32(to, narrowed((x)[0], (x)[1]))
 #define write_f64(to, x) store_f64(to, (x)[0])
 
 NXS_INLINE void write_c64(c64 *to, const pair *z) {
   pair mixed = unzipped(z->re, z->im);
-  store_narrowed(to, mixed.re, mixed.im);
+  store_f32(to, narrowed(mixed.re, mixed.im));
 }
 
 NXS_INLINE void write_c128(c128 *to, const pair *z) {
@@ -199,22 +186,37 @@ NXS_INLINE pair marked_pair(pair z, vs64 mask) {
 REAL_FUNCTIONS(ON_REALS)
 COMPLEX_FUNCTIONS(ON_PAIRS)
 
-/* These are interpreter ops too, and leave nothing out. JIT code calls them. */
-#define ELEMENTARY(NAME, name, T)                                                                  \
-  static bool NAME##_##T##_vectors(void *out, const void *a, const void *b NXS_UNUSED,             \
-                                   size_t count) {                                                 \
-    for (size_t i = 0; i < count; i += sizeof(v##T) / sizeof(T))                                   \
-      store_##T((T *)out + i, name##_##T(load_##T((const T *)a + i)));                             \
+/* These leave nothing out. JIT code calls them. */
+#define ELEMENTARY(NAME, name)                                                                     \
+  static bool NAME##_f64_vectors(void *out, const void *a, const void *b NXS_UNUSED,               \
+                                 size_t count) {                                                   \
+    for (size_t i = 0; i < count; i += LANES)                                                      \
+      store_f64((f64 *)out + i, name##_f64(load_f64((const f64 *)a + i)));                         \
     return false;                                                                                  \
   }                                                                                                \
-  static NXS_ARRAY_FN(NAME##_##T) {                                                                \
-    map_##T(NAME##_##T##_vectors, NXS_##NAME, out, a, b, count);                                   \
+  static NXS_ARRAY_FN(NAME##_f64) {                                                                \
+    map_f64(NAME##_f64_vectors, NXS_##NAME, out, a, b, count);                                     \
   }
-#define ON_F64(NAME, name) ELEMENTARY(NAME, name, f64)
 
-ELEMENTARY(LOG, log, f32)
-ELEMENTARY(LOG, log, f64)
-NXS_F64_VECTOR_FUNCTIONS(ON_F64)
+ELEMENTARY(LOG, log)
+NXS_F64_VECTOR_FUNCTIONS(ELEMENTARY)
+
+static bool LOG_f32_vectors(void *out, const void *a, const void *b NXS_UNUSED, size_t count) {
+  enum { VECTORS = NXS_LOGS_AT_ONCE / 2 };
+  size_t lanes = sizeof(vf32) / sizeof(f32), at = 0;
+  for (vf32 x[VECTORS]; at + VECTORS * lanes <= count; at += VECTORS * lanes) {
+    NXS_EACH(i, VECTORS) x[i] = load_f32((const f32 *)a + at + i * lanes);
+    logs_f32(x, VECTORS);
+    NXS_EACH(i, VECTORS) store_f32((f32 *)out + at + i * lanes, x[i]);
+  }
+  for (; at < count; at += lanes)
+    store_f32((f32 *)out + at, log_f32(load_f32((const f32 *)a + at)));
+  return false;
+}
+
+static NXS_ARRAY_FN(LOG_f32) {
+  map_f32(LOG_f32_vectors, NXS_LOG, out, a, b, count);
+}
 
 /* Plain loops, for the compiler to vectorise. */
 #define REARRANGE(NAME, T, Part, real, imaginary)                                                  \

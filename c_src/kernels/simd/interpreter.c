@@ -171,7 +171,7 @@ static void run(const nxs_interpreter_op *chain, const nxs_interpreter_operand *
   UNARY(round, T, round_##T(a))                                                                    \
   UNARY(sqrt, T, sqrt_##T(a))                                                                      \
   UNARY(rsqrt, T, 1 / sqrt_##T(a))                                                                 \
-  UNARY(log, T, log_##T(a))
+  SINGLE(log, T, 1, log_##T(a))
 
 /* Of the low halves of each lane. */
 NXS_INLINE vu64 long_product(vu64 a, vu64 b) {
@@ -302,7 +302,7 @@ static const nxs_interpreter_pair pairs[] = {PAIRS(LIST_PAIR){NULL, NULL, NULL}}
       [NXS_SELECT] = {UNSIGNED(select)}, [NXS_NEGATE] = {RING(negate), PAIRWISE(negate)},          \
       [NXS_ABS] = {FLOATS(abs), SIGNED(abs)}, [NXS_SIGN] = {ORDERED(sign)},                        \
       [NXS_FLOOR] = {FLOATS(floor)}, [NXS_CEIL] = {FLOATS(ceil)}, [NXS_ROUND] = {FLOATS(round)},   \
-      [NXS_SQRT] = {FLOATS(sqrt)}, [NXS_RSQRT] = {FLOATS(rsqrt)}, [NXS_LOG] = {FLOATS(log)},       \
+      [NXS_SQRT] = {FLOATS(sqrt)}, [NXS_RSQRT] = {FLOATS(rsqrt)},                                  \
       NXS_VECTOR_FUNCTIONS(LIST_F32) NXS_F64_VECTOR_FUNCTIONS(LIST_F64)[NXS_CONVERT] = {           \
           [NXS_S32] = OP(to_f32, s32), [NXS_U32] = OP(to_f32, u32)}
 
@@ -327,5 +327,5 @@ const nxs_interpreter_kernels NXS_FOR_ISA(nxs_interpreter) = {
         },
 #undef OP
 #define OP(name, T) name##_##T##_single
-    .single = {FUNCTIONS},
+    .single = {FUNCTIONS, [NXS_LOG] = {FLOATS(log)}},
 };

@@ -32,15 +32,16 @@
 NXS_FINISH_LOG(f32)
 
 /* By way of f64, so that it rounds as Nx's does: random numbers that take logarithms must match. */
+NXS_INLINE void logs_f32(vf32 *x, int count) {
+  vf64 y[NXS_LOGS_AT_ONCE];
+  NXS_EACH(i, 2 * count) y[i] = load_widened((const vf32_half *)x + i);
+  logs_of_normal(y, splat_f64(0), 2 * count);
+  NXS_EACH(i, count) x[i] = finish_log_f32(x[i], narrowed(y[2 * (size_t)i], y[2 * i + 1]));
+}
+
 NXS_INLINE vf32 log_f32(vf32 x) {
-  union {
-    vf32 whole;
-    vf32_half half[2];
-  } y = {x};
-  NXS_UNROLL
-  for (int i = 0; i < 2; i++)
-    y.half[i] = __builtin_convertvector(log_of_positive(widened(y.half[i])), vf32_half);
-  return finish_log_f32(x, y.whole);
+  logs_f32(&x, 1);
+  return x;
 }
 
 #endif

@@ -100,18 +100,26 @@ NXS_INLINE vf64 split_for_log(vf64 x, vf64 scaled, vf64 *n) {
   return (vf64)((offset & 0xfffffffffffff) + root_half) - 1;
 }
 
-/* The logarithm of x / 2^scaled, where x is positive, normal and finite. */
-NXS_INLINE vf64 log_of_normal(vf64 x, vf64 scaled) {
+/* The most vectors whose logarithms are taken side by side. One alone would leave the CPU waiting
+ * for each step's result. */
+enum { NXS_LOGS_AT_ONCE = 8 };
+#define NXS_EACH(i, count) NXS_UNROLL for (int i = 0; i < (count); i++)
+
+/* Overwrites each x with the logarithm of x / 2^scaled. They are positive, normal and finite. */
+NXS_INLINE void logs_of_normal(vf64 *x, vf64 scaled, int count) {
   /* (2 atanh(s) / s - 2) / s^2 in s^2, for |s| <= 3 - 2 sqrt(2). */
   static const double c[] = {0.6666666666666734,  0.39999999999414304, 0.28571428742478233,
                              0.22222198563183584, 0.1818356488039268,  0.15314035528790473,
                              0.14796108112535425};
-  vf64 n, f = split_for_log(x, scaled, &n);
-  vf64 s = f / (f + 2);
-  vf64 z = s * s;
-  vf64 y = mul_add_f64(s, mul_add_f64(z, polynomial_f64(z, c, 7), -f), f);
-  y = mul_add_f64(n, splat_f64(NXS_LN2_LOW_F64), y);
-  return mul_add_f64(n, splat_f64(NXS_LN2_HIGH_F64), y);
+  vf64 n[NXS_LOGS_AT_ONCE], f[NXS_LOGS_AT_ONCE], s[NXS_LOGS_AT_ONCE], z[NXS_LOGS_AT_ONCE];
+  NXS_EACH(i, count) f[i] = split_for_log(x[i], scaled, &n[i]);
+  NXS_EACH(i, count) s[i] = f[i] / (f[i] + 2);
+  NXS_EACH(i, count) z[i] = s[i] * s[i];
+  NXS_EACH(i, count) x[i] = splat_f64(c[6]);
+  NXS_EACH(term, 6) NXS_EACH(i, count) x[i] = mul_add_f64(x[i], z[i], splat_f64(c[5 - term]));
+  NXS_EACH(i, count) x[i] = mul_add_f64(s[i], mul_add_f64(z[i], x[i], -f[i]), f[i]);
+  NXS_EACH(i, count) x[i] = mul_add_f64(n[i], splat_f64(NXS_LN2_LOW_F64), x[i]);
+  NXS_EACH(i, count) x[i] = mul_add_f64(n[i], splat_f64(NXS_LN2_HIGH_F64), x[i]);
 }
 
 /* Defines finish_log_T, which corrects `y` where x is not positive and finite. */
@@ -126,13 +134,15 @@ NXS_FINISH_LOG(f64)
 
 NXS_INLINE vf64 log_f64(vf64 x) {
   vs64 subnormal = x < 0x1p-1022;
-  vf64 scaled = select_f64(subnormal, splat_f64(52), splat_f64(0));
-  return finish_log_f64(x, log_of_normal(select_f64(subnormal, x * 0x1p52, x), scaled));
+  vf64 y = select_f64(subnormal, x * 0x1p52, x);
+  logs_of_normal(&y, select_f64(subnormal, splat_f64(52), splat_f64(0)), 1);
+  return finish_log_f64(x, y);
 }
 
 /* For normal numbers, which all that come from f32s are. */
 NXS_INLINE vf64 log_of_positive(vf64 x) {
-  return log_of_normal(x, splat_f64(0));
+  logs_of_normal(&x, splat_f64(0), 1);
+  return x;
 }
 
 NXS_INLINE vf64 erf_near_zero(vf64 a) {

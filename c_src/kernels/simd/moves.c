@@ -113,13 +113,28 @@ BY_ROWS(add_u64, u64, u64, ADD, FEW_STRIDES)
 BY_ROWS(add_c64, c64, c64, ADD, FEW_STRIDES)
 BY_ROWS(add_c128, c128, c128, ADD, FEW_STRIDES)
 
+/* Returns whether there are more columns than channels, and it copied them. */
+static bool transpose_to_short_rows(const nxs_matrix_view *to, const nxs_matrix_view *from,
+                                    int64_t rows, int64_t columns) {
+  enum { WIDTH = 4, SIDE = 4, LANES = NXS_VECTOR_BYTES / WIDTH };
+  if (columns <= SIDE || rows < LANES) return false;
+  for (int64_t row = 0; row < rows; row += LANES)
+    for (int64_t column = 0; column < columns; column += SIDE) {
+      int64_t r = nxs_min(row, rows - LANES), c = nxs_min(column, columns - SIDE);
+      transpose_to_pieces_32(to->data + (r * to->row + c) * WIDTH, to->row * WIDTH,
+                             from->data + (c * from->column + r) * WIDTH, from->column * WIDTH);
+    }
+  return true;
+}
+
 /* Goes down a vector's worth of the source's rows at a time. The last squares overlap others. */
 #define TRANSPOSING(bits)                                                                          \
   static void transpose_##bits(const nxs_matrix_view *to, const nxs_matrix_view *from,             \
                                int64_t rows, int64_t columns) {                                    \
     enum { WIDTH = (bits) / 8, SIDE = 16 / WIDTH, LANES = NXS_VECTOR_BYTES / WIDTH };              \
     if (rows < SIDE || columns < LANES) {                                                          \
-      plain_##bits(to, from, rows, columns);                                                       \
+      if (WIDTH != 4 || !transpose_to_short_rows(to, from, rows, columns))                         \
+        plain_##bits(to, from, rows, columns);                                                     \
       return;                                                                                      \
     }                                                                                              \
     int64_t lines[LANES], to_row = to->row * WIDTH;                                                \

@@ -52,6 +52,23 @@ NXS_INLINE void transpose_squares_32(char *to, int64_t to_row, const char *from,
   store_interleaved(to + 2 * to_row, to_row, HIGH_32(a, b), HIGH_32(c, d));
 }
 
+/* The other way round: from four rows of a vector each, to as many rows of 16 bytes as it has
+ * lanes. */
+NXS_INLINE void transpose_to_pieces_32(char *to, int64_t to_row, const char *from,
+                                       int64_t from_row) {
+  vf32 a = load_f32(from), b = load_f32(from + from_row);
+  vf32 c = load_f32(from + 2 * from_row), d = load_f32(from + 3 * from_row);
+  vf64 low[] = {(vf64)LOW_32(a, b), (vf64)LOW_32(c, d)},
+       high[] = {(vf64)HIGH_32(a, b), (vf64)HIGH_32(c, d)};
+  vf64 rows[] = {LOW_64(low[0], low[1]), HIGH_64(low[0], low[1]), LOW_64(high[0], high[1]),
+                 HIGH_64(high[0], high[1])};
+  NXS_UNROLL
+  for (int64_t i = 0; i < NXS_VECTOR_BYTES / 4; i++) {
+    typedef f64 piece __attribute__((vector_size(16), aligned(1), may_alias));
+    *(piece *)(to + i * to_row) = (piece){rows[i % 4][i / 4 * 2], rows[i % 4][i / 4 * 2 + 1]};
+  }
+}
+
 /* As LOW_32 and HIGH_32, for elements of one or two bytes. */
 NXS_INLINE vf32 zipped(vf32 a, vf32 b, int width, bool high) {
 #ifdef NXS_X86

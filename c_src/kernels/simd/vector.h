@@ -198,6 +198,19 @@ NXS_INLINE vf64 load_widened(const void *from) {
   return widened(value);
 }
 
+/* As one vector, since a load of two halves that were just stored would have to wait. */
+NXS_INLINE vf32 narrowed(vf64 first, vf64 second) {
+  vf32_half low = __builtin_convertvector(first, vf32_half),
+            high = __builtin_convertvector(second, vf32_half);
+#if NXS_VECTOR_BYTES == 64
+  return _mm512_insertf32x8(_mm512_castps256_ps512(low), high, 1);
+#elif NXS_VECTOR_BYTES == 32
+  return _mm256_insertf128_ps(_mm256_castps128_ps256(low), high, 1);
+#else
+  return (vf32){low[0], low[1], high[0], high[1]};
+#endif
+}
+
 /* Call before baseline code runs. Compilers do this themselves, except around vector arguments, and
  * without it each switch between the two encodings stalls for hundreds of cycles. */
 NXS_INLINE void leave_vector_code(void) {

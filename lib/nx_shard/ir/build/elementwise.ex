@@ -48,7 +48,7 @@ defmodule NxShard.IR.Build.Elementwise do
       case Expr.to_number(Expr.uniform(y) || y) do
         {:ok, number} when function == :pow -> Powers.by_constant(x, number)
         {:ok, number} -> Division.by_constant(function, x, number)
-        :error -> nil
+        :error -> if function == :pow, do: Powers.by_counter(x, y)
       end
 
     rewritten || Expr.map(function, [x, y])
