@@ -218,6 +218,9 @@ typedef struct {
   nxs_form packed;
   /* Whether a loop would pack it again and again, so that one run repays the packing. */
   bool packs_at_once;
+  /* Whether it is a large table, much of which is looked up. That is quicker in the pool's memory,
+   * which has huge pages and starts on a cache line, than in a borrowed binary. */
+  bool is_searched;
 } nxs_input_forms;
 
 typedef struct {

@@ -332,6 +332,34 @@ static void a_tensor_is_packed_when_it_is_used_again_and_does_not_flap(void) {
   nxs_buffer_release(plain);
 }
 
+static bool is_searched(int rows, int looked_up) {
+  nxs_executable *executable = compile(program(
+      "mesh 1\n%%0 = input : f32[%d 100]\n%%1 = input : s32[%d 1]\n"
+      "%%2 = gather 0 %%0 %%1 : f32[%d 1 100]\n%%3 = map negate %%2 : f32[%d 1 100]\nreturn %%3",
+      rows, looked_up, looked_up, looked_up));
+  bool found = executable->schedule.input_forms->is_searched;
+  nxs_executable_free(executable);
+  return found;
+}
+
+static void a_borrowed_table_moves_when_it_is_searched_again(void) {
+  CHECK(is_searched(20000, 5000) && !is_searched(20000, 4000) && !is_searched(9000, 9000));
+  for (int pinned = 0; pinned < 2; pinned++) {
+    char *bytes = memset(allocate(1000, 1), 7, 1000);
+    nxs_buffer *borrowed = nxs_buffer_borrow(bytes, 1000, free, bytes);
+    nxs_tensor tensor;
+    nxs_tensor_init(&tensor, borrowed);
+    if (pinned) nxs_tensor_pin(&tensor);
+    for (int run = 0; run < 3; run++) {
+      after_a_run(&tensor, &(nxs_input_forms){.is_searched = true});
+      CHECK((tensor.buffer == borrowed) == (pinned || run == 0) && same_bytes(tensor.buffer, borrowed));
+    }
+    nxs_tensor_drop(&tensor);
+    nxs_tensor_destroy(&tensor);
+    nxs_buffer_release(borrowed);
+  }
+}
+
 int main(void) {
   RUN_ON_EACH_EXTENSION(packing_changes_no_bit);
   RUN_ON_EACH_ISA(packing_changes_no_bit_of_a_convolution);
@@ -343,6 +371,7 @@ int main(void) {
   RUN_ON_EACH_ISA(gathers_read_rows_of_any_form);
   RUN(any_other_use_needs_the_plain_form);
   RUN(a_tensor_is_packed_when_it_is_used_again_and_does_not_flap);
+  RUN(a_borrowed_table_moves_when_it_is_searched_again);
   nxs_devices_stop();
   return finish();
 }

@@ -28,6 +28,13 @@ static nxs_form packed_form(const nxs_schedule *schedule, const nxs_storage *inp
   return suits ? form : (nxs_form){0};
 }
 
+static bool is_searched(const nxs_step *step, int a, const nxs_storage *input) {
+  enum { FEWEST_BYTES = 4 << 20, SHARE = 4 };
+  bool is_table = step->access[a].places || (step->kind->iteration == NXS_ITERATION_GATHERS && a == 1);
+  return is_table && !input->donated && nxs_storage_bytes(input) >= FEWEST_BYTES &&
+         SHARE * nxs_step_volume(step, 0) >= (double)input->elements;
+}
+
 nxs_status nxs_choose_input_forms(nxs_schedule *schedule, nxs_heap *heap) {
   nxs_reading *readings = NXS_NEW(heap, nxs_reading, schedule->input_count);
   const nxs_position *position = nxs_find_positions(schedule, heap);
@@ -45,6 +52,7 @@ nxs_status nxs_choose_input_forms(nxs_schedule *schedule, nxs_heap *heap) {
     for (int a = 0; a < step->access_count; a++) {
       const nxs_storage *storage = nxs_accessed(schedule, &step->access[a]);
       if (storage->space != NXS_INPUT) continue;
+      schedule->input_forms[storage->place].is_searched |= is_searched(step, a, storage);
       combine(&readings[storage->place],
               step->kind->reading ? step->kind->reading(schedule, step, a) : (nxs_reading){0},
               position[i].loop >= 0);
@@ -55,7 +63,7 @@ nxs_status nxs_choose_input_forms(nxs_schedule *schedule, nxs_heap *heap) {
     const nxs_storage *input = &schedule->storages.at[schedule->buffers.at[i]];
     schedule->input_forms[i] = (nxs_input_forms){
         input->type, readings[i].quantized ? input->shape[input->rank - 1] : 0,
-        packed_form(schedule, input, readings[i].orientations), readings[i].repacks};
+        packed_form(schedule, input, readings[i].orientations), readings[i].repacks, schedule->input_forms[i].is_searched};
   }
   return NXS_OK;
 }

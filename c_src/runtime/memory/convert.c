@@ -1,5 +1,7 @@
 #include "runtime/memory/convert.h"
 
+#include <string.h>
+
 #include "kernels/weights/encode.h"
 #include "runtime/pinning.h"
 
@@ -28,5 +30,13 @@ nxs_status nxs_buffer_decode(const nxs_buffer *encoded, size_t bytes, nxs_buffer
   nxs_matrix_view to = {(*out)->data, form->transposed ? 1 : columns,
                         form->transposed ? columns : 1};
   nxs_decode(nxs_isa_at(0), form, encoded->data, (nxs_cell){0}, end, to, form->type);
+  return NXS_OK;
+}
+
+nxs_status nxs_buffer_copy(const nxs_buffer *plain, nxs_buffer **out) {
+  *out = nxs_buffer_create(plain->bytes);
+  if (!*out) return NXS_NO_MEMORY;
+  nxs_touch_from_devices((*out)->data, plain->bytes);
+  memcpy((*out)->data, plain->data, plain->bytes);
   return NXS_OK;
 }

@@ -1,4 +1,4 @@
-/* Makes a buffer with the elements of another, in a different form. Each takes time in proportion
+/* Makes a buffer with the elements of another, in a different form or place. Each takes time in proportion
  * to its size, and leaves `*out` NULL if it fails. */
 #ifndef NXS_CONVERT_H
 #define NXS_CONVERT_H
@@ -11,5 +11,8 @@ nxs_status nxs_buffer_encode(const nxs_buffer *plain, const nxs_form *form, nxs_
 
 /* Gives the plain rows that hold the first `bytes`. */
 nxs_status nxs_buffer_decode(const nxs_buffer *encoded, size_t bytes, nxs_buffer **out);
+
+/* Of a plain one. */
+nxs_status nxs_buffer_copy(const nxs_buffer *plain, nxs_buffer **out);
 
 #endif

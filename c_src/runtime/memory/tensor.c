@@ -55,7 +55,7 @@ void nxs_tensor_count_run(nxs_tensor *tensor) {
 /* Does nothing if another thread has replaced `old` first, or has pinned it. */
 static void replace(nxs_tensor *tensor, nxs_buffer *old, nxs_buffer *new) {
   pthread_mutex_lock(&tensor->lock);
-  bool unpacks = !new->form.encoding;
+  bool unpacks = old->form.encoding;
   bool replaces = tensor->buffer == old && (unpacks || tensor->patience != PINNED);
   if (replaces) tensor->buffer = nxs_buffer_retain(new);
   if (replaces && unpacks && tensor->patience < PINNED / BACKOFF) tensor->patience *= BACKOFF;
@@ -68,22 +68,23 @@ nxs_status nxs_tensor_take(nxs_tensor *tensor, const nxs_input_forms *forms, boo
                            nxs_buffer **out) {
   pthread_mutex_lock(&tensor->lock);
   nxs_buffer *held = *out = tensor->buffer ? nxs_buffer_retain(tensor->buffer) : NULL;
-  bool is_due =
-      forms && forms->packed.encoding && tensor->runs + forms->packs_at_once >= tensor->patience;
+  bool is_due = forms && tensor->runs + (forms->packed.encoding && forms->packs_at_once) >= tensor->patience;
   pthread_mutex_unlock(&tensor->lock);
   if (!held) return NXS_GONE;
-  bool packs =
-      is_due && !held->form.encoding && held->bytes == (size_t)nxs_plain_bytes(&forms->packed);
-  if (!packs && nxs_takes_form(forms, &held->form)) return NXS_OK;
+  is_due &= !held->form.encoding;
+  bool packs = is_due && forms->packed.encoding && held->bytes == (size_t)nxs_plain_bytes(&forms->packed);
+  bool moves = is_due && forms->is_searched && held->return_to;
+  if (!packs && !moves && nxs_takes_form(forms, &held->form)) return NXS_OK;
 
   *out = NULL;
   nxs_status status = NXS_OK;
   if (may_convert)
-    status = packs ? nxs_buffer_encode(held, &forms->packed, out)
-                   : nxs_buffer_decode(held, SIZE_MAX, out);
+    status = packs   ? nxs_buffer_encode(held, &forms->packed, out)
+             : moves ? nxs_buffer_copy(held, out)
+                     : nxs_buffer_decode(held, SIZE_MAX, out);
   if (*out && held->form.encoding != NXS_QUANTIZED) replace(tensor, held, *out);
-  /* Without the memory to pack it, it serves as it is. */
-  if (status != NXS_OK && packs) {
+  /* Without the memory for that, it serves as it is. */
+  if (status != NXS_OK && (packs || moves)) {
     *out = held;
     return NXS_OK;
   }
