@@ -23,7 +23,7 @@ static void describe_step(const nxs_schedule *schedule, const nxs_step *step, FI
     if (parts > 1) (void)fprintf(to, "/%d", parts);
   }
   for (int t = 0; t < step->instruction_count; t++) {
-    if (step->instruction[t].kind == NXS_LOOK_UP) (void)fputs(" gather", to);
+    if (step->access[step->instruction[t].access].places) (void)fputs(" gather", to);
     if (step->instruction[t].kind == NXS_APPLY)
       (void)fprintf(to, " %s", nxs_functions[step->instruction[t].function].name);
   }

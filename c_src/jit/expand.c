@@ -230,8 +230,7 @@ static void choose_reduction(nxs_body *b, nxs_function function, nxs_family fami
 
 /* A load, broadcast or store, without its argument. */
 static nxs_vector_op move_of(const nxs_code *code, const nxs_instruction *instruction) {
-  bool reads = instruction->kind != NXS_WRITE,
-       repeats = reads && code->repeats[instruction->access];
+  bool reads = instruction->kind == NXS_READ, repeats = reads && code->repeats[instruction->access];
   return (nxs_vector_op){.opcode = repeats ? NXS_V_BROADCAST
                                    : reads ? NXS_V_LOAD
                                            : NXS_V_STORE,
@@ -245,7 +244,7 @@ static nxs_lanes move(nxs_body *b, const nxs_step *step, const nxs_code *code,
                       const nxs_instruction *instruction, nxs_lanes x) {
   nxs_work_on(b, instruction->type);
   nxs_vector_op op = move_of(code, instruction);
-  if (instruction->kind != NXS_WRITE) return nxs_unpack(b, nxs_body_add(b, op), instruction->type);
+  if (instruction->kind == NXS_READ) return nxs_unpack(b, nxs_body_add(b, op), instruction->type);
   op.argument[0] = nxs_pack(b, x, instruction->type);
   if (code->reduction && instruction->access == 0) {
     op.opcode = NXS_V_REDUCE;
@@ -254,7 +253,6 @@ static nxs_lanes move(nxs_body *b, const nxs_step *step, const nxs_code *code,
   return nxs_plain(nxs_body_add(b, op));
 }
 
-/* Of single elements. A row is loaded like any other, once it is found. */
 static nxs_lanes look_up(nxs_body *b, const nxs_step *step, const nxs_instruction *instruction,
                          nxs_type index_type, int index) {
   const nxs_access *table = &step->access[instruction->access];
@@ -314,7 +312,7 @@ void nxs_expand(const nxs_schedule *schedule, const char *constants, const nxs_s
     nxs_type type = instruction->type;
     nxs_type from =
         instruction->argument_count ? step->instruction[instruction->argument[0]].type : type;
-    b->unsupported = type == NXS_F8 || type == NXS_F8_E4M3FN;
+    b->unsupported = nxs_is_f8(type);
     if (b->unsupported) return;
     if (nxs_is_complex(from) || nxs_is_complex(type)) {
       expand_complex(b, schedule->isa, step, code, t, &v);
@@ -330,7 +328,7 @@ void nxs_expand(const nxs_schedule *schedule, const char *constants, const nxs_s
       v.real[t] = nxs_plain(divided_by(b, in[0].lanes, divisor));
     } else if (instruction->kind == NXS_APPLY) {
       v.real[t] = apply(b, schedule->isa, instruction, from, in);
-    } else if (instruction->kind == NXS_LOOK_UP && !code->lookups[instruction->access].index) {
+    } else if (instruction->kind == NXS_LOOK_UP) {
       v.real[t] = look_up(b, step, instruction, from, in[0].lanes);
     } else {
       v.real[t] = move(b, step, code, instruction, in[0]);

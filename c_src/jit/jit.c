@@ -23,6 +23,7 @@ typedef struct {
   nxs_step *step;
   nxs_code *code;
   int entry[2];
+  bool for_forms;
 } written;
 
 static bool reduces_rows(const nxs_step *step) {
@@ -76,17 +77,10 @@ static int share_code(nxs_assembly *a, int start, stretch *known) {
   return start - same->start;
 }
 
-/* The index of a row is in no vector. */
 static int lanes_of(const nxs_step *step, int vector_bytes) {
-  int width = 4;
-  for (const nxs_instruction *t = step->instruction;
-       t < step->instruction + step->instruction_count; t++) {
-    if (t->kind != NXS_READ) width = (int)nxs_max(width, nxs_width(t->type));
-    if (nxs_picks_rows(step, t)) continue;
-    for (int i = 0; i < t->argument_count; i++)
-      width = (int)nxs_max(width, nxs_width(step->instruction[t->argument[i]].type));
-  }
-  return vector_bytes / (int)nxs_min(8, width);
+  for (int t = 0; t < step->instruction_count; t++)
+    if (nxs_width(step->instruction[t].type) >= 8) return vector_bytes / 8;
+  return vector_bytes / 4;
 }
 
 /* Whether an operand stays the same along a row, which for a map may be several short ones. */
@@ -99,23 +93,28 @@ static bool repeats_along_row(const nxs_step *step, const nxs_access *access) {
   return true;
 }
 
-static void plan_lookups(const nxs_schedule *schedule, const nxs_step *step, nxs_code *code) {
+static void plan_lookups(const nxs_schedule *schedule, const nxs_step *step, bool for_forms,
+                         nxs_code *code) {
   enum { CACHED_BYTES = 1 << 18 };
-  for (int t = 0; t < step->instruction_count; t++) {
-    const nxs_instruction *lookup = &step->instruction[t];
-    if (lookup->kind != NXS_LOOK_UP) continue;
-    nxs_lookup *plan = &code->lookups[lookup->access];
-    plan->stride = step->access[lookup->access].stride[nxs_column_loop(step)];
-    if (!nxs_picks_rows(step, lookup)) continue;
-    int index = step->instruction[lookup->argument[0]].access;
-    const nxs_access *indices = &step->access[index];
-    bool fetches =
-        nxs_reach(step, indices, 0) > 1 &&
-        nxs_storage_bytes(nxs_accessed(schedule, &step->access[lookup->access])) > CACHED_BYTES;
-    plan->index = index;
-    plan->end = fetches ? nxs_accessed(schedule, indices)->held : 0;
-    code->fetches_rows |= fetches;
+  for (int a = 0; a < step->access_count; a++) {
+    const nxs_access *table = &step->access[a], *indices = table + 1;
+    if (!table->places || (table->picks_rows && for_forms)) continue;
+    code->lookups[a] = (nxs_lookup){table->stride[nxs_column_loop(step)], table->picks_rows, 0};
+    if (table->picks_rows && nxs_reach(step, indices, 0) > 1 &&
+        nxs_storage_bytes(nxs_accessed(schedule, table)) > CACHED_BYTES) {
+      code->lookups[a].end = nxs_accessed(schedule, indices)->held;
+      code->fetches_rows = true;
+    }
   }
+}
+
+static bool may_get_forms(const nxs_schedule *schedule, const nxs_step *step) {
+  for (int a = 0; a < step->access_count; a++) {
+    const nxs_storage *storage = nxs_accessed(schedule, &step->access[a]);
+    if (storage->space == NXS_INPUT && schedule->input_forms[storage->place].quantized_columns)
+      return true;
+  }
+  return false;
 }
 
 static nxs_status write_loop(nxs_jit_state *g, nxs_heap *heap, int fetches, stretch *known,
@@ -148,7 +147,7 @@ static nxs_status write_loop(nxs_jit_state *g, nxs_heap *heap, int fetches, stre
     g->a.width[i] = nxs_width(storage->type);
     non_temporal |= access->non_temporal;
   }
-  plan_lookups(g->schedule, step, g->code);
+  plan_lookups(g->schedule, step, w->for_forms, g->code);
 
   nxs_expand(g->schedule, g->constants, step, g->code, &g->body);
   if (g->code->reduction &&
@@ -174,6 +173,7 @@ static nxs_status write_loop(nxs_jit_state *g, nxs_heap *heap, int fetches, stre
   return NXS_OK;
 }
 
+/* `loops` has an entry for each step, and then one for each step's code for forms. */
 static nxs_status write_loops(nxs_jit_state *g, nxs_heap *heap, written *loops) {
   nxs_step **steps = g->schedule->steps.at;
   stretch known[REMEMBERED] = {{0}};
@@ -187,9 +187,13 @@ static nxs_status write_loops(nxs_jit_state *g, nxs_heap *heap, written *loops) 
     if (i < loop_end && i >= light_end)
       light_end = nxs_write_scalar_code(&g->a, g->schedule, i, loop_end, entries);
     loops[i].entry[0] = entries[i];
-    if (is_worth_code(g->schedule, i, &loop_end))
-      NXS_TRY(write_loop(g, heap, i == start + group->busiest ? group->prefetch_count : 0, known,
-                         &loops[i]));
+    if (!is_worth_code(g->schedule, i, &loop_end)) continue;
+    int fetches = i == start + group->busiest ? group->prefetch_count : 0;
+    NXS_TRY(write_loop(g, heap, fetches, known, &loops[i]));
+    if (!loops[i].entry[0] || !may_get_forms(g->schedule, steps[i])) continue;
+    written *second = &loops[g->schedule->steps.count + i];
+    *second = (written){steps[i], .for_forms = true};
+    NXS_TRY(write_loop(g, heap, fetches, known, second));
   }
   return g->a.failed ? NXS_NO_MEMORY : NXS_OK;
 }
@@ -202,12 +206,12 @@ static nxs_status install(const nxs_jit_state *g, const written *loops, nxs_code
   *pages = (nxs_code_pages){memcpy(start, g->a.bytes.at, bytes), bytes};
   if (mprotect(start, bytes, PROT_READ | PROT_EXEC) != 0) return NXS_OK;
 
-  for (const written *w = loops; w < loops + g->schedule->steps.count; w++)
+  for (const written *w = loops; w < loops + 2 * (size_t)g->schedule->steps.count; w++)
     for (int variant = 0; variant < 2 && w->entry[variant]; variant++) {
       char *entry = start + w->entry[variant];
       memcpy(w->code ? (void *)&w->code->run[variant] : (void *)&w->step->scalar_code, &entry,
              sizeof entry);
-      w->step->kernel.code = w->code;
+      *(w->for_forms ? &w->step->kernel.code_for_forms : &w->step->kernel.code) = w->code;
     }
   return NXS_OK;
 }
@@ -221,7 +225,7 @@ nxs_status nxs_jit(nxs_schedule *schedule, const char *constants, nxs_heap *heap
 
   nxs_heap scratch = {0};
   nxs_jit_state *g = NXS_NEW(&scratch, nxs_jit_state, 1);
-  written *loops = NXS_NEW(&scratch, written, schedule->steps.count);
+  written *loops = NXS_NEW(&scratch, written, 2 * (size_t)schedule->steps.count);
   nxs_status status = NXS_NO_MEMORY;
   if (g && loops) {
     g->schedule = schedule;

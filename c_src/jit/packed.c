@@ -221,9 +221,9 @@ static bool expand(const builder *p, const nxs_schedule *schedule, const char *c
 
     if (instruction->kind == NXS_APPLY) {
       values[t] = wrap(p, apply(p, instruction->function, in), instruction->type);
-    } else if (instruction->kind == NXS_LOOK_UP && !code->lookups[instruction->access].index) {
+    } else if (instruction->kind == NXS_LOOK_UP) {
       return false;
-    } else if (instruction->kind != NXS_WRITE) {
+    } else if (instruction->kind == NXS_READ) {
       values[t] = read_operand(p, schedule, constants, step, instruction->access,
                                code->repeats[instruction->access]);
     } else {

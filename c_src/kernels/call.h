@@ -29,6 +29,7 @@ typedef struct {
   /* Whether it is written once, and would only push useful data out of the cache. */
   bool non_temporal;
   /* As in nxs_access. */
+  bool picks_rows;
   int32_t places, place_stride;
   int64_t stride[NXS_MAX_LOOPS];
   /* NULL if it is plain. The offset and strides are those of the plain matrix in any case. */

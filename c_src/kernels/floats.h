@@ -13,6 +13,10 @@ static inline bool nxs_is_complex(nxs_type type) {
   return nxs_types[type].family == NXS_COMPLEX;
 }
 
+static inline bool nxs_is_f8(nxs_type type) {
+  return type == NXS_F8 || type == NXS_F8_E4M3FN;
+}
+
 /* The type of an element's real part. */
 static inline nxs_type nxs_real_type(nxs_type type) {
   return type == NXS_C64 ? NXS_F32 : type == NXS_C128 ? NXS_F64 : type;

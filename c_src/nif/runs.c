@@ -222,7 +222,8 @@ static void count_run(ErlNifEnv *env, ERL_NIF_TERM list, const nxs_schedule *sch
   ERL_NIF_TERM head;
   for (int i = 0; enif_get_list_cell(env, list, &head, &list); i++) {
     const nxs_input_forms *forms = &schedule->input_forms[i];
-    nxs_tensor *tensor = forms->packed.encoding || forms->is_searched ? nxs_get_tensor(env, head) : NULL;
+    nxs_tensor *tensor =
+        forms->packed.encoding || forms->is_searched ? nxs_get_tensor(env, head) : NULL;
     if (tensor) nxs_tensor_count_run(tensor);
   }
 }

@@ -7,6 +7,7 @@
 
 #include <math.h>
 
+#include "kernels/floats.h"
 #include "ops/matmul_plan.h"
 #include "ops/matmul_step.h"
 #include "ops/ops.h"
@@ -178,6 +179,29 @@ static int64_t stride_in(const nxs_view *views, int i, const factor *f) {
   return f->dimension[i] < 0 ? 0 : views[i].stride[f->dimension[i]];
 }
 
+static bool is_conversion(const nxs_value *value) {
+  return value->definition->opcode == NXS_OP_MAP && value->definition->function == NXS_CONVERT;
+}
+
+/* The value that has the same storage, before any views and changes of sharding. */
+static const nxs_value *before_views(const nxs_lowering *l, const nxs_value *value) {
+  while (value->definition->operands.count == 1 &&
+         l->views[value->definition->operands.at[0]->id].storage == l->views[value->id].storage)
+    value = value->definition->operands.at[0];
+  return value;
+}
+
+/* The type that a value was converted from, or else its own. */
+static nxs_type source_type(const nxs_value *value) {
+  return (is_conversion(value) ? value->definition->operands.at[0] : value)->type;
+}
+
+/* JIT code has no floats of a byte, and a matmul's kernel widens them itself. */
+static bool has_f8(const nxs_lowering *l) {
+  return nxs_is_f8(source_type(before_views(l, l->op->operands.at[0]))) ||
+         nxs_is_f8(source_type(before_views(l, l->op->operands.at[1])));
+}
+
 /* How a matmul runs as a fused loop, if it has `terms`. */
 typedef struct {
   int64_t terms;
@@ -234,7 +258,7 @@ static loop_form loop_form_of(const nxs_lowering *l, const factors *list, const 
   for (int i = 1; i < 3; i++)
     reused[i] = uses[i] > (distinct_share(l, i - 1) < 1 ? FEW_USES : 1);
   const factor *inner = short_inner_sum(list, views, uses);
-  if (inner && sums == 1 && out->type <= NXS_U64 && l->schedule->isa->jit_threshold)
+  if (inner && sums == 1 && out->type <= NXS_U64 && l->schedule->isa->jit_threshold && !has_f8(l))
     return (loop_form){terms, inner, true};
   if (out->type > NXS_U64 || !row || (reused[1] && reused[2])) return (loop_form){0};
   if (sums == 1 && terms >= SHORTEST_ROW && l->schedule->isa->jit_threshold &&
@@ -302,6 +326,7 @@ static nxs_view sum_products(nxs_lowering *l, const factors *list, const nxs_vie
   nxs_value all = {.type = out->type, .rank = 1, .shape = &elements, .elements = elements};
   nxs_view products = nxs_new_storage(l, &all, NXS_SHARED), result = nxs_new_result(l);
   nxs_begin_step(l, &nxs_map_step, NXS_MULTIPLY, 3, (nxs_view[]){products, views[1], views[2]});
+  if (l->step) l->step->flushes = true;
   for (int i = 0; i < count; i++)
     nxs_add_loop(
         l, order[i]->extent, order[i]->split, NXS_PARALLEL,
@@ -314,23 +339,6 @@ static nxs_view sum_products(nxs_lowering *l, const factors *list, const nxs_vie
   nxs_add_result_part_loop(l, (nxs_view[]){result, products});
   if (l->step) l->step->flushes = true;
   return result;
-}
-
-static bool is_conversion(const nxs_value *value) {
-  return value->definition->opcode == NXS_OP_MAP && value->definition->function == NXS_CONVERT;
-}
-
-/* The value that has the same storage, before any views and changes of sharding. */
-static const nxs_value *before_views(const nxs_lowering *l, const nxs_value *value) {
-  while (value->definition->operands.count == 1 &&
-         l->views[value->definition->operands.at[0]->id].storage == l->views[value->id].storage)
-    value = value->definition->operands.at[0];
-  return value;
-}
-
-/* The type that a value was converted from, or else its own. */
-static nxs_type source_type(const nxs_value *value) {
-  return (is_conversion(value) ? value->definition->operands.at[0] : value)->type;
 }
 
 static bool fits_16_bits(const nxs_value *operand) {

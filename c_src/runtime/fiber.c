@@ -48,6 +48,7 @@ static void bind(const nxs_fiber *fiber, const nxs_step *step, const nxs_access 
   operand->type = storage->type;
   operand->writes = access->writes;
   operand->non_temporal = access->non_temporal;
+  operand->picks_rows = access->picks_rows;
   operand->places = access->places;
   operand->place_stride = access->place_stride;
   operand->offset = access->offset - origin_of(fiber, storage);

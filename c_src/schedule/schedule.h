@@ -71,6 +71,9 @@ typedef struct {
   /* For the table of a fused lookup: an index picks one of so many places, which lie
    * `place_stride` apart. Otherwise both are 0. */
   int32_t places, place_stride;
+  /* Whether such a table is read a dense row at a time. The next access then has each row's index,
+   * and no instruction. */
+  bool picks_rows;
   int64_t stride[NXS_MAX_LOOPS];
 } nxs_access;
 
@@ -82,7 +85,7 @@ typedef struct {
   int cuts, grain;
 } nxs_loop;
 
-/* A lookup reads its access at the place that its argument picks, which is clamped. */
+/* A lookup reads a table's element at the place that its argument picks, which is clamped. */
 typedef enum { NXS_READ, NXS_WRITE, NXS_APPLY, NXS_LOOK_UP } nxs_instruction_kind;
 
 /* One line of a fused loop's body. Arguments are earlier instructions. */
@@ -254,15 +257,6 @@ static inline nxs_storage *nxs_accessed(const nxs_schedule *schedule, const nxs_
 
 static inline int nxs_column_loop(const nxs_step *step) {
   return step->rank - 1 - step->partial;
-}
-
-/* Whether the instruction is a lookup with one index for each dense row. */
-static inline bool nxs_picks_rows(const nxs_step *step, const nxs_instruction *instruction) {
-  if (instruction->kind != NXS_LOOK_UP) return false;
-  const nxs_instruction *index = &step->instruction[instruction->argument[0]];
-  int column = nxs_column_loop(step);
-  return step->access[instruction->access].stride[column] == 1 && index->kind == NXS_READ &&
-         step->access[index->access].stride[column] == 0;
 }
 
 /* With NULL, only a plain one is taken. */

@@ -44,13 +44,11 @@ static double fused_work(const nxs_schedule *schedule NXS_UNUSED, const nxs_step
   double work = 2 * step->access_count;
   for (int t = 0; t < step->instruction_count; t++) {
     const nxs_instruction *instruction = &step->instruction[t];
-    if (instruction->kind == NXS_LOOK_UP) {
-      const nxs_access *table = &step->access[instruction->access];
-      int column = nxs_column_loop(step);
-      work += nxs_lookup_work(instruction->type, table->places,
-                              nxs_picks_rows(step, instruction) ? (double)step->loop[column].extent
-                                                                : 1);
-    }
+    const nxs_access *table = &step->access[instruction->access];
+    if (table->places)
+      work +=
+          nxs_lookup_work(instruction->type, table->places,
+                          table->picks_rows ? (double)step->loop[nxs_column_loop(step)].extent : 1);
     if (instruction->kind != NXS_APPLY) continue;
     bool is_complex = nxs_types[instruction->type].family == NXS_COMPLEX;
     work += nxs_functions[instruction->function].work + (is_complex ? 200 : 0);
@@ -71,12 +69,10 @@ static nxs_reading fused_reading(const nxs_schedule *schedule, const nxs_step *s
   const nxs_access *table = &step->access[access];
   const nxs_storage *storage = nxs_accessed(schedule, table);
   int64_t columns = storage->shape[storage->rank - 1];
-  bool suits = table->place_stride == columns && columns >= NXS_BLOCK_SIDE;
+  bool suits = table->picks_rows && table->place_stride == columns && columns >= NXS_BLOCK_SIDE;
   for (int i = 0; i < step->rank; i++)
-    suits &=
-        i == nxs_column_loop(step)
-            ? table->stride[i] == 1 && table->offset % columns + step->loop[i].extent <= columns
-            : table->stride[i] == 0;
+    suits &= i == nxs_column_loop(step) ? table->offset % columns + step->loop[i].extent <= columns
+                                        : table->stride[i] == 0;
   return (nxs_reading){.quantized = suits};
 }
 

@@ -1,5 +1,6 @@
 /* Gathers that fuse into loops, against the same as steps of their own. */
 #include "both_ways.h"
+#include "kernels/floats.h"
 
 static const nxs_type index_types[] = {NXS_S32, NXS_S64, NXS_U8};
 
@@ -35,7 +36,7 @@ static void elements_of(nxs_type type, nxs_type index_type, int count, bool stri
   append("%%3 = gather 0 %%2 %%1 : %s[%d 1]\n", t, count);
   append("%%4 = map convert %%3 : %s[%d 1]\nreturn %%4%s", one_in(2) ? "f32" : "s64", count,
          one_in(3) ? " %3" : "");
-  check_fused(1);
+  check_fused(!nxs_is_f8(type));
 }
 
 static void elements_of_every_type_and_count(void) {
@@ -104,7 +105,8 @@ static void each_column_has_a_table_of_its_own(void) {
 /* Tables of 300 rows of 219 f32s or more are fetched ahead, up to the last index. */
 static void rows_of(nxs_type type, nxs_type wide, int length, int use) {
   nxs_type index_type = index_types[below(3)];
-  int places = (int)nxs_min(300, MOST / length), bag = 2 + below(one_in(4) ? 200 : 20);
+  int places = (int)nxs_min(300, MOST / length),
+      bag = 2 + below(one_in(4) && length >= 8 ? 200 : 20);
   const char *t = nxs_types[type].name, *w = nxs_types[wide].name;
   char shape[40];
   (void)snprintf(shape, sizeof shape, "[7 %d 1 %d]", bag, length);
@@ -174,6 +176,41 @@ static void a_loop_does_not_overwrite_its_table(void) {
   check_fused(1);
 }
 
+/* The table is an input, and the steps are planes. Rows of 40 might be quantized. */
+static void lookups_in_a_loop(void) {
+  for (int columns = 1; columns <= 40; columns += 13) {
+    fill_indices(in[0], NXS_S32, 100 * columns, 100);
+    fill_indices(in[1], NXS_S32, 50 * columns, 100);
+    program("mesh 2\n%%0 = input : s32[100 %d]\n%%1 = input : s32[50 1 %d]\n", columns, columns);
+    append("%%2 = constant 64 : s32[]\n%%3 = constant 68 : s32[]\n%%4 = constant 76 : s32[]\n"
+           "%%5 = variable %%2 : s32[]\n%%6 = variable %%1 : s32[50 1 %d]\n",
+           columns);
+    append("loop\n%%7 = map less %%5 %%4 : u8[]\nbreak_unless %%7\n%%8 = view 0 0 0 0 1 1 1 %%6 : "
+           "s32[50 1]\n"
+           "%%9 = gather 0 %%0 %%8 : s32[50 1 %d]\n%%10 = map add %%9 %%5 : s32[50 1 %d]\n",
+           columns, columns);
+    append("%%11 = map add %%5 %%3 : s32[]\nassign %%6 %%10\nassign %%5 %%11\nend\nreturn %%6");
+    check_fused(1);
+  }
+}
+
+/* Code with calls takes only long rows. */
+static void the_interpreter_takes_rows_too(void) {
+  static const nxs_type types[] = {NXS_F32, NXS_F64, NXS_S8, NXS_BF16, NXS_U16};
+  for (int length = 8; length < 3000; length += length < 70 ? 3 * THINNING : 1400) {
+    nxs_type type = types[below(COUNT(types))], index_type = index_types[below(3)];
+    const char *t = nxs_types[type].name;
+    fill(in[0], type, 20 * length);
+    fill_indices(in[1], index_type, 90, 20);
+    program("mesh 1\n%%0 = input : %s[20 %d]\n%%1 = input : %s[90 1]\n%%2 = gather 0 %%0 %%1 : "
+            "%s[90 1 %d]\n",
+            t, length, nxs_types[index_type].name, t, length);
+    append("%%3 = map convert %%2 : f32[90 1 %d]\n%%4 = map sin %%3 : f32[90 1 %d]\nreturn %%4",
+           length, length);
+    check_fused(1);
+  }
+}
+
 int main(void) {
   for (isa = 0; nxs_isa_at(isa); isa++) {
     if (!nxs_isa_at(isa)->jit_threshold) continue;
@@ -182,6 +219,8 @@ int main(void) {
     RUN(each_row_has_a_table_of_its_own);
     RUN(each_column_has_a_table_of_its_own);
     RUN(rows_of_every_length);
+    RUN(lookups_in_a_loop);
+    RUN(the_interpreter_takes_rows_too);
     RUN(more_rows_than_registers);
     RUN(windows_of_several_rows);
     RUN(a_loop_does_not_overwrite_its_table);

@@ -260,7 +260,13 @@ static void gathers_read_rows_of_any_form(void) {
       "%2 = gather 0 %1 %0 : f32[9 1 100] partial/0\n%3 = all_reduce add %2 : f32[9 1 100]\n"
       "return %3",
       "mesh 3\n%0 = input : s64[9 1]\n%1 = input : f32[70 100/0]\n"
-      "%2 = gather 0 %1 %0 : f32[9 1 100/0]\n%3 = map negate %2 : f32[9 1 100/0]\nreturn %3"};
+      "%2 = gather 0 %1 %0 : f32[9 1 100/0]\n%3 = map negate %2 : f32[9 1 100/0]\nreturn %3",
+      "mesh 1\n%0 = input : s64[9 1]\n%1 = input : f32[70 100]\n%2 = gather 0 %1 %0 : f32[9 1 "
+      "100]\n"
+      "%3 = map multiply %2 %2 : f32[9 1 100]\n%4 = reduce add 0 1 %3 : f32[100]\nreturn %4",
+      "mesh 1\n%0 = input : s64[9 1]\n%1 = input : f32[70 100]\n%2 = gather 0 %1 %0 : f32[9 1 "
+      "100]\n"
+      "%3 = reduce add 1 2 %2 : f32[9]\nreturn %3"};
   jit_mode = EVERY_LOOP;
   static const int64_t rows[] = {0, 69, 31, 32, 500, -1, 5, 5, 64};
   nxs_buffer *indices = nxs_buffer_create(sizeof rows);
@@ -352,7 +358,8 @@ static void a_borrowed_table_moves_when_it_is_searched_again(void) {
     if (pinned) nxs_tensor_pin(&tensor);
     for (int run = 0; run < 3; run++) {
       after_a_run(&tensor, &(nxs_input_forms){.is_searched = true});
-      CHECK((tensor.buffer == borrowed) == (pinned || run == 0) && same_bytes(tensor.buffer, borrowed));
+      CHECK((tensor.buffer == borrowed) == (pinned || run == 0) &&
+            same_bytes(tensor.buffer, borrowed));
     }
     nxs_tensor_drop(&tensor);
     nxs_tensor_destroy(&tensor);

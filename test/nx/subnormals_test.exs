@@ -40,6 +40,19 @@ defmodule NxShard.SubnormalsTest do
     end
   end
 
+  test "what makes the operands of an inner product keeps them" do
+    entropy = &Nx.dot(&1, Nx.log(&1))
+    squares = fn x -> x |> Nx.multiply(x) |> then(&{&1, Nx.dot(&1, x)}) end
+
+    for shape <- [{100}, {3000}] do
+      assert_in_delta hd(values(NxShard.jit_apply(entropy, [tiny(shape)]))), 0, 1.0e-30
+      assert subnormal?(elem(NxShard.jit_apply(squares, [Nx.broadcast(1.0e-20, shape)]), 0))
+    end
+
+    logs = NxShard.jit_apply(&Nx.dot(Nx.log(&1), &2), [tiny({100, 30}), Nx.broadcast(1.0, {30})])
+    assert_in_delta hd(values(logs)), 30 * :math.log(@tiny), 0.01
+  end
+
   test "it must be a boolean" do
     assert_raise ArgumentError, "expected :flush_subnormals to be a boolean, got: 1", fn ->
       NxShard.jit_apply(&Nx.exp/1, [1.0], flush_subnormals: 1)

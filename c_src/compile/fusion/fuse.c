@@ -79,8 +79,22 @@ static void note_reads(fuser *f, int index) {
   }
 }
 
-/* Whether it has one index into a whole table, and picks either a row that fills a vector or the
- * elements of one. A map also takes many short rows as one. */
+static bool picks_rows(const nxs_step *gather) {
+  return gather->access[TABLE].stride[gather->rank - 2] &&
+         !gather->access[INDEX].stride[gather->rank - 2];
+}
+
+/* Whether JIT code takes each result's rows in one call, however short they are. */
+static bool reduces_few_rows(const nxs_step *loop, int column) {
+  bool suits = loop->kind == &nxs_reduce_step && column > 0 &&
+               loop->loop[column - 1].extent <= NXS_DEEPEST_CALL;
+  for (int i = 0; i <= column; i++)
+    suits &= (loop->loop[i].role == NXS_REDUCED) == (i == column - 1);
+  return suits;
+}
+
+/* Whether it has one index into a whole table, and picks either a dense row or the elements of one.
+ * A map also takes many short rows of elements as one. */
 static bool is_lookup_for(const fuser *f, const nxs_step *step, const nxs_step *loop) {
   int column = step->rank - 2;
   int64_t threshold = f->schedule->isa->jit_threshold;
@@ -89,18 +103,28 @@ static bool is_lookup_for(const fuser *f, const nxs_step *step, const nxs_step *
     return false;
   const nxs_access *table = &step->access[TABLE];
   const nxs_storage *storage = nxs_accessed(f->schedule, table);
-  if (nxs_is_complex(storage->type) || storage->elements * nxs_width(storage->type) > INT32_MAX ||
+  bool is_product = loop->kind == &nxs_reduce_step && loop->function == NXS_MULTIPLY;
+  if (is_product || nxs_is_f8(storage->type) || nxs_is_complex(storage->type) ||
+      storage->elements * nxs_width(storage->type) > INT32_MAX ||
       (storage->space == NXS_INPUT && f->usage[table->storage].multiplied))
     return false;
-  bool picks_rows = table->stride[column] && !step->access[INDEX].stride[column];
-  if (step->loop[column].extent >= NXS_SHORTEST_ROW)
-    return !picks_rows || table->stride[column] == 1;
-  if (picks_rows)
-    return table->stride[column] == 1 && nxs_width(storage->type) >= 4 &&
-           loop->kind == &nxs_reduce_step && loop->loop[column].role == NXS_PARALLEL;
+  bool is_short = step->loop[column].extent < NXS_SHORTEST_ROW;
+  if (picks_rows(step))
+    return table->stride[column] == 1 &&
+           (!is_short || (nxs_width(storage->type) >= 4 && reduces_few_rows(loop, column)));
+  if (!is_short) return true;
   for (int i = 0; i <= column; i++)
     if (table->stride[i]) return false;
   return loop->kind == &nxs_map_step;
+}
+
+/* A matmul's reduction flushes subnormals, which must not change what makes its operands. */
+static bool may_join(const fuser *f, const nxs_step *step, const nxs_step *loop) {
+  if (!loop->flushes || loop->kind != &nxs_reduce_step || step->flushes || gathers(step))
+    return true;
+  return step->function == NXS_CONVERT &&
+         nxs_is_narrow(nxs_accessed(f->schedule, &step->access[1])->type) &&
+         nxs_accessed(f->schedule, step->access)->type == NXS_F32;
 }
 
 static int choose_root(const fuser *f, int index) {
@@ -115,7 +139,7 @@ static int choose_root(const fuser *f, int index) {
 
   const node *reader = &f->node[u->first_reader];
   bool sinks = u->writers == 1 && u->aligned && reader->epoch == f->node[index].epoch &&
-               reader->size < NXS_MAX_FUSED_OPS;
+               reader->size < NXS_MAX_FUSED_OPS && may_join(f, step, f->steps[u->first_reader]);
   return sinks ? u->first_reader : index;
 }
 
@@ -181,20 +205,27 @@ static int add_function(const fuser *f, nxs_step *loop, int root, const nxs_step
   return computes ? add_instruction(loop, instruction) : instruction.argument[0];
 }
 
-/* Lookups of single elements share the access to their table. One of rows has its own, since the
- * code finds each row once. */
 static int add_lookup(const fuser *f, nxs_step *loop, int root, const nxs_step *gather) {
-  int index = read_instruction(f, loop, root, &gather->access[INDEX]), fixed = gather->rank - 1;
+  int fixed = gather->rank - 1;
   nxs_access table = gather->access[TABLE];
+  nxs_type type = nxs_accessed(f->schedule, &table)->type;
   table.places = (int32_t)gather->loop[fixed].extent;
   table.place_stride = (int32_t)table.stride[fixed];
   table.stride[fixed] = 0;
-  int a = table.stride[fixed - 1] ? loop->access_count : 1;
-  while (a < loop->access_count && (loop->access[a].storage != table.storage ||
-                                    !nxs_same_access_pattern(&loop->access[a], &table, fixed)))
+  table.picks_rows = picks_rows(gather);
+  if (table.picks_rows) {
+    loop->access[loop->access_count++] = table;
+    loop->access[loop->access_count++] = gather->access[INDEX];
+    return add_instruction(loop,
+                           (nxs_instruction){NXS_READ, type, .access = loop->access_count - 2});
+  }
+
+  int index = read_instruction(f, loop, root, &gather->access[INDEX]), a = 1;
+  while (a < loop->access_count &&
+         (loop->access[a].storage != table.storage || loop->access[a].picks_rows ||
+          !nxs_same_access_pattern(&loop->access[a], &table, fixed)))
     a++;
   if (a == loop->access_count) loop->access[loop->access_count++] = table;
-  nxs_type type = nxs_accessed(f->schedule, &table)->type;
   return add_instruction(loop, (nxs_instruction){NXS_LOOK_UP, type, NXS_COPY, a, 1, {index}});
 }
 
@@ -224,7 +255,7 @@ static nxs_status build_loop(const fuser *f, int root, nxs_heap *heap) {
   loop.access_count = 1;
   for (int i = f->node[root].head; i >= 0; i = f->node[i].next)
     add_member(f, &loop, root, f->steps[i], i == root);
-  if (loop.kind == &nxs_map_step && loop.instruction_count == 2 &&
+  if (loop.kind == &nxs_map_step && loop.instruction_count == 2 && loop.access_count == 2 &&
       nxs_accessed(f->schedule, &loop.access[1])->space != NXS_COUNTER)
     loop.kind = &nxs_copy_step;
   *f->steps[root] = loop;

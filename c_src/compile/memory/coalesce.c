@@ -23,7 +23,7 @@ bool nxs_is_whole_copy(const nxs_coalescer *c, const nxs_step *step) {
          volume == (double)nxs_coalesced(c, &step->access[1])->elements;
 }
 
-static int instruction_of(const nxs_step *step, int access) {
+int nxs_instruction_of(const nxs_step *step, int access) {
   int t = 0;
   while (step->instruction[t].kind == NXS_APPLY || step->instruction[t].access != access)
     t++;
@@ -35,9 +35,9 @@ static bool reads_before(const nxs_step *step, int read, int write) {
   if (step->kind != &nxs_map_step || step->access[read].writes ||
       !nxs_same_access_pattern(&step->access[read], &step->access[write], step->rank))
     return false;
-  for (int t = instruction_of(step, write) + 1; t < step->instruction_count; t++)
+  for (int t = nxs_instruction_of(step, write) + 1; t < step->instruction_count; t++)
     for (int i = 0; i < step->instruction[t].argument_count; i++)
-      if (step->instruction[t].argument[i] == instruction_of(step, read)) return false;
+      if (step->instruction[t].argument[i] == nxs_instruction_of(step, read)) return false;
   return true;
 }
 

@@ -25,6 +25,9 @@ static inline int nxs_storage_index(const nxs_coalescer *c, const nxs_storage *s
 /* Whether the step copies all of one storage to all of another, in order. */
 bool nxs_is_whole_copy(const nxs_coalescer *c, const nxs_step *step);
 
+/* The instruction of a fused loop that has this access, which must be one. */
+int nxs_instruction_of(const nxs_step *step, int access);
+
 /* Whether the step can write `written` over `read`. */
 bool nxs_can_overwrite(const nxs_coalescer *c, const nxs_step *step, const nxs_storage *read,
                        const nxs_storage *written);

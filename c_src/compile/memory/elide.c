@@ -103,17 +103,16 @@ static int source_in(const elider *e, const nxs_step *copy, const nxs_step *map)
       map->access_count == NXS_MAX_OPERANDS ||
       map->instruction[map->instruction[map->instruction_count - 1].argument[0]].kind != NXS_APPLY)
     return -1;
-  int found = -1;
-  for (int t = 0; t < map->instruction_count; t++) {
-    if (map->instruction[t].kind == NXS_APPLY) continue;
-    const nxs_access *access = &map->access[map->instruction[t].access];
+  int read = -1;
+  for (int a = 0; a < map->access_count; a++) {
+    const nxs_access *access = &map->access[a];
     bool is_source = nxs_coalesced(&e->c, access) == nxs_coalesced(&e->c, &copy->access[1]);
     bool is_target = nxs_coalesced(&e->c, access) == nxs_coalesced(&e->c, &copy->access[0]);
     bool aligned = nxs_same_access_pattern(access, copy->access, map->rank);
     if (((is_source || is_target) && access->writes) || (is_target && !aligned)) return -1;
-    if (is_source && aligned) found = t;
+    if (is_source && aligned) read = a;
   }
-  return found;
+  return read < 0 ? -1 : nxs_instruction_of(map, read);
 }
 
 /* The new write goes before the last, which may then overwrite what it has read. */

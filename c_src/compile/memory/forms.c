@@ -30,7 +30,8 @@ static nxs_form packed_form(const nxs_schedule *schedule, const nxs_storage *inp
 
 static bool is_searched(const nxs_step *step, int a, const nxs_storage *input) {
   enum { FEWEST_BYTES = 4 << 20, SHARE = 4 };
-  bool is_table = step->access[a].places || (step->kind->iteration == NXS_ITERATION_GATHERS && a == 1);
+  bool is_table =
+      step->access[a].places || (step->kind->iteration == NXS_ITERATION_GATHERS && a == 1);
   return is_table && !input->donated && nxs_storage_bytes(input) >= FEWEST_BYTES &&
          SHARE * nxs_step_volume(step, 0) >= (double)input->elements;
 }
@@ -61,9 +62,10 @@ nxs_status nxs_choose_input_forms(nxs_schedule *schedule, nxs_heap *heap) {
 
   for (int i = 0; i < schedule->input_count; i++) {
     const nxs_storage *input = &schedule->storages.at[schedule->buffers.at[i]];
-    schedule->input_forms[i] = (nxs_input_forms){
-        input->type, readings[i].quantized ? input->shape[input->rank - 1] : 0,
-        packed_form(schedule, input, readings[i].orientations), readings[i].repacks, schedule->input_forms[i].is_searched};
+    schedule->input_forms[i] =
+        (nxs_input_forms){input->type, readings[i].quantized ? input->shape[input->rank - 1] : 0,
+                          packed_form(schedule, input, readings[i].orientations),
+                          readings[i].repacks, schedule->input_forms[i].is_searched};
   }
   return NXS_OK;
 }

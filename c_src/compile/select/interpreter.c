@@ -197,11 +197,11 @@ static bool compute(selector *s, int t) {
   return true;
 }
 
-/* The first slots describe the tables, in the order of their accesses. */
+/* The first slots describe the tables of single elements, in the order of their accesses. */
 static int slot_of_table(const nxs_step *step, int access) {
   int slot = 0;
   for (int a = 0; a < access; a++)
-    slot += step->access[a].places != 0;
+    slot += step->access[a].places && !step->access[a].picks_rows;
   return slot;
 }
 

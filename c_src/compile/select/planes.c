@@ -4,16 +4,10 @@
 
 #include "compile/passes.h"
 
-static bool is_one_call(const nxs_schedule *schedule, const nxs_step *step) {
+static bool is_one_call(const nxs_step *step) {
   const nxs_code *code = step->kernel.code;
-  if (!code || (step->kernel.reduction && !code->reduction) || step->non_temporal ||
-      !nxs_is_undivided(step))
-    return false;
-  for (int a = 0; a < step->access_count; a++)
-    if (step->access[a].places && nxs_accessed(schedule, &step->access[a])->space == NXS_INPUT &&
-        step->kind->reading(schedule, step, a).quantized)
-      return false;
-  return true;
+  return code && (!step->kernel.reduction || code->reduction) && !step->kernel.code_for_forms &&
+         !step->non_temporal && nxs_is_undivided(step);
 }
 
 static nxs_status plan(const nxs_schedule *schedule, nxs_step *step, nxs_heap *heap) {
@@ -26,8 +20,8 @@ static nxs_status plan(const nxs_schedule *schedule, nxs_step *step, nxs_heap *h
   }
   for (int a = 0; a < step->access_count; a++) {
     const nxs_storage *storage = nxs_accessed(schedule, &step->access[a]);
-    operands[a] =
-        (nxs_operand){storage->space == NXS_COUNTER ? NULL : &somewhere, .type = storage->type};
+    operands[a] = (nxs_operand){storage->space == NXS_COUNTER ? NULL : &somewhere,
+                                .type = storage->type, .picks_rows = step->access[a].picks_rows};
     memcpy(operands[a].stride, step->access[a].stride, sizeof operands[a].stride);
   }
   nxs_plane *plane = NXS_NEW(heap, nxs_plane, 1);
@@ -42,7 +36,7 @@ nxs_status nxs_plan_planes(nxs_schedule *schedule, nxs_heap *heap) {
   for (int i = 0, loop_end = 0; i < schedule->steps.count;) {
     nxs_step *step = schedule->steps.at[i];
     if (step->kind == &nxs_loop_step) loop_end = (int)nxs_max(loop_end, step->target);
-    if (i < loop_end && is_one_call(schedule, step)) NXS_TRY(plan(schedule, step, heap));
+    if (i < loop_end && is_one_call(step)) NXS_TRY(plan(schedule, step, heap));
     i += (int)nxs_max(1, step->group.length);
   }
   return NXS_OK;

@@ -22,7 +22,7 @@ static inline nxs_memory_at nxs_operand_cursor(int64_t operand) {
 
 /* Where the frame points to an operand's current row. */
 static inline nxs_memory_at nxs_row_in_frame(const nxs_code *code, int64_t operand) {
-  return code->lookups[operand].index ? NXS_FOUND(operand, row) : nxs_operand_cursor(operand);
+  return code->lookups[operand].finds_rows ? NXS_FOUND(operand, row) : nxs_operand_cursor(operand);
 }
 
 #endif

@@ -41,7 +41,7 @@ static void fetch_ahead(nxs_jit_state *g) {
 }
 
 static bool moves(const nxs_step *step, int operand) {
-  bool any = step->access[operand].writes;
+  bool any = step->access[operand].writes || step->access[operand].picks_rows;
   for (int loop = 0; loop < step->rank; loop++)
     any |= step->access[operand].stride[loop] != 0;
   return any;
@@ -51,7 +51,7 @@ bool nxs_can_go_down(const nxs_step *step) {
   int count = 0, column = nxs_column_loop(step);
   for (int i = 0; i < step->access_count; i++) {
     const nxs_access *access = &step->access[i];
-    for (int loop = 0; loop < column && access->places && access->stride[column]; loop++)
+    for (int loop = 0; loop < column && access->picks_rows; loop++)
       if (step->loop[loop].role == NXS_REDUCED && access->stride[loop]) return false;
     count += moves(step, i);
   }
@@ -69,8 +69,8 @@ static void next_row(nxs_jit_state *g) {
   for (int i = 0; i < g->code->fetches; i++)
     move_on(&g->a, ahead_cursor(i), RDX);
   for (int i = g->code->goes_down; i < g->step->access_count; i++)
-    if (moves(g->step, i) && !(g->code->lookups[i].index && g->code->goes_down))
-      move_on(&g->a, nxs_operand_cursor(i), g->code->lookups[i].index ? RDX : g->a.row[i]);
+    if (moves(g->step, i) && !(g->code->lookups[i].finds_rows && g->code->goes_down))
+      move_on(&g->a, nxs_operand_cursor(i), g->code->lookups[i].finds_rows ? RDX : g->a.row[i]);
 }
 
 /* A number less itself is 0 only if it is finite. */

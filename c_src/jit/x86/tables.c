@@ -28,9 +28,8 @@ static void point_to_row(nxs_assembly *a, nxs_register to, const nxs_step *step,
 
 void nxs_find_rows(nxs_assembly *a, const nxs_step *step) {
   for (int i = 0; i < step->access_count; i++) {
-    int index = a->code->lookups[i].index;
-    if (!index) continue;
-    load_index(a, index, current_index(a, index));
+    if (!a->code->lookups[i].finds_rows) continue;
+    load_index(a, i + 1, current_index(a, i + 1));
     clamp(a, step->access[i].places);
     point_to_row(a, a->row[i], step, i);
     if (a->row[i] == RDX) nxs_x86_integer(a, MOV_TO, RDX, NXS_FOUND(i, row));
@@ -41,7 +40,7 @@ void nxs_find_rows(nxs_assembly *a, const nxs_step *step) {
 void nxs_fetch_rows(nxs_assembly *a, const nxs_step *step, int vectors) {
   for (int i = 0; i < step->access_count; i++) {
     if (!a->code->lookups[i].end) continue;
-    int index = a->code->lookups[i].index, width = a->width[i], bytes = vectors * a->lanes * width;
+    int index = i + 1, width = a->width[i], bytes = vectors * a->lanes * width;
     nxs_x86_integer(a, ADDRESS_OF, RDX, current_index(a, index));
     nxs_x86_integer(a, ADD_FROM, RDX, NXS_FOUND(i, lead));
     load_index(a, index, (nxs_memory_at){.base = RDX});

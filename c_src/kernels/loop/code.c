@@ -7,7 +7,7 @@
 
 /* A call for each of a row's last vectors takes a long one to repay. */
 enum { ROUNDS_WITH_CALLS = 4 };
-enum { SMALL_PLANE = 128, MOST_ROWS = 128 };
+enum { SMALL_PLANE = 128 };
 
 static int longest_reduced(const nxs_call *call) {
   int longest = -1;
@@ -22,7 +22,7 @@ static int longest_reduced(const nxs_call *call) {
  * them. Narrow elements have no masks on AVX2. */
 static bool suits_few_columns(const nxs_code *code, const nxs_call *call) {
   int rows = longest_reduced(call);
-  if (!code->goes_down || rows < 0 || call->extent[rows] > MOST_ROWS) return false;
+  if (!code->goes_down || rows < 0 || call->extent[rows] > NXS_DEEPEST_CALL) return false;
   for (int i = 0; i < call->operand_count; i++)
     if (!code->repeats[i] &&
         (nxs_width(call->operand[i].type) < 4 || call->operand[i].stride[call->rank - 1] != 1))
@@ -50,6 +50,7 @@ bool nxs_code_suits(const nxs_code *code, const nxs_call *call) {
     if (code->lookups[i].stride &&
         (*stride != code->lookups[i].stride || joins || call->operand[i].form))
       return false;
+    if (call->operand[i].picks_rows && joins) return false;
     if (pick->pixel && (pixel != pick->pixel || (joins && *stride != pick->channel))) return false;
   }
   return true;
@@ -90,8 +91,8 @@ int64_t nxs_code_depth(const nxs_call *call) {
   int64_t rows = call->extent[call->rank - 2], apart = 1;
   for (const nxs_operand *o = call->operand; o < call->operand + call->operand_count; o++)
     if (o->base) apart = nxs_max(apart, nxs_abs(o->stride[call->rank - 2]) * nxs_width(o->type));
-  int64_t depth = nxs_max(STREAMS, nxs_min(MOST_ROWS, CACHED_BYTES / apart));
-  return rows <= nxs_min(MOST_ROWS, 2 * depth) ? nxs_max(1, rows) : depth;
+  int64_t depth = nxs_max(STREAMS, nxs_min(NXS_DEEPEST_CALL, CACHED_BYTES / apart));
+  return rows <= nxs_min(NXS_DEEPEST_CALL, 2 * depth) ? nxs_max(1, rows) : depth;
 }
 
 bool nxs_code_finishes(const nxs_call *call) {
@@ -113,8 +114,9 @@ bool nxs_code_takes_planes(const nxs_code *code, const nxs_call *call) {
   for (int i = 0; i < call->operand_count; i++) {
     const nxs_operand *operand = &call->operand[i];
     int dense_loop = i == 0 && by_rows ? row_loop : row_loop + 1;
-    if (!operand->base || !(nxs_code_gathers(code, i) || operand->stride[dense_loop] == 1 ||
-                            call->extent[dense_loop] == 1))
+    if (!operand->base || operand->picks_rows != code->lookups[i].finds_rows ||
+        !(nxs_code_gathers(code, i) || operand->stride[dense_loop] == 1 ||
+          call->extent[dense_loop] == 1))
       return false;
   }
   static const int64_t origin[NXS_MAX_LOOPS];
@@ -158,8 +160,8 @@ static void plan_leads(const nxs_code *code, nxs_frame *frame, const nxs_call *c
   for (int i = 0; i < call->operand_count; i++) {
     const nxs_lookup *lookup = &code->lookups[i];
     if (!lookup->end) continue;
-    nxs_cursor indices = frame->operand[lookup->index];
-    int64_t left = nxs_address(&call->operand[lookup->index], lookup->end) - indices.data;
+    nxs_cursor indices = frame->operand[i + 1];
+    int64_t left = nxs_address(&call->operand[i + 1], lookup->end) - indices.data;
     bool exists = indices.step > 0 && (frame->rows - 1 + rows) * indices.step < left;
     frame->found[i].lead = exists ? rows * indices.step : 0;
   }

@@ -21,6 +21,8 @@ enum {
   /* The most elements that it is given at a time, and in one row if it adds them up. */
   NXS_CODE_CHUNK = 16384,
   NXS_SUMMED_ROW = 4096,
+  /* The most rows that it goes down at a time. */
+  NXS_DEEPEST_CALL = 128,
 };
 
 /* Where a row starts, and the bytes to the next. */
@@ -77,8 +79,8 @@ typedef struct {
 typedef struct {
   /* From column to column. */
   int64_t stride;
-  /* If it looks up whole rows, the operand that has an index for each. */
-  int index;
+  /* Whether it finds each row by the next operand's index. */
+  bool finds_rows;
   /* If not 0, the code fetches later rows, and this is the offset at which the indices end. */
   int64_t end;
 } nxs_lookup;

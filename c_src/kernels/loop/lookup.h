@@ -1,4 +1,4 @@
-/* The interpreter's lookups, for what JIT code leaves to it. */
+/* The lookups of a fused loop that JIT code does not do. */
 #ifndef NXS_LOOKUP_H
 #define NXS_LOOKUP_H
 
@@ -15,5 +15,10 @@ typedef struct {
  * the chunk, and the nxs_table. */
 NXS_ARRAY_FN(nxs_look_up_32);
 NXS_ARRAY_FN(nxs_look_up_64);
+
+/* Copies the rows that the operand `table` picks, in a chunk of the call's last two loops that
+ * starts at `index`, end to end. */
+void nxs_gather_rows(const nxs_call *call, int table, const int64_t *index, char *to, int64_t rows,
+                     int64_t columns);
 
 #endif

@@ -27,9 +27,10 @@ enum {
   WIDEST_LANES = NXS_WIDEST_VECTOR / 4,
 };
 
-/* A counter that JIT code repeats along each row needs only one element for it. For a table, the
- * interpreter ops get a count of its offsets. */
-typedef enum { IN_PLACE, REPEATED, STAGED, COUNTED, COUNTED_BY_ROW, REDUCED } route;
+/* A counter that JIT code repeats along each row needs only one element for it. For a table of
+ * single elements, the interpreter ops get a count of its offsets. They do not read the indices of
+ * rows. */
+typedef enum { IN_PLACE, REPEATED, STAGED, COUNTED, COUNTED_BY_ROW, REDUCED, UNREAD } route;
 
 typedef struct {
   const nxs_operand *operand;
@@ -94,7 +95,9 @@ static void lay_out_scratch(traversal *w) {
     next += call->isa->interpreter->block_bytes;
   }
   for (int i = 0, slot = call->operand_count; i < call->operand_count; i++)
-    w->channel[i].table = call->operand[i].places ? (nxs_table *)w->operand[slot++].data : NULL;
+    w->channel[i].table = call->operand[i].places && !call->operand[i].picks_rows
+                              ? (nxs_table *)w->operand[slot++].data
+                              : NULL;
   w->accumulators = w->kernel->reduction ? next : NULL;
 }
 
@@ -115,7 +118,9 @@ static route route_of(const traversal *w, int i, int64_t rows, int64_t columns) 
   int64_t down = operand->stride[w->row_loop], across = operand->stride[w->column_loop];
   if (i == 0 && w->accumulators) return REDUCED;
   if (!operand->base) return w->code && w->code->repeats[i] ? COUNTED_BY_ROW : COUNTED;
+  if (operand->picks_rows) return w->code && w->code->lookups[i].finds_rows ? IN_PLACE : STAGED;
   if (operand->places) return w->code ? IN_PLACE : COUNTED;
+  if (i > 0 && operand[-1].picks_rows) return w->code ? IN_PLACE : UNREAD;
   /* A chunk that is in doubt must be able to start again. */
   if (w->code && w->code->doubts && w->code->overwrites[i]) return STAGED;
   bool is_dense = across == 1 && (!w->has_short_rows || down == columns);
@@ -130,14 +135,14 @@ static route route_of(const traversal *w, int i, int64_t rows, int64_t columns) 
 }
 
 static bool stages_columns(route route) {
-  return route != IN_PLACE && route != REPEATED && route != COUNTED_BY_ROW;
+  return route != IN_PLACE && route != REPEATED && route != COUNTED_BY_ROW && route != UNREAD;
 }
 
 /* Whether each row of a chunk takes its own room in the channel's staging area. */
 static bool stages_each_row(const traversal *w, const nxs_operand *operand, route route) {
   if (route == REDUCED) return !w->code || !w->code->reduction;
-  return stages_columns(route) &&
-         (!w->code || w->has_short_rows || operand->writes || operand->stride[w->row_loop] != 0);
+  return stages_columns(route) && (!w->code || w->has_short_rows || operand->writes ||
+                                   operand->picks_rows || operand->stride[w->row_loop] != 0);
 }
 
 static int64_t staged_rows(const traversal *w, const channel *ch) {
@@ -178,11 +183,22 @@ static void stage_input(const traversal *w, channel *ch) {
       one_block ? w->lanes : w->columns);
 }
 
+/* Narrow elements become lanes by way of the indices' staging area, which is free. */
+static void stage_rows(const traversal *w, int i) {
+  const channel *ch = &w->channel[i];
+  bool widens = !w->code && nxs_is_narrow(ch->operand->type);
+  nxs_gather_rows(w->call, i, w->index, ch[widens].staging, w->rows, w->columns);
+  if (widens)
+    w->call->isa->moves->to_lanes[ch->operand->type](&(nxs_matrix_view){ch->staging, 0, 1},
+                                                     &(nxs_matrix_view){ch[1].staging, 0, 1}, 1,
+                                                     w->rows * w->columns);
+}
+
 /* Points a channel's operand at the current chunk. */
 static inline void advance(traversal *w, int i) {
   channel *ch = &w->channel[i];
   w->operand[i].data = ch->staging;
-  if (ch->route == REDUCED) return;
+  if (ch->route == REDUCED || ch->route == UNREAD) return;
 
   int64_t offset = nxs_offset_at(w->call, ch->operand, w->index);
   if (ch->operand->base) ch->data = ch->operand->base + offset * ch->width;
@@ -192,6 +208,8 @@ static inline void advance(traversal *w, int i) {
     w->operand[i].non_temporal =
         ch->operand->non_temporal &&
         ((uintptr_t)ch->data | (uintptr_t)(w->rows * w->columns * ch->width)) % NXS_ALIGNMENT == 0;
+  } else if (ch->operand->picks_rows) {
+    stage_rows(w, i);
   } else if (ch->table) {
     *ch->table = (nxs_table){ch->operand, w->call->isa, offset};
     if (ch->staged_from == NOTHING_STAGED) stage_counter(w, ch, 0);
@@ -487,6 +505,8 @@ void nxs_run_loop(nxs_call *call, const nxs_loop_kernel *kernel) {
   nxs_call_simplify(call);
   nxs_call_widen(call, 2);
   const nxs_code *code = kernel->code;
+  for (int i = 0; kernel->code_for_forms && i < call->operand_count; i++)
+    if (call->operand[i].form) code = kernel->code_for_forms;
   bool done = code && nxs_code_suits(code, call);
   if (done) {
     nxs_code_arrange(code, call);

@@ -18,6 +18,8 @@ typedef struct {
   int64_t chunk;
   /* If not NULL, it takes the interpreter ops' place in the calls that it suits. */
   const nxs_code *code;
+  /* The same for a call with a quantized table. It takes all looked-up rows from staging areas. */
+  const nxs_code *code_for_forms;
 } nxs_loop_kernel;
 
 /* A fused op needs a slot for its result, and a conversion two for each of its three hops. */

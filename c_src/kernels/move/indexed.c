@@ -180,9 +180,13 @@ static bool locate(const lookup *l, const int64_t *index, int64_t count, int64_t
 
 /* Of a table in another form, a window is part of a row. */
 static void decode_window(const lookup *l, char *to, int64_t offset) {
+  const nxs_form *form = l->table->form;
   int64_t count = l->window_loops ? l->call->extent[l->window.column_loop] : 1;
   int64_t step = l->window_loops ? l->windows->stride[l->window.column_loop] : 1;
-  nxs_decode_run(l->call->isa, l->table->form, l->table->base, offset, count, to, step);
+  nxs_cell first = nxs_cell_at(form, offset), last = nxs_cell_at(form, offset + count - 1);
+  nxs_matrix_view view = {to, form->transposed ? step : 0, form->transposed ? 0 : step};
+  nxs_decode(l->call->isa, form, l->table->base, first, (nxs_cell){last.k + 1, last.n + 1}, view,
+             form->type);
   nxs_may_continue(l->call->preemption, count);
 }
 

@@ -85,10 +85,3 @@ void nxs_decode(const nxs_isa *isa, const nxs_form *form, const char *from, nxs_
     }
   }
 }
-
-void nxs_decode_run(const nxs_isa *isa, const nxs_form *form, const char *from, int64_t offset,
-                    int64_t count, char *to, int64_t step) {
-  nxs_cell first = nxs_cell_at(form, offset), last = nxs_cell_at(form, offset + count - 1);
-  nxs_matrix_view view = {to, form->transposed ? step : 0, form->transposed ? 0 : step};
-  nxs_decode(isa, form, from, first, (nxs_cell){last.k + 1, last.n + 1}, view, form->type);
-}

@@ -13,8 +13,4 @@ bool nxs_encode(const nxs_isa *isa, const nxs_form *form, char *to, const char *
 void nxs_decode(const nxs_isa *isa, const nxs_form *form, const char *from, nxs_cell first,
                 nxs_cell end, nxs_matrix_view to, nxs_type type);
 
-/* Decodes part of a row, from the plain matrix's `offset` on, to elements that are `step` apart. */
-void nxs_decode_run(const nxs_isa *isa, const nxs_form *form, const char *from, int64_t offset,
-                    int64_t count, char *to, int64_t step);
-
 #endif

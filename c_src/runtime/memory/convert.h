@@ -1,5 +1,5 @@
-/* Makes a buffer with the elements of another, in a different form or place. Each takes time in proportion
- * to its size, and leaves `*out` NULL if it fails. */
+/* Makes a buffer with the elements of another, in a different form or place. Each takes time in
+ * proportion to its size, and leaves `*out` NULL if it fails. */
 #ifndef NXS_CONVERT_H
 #define NXS_CONVERT_H
 

@@ -68,11 +68,13 @@ nxs_status nxs_tensor_take(nxs_tensor *tensor, const nxs_input_forms *forms, boo
                            nxs_buffer **out) {
   pthread_mutex_lock(&tensor->lock);
   nxs_buffer *held = *out = tensor->buffer ? nxs_buffer_retain(tensor->buffer) : NULL;
-  bool is_due = forms && tensor->runs + (forms->packed.encoding && forms->packs_at_once) >= tensor->patience;
+  bool is_due =
+      forms && tensor->runs + (forms->packed.encoding && forms->packs_at_once) >= tensor->patience;
   pthread_mutex_unlock(&tensor->lock);
   if (!held) return NXS_GONE;
   is_due &= !held->form.encoding;
-  bool packs = is_due && forms->packed.encoding && held->bytes == (size_t)nxs_plain_bytes(&forms->packed);
+  bool packs =
+      is_due && forms->packed.encoding && held->bytes == (size_t)nxs_plain_bytes(&forms->packed);
   bool moves = is_due && forms->is_searched && held->return_to;
   if (!packs && !moves && nxs_takes_form(forms, &held->form)) return NXS_OK;
 

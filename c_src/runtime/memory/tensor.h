@@ -40,7 +40,8 @@ void nxs_tensor_pin(nxs_tensor *tensor);
 nxs_status nxs_tensor_take(nxs_tensor *tensor, const nxs_input_forms *forms, bool may_convert,
                            nxs_buffer **out);
 
-/* Counts a run that could have read it packed, or searched it. It is packed or moved for the second of those. */
+/* Counts a run that could have read it packed, or searched it. It is packed or moved for the second
+ * of those. */
 void nxs_tensor_count_run(nxs_tensor *tensor);
 
 #endif
