@@ -1,5 +1,7 @@
 #include "schedule/step_kinds.h"
 
+#include <math.h>
+
 #include "kernels/move/copy.h"
 
 /* Of finding a window, which is likely to miss the cache. */
@@ -56,6 +58,17 @@ static double fused_work(const nxs_schedule *schedule NXS_UNUSED, const nxs_step
   return work;
 }
 
+/* Rows that are looked up only pass through the cache, so a tile is as large as the rest allows. */
+static double fused_volume(const nxs_step *step, int first) {
+  bool picks_rows = false;
+  double others = 1;
+  for (const nxs_access *a = step->access; a < step->access + step->access_count; a++) {
+    picks_rows |= a->picks_rows;
+    if (!a->places) others = fmax(others, nxs_reach(step, a, first));
+  }
+  return picks_rows ? others : nxs_step_volume(step, first);
+}
+
 static void run_fused(nxs_call *call, const nxs_step *step) {
   nxs_run_loop(call, &step->kernel);
 }
@@ -82,7 +95,7 @@ static nxs_reading fused_reading(const nxs_schedule *schedule, const nxs_step *s
                                            run_fused,                                              \
                                            .scratch_bytes = fused_scratch,                         \
                                            .most_tasks = nxs_tasks_of_long_runs,                   \
-                                           .tiling = {NXS_TILE_VOLUME, nxs_step_volume, NULL},     \
+                                           .tiling = {NXS_TILE_VOLUME, fused_volume, NULL},        \
                                            .reading = fused_reading,                               \
                                            .iteration = NXS_ITERATION_RUNS_BODY,                   \
                                            .takes_any_strides = true,                              \
