@@ -12,7 +12,7 @@ static void a_blend_takes_each_element_and_reads_no_others(void) {
         bool planned = nxs_plan_blend(stride, 4 * words, lanes, vector_bytes, &b);
         CHECK(planned || (stride != -1 && stride != 2 && stride != 4));
         if (!planned) continue;
-        int low = (int)nxs_min(0, stride * (lanes - 1)) * words;
+        int low = stride < 0 ? stride * (lanes - 1) * words : 0;
         int end = low + (abs(stride) * (lanes - 1) + 1) * words;
         for (int load = 0; load < abs(stride); load++)
           for (int word = 0; word < lanes * words; word++) {

@@ -213,7 +213,7 @@ void nxs_emit_load(nxs_assembly *a, int to, nxs_vector_at at) {
 
 /* A row's last elements go one by one, by way of the frame. */
 static void load_each(nxs_assembly *a, int to, nxs_memory_at first, int stride, int width) {
-  int exits[NXS_WIDEST_VECTOR / 4];
+  int exits[NXS_WIDEST_VECTOR / 4] = {0};
   for (int lane = 0; lane < a->lanes - 1; lane++, first.offset += stride * width) {
     exits[lane] =
         nxs_x86_jump_if_zero(a, nxs_field_at(NXS_IN_FRAME(row.mask), lane, sizeof(int32_t)));

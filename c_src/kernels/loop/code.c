@@ -197,6 +197,7 @@ ARE_SOUND(f32)
 ARE_SOUND(f64)
 
 static bool enter(const nxs_code *code, int variant, nxs_frame *frame, nxs_type type) {
+  // NOLINTNEXTLINE(clang-analyzer-core.uninitialized.Assign): every loop has a result
   const void *results = frame->operand[0].data;
   int64_t rows = frame->rows;
   code->run[variant](frame);

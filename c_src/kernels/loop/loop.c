@@ -90,14 +90,17 @@ static void lay_out_scratch(traversal *w) {
     w->channel[i].staging = next;
     next += staging_bytes(w->kernel, call->isa);
   }
+  for (int i = 0, slot = 0; i < call->operand_count; i++) {
+    bool has_slot = call->operand[i].places && !call->operand[i].picks_rows;
+    w->channel[i].table =
+        has_slot
+            ? (nxs_table *)(next + (size_t)slot++ * (size_t)call->isa->interpreter->block_bytes)
+            : NULL;
+  }
   for (int slot = 0; slot < w->kernel->slot_count; slot++) {
     w->operand[call->operand_count + slot] = (nxs_interpreter_operand){.data = next};
     next += call->isa->interpreter->block_bytes;
   }
-  for (int i = 0, slot = call->operand_count; i < call->operand_count; i++)
-    w->channel[i].table = call->operand[i].places && !call->operand[i].picks_rows
-                              ? (nxs_table *)w->operand[slot++].data
-                              : NULL;
   w->accumulators = w->kernel->reduction ? next : NULL;
 }
 
