@@ -78,19 +78,21 @@ static void the_iteration_converges(void) {
   routine_isa = 0;
 }
 
-/* Every shift is 0, and every sweep gives the same matrix again. */
-static void a_cycle_stalls(void) {
+/* Every estimate is 0, and a sweep with those gives the same matrix again. */
+static void a_cycle_converges(void) {
   enum { N = 130 };
-  matrix h = zeros(NXS_F64, N, N);
-  for (int j = 0; j < N; j++)
-    put(h, j, (j + 1) % N, 1);
-  matrix a = copy_of(h), values = zeros(NXS_C128, 1, N), right = zeros(NXS_C128, N, N);
-  CHECK(!iterate(h, zeros(NXS_F64, 2, N), NULL));
-  CHECK(run_routine("eig", (matrix[NXS_MAX_CORES]){values, zeros(NXS_C128, N, N), right, a},
-                    (int64_t[NXS_MAX_OPTIONS]){0, 1}));
-  for (int i = 0; i < N; i++)
-    CHECK(cabs(cpow(at(values, 0, i), N) - 1) < 1e-10);
-  free_matrices();
+  for (int t = 0; t < INEXACT_TYPES; t++) {
+    matrix h = zeros(inexact_types[t], N, N), values = zeros(h.type, 2, N);
+    for (int j = 0; j < N; j++)
+      put(h, j, (j + 1) % N, 1);
+    CHECK(iterate(h, values, NULL));
+    for (int i = 0; i < N; i++) {
+      c128 value =
+          at(values, 0, i) + (nxs_is_complex(h.type) ? 0 : nxs_complex(0, creal(at(values, 1, i))));
+      CHECK(cabs(cpow(value, N) - 1) < (nxs_real_type(h.type) == NXS_F32 ? 1e-2 : 1e-10));
+    }
+    free_matrices();
+  }
 }
 
 static void complex_vectors_are_substituted(void) {
@@ -150,7 +152,7 @@ int main(void) {
     return finish();
   }
   RUN(the_iteration_converges);
-  RUN(a_cycle_stalls);
+  RUN(a_cycle_converges);
   RUN(complex_vectors_are_substituted);
   RUN(a_team_gets_the_bits_that_one_device_does);
   return finish();

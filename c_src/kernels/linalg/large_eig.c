@@ -33,7 +33,8 @@ static plan lay_out(nxs_core a, nxs_pieces *pieces) {
   f.t = (nxs_block){a.type, f.job.a, n, n, (int)f.job.pitch};
   f.x = nxs_dense_block(a.type, f.job.right, n, n);
   f.balance = nxs_piece(pieces, nxs_room(a.type, n));
-  f.work = nxs_piece(pieces, nxs_schur_scratch(a.type, n));
+  f.work = nxs_piece(pieces,
+                     nxs_max(nxs_schur_scratch(a.type, n), nxs_room(a.type, nxs_eig_workspace(n))));
   f.rooms = nxs_piece(pieces, f.pieces * room_bytes(f.t));
   return f;
 }
@@ -163,7 +164,10 @@ bool nxs_large_eig(const nxs_problem *p, nxs_block a, char *values, char *left, 
 
   f.z = a;
   if (left || right) nxs_apply_right_reflectors(p, &f.job, f.z, true);
-  if (!nxs_schur(p, f.t, values, left || right ? f.z.data : NULL, f.x.data, f.work)) return false;
+  char *z = left || right ? f.z.data : NULL;
+  if (!nxs_schur(p, f.t, values, z, f.x.data, f.work) &&
+      !nxs_hseqr(f.t, values, z, (nxs_workspace){f.work, (int)nxs_eig_workspace(n)}))
+    return false;
 
   f.values = values;
   for (int side = 0; side < 2; side++) {

@@ -20,7 +20,9 @@ enum {
   MOST_WAITING = 256,
   /* The rows or columns of a task. */
   PIECE = 128,
-  MOST_STALLS = 10,
+  /* Of searches in a row that find nothing. */
+  STALLS_TO_JOLT = 6,
+  MOST_STALLS = 40,
   BULGES_IN_CHAIN = 12,
   CHASED_SIDE = 2 * NXS_BULGE_SPACING * BULGES_IN_CHAIN,
 };
@@ -81,9 +83,8 @@ static void lay_out(iteration *it, nxs_pieces *pieces) {
 }
 
 int64_t nxs_schur_scratch(nxs_type type, int64_t n) {
-  if (n < SHORTEST_SIDE) return nxs_room(type, nxs_eig_workspace(n));
   nxs_pieces pieces = {0};
-  lay_out(&(iteration){.h = nxs_dense_block(type, NULL, n, n)}, &pieces);
+  if (n >= SHORTEST_SIDE) lay_out(&(iteration){.h = nxs_dense_block(type, NULL, n, n)}, &pieces);
   return pieces.used;
 }
 
@@ -215,9 +216,20 @@ static int64_t pair_shifts(const iteration *it, int64_t end, c128 *shifts) {
   return count / 2;
 }
 
-static void sweep(iteration *it, nxs_range active) {
+/* Exceptional shifts, near the last diagonal elements, break a symmetry that the others keep. */
+static int64_t jolting_shifts(const iteration *it, int64_t end, c128 *shifts) {
+  int64_t count = shifts_for(it->h.rows);
+  for (int64_t i = 0, row = end - 1; i < count; i += 2, row -= 2) {
+    double size = cabs(element(it, row, row - 1)) + cabs(element(it, row - 1, row - 2));
+    shifts[i] = element(it, row, row) + size * nxs_complex(0.75, 0.66);
+    shifts[i + 1] = element(it, row, row) + size * nxs_complex(0.75, -0.66);
+  }
+  return count / 2;
+}
+
+static void sweep(iteration *it, nxs_range active, bool jolts) {
   c128 shifts[MOST_SHIFTS];
-  int64_t pairs = pair_shifts(it, active.end, shifts);
+  int64_t pairs = (jolts ? jolting_shifts : pair_shifts)(it, active.end, shifts);
   for (int64_t done = 0, chains = nxs_ceil_div(pairs, BULGES_IN_CHAIN); chains; chains--) {
     nxs_chain chain = {it->h.data, it->h.pitch, active, shifts + 2 * done, (pairs - done) / chains,
                        {0, 0}};
@@ -232,9 +244,8 @@ static void sweep(iteration *it, nxs_range active) {
 
 bool nxs_schur(const nxs_problem *p, nxs_block h, char *values, char *z, char *spare,
                char *scratch) {
-  int64_t n = h.rows;
-  if (n < SHORTEST_SIDE)
-    return nxs_hseqr(h, values, z, (nxs_workspace){scratch, (int)nxs_eig_workspace(n)});
+  int64_t n = h.rows, end = n;
+  if (n < SHORTEST_SIDE) return false;
   iteration it = {p, h, nxs_dense_block(h.type, z, n, n), values, .kept = n};
   lay_out(&it, &(nxs_pieces){scratch, 0});
   /* The shortest side leaves room for three. */
@@ -242,7 +253,7 @@ bool nxs_schur(const nxs_problem *p, nxs_block h, char *values, char *z, char *s
   for (int64_t i = 0; i < it.capacity; i++)
     it.waiting[i].u = spare + i * it.side * it.side * nxs_width(h.type);
 
-  for (int64_t end = n, stalls = 0; end > 0;) {
+  for (int stalls = 0; end > 0 && stalls < MOST_STALLS;) {
     int64_t top = top_of_block(&it, end);
     /* A window inside the block comes with the column that ties it to the rest. */
     it.window = (int)(end - top <= it.searched + 1 ? end - top : it.searched);
@@ -250,11 +261,10 @@ bool nxs_schur(const nxs_problem *p, nxs_block h, char *values, char *z, char *s
     end -= it.found.converged;
     if (!z) it.kept = end;
     stalls = it.found.converged ? 0 : stalls + 1;
-    if (stalls == MOST_STALLS) return false;
     /* After a good search, another is likely to find more. */
     if (5 * it.found.converged <= it.window && end - top > it.searched)
-      sweep(&it, (nxs_range){top, end});
+      sweep(&it, (nxs_range){top, end}, stalls && stalls % STALLS_TO_JOLT == 0);
   }
   run_round(&it, (nxs_range){0, 0}, NULL);
-  return true;
+  return end == 0;
 }

@@ -7,7 +7,7 @@
 int64_t nxs_schur_scratch(nxs_type type, int64_t n);
 
 /* As nxs_hseqr, for elements that are at most about 1. `spare` has room for a dense copy of H. It
- * fails soon if it stalls, where LAPACK would try exceptional shifts. */
+ * returns false for a small H, or if it stalls. nxs_hseqr can then go on with what it leaves. */
 bool nxs_schur(const nxs_problem *problem, nxs_block h, char *values, char *z, char *spare,
                char *scratch);
 
