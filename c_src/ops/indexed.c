@@ -4,7 +4,7 @@
 #include "ops/ops.h"
 
 static double lookup_work(const nxs_schedule *schedule, const nxs_step *step) {
-  const nxs_access *table = &step->access[step->kind->iteration == NXS_ITERATION_GATHERS];
+  const nxs_access *table = &step->access[nxs_gathers(step)];
   double window = 1, places = 1;
   for (int i = 0; i < step->rank; i++) {
     bool fixed = step->loop[i].role == NXS_FIXED;

@@ -88,6 +88,10 @@ double nxs_lookup_work(nxs_type type, double places, double window);
 int64_t nxs_tasks_of_long_runs(const nxs_mesh *mesh, const nxs_step *step, int loop,
                                int64_t length);
 
+static inline bool nxs_gathers(const nxs_step *step) {
+  return step->kind->iteration == NXS_ITERATION_GATHERS;
+}
+
 static inline bool nxs_is_light(const nxs_step *step) {
   return step->scalar_op || step->kind->is_control;
 }

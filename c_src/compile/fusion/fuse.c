@@ -39,13 +39,9 @@ typedef struct {
 
 enum { TABLE = 1, INDEX };
 
-static bool gathers(const nxs_step *step) {
-  return step->kind->iteration == NXS_ITERATION_GATHERS;
-}
-
 /* The loops that go through its elements. A gather with one index has one more, for the places. */
 static int rank_of(const nxs_step *step) {
-  return step->rank - gathers(step);
+  return step->rank - nxs_gathers(step);
 }
 
 static bool same_loops(const nxs_step *producer, const nxs_step *consumer) {
@@ -66,7 +62,7 @@ static void note_reads(fuser *f, int index) {
     if (access->writes || u->writers == 0) continue;
 
     const nxs_step *producer = f->steps[u->producer];
-    bool is_elementwise = gathers(step) ? root != index && i == INDEX : step->kind->is_fused;
+    bool is_elementwise = nxs_gathers(step) ? root != index && i == INDEX : step->kind->is_fused;
     bool aligned = is_elementwise && same_loops(producer, step) &&
                    nxs_same_access_pattern(producer->access, access, rank_of(producer));
     u->read_later |= u->first_reader >= 0 && u->first_reader != root;
@@ -120,7 +116,7 @@ static bool is_lookup_for(const fuser *f, const nxs_step *step, const nxs_step *
 
 /* A matmul's reduction flushes subnormals, which must not change what makes its operands. */
 static bool may_join(const fuser *f, const nxs_step *step, const nxs_step *loop) {
-  if (!loop->flushes || loop->kind != &nxs_reduce_step || step->flushes || gathers(step))
+  if (!loop->flushes || loop->kind != &nxs_reduce_step || step->flushes || nxs_gathers(step))
     return true;
   return step->function == NXS_CONVERT &&
          nxs_is_narrow(nxs_accessed(f->schedule, &step->access[1])->type) &&
@@ -129,9 +125,10 @@ static bool may_join(const fuser *f, const nxs_step *step, const nxs_step *loop)
 
 static int choose_root(const fuser *f, int index) {
   const nxs_step *step = f->steps[index];
-  if (step->kind != &nxs_map_step && !gathers(step)) return index;
+  if (step->kind != &nxs_map_step && !nxs_gathers(step)) return index;
   const usage *u = &f->usage[step->access->storage];
-  if (gathers(step) && (u->first_reader < 0 || !is_lookup_for(f, step, f->steps[u->first_reader])))
+  if (nxs_gathers(step) &&
+      (u->first_reader < 0 || !is_lookup_for(f, step, f->steps[u->first_reader])))
     return index;
   if (u->first_reader < 0)
     return u->writers > 1 || nxs_accessed(f->schedule, step->access)->space == NXS_OUTPUT ? index
@@ -234,7 +231,7 @@ static void add_member(const fuser *f, nxs_step *loop, int root, const nxs_step 
   const nxs_storage *result = nxs_accessed(f->schedule, member->access);
   loop->flushes |= member->flushes;
   usage *u = &f->usage[member->access->storage];
-  u->instruction = (gathers(member) ? add_lookup : add_function)(f, loop, root, member);
+  u->instruction = (nxs_gathers(member) ? add_lookup : add_function)(f, loop, root, member);
   if (!is_root && !u->read_later && result->space != NXS_OUTPUT) return;
 
   int access = is_root ? 0 : loop->access_count++;

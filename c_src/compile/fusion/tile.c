@@ -34,10 +34,6 @@ static bool has_rows(const nxs_mesh *mesh, const nxs_step *step, int rank) {
   return rank > 0 && (ordered ? !step->replicas : nxs_divides_evenly(mesh, step, rank));
 }
 
-static bool gathers(const nxs_step *step) {
-  return step->kind->iteration == NXS_ITERATION_GATHERS;
-}
-
 /* Whether steps[0] only fills the table that steps[1] scatters to. */
 static bool fills_table(const nxs_schedule *schedule, nxs_step *const *steps, int available) {
   const nxs_step *fill = steps[0];
@@ -135,7 +131,7 @@ static nxs_tiled_group find_group(const nxs_schedule *schedule, nxs_step *const 
     bool linked = false;
     longer.rank = rank_with(schedule, steps, longer, next, &linked);
     longer.length++;
-    if (longer.rank == 0 || !(linked || gathers(last) || gathers(next)) ||
+    if (longer.rank == 0 || !(linked || nxs_gathers(last) || nxs_gathers(next)) ||
         !choose_tiles(schedule, steps, &longer))
       break;
     if (linked) group = longer;
@@ -180,7 +176,7 @@ static void sink_gathers(nxs_schedule *schedule) {
   enum { SMALLER = 16 };
   for (int i = 0; i + 1 < schedule->steps.count; i++) {
     nxs_step **at = schedule->steps.at + i, *gather = at[0], *next = at[1];
-    if (!gathers(gather) || (next->kind != &nxs_map_step && next->kind != &nxs_copy_step) ||
+    if (!nxs_gathers(gather) || (next->kind != &nxs_map_step && next->kind != &nxs_copy_step) ||
         nxs_step_volume(gather, 0) <
             fmax(2 * NXS_TILE_VOLUME, SMALLER * nxs_step_volume(next, 0)) ||
         writes_what_is_touched(gather, next) || writes_what_is_touched(next, gather))

@@ -30,8 +30,7 @@ static nxs_form packed_form(const nxs_schedule *schedule, const nxs_storage *inp
 
 static bool is_searched(const nxs_step *step, int a, const nxs_storage *input) {
   enum { FEWEST_BYTES = 4 << 20, SHARE = 4 };
-  bool is_table =
-      step->access[a].places || (step->kind->iteration == NXS_ITERATION_GATHERS && a == 1);
+  bool is_table = step->access[a].places || (nxs_gathers(step) && a == 1);
   return is_table && !input->donated && nxs_storage_bytes(input) >= FEWEST_BYTES &&
          SHARE * nxs_step_volume(step, 0) >= (double)input->elements;
 }

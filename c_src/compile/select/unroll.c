@@ -297,8 +297,7 @@ static void move_window(unroller *u, unsigned loops, bool gathers) {
 }
 
 static bool is_indexed(const nxs_step *step) {
-  return step->kind->iteration == NXS_ITERATION_GATHERS ||
-         step->kind->iteration == NXS_ITERATION_SCATTERS;
+  return nxs_gathers(step) || step->kind->iteration == NXS_ITERATION_SCATTERS;
 }
 
 static bool can_unroll(const nxs_step *step) {
@@ -339,8 +338,7 @@ static int vector_loop_of(const unroller *u) {
     for (const nxs_access *a = step->access; fits && a < step->access + step->access_count; a++)
       fits = a->stride[i] == 1 ? a->writes || !u->written_singly[a->storage]
                                : a->stride[i] == 0 && !a->writes;
-    if (fits && (step->kind->iteration != NXS_ITERATION_GATHERS || step->access[1].stride[i]))
-      return i;
+    if (fits && (!nxs_gathers(step) || step->access[1].stride[i])) return i;
   }
   return -1;
 }
@@ -370,7 +368,7 @@ static void unroll(unroller *u) {
     } else if (step->kind == &nxs_map_step) {
       run_body(u, element(u, 0));
     } else if (is_indexed(step)) {
-      move_window(u, loops[1], step->kind->iteration == NXS_ITERATION_GATHERS);
+      move_window(u, loops[1], nxs_gathers(step));
     } else {
       reduce(u, loops[1]);
     }

@@ -100,7 +100,7 @@ typedef struct {
   /* By operand, whether a row of it is one element, which every lane gets, and whether it is
    * written where another is read. */
   bool *repeats, *overwrites;
-  /* By operand, the stride of a row that it loads in spite of that, or 0. */
+  /* By operand, the stride at which it loads a row that is not dense, or 0. */
   int *strides;
   /* By operand, and whether any of them fetches. */
   nxs_lookup *lookups;
