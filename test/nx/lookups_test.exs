@@ -83,12 +83,14 @@ defmodule NxShard.LookupsTest do
   end
 
   describe "at sizes that the devices divide" do
-    test "the mean of embeddings keeps only a tile of them" do
+    test "the mean of embeddings stores none of them, or a tile where there is no JIT" do
       mean = &Nx.mean(Nx.take(&1, &2), axes: [1])
       [table, ids] = args = [random({50, 32}), indices({201, 10}, 50)]
 
-      assert kernels(mean, args) =~
-               ~r/^(gather 201\/2x10x32x50|reduce 201\/2x10x32 gather): input\d input\d -> tile/m
+      assert String.starts_with?(kernels(mean, args), [
+               "reduce 201/2x10x32 gather: input0 input1 ->",
+               "gather 201/2x10x32x50: input0 input1 -> tile"
+             ])
 
       counts = ids |> Nx.new_axis(2) |> Nx.equal(Nx.iota({50})) |> Nx.sum(axes: [1])
 
