@@ -2,6 +2,8 @@
 #ifndef NXS_FLOATS_H
 #define NXS_FLOATS_H
 
+#include <float.h>
+
 #include "base/types.h"
 #include "kernels/elements.h"
 
@@ -20,6 +22,15 @@ static inline bool nxs_is_f8(nxs_type type) {
 /* The type of an element's real part. */
 static inline nxs_type nxs_real_type(nxs_type type) {
   return type == NXS_C64 ? NXS_F32 : type == NXS_C128 ? NXS_F64 : type;
+}
+
+static inline double nxs_epsilon(nxs_type type) {
+  return nxs_real_type(type) == NXS_F32 ? FLT_EPSILON : DBL_EPSILON;
+}
+
+/* LAPACK's bound, below which an element of a matrix with this side counts as zero. */
+static inline double nxs_negligible(nxs_type type, int64_t side) {
+  return (nxs_real_type(type) == NXS_F32 ? FLT_MIN : DBL_MIN) * (double)side / nxs_epsilon(type);
 }
 
 /* Unlike `re + im * I`, this keeps infinities and the sign of zero. Not every libc has CMPLX. */

@@ -2,7 +2,6 @@
  * whether A may be semidefinite, as in Nx. L then has a column of zeros for each pivot that
  * vanishes. */
 #include <complex.h>
-#include <float.h>
 #include <math.h>
 #include <string.h>
 
@@ -32,7 +31,7 @@ static double diagonal(nxs_core a, const char *data, int64_t i) {
 
 /* What rounding can leave of a zero in column `j`, relative to the diagonal. */
 static double noise(nxs_core a, int64_t j) {
-  return 4 * (double)(j + 1) * (nxs_real_type(a.type) == NXS_F32 ? FLT_EPSILON : DBL_EPSILON);
+  return 4 * (double)(j + 1) * nxs_epsilon(a.type);
 }
 
 /* LAPACK stops at a pivot that is not positive, and leaves it in place. One that is far below zero

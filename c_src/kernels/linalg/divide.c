@@ -87,19 +87,15 @@ static char *address(nxs_block a, int64_t row, int64_t column) {
   return a.data + (column * a.pitch + row) * nxs_width(a.type);
 }
 
-static double epsilon_of(const tree *t) {
-  return t->type == NXS_F32 ? FLT_EPSILON : DBL_EPSILON;
-}
-
 /* Relative to a node's scale, anything this small is negligible, even beside its smaller values. */
 static double faintest(const tree *t) {
-  return epsilon_of(t) * epsilon_of(t);
+  return nxs_epsilon(t->type) * nxs_epsilon(t->type);
 }
 
 /* A change that is as harmless as rounding a number of this size. Going by the numbers that it
  * touches, and not by the node's norm, keeps the small values of a graded matrix. */
 static double tolerance(const tree *t, double size) {
-  return 2 * epsilon_of(t) * size + faintest(t);
+  return 2 * nxs_epsilon(t->type) * size + faintest(t);
 }
 
 static void merge_lists(const double *values, int *to, const int *a, int64_t a_count, const int *b,

@@ -1,7 +1,6 @@
 #include "kernels/linalg/large_eig.h"
 
 #include <complex.h>
-#include <float.h>
 #include <math.h>
 #include <string.h>
 
@@ -97,10 +96,8 @@ static c128 coefficient(const plan *f, int64_t row, int64_t column) {
 
 /* As in LAPACK, an eigenvalue that repeats is taken to be a rounding error away. */
 static void solve_rows(const plan *f, nxs_range rows, int64_t vector) {
-  bool is_single = f->t.type == NXS_C64;
   c128 value = coefficient(f, vector, vector), x[SOLVED_ROWS];
-  double ulp = is_single ? FLT_EPSILON : DBL_EPSILON;
-  double least = fmax(ulp * cabs(value), (is_single ? FLT_MIN : DBL_MIN) * f->t.rows / ulp);
+  double least = fmax(nxs_epsilon(f->t.type) * cabs(value), nxs_negligible(f->t.type, f->t.rows));
   int64_t first = f->left ? rows.start : rows.end - 1, step = f->left ? 1 : -1;
   for (int64_t i = 0, row = first; i < rows.end - rows.start; i++, row += step) {
     x[i] = nxs_get(f->x.type, f->x.data, vector * f->x.pitch + row);

@@ -40,9 +40,9 @@ void nxs_apply_reflectors(const nxs_problem *problem, nxs_reflectors q, nxs_bloc
 /* Zeroes a block, but for the ones where the column is the row plus `offset`. */
 void nxs_set_identity(nxs_block c, int64_t offset);
 
-void nxs_copy_block(nxs_block to, nxs_block from);
-
 /* The same with no offset, but keeps the square of this side at its top left. */
 void nxs_extend_by_identity(nxs_block c, int64_t side);
+
+void nxs_copy_block(nxs_block to, nxs_block from);
 
 #endif

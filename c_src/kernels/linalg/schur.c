@@ -5,7 +5,6 @@
 #include "kernels/linalg/schur.h"
 
 #include <complex.h>
-#include <float.h>
 #include <math.h>
 #include <string.h>
 
@@ -173,9 +172,7 @@ static c128 element(const iteration *it, int64_t row, int64_t column) {
 
 /* The test of Ahues and Tisseur, for the element left of the diagonal. */
 static bool is_negligible(const iteration *it, int64_t row) {
-  bool is_single = nxs_real_type(it->h.type) == NXS_F32;
-  double ulp = is_single ? FLT_EPSILON : DBL_EPSILON;
-  double tiny = (is_single ? FLT_MIN : DBL_MIN) * it->h.rows / ulp;
+  double ulp = nxs_epsilon(it->h.type), tiny = nxs_negligible(it->h.type, it->h.rows);
   c128 first = element(it, row - 1, row - 1), second = element(it, row, row);
   double below = cabs(element(it, row, row - 1)), gap = cabs(first - second);
   if (below <= tiny) return true;
